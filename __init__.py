@@ -1,0 +1,1 @@
+"""Callboard: an embedded runtime for work done by many AI agents."""

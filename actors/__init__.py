@@ -1,0 +1,1 @@
+"""The Pykka actors, and the pure decisions that they drive."""

@@ -1,0 +1,1 @@
+"""`Runtime`, which wires everything together, and the handles that it gives out."""

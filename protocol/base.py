@@ -1,0 +1,20 @@
+"""The base classes of every struct that is stored or sent."""
+
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+"""Plain JSON data: dicts, lists, strings, finite numbers, booleans and None."""
+
+Permission: TypeAlias = Literal["read", "write", "shell"]
+PERMISSIONS: tuple[Permission, ...] = ("read", "write", "shell")
+"""In rising order: each level includes those before it."""
+
+
+class Data(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A value whose JSON is camelCase and leaves out what is not set."""
+
+
+class Message(Data, frozen=True, tag=True):
+    """A value that is sent to an actor or through a port, tagged with its class name."""

@@ -1,0 +1,38 @@
+"""The errors that Callboard raises on purpose. Each message names the cause and, if there is one, a remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CallboardError(Exception):
+    """An expected failure. `code` is stable, for programs; the message is for people."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class BadInput(CallboardError, ValueError):
+    """A script, argument, setting or name cannot be used. Nothing ran."""
+
+
+class StorageError(CallboardError):
+    """The data root cannot be read or written."""
+
+
+class RootBusy(StorageError):
+    """Another host holds the data root."""
+
+
+class Refusal(CallboardError):
+    """A request of a script or an agent is turned down, and nothing was changed."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Give " Did you mean 'x'?" for the nearest known name, or nothing."""
+    nearest = difflib.get_close_matches(name[:200], list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

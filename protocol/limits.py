@@ -1,0 +1,12 @@
+"""Fixed limits on input. docs/reference.md states them."""
+
+MIB = 1024 * 1024
+
+MAX_SCRIPT_BYTES = 4 * MIB
+MAX_VALUE_BYTES = 32 * MIB
+"""For the JSON of one value: args, a call's arguments, an agent's answer, a script's result."""
+MAX_DEPTH = 200
+"""Arrays and objects inside one another, in one value."""
+MAX_FILE_BYTES = 8 * MIB
+"""For a file that `readFile` or a file tool reads whole."""
+MAX_SUMMARY_CHARS = 50_000

@@ -1,0 +1,59 @@
+"""The events that a script itself makes, with no reply."""
+
+from typing import TypeAlias
+
+from msgspec import UNSET
+
+from .base import Data, Json
+
+
+class Fact(Data, frozen=True, tag_field="type"):
+    """The base of every event. Its tag is the event's `type`, and its fields are the event's `data`."""
+
+
+class Logged(Fact, frozen=True, tag="workflow-log"):
+    message: str
+    data: Json = UNSET
+
+
+class PhaseStarted(Fact, frozen=True, tag="phase-started"):
+    name: str
+
+
+class PhaseCompleted(Fact, frozen=True, tag="phase-completed"):
+    name: str
+
+
+class NestedStarted(Fact, frozen=True, tag="nested-started"):
+    name: str
+
+
+class NestedCompleted(Fact, frozen=True, tag="nested-completed"):
+    name: str
+
+
+class SynthesisStarted(Fact, frozen=True, tag="synthesis-started"):
+    rubric: str
+
+
+class SynthesisCompleted(Fact, frozen=True, tag="synthesis-completed"):
+    task_id: str
+
+
+class ItemDropped(Fact, frozen=True, tag="item-dropped"):
+    """A thunk of `parallel` or a stage of `pipeline` threw, so its item became null."""
+
+    error: str
+    """With the script's file, line and column."""
+
+
+Note: TypeAlias = (
+    Logged
+    | PhaseStarted
+    | PhaseCompleted
+    | NestedStarted
+    | NestedCompleted
+    | SynthesisStarted
+    | SynthesisCompleted
+    | ItemDropped
+)

@@ -1,0 +1,85 @@
+"""The seams between the actors and what they drive. `host` wires an implementation to each.
+
+No plain method here may block, and any thread may call one. Coroutines run on the I/O loop.
+A `report` callback never blocks or raises, and may be called from any thread.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from .base import Json, Permission
+from .scripts import Boot, Delivery, Fault, Inspection, ScriptReport
+from .tasks import Setup
+from .turns import Access, Instruction, Report, Turn
+
+
+class Script(Protocol):
+    """A running script: it takes replies and gives calls."""
+
+    def deliver(self, deliveries: Sequence[Delivery]) -> None:
+        """Settle these calls in order, running the script until it is quiet after each."""
+        ...
+
+    def abort(self, fault: Fault) -> None:
+        """Throw `fault` into every call that is still pending."""
+        ...
+
+    def close(self) -> None:
+        """End the script now, whatever it is doing. `ScriptGone` follows, unless it came already."""
+        ...
+
+
+class Engine(Protocol):
+    def start(self, boot: Boot, report: Callable[[ScriptReport], None]) -> Script: ...
+
+
+class Resolver(Protocol):
+    async def resolve(self, target: str, workspace: str, beside: str | None = None) -> Inspection:
+        """Find and lint the script that a path or name stands for, or raise `BadInput`.
+
+        `beside` is the path of the script that asks, if it has one.
+        """
+        ...
+
+
+class Working(Protocol):
+    """An agent in the middle of a turn."""
+
+    def tell(self, instruction: Instruction) -> None: ...
+
+
+class Agent(Protocol):
+    converses: bool
+    """Whether a turn can go on from a `history`, and repair an answer's format."""
+
+    async def vet(self, setup: Setup) -> None:
+        """Raise `Refusal` if this agent cannot honour the set-up. Sends nothing over the network."""
+        ...
+
+    def start(self, turn: Turn, report: Callable[[Report], None]) -> Working: ...
+
+    async def close(self) -> None:
+        """Let go of connections and threads. No turn is in progress, but for abandoned ones."""
+        ...
+
+
+class Tool(Protocol):
+    """Anything that an agent may call."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def parameters(self) -> Json:
+        """A JSON Schema for the arguments."""
+        ...
+
+    @property
+    def needs(self) -> Permission: ...
+
+    async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
+        """Give `ok`, a bounded `output` text for a model, and any other fields; or raise `Refusal`."""
+        ...

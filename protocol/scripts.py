@@ -1,0 +1,143 @@
+"""A script's source, and the messages between a Run and its running script."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import UNSET, Raw
+
+from .base import Data, Json, Message
+from .notes import Fact, Note
+
+
+class Finding(Data, frozen=True):
+    """What lint found. Only an error blocks a run. Lines and columns count characters from 1."""
+
+    severity: Literal["error", "warning"]
+    code: str
+    message: str
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}: {self.severity}: {self.message} [{self.code}]"
+
+
+class Source(Data, frozen=True):
+    """A script that passed lint."""
+
+    name: str
+    """`meta.name`, or else the file's stem."""
+    file: str
+    """How messages name it."""
+    text: str
+    form: Literal["dialect", "wf"]
+    """With `export const meta` and globals, or with `async function run(wf, args)`."""
+    path: str | None = None
+    """Absolute, if it came from a file."""
+    blanks: tuple[tuple[int, int], ...] = ()
+    """Spans of `text` (start, end; in code points) to overwrite with spaces, such as `export`."""
+    description: str | None = None
+    phases: tuple[str, ...] = ()
+    """The titles in `meta.phases`."""
+
+
+class Inspection(Data, frozen=True):
+    source: Source | None
+    """None if a finding is an error."""
+    findings: tuple[Finding, ...]
+    starts_agents: bool
+    """Whether it names `agent`, `runAgent`, `spawnAgent` or `synthesize` as code."""
+
+
+class Budget(Data, frozen=True):
+    """What `budget` shows from one reply to the next, in tokens."""
+
+    total: int | None = None
+    spent: int = 0
+    reserved: int = 0
+
+
+class Boot(Data, frozen=True):
+    source: Source
+    run_id: str
+    budget: Budget
+    cpu_seconds: float
+    """For each stretch of the script between two replies."""
+    memory_mb: int
+    args: Json = UNSET
+
+
+class Call(Fact, frozen=True, tag="call"):
+    """A request that gets exactly one `Delivery`.
+
+    | op | payload | value |
+    |---|---|---|
+    | agent | `{prompt, options}` | a `TaskResult` of any status |
+    | runAgent | the task | the same |
+    | spawnAgent | the task | `{taskId, name}` |
+    | wait | `{taskId, timeoutMs?}` | a `TaskResult` |
+    | snapshot | `{taskId}` | the task's snapshot |
+    | send | `{taskId, content}` | null |
+    | stop | `{taskId, reason}` | null |
+    | load | `{name}` or `{scriptPath}` | the `Source` of a nested workflow |
+    | artifact | `{name, value}` | `{name, path}` |
+    | readFile | `{path}` | its text |
+    | ask | `{question, schema?}` | the answer |
+    | check | the argument as given | the evidence |
+
+    The Run checks every payload, so a script's side need not.
+    """
+
+    id: int
+    """From 1, in call order, over the script and those nested in it."""
+    op: str
+    payload: Raw
+    after: int
+    """How many deliveries the script had taken when it made this call."""
+    phase: str | None = None
+
+
+class Fault(Data, frozen=True):
+    """An error to throw in the script. `parallel` and `pipeline` swallow it unless it is fatal."""
+
+    code: str
+    message: str
+    fatal: bool = False
+
+
+class Delivery(Data, frozen=True):
+    call: int
+    budget: Budget
+    value: Json = None
+    fault: Fault | None = None
+
+
+class Returned(Message, frozen=True):
+    value: Json = None
+
+
+class Threw(Message, frozen=True):
+    error: str
+    """With the script's file, line and column."""
+
+
+class Step(Message, frozen=True):
+    """What the script did until it went quiet: one after `Boot`, each `deliver` and an `abort`."""
+
+    delivered: int
+    """How many deliveries it has taken in all."""
+    outputs: tuple[Call | Note, ...] = ()
+    ended: Returned | Threw | None = None
+    """Set once, when the entry point settles. The script still takes deliveries afterwards."""
+    aborted: bool = False
+    """This is the step that answers `abort`."""
+
+
+class ScriptGone(Message, frozen=True):
+    """The script's process has ended and been reaped. Always the last report."""
+
+    reason: str | None = None
+    """Why, for a person, unless it was `close` that ended it."""
+
+
+ScriptReport: TypeAlias = Step | ScriptGone

@@ -1,0 +1,104 @@
+"""What a task asks for, and what came of it."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import UNSET
+
+from .base import Data, Json
+
+TaskStatus: TypeAlias = Literal["completed", "completed_unverified", "failed", "stopped"]
+AgentKind: TypeAlias = Literal["model", "function", "rehearsal"]
+
+
+class Usage(Data, frozen=True):
+    """Tokens that a provider reported. Input excludes what was read from or written to the cache."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    total_tokens: int
+
+    @staticmethod
+    def of(input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> "Usage":
+        return Usage(input, output, cache_read, cache_write, input + output + cache_read + cache_write)
+
+
+def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:
+    """Sum what is known. Two unknowns stay unknown."""
+    if total is None or more is None:
+        return total or more
+    return Usage.of(
+        total.input_tokens + more.input_tokens,
+        total.output_tokens + more.output_tokens,
+        total.cache_read_tokens + more.cache_read_tokens,
+        total.cache_write_tokens + more.cache_write_tokens,
+    )
+
+
+class AgentType(Data, frozen=True):
+    """A named way to set up a child: built in, or defined in `.claude/agents/`."""
+
+    name: str
+    instructions: str = ""
+    tools: tuple[str, ...] | None = None
+    denied_tools: tuple[str, ...] = ()
+    model: str | None = None
+    effort: str | None = None
+    read_only: bool = False
+    worktree: bool = False
+
+
+class Setup(Data, frozen=True):
+    """Everything that reaches a child, but for its name and prompt. Many tasks share one."""
+
+    kind: AgentKind
+    agent: str | None = None
+    """The host function's name, if `kind` is "function"."""
+    agent_type: str | None = None
+    instructions: str = ""
+    model: str | None = None
+    """A pydantic-ai name for a model; for a function, whatever the script wrote."""
+    effort: str | None = None
+    max_tokens: int | None = None
+    output_schema: Json = None
+    read_only: bool = False
+    tools: tuple[str, ...] | None = None
+    """The only tools that the child may call; None leaves it all of them."""
+    worktree: bool = False
+
+
+class Worktree(Data, frozen=True):
+    path: str
+    branch: str
+    base: str
+    """The commit that it was made from."""
+
+
+class TaskResult(Data, frozen=True):
+    task_id: str
+    name: str
+    status: TaskStatus
+    final_text: str
+    started_at: int
+    ended_at: int
+    duration_ms: int
+    origin: Literal["executed", "replayed-from-cache"]
+    artifacts: tuple[str, ...]
+    child_id: str
+    structured: Json = UNSET
+    error: str | None = None
+    stop_reason: str | None = None
+    limit_reached: bool = False
+    token_usage: int | None = None
+    usage: Usage | None = None
+    iterations: int | None = None
+    provider: str | None = None
+    model: str | None = None
+    resolved_effort: str | None = None
+    worktree: Worktree | None = None
+    """Set if the child changed its worktree, which is then kept."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("completed", "completed_unverified")

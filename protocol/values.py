@@ -1,0 +1,81 @@
+"""Checks on values that come from outside, before they are stored or handed to a script."""
+
+import json
+import math
+from typing import Any, cast
+
+import msgspec
+
+from .base import Json
+from .errors import BadInput
+from .limits import MAX_DEPTH, MAX_VALUE_BYTES, MIB
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def as_text(value: Json) -> str:
+    """A string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def refuse_oversize(size: int, what: str) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise BadInput("VALUE_TOO_LARGE", f"{what} is larger than the limit of {MAX_VALUE_BYTES // MIB} MiB.")
+
+
+def plain_json(value: object, what: str) -> Json:
+    """Copy a Python value as JSON data, refusing what JSON would lose or a limit forbids."""
+    size = 0
+
+    def copy(item: object, depth: int) -> Json:
+        nonlocal size
+        # Counted on the way, so that a small value which shares its parts cannot take for ever.
+        size += len(item) + 2 if isinstance(item, str) else 2
+        refuse_oversize(size, what)
+        if isinstance(item, str):
+            return well_formed(str.__str__(item))
+        if item is None or isinstance(item, bool):
+            return item
+        if isinstance(item, int):
+            return int(item)
+        if isinstance(item, float):
+            if math.isfinite(item):
+                return float(item)
+            raise BadInput("VALUE_NOT_JSON", f"{what} holds {item}, which JSON cannot express.")
+        if depth >= MAX_DEPTH:
+            raise _too_deep(what)
+        if isinstance(item, list | tuple):
+            return [copy(each, depth + 1) for each in cast("list[object]", item)]
+        if isinstance(item, dict):
+            pairs = cast("dict[object, object]", item).items()
+            return {as_text(copy(key, depth + 1)): copy(each, depth + 1) for key, each in pairs}
+        raise BadInput("VALUE_NOT_JSON", f"{what} holds a {type(item).__name__}, which is not JSON data.")
+
+    copied = copy(value, 0)
+    refuse_oversize(len(msgspec.json.encode(copied)), what)
+    return copied
+
+
+def parse_json(text: str, what: str) -> Json:
+    """Parse JSON text within the limits. An error gives the line and column."""
+    refuse_oversize(len(text), what)
+    try:
+        value: Any = json.loads(text)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except ValueError as error:
+        raise BadInput("BAD_JSON", f"{what} is not valid JSON: {error}.") from None
+    return plain_json(value, what)
+
+
+def _too_deep(what: str) -> BadInput:
+    return BadInput("VALUE_TOO_DEEP", f"{what} is nested deeper than the limit of {MAX_DEPTH} levels.")

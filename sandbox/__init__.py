@@ -1,0 +1,1 @@
+"""Confinement: the QuickJS worker, source lint, schema checks, commands and worktrees."""

@@ -1,0 +1,1 @@
+"""The data root: the LMDB store, its lock, read models and artifacts."""

@@ -1,0 +1,1 @@
+"""Finding workflows by path or name."""
