@@ -1,0 +1,134 @@
+"""The tools for one file: read, write and edit."""
+
+import asyncio
+import re
+from bisect import bisect_left
+from typing import Annotated
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from ...protocol.base import Json
+from ...protocol.errors import Refusal
+from ...protocol.turns import Access
+from ...protocol.values import well_formed
+from ...sandbox.paths import change_bytes, read_text, refuse_oversize_file, write_bytes
+from ...sandbox.waiting import see_through
+from .typed import PAGE_CHARS, TypedTool
+
+_FilePath = Annotated[str, Meta(description="The file, relative to the workspace.")]
+
+
+class Read(Struct, frozen=True):
+    """Read a text file. A long one comes in parts, with a closing note in brackets on how to go on."""
+
+    path: _FilePath
+    offset: Annotated[int, Meta(ge=0, description="The line to start at; the first is 1.")] = 1
+    limit: Annotated[int, Meta(ge=1, description="The most lines to read.")] | UnsetType = UNSET
+    column: Annotated[int, Meta(ge=0, description="Where to start within a very long first line.")] = 1
+
+
+class Write(Struct, frozen=True):
+    """Create a file, with any folders above it, or replace all of it. To change part of a file, use edit."""
+
+    path: _FilePath
+    content: Annotated[str, Meta(description="The whole text of the file.")]
+
+
+class Edit(Struct, frozen=True):
+    """Replace exact text in a file. It must occur just once, unless replace_all is set, so include enough
+    of the lines around it. The file keeps its line endings."""
+
+    path: _FilePath
+    old_string: Annotated[str, Meta(min_length=1, description="The text as it is, with its indentation.")]
+    new_string: Annotated[str, Meta(description="The text to put in its place.")]
+    replace_all: Annotated[bool, Meta(description="Replace every occurrence.")] = False
+
+
+def _read(call: Read, access: Access) -> dict[str, Json]:
+    whole = read_text(call.path, access)
+    lines = whole.split("\n")
+    total = len(lines) - (lines[-1] == "")
+    first, column = max(call.offset, 1), max(call.column, 1)
+    if first > max(total, 1):
+        raise Refusal("BAD_ARGUMENTS", f"'{call.path}' ends at line {total}, before offset {first}.")
+    last = total if call.limit is UNSET else min(total, first + call.limit - 1)
+    lines[first - 1] = lines[first - 1][column - 1 :]
+    text = "\n".join(lines[first - 1 : last]) + ("\n" if 0 < last < len(lines) else "")
+
+    page = text if len(text) <= PAGE_CHARS else text[: text.rfind("\n", 0, PAGE_CHARS) + 1]
+    if not whole:
+        output = "[The file is empty.]"
+    elif text and not page:
+        onward = f"offset={first}, column={column + PAGE_CHARS}"
+        output = f"{text[:PAGE_CHARS]}\n[Line {first} of {total} is cut here. Go on with {onward}.]"
+    elif page != text or last < total:
+        after = first + page.count("\n")
+        output = f"{page}[Lines {first}-{after - 1} of {total}. Go on with offset={after}.]"
+    else:
+        output = text
+    return {"ok": True, "output": output, "text": text, "total_lines": total, "truncated": last < total}
+
+
+def _write(call: Write, access: Access) -> dict[str, Json]:
+    data = well_formed(call.content).encode()
+    write_bytes(call.path, data, access)
+    return {"ok": True, "output": f"Wrote {len(data):,} bytes to {call.path}.", "bytes": len(data)}
+
+
+def _edit(call: Edit, access: Access) -> dict[str, Json]:
+    # Bytes, so that a BOM and whatever is not UTF-8 stay as they are.
+    old = well_formed(call.old_string).encode().replace(b"\r\n", b"\n")
+    new = well_formed(call.new_string).encode().replace(b"\r\n", b"\n")
+    count = 0
+
+    def change(data: bytes) -> bytes:
+        nonlocal count
+        flat = data.replace(b"\r\n", b"\n")
+        count = flat.count(old)
+        if not count:
+            raise Refusal(
+                "EDIT_NO_MATCH",
+                f"old_string is not in '{call.path}'. Read the file again and copy the text exactly.",
+            )
+        # `count` misses occurrences that overlap.
+        if not call.replace_all and flat.find(old, flat.find(old) + 1) >= 0:
+            raise Refusal(
+                "EDIT_AMBIGUOUS",
+                f"old_string occurs {max(count, 2)} times in '{call.path}'. "
+                "Include more of the lines around it, or set replace_all.",
+            )
+        refuse_oversize_file(len(flat) + count * (len(new) - len(old)), call.path)
+        return flat.replace(old, new) if flat == data else _replace_keeping_endings(data, flat, old, new)
+
+    change_bytes(call.path, change, access)
+    output = f"Replaced {count} occurrence{'' if count == 1 else 's'} in {call.path}."
+    return {"ok": True, "output": output, "replacements": count}
+
+
+def _replace_keeping_endings(data: bytes, flat: bytes, old: bytes, new: bytes) -> bytes:
+    """Match in `flat`, which has LF for CRLF, and change `data`. New lines end as the line they join did."""
+    crlfs = [match.start() - index for index, match in enumerate(re.finditer(b"\r\n", data))]
+    new_crlf = new.replace(b"\n", b"\r\n")
+    last_break = data.rfind(b"\n")
+    pieces: list[bytes] = []
+    done, line_end = 0, -1
+    found = flat.find(old)
+    while found >= 0:
+        start = found + bisect_left(crlfs, found)
+        if line_end < start:
+            line_end = data.find(b"\n", start) if start <= last_break else last_break
+        pieces += data[done:start], new_crlf if data[line_end - 1 : line_end] == b"\r" else new
+        found += len(old)
+        done = found + bisect_left(crlfs, found)
+        found = flat.find(old, found)
+    return b"".join([*pieces, data[done:]])
+
+
+READ = TypedTool("read", "read", Read, lambda call, access: asyncio.to_thread(_read, call, access))
+# A thread cannot be cancelled, and no write may land after its turn has ended.
+WRITE = TypedTool(
+    "write", "write", Write, lambda call, access: see_through(asyncio.to_thread(_write, call, access))
+)
+EDIT = TypedTool(
+    "edit", "write", Edit, lambda call, access: see_through(asyncio.to_thread(_edit, call, access))
+)

@@ -1,0 +1,143 @@
+"""The tools that look through many files: list and search."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from ...protocol.base import Json
+from ...protocol.ports import Tool
+from ...protocol.turns import Access
+from ...protocol.values import clip, well_formed
+from ...sandbox.environment import command_environment
+from ...sandbox.search import Scope
+from .typed import PAGE_CHARS, TypedTool
+
+if TYPE_CHECKING:
+    from ...sandbox.checker import Checker
+
+SECONDS = 10
+MAX_PATHS = 100_000
+MAX_MATCHES = 10_000
+_SHOWN_PATHS = 500
+_SHOWN_MATCHES = 200
+
+_Where = Annotated[str, Meta(description="A folder or file, relative to the workspace.")]
+_Glob = Annotated[
+    str, Meta(description="Only files that match, such as *.py (at any depth) or src/**/*.{ts,tsx}.")
+]
+_Offset = Annotated[int, Meta(ge=0, le=10**9, description="How many results to skip.")]
+_Limit = Annotated[int, Meta(ge=1, description="The most results to give.")]
+
+
+class List(Struct, frozen=True):
+    """List the files in a folder and all below it, in order, without those that git ignores."""
+
+    path: _Where = "."
+    glob: _Glob | UnsetType = UNSET
+    offset: _Offset = 0
+    limit: _Limit | UnsetType = UNSET
+
+
+class Search(Struct, frozen=True):
+    """Find the lines that match a regular expression, as path:line:text. Binary files and those that git
+    ignores are skipped."""
+
+    pattern: Annotated[str, Meta(description="A Python regular expression, tried on each line.")]
+    path: _Where = "."
+    glob: _Glob | UnsetType = UNSET
+    ignore_case: bool = False
+    offset: _Offset = 0
+    limit: _Limit | UnsetType = UNSET
+
+
+def finding_tools(checker: "Checker") -> tuple[Tool, Tool]:
+    return (
+        TypedTool("list", "read", List, partial(_list, checker)),
+        TypedTool("search", "read", Search, partial(_search, checker)),
+    )
+
+
+async def _list(checker: "Checker", call: List, access: Access) -> dict[str, Json]:
+    limit = min(call.limit or MAX_PATHS, MAX_PATHS)
+    found = await checker.call(
+        "sandbox.search:find", _scope(call, access), call.offset, limit, seconds=SECONDS
+    )
+    paths: list[str] = found["paths"]
+    total: int = found["total"]
+    lines = _page(paths, limit if call.limit else _SHOWN_PATHS)
+    end = call.offset + len(lines)
+    if not lines:
+        lines.append(f"[No files after the first {total}.]" if total else "[No files.]")
+    elif end < total:
+        lines.append(
+            f"[Files {call.offset + 1}-{end} of {total}. Go on with offset={end}, "
+            f"or narrow with path or glob.{_overview(paths)}]"
+        )
+    truncated = call.offset + len(paths) < total
+    return {"ok": True, "output": "\n".join(lines), "paths": paths, "total": total, "truncated": truncated}
+
+
+async def _search(checker: "Checker", call: Search, access: Access) -> dict[str, Json]:
+    limit = min(call.limit or MAX_MATCHES, MAX_MATCHES)
+    found = await checker.call(
+        "sandbox.search:search",
+        *(_scope(call, access), well_formed(call.pattern), call.ignore_case, call.offset, limit),
+        seconds=SECONDS,
+    )
+    matches: list[Json] = found["matches"]
+    skipped: list[str] = found["skipped"]
+    lines = _page(
+        (f"{match['path']}:{match['line']}:{match['text']}" for match in matches),
+        limit if call.limit else _SHOWN_MATCHES,
+    )
+    end = call.offset + len(lines)
+    if not lines:
+        lines.append("[No more matches.]" if call.offset else "[No matches.]")
+    elif found["more"] or len(lines) < len(matches):
+        total = f"{'over ' if found['more'] else ''}{call.offset + len(matches)}"
+        lines.append(
+            f"[Matches {call.offset + 1}-{end} of {total}. Go on with offset={end}, or narrow the search.]"
+        )
+    if skipped:
+        lines.append(f"[Too large or unreadable, so not searched: {clip(', '.join(skipped), 1000)}]")
+    return {
+        "ok": True,
+        "output": "\n".join(lines),
+        "matches": matches,
+        "skipped": skipped,
+        "truncated": found["more"],
+    }
+
+
+def _scope(call: List | Search, access: Access) -> Json:
+    environment = {name: well_formed(value) for name, value in command_environment().items()}
+    scope = Scope(access, well_formed(call.path), well_formed(call.glob or ""), environment)
+    return msgspec.to_builtins(scope)
+
+
+def _page(lines: Iterable[str], most: int) -> list[str]:
+    page: list[str] = []
+    room = PAGE_CHARS
+    for line in islice(lines, most):
+        room -= len(line) + 1
+        if room < 0:
+            break
+        page.append(line)
+    return page
+
+
+def _overview(paths: list[str]) -> str:
+    """Name the largest folders where the sorted `paths` branch, as one page may show only the first."""
+    depth = 0
+    for first, last in zip(paths[0].split("/")[:-1], paths[-1].split("/")[:-1], strict=False):
+        if first != last:
+            break
+        depth += len(first) + 1
+    counts = Counter(path[: path.find("/", depth) + 1] for path in paths)
+    folders = ", ".join(f"{folder} ({count})" for folder, count in counts.most_common(40) if folder)
+    return f" Largest folders: {clip(folders, 2000)}" if folders else ""

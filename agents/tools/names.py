@@ -1,0 +1,60 @@
+"""Maps the tool names in scripts and agent definitions, which are mostly Claude Code's, onto ours."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+TOOL_NAMES = ("read", "list", "search", "write", "edit", "shell")
+
+_OURS: dict[str, tuple[str, ...]] = {name: (name,) for name in TOOL_NAMES} | {
+    "*": TOOL_NAMES,
+    "glob": ("list",),
+    "ls": ("list",),
+    "grep": ("search",),
+    "multiedit": ("edit",),
+    "bash": ("shell",),
+}
+_LACKING = frozenset(
+    {
+        *("websearch", "webfetch", "readimage", "lsp", "notebookread", "notebookedit"),
+        *("task", "agent", "workflow", "skill", "slashcommand", "toolsearch", "structuredoutput"),
+        *("todoread", "todowrite", "taskcreate", "taskget", "tasklist", "taskupdate"),
+        *("bashoutput", "killbash", "killshell", "taskoutput", "taskstop", "monitor", "powershell"),
+        *("askuserquestion", "sendmessage", "teamcreate", "teamdelete"),
+        *("enterplanmode", "exitplanmode", "enterworktree", "exitworktree"),
+        *("croncreate", "crondelete", "cronlist", "listmcpresourcestool", "readmcpresourcetool"),
+    }
+)
+
+
+class Translation(NamedTuple):
+    known: tuple[str, ...]
+    """By our names."""
+    unavailable: tuple[str, ...]
+    """Real tools elsewhere that we lack, and grants for part of a tool, as written."""
+    unknown: tuple[str, ...]
+
+
+def translate(names: Iterable[str]) -> Translation:
+    """Sort the names of tools that are granted. `Bash(git diff:*)` is never widened to the shell."""
+    known: list[str] = []
+    unavailable: list[str] = []
+    unknown: list[str] = []
+    for name in dict.fromkeys(names):
+        key, scoped = _parse(name)
+        if key in _OURS and not scoped:
+            known += _OURS[key]
+        elif key in _OURS or key in _LACKING or name.startswith("mcp__"):
+            unavailable.append(name)
+        else:
+            unknown.append(name)
+    return Translation(tuple(dict.fromkeys(known)), tuple(unavailable), tuple(unknown))
+
+
+def translate_denied(names: Iterable[str]) -> tuple[str, ...]:
+    """Give our tools that `names` forbid. `Bash(rm:*)` takes the whole shell, rather than be dropped."""
+    return tuple(dict.fromkeys(ours for name in names for ours in _OURS.get(_parse(name)[0], ())))
+
+
+def _parse(name: str) -> tuple[str, bool]:
+    tool, bracket, scope = name.partition("(")
+    return tool.strip().lower().replace("_", ""), bool(bracket) and scope.strip() != "*)"

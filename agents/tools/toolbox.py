@@ -1,0 +1,104 @@
+"""The tools of one child, and the one gate that every call passes."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, cast
+
+from ...protocol.base import PERMISSIONS, Json
+from ...protocol.errors import CallboardError, Refusal, suggest
+from ...protocol.ports import Tool
+from ...protocol.tasks import Setup
+from ...protocol.turns import Access, Report, ToolDenied
+from ...protocol.values import as_text, clip, well_formed
+from .files import EDIT, READ, WRITE
+from .finding import finding_tools
+from .grants import granted_argv
+from .names import translate
+from .shell import SHELL
+
+if TYPE_CHECKING:
+    from ...sandbox.checker import Checker
+
+MAX_OUTPUT_CHARS = 60_000
+"""For any tool. The standard ones stay below it by paging."""
+
+
+def standard_tools(checker: "Checker") -> tuple[Tool, ...]:
+    return (READ, *finding_tools(checker), WRITE, EDIT, SHELL)
+
+
+def refused(code: str, message: str) -> dict[str, Json]:
+    message = well_formed(clip(message, 5000))
+    return {"ok": False, "code": code, "message": message, "output": message}
+
+
+class Toolbox:
+    def __init__(
+        self, tools: Iterable[Tool], setup: Setup, access: Access, report: Callable[[Report], None]
+    ) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._access = access
+        self._report = report
+        named = self._tools if setup.tools is None else self._named(setup.tools)
+        self.offered: tuple[Tool, ...] = tuple(
+            tool
+            for tool in self._tools.values()
+            if tool.name in named and (tool.needs == "read" or not setup.read_only)
+        )
+        """Tools above the run's permission level are among them: a call to one is refused at the gate."""
+
+    async def call(self, name: str, arguments: Json) -> dict[str, Json]:
+        """Give `ok` and `output`, with `code` and `message` if not ok. Only cancellation is raised."""
+        try:
+            tool = self._find(name)
+            if not isinstance(arguments, dict):
+                raise Refusal("BAD_ARGUMENTS", f"The arguments of {name} must be a JSON object.")
+            arguments = cast("dict[str, Json]", arguments)
+            await self._admit(tool, arguments)
+            result = await tool.call(arguments, self._access)
+            return {"ok": True} | result | {"output": _bounded(as_text(result.get("output", "")))}
+        except CallboardError as error:
+            return refused(error.code, error.message)
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:  # A host's tool that exits must not stop the I/O loop.
+            return refused("TOOL_FAILED", f"{name} failed: {type(error).__name__}: {error}")
+
+    def _named(self, names: tuple[str, ...]) -> set[str]:
+        if "*" in names:
+            return set(self._tools)
+        return {*names, *translate(name for name in names if name not in self._tools).known}
+
+    def _find(self, name: str) -> Tool:
+        for tool in self.offered:
+            if tool.name == name:
+                return tool
+        names = [tool.name for tool in self.offered]
+        choice = f"Its tools are {', '.join(names)}." if names else "It has no tools."
+        if name in self._tools:
+            raise Refusal("TOOL_NOT_OFFERED", f"This task may not use {name}. {choice}")
+        raise Refusal("UNKNOWN_TOOL", f"This task has no tool '{name}'.{suggest(name, names)} {choice}")
+
+    async def _admit(self, tool: Tool, arguments: dict[str, Json]) -> None:
+        level, allow = self._access.permissions, self._access.allow
+        if PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level):
+            return
+        message = f"{tool.name} needs the '{tool.needs}' permission, and this run has '{level}'."
+        command = arguments.get("command")
+        if tool is SHELL and allow:
+            if isinstance(command, str) and granted_argv(command, allow):
+                return
+            message += (
+                f" It may only run commands that match {' or '.join(map(repr, allow))}, "
+                "one at a time and with no pipes, redirection or substitution."
+            )
+        detail = clip(str(command or arguments.get("path") or ""), 500)
+        self._report(ToolDenied(tool.name, tool.needs, well_formed(detail)))
+        raise Refusal("PERMISSION_DENIED", message)
+
+
+def _bounded(output: str) -> str:
+    if len(output) > MAX_OUTPUT_CHARS:
+        kept = MAX_OUTPUT_CHARS - 100
+        output = f"{output[:kept]}\n[{len(output) - kept:,} more characters are left out. Ask for less.]"
+    return well_formed(output)

@@ -1,0 +1,59 @@
+"""A `Tool` whose arguments are a msgspec struct."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import msgspec
+
+from ...protocol.base import Json, Permission
+from ...protocol.errors import Refusal, suggest
+from ...protocol.turns import Access
+
+PAGE_CHARS = 50_000
+"""The most of a file, listing or search that one `output` shows."""
+
+A = TypeVar("A", bound=msgspec.Struct)
+
+
+class TypedTool(Generic[A]):
+    """The struct gives the schema, and its docstring is what a model reads about the tool."""
+
+    def __init__(
+        self,
+        name: str,
+        needs: Permission,
+        arguments: type[A],
+        run: Callable[[A, Access], Awaitable[dict[str, Json]]],
+    ) -> None:
+        self.name = name
+        self.needs: Permission = needs
+        self.description = " ".join((arguments.__doc__ or "").split())
+        self._arguments = arguments
+        self._run = run
+
+    @cached_property
+    def _schema(self) -> Json:
+        _, schemas = msgspec.json.schema_components([self._arguments])
+        schema = schemas[self._arguments.__name__]
+        return {key: schema[key] for key in ("type", "properties", "required")}
+
+    @property
+    def parameters(self) -> Json:
+        return self._schema | {"additionalProperties": False}
+
+    async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
+        known = self._arguments.__struct_fields__
+        # Models send null for what they mean to leave out, and numbers as text.
+        given = {key: value for key, value in arguments.items() if value is not None}
+        for key in given:
+            if key not in known:
+                raise Refusal(
+                    "BAD_ARGUMENTS",
+                    f"{self.name} has no argument '{key}'.{suggest(key, known)} It takes {', '.join(known)}.",
+                )
+        try:
+            parsed = msgspec.convert(given, self._arguments, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise Refusal("BAD_ARGUMENTS", f"Bad arguments for {self.name}: {error}.") from None
+        return await self._run(parsed, access)

@@ -1,0 +1,81 @@
+"""Finds the files of a workspace that are worth looking at. Everything here blocks."""
+
+import os
+import stat
+import subprocess
+from collections.abc import Iterator, Mapping
+
+from .paths import Bounds
+
+DEPENDENCY_FOLDERS = frozenset(
+    {
+        *("node_modules", "bower_components", ".next", ".gradle", ".terraform"),
+        *(".venv", "venv", ".tox", ".nox", ".eggs", "__pycache__"),
+        *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"),
+    }
+)
+_SKIPPED = DEPENDENCY_FOLDERS | {".git", ".hg", ".svn"}
+# A folder's own git settings must not get a program run by a mere listing.
+_GIT = ("git", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit")
+
+
+def files_under(folder: str, bounds: Bounds, environment: Mapping[str, str]) -> dict[str, str]:
+    """Map the path of each regular file below `folder` to its real path. Linked folders are not entered."""
+    files: dict[str, str] = {}
+    pending = [folder]
+    while pending:
+        here = pending.pop()
+        names = None
+        if here == folder or os.path.lexists(os.path.join(here, ".git")):
+            names = _known_to_git(here, environment)
+        for path in _entries(here) if names is None else _unlinked(here, names):
+            try:
+                real, mode = path, os.lstat(path).st_mode
+                if stat.S_ISLNK(mode):
+                    real = os.path.realpath(path, strict=True)
+                    mode = os.stat(real).st_mode
+            except OSError:
+                continue
+            if not (bounds.holds(path) and bounds.holds(real)):
+                continue
+            if stat.S_ISREG(mode):
+                files[path] = real
+            elif stat.S_ISDIR(mode) and real == path != here:
+                pending.append(path)
+    return files
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return [os.path.join(folder, name) for name in os.listdir(folder) if name not in _SKIPPED]
+    except OSError:
+        return []
+
+
+def _unlinked(folder: str, names: list[str]) -> Iterator[str]:
+    """Git still lists the tracked files of a folder that has since become a symlink."""
+    plain: dict[str, bool] = {}
+    for name in names:
+        path = os.path.normpath(os.path.join(folder, name))
+        parent = os.path.dirname(path)
+        if parent not in plain:
+            plain[parent] = os.path.realpath(parent) == parent
+        if plain[parent]:
+            yield path
+
+
+def _known_to_git(folder: str, environment: Mapping[str, str]) -> list[str] | None:
+    """Give None outside git, and for an ignored folder: whoever names one wants to see inside."""
+
+    def git(*arguments: str) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run(
+            (*_GIT, *arguments), cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+        )
+
+    try:
+        listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        if listed.returncode or (not listed.stdout and git("check-ignore", "-q", ".").returncode == 0):
+            return None
+    except OSError:
+        return None
+    return os.fsdecode(listed.stdout).split("\0")[:-1]
