@@ -1,0 +1,122 @@
+"""The `Agent` port for models. Importing this module loads no model library."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ...protocol.errors import Refusal
+from ...protocol.ports import Tool, Working
+from ...protocol.tasks import Setup
+from ...protocol.turns import Cancel, Cancelled, Failed, Instruction, Recorded, Report, Steer, Turn, TurnEnd
+from ...protocol.values import well_formed
+from ..tools.toolbox import Toolbox
+from .channel import Channel
+from .quiet import quietly
+
+if TYPE_CHECKING:
+    from .client import Client
+
+
+class ModelAgent:
+    converses = True
+
+    def __init__(self, tools: Sequence[Tool], loop: asyncio.AbstractEventLoop, *, max_turns: int) -> None:
+        self._tools = tools
+        self._loop = loop
+        self._max_turns = max_turns
+        self._clients: dict[str, Client] = {}
+        self._tasks: set[asyncio.Task[TurnEnd]] = set()
+        # Imports take seconds, which the loop cannot spare. One thread, so each client is built once.
+        self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
+
+    async def vet(self, setup: Setup) -> None:
+        (await self._client(setup)).vet(setup)
+
+    def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
+        working = _Working(self._loop, Channel(report, turn.steers))
+        try:
+            self._loop.call_soon_threadsafe(self._begin, turn, working)
+        except RuntimeError:
+            report(Failed("The runtime closed before the task began."))
+        return working
+
+    async def close(self) -> None:
+        for abandoned in self._tasks:
+            abandoned.cancel()
+        # A client that is being built has to be closed too, and its thread has to end.
+        await asyncio.to_thread(self._loader.shutdown, cancel_futures=True)
+        clients, self._clients = self._clients, {}
+        await asyncio.gather(*(client.close() for client in clients.values()))
+
+    def _begin(self, turn: Turn, working: "_Working") -> None:
+        task = working.begin(self._converse(turn, working.channel))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _converse(self, turn: Turn, channel: Channel) -> TurnEnd:
+        client = await self._client(turn.setup)
+        from .conversation import Conversation
+
+        toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, channel.report)
+        return await Conversation(turn, client, toolbox, channel, self._max_turns).run()
+
+    async def _client(self, setup: Setup) -> "Client":
+        name = setup.model or ""
+        return self._clients.get(name) or await self._loop.run_in_executor(self._loader, self._load, name)
+
+    def _load(self, name: str) -> "Client":
+        """Runs on the loader's thread."""
+        if name not in self._clients:
+            with quietly():
+                import_module(".conversation", __package__)
+                from .connect import connect
+
+                self._clients[name] = connect(name)
+        return self._clients[name]
+
+
+class _Working:
+    """The loop runs callbacks in order, so the turn has begun by the time any instruction is obeyed."""
+
+    _task: asyncio.Task[TurnEnd]
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel) -> None:
+        self.channel = channel
+        self._loop = loop
+        self._cancelled = False
+
+    def tell(self, instruction: Instruction) -> None:
+        # If the loop is closed, the turn is over.
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._obey, instruction)
+
+    def begin(self, work: Coroutine[None, None, TurnEnd]) -> asyncio.Task[TurnEnd]:
+        self._task = self._loop.create_task(work)
+        # A callback, because a task that is cancelled before its first step runs none of its own code.
+        self._task.add_done_callback(self._end)
+        return self._task
+
+    def _obey(self, instruction: Instruction) -> None:
+        match instruction:
+            case Steer(content):
+                self.channel.steers.append(content)
+            case Recorded():
+                self.channel.confirm()
+            case Cancel():
+                # Only once: a second cancellation would cut short the ending of commands.
+                if not self._cancelled:
+                    self._cancelled = True
+                    self._task.cancel()
+
+    def _end(self, task: asyncio.Task[TurnEnd]) -> None:
+        end: TurnEnd
+        try:
+            end = task.result()
+        except Refusal as refusal:
+            end = Failed(refusal.message)
+        except BaseException as error:
+            end = Failed(well_formed(f"The model agent broke down: {error!r}"))
+        self.channel.report(Cancelled() if self._cancelled else end)

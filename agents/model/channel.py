@@ -1,0 +1,30 @@
+"""One turn's line to its Child. It is used only on the I/O loop."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from ...protocol.turns import Report, Said
+
+
+class Channel:
+    def __init__(self, report: Callable[[Report], None], steers: Iterable[str]) -> None:
+        self.report = report
+        self.steers = list(steers)
+        """`send` messages that no entry carries yet."""
+        self._unrecorded = 0
+        self._all_recorded = asyncio.Event()
+
+    def say(self, said: Said) -> None:
+        self._unrecorded += 1
+        self._all_recorded.clear()
+        self.report(said)
+
+    def confirm(self) -> None:
+        self._unrecorded -= 1
+        if not self._unrecorded:
+            self._all_recorded.set()
+
+    async def recorded(self) -> None:
+        """Wait until everything said so far is durable."""
+        if self._unrecorded:
+            await self._all_recorded.wait()

@@ -1,0 +1,148 @@
+"""The tool loop: one turn of one model, from the prompt to its final message."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from typing import Literal, cast
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from ...protocol.base import Json
+from ...protocol.errors import BadInput
+from ...protocol.turns import Answered, Failed, Said, Turn
+from ...protocol.values import parse_json, plain_json, well_formed
+from ..tools.toolbox import Toolbox
+from .channel import Channel
+from .client import Client
+from .instructions import instructions_for, prompt
+from .transcript import entry_of, messages_of, usage_of
+
+
+class Conversation:
+    def __init__(
+        self, turn: Turn, client: Client, toolbox: Toolbox, channel: Channel, max_turns: int
+    ) -> None:
+        self._turn = turn
+        self._client = client
+        self._toolbox = toolbox
+        self._channel = channel
+        self._max_turns = max_turns
+        self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
+        if not turn.repair:
+            self._messages += messages_of(turn.history)
+        self._responses = [message for message in self._messages if isinstance(message, ModelResponse)]
+
+    async def run(self) -> Answered | Failed:
+        turn, tools = self._turn, self._toolbox.offered
+        instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(tools))
+        resumed = True
+        while True:
+            if isinstance(last := self._messages[-1], ModelResponse):
+                if end := self._ending(last):
+                    return end
+                if calls := last.tool_calls:
+                    # Calls from before an interruption may have run already.
+                    self._say([_unknown(call) for call in calls] if resumed else await self._run_all(calls))
+                elif not self._channel.steers:
+                    self._say([UserPromptPart(prompt("nudge"))])
+            resumed = False
+            self._take_steers()
+            response = await self._client.request(self._messages, instructions, tools, turn.setup)
+            if isinstance(response, Failed):
+                await self._channel.recorded()
+                return response
+            self._hear(response)
+            await self._channel.recorded()
+
+    def _ending(self, response: ModelResponse) -> Answered | Failed | None:
+        """How the turn ends with this response, or None if it goes on."""
+        name, text, setup = self._client.name, response.text or "", self._turn.setup
+        if response.finish_reason == "length":
+            limit = f"the limit of {setup.max_tokens} tokens" if setup.max_tokens else "its token limit"
+            remedy = "Ask for a shorter answer, or set a higher `maxTokens`."
+            return Failed(
+                f"The response of {name} was cut off at {limit}. {remedy}", text, limit_reached=True
+            )
+        if response.finish_reason == "content_filter":
+            return Failed(f"{name} refused, or a content filter stopped it. Reword the task.", text)
+        if response.finish_reason == "error":
+            return Failed(f"{name} broke off its response with an error. Run the task again.", text)
+        if self._turn.repair:
+            return Answered(text) if text else Failed(f"{name} gave no text when asked to repair its answer.")
+        if not response.tool_calls and not self._channel.steers:
+            if text:
+                return Answered(text)
+            if len(self._responses) > 1 and _is_empty(self._responses[-2]):
+                return Failed(f"{name} gave an empty response twice. Reword the task, or use another model.")
+        if len(self._responses) >= self._max_turns:
+            remedy = "Split the task, or raise the `max_turns` setting."
+            return Failed(f"{name} had not finished after {self._max_turns} requests. {remedy}", text)
+        return None
+
+    def _take_steers(self) -> None:
+        if self._channel.steers and not self._turn.repair:
+            steers, self._channel.steers = self._channel.steers, []
+            self._say([UserPromptPart(well_formed(steer)) for steer in steers], steers=len(steers))
+
+    def _say(self, parts: Sequence[ModelRequestPart], steers: int = 0) -> None:
+        message = ModelRequest(parts)
+        self._messages.append(message)
+        self._channel.say(Said(entry_of(message, steers=steers)))
+
+    def _hear(self, response: ModelResponse) -> None:
+        self._messages.append(response)
+        self._responses.append(response)
+        entry = entry_of(response, repair=self._turn.repair)
+        tools = tuple(call.tool_name for call in response.tool_calls)
+        self._channel.say(Said(entry, self._turn.setup.model, usage_of(response), response.text, tools))
+
+    async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
+        """Neighbouring calls that only read run together; any other runs alone, in its place."""
+        readers = {tool.name for tool in self._toolbox.offered if tool.needs == "read"}
+        results: list[ToolReturnPart] = []
+        for reads, neighbours in itertools.groupby(calls, lambda call: call.tool_name in readers):
+            if reads:
+                async with asyncio.TaskGroup() as group:
+                    tasks = [group.create_task(self._run(call)) for call in neighbours]
+                results += [task.result() for task in tasks]
+            else:
+                results += [await self._run(call) for call in neighbours]
+        return results
+
+    async def _run(self, call: ToolCallPart) -> ToolReturnPart:
+        try:
+            arguments = _arguments(call)
+        except BadInput as error:
+            return _result(call, error.message, "failed")
+        result = await self._toolbox.call(call.tool_name, arguments)
+        return _result(call, result["output"] or "(no output)", "success" if result["ok"] else "failed")
+
+
+def _is_empty(response: ModelResponse) -> bool:
+    return not response.text and not response.tool_calls
+
+
+def _arguments(call: ToolCallPart) -> dict[str, Json]:
+    what, given = "The call's input", call.args or {}
+    arguments = parse_json(given, what) if isinstance(given, str) else plain_json(given, what)
+    if not isinstance(arguments, dict):
+        raise BadInput("BAD_ARGUMENTS", f"{what} must be a JSON object.")
+    return cast("dict[str, Json]", arguments)
+
+
+def _unknown(call: ToolCallPart) -> ToolReturnPart:
+    return _result(call, prompt("outcome_unknown"), "interrupted")
+
+
+def _result(
+    call: ToolCallPart, text: str, outcome: Literal["success", "failed", "interrupted"]
+) -> ToolReturnPart:
+    return ToolReturnPart(call.tool_name, well_formed(text), call.tool_call_id, outcome=outcome)

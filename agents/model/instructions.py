@@ -1,0 +1,74 @@
+"""What a model is told besides its task."""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+from ...protocol.turns import Access, Turn
+from ...protocol.values import well_formed
+
+PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
+MAX_PROJECT_CHARS = 40_000
+
+
+def prompt(name: str, /, **values: str) -> str:
+    """Fill in agents/prompts/NAME.md."""
+    return _template(name).substitute(values)
+
+
+def instructions_for(turn: Turn, *, has_tools: bool) -> str:
+    """Reads files, so call it off the loop."""
+    sections = [prompt("repair")] if turn.repair else list(_briefing(turn, has_tools))
+    if (schema := turn.setup.output_schema) is not None:
+        sections.append(prompt("schema", schema=json.dumps(schema, ensure_ascii=False)))
+    return well_formed("\n\n".join(section for section in sections if section))
+
+
+def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
+    """What most children share comes first, so that a provider can cache it."""
+    access, setup = turn.access, turn.setup
+    yield prompt("role")
+    yield _project_instructions(access)
+    if not has_tools:
+        yield prompt("no_tools")
+    elif setup.read_only:
+        yield prompt("may_read")
+    else:
+        yield prompt(f"may_{access.permissions}")
+        if access.allow and access.permissions != "shell":
+            yield prompt("may_run", patterns=", ".join(f"`{pattern}`" for pattern in access.allow))
+    yield setup.instructions.strip()
+    yield prompt("workspace", path=access.workspace)
+
+
+def _project_instructions(access: Access) -> str:
+    workspace = Path(os.path.realpath(access.workspace))
+    # A worktree lies inside the data root, which must not hide it from itself.
+    hidden = [Path(os.path.realpath(folder)) for folder in access.hidden]
+    hidden = [folder for folder in hidden if not workspace.is_relative_to(folder)]
+    for name in PROJECT_FILES:
+        path = Path(os.path.realpath(workspace / name))
+        if not path.is_relative_to(workspace) or any(path.is_relative_to(folder) for folder in hidden):
+            continue
+        if text := _read_start(path):
+            return prompt("project", name=name, text=text)
+    return ""
+
+
+def _read_start(path: Path) -> str:
+    try:
+        if not path.is_file():
+            return ""
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text, more = file.read(MAX_PROJECT_CHARS), file.read(1)
+    except OSError:
+        return ""
+    return text.strip() + ("\n[The rest of the file is left out.]" if more else "")
+
+
+@functools.cache
+def _template(name: str) -> Template:
+    return Template((Path(__file__).parents[1] / "prompts" / f"{name}.md").read_text("utf-8").strip())

@@ -1,0 +1,94 @@
+"""From a task's options to a model's settings. An option is honoured or refused, never dropped."""
+
+from typing import Any, Literal, cast
+
+from pydantic_ai.models import Model, known_model_names
+from pydantic_ai.settings import ModelSettings
+
+from ...protocol.base import Json
+from ...protocol.errors import Refusal
+from ...protocol.tasks import Setup
+
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
+ANTHROPIC_MAX_TOKENS = 20_000
+"""Anthropic needs a limit, and its SDK insists on streaming above 21,333 tokens."""
+_LEAST_THINKING_BUDGET = 1024
+_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-4", "claude-3-haiku", "claude-3-opus", "claude-3-5")
+
+
+def sdk_of(model: Model) -> Literal["openai", "anthropic"] | None:
+    """Told by the names of its classes, since `isinstance` would import both SDKs."""
+    classes = {cls.__name__ for cls in type(model).__mro__}
+    if classes & {"OpenAIChatModel", "OpenAIResponsesModel"}:
+        return "openai"
+    return "anthropic" if "AnthropicModel" in classes else None
+
+
+def settings_for(model: Model, setup: Setup, *, has_tools: bool) -> ModelSettings:
+    # Writing to a cache costs extra, and only a conversation with tools is likely to be sent again.
+    settings: dict[str, object] = {"cache": True if has_tools else {"messages": False}}
+    if setup.effort is not None:
+        settings[_effort_setting(model, setup, has_tools)] = setup.effort
+    if setup.max_tokens is not None:
+        settings["max_tokens"] = setup.max_tokens
+    elif sdk_of(model) == "anthropic":
+        # Deep thinking needs pydantic-ai's default, the model's maximum; so do old models, where it is low.
+        old = _profile(model).get("anthropic_rejects_max_tokens_beyond_context_window")
+        if not old and setup.effort not in ("high", "xhigh", "max"):
+            settings["max_tokens"] = ANTHROPIC_MAX_TOKENS
+    return cast(ModelSettings, settings)
+
+
+def can_enforce(model: Model, schema: Json) -> bool:
+    """Whether the provider can hold a response to this schema without losing data."""
+    if not model.profile.get("supports_json_schema_output") or type(schema) is not dict:
+        return False
+    return not _has_open_object(schema)
+
+
+def _has_open_object(node: Any) -> bool:
+    """Providers close every object, so one with keys of the model's choosing would come back empty."""
+    if isinstance(node, list):
+        return any(_has_open_object(item) for item in cast("list[Any]", node))
+    if not isinstance(node, dict):
+        return False
+    schema = cast("dict[str, Any]", node)
+    if "patternProperties" in schema or schema.get("additionalProperties", False) is not False:
+        return True
+    kind = schema.get("type")
+    if (kind == "object" or (isinstance(kind, list) and "object" in kind)) and not schema.get("properties"):
+        return True
+    return any(_has_open_object(item) for item in schema.values())
+
+
+def _effort_setting(model: Model, setup: Setup, has_tools: bool) -> str:
+    """The name of the setting that takes the effort to the provider."""
+
+    def refusal(reason: str) -> Refusal:
+        return Refusal(
+            "EFFORT_UNSUPPORTED", f"{setup.model} cannot take the effort '{setup.effort}': {reason}."
+        )
+
+    profile, sdk = _profile(model), sdk_of(model)
+    cannot_reason = "it has no such control. Remove the effort, or use a reasoning model"
+    if setup.effort not in EFFORTS:
+        raise refusal(f"the levels are {', '.join(EFFORTS)}")
+    if model.model_name.startswith(_WITHOUT_REASONING) or profile.get("openai_reasoning_efforts") == set():
+        raise refusal(cannot_reason)
+    if not (profile.get("supports_thinking") or profile.get("thinking_always_enabled")):
+        # pydantic-ai would drop `thinking` silently. If it does not know the model, the server can judge.
+        if sdk == "openai" and f"{model.system}:{model.model_name}" not in known_model_names():
+            return "openai_reasoning_effort"
+        raise refusal(cannot_reason)
+    over_chat = type(model).__name__ == "OpenAIChatModel"
+    if has_tools and over_chat and profile.get("openai_chat_function_tools_require_reasoning_off"):
+        raise refusal(f"it cannot both reason and call tools over this API. Use openai:{model.model_name}")
+    budgeted = sdk == "anthropic" and not profile.get("anthropic_supports_adaptive_thinking")
+    if budgeted and setup.max_tokens is not None and setup.max_tokens <= _LEAST_THINKING_BUDGET:
+        raise refusal(f"thinking needs a `maxTokens` above {_LEAST_THINKING_BUDGET}")
+    return "thinking"
+
+
+def _profile(model: Model) -> dict[str, object]:
+    """Each provider adds keys of its own to a profile."""
+    return cast("dict[str, object]", model.profile)

@@ -1,0 +1,52 @@
+"""Between pydantic-ai's messages and the entries of the journal."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, cast
+
+from msgspec import Raw
+from pydantic import ConfigDict, TypeAdapter
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart
+
+from ...protocol.tasks import Usage
+from ...protocol.turns import Entry
+from ...protocol.values import well_formed
+
+_MESSAGE = TypeAdapter[ModelMessage](
+    ModelMessage, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+)
+
+
+def entry_of(message: ModelMessage, *, steers: int = 0, repair: bool = False) -> Entry:
+    return Entry(Raw(_MESSAGE.dump_json(message, warnings=False)), steers, repair)
+
+
+def messages_of(history: Iterable[Entry]) -> list[ModelMessage]:
+    return [_MESSAGE.validate_json(bytes(entry.message)) for entry in history if not entry.repair]
+
+
+def usage_of(response: ModelResponse) -> Usage | None:
+    """No request is free, so zeros mean that the provider did not count."""
+    usage = response.usage
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    known = Usage.of(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
+    return known if known.total_tokens else None
+
+
+def tidy(response: ModelResponse) -> ModelResponse:
+    """Take out what could not be stored or sent back: lone surrogates, and text that is all blank."""
+    if not (response.text or "").strip():
+        response.parts = [part for part in response.parts if not isinstance(part, TextPart)]
+    return _mend(response)
+
+
+def _mend(value: Any) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, list):
+        return [_mend(item) for item in cast("list[Any]", value)]
+    if isinstance(value, dict):
+        return {_mend(key): _mend(item) for key, item in cast("dict[Any, Any]", value).items()}
+    if dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
+        vars(value).update(_mend(vars(value)))
+    return value
