@@ -13,7 +13,15 @@ EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 ANTHROPIC_MAX_TOKENS = 20_000
 """Anthropic needs a limit, and its SDK insists on streaming above 21,333 tokens."""
 _LEAST_THINKING_BUDGET = 1024
-_WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-4", "claude-3-haiku", "claude-3-opus", "claude-3-5")
+_WITHOUT_REASONING = (
+    "gpt-3",
+    "gpt-4",
+    "chatgpt-4",
+    "claude-3-haiku",
+    "claude-3-opus",
+    "claude-3-5",
+    "deepseek-chat",
+)
 
 
 def sdk_of(model: Model) -> Literal["openai", "anthropic"] | None:
