@@ -110,6 +110,7 @@ class ModelServer:
         self.requests: list[Request] = []
         self.in_flight = 0
         self.peak = 0
+        self.connections: set[socket.socket] = set()
         self._changed = threading.Condition()
         self._failures: list[Exception] = []
         self._http = _Http(self)
@@ -129,7 +130,7 @@ class ModelServer:
         }
 
     def wait_until(self, condition: Callable[[], object], timeout: float = 60) -> None:
-        """Wait for a condition on `requests`, `in_flight` or `peak`."""
+        """Wait for a condition on `requests`, `in_flight`, `peak` or `connections`."""
         with self._changed:
             if not self._changed.wait_for(condition, timeout):
                 raise TimeoutError(f"{len(self.requests)} requests so far, {self.in_flight} in flight")
@@ -144,6 +145,16 @@ class ModelServer:
         self._thread.join()
         if self._failures:
             raise self._failures[0]
+
+    @contextlib.contextmanager
+    def holding(self, connection: socket.socket) -> Iterator[None]:
+        self.connections.add(connection)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.connections.discard(connection)
+                self._changed.notify_all()
 
     def answer(self, request: Request) -> Reply | Error | Verbatim:
         with self._changed:
@@ -171,7 +182,6 @@ class _Http(ThreadingHTTPServer):
 
     def __init__(self, owner: ModelServer) -> None:
         self.owner = owner
-        self.connections: set[socket.socket] = set()
         super().__init__(("127.0.0.1", 0), _Handler)
 
     def server_bind(self) -> None:
@@ -180,7 +190,7 @@ class _Http(ThreadingHTTPServer):
         self.server_port = self.socket.getsockname()[1]
 
     def server_close(self) -> None:
-        for connection in self.connections.copy():
+        for connection in self.owner.connections.copy():
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
         super().server_close()
@@ -192,10 +202,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        self.server.connections.add(self.connection)
-        with contextlib.suppress(ConnectionError):
+        with self.server.owner.holding(self.connection), contextlib.suppress(ConnectionError):
             super().handle()
-        self.server.connections.discard(self.connection)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Keep quiet."""
