@@ -101,8 +101,7 @@ def _edit(call: Edit, access: Access) -> dict[str, Json]:
         return flat.replace(old, new) if flat == data else _replace_keeping_endings(data, flat, old, new)
 
     change_bytes(call.path, change, access)
-    output = f"Replaced {count} occurrence{'' if count == 1 else 's'} in {call.path}."
-    return {"ok": True, "output": output, "replacements": count}
+    return {"ok": True, "output": f"Edited {call.path}. Replacements: {count}.", "replacements": count}
 
 
 def _replace_keeping_endings(data: bytes, flat: bytes, old: bytes, new: bytes) -> bytes:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -12,13 +12,11 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from ...protocol.base import Json
 from ...protocol.ports import Tool
 from ...protocol.turns import Access
-from ...protocol.values import clip, well_formed
+from ...protocol.values import clip
+from ...sandbox.checker import Checker
 from ...sandbox.environment import command_environment
 from ...sandbox.search import Scope
 from .typed import PAGE_CHARS, TypedTool
-
-if TYPE_CHECKING:
-    from ...sandbox.checker import Checker
 
 SECONDS = 10
 MAX_PATHS = 100_000
@@ -55,17 +53,17 @@ class Search(Struct, frozen=True):
     limit: _Limit | UnsetType = UNSET
 
 
-def finding_tools(checker: "Checker") -> tuple[Tool, Tool]:
+def finding_tools(checker: Checker) -> tuple[Tool, Tool]:
     return (
         TypedTool("list", "read", List, partial(_list, checker)),
         TypedTool("search", "read", Search, partial(_search, checker)),
     )
 
 
-async def _list(checker: "Checker", call: List, access: Access) -> dict[str, Json]:
+async def _list(checker: Checker, call: List, access: Access) -> dict[str, Json]:
     limit = min(call.limit or MAX_PATHS, MAX_PATHS)
     found = await checker.call(
-        "sandbox.search:find", _scope(call, access), call.offset, limit, seconds=SECONDS
+        "sandbox.search:find", _scope(call, access), call.offset, limit, seconds=SECONDS, what="The listing"
     )
     paths: list[str] = found["paths"]
     total: int = found["total"]
@@ -82,13 +80,10 @@ async def _list(checker: "Checker", call: List, access: Access) -> dict[str, Jso
     return {"ok": True, "output": "\n".join(lines), "paths": paths, "total": total, "truncated": truncated}
 
 
-async def _search(checker: "Checker", call: Search, access: Access) -> dict[str, Json]:
+async def _search(checker: Checker, call: Search, access: Access) -> dict[str, Json]:
     limit = min(call.limit or MAX_MATCHES, MAX_MATCHES)
-    found = await checker.call(
-        "sandbox.search:search",
-        *(_scope(call, access), well_formed(call.pattern), call.ignore_case, call.offset, limit),
-        seconds=SECONDS,
-    )
+    arguments = (_scope(call, access), call.pattern, call.ignore_case, call.offset, limit)
+    found = await checker.call("sandbox.search:search", *arguments, seconds=SECONDS, what="The search")
     matches: list[Json] = found["matches"]
     skipped: list[str] = found["skipped"]
     lines = _page(
@@ -115,9 +110,7 @@ async def _search(checker: "Checker", call: Search, access: Access) -> dict[str,
 
 
 def _scope(call: List | Search, access: Access) -> Json:
-    environment = {name: well_formed(value) for name, value in command_environment().items()}
-    scope = Scope(access, well_formed(call.path), well_formed(call.glob or ""), environment)
-    return msgspec.to_builtins(scope)
+    return msgspec.to_builtins(Scope(access, call.path, call.glob or "", command_environment()))
 
 
 def _page(lines: Iterable[str], most: int) -> list[str]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 TOOL_NAMES = ("read", "list", "search", "write", "edit", "shell")
 
-_OURS: dict[str, tuple[str, ...]] = {name: (name,) for name in TOOL_NAMES} | {
+_OURS: dict[str, tuple[str, ...]] = {
+    **{name: (name,) for name in TOOL_NAMES},
     "*": TOOL_NAMES,
     "glob": ("list",),
     "ls": ("list",),

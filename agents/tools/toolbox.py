@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from ...protocol.base import PERMISSIONS, Json
 from ...protocol.errors import CallboardError, Refusal, suggest
@@ -10,20 +10,18 @@ from ...protocol.ports import Tool
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access, Report, ToolDenied
 from ...protocol.values import as_text, clip, well_formed
+from ...sandbox.checker import Checker
 from .files import EDIT, READ, WRITE
 from .finding import finding_tools
 from .grants import granted_argv
 from .names import translate
 from .shell import SHELL
 
-if TYPE_CHECKING:
-    from ...sandbox.checker import Checker
-
 MAX_OUTPUT_CHARS = 60_000
 """For any tool. The standard ones stay below it by paging."""
 
 
-def standard_tools(checker: "Checker") -> tuple[Tool, ...]:
+def standard_tools(checker: Checker) -> tuple[Tool, ...]:
     return (READ, *finding_tools(checker), WRITE, EDIT, SHELL)
 
 

@@ -1,0 +1,258 @@
+"""The agent that is one of the host's own Python functions, plain or async."""
+
+import asyncio
+import copy
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeAlias
+
+from msgspec import UNSET
+
+from ..protocol.base import Json
+from ..protocol.errors import Refusal, suggest
+from ..protocol.ports import Tool, Working
+from ..protocol.tasks import Setup
+from ..protocol.turns import Cancel, Cancelled, Failed, Instruction, Recorded, Report, Steer, Turn, TurnEnd
+from .outcomes import raised, returned
+from .threads import DaemonLoop, DaemonPool
+from .tools.bridge import Bridge, turn_over
+from .tools.toolbox import Toolbox
+
+Function: TypeAlias = Callable[["Task"], object]
+
+_STRAY_SECONDS = 2.0
+"""How long `close()` gives the background tasks that finished functions left on their loop."""
+
+
+class Task:
+    """What a function is asked to do. The function answers for the options that it is handed."""
+
+    def __init__(self, turn: Turn, call: Callable[[str, dict[str, Json]], Future[dict[str, Json]]]) -> None:
+        setup = turn.setup
+        self.id = turn.task_id
+        self.run_id = turn.run_id
+        self.name = turn.name
+        self.prompt = turn.prompt
+        self.agent_type = setup.agent_type
+        self.instructions = setup.instructions
+        self.read_only = setup.read_only
+        self.model = setup.model
+        self.effort = setup.effort
+        self.max_tokens = setup.max_tokens
+        self.tools = None if setup.tools is None else list(setup.tools)
+        """The only tools that it may call; None leaves it all of them."""
+        self.cancelled = threading.Event()
+        """Set when the task is stopped. The function should return soon; what it returns is dropped."""
+        self.inbox: SimpleQueue[str] = SimpleQueue()
+        """The messages that `send` gave this task, oldest first."""
+        self._turn = turn
+        self._call = call
+        self._schema: Json = UNSET
+
+    @property
+    def output_schema(self) -> Json:
+        """The JSON Schema that the result must fit, or None. It is this task's own copy."""
+        if self._schema is UNSET:
+            self._schema = copy.deepcopy(self._turn.setup.output_schema)
+        return self._schema
+
+    @property
+    def workspace(self) -> Path:
+        """The folder to work in, which is in a worktree if the task is isolated."""
+        return Path(self._turn.access.workspace)
+
+    def call_tool(self, tool: str, /, **arguments: Any) -> dict[str, Any]:
+        """Call a tool and wait. The result has `ok` and `output`, and `code` and `message` if not ok."""
+        return self._call(tool, _without_paths(arguments)).result()
+
+    async def acall_tool(self, tool: str, /, **arguments: Any) -> dict[str, Any]:
+        """`call_tool` for an async function, whose loop it does not block."""
+        return await asyncio.wrap_future(self._call(tool, _without_paths(arguments)))
+
+    def __repr__(self) -> str:
+        return f"Task(id={self.id!r}, name={self.name!r})"
+
+
+class FunctionAgent:
+    converses = False
+
+    def __init__(
+        self, functions: Mapping[str, Function], tools: Sequence[Tool], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self.host_loop: asyncio.AbstractEventLoop | None = None
+        """Where async functions run, if the host has a loop of its own."""
+        self.tools = tools
+        self.io_loop = loop
+        self.pool = DaemonPool("callboard-function")
+        self.awaiting: set[_Call] = set()
+        """The calls that are on a loop. This also keeps their tasks from being collected."""
+        self._functions = {name: (function, _is_async(function)) for name, function in functions.items()}
+        self._lock = threading.Lock()
+        self._own_loop: DaemonLoop | None = None
+        self._closed = False
+
+    async def vet(self, setup: Setup) -> None:
+        self._find(setup)
+
+    def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
+        call = _Call(self, turn, report)
+        try:
+            function, is_async = self._find(turn.setup)
+            if is_async:
+                call.move_to_loop(partial(function, call.task))
+            else:
+                self.pool.submit(partial(call.run_plain, function))
+        except (Refusal, RuntimeError) as error:
+            call.end(Failed(f"The function could not be started: {error}"))
+        return call
+
+    async def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            own, self._own_loop = self._own_loop, None
+        if own:
+            await own.close(0 if self.awaiting else _STRAY_SECONDS)
+        self.pool.close()
+
+    def function_loop(self) -> asyncio.AbstractEventLoop:
+        """Never the I/O loop, which one blocking call in a function would take from every child."""
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("The runtime is closed")
+            if self.host_loop:
+                return self.host_loop
+            self._own_loop = self._own_loop or DaemonLoop("callboard-function-loop", self.pool)
+            return self._own_loop.loop
+
+    def _find(self, setup: Setup) -> tuple[Function, bool]:
+        name = setup.agent or ""
+        if name not in self._functions:
+            hint = suggest(name, self._functions)
+            raise Refusal("UNKNOWN_AGENT", f"The host has no function agent '{name}'.{hint}")
+        return self._functions[name]
+
+
+class _Call:
+    """One turn of a function. `end` is reached exactly once, by whichever thread the function ends on."""
+
+    def __init__(self, agent: FunctionAgent, turn: Turn, report: Callable[[Report], None]) -> None:
+        self._agent = agent
+        self._turn = turn
+        self._report = report
+        self._lock = threading.Lock()
+        self._ended = False
+        self._cancelled = False
+        self._bridge: Bridge | None = None
+        self._running: asyncio.Task[TurnEnd] | None = None
+        self.task = Task(turn, self._call_tool)
+        for message in turn.steers:
+            self.task.inbox.put(message)
+
+    def tell(self, instruction: Instruction) -> None:
+        match instruction:
+            case Steer(content):
+                self.task.inbox.put(content)
+            case Cancel():
+                self._cancel()
+            case Recorded():
+                pass
+
+    def run_plain(self, function: Function) -> Callable[[], None]:
+        if self._cancelled:
+            return partial(self.end, Cancelled())
+        try:
+            value = function(self.task)
+        except BaseException as error:
+            return partial(self.end, raised(error))
+        if inspect.isawaitable(value):
+            return partial(self.move_to_loop, lambda: value, value)
+        return partial(self.end, returned(value))
+
+    def move_to_loop(self, begin: Callable[[], object], begun: Awaitable[object] | None = None) -> None:
+        """Await what `begin` gives. If that exists already it is `begun`, and is closed if never run."""
+
+        def end(outcome: TurnEnd) -> None:
+            self._agent.awaiting.discard(self)
+            if inspect.iscoroutine(begun) and inspect.getcoroutinestate(begun) == inspect.CORO_CREATED:
+                begun.close()
+            self.end(outcome)
+
+        def done(task: asyncio.Task[TurnEnd]) -> None:
+            end(raised(asyncio.CancelledError()) if task.cancelled() else task.result())
+
+        def spawn() -> None:
+            # Not under the lock: an eager task factory runs the function at once.
+            running = asyncio.create_task(self._run_async(begin))
+            running.add_done_callback(done)
+            with self._lock:
+                self._running = running
+                if self._cancelled:
+                    running.cancel()
+
+        self._agent.awaiting.add(self)
+        try:
+            self._agent.function_loop().call_soon_threadsafe(spawn)
+        except (RuntimeError, OSError) as error:
+            end(Failed(f"The function could not be started: {error}"))
+
+    def end(self, outcome: TurnEnd) -> None:
+        with self._lock:
+            self._ended = True
+        if self._bridge:
+            self._bridge.shut(partial(self._announce, outcome))
+        else:
+            self._announce(outcome)
+
+    def _announce(self, outcome: TurnEnd) -> None:
+        self._report(Cancelled() if self._cancelled else outcome)
+
+    async def _run_async(self, begin: Callable[[], object]) -> TurnEnd:
+        if self._cancelled:
+            return Cancelled()
+        try:
+            value = begin()
+            while inspect.isawaitable(value):
+                value = await value
+        except BaseException as error:
+            return raised(error)
+        return returned(value)
+
+    def _cancel(self) -> None:
+        with self._lock:
+            if self._cancelled:
+                return
+            self._cancelled = True
+            self.task.cancelled.set()
+            running, bridge = self._running, self._bridge
+        if running:
+            with suppress(RuntimeError):  # The host has closed its loop.
+                running.get_loop().call_soon_threadsafe(running.cancel)
+        if bridge:
+            bridge.shut()
+
+    def _call_tool(self, name: str, arguments: dict[str, Json]) -> Future[dict[str, Json]]:
+        with self._lock:
+            if not (self._ended or self._cancelled):
+                if self._bridge is None:
+                    toolbox = Toolbox(self._agent.tools, self._turn.setup, self._turn.access, self._report)
+                    self._bridge = Bridge(toolbox, self._agent.io_loop)
+                return self._bridge.call(name, arguments)
+        refusal: Future[dict[str, Json]] = Future()
+        refusal.set_result(turn_over())
+        return refusal
+
+
+def _is_async(function: object) -> bool:
+    """This only saves a thread: any function may turn out to give an awaitable."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _without_paths(arguments: dict[str, Any]) -> dict[str, Json]:
+    return {key: os.fspath(value) if isinstance(value, Path) else value for key, value in arguments.items()}

@@ -1,0 +1,118 @@
+"""Where a host's functions run. All threads are daemons, so an abandoned function never blocks exit."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import ParamSpec, TypeAlias, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Job: TypeAlias = Callable[[], Callable[[], object]]
+"""Does the work, and gives a quick last step that announces its end. Neither may raise."""
+
+
+class DaemonPool:
+    """Threads made on demand, with no cap, and reused. Any thread may call it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._idle: list[tuple[threading.Thread, SimpleQueue[Job | None]]] = []
+        self._closed = False
+
+    def submit(self, job: Job) -> None:
+        """Raises `RuntimeError` if the system has no thread to give."""
+        with self._lock:
+            jobs = self._idle.pop()[1] if self._idle else None
+        if jobs is None:
+            jobs = SimpleQueue[Job | None]()
+            threading.Thread(target=self._serve, args=(jobs,), name=self._name, daemon=True).start()
+        jobs.put(job)
+
+    def close(self) -> None:
+        """Join the idle threads. A busy one ends when its job does."""
+        with self._lock:
+            self._closed = True
+            idle, self._idle = self._idle, []
+        for _, jobs in idle:
+            jobs.put(None)
+        for thread, _ in idle:
+            thread.join()
+
+    def _serve(self, jobs: SimpleQueue[Job | None]) -> None:
+        while job := jobs.get():
+            announce = contextvars.Context().run(job)
+            # Idle first: whoever hears of the end can then reuse this thread, or join it.
+            with self._lock:
+                if self._closed:
+                    jobs.put(None)
+                else:
+                    self._idle.append((threading.current_thread(), jobs))
+            announce()
+            del job, announce
+
+
+class DaemonLoop:
+    """An event loop on a thread of its own. Its `to_thread` calls go to `pool`."""
+
+    def __init__(self, name: str, pool: DaemonPool) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.loop.set_default_executor(_PoolExecutor(pool))
+        self._closing: asyncio.Future[None] = self.loop.create_future()
+        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        self._thread.start()
+
+    async def close(self, seconds: float) -> None:
+        """Cancel what is left on the loop, which ends after that. Wait for at most `seconds`."""
+        self.loop.call_soon_threadsafe(self._closing.set_result, None)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + seconds
+        while self._thread.is_alive() and clock() < deadline:  # noqa: ASYNC110 - a thread's end has no event
+            await asyncio.sleep(0.001)
+
+    def _serve(self) -> None:
+        life = self.loop.create_task(self._live())
+        while not life.done():
+            # asyncio lets these two out of the loop from any task, and other functions still need it.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_until_complete(life)
+        self.loop.close()
+
+    async def _live(self) -> None:
+        while not self._closing.done():
+            # A function that tidies up by cancelling all tasks must not end the loop.
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(self._closing)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self.loop.shutdown_asyncgens()
+
+
+class _PoolExecutor(ThreadPoolExecutor):
+    """asyncio insists on this base class, whose own threads the interpreter would wait for at exit."""
+
+    def __init__(self, pool: DaemonPool) -> None:
+        super().__init__()
+        self._pool = pool
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+
+        def job() -> Callable[[], object]:
+            if not future.set_running_or_notify_cancel():
+                return lambda: None
+            try:
+                return partial(future.set_result, fn(*args, **kwargs))
+            except BaseException as error:
+                return partial(future.set_exception, error)
+
+        self._pool.submit(job)
+        return future

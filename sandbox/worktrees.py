@@ -1,0 +1,201 @@
+"""Makes and removes the git worktrees of isolated children."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
+from weakref import WeakValueDictionary
+
+from ..protocol.errors import Refusal
+from ..protocol.limits import MIB
+from ..protocol.tasks import Worktree
+from ..protocol.values import clip
+from .commands import MAX_SECONDS, Finished, run_command
+from .listing import DEPENDENCY_FOLDERS
+from .waiting import see_through
+
+_locks: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, Path], asyncio.Lock] = WeakValueDictionary()
+
+
+async def vet(workspace: str) -> None:
+    """Refuse a workspace that no worktree can be made from."""
+    try:
+        inside, *head = (
+            await _git(workspace, "rev-parse", "--is-inside-work-tree", "--revs-only", "HEAD")
+        ).split()
+    except Refusal as refusal:
+        reason = refusal.message
+    else:
+        if inside == "true" and head:
+            return
+        reason = "It has no commit yet." if inside == "true" else "It has no work tree."
+    raise Refusal(
+        "NO_GIT_REPOSITORY",
+        f"Worktree isolation needs {workspace} to be in a git repository with a commit. {reason}",
+    )
+
+
+async def create(workspace: str, path: str, branch: str) -> Worktree:
+    """Make a worktree at `path` on a new branch from HEAD, or go on with what an earlier call left."""
+    folder = Path(workspace, path)
+    store = await _store(workspace)
+    async with _lock(store):
+        whole = await see_through(asyncio.to_thread(_keep_or_clear, store, folder))
+        if await _tip(workspace, branch):
+            base = await _origin(workspace, branch)
+            start = ("--", str(folder), branch)
+        else:
+            base = await _git(workspace, "rev-parse", "--verify", "HEAD^{commit}")
+            start = ("-b", branch, "--", str(folder), base)
+        if not whole:
+            await _git(workspace, "worktree", "add", "--quiet", "--no-checkout", *start)
+    if not whole:
+        # The slow part needs no lock. It writes the index last, which marks the worktree as whole.
+        await _git_in(folder, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
+    worktree = Worktree(str(folder), branch, base)
+    await see_through(asyncio.to_thread(workspace_in, worktree, workspace))
+    return worktree
+
+
+def workspace_in(worktree: Worktree, workspace: str) -> str:
+    """Give the folder of the worktree that stands where `workspace` does in its repository.
+
+    It runs no git, and after `create` the folder is there, so an actor may call it.
+    """
+    with _refusing(Path(worktree.path)):
+        real = Path(workspace).resolve()
+        top = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
+        folder = Path(worktree.path, real.relative_to(top))
+        folder.mkdir(parents=True, exist_ok=True)
+    return str(folder)
+
+
+async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
+    """Remove a worktree and its branch, and say so, only if it is certain that no work is lost."""
+    folder = Path(worktree.path)
+    try:
+        store = await _store(workspace)
+        tip = await _tip(workspace, worktree.branch)
+        present = await asyncio.to_thread(os.path.lexists, folder)
+        if tip not in ("", worktree.base) or (present and await _changed(folder, worktree.base)):
+            return False
+    except Refusal:
+        return False
+
+    async def remove() -> bool:
+        try:
+            if present:
+                # Without --force, git looks once more.
+                await _git(workspace, "worktree", "remove", "--", worktree.path)
+            else:
+                await asyncio.to_thread(_keep_or_clear, store, folder)
+        except Refusal:
+            return False
+        # A branch that stays behind holds no work.
+        with suppress(Refusal):
+            await _git(workspace, "branch", "-D", "--", worktree.branch)
+        return True
+
+    async with _lock(store):
+        # Half a removal would look like a child that deleted files.
+        return await see_through(remove())
+
+
+def _lock(store: Path) -> asyncio.Lock:
+    """Git's worktree commands read every worktree's records, and trip over those being written."""
+    return _locks.setdefault((asyncio.get_running_loop(), store), asyncio.Lock())
+
+
+async def _store(workspace: str) -> Path:
+    """The git folder that all worktrees of the repository share."""
+    common = await _git(workspace, "rev-parse", "--git-common-dir")
+    return await asyncio.to_thread(Path(workspace, common).resolve)
+
+
+async def _tip(workspace: str, branch: str) -> str:
+    """The branch's commit, or nothing if there is no such branch."""
+    return await _git(workspace, "for-each-ref", "--format=%(objectname)", f"refs/heads/{branch}")
+
+
+async def _origin(workspace: str, branch: str) -> str:
+    """The commit that a branch was made from. HEAD may have moved since."""
+    log = await _git(workspace, "reflog", "show", "--format=%H %gs", f"refs/heads/{branch}", "--")
+    commit, _, subject = log.rpartition("\n")[2].partition(" ")
+    if subject.startswith("branch: Created"):
+        return commit
+    return await _git(workspace, "merge-base", "HEAD", f"refs/heads/{branch}")
+
+
+async def _changed(folder: Path, base: str) -> bool:
+    if await _git_in(folder, "rev-parse", "--verify", "HEAD") != base:
+        return True
+    options = ("--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--ignore-submodules=none")
+    entries = (await _git_in(folder, "status", *options)).split("\0")[:-1]
+    # A report in an ignored folder is work too; the caches that a test run leaves are not.
+    return not all(
+        entry.startswith("!! ") and DEPENDENCY_FOLDERS.intersection(PurePath(entry[3:]).parts)
+        for entry in entries
+    )
+
+
+def _keep_or_clear(store: Path, folder: Path) -> bool:
+    """Say whether a whole worktree is at `folder`. If not, clear the way for one."""
+    with _refusing(folder):
+        link = folder.resolve() / ".git"
+        record = _record_of(store, link)
+        checked_out = record is not None and (record / "index").exists()
+        if checked_out and link.is_file():
+            return True
+        if folder.is_dir() and any(folder.iterdir()):
+            if record and not checked_out:
+                shutil.rmtree(folder)
+            else:
+                raise Refusal(
+                    "WORKTREE_FAILED",
+                    f"{folder} holds files but is not a worktree of this repository. "
+                    "Move it away or, if the repository has moved, run `git worktree repair` on it.",
+                )
+        if record:
+            shutil.rmtree(record)
+        return False
+
+
+def _record_of(store: Path, link: Path) -> Path | None:
+    """Find git's own folder for a worktree. Git itself may be unable to read a half-written one."""
+    for pointer in store.glob("worktrees/*/gitdir"):
+        with suppress(OSError):
+            if os.path.normpath(pointer.parent / os.fsdecode(pointer.read_bytes()).rstrip("\n")) == str(link):
+                return pointer.parent
+    return None
+
+
+@contextmanager
+def _refusing(folder: Path) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal("WORKTREE_FAILED", f"The worktree at {folder} cannot be made: {error}.") from None
+
+
+async def _git_in(folder: Path, *arguments: str) -> str:
+    # Named outright: were the link missing, git would go up and work on the user's own checkout.
+    return await _git(str(folder), "--git-dir=.git", "--work-tree=.", *arguments)
+
+
+async def _git(cwd: str, *arguments: str) -> str:
+    argv = ("git", "-c", "core.fsmonitor=false", *arguments)
+    done = await run_command(argv, cwd, seconds=MAX_SECONDS, stream_bytes=MIB)
+    if done.exit_code or done.timed_out or done.truncated:
+        name = next(argument for argument in arguments if not argument.startswith("-"))
+        raise Refusal("WORKTREE_FAILED", f"git {name} failed: {_reason(done)}")
+    return done.stdout.removesuffix("\n")
+
+
+def _reason(done: Finished) -> str:
+    if done.timed_out:
+        return f"it took more than {MAX_SECONDS} s."
+    if done.exit_code:
+        return clip(done.stderr.strip(), 2000) or f"it exited with code {done.exit_code}."
+    return "it gave too much output."
