@@ -3,8 +3,10 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from subprocess import DEVNULL
 
 from ..protocol.base import Data
@@ -155,16 +157,30 @@ async def _happens(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def _ends(group: int, how: signal.Signals, seconds: float) -> bool:
-    """Signal a group and wait for it to go. The wait has a limit, as an init may never reap orphans."""
+    """Signal a group and wait for it to go, but not for ever: a process can be stuck in the kernel."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
-    pause = 0.001
+    pause = 0.002
     try:
         os.killpg(group, how)
         while clock() < deadline:
             await asyncio.sleep(pause)
-            pause = min(pause * 2, 0.05)
+            pause = min(pause * 2, 0.1)
             os.killpg(group, 0)
+            if sys.platform == "linux" and await asyncio.to_thread(_only_zombies, group):
+                # The scan can miss a process that was forked meanwhile.
+                os.killpg(group, signal.SIGKILL)
+                return True
     except (ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies.
         return True
     return False
+
+
+def _only_zombies(group: int) -> bool:
+    """The dead stay in their group until init reaps them, which in a container may be never."""
+    states: set[bytes] = set()
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.getpgid(int(entry.name)) == group:
+                states.add((entry / "stat").read_bytes().rpartition(b") ")[2][:1])
+    return states == {b"Z"}
