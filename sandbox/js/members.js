@@ -1,0 +1,72 @@
+// What both forms of script offer alike.
+"use strict";
+
+(function (engine) {
+  const { budget, call, encode, encodeFields, exec, fatalError, isObject, log, misuse, note, own } = engine;
+  const { parallel, pipelineFor, quote, rejecting, watched } = engine;
+  const NOT_BLANK = /\S/;
+
+  const isText = (value) => typeof value === "string" && exec(NOT_BLANK, value) !== null;
+  const mark = (type, name) => note(type, '"name":' + quote(name));
+
+  function succeeded(result) {
+    const status = isObject(result) ? own(result, "status") : undefined;
+    return status === "completed" || status === "completed_unverified";
+  }
+
+  /** The `Source` of each nested workflow, as a promise, by the payload that asked for it. */
+  const sources = { __proto__: null };
+
+  async function runNested(script, phase, target, args) {
+    if (script.nested) {
+      throw fatalError(
+        "NESTED_TOO_DEEP",
+        "A nested workflow cannot start another: workflows nest one level deep.",
+      );
+    }
+    const scriptPath = isObject(target) ? target.scriptPath : undefined;
+    const name = isObject(target) ? target.name : target;
+    if (!isText(scriptPath ?? name)) throw misuse("workflow() needs a name or {scriptPath}", target);
+    const payload = encodeFields(isText(scriptPath) ? { scriptPath } : { name }, "workflow()");
+    const argsText = encode(args, "The args of workflow()");
+
+    let source;
+    try {
+      source = await (sources[payload] ??= call("load", payload, phase));
+    } catch (error) {
+      // The script may yet have an agent write the file.
+      delete sources[payload];
+      throw error;
+    }
+    mark("nested-started", source.name);
+    try {
+      return await engine.runInner(source, argsText, phase);
+    } finally {
+      mark("nested-completed", source.name);
+    }
+  }
+
+  /** `phaseNow` gives the phase that a call made at this moment belongs to. */
+  function sharedMembers(script, phaseNow, takesPromises) {
+    const request = (op, fields) => call(op, encodeFields(fields, op + "()"), phaseNow());
+    return {
+      ask: rejecting((question, options) => {
+        if (options !== undefined && options !== null && !isObject(options)) {
+          throw misuse("ask() takes {schema} after its question", options);
+        }
+        return request("ask", { question, schema: options?.schema });
+      }),
+      budget,
+      check: rejecting((spec) =>
+        call("check", encode(spec, "The argument of check()") ?? "null", phaseNow()),
+      ),
+      log,
+      parallel: rejecting((thunks, options) => parallel(thunks, options, takesPromises, script.file)),
+      pipeline: pipelineFor(script.file),
+      readFile: rejecting((path) => request("readFile", { path })),
+      workflow: watched((target, args) => runNested(script, phaseNow(), target, args)),
+    };
+  }
+
+  return { isText, mark, sharedMembers, succeeded };
+});
