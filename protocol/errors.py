@@ -1,4 +1,4 @@
-"""The errors that Callboard raises on purpose. Each message names the cause and, if there is one, a remedy."""
+"""The errors that Callboard raises on purpose. Each message names the cause and any remedy."""
 
 import difflib
 from collections.abc import Iterable

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET, Raw
 
 from .base import Data, Json, Message
+from .errors import BadInput
 from .notes import Fact, Note
 
 
@@ -47,6 +48,11 @@ class Inspection(Data, frozen=True):
     findings: tuple[Finding, ...]
     starts_agents: bool
     """Whether it names `agent`, `runAgent`, `spawnAgent` or `synthesize` as code."""
+
+    def runnable(self) -> Source:
+        if self.source is None:
+            raise BadInput("BAD_SCRIPT", "\n".join(str(f) for f in self.findings if f.severity == "error"))
+        return self.source
 
 
 class Budget(Data, frozen=True):

@@ -1,0 +1,202 @@
+"""The messages between actors. docs/architecture.md shows who sends which."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from msgspec import UNSET
+
+from .base import Data, Json, Message
+from .events import Record
+from .launch import Launch
+from .scripts import Fault
+from .snapshot import Snapshot
+from .tasks import Worktree
+from .turns import Entry, Said, ToolDenied, Turn
+
+Address: TypeAlias = Callable[[Message], None]
+"""Puts a message in a mailbox. What is sent to a dead actor is dropped."""
+
+Answer: TypeAlias = Callable[[object], None]
+"""Hands a value, or an exception to raise, to a caller outside the actors."""
+
+
+# To the Semaphore. An owner is a run; a ticket is one of its tasks.
+
+
+class Join(Message, frozen=True):
+    owner: str
+    reply_to: Address
+
+
+class AcquireSlot(Message, frozen=True):
+    owner: str
+    ticket: str
+
+
+class ReleaseSlot(Message, frozen=True):
+    owner: str
+    ticket: str
+
+
+class Withdraw(Message, frozen=True):
+    """Drop the owner's waiting requests. No grant follows the `Withdrawn` that confirms it."""
+
+    owner: str
+
+
+class Leave(Message, frozen=True):
+    """Drop the owner's requests and free its slots, grants still on their way included."""
+
+    owner: str
+
+
+class SlotGranted(Message, frozen=True):
+    ticket: str
+
+
+class Withdrawn(Message, frozen=True):
+    pass
+
+
+# To the Journal.
+
+
+class Line(Data, frozen=True):
+    """A conversation's entry, with its place."""
+
+    task_id: str
+    index: int
+    entry: Entry
+
+
+class Append(Message, frozen=True):
+    """Written whole or not at all, and answered by `Committed` or `CommitFailed`."""
+
+    records: tuple[Record, ...]
+    lines: tuple[Line, ...]
+    row: Snapshot
+    reply_to: Address
+    launch: Launch | None = None
+    """Set on the first append of a Run actor."""
+
+
+class WindUp(Message, frozen=True):
+    """End the stream of a run whose actor died, and answer with its snapshot."""
+
+    run_id: str
+    error: str
+    answer: Answer
+
+
+class Committed(Message, frozen=True):
+    """The oldest unconfirmed `Append` is durable."""
+
+
+class CommitFailed(Message, frozen=True):
+    """It is not, and no later one of this run will be."""
+
+    code: str
+    error: str
+
+
+# To a Child, besides its agent's reports, `Steer` and `Recorded`.
+
+
+class Assignment(Data, frozen=True):
+    turn: Turn
+    worktree_note_at: int | None = None
+    """Where in the prompt to name the worktree, once it is made."""
+
+
+class StopChild(Message, frozen=True):
+    reason: str
+    interrupt: bool = False
+    """The task is not given up: it goes on when the run is resumed."""
+
+
+# From a Child to its Run.
+
+
+class ChildReported(Message, frozen=True):
+    task_id: str
+    report: Said | ToolDenied
+
+
+class ChildSteered(Message, frozen=True):
+    """The child took the oldest unconfirmed `Steer`."""
+
+    task_id: str
+
+
+ChildStatus: TypeAlias = Literal["completed", "failed", "stopped", "interrupted"]
+
+
+class ChildEnded(Message, frozen=True):
+    task_id: str
+    status: ChildStatus
+    text: str = ""
+    structured: Json = UNSET
+    reason: str | None = None
+    fatal: bool = False
+    limit_reached: bool = False
+    warning: str | None = None
+    worktree: Worktree | None = None
+
+
+# To a Run, from its own errands and timers.
+
+
+class Vetted(Message, frozen=True):
+    setup_key: str
+    fault: Fault | None
+
+
+class ErrandDone(Message, frozen=True):
+    call: int
+    value: Json = None
+    fault: Fault | None = None
+
+
+class WaitExpired(Message, frozen=True):
+    task_id: str
+    call: int
+
+
+class AbortExpired(Message, frozen=True):
+    """The script has had its time to see that the run was stopped."""
+
+
+# To a Run, from outside.
+
+
+class Pause(Message, frozen=True):
+    answer: Answer
+
+
+class Resume(Message, frozen=True):
+    answer: Answer
+
+
+class Stop(Message, frozen=True):
+    reason: str
+    answer: Answer
+
+
+class Describe(Message, frozen=True):
+    brief: bool
+    answer: Answer
+
+
+Control: TypeAlias = Pause | Resume | Stop | Describe
+
+
+class Interrupt(Message, frozen=True):
+    """The host is closing."""
+
+    reason: str
+
+
+class Fail(Message, frozen=True):
+    """Something that the run cannot do without has died."""
+
+    error: str

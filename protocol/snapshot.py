@@ -1,0 +1,273 @@
+"""A run as users see it, and how its state becomes that."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Literal, Protocol, TypeAlias
+
+import msgspec
+
+from .base import Data, Json, Permission
+from .fold import TERMINAL, RunState, RunStatus, TaskState
+from .launch import Origin
+from .tasks import TaskResult, Usage
+from .values import clip
+
+ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
+_BRIEF_CHARS = 300
+
+
+class Artifact(Data, frozen=True):
+    name: str
+    path: str
+
+
+class Item(Data, frozen=True):
+    id: str
+    title: str
+    kind: Literal["phase", "agent", "artifact"]
+    status: ItemStatus
+    phase: str | None = None
+
+
+class Counts(Data, frozen=True):
+    """Of tasks. `pending` includes queued ones only in a snapshot that the live host made."""
+
+    total: int
+    pending: int
+    running: int
+    completed: int
+    failed: int
+    cancelled: int
+
+
+class Process(Data, frozen=True):
+    counts: Counts
+    progress: float
+    """The share of the tasks known so far that have ended."""
+    items: tuple[Item, ...] | None = None
+
+
+class Cost(Data, frozen=True):
+    wall_clock_duration_ms: int
+    agents_started: int
+    agents_completed: int
+    cache_hits: int
+    peak_concurrency: int
+    model_requests: int
+    token_usage: int | None
+    """What providers reported; None if none did."""
+    unmeasured_requests: int = 0
+
+
+class TaskError(Data, frozen=True):
+    task_id: str
+    name: str
+    status: str
+    message: str
+
+
+class Outcome(Data, frozen=True):
+    status: Literal["completed", "partial", "failed", "interrupted"]
+    summary: str
+    usage: Usage | None
+    results: tuple[TaskResult, ...] | None = None
+    artifacts: tuple[Artifact, ...] | None = None
+    coverage: tuple[str, ...] | None = None
+    unresolved: tuple[str, ...] | None = None
+    errors: tuple[TaskError, ...] | None = None
+
+
+class Snapshot(Data, frozen=True):
+    """A brief snapshot leaves out all that grows with the run: results, items and other lists."""
+
+    run_id: str
+    workflow: str
+    display_name: str
+    status: RunStatus
+    source: Origin
+    execution: Literal["capability-generated"]
+    permissions: Permission
+    started_at: int
+    total_spawned: int
+    active_agents: int
+    event_count: int
+    process: Process
+    cost: Cost
+    """So far, if the run has not ended."""
+    model: str | None = None
+    rehearsal: bool = False
+    ended_at: int | None = None
+    phase: str | None = None
+    wait_reason: str | None = None
+    result: Json = None
+    result_summary: str | None = None
+    error: str | None = None
+    source_run_id: str | None = None
+    outcome: Outcome | None = None
+    artifacts: tuple[Artifact, ...] | None = None
+    warnings: tuple[str, ...] | None = None
+
+    def to_json(self) -> dict[str, Json]:
+        """The camelCase form that `--json` prints."""
+        data: dict[str, Json] = msgspec.to_builtins(self)
+        if self.status == "completed" and self.process.items is not None:
+            data.setdefault("result", None)
+        return data
+
+
+class Queued(Protocol):
+    """A task that waits for a slot. Only the live run knows of these."""
+
+    id: str
+    name: str
+    phase: str | None
+
+
+def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
+    """Costs the same however long the run is. `queued` counts tasks that have had no child yet."""
+    start, ended, over = state.start, state.ended, state.status in TERMINAL
+    done, active, total = ended.total(), len(state.active), len(state.tasks) + queued
+    failed, stopped = ended["failed"], ended["stopped"]
+    summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
+    outcome = None
+    if over:
+        partial = "partial" if failed or stopped else "completed"
+        unfinished = "failed" if state.status == "failed" else "interrupted"
+        status = partial if state.status == "completed" else unfinished
+        outcome = Outcome(status, summary or state.error or "", state.usage)
+    return Snapshot(
+        run_id=start.run_id,
+        workflow=start.workflow,
+        display_name=start.workflow,
+        status=state.status,
+        source=start.source,
+        execution="capability-generated",
+        permissions=start.permissions,
+        started_at=state.started_at,
+        total_spawned=state.children,
+        active_agents=active,
+        event_count=state.event_count,
+        process=Process(
+            Counts(total, total - done - active, active, done - failed - stopped, failed, stopped),
+            done / total if total else float(over),
+        ),
+        cost=Cost(
+            wall_clock_duration_ms=state.updated_at - state.started_at,
+            agents_started=state.children,
+            agents_completed=done,
+            cache_hits=0,
+            peak_concurrency=state.peak,
+            model_requests=state.requests,
+            token_usage=state.usage.total_tokens if state.usage else None,
+            unmeasured_requests=state.unmeasured_requests,
+        ),
+        model=start.model,
+        rehearsal=start.rehearsal,
+        ended_at=state.updated_at if over else None,
+        phase=state.phase,
+        wait_reason=None if over else _wait_reason(state, queued),
+        result_summary=summary,
+        error=state.error or (state.ending.reason if state.ending else None),
+        source_run_id=start.source_run_id,
+        outcome=outcome,
+    )
+
+
+def full_snapshot(state: RunState, queued: Collection[Queued] = ()) -> Snapshot:
+    fresh = [task for task in queued if task.id not in state.tasks]
+    brief = brief_snapshot(state, len(fresh))
+    artifacts = tuple(Artifact(name, path) for name, path in state.artifacts.items())
+    agents = [Item(t.id, t.name, "agent", item_status(state, t), t.phase) for t in state.tasks.values()]
+    agents += [Item(task.id, task.name, "agent", "pending", task.phase) for task in fresh]
+    items = (
+        *_phase_items(state, agents),
+        *agents,
+        *(Item(f"artifact-{each.name}", each.name, "artifact", "completed") for each in artifacts),
+    )
+    outcome = brief.outcome
+    if outcome:
+        results = tuple(task.result for task in state.tasks.values() if task.result)
+        lost = [result for result in results if not result.succeeded]
+        outcome = msgspec.structs.replace(
+            outcome,
+            summary=state.result_summary or outcome.summary,
+            results=results,
+            artifacts=artifacts,
+            coverage=tuple(result.name for result in results if result.succeeded),
+            unresolved=tuple(result.name for result in lost),
+            errors=tuple(
+                TaskError(r.task_id, r.name, r.status, r.error or r.stop_reason or "") for r in lost
+            ),
+        )
+    return msgspec.structs.replace(
+        brief,
+        process=msgspec.structs.replace(brief.process, items=items),
+        result=state.result,
+        result_summary=state.result_summary,
+        outcome=outcome,
+        artifacts=artifacts,
+        warnings=_warnings(state),
+    )
+
+
+def without_host(brief: Snapshot) -> Snapshot:
+    """What `fold.lose_host` does to a state, for a stored row whose host is gone."""
+    if brief.status in TERMINAL:
+        return brief
+    counts = brief.process.counts
+    counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)
+    paused = brief.status == "paused"
+    return msgspec.structs.replace(
+        brief,
+        status="paused" if paused else "interrupted",
+        active_agents=0,
+        wait_reason=brief.wait_reason if paused else None,
+        process=msgspec.structs.replace(brief.process, counts=counts),
+    )
+
+
+def item_status(state: RunState, task: TaskState) -> ItemStatus:
+    if task.result is None:
+        return "running" if task.id in state.active else "pending"
+    if task.result.succeeded:
+        return "completed"
+    return "failed" if task.result.status == "failed" else "cancelled"
+
+
+def _wait_reason(state: RunState, queued: int) -> str | None:
+    if state.ending and state.active:
+        return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
+    if state.status == "paused":
+        return "paused by a person"
+    return f"{queued} queued for a slot" if queued else None
+
+
+def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
+    used = dict.fromkeys(item.phase for item in agents if item.phase)
+    busy = {item.phase for item in agents if item.status in ("pending", "running")}
+
+    def status(name: str) -> ItemStatus:
+        if name not in state.phases and name not in used:
+            return "skipped" if state.status in TERMINAL else "pending"
+        if state.status == "completed" or not (state.phases.get(name) or name in busy):
+            return "completed"
+        if state.status in TERMINAL:
+            return "failed" if state.status == "failed" else "cancelled"
+        return "pending" if state.status == "interrupted" else "running"
+
+    names = dict.fromkeys([*state.start.phases, *state.phases, *used])
+    return [Item(f"phase-{name}", name, "phase", status(name)) for name in names]
+
+
+def _warnings(state: RunState) -> tuple[str, ...]:
+    lines = list(state.warnings)
+    for error, count in state.dropped.items():
+        lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {error}")
+    examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}
+    for (tool, needs), count in Counter((each.tool, each.needs) for each in state.refusals).items():
+        narrow = ", or --allow PATTERN," if needs == "shell" else ""
+        lines.append(
+            f"The {tool} tool was refused {'once' if count == 1 else f'{count} times'}"
+            f" ({clip(examples[tool, needs], 80)}). --permissions {needs}{narrow} would allow it."
+        )
+    return tuple(lines)
