@@ -1,0 +1,30 @@
+"""The JSON files that scripts write with `artifact`."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from ..protocol.base import Json
+
+
+def write_artifact(root: Path, run_id: str, name: str, value: Json) -> Path:
+    """Write the file whole, or not at all, and return its path once it is on the disk."""
+    folder = root / "artifacts" / run_id
+    folder.mkdir(parents=True, exist_ok=True)
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:64] or "artifact"
+    path = folder / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
+    draft = path.with_suffix(".tmp")
+    with open(draft, "wb") as file:
+        file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+    return path

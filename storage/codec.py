@@ -1,0 +1,46 @@
+"""The bytes of the store's keys and values. docs/storage.md gives the format."""
+
+import zlib
+from typing import TypeVar
+
+import msgspec
+
+from ..protocol.base import Data
+from ..protocol.snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+class Row(Data, frozen=True):
+    """What listing needs of a run, kept in step with its stream."""
+
+    snapshot: Snapshot
+    host: str
+    """The host that wrote last. A run is only as alive as this host."""
+    order: int
+    """Counts the root's runs as they start."""
+
+
+def pack(value: object) -> bytes:
+    """JSON behind its CRC-32, since LMDB itself does not notice a changed byte."""
+    text = msgspec.json.encode(value)
+    return zlib.crc32(text).to_bytes(4) + text
+
+
+def unpack(packed: bytes | memoryview, kind: type[T]) -> T:
+    text = memoryview(packed)[4:]
+    if zlib.crc32(text).to_bytes(4) != packed[:4]:
+        raise msgspec.DecodeError("a record does not match its checksum")
+    return msgspec.json.decode(text, type=kind)
+
+
+def events_key(run_id: str, first_seq: int) -> bytes:
+    return f"{run_id}/{first_seq:012}".encode()
+
+
+def lines_prefix(run_id: str, task_id: str) -> bytes:
+    return f"{run_id}/{task_id}/".encode()
+
+
+def line_key(run_id: str, task_id: str, index: int) -> bytes:
+    return lines_prefix(run_id, task_id) + b"%08d" % index

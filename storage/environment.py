@@ -1,0 +1,158 @@
+"""Opening a root's LMDB environment: its tables, its format version, and sharing it in a process."""
+
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+
+import lmdb
+import msgspec
+
+from ..protocol.errors import StorageError
+from ..protocol.limits import MIB
+
+FORMAT = 1
+_TABLES = (b"meta", b"rows", b"launches", b"events", b"lines")
+
+
+class Tables:
+    """An open environment. See docs/storage.md for the keys and values."""
+
+    def __init__(self, root: Path, map_mb: int | None) -> None:
+        self.writable = map_mb is not None
+        self.users = 0
+        self.env = lmdb.Environment(
+            str(root / "store"),
+            # A reader's map must cover whatever the writer adds while it reads; a map costs no memory.
+            map_size=map_mb * MIB if map_mb else _size(root) + 1024 * MIB,
+            readonly=not self.writable,
+            create=self.writable,
+            max_dbs=16,
+            max_readers=1024,
+            mode=0o700,
+            lib_version=0,
+        )
+        try:
+            self._refuse_truncated(root)
+            if self.writable:
+                self.env.reader_check()
+                self._create()
+            self._refuse_other_format(root)
+            self.meta, self.rows, self.launches, self.events, self.lines = (
+                self.env.open_db(name, create=False) for name in _TABLES
+            )
+        except BaseException:
+            self.env.close()
+            raise
+
+    def _refuse_truncated(self, root: Path) -> None:
+        # Reading a mapped page past the end of the file would kill the process with SIGBUS.
+        if (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"] > _size(root):
+            from lmdb.verify import VerifyError, verify  # pyright: ignore[reportUnknownVariableType]
+
+            # LMDB may leave free pages at the end unwritten, so a short file is not proof enough.
+            try:
+                intact = not verify(str(root / "store"))
+            except VerifyError:
+                intact = False
+            if not intact:
+                raise damaged(root, "its data file is cut short")
+
+    def _create(self) -> None:
+        if self.env.stat()["entries"] == 0:
+            with self.env.begin(write=True) as txn:
+                meta, *_ = [self.env.open_db(name, txn=txn) for name in _TABLES]
+                txn.put(b"format", str(FORMAT).encode(), db=meta)
+
+    def _refuse_other_format(self, root: Path) -> None:
+        if self.env.stat()["entries"] == 0:
+            raise NoStore
+        meta = self.env.open_db(b"meta", create=False)
+        with self.env.begin() as txn:
+            found = bytes(txn.get(b"format", db=meta) or b"")
+        if not found.isdigit():
+            raise damaged(root, "it has no format version")
+        if int(found) > FORMAT:
+            raise StorageError(
+                "STORE_TOO_NEW",
+                f"The store in {root} has format {int(found)}, and this Callboard reads up to format"
+                f" {FORMAT}. Upgrade Callboard, or use another root. Nothing was changed.",
+            )
+
+
+class NoStore(Exception):
+    """No host has written to this root yet."""
+
+
+# py-lmdb refuses to open one environment twice in a process, so readers share the writer's.
+_open: dict[Path, Tables] = {}
+_changed = threading.Condition()
+
+
+@contextmanager
+def tables(root: Path, map_mb: int | None = None) -> Generator[Tables]:
+    """Open the store: to write with `map_mb`, else to read."""
+    with _changed:
+        if map_mb:
+            _changed.wait_for(lambda: root not in _open)
+        elif root not in _open and not _size(root):
+            raise NoStore
+        if root not in _open:
+            with storage_errors(root):
+                _open[root] = Tables(root, map_mb)
+        shared = _open[root]
+        shared.users += 1
+    try:
+        yield shared
+    finally:
+        with _changed:
+            shared.users -= 1
+            if not shared.users:
+                del _open[root]
+                shared.env.close()
+                _changed.notify_all()
+
+
+@contextmanager
+def storage_errors(root: Path) -> Generator[None]:
+    """Turn what LMDB, the codec and the file system raise into one clear error."""
+    try:
+        yield
+    except lmdb.MapFullError:
+        raise StorageError(
+            "STORE_FULL", f"The store in {root} has reached its size limit. Raise `max_store_mb`."
+        ) from None
+    except (
+        lmdb.InvalidError,
+        lmdb.CorruptedError,
+        lmdb.PageNotFoundError,
+        lmdb.NotFoundError,
+        lmdb.IncompatibleError,
+        lmdb.VersionMismatchError,
+        lmdb.BadTxnError,
+        msgspec.DecodeError,
+    ) as error:
+        raise damaged(root, str(error)) from None
+    except (lmdb.Error, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
+        # LMDB reports a write that the disk cut short as an I/O error.
+        raise StorageError(
+            "STORE_UNAVAILABLE",
+            f"Cannot use the data root {root}: {cause}. Check that its disk is not full and that you may"
+            " write there. What was recorded before is safe.",
+        ) from None
+
+
+def damaged(root: Path, detail: str) -> StorageError:
+    return StorageError(
+        "STORE_DAMAGED",
+        f"The store in {root} is damaged ({detail}). Restore it from a backup, or use another root."
+        " Nothing was changed.",
+    )
+
+
+def _size(root: Path) -> int:
+    try:
+        return (root / "store" / "data.mdb").stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
