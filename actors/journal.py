@@ -1,0 +1,92 @@
+"""The Journal actor: the only writer of the store, on a thread of its own."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import assert_never
+
+import pykka
+
+from ..protocol.errors import StorageError
+from ..protocol.fold import fold
+from ..protocol.messages import Append, CommitFailed, Committed, WindUp
+from ..protocol.snapshot import brief_snapshot, full_snapshot
+from ..storage.reader import Reader
+from ..storage.writer import Writer
+from .runs.edges import wind_up
+
+_MOST_APPENDS = 256
+
+
+class Journal(pykka.ThreadingActor):
+    """Commits whatever is queued in one transaction, so that many events share one fsync."""
+
+    use_daemon_thread = True
+
+    def __init__(
+        self, writer: Writer, on_end: Callable[[str], None], thread: Future[threading.Thread]
+    ) -> None:
+        """`thread` gets the actor's thread, for its owner to join."""
+        super().__init__()
+        self._thread = thread
+        self._writer = writer
+        self._on_end = on_end
+        self._batch: list[Append] = []
+        self._broken: set[str] = set()
+        """Runs that lost an append. Writing their later ones would leave a gap."""
+
+    def on_start(self) -> None:
+        self._thread.set_result(threading.current_thread())
+
+    def on_receive(self, message: Append | WindUp) -> None:
+        match message:
+            case Append():
+                if message.launch:
+                    self._broken.discard(message.row.run_id)
+                if message.row.run_id not in self._broken:
+                    self._batch.append(message)
+                if self.actor_inbox.empty() or len(self._batch) >= _MOST_APPENDS:
+                    self._flush()
+            case WindUp():
+                self._flush()
+                self._wind_up(message)
+            case _:
+                assert_never(message)
+
+    def _flush(self) -> None:
+        batch, self._batch = self._batch, []
+        if batch and self._commit(batch):
+            # One run's append may be all that is wrong, so each gets its own chance.
+            for append in batch:
+                if append.row.run_id not in self._broken and (failure := self._commit([append])):
+                    self._broken.add(append.row.run_id)
+                    append.reply_to(failure)
+
+    def _commit(self, appends: list[Append]) -> CommitFailed | None:
+        try:
+            self._writer.commit(appends)
+        except StorageError as error:
+            return CommitFailed(error.code, error.message)
+        except (ValueError, TypeError, RecursionError) as error:
+            return CommitFailed("UNRECORDABLE", f"An event could not be recorded: {error}.")
+        for append in appends:
+            append.reply_to(Committed())
+        return None
+
+    def _wind_up(self, request: WindUp) -> None:
+        try:
+            state = fold(Reader(self._writer.root).records(request.run_id))
+            records = wind_up(state, request.error, int(time.time() * 1000))
+            self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
+        except StorageError as error:
+            request.answer(error)
+        else:
+            request.answer(full_snapshot(state))
+
+    def on_stop(self) -> None:
+        self._flush()
+        self._on_end("the Journal actor was stopped")
+
+    def on_failure(self, exception_type: object, exception_value: object, traceback: object) -> None:
+        self._on_end(f"the Journal actor died: {exception_value!r}")

@@ -1,0 +1,1 @@
+"""A workflow run: its pure decisions, and the actor that drives them."""

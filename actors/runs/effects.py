@@ -1,0 +1,101 @@
+"""What a run's decisions ask its actor to do, once their events are durable."""
+
+from typing import TypeAlias
+
+from ...protocol.base import Json, Message
+from ...protocol.messages import (
+    AbortExpired,
+    AcquireSlot,
+    Answer,
+    Assignment,
+    ReleaseSlot,
+    StopChild,
+    WaitExpired,
+    Withdraw,
+)
+from ...protocol.scripts import Boot, Delivery, Fault
+from ...protocol.snapshot import Snapshot
+from ...protocol.tasks import Setup
+from ...protocol.turns import Recorded, Steer
+
+
+class StartScript(Message, frozen=True):
+    boot: Boot
+
+
+class AbortScript(Message, frozen=True):
+    fault: Fault
+
+
+class CloseScript(Message, frozen=True):
+    pass
+
+
+class StartChild(Message, frozen=True):
+    assignment: Assignment
+
+
+class TellChild(Message, frozen=True):
+    task_id: str
+    message: Steer | Recorded | StopChild
+
+
+class Vet(Message, frozen=True):
+    """Find out whether a set-up can be honoured. Answered by `Vetted`."""
+
+    setup_key: str
+    setup: Setup
+
+
+class LoadWorkflow(Message, frozen=True):
+    call: int
+    target: str
+
+
+class ReadFile(Message, frozen=True):
+    call: int
+    path: str
+
+
+class WriteArtifact(Message, frozen=True):
+    call: int
+    name: str
+    value: Json
+
+
+Errand: TypeAlias = LoadWorkflow | ReadFile | WriteArtifact
+"""Answered by `ErrandDone`."""
+
+
+class StartTimer(Message, frozen=True):
+    seconds: float
+    message: WaitExpired | AbortExpired
+
+
+class Respond(Message, frozen=True):
+    answer: Answer
+    value: object
+
+
+class Finish(Message, frozen=True):
+    """The last effect: no child or script is left."""
+
+    snapshot: Snapshot
+
+
+Effect: TypeAlias = (
+    AcquireSlot
+    | ReleaseSlot
+    | Withdraw
+    | StartScript
+    | Delivery
+    | AbortScript
+    | CloseScript
+    | StartChild
+    | TellChild
+    | Vet
+    | Errand
+    | StartTimer
+    | Respond
+    | Finish
+)

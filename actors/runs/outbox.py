@@ -1,0 +1,58 @@
+"""Decide, record, then act: holds each effect back until all that was decided before it is durable."""
+
+from collections import deque
+
+from ...protocol.events import Record, RunFact, Warned
+from ...protocol.fold import RunState, apply
+from ...protocol.messages import Line
+from .effects import Effect
+
+
+class Outbox:
+    """Decisions write here. The actor takes what is to be journaled, and what may now be done."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.now = state.updated_at
+        self.records: list[Record] = []
+        self.lines: list[Line] = []
+        self._unsent: list[Effect] = []
+        self._sent: deque[list[Effect]] = deque()
+
+    def record(self, fact: RunFact) -> None:
+        record = Record(self.state.event_count, self.now, fact)
+        apply(self.state, record)
+        self.records.append(record)
+
+    def warn(self, message: str) -> None:
+        """Once a run, however often it applies."""
+        if message not in self.state.warnings:
+            self.record(Warned(message))
+
+    def do(self, effect: Effect) -> None:
+        self._unsent.append(effect)
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self.records or self.lines)
+
+    def ready(self) -> list[Effect]:
+        """After a decision: the effects that wait for nothing."""
+        if self.has_writes:
+            return []
+        effects, self._unsent = self._unsent, []
+        if not self._sent:
+            return effects
+        self._sent[-1] += effects
+        return []
+
+    def seal(self) -> tuple[tuple[Record, ...], tuple[Line, ...]]:
+        """Take the writes for one append. Its effects wait for `confirm`."""
+        writes = tuple(self.records), tuple(self.lines)
+        self._sent.append(self._unsent)
+        self.records, self.lines, self._unsent = [], [], []
+        return writes
+
+    def confirm(self) -> list[Effect]:
+        """The oldest append is durable."""
+        return self._sent.popleft()

@@ -1,0 +1,125 @@
+"""Pykka actors that take turns on one thread.
+
+A thread for each child would cost most of a fan-out's time. These actors keep their own ordered
+mailboxes and run Pykka's own loop, so they start, fail and stop as a `ThreadingActor` does. This is
+the only module that touches Pykka's private hooks.
+"""
+
+# pyright: reportPrivateUsage=false
+
+import queue
+import threading
+from collections import deque
+from typing import Any
+
+import pykka
+from pykka._envelope import Envelope
+
+from ..protocol.base import Message
+from ..protocol.messages import Address
+
+
+class Stage:
+    """The shared thread. No handler on it may block."""
+
+    def __init__(self) -> None:
+        self._due: queue.SimpleQueue[StageActor | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._play, name="callboard-actors", daemon=True)
+        self._thread.start()
+
+    def _play(self) -> None:
+        while actor := self._due.get():
+            actor._take_turn()
+            del actor
+
+    def close(self) -> None:
+        self._due.put(None)
+        self._thread.join()
+
+
+class _TurnOver(Exception):
+    pass
+
+
+class _Inbox:
+    def __init__(self) -> None:
+        self.envelopes: deque[Envelope[Any]] = deque()
+        self.actor: StageActor | None = None
+        self.allowance = 0
+
+    def put(self, envelope: Envelope[Any], /) -> None:
+        self.envelopes.append(envelope)
+        if actor := self.actor:
+            actor._stage._due.put(actor)
+
+    def get(self) -> Envelope[Any]:
+        if not self.allowance:
+            raise _TurnOver
+        self.allowance -= 1
+        return self.envelopes.popleft()
+
+    def empty(self) -> bool:
+        return not self.envelopes
+
+    def qsize(self) -> int:
+        return len(self.envelopes)
+
+
+class StageActor(pykka.Actor):
+    """Its hooks and `on_receive` run on the stage's thread; `__init__` runs on the caller's."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self._stage = stage
+        self._begun = False
+        assert isinstance(self.actor_inbox, _Inbox)
+        self._inbox = self.actor_inbox
+        self.address = address_of(self.actor_ref)
+
+    @staticmethod
+    def _create_actor_inbox() -> _Inbox:
+        return _Inbox()
+
+    @staticmethod
+    def _create_future() -> pykka.Future[Any]:
+        return pykka.ThreadingFuture()
+
+    def _start_actor_loop(self) -> None:
+        self._inbox.actor = self
+        self._stage._due.put(self)
+
+    def _take_turn(self) -> None:
+        """Handle the messages that are here now. Those that come meanwhile wait for the next turn."""
+        inbox = self._inbox
+        if not self._begun:
+            self._begun = True
+            self._actor_loop_setup()
+        if inbox.envelopes:
+            inbox.allowance = len(inbox.envelopes)
+            try:
+                self._actor_loop_running()
+            except _TurnOver:
+                return
+        if self.actor_stopped.is_set():
+            inbox.actor = None
+            inbox.allowance = -1
+            self._actor_loop_teardown()
+
+    def _handle_receive(self, message: Any) -> Any:
+        try:
+            return super()._handle_receive(message)
+        except Exception:
+            raise
+        except BaseException as error:
+            # Pykka would answer this by stopping every actor in the process, the host's own too.
+            raise RuntimeError(f"{type(error).__name__} in a handler") from error
+
+
+def address_of(ref: pykka.ActorRef[Any]) -> Address:
+    def tell(message: Message) -> None:
+        try:  # noqa: SIM105 - `suppress` would double the cost of a message
+            ref.tell(message)
+        except pykka.ActorDeadError:
+            pass
+
+    return tell

@@ -1,0 +1,122 @@
+"""The Supervisor actor: starts and watches runs, so that a dead actor fails only its own."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import assert_never
+
+from ..protocol import messages as m
+from ..protocol.base import Message
+from ..protocol.errors import StorageError
+from ..protocol.snapshot import Snapshot
+from .runs.run import Observer, Run, RunOver, StartRun
+from .stage import StageActor, address_of
+from .wiring import Wiring
+
+_LOOK_AGAIN_SECONDS = 0.01
+
+
+class Forward(Message, frozen=True):
+    """Pass a request to a run. If the run is over, its observer hears that instead."""
+
+    run_id: str
+    request: m.Control
+
+
+class Shutdown(Message, frozen=True):
+    """Interrupt every run. The Supervisor stops once all are over."""
+
+    reason: str
+
+
+class PartLost(Message, frozen=True):
+    """The Semaphore or the Journal is gone."""
+
+    cause: str
+
+
+class _WoundUp(Message, frozen=True):
+    run_id: str
+    outcome: object
+
+
+@dataclass
+class _Watched:
+    tell: m.Address
+    observer: Observer
+    winding_up: bool = False
+
+
+class Supervisor(StageActor):
+    def __init__(self, wiring: Wiring, semaphore: m.Address, journal: m.Address) -> None:
+        super().__init__(wiring.stage)
+        self._wiring = wiring
+        self._semaphore, self._journal = semaphore, journal
+        self._runs: dict[str, _Watched] = {}
+        self._closing = False
+        self._lost: StorageError | None = None
+
+    def on_receive(self, message: StartRun | Forward | RunOver | Shutdown | PartLost | _WoundUp) -> None:
+        match message:
+            case StartRun(launch=launch, observer=observer):
+                if self._lost:
+                    observer.finished(self._lost)
+                else:
+                    ref = Run.start(self._wiring, message, self._semaphore, self._journal, self.address)
+                    self._runs[launch.run_id] = _Watched(address_of(ref), observer)
+            case Forward(run_id, request):
+                if run := self._runs.get(run_id):
+                    run.tell(request)
+            case RunOver():
+                self._run_over(message)
+            case _WoundUp(run_id, outcome):
+                assert isinstance(outcome, Snapshot | StorageError)
+                self._forget(run_id, outcome)
+            case Shutdown(reason):
+                self._closing = True
+                for run in self._runs.values():
+                    run.tell(m.Interrupt(reason))
+            case PartLost(cause):
+                lost = self._lose(cause)
+                for run_id in [run_id for run_id, run in self._runs.items() if run.winding_up]:
+                    self._forget(run_id, lost)
+            case _:
+                assert_never(message)
+        if self._closing and not self._runs:
+            self.stop()
+
+    def _run_over(self, over: RunOver) -> None:
+        if not all(gone.is_set() for gone in over.remains):
+            # A dead Run cannot be told when its children end, and their slots are theirs until then.
+            self._wiring.io.later(_LOOK_AGAIN_SECONDS, partial(self.address, over))
+            return
+        self._semaphore(m.Leave(over.run_id))
+        if not isinstance(over.outcome, str):
+            self._forget(over.run_id, over.outcome)
+        elif self._lost:
+            self._forget(over.run_id, self._lost)
+        else:
+            self._runs[over.run_id].winding_up = True
+            error = f"Internal error: {over.outcome}"
+            self._journal(m.WindUp(over.run_id, error, lambda end: self.address(_WoundUp(over.run_id, end))))
+
+    def _forget(self, run_id: str, outcome: Snapshot | StorageError) -> None:
+        if run := self._runs.pop(run_id, None):
+            run.observer.finished(outcome)
+
+    def _lose(self, cause: str) -> StorageError:
+        """No run can go on, so all are left as a killed host would leave them."""
+        self._lost = self._lost or StorageError("HOST_BROKEN", f"Internal error: {cause}.")
+        for run in self._runs.values():
+            run.tell(m.CommitFailed(self._lost.code, self._lost.message))
+        return self._lost
+
+    def on_stop(self) -> None:
+        self._give_up("the Supervisor actor was stopped")
+
+    def on_failure(self, exception_type: object, exception_value: object, traceback: object) -> None:
+        self._give_up(f"the Supervisor actor died: {exception_value!r}")
+
+    def _give_up(self, cause: str) -> None:
+        lost = self._lose(cause)
+        for run_id in list(self._runs):
+            self._forget(run_id, lost)

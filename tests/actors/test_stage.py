@@ -1,0 +1,97 @@
+"""An actor on the stage must behave as Pykka's own `ThreadingActor` does."""
+
+import asyncio
+import threading
+
+import pykka
+import pytest
+
+from callboard.actors.stage import Stage, StageActor
+
+
+class Behaviour:
+    def on_start(self):
+        self.log.append("start")
+
+    def on_receive(self, message):
+        if isinstance(message, BaseException):
+            raise message
+        if isinstance(message, threading.Event):
+            message.wait()
+        else:
+            self.log.append(message)
+        return message
+
+    def on_stop(self):
+        self.log.append("stop")
+        self.over.set()
+
+    def on_failure(self, kind, error, traceback):
+        self.log.append(f"failure {kind.__name__}")
+        self.over.set()
+
+
+class Threaded(Behaviour, pykka.ThreadingActor):
+    def __init__(self, stage, log, over):
+        super().__init__()
+        self.log, self.over = log, over
+
+
+class Staged(Behaviour, StageActor):
+    def __init__(self, stage, log, over):
+        super().__init__(stage)
+        self.log, self.over = log, over
+
+
+@pytest.fixture
+def stage():
+    stage = Stage()
+    yield stage
+    stage.close()
+
+
+@pytest.fixture(params=[Threaded, Staged])
+def actor(request, stage):
+    log, over = [], threading.Event()
+    ref = request.param.start(stage, log, over)
+    yield ref, log, over
+    ref.stop()
+
+
+def test_messages_come_in_order_and_stop_queues_behind_them(actor):
+    ref, log, _ = actor
+    for number in range(100):
+        ref.tell(number)
+    assert ref.stop()
+    assert log == ["start", *range(100), "stop"]
+    assert ref not in pykka.ActorRegistry.get_all()
+    with pytest.raises(pykka.ActorDeadError):
+        ref.tell("late")
+
+
+def test_an_error_in_an_ask_goes_to_the_caller(actor):
+    ref, _, _ = actor
+    with pytest.raises(KeyError):
+        ref.ask(KeyError(), timeout=30)
+    assert ref.ask("alive", timeout=30) == "alive"
+
+
+def test_an_error_in_a_tell_kills_the_actor_and_fails_queued_asks(actor):
+    ref, log, _ = actor
+    hold = threading.Event()
+    ref.tell(hold)
+    ref.tell(KeyError())
+    queued = ref.ask("queued", block=False)
+    hold.set()
+    with pytest.raises(pykka.ActorDeadError):
+        queued.get(timeout=30)
+    assert log == ["start", "failure KeyError"]
+
+
+def test_a_base_exception_kills_only_its_own_actor(stage):
+    over = threading.Event()
+    victim, bystander = Staged.start(stage, [], over), Staged.start(stage, [], threading.Event())
+    victim.tell(asyncio.CancelledError())
+    assert over.wait(30)
+    assert bystander.ask("alive", timeout=30) == "alive"
+    bystander.stop()
