@@ -1,1 +1,39 @@
 """Callboard: an embedded runtime for work done by many AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .agents.function import Task
+    from .host.handle import RunHandle
+    from .host.runtime import Runtime
+    from .protocol.errors import BadInput, CallboardError, RootBusy, StorageError
+    from .protocol.events import Event
+    from .protocol.snapshot import Snapshot
+
+__all__ = [
+    "BadInput",
+    "CallboardError",
+    "Event",
+    "RootBusy",
+    "RunHandle",
+    "Runtime",
+    "Snapshot",
+    "StorageError",
+    "Task",
+]
+
+# Loaded on first use, so that a command which only reads the store starts quickly.
+_HOMES = {
+    "Event": "protocol.events",
+    "RunHandle": "host.handle",
+    "Runtime": "host.runtime",
+    "Snapshot": "protocol.snapshot",
+    "Task": "agents.function",
+} | dict.fromkeys(("BadInput", "CallboardError", "RootBusy", "StorageError"), "protocol.errors")
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -1,0 +1,46 @@
+"""Where the actors' news of one run meets the threads that wait for it."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from ..protocol.errors import StorageError
+from ..protocol.messages import Answer
+from ..protocol.snapshot import Snapshot
+
+
+class Watch:
+    """The run's `Observer`."""
+
+    def __init__(self) -> None:
+        self.over: Future[Snapshot] = Future()
+        # Marked as running, so that one waiter's cancellation cannot cancel it for the others.
+        self.over.set_running_or_notify_cancel()
+        self.commits = 0
+        self._news = threading.Condition()
+
+    def committed(self) -> None:
+        with self._news:
+            self.commits += 1
+            self._news.notify_all()
+
+    def finished(self, outcome: Snapshot | StorageError) -> None:
+        with self._news:
+            if isinstance(outcome, StorageError):
+                self.over.set_exception(outcome)
+            else:
+                self.over.set_result(outcome)
+            self._news.notify_all()
+
+    def wait_past(self, commits: int) -> None:
+        """Return once there have been more commits than this, or the run is over."""
+        with self._news:
+            self._news.wait_for(lambda: self.commits > commits or self.over.done())
+
+    def ask(self, send: Callable[[Answer], None]) -> object:
+        """Give the run's answer to a request, or None if the run is over first."""
+        answer: Future[Any] = Future()
+        send(answer.set_result)
+        wait([answer, self.over], return_when=FIRST_COMPLETED)
+        return answer.result() if answer.done() else None
