@@ -1,0 +1,5 @@
+"""`python -m callboard`."""
+
+from .cli import main
+
+main()

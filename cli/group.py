@@ -1,0 +1,45 @@
+"""The `callboard` command itself: its root option, and how errors become exit statuses."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..protocol.errors import CallboardError
+from .text import say
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except CallboardError as error:
+            say(f"Error: {error}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--root",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".callboard",
+    show_default=True,
+    help="The data root. The workspace is always the current directory.",
+)
+@click.version_option(package_name="callboard")
+@click.pass_context
+def main(ctx: click.Context, root: Path) -> None:
+    """Run workflows of many AI agents, and look at what they did.
+
+    A RUN is a run's id, a unique prefix of it, or `last`.
+    """
+    ctx.obj = root.expanduser().resolve()

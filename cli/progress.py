@@ -1,0 +1,43 @@
+"""A run's progress as plain lines: all that a pipe gets, and what scrolls by on a terminal."""
+
+from ..protocol import events, notes
+from ..protocol.events import Record
+from ..protocol.fold import RunState
+from .summary import REHEARSAL_LABEL
+from .text import count, duration, one_line
+
+
+def progress_line(state: RunState, record: Record, every_task: bool) -> str | None:
+    """`state` already includes `record`. Without `every_task`, only tasks that failed get a line."""
+    text = _describe(state, record.fact, every_task)
+    return text and f"[{duration(record.time - state.started_at):>6}] {text}"
+
+
+def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | None:
+    match fact:
+        case events.RunStarted():
+            model = REHEARSAL_LABEL if fact.rehearsal else f"model {fact.model or 'not set'}"
+            return f"{one_line(fact.workflow)} ({fact.run_id}): {model}; permissions: {fact.permissions}"
+        case notes.PhaseStarted(name):
+            return f"phase {one_line(name)}"
+        case notes.NestedStarted(name):
+            return f"workflow {one_line(name)}"
+        case notes.Logged(message):
+            return f"log: {one_line(message, 2000)}"
+        case events.RunPaused():
+            return "paused: running children finish, and no more start"
+        case events.RunResumed():
+            return "resumed"
+        case events.RunEnding() if state.active:
+            return f"ending as {fact.status}, once {count(len(state.active), 'running task')} can be closed"
+        case events.AgentStarted() if every_task:
+            return f"started {one_line(fact.name, 80)} ({fact.task_id})"
+        case events.AgentCompleted(result=result) if result and not state.ending:
+            if result.succeeded and not every_task:
+                return None
+            tokens = f", {count(result.token_usage, 'token')}" if result.token_usage is not None else ""
+            cause = f": {one_line(result.error)}" if result.error else ""
+            took = duration(result.duration_ms)
+            return f"{result.status} {one_line(result.name, 80)} ({fact.task_id}) in {took}{tokens}{cause}"
+        case _:
+            return None

@@ -1,0 +1,57 @@
+"""Putting text on a terminal. Whatever came from a script or a model stays text there."""
+
+import re
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+from ..protocol.values import clip
+
+_UNSAFE = r"\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+_CONTROL = re.compile(rf"[\x00-\x08\x0b-\x1f{_UNSAFE}]")
+_CONTROL_IN_JSON = re.compile(f"[{_UNSAFE}]")
+
+
+def safe(text: str) -> str:
+    """Spell out the characters that would move the cursor, recolour or reorder a terminal's text."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    return clip(safe(" ".join(text[: limit * 4].split())), limit)
+
+
+def say(text: str, err: bool = False) -> None:
+    click.echo(safe(text), err=err)
+
+
+def pretty_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def say_json(value: object, lines: bool = False) -> None:
+    """As UTF-8, whatever the locale; with `lines`, on one line."""
+    text = msgspec.json.encode(value).decode() if lines else pretty_json(value)
+    click.echo(_CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+
+
+def duration(milliseconds: float) -> str:
+    minutes, seconds = divmod(int(milliseconds // 1000), 60)
+    if not minutes:
+        return f"{milliseconds / 1000:.1f}s"
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short_id(run_id: str) -> str:
+    return run_id[:12]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[one_line(cell, 100) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
