@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench test-real-model
+
+demo: .venv/.base
+	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
+
+test: .venv/.test
+	$(BIN)/python -m pytest -q -n auto
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+bench: .venv/.base
+	$(BIN)/python benchmarks/run.py
+
+test-real-model: .venv/.base
+	$(BIN)/python tests/real_model/run.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Callboard needs Python 3.11 or later: make PYTHON=python3.13 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	@touch $@
