@@ -31,17 +31,20 @@ from ..protocol.turns import (
     Cancel,
     Cancelled,
     Failed,
+    MayHaveWritten,
     Recorded,
     Report,
     Said,
     Steer,
     ToolDenied,
+    ToolWanted,
     Turn,
     TurnEnd,
+    Verdict,
 )
 from ..sandbox import worktrees
 from ..sandbox.checker import Invalid, Valid
-from .stage import StageActor
+from .stage import Description, StageActor
 from .wiring import Wiring
 
 T = TypeVar("T")
@@ -83,6 +86,7 @@ class Child(StageActor):
         self._current = self._turn
         """The last turn that was not a repair."""
         self._worktree_note_at = assignment.worktree_note_at
+        self._repairs = assignment.repairs
         self._run = run
         self._agent = wiring.agents[self._turn.setup.kind]
         self._history = list(self._turn.history)
@@ -97,10 +101,11 @@ class Child(StageActor):
         self._grace: Future[None] | None = None
         self._end: ChildEnded | None = None
         self._reported = False
+        self._waits_for = "its worktree"
         # Not `on_start`: Pykka runs no hook if that raises.
         self.address(_Begin())
 
-    def on_receive(self, message: _Own | Report | Steer | Recorded | StopChild) -> None:
+    def on_receive(self, message: _Own | Report | Steer | Recorded | Verdict | StopChild) -> None:
         match message:
             case _Begin():
                 self._begin()
@@ -108,12 +113,21 @@ class Child(StageActor):
                 self._working = None
                 if not self._end:
                     self._turn_ended(message)
-            case Said() | ToolDenied():
+            case Said() | ToolWanted() | ToolDenied() | MayHaveWritten():
                 if isinstance(message, Said) and not message.entry.repair:
                     self._history.append(message.entry)
                     del self._steers[: message.entry.steers]
-                self._run(ChildReported(self._turn.task_id, message))
-            case Recorded():
+                if isinstance(message, Said):
+                    self._waits_for = (
+                        f"its tools: {', '.join(message.tools)}" if message.tools else self._agent_name
+                    )
+                elif isinstance(message, ToolWanted):
+                    self._waits_for = f"approval of {message.tool}"
+                if not self._reported:
+                    self._run(ChildReported(self._turn.task_id, message))
+            case Recorded() | Verdict():
+                if isinstance(message, Verdict):
+                    self._waits_for = self._agent_name
                 if self._working:
                     self._working.tell(message)
             case Steer():
@@ -164,6 +178,7 @@ class Child(StageActor):
             if self._history or self._steers:
                 turn = replace(turn, history=tuple(self._history), steers=tuple(self._steers))
             self._current = turn
+        self._waits_for = self._agent_name
         self._working = self._agent.start(turn, self.address)
 
     def _steer(self, steer: Steer) -> None:
@@ -191,6 +206,7 @@ class Child(StageActor):
                 if (schema := self._turn.setup.output_schema) is None:
                     self._conclude(self._ended("completed"))
                 else:
+                    self._waits_for = "the validation of its answer"
                     self._errand(self._wiring.checker.validate(schema, end.text, end.data), _Judged)
 
     def _judged(self, verdict: Valid | Invalid) -> None:
@@ -205,7 +221,9 @@ class Child(StageActor):
         else:
             self._repairing = True
             prompt = _repair_prompt().substitute(problems=verdict.reason, answer=self._answer.text)
-            self._start_turn(replace(self._current, prompt=prompt, history=(), steers=(), repair=True))
+            self._start_turn(
+                replace(self._current, prompt=prompt, history=self._repairs, steers=(), repair=True)
+            )
 
     def _stop_work(self, request: StopChild) -> None:
         if self._stopping:
@@ -240,6 +258,7 @@ class Child(StageActor):
     def _conclude(self, end: ChildEnded) -> None:
         self._end = end
         if self._worktree:
+            self._waits_for = "its worktree"
             self._errand(worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), _Swept)
         else:
             self._report(end)
@@ -258,6 +277,16 @@ class Child(StageActor):
                 self.address(_ErrandFailed(str(error) if isinstance(error, CallboardError) else repr(error)))
 
         self._wiring.io.submit(errand())
+
+    @property
+    def _agent_name(self) -> str:
+        setup = self._turn.setup
+        return f"the function {setup.agent}" if setup.kind == "function" else f"the model {setup.model}"
+
+    def describe(self) -> Description:
+        state = "stopping" if self._stopping else "repairing" if self._repairing else "working"
+        turn = self._turn
+        return Description(turn.task_id, turn.name, state, self._waits_for, parent=turn.run_id)
 
     def on_stop(self) -> None:
         self._leave("its Child actor was stopped")

@@ -10,13 +10,24 @@ import pykka
 
 from ..protocol.errors import StorageError
 from ..protocol.fold import fold
-from ..protocol.messages import Append, CommitFailed, Committed, WindUp
+from ..protocol.messages import Amend, Append, CommitFailed, Committed
 from ..protocol.snapshot import brief_snapshot, full_snapshot
 from ..storage.reader import Reader
 from ..storage.writer import Writer
-from .runs.edges import wind_up
+from .runs.edges import amend
 
 _MOST_APPENDS = 256
+
+
+class Pulse:
+    """What other threads may know of the Journal."""
+
+    def __init__(self, on_commit: Callable[[float], None]) -> None:
+        self.on_commit = on_commit
+        """Hears how many seconds each commit took."""
+        self.thread: Future[threading.Thread] = Future()
+        self.born = time.monotonic()
+        self.committing_since: float | None = None
 
 
 class Journal(pykka.ThreadingActor):
@@ -24,12 +35,9 @@ class Journal(pykka.ThreadingActor):
 
     use_daemon_thread = True
 
-    def __init__(
-        self, writer: Writer, on_end: Callable[[str], None], thread: Future[threading.Thread]
-    ) -> None:
-        """`thread` gets the actor's thread, for its owner to join."""
+    def __init__(self, writer: Writer, on_end: Callable[[str], None], pulse: Pulse) -> None:
         super().__init__()
-        self._thread = thread
+        self._pulse = pulse
         self._writer = writer
         self._on_end = on_end
         self._batch: list[Append] = []
@@ -37,9 +45,9 @@ class Journal(pykka.ThreadingActor):
         """Runs that lost an append. Writing their later ones would leave a gap."""
 
     def on_start(self) -> None:
-        self._thread.set_result(threading.current_thread())
+        self._pulse.thread.set_result(threading.current_thread())
 
-    def on_receive(self, message: Append | WindUp) -> None:
+    def on_receive(self, message: Append | Amend) -> None:
         match message:
             case Append():
                 if message.launch:
@@ -48,9 +56,9 @@ class Journal(pykka.ThreadingActor):
                     self._batch.append(message)
                 if self.actor_inbox.empty() or len(self._batch) >= _MOST_APPENDS:
                     self._flush()
-            case WindUp():
+            case Amend():
                 self._flush()
-                self._wind_up(message)
+                self._amend(message)
             case _:
                 assert_never(message)
 
@@ -64,21 +72,26 @@ class Journal(pykka.ThreadingActor):
                     append.reply_to(failure)
 
     def _commit(self, appends: list[Append]) -> CommitFailed | None:
+        self._pulse.committing_since = began = time.monotonic()
         try:
             self._writer.commit(appends)
         except StorageError as error:
             return CommitFailed(error.code, error.message)
         except (ValueError, TypeError, RecursionError) as error:
             return CommitFailed("UNRECORDABLE", f"An event could not be recorded: {error}.")
+        finally:
+            self._pulse.committing_since = None
+        self._pulse.on_commit(time.monotonic() - began)
         for append in appends:
             append.reply_to(Committed())
         return None
 
-    def _wind_up(self, request: WindUp) -> None:
+    def _amend(self, request: Amend) -> None:
         try:
             state = fold(Reader(self._writer.root).records(request.run_id))
-            records = wind_up(state, request.error, int(time.time() * 1000))
-            self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
+            records = amend(state, request.change, int(time.time() * 1000))
+            if records:
+                self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
         except StorageError as error:
             request.answer(error)
         else:

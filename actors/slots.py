@@ -1,11 +1,16 @@
 """Who holds a slot and who is next: the Semaphore's decisions, free of threads and clocks."""
 
 from collections import OrderedDict, deque
-from typing import TypeAlias, assert_never
+from typing import NamedTuple, TypeAlias, assert_never
 
 from ..protocol.messages import AcquireSlot, Leave, ReleaseSlot, SlotGranted, Withdraw, Withdrawn
 
 SlotRequest: TypeAlias = AcquireSlot | ReleaseSlot | Withdraw | Leave
+
+
+class Hold(NamedTuple):
+    asked_at: float
+    granted_at: float
 
 
 class Slots:
@@ -13,34 +18,37 @@ class Slots:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.held: set[tuple[str, str]] = set()
-        self.queues: OrderedDict[str, deque[str]] = OrderedDict()
+        self.held: dict[tuple[str, str], Hold] = {}
+        """By owner and ticket."""
+        self.queues: OrderedDict[str, deque[tuple[str, float]]] = OrderedDict()
+        """By owner, each waiting ticket and when it was asked for."""
 
-    def decide(self, request: SlotRequest) -> list[tuple[str, SlotGranted | Withdrawn]]:
+    def decide(self, request: SlotRequest, now: float = 0) -> list[tuple[str, SlotGranted | Withdrawn]]:
         """Give what to tell which owner."""
         owner = request.owner
         answers: list[tuple[str, SlotGranted | Withdrawn]] = []
         match request:
             case AcquireSlot():
-                if owner not in self.queues:
-                    self.queues[owner] = deque()
-                self.queues[owner].append(request.ticket)
+                queue = self.queues.setdefault(owner, deque())
+                (queue.appendleft if request.first else queue.append)((request.ticket, now))
             case ReleaseSlot():
                 # By name, so that a second release cannot free somebody else's slot.
-                self.held.discard((owner, request.ticket))
+                self.held.pop((owner, request.ticket), None)
             case Withdraw():
                 self.queues.pop(owner, None)
                 answers.append((owner, Withdrawn()))
             case Leave():
                 self.queues.pop(owner, None)
-                self.held = {slot for slot in self.held if slot[0] != owner}
+                self.held = {slot: hold for slot, hold in self.held.items() if slot[0] != owner}
             case _:
                 assert_never(request)
         while self.queues and len(self.held) < self.limit:
-            owner, queue = self.queues.popitem(last=False)
-            ticket = queue.popleft()
-            self.held.add((owner, ticket))
+            owner, queue = next(iter(self.queues.items()))
+            ticket, asked_at = queue.popleft()
+            self.held[owner, ticket] = Hold(asked_at, now)
             answers.append((owner, SlotGranted(ticket)))
             if queue:
-                self.queues[owner] = queue
+                self.queues.move_to_end(owner)
+            else:
+                del self.queues[owner]
         return answers

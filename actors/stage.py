@@ -9,8 +9,9 @@ the only module that touches Pykka's private hooks.
 
 import queue
 import threading
+import time
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import pykka
 from pykka._envelope import Envelope
@@ -19,18 +20,31 @@ from ..protocol.base import Message
 from ..protocol.messages import Address
 
 
+class Description(NamedTuple):
+    id: str
+    name: str | None
+    state: str
+    waits_for: str | None = None
+    parent: str | None = None
+
+
 class Stage:
     """The shared thread. No handler on it may block."""
 
     def __init__(self) -> None:
+        self.actors: dict[StageActor, None] = {}
+        """The living ones, oldest first. Other threads may take a copy."""
+        self.turn: tuple[StageActor, float] | None = None
+        """Whose turn it is, and since when by the monotonic clock."""
         self._due: queue.SimpleQueue[StageActor | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._play, name="callboard-actors", daemon=True)
         self._thread.start()
 
     def _play(self) -> None:
         while actor := self._due.get():
+            self.turn = actor, time.monotonic()
             actor._take_turn()
-            del actor
+            self.turn = actor = None
 
     def close(self) -> None:
         self._due.put(None)
@@ -72,9 +86,18 @@ class StageActor(pykka.Actor):
         super().__init__()
         self._stage = stage
         self._begun = False
+        self.born = time.monotonic()
         assert isinstance(self.actor_inbox, _Inbox)
         self._inbox = self.actor_inbox
         self.address = address_of(self.actor_ref)
+
+    def describe(self) -> Description:
+        """For operators. It runs on their thread, so that it works while the stage is stuck: only read."""
+        return Description(type(self).__name__.lower(), None, "running")
+
+    @property
+    def mailbox_depth(self) -> int:
+        return self._inbox.qsize()
 
     @staticmethod
     def _create_actor_inbox() -> _Inbox:
@@ -86,6 +109,7 @@ class StageActor(pykka.Actor):
 
     def _start_actor_loop(self) -> None:
         self._inbox.actor = self
+        self._stage.actors[self] = None
         self._stage._due.put(self)
 
     def _take_turn(self) -> None:
@@ -102,6 +126,7 @@ class StageActor(pykka.Actor):
                 return
         if self.actor_stopped.is_set():
             inbox.actor = None
+            self._stage.actors.pop(self, None)
             inbox.allowance = -1
             self._actor_loop_teardown()
 

@@ -7,9 +7,10 @@ from typing import assert_never
 from ..protocol import messages as m
 from ..protocol.base import Message
 from ..protocol.errors import StorageError
+from ..protocol.events import RunEnding
 from ..protocol.snapshot import Snapshot
 from .runs.run import Observer, Run, RunOver, StartRun
-from .stage import StageActor, address_of
+from .stage import Description, StageActor, address_of
 from .wiring import Wiring
 
 _LOOK_AGAIN_SECONDS = 0.01
@@ -19,7 +20,7 @@ class Forward(Message, frozen=True):
     """Pass a request to a run. If the run is over, its observer hears that instead."""
 
     run_id: str
-    request: m.Control
+    request: m.Control | m.Drain | m.Interrupt
 
 
 class Shutdown(Message, frozen=True):
@@ -57,12 +58,12 @@ class Supervisor(StageActor):
 
     def on_receive(self, message: StartRun | Forward | RunOver | Shutdown | PartLost | _WoundUp) -> None:
         match message:
-            case StartRun(launch=launch, observer=observer):
+            case StartRun(opening, observer):
                 if self._lost:
                     observer.finished(self._lost)
                 else:
                     ref = Run.start(self._wiring, message, self._semaphore, self._journal, self.address)
-                    self._runs[launch.run_id] = _Watched(address_of(ref), observer)
+                    self._runs[opening.launch.run_id] = _Watched(address_of(ref), observer)
             case Forward(run_id, request):
                 if run := self._runs.get(run_id):
                     run.tell(request)
@@ -96,8 +97,8 @@ class Supervisor(StageActor):
             self._forget(over.run_id, self._lost)
         else:
             self._runs[over.run_id].winding_up = True
-            error = f"Internal error: {over.outcome}"
-            self._journal(m.WindUp(over.run_id, error, lambda end: self.address(_WoundUp(over.run_id, end))))
+            ending = RunEnding("failed", f"Internal error: {over.outcome}")
+            self._journal(m.Amend(over.run_id, ending, lambda end: self.address(_WoundUp(over.run_id, end))))
 
     def _forget(self, run_id: str, outcome: Snapshot | StorageError) -> None:
         if run := self._runs.pop(run_id, None):
@@ -109,6 +110,10 @@ class Supervisor(StageActor):
         for run in self._runs.values():
             run.tell(m.CommitFailed(self._lost.code, self._lost.message))
         return self._lost
+
+    def describe(self) -> Description:
+        waits_for = f"{len(self._runs)} runs to end" if self._closing else None
+        return Description("supervisor", None, "closing" if self._closing else "running", waits_for)
 
     def on_stop(self) -> None:
         self._give_up("the Supervisor actor was stopped")

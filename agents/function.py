@@ -19,7 +19,18 @@ from ..protocol.base import Json
 from ..protocol.errors import Refusal, suggest
 from ..protocol.ports import Tool, Working
 from ..protocol.tasks import Setup
-from ..protocol.turns import Cancel, Cancelled, Failed, Instruction, Recorded, Report, Steer, Turn, TurnEnd
+from ..protocol.turns import (
+    Cancel,
+    Cancelled,
+    Failed,
+    Instruction,
+    Recorded,
+    Report,
+    Steer,
+    Turn,
+    TurnEnd,
+    Verdict,
+)
 from .outcomes import raised, returned
 from .threads import DaemonLoop, DaemonPool
 from .tools.bridge import Bridge, turn_over
@@ -93,7 +104,7 @@ class FunctionAgent:
         self.pool = DaemonPool("callboard-function")
         self.awaiting: set[_Call] = set()
         """The calls that are on a loop. This also keeps their tasks from being collected."""
-        self._functions = {name: (function, _is_async(function)) for name, function in functions.items()}
+        self._functions = {name: (function, is_async(function)) for name, function in functions.items()}
         self._lock = threading.Lock()
         self._own_loop: DaemonLoop | None = None
         self._closed = False
@@ -104,8 +115,8 @@ class FunctionAgent:
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
         call = _Call(self, turn, report)
         try:
-            function, is_async = self._find(turn.setup)
-            if is_async:
+            function, declared_async = self._find(turn.setup)
+            if declared_async:
                 call.move_to_loop(partial(function, call.task))
             else:
                 self.pool.submit(partial(call.run_plain, function))
@@ -150,6 +161,7 @@ class _Call:
         self._ended = False
         self._cancelled = False
         self._bridge: Bridge | None = None
+        self._toolbox: Toolbox | None = None
         self._running: asyncio.Task[TurnEnd] | None = None
         self.task = Task(turn, self._call_tool)
         for message in turn.steers:
@@ -161,6 +173,9 @@ class _Call:
                 self.task.inbox.put(content)
             case Cancel():
                 self._cancel()
+            case Verdict():
+                if self._toolbox:
+                    self._agent.io_loop.call_soon_threadsafe(self._toolbox.settle, instruction)
             case Recorded():
                 pass
 
@@ -241,15 +256,16 @@ class _Call:
         with self._lock:
             if not (self._ended or self._cancelled):
                 if self._bridge is None:
-                    toolbox = Toolbox(self._agent.tools, self._turn.setup, self._turn.access, self._report)
-                    self._bridge = Bridge(toolbox, self._agent.io_loop)
+                    turn = self._turn
+                    self._toolbox = Toolbox(self._agent.tools, turn.setup, turn.access, self._report)
+                    self._bridge = Bridge(self._toolbox, self._agent.io_loop)
                 return self._bridge.call(name, arguments)
         refusal: Future[dict[str, Json]] = Future()
         refusal.set_result(turn_over())
         return refusal
 
 
-def _is_async(function: object) -> bool:
+def is_async(function: object) -> bool:
     """This only saves a thread: any function may turn out to give an awaitable."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 

@@ -28,6 +28,10 @@ class RootBusy(StorageError):
     """Another host holds the data root."""
 
 
+class HostGone(CallboardError):
+    """No host is there to take the request, or it is closing."""
+
+
 class Refusal(CallboardError):
     """A request of a script or an agent is turned down, and nothing was changed."""
 

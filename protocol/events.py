@@ -7,8 +7,9 @@ import msgspec
 from .base import Json, Permission
 from .launch import Origin
 from .notes import Fact, Note
+from .questions import QuestionKind
 from .scripts import Budget, Fault
-from .tasks import TaskResult, Usage
+from .tasks import Price, TaskResult, Usage
 
 
 class RunStarted(Fact, frozen=True, tag="workflow-started"):
@@ -20,6 +21,14 @@ class RunStarted(Fact, frozen=True, tag="workflow-started"):
     rehearsal: bool = False
     phases: tuple[str, ...] = ()
     source_run_id: str | None = None
+    resumed_from_run_id: str | None = None
+
+
+class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):
+    """A host took the run up again under the same id. A pause still holds."""
+
+    run_id: str
+    permissions: Permission
 
 
 class RunPaused(Fact, frozen=True, tag="workflow-paused"):
@@ -33,7 +42,7 @@ class RunResumed(Fact, frozen=True, tag="workflow-resumed"):
 class RunEnding(Fact, frozen=True, tag="workflow-ending"):
     """The run's fate is settled; it only waits for its children to end."""
 
-    status: Literal["failed", "stopped"]
+    status: Literal["failed", "stopped", "denied"]
     reason: str
 
 
@@ -48,6 +57,7 @@ class RunFailed(Fact, frozen=True, tag="workflow-failed"):
 
 class RunStopped(Fact, frozen=True, tag="workflow-stopped"):
     reason: str
+    denied: bool = False
 
 
 class RunInterrupted(Fact, frozen=True, tag="workflow-interrupted"):
@@ -96,6 +106,68 @@ class AgentCompleted(Fact, frozen=True, tag="agent-completed"):
     """None if the child was interrupted, which leaves its task to be done."""
 
 
+class AgentWaiting(Fact, frozen=True, tag="agent-waiting"):
+    """A child gave up its slot while it waits for a person."""
+
+    task_id: str
+    question_id: str
+
+
+class AgentContinued(Fact, frozen=True, tag="agent-continued"):
+    """A child has a slot again, after a wait or an interruption."""
+
+    task_id: str
+    child_id: str
+
+
+class AgentWrote(Fact, frozen=True, tag="agent-wrote"):
+    """A task's first call of a tool that can change files."""
+
+    task_id: str
+
+
+class TaskStopped(Fact, frozen=True, tag="task-stopped"):
+    """A task was stopped between an interrupted child and the next."""
+
+    task_id: str
+    result: TaskResult
+
+
+class CacheHit(Fact, frozen=True, tag="cache-hit"):
+    """A task takes the result of an earlier run's, in place of a child."""
+
+    task_id: str
+    cache_key: str
+    from_run_id: str
+    call: CallMark
+    result: TaskResult
+    phase: str | None = None
+    possibly_stale: bool = False
+    """It was asked for after a child of this run may have changed files."""
+
+
+class QuestionAsked(Fact, frozen=True, tag="question-asked"):
+    question_id: str
+    kind: QuestionKind
+    text: str
+    cache_key: str | None = None
+    schema: Json = None
+    task_id: str | None = None
+    tool: str | None = None
+    arguments: Json = None
+    source: str | None = None
+    call: CallMark | None = None
+
+
+class QuestionAnswered(Fact, frozen=True, tag="question-answered"):
+    question_id: str
+    value: Json
+
+
+class QuestionWithdrawn(Fact, frozen=True, tag="question-withdrawn"):
+    question_id: str
+
+
 class ModelResponded(Fact, frozen=True, tag="model-request"):
     task_id: str
     child_id: str
@@ -104,6 +176,9 @@ class ModelResponded(Fact, frozen=True, tag="model-request"):
     """None if the provider reported none."""
     tools: tuple[str, ...] = ()
     repair: bool = False
+    price: Price | None = None
+    """None if it is unknown."""
+    duration_ms: int | None = None
 
 
 class AgentMessaged(Fact, frozen=True, tag="agent-message"):
@@ -132,10 +207,13 @@ class Replied(Fact, frozen=True, tag="script-reply"):
     """A task whose result is the value, so that it is not stored twice."""
     value: Json = None
     fault: Fault | None = None
+    replayed: bool = False
+    """It comes from an earlier run."""
 
 
-RunFact: TypeAlias = (
+StatusChange: TypeAlias = (
     RunStarted
+    | RunRecovered
     | RunPaused
     | RunResumed
     | RunEnding
@@ -143,9 +221,20 @@ RunFact: TypeAlias = (
     | RunFailed
     | RunStopped
     | RunInterrupted
+)
+RunFact: TypeAlias = (
+    StatusChange
     | Warned
     | AgentStarted
     | AgentCompleted
+    | AgentWaiting
+    | AgentContinued
+    | AgentWrote
+    | TaskStopped
+    | CacheHit
+    | QuestionAsked
+    | QuestionAnswered
+    | QuestionWithdrawn
     | ModelResponded
     | AgentMessaged
     | ToolRefused

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, assert_never
 
 from . import events, notes
-from .base import Json
+from .base import Json, Permission
 from .events import Record, RunEnding, RunStarted
-from .tasks import TaskResult, Usage, add_usage
+from .questions import Question
+from .tasks import NO_SPEND, Spend, TaskResult
 
 RunStatus: TypeAlias = Literal["running", "paused", "interrupted", "completed", "failed", "stopped", "denied"]
 TERMINAL: tuple[RunStatus, ...] = ("completed", "failed", "stopped", "denied")
@@ -16,7 +17,7 @@ TERMINAL: tuple[RunStatus, ...] = ("completed", "failed", "stopped", "denied")
 
 @dataclass(slots=True)
 class TaskState:
-    """A task that has had a child."""
+    """A task that has had a child, or an earlier run's result."""
 
     id: str
     name: str
@@ -26,15 +27,17 @@ class TaskState:
     started_at: int
     child_id: str | None = None
     """The child whose end edge is still to come."""
+    last_child_id: str = ""
     result: TaskResult | None = None
-    usage: Usage | None = None
-    requests: int = 0
+    spend: Spend = NO_SPEND
     last_tools: tuple[str, ...] = ()
+    hit: events.CacheHit | None = None
 
 
 @dataclass(slots=True)
 class RunState:
     start: RunStarted
+    permissions: Permission
     started_at: int
     updated_at: int
     status: RunStatus = "running"
@@ -51,9 +54,15 @@ class RunState:
     """Tasks with a result, by its status."""
     children: int = 0
     peak: int = 0
-    usage: Usage | None = None
-    requests: int = 0
-    unmeasured_requests: int = 0
+    hits: int = 0
+    writers: set[str] = field(default_factory=set[str])
+    spend: Spend = NO_SPEND
+    spend_by_model: dict[str, Spend] = field(default_factory=dict[str, Spend])
+
+    questions: dict[str, Question] = field(default_factory=dict[str, Question])
+    """Those that are open, oldest first."""
+    questions_asked: int = 0
+    answers: dict[str, Json] = field(default_factory=dict[str, Json])
 
     replies: int = 0
     notes: int = 0
@@ -74,7 +83,7 @@ def fold(records: Iterable[Record]) -> RunState:
     stream = iter(records)
     first = next(stream)
     assert isinstance(first.fact, RunStarted)
-    state = RunState(first.fact, first.time, first.time)
+    state = RunState(first.fact, first.fact.permissions, first.time, first.time)
     for record in stream:
         apply(state, record)
     return state
@@ -88,43 +97,71 @@ def apply(state: RunState, record: Record) -> None:
             state.replies += 1
         case events.AgentStarted():
             _start_child(state, fact, record.time)
-        case events.AgentCompleted():
-            task = state.tasks[fact.task_id]
-            task.child_id, task.result = None, fact.result
-            state.active.discard(task.id)
-            if fact.result:
-                state.ended[fact.result.status] += 1
+        case events.AgentCompleted() | events.TaskStopped():
+            _end_task(state, state.tasks[fact.task_id], fact.result)
         case events.ModelResponded():
-            task = state.tasks[fact.task_id]
-            task.usage, state.usage = add_usage(task.usage, fact.usage), add_usage(state.usage, fact.usage)
-            task.requests += 1
+            task, spend = state.tasks[fact.task_id], Spend.of(fact.usage, fact.price)
+            task.spend += spend
             task.last_tools = fact.tools
-            state.requests += 1
-            state.unmeasured_requests += fact.usage is None
+            state.spend += spend
+            state.spend_by_model[fact.model] = state.spend_by_model.get(fact.model, NO_SPEND) + spend
+        case events.CacheHit(result=result):
+            provider = result.provider or ""
+            task = TaskState(fact.task_id, result.name, fact.phase, provider, result.model, result.started_at)
+            state.tasks[task.id], task.hit = task, fact
+            state.hits += 1
+            _end_task(state, task, result)
+        case events.AgentWaiting():
+            state.active.discard(fact.task_id)
+        case events.AgentContinued():
+            _activate(state, fact.task_id)
+        case events.AgentWrote():
+            state.writers.add(fact.task_id)
+        case events.QuestionAsked():
+            _ask(state, fact, record.time)
+        case events.QuestionAnswered():
+            del state.questions[fact.question_id]
+            state.answers[fact.question_id] = fact.value
+        case events.QuestionWithdrawn():
+            del state.questions[fact.question_id]
         case events.ToolRefused():
             state.refusals.append(fact)
         case events.ArtifactWritten():
             state.artifacts[fact.name] = fact.path
         case events.Warned():
             state.warnings[fact.message] = None
+        case events.AgentMessaged():
+            pass
+        case _:
+            if isinstance(fact, notes.Note):
+                _apply_note(state, fact)
+            else:
+                _change_status(state, fact)
+
+
+def _change_status(state: RunState, fact: events.StatusChange) -> None:
+    match fact:
+        case events.RunStarted() | events.RunResumed():
+            state.status = "running"
+        case events.RunRecovered():
+            state.active.clear()
+            state.permissions = fact.permissions
+            state.status = "paused" if state.status == "paused" else "running"
         case events.RunPaused():
             state.status = "paused"
-        case events.RunResumed():
-            state.status = "running"
         case events.RunEnding():
             state.ending = fact
+            state.questions.clear()
         case events.RunCompleted():
             state.status, state.result, state.result_summary = "completed", fact.result, fact.result_summary
         case events.RunFailed():
             state.status, state.error = "failed", fact.error
         case events.RunStopped():
-            state.status, state.error = "stopped", fact.reason
+            state.status, state.error = "denied" if fact.denied else "stopped", fact.reason
         case events.RunInterrupted():
             lose_host(state)
-        case events.RunStarted() | events.AgentMessaged():
-            pass
         case _:
-            _apply_note(state, fact)
+            assert_never(fact)
 
 
 def lose_host(state: RunState) -> None:
@@ -139,10 +176,37 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
     if task is None:
         task = TaskState(fact.task_id, fact.name, fact.phase, fact.provider, fact.model, time)
         state.tasks[task.id] = task
-    task.child_id = fact.child_id
+    task.child_id = task.last_child_id = fact.child_id
     state.children += 1
-    state.active.add(task.id)
+    _activate(state, task.id)
+
+
+def _activate(state: RunState, task_id: str) -> None:
+    state.active.add(task_id)
     state.peak = max(state.peak, len(state.active))
+
+
+def _end_task(state: RunState, task: TaskState, result: TaskResult | None) -> None:
+    task.child_id, task.result = None, result
+    state.active.discard(task.id)
+    if result:
+        state.ended[result.status] += 1
+
+
+def _ask(state: RunState, fact: events.QuestionAsked, time: int) -> None:
+    state.questions_asked += 1
+    state.questions[fact.question_id] = Question(
+        id=fact.question_id,
+        run_id=state.run_id,
+        kind=fact.kind,
+        text=fact.text,
+        asked_at=time,
+        schema=fact.schema,
+        task_id=fact.task_id,
+        tool=fact.tool,
+        arguments=fact.arguments,
+        source=fact.source,
+    )
 
 
 def _apply_note(state: RunState, note: notes.Note) -> None:

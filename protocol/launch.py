@@ -1,12 +1,16 @@
 """All that a run was started with. It is stored with the run, for rerun and resume."""
 
+import uuid
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import UNSET
+from msgspec.structs import asdict
 
 from .base import Data, Json, Permission
+from .errors import BadInput, suggest
 from .scripts import Source
-from .settings import REHEARSAL, Tier
+from .settings import REHEARSAL, Settings, Tier, with_settings
 
 Origin: TypeAlias = Literal["file", "inline", "project", "run-snapshot"]
 
@@ -27,6 +31,22 @@ class Options(Data, frozen=True):
         return self.model == REHEARSAL
 
 
+def options_of(settings: Settings) -> Options:
+    return Options(**{name: getattr(settings, name) for name in Options.__struct_fields__})
+
+
+def with_options(options: Options, changes: Mapping[str, object]) -> Options:
+    known = Options.__struct_fields__
+    for key in changes.keys() - set(known):
+        hint = suggest(key, known) or f" It takes {', '.join(known)}."
+        raise BadInput("UNKNOWN_SETTING", f"A run has no option '{key}'.{hint}")
+    return options_of(with_settings(Settings(**asdict(options)), changes, "The run's options"))
+
+
+def new_run_id() -> str:
+    return f"run-{uuid.uuid4()}"
+
+
 class Launch(Data, frozen=True):
     run_id: str
     source: Source
@@ -38,3 +58,21 @@ class Launch(Data, frozen=True):
     """The name that it was started by, if not by path or source."""
     source_run_id: str | None = None
     """The run that this one is a rerun of."""
+    key: str | None = None
+    """Starting with the same key again gives this run."""
+    functions: tuple[str, ...] = ()
+    """The host's function agents that the script names, which a resuming host must have too."""
+    generated: bool = False
+    """A model wrote or started it."""
+    needs_approval: bool = False
+    approvals_by: Literal["approver", "person"] | None = None
+    """Who decides on the run and on tool calls beyond its permissions. With nobody, both are refused."""
+    ancestors: tuple[str, ...] = ()
+    """The runs that this one resumes, oldest first."""
+    redo: tuple[str, ...] = ()
+    """The names or ids of tasks whose earlier results it does not reuse."""
+
+    @property
+    def script_run_id(self) -> str:
+        """Scripts put their run's id in prompts, so a resumed run must show the same one."""
+        return self.ancestors[0] if self.ancestors else self.run_id

@@ -6,12 +6,12 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET
 
 from .base import Data, Json, Message
-from .events import Record
+from .events import Record, RunEnding
 from .launch import Launch
 from .scripts import Fault
 from .snapshot import Snapshot
 from .tasks import Worktree
-from .turns import Entry, Said, ToolDenied, Turn
+from .turns import Entry, Progress, Turn
 
 Address: TypeAlias = Callable[[Message], None]
 """Puts a message in a mailbox. What is sent to a dead actor is dropped."""
@@ -31,6 +31,8 @@ class Join(Message, frozen=True):
 class AcquireSlot(Message, frozen=True):
     owner: str
     ticket: str
+    first: bool = False
+    """Go ahead of the owner's other requests: a child that has begun wants its slot back."""
 
 
 class ReleaseSlot(Message, frozen=True):
@@ -80,11 +82,22 @@ class Append(Message, frozen=True):
     """Set on the first append of a Run actor."""
 
 
-class WindUp(Message, frozen=True):
-    """End the stream of a run whose actor died, and answer with its snapshot."""
+class Supersede(Message, frozen=True):
+    """Close what a run left open, because a linked run takes its work over."""
+
+    by: str
+
+
+class RecordAnswer(Message, frozen=True):
+    question_id: str
+    value: Json
+
+
+class Amend(Message, frozen=True):
+    """Add to the stream of a run that has no actor. Answered with its snapshot, or a `StorageError`."""
 
     run_id: str
-    error: str
+    change: RunEnding | Supersede | RecordAnswer
     answer: Answer
 
 
@@ -106,6 +119,8 @@ class Assignment(Data, frozen=True):
     turn: Turn
     worktree_note_at: int | None = None
     """Where in the prompt to name the worktree, once it is made."""
+    repairs: tuple[Entry, ...] = ()
+    """What a repair had said before an interruption."""
 
 
 class StopChild(Message, frozen=True):
@@ -119,7 +134,7 @@ class StopChild(Message, frozen=True):
 
 class ChildReported(Message, frozen=True):
     task_id: str
-    report: Said | ToolDenied
+    report: Progress
 
 
 class ChildSteered(Message, frozen=True):
@@ -162,6 +177,12 @@ class WaitExpired(Message, frozen=True):
     call: int
 
 
+class PatienceOver(Message, frozen=True):
+    """A tool call has waited long enough for approval that its child's slot should go to another."""
+
+    task_id: str
+
+
 class AbortExpired(Message, frozen=True):
     """The script has had its time to see that the run was stopped."""
 
@@ -187,11 +208,31 @@ class Describe(Message, frozen=True):
     answer: Answer
 
 
-Control: TypeAlias = Pause | Resume | Stop | Describe
+class Send(Message, frozen=True):
+    task_id: str
+    content: str
+    answer: Answer
+
+
+class GiveAnswer(Message, frozen=True):
+    """`value` has been checked against the question."""
+
+    question_id: str
+    value: Json
+    answer: Answer
+
+
+Control: TypeAlias = Pause | Resume | Stop | Describe | Send | GiveAnswer
 
 
 class Interrupt(Message, frozen=True):
     """The host is closing."""
+
+    reason: str
+
+
+class Drain(Message, frozen=True):
+    """Start no child or model request. Once none is in progress, act as on an `Interrupt`."""
 
     reason: str
 

@@ -39,6 +39,8 @@ class Settings(Struct, frozen=True):
     default_agent: Name | None = None
     permissions: Permission = "read"
     allow: tuple[Name, ...] = ()
+    approval_mode: Literal["never", "generated-and-local", "always"] = "generated-and-local"
+    attended: bool = False
     max_agents: Count = 1000
     max_turns: Count = 200
     tiers: dict[Tier, Name] = field(default_factory=dict[Tier, str])
@@ -46,6 +48,11 @@ class Settings(Struct, frozen=True):
     script_cpu_seconds: Seconds = 5
     script_memory_mb: Annotated[int, Meta(ge=8, le=16_384)] = 256
     grace_seconds: Seconds = 3
+    handover_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 10
+    resume: bool = False
+    wait_for_root: Annotated[float, Meta(ge=0)] = 0
+    metrics_port: Annotated[int, Meta(ge=0, le=65_535)] | None = None
+    metrics_host: Name = "127.0.0.1"
     max_store_mb: Count = 262_144
     capacity: Capacity = Capacity()
 

@@ -9,7 +9,8 @@ import msgspec
 from .base import Data, Json, Permission
 from .fold import TERMINAL, RunState, RunStatus, TaskState
 from .launch import Origin
-from .tasks import TaskResult, Usage
+from .questions import Question
+from .tasks import Spend, TaskResult, Usage
 from .values import clip
 
 ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
@@ -27,6 +28,12 @@ class Item(Data, frozen=True):
     kind: Literal["phase", "agent", "artifact"]
     status: ItemStatus
     phase: str | None = None
+    duration_ms: int | None = None
+    token_usage: int | None = None
+    error: str | None = None
+    """Why it failed or was stopped."""
+    replayed: bool = False
+    possibly_stale: bool = False
 
 
 class Counts(Data, frozen=True):
@@ -57,6 +64,7 @@ class Cost(Data, frozen=True):
     token_usage: int | None
     """What providers reported; None if none did."""
     unmeasured_requests: int = 0
+    by_model: dict[str, Spend] | None = None
 
 
 class TaskError(Data, frozen=True):
@@ -103,6 +111,9 @@ class Snapshot(Data, frozen=True):
     result_summary: str | None = None
     error: str | None = None
     source_run_id: str | None = None
+    resumed_from_run_id: str | None = None
+    open_questions: int = 0
+    questions: tuple[Question, ...] | None = None
     outcome: Outcome | None = None
     artifacts: tuple[Artifact, ...] | None = None
     warnings: tuple[str, ...] | None = None
@@ -134,7 +145,7 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
         partial = "partial" if failed or stopped else "completed"
         unfinished = "failed" if state.status == "failed" else "interrupted"
         status = partial if state.status == "completed" else unfinished
-        outcome = Outcome(status, summary or state.error or "", state.usage)
+        outcome = Outcome(status, summary or state.error or "", state.spend.usage)
     return Snapshot(
         run_id=start.run_id,
         workflow=start.workflow,
@@ -142,7 +153,7 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
         status=state.status,
         source=start.source,
         execution="capability-generated",
-        permissions=start.permissions,
+        permissions=state.permissions,
         started_at=state.started_at,
         total_spawned=state.children,
         active_agents=active,
@@ -155,11 +166,12 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
             wall_clock_duration_ms=state.updated_at - state.started_at,
             agents_started=state.children,
             agents_completed=done,
-            cache_hits=0,
+            cache_hits=state.hits,
             peak_concurrency=state.peak,
-            model_requests=state.requests,
-            token_usage=state.usage.total_tokens if state.usage else None,
-            unmeasured_requests=state.unmeasured_requests,
+            model_requests=state.spend.requests,
+            token_usage=state.spend.tokens,
+            unmeasured_requests=state.spend.unmeasured_requests,
+            by_model=dict(state.spend_by_model) or None,
         ),
         model=start.model,
         rehearsal=start.rehearsal,
@@ -169,6 +181,8 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
         result_summary=summary,
         error=state.error or (state.ending.reason if state.ending else None),
         source_run_id=start.source_run_id,
+        resumed_from_run_id=start.resumed_from_run_id,
+        open_questions=len(state.questions),
         outcome=outcome,
     )
 
@@ -177,7 +191,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = ()) -> Snapshot:
     fresh = [task for task in queued if task.id not in state.tasks]
     brief = brief_snapshot(state, len(fresh))
     artifacts = tuple(Artifact(name, path) for name, path in state.artifacts.items())
-    agents = [Item(t.id, t.name, "agent", item_status(state, t), t.phase) for t in state.tasks.values()]
+    agents = [_agent_item(state, task) for task in state.tasks.values()]
     agents += [Item(task.id, task.name, "agent", "pending", task.phase) for task in fresh]
     items = (
         *_phase_items(state, agents),
@@ -186,7 +200,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = ()) -> Snapshot:
     )
     outcome = brief.outcome
     if outcome:
-        results = tuple(task.result for task in state.tasks.values() if task.result)
+        results = tuple(filter(None, map(shown_result, state.tasks.values())))
         lost = [result for result in results if not result.succeeded]
         outcome = msgspec.structs.replace(
             outcome,
@@ -206,6 +220,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = ()) -> Snapshot:
         result_summary=state.result_summary,
         outcome=outcome,
         artifacts=artifacts,
+        questions=tuple(state.questions.values()),
         warnings=_warnings(state),
     )
 
@@ -226,6 +241,27 @@ def without_host(brief: Snapshot) -> Snapshot:
     )
 
 
+def shown_result(task: TaskState) -> TaskResult | None:
+    """Only people are told that a result was replayed: the script gets it as it first was."""
+    return msgspec.structs.replace(task.hit.result, origin="replayed-from-cache") if task.hit else task.result
+
+
+def _agent_item(state: RunState, task: TaskState) -> Item:
+    result = task.result
+    return Item(
+        task.id,
+        task.name,
+        "agent",
+        item_status(state, task),
+        task.phase,
+        duration_ms=result.duration_ms if result else None,
+        token_usage=task.spend.tokens,
+        error=result and (result.error or result.stop_reason),
+        replayed=bool(task.hit),
+        possibly_stale=bool(task.hit and task.hit.possibly_stale),
+    )
+
+
 def item_status(state: RunState, task: TaskState) -> ItemStatus:
     if task.result is None:
         return "running" if task.id in state.active else "pending"
@@ -239,7 +275,11 @@ def _wait_reason(state: RunState, queued: int) -> str | None:
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
     if state.status == "paused":
         return "paused by a person"
-    return f"{queued} queued for a slot" if queued else None
+    reasons = [f"{queued} queued for a slot"] if queued else []
+    if first := next(iter(state.questions), None):
+        more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
+        reasons.insert(0, f"a person's answer to {first}{more}")
+    return "; ".join(reasons) or None
 
 
 def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
@@ -260,7 +300,14 @@ def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
 
 
 def _warnings(state: RunState) -> tuple[str, ...]:
-    lines = list(state.warnings)
+    # A refusal that failed the run is its error already.
+    lines = [w for w in state.warnings if w.partition(": ")[2] not in (state.error or "") or ": " not in w]
+    if stale := [task.name for task in state.tasks.values() if task.hit and task.hit.possibly_stale]:
+        more = f" and {len(stale) - 5} more" if len(stale) > 5 else ""
+        lines.append(
+            f"Possibly stale, as files may have changed before their reuse: {', '.join(stale[:5])}{more}."
+            " `resume --redo NAME` runs one again."
+        )
     for error, count in state.dropped.items():
         lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {error}")
     examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}

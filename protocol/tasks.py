@@ -8,6 +8,7 @@ from .base import Data, Json
 
 TaskStatus: TypeAlias = Literal["completed", "completed_unverified", "failed", "stopped"]
 AgentKind: TypeAlias = Literal["model", "function", "rehearsal"]
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 
 class Usage(Data, frozen=True):
@@ -34,6 +35,47 @@ def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:
         total.cache_read_tokens + more.cache_read_tokens,
         total.cache_write_tokens + more.cache_write_tokens,
     )
+
+
+class Price(Data, frozen=True):
+    """An estimate from published rates, not a bill."""
+
+    amount: float
+    currency: str
+
+
+class Spend(Data, frozen=True):
+    """What some model requests used. Those that gave no usage or have no price are counted, not guessed."""
+
+    requests: int
+    usage: Usage | None
+    estimate: dict[str, float]
+    """By currency, of the requests that have a price."""
+    unmeasured_requests: int
+    unpriced_requests: int
+
+    @staticmethod
+    def of(usage: Usage | None, price: Price | None) -> "Spend":
+        return Spend(
+            1, usage, {price.currency: price.amount} if price else {}, int(not usage), int(not price)
+        )
+
+    def __add__(self, more: "Spend") -> "Spend":
+        sums = {unit: self.estimate.get(unit, 0) + amount for unit, amount in more.estimate.items()}
+        return Spend(
+            self.requests + more.requests,
+            add_usage(self.usage, more.usage),
+            self.estimate | sums,
+            self.unmeasured_requests + more.unmeasured_requests,
+            self.unpriced_requests + more.unpriced_requests,
+        )
+
+    @property
+    def tokens(self) -> int | None:
+        return self.usage.total_tokens if self.usage else None
+
+
+NO_SPEND = Spend(0, None, {}, 0, 0)
 
 
 class AgentType(Data, frozen=True):

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from msgspec import UNSET, Raw
 
 from .base import Data, Json, Message, Permission
-from .tasks import Setup, Usage
+from .tasks import Price, Setup, Usage
 
 
 class Access(Data, frozen=True):
@@ -17,6 +17,8 @@ class Access(Data, frozen=True):
     """Patterns of commands that may run below the `shell` level."""
     hidden: tuple[str, ...] = ()
     """Folders that file tools may not enter even if they lie inside the workspace: the data root."""
+    attended: bool = False
+    """Somebody can approve a call that goes beyond the rest."""
 
 
 class Entry(Data, frozen=True):
@@ -40,7 +42,7 @@ class Turn(Message, frozen=True):
     setup: Setup
     access: Access
     history: tuple[Entry, ...] = ()
-    """The conversation after the prompt, to go on from."""
+    """The conversation after the prompt, to go on from. For a repair, the repair's own."""
     steers: tuple[str, ...] = ()
     """`send` messages that `history` does not carry yet."""
     repair: bool = False
@@ -62,14 +64,21 @@ class Cancel(Message, frozen=True):
     """End the turn as soon as its request is closed and its commands are gone."""
 
 
-Instruction: TypeAlias = Steer | Recorded | Cancel
+class Verdict(Message, frozen=True):
+    """Answers a `ToolWanted`."""
+
+    request: int
+    approved: bool
+
+
+Instruction: TypeAlias = Steer | Recorded | Verdict | Cancel
 
 
 # From the agent.
 
 
 class Said(Message, frozen=True):
-    """A message joined the conversation. The agent acts on a response only once it is `Recorded`."""
+    """A message joined the conversation. The agent goes on only once it is `Recorded`."""
 
     entry: Entry
     model: str | None = None
@@ -79,6 +88,23 @@ class Said(Message, frozen=True):
     """A response's text, if it has any."""
     tools: tuple[str, ...] = ()
     """The names of the tools that a response calls."""
+    price: Price | None = None
+    duration_ms: int | None = None
+    """How long the request took."""
+
+
+class ToolWanted(Message, frozen=True):
+    """A tool call goes beyond the run's permissions, and waits for a `Verdict`."""
+
+    request: int
+    tool: str
+    arguments: dict[str, Json]
+    detail: str
+    """The path or command."""
+
+
+class MayHaveWritten(Message, frozen=True):
+    """A tool that can change files is about to run, for the first time in this turn."""
 
 
 class ToolDenied(Message, frozen=True):
@@ -109,4 +135,5 @@ class Cancelled(Message, frozen=True):
 
 
 TurnEnd: TypeAlias = Answered | Failed | Cancelled
-Report: TypeAlias = Said | ToolDenied | TurnEnd
+Progress: TypeAlias = Said | ToolWanted | ToolDenied | MayHaveWritten
+Report: TypeAlias = Progress | TurnEnd

@@ -1,5 +1,6 @@
 """The bytes of the store's keys and values. docs/storage.md gives the format."""
 
+import hashlib
 import zlib
 from typing import TypeVar
 
@@ -32,6 +33,10 @@ def unpack(packed: bytes | memoryview, kind: type[T]) -> T:
     if zlib.crc32(text).to_bytes(4) != packed[:4]:
         raise msgspec.DecodeError("a record does not match its checksum")
     return msgspec.json.decode(text, type=kind)
+
+
+def start_key(key: str) -> bytes:
+    return b"key/" + hashlib.sha256(key.encode()).hexdigest().encode()
 
 
 def events_key(run_id: str, first_seq: int) -> bytes:

@@ -11,6 +11,7 @@ from ..protocol.errors import BadInput, suggest
 from ..protocol.events import Record
 from ..protocol.fold import RunState, fold, lose_host
 from ..protocol.launch import Launch
+from ..protocol.questions import Question
 from ..protocol.snapshot import Snapshot, full_snapshot, without_host
 from ..protocol.turns import Entry
 from . import codec
@@ -60,6 +61,24 @@ class Reader:
                 return [bytes(key).decode() for key, _ in _scan(txn.cursor(db.rows), prefix.encode())]
         except NoStore:
             return []
+
+    def run_of_key(self, key: str) -> str | None:
+        with self._reading() as (db, txn):
+            found = txn.get(codec.start_key(key), db=db.meta)
+        return bytes(found).decode() if found else None
+
+    def questions(self) -> list[Question]:
+        """Those that are open, oldest first."""
+        states = (self.state(run.run_id) for run in self.runs() if run.open_questions)
+        found = [question for state in states for question in state.questions.values()]
+        return sorted(found, key=lambda question: question.asked_at)
+
+    def question(self, id: str) -> Question:
+        questions = self.questions()
+        for question in questions:
+            if question.id in (id, f"q-{id}"):
+                return question
+        raise not_open(id, suggest(id, (question.id for question in questions)))
 
     def is_live(self, run_id: str) -> bool:
         """Whether the host that last wrote this run is still there."""
@@ -133,6 +152,12 @@ class Reader:
     def _reading(self) -> Generator[tuple[Tables, lmdb.Transaction]]:
         with storage_errors(self.root), tables(self.root) as db, db.env.begin() as txn:
             yield db, txn
+
+
+def not_open(id: str, hint: str = "") -> BadInput:
+    return BadInput(
+        "UNKNOWN_QUESTION", f"No question '{id}' is open.{hint} `callboard questions` lists them."
+    )
 
 
 def find_task(state: RunState, name: str) -> str:

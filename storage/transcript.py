@@ -7,7 +7,7 @@ import msgspec
 
 from ..protocol.base import Data, Json
 from ..protocol.events import AgentStarted, ModelResponded
-from ..protocol.snapshot import ItemStatus, item_status
+from ..protocol.snapshot import ItemStatus, item_status, shown_result
 from ..protocol.tasks import TaskResult, Usage
 from ..protocol.turns import Entry
 from ..protocol.values import as_text
@@ -55,10 +55,10 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
         provider=task.provider,
         conversation=(*remarks, *said),
         requests=tuple(fact for fact in facts if isinstance(fact, ModelResponded)),
-        usage=task.usage,
+        usage=task.spend.usage,
         phase=task.phase,
         model=task.model,
-        result=task.result,
+        result=shown_result(task),
     )
 
 

@@ -38,6 +38,8 @@ class Writer:
                 run_id = append.row.run_id
                 if append.launch:
                     txn.put(run_id.encode(), codec.pack(append.launch), db=db.launches)
+                    if append.launch.key is not None:
+                        txn.put(codec.start_key(append.launch.key), run_id.encode(), db=db.meta)
                 # One value for a whole append: each put gives up the GIL, and waits to get it back.
                 if append.records:
                     key = codec.events_key(run_id, append.records[0].seq)

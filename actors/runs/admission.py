@@ -1,16 +1,15 @@
 """The way from a task's call to its slot: vetting, the pause gate, and the Semaphore."""
 
-import hashlib
 from collections import deque
 from dataclasses import dataclass, field
-
-import msgspec
 
 from ...protocol.events import CallMark
 from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, Withdraw
 from ...protocol.scripts import Fault
 from ...protocol.tasks import Setup
+from ...protocol.turns import Entry
 from .effects import Respond, Vet
+from .keys import fingerprint
 from .outbox import Outbox
 
 
@@ -27,18 +26,17 @@ class OpenTask:
     setup_key: str
     cache_key: str
     call: CallMark
-    wants_handle: bool
+    wants_handle: bool = False
     """Its call is a `spawnAgent` that has not been answered."""
     waits: list[int] = field(default_factory=list[int])
     """The calls that its result answers."""
     stops: list[int] = field(default_factory=list[int])
+    entries: tuple[Entry, ...] = ()
+    steers: list[str] = field(default_factory=list[str])
+    """Its conversation, and the messages that are not in it yet, from before an interruption."""
     last_text: str | None = None
     lines: int = 0
     polls: int = 0
-
-
-def fingerprint(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:32]
 
 
 class Admission:
@@ -48,26 +46,51 @@ class Admission:
         self._out = out
         self._owner = out.state.run_id
         self.queued: dict[str, OpenTask] = {}
+        self._interrupted: set[str] = set()
+        """The queued tasks that have had a child before."""
+        self._returning: dict[str, OpenTask] = {}
+        """Running children that gave their slots up, and want them back."""
         self._unasked: deque[OpenTask] = deque()
         self._setups: dict[str, Setup] = {}
         self._verdicts: dict[str, Fault | None] = {}
+        self._vetting: set[str] = set()
         self._withdrawals: deque[Answer | None] = deque()
         self._closed = False
+
+    @property
+    def fresh(self) -> int:
+        """How many queued tasks the run's events do not show yet."""
+        return len(self.queued) - len(self._interrupted)
 
     def share(self, setup: Setup) -> tuple[str, Setup]:
         """Give the set-up's key, and the one copy of it that all its tasks share."""
         key = fingerprint(setup)
-        if key not in self._setups:
-            self._setups[key] = setup
-            if setup.kind != "model" and setup.output_schema is None and not setup.worktree:
-                self._verdicts[key] = None
-            else:
-                self._out.do(Vet(key, setup))
-        return key, self._setups[key]
+        return key, self._setups.setdefault(key, setup)
 
     def add(self, task: OpenTask) -> None:
+        key, setup = task.setup_key, task.setup
+        if setup.kind != "model" and setup.output_schema is None and not setup.worktree:
+            self._verdicts[key] = None
+        elif key not in self._vetting:
+            self._vetting.add(key)
+            self._out.do(Vet(key, setup))
         self.queued[task.id] = task
         self._unasked.append(task)
+        if task.id in self._out.state.tasks:
+            self._interrupted.add(task.id)
+
+    def readmit(self, task: OpenTask) -> None:
+        if task.id not in self._returning:
+            self._returning[task.id] = task
+            self._unasked.appendleft(task)
+
+    def drop(self, task_id: str) -> OpenTask | None:
+        self._interrupted.discard(task_id)
+        return self.queued.pop(task_id, None) or self._returning.pop(task_id, None)
+
+    def clear(self) -> None:
+        self.queued.clear()
+        self._interrupted.clear()
 
     def vetted(self, setup_key: str, fault: Fault | None) -> None:
         self._verdicts[setup_key] = fault
@@ -76,23 +99,26 @@ class Admission:
     def _open(self) -> bool:
         return self._out.state.status == "running" and not self._withdrawals and not self._closed
 
+    @property
+    def vetting(self) -> bool:
+        return bool(self._unasked) and self._open
+
     def advance(self) -> list[tuple[OpenTask, Fault]]:
         """Ask for the slots that can be asked for. Give the tasks whose set-up was refused."""
         refused: list[tuple[OpenTask, Fault]] = []
         while self._unasked and self._open and self._unasked[0].setup_key in self._verdicts:
             task = self._unasked.popleft()
-            if task.id not in self.queued:
-                continue
             if fault := self._verdicts[task.setup_key]:
-                refused.append((self.queued.pop(task.id), fault))
-            else:
-                self._out.do(AcquireSlot(self._owner, task.id))
+                if self.drop(task.id):
+                    refused.append((task, fault))
+            elif task.id in self.queued or task.id in self._returning:
+                self._out.do(AcquireSlot(self._owner, task.id, first=task.id in self._returning))
         return refused
 
     def granted(self, ticket: str) -> OpenTask | None:
-        """Give the task to publish, or hand back a grant that came too late."""
-        if self._open and ticket in self.queued:
-            return self.queued.pop(ticket)
+        """Give the task that may go on, or hand back a grant that came too late."""
+        if self._open and (task := self.drop(ticket)):
+            return task
         self.release(ticket)
         return None
 
@@ -102,7 +128,7 @@ class Admission:
     def withdraw(self, answer: Answer | None = None) -> None:
         """Take back every request. `answer` gets True once the Semaphore has confirmed it."""
         self._withdrawals.append(answer)
-        self._unasked = deque(self.queued.values())
+        self._unasked = deque([*self._returning.values(), *self.queued.values()])
         self._out.do(Withdraw(self._owner))
 
     def withdrawn(self) -> None:

@@ -1,6 +1,7 @@
 """What each call of a script does."""
 
 import zlib
+from contextlib import suppress
 
 import msgspec
 
@@ -12,11 +13,14 @@ from ...protocol.messages import ErrandDone, WaitExpired
 from ...protocol.scripts import Call, Fault
 from ...protocol.values import clip
 from . import requests
-from .effects import LoadWorkflow, ReadFile, StartTimer, WriteArtifact
+from .children import Children
+from .effects import Errand, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
 from .outbox import Outbox
+from .past import Past
+from .questions import Questions
 from .replies import Replies
 from .requests import read
-from .tasks import Tasks, not_running
+from .tasks import Tasks
 
 # `parallel` and `pipeline` turn these into null. Any other refusal is fatal.
 _ORDINARY = frozenset({"UNKNOWN_TASK", "TASK_NOT_RUNNING", "WAIT_TIMEOUT", "ARTIFACT_EXISTS"})
@@ -29,12 +33,21 @@ def mark_of(call: Call) -> CallMark:
     return CallMark(call.id, zlib.crc32(call.payload, zlib.crc32(call.op.encode())), call.after)
 
 
+def cannot_go_on(task_id: str, cause: str) -> str:
+    return f"{task_id} cannot go on as it began: {cause}"
+
+
 class Calls:
-    def __init__(self, out: Outbox, replies: Replies, tasks: Tasks) -> None:
+    def __init__(
+        self, out: Outbox, replies: Replies, tasks: Tasks, children: Children, questions: Questions
+    ) -> None:
         self._out = out
         self._state = out.state
         self._replies = replies
         self._tasks = tasks
+        self._children = children
+        self._questions = questions
+        self.errands: set[int] = set()
         self._writing: dict[int, str] = {}
         """By call, the names of artifacts on their way to the disk."""
         self._polls: set[int] = set()
@@ -46,27 +59,59 @@ class Calls:
         except Refusal as refusal:
             self._replies.fault(call.id, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
 
+    def take_again(self, call: Call, past: Past) -> str | None:
+        """Take a call that a replay made. Gives the reason if the run cannot go on."""
+        answered = call.id in past.answered
+        if bound := past.tasks.get(call.id):
+            mark = past.marks[call.id]
+            if not answered:
+                self._replies.pending[call.id] = mark
+            try:
+                finished = self._state.tasks[bound.task_id].result is not None
+                request = None if finished else self._read_task(call.op, msgspec.json.decode(call.payload))
+                self._tasks.rebind(bound, mark, call.op, past, request)
+            except Refusal as refusal:
+                return cannot_go_on(bound.task_id, refusal.message)
+        elif not answered:
+            self.take(call)
+        elif call.op == "ask":
+            # It still takes its occurrence number, unless it was refused.
+            with suppress(Refusal):
+                request = read(call.op, msgspec.json.decode(call.payload), requests.AskCall)
+                self._questions.ask(request, past.marks[call.id], answered=True)
+        return None
+
+    def _read_task(self, op: str, payload: Json) -> requests.TaskRequest:
+        return (
+            requests.read_agent(payload, self._out.warn) if op == "agent" else requests.read_task(op, payload)
+        )
+
+    def _errand(self, errand: Errand) -> None:
+        self.errands.add(errand.call)
+        self._out.do(errand)
+
     def _dispatch(self, call: Call, mark: CallMark, payload: Json) -> None:
         match op := call.op:
-            case "agent":
-                self._tasks.request(requests.read_agent(payload, self._out.warn), mark, call.phase, op)
-            case "runAgent" | "spawnAgent":
-                self._tasks.request(requests.read_task(op, payload), mark, call.phase, op)
+            case "agent" | "runAgent" | "spawnAgent":
+                self._tasks.request(self._read_task(op, payload), mark, call.phase, op)
+            case "ask":
+                self._questions.ask(read(op, payload, requests.AskCall), mark)
             case "wait":
                 self._wait(call.id, read(op, payload, requests.WaitCall))
             case "snapshot":
                 self._poll(call.id, self._task(read(op, payload, requests.TaskCall)))
             case "send":
-                self._send(call.id, read(op, payload, requests.SendCall))
+                send = read(op, payload, requests.SendCall)
+                self._children.send(self._task(send).id, send.content, call.id)
             case "stop":
                 self._stop(call.id, read(op, payload, requests.StopCall))
             case "load":
                 load = read("workflow", payload, requests.LoadCall)
                 if not (target := load.script_path or load.name):
                     raise Refusal("BAD_CALL", "workflow() needs a name or {scriptPath}.")
-                self._out.do(LoadWorkflow(call.id, target))
+                self._errand(LoadWorkflow(call.id, target))
             case "readFile":
-                self._out.do(ReadFile(call.id, read(op, payload, requests.ReadFileCall).path))
+                self._errand(ReadFile(call.id, read(op, payload, requests.ReadFileCall).path))
             case "artifact":
                 self._artifact(call.id, read(op, payload, requests.ArtifactCall))
             case _:
@@ -82,16 +127,16 @@ class Calls:
         if timeout is not None and timeout <= 0:
             raise Refusal("WAIT_TIMEOUT", "wait(): timeoutMs must be above 0.")
         if task.result:
-            self._replies.result(call, task.result)
+            self._tasks.give_result(task, call)
             return
-        waited = self._tasks.open(task.id)
+        waited = self._children.open(task.id)
         assert waited
         waited.waits.append(call)
         if timeout is not None:
             self._out.do(StartTimer(timeout / 1000, WaitExpired(task.id, call)))
 
     def wait_expired(self, expired: WaitExpired) -> None:
-        task = self._tasks.open(expired.task_id)
+        task = self._children.open(expired.task_id)
         if expired.call in self._polls:
             self._polls.remove(expired.call)
             self._replies.value(expired.call, self._snapshot(self._state.tasks[expired.task_id]))
@@ -101,7 +146,7 @@ class Calls:
             self._replies.fault(expired.call, fault)
 
     def _poll(self, call: int, task: TaskState) -> None:
-        if running := self._tasks.open(task.id):
+        if running := self._children.open(task.id):
             running.polls += 1
             if running.polls > _PROMPT_POLLS:
                 self._polls.add(call)
@@ -110,7 +155,7 @@ class Calls:
         self._replies.value(call, self._snapshot(task))
 
     def _snapshot(self, task: TaskState) -> dict[str, Json]:
-        result, running = task.result, self._tasks.open(task.id)
+        result, running = task.result, self._children.open(task.id)
         child_id = result.child_id if result else task.child_id
         fields = {
             "taskId": task.id,
@@ -130,20 +175,10 @@ class Calls:
             return known | {"structured": result.structured}
         return known
 
-    def _send(self, call: int, request: requests.SendCall) -> None:
-        task = self._task(request)
-        if running := self._tasks.open(task.id):
-            self._tasks.send(running, request.content, call)
-        elif task.provider == "rehearsal":
-            # It answered at once, where a real child would still be at work.
-            self._replies.value(call)
-        else:
-            self._replies.fault(call, not_running(task.id))
-
     def _stop(self, call: int, request: requests.StopCall) -> None:
-        if running := self._tasks.open(self._task(request).id):
+        if running := self._children.open(self._task(request).id):
             running.stops.append(call)
-            self._tasks.stop(running, request.reason)
+            self._children.stop(running, request.reason)
         else:
             self._replies.value(call)
 
@@ -152,11 +187,14 @@ class Calls:
         if name in self._state.artifacts or name in self._writing.values():
             raise Refusal("ARTIFACT_EXISTS", f"This run already has an artifact named '{clip(name, 80)}'.")
         self._writing[call] = name
-        self._out.do(WriteArtifact(call, name, request.value))
+        self._errand(WriteArtifact(call, name, request.value))
 
     def errand_done(self, done: ErrandDone) -> None:
+        self.errands.discard(done.call)
         name = self._writing.pop(done.call, None)
-        if done.fault:
+        if done.call in self._questions.preparing:
+            self._questions.prepared(done)
+        elif done.fault:
             self._replies.fault(done.call, done.fault)
         elif name is None:
             self._replies.value(done.call, done.value)

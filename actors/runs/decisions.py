@@ -3,31 +3,32 @@
 Nothing here reads a clock, draws an id or does I/O.
 """
 
-from typing import Literal, TypeAlias, assert_never
+from dataclasses import dataclass, field
+from typing import TypeAlias, assert_never
 
+from ...protocol import events
 from ...protocol import messages as m
-from ...protocol.events import (
-    Record,
-    RunCompleted,
-    RunEnding,
-    RunInterrupted,
-    RunPaused,
-    RunResumed,
-    RunStarted,
-)
+from ...protocol.events import Record, RunEnding
 from ...protocol.fold import fold
 from ...protocol.launch import Launch
 from ...protocol.limits import MAX_SUMMARY_CHARS
-from ...protocol.scripts import Boot, Budget, Call, Fault, Returned, ScriptGone, ScriptReport, Step, Threw
+from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
 from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
+from ...protocol.turns import Access, MayHaveWritten, Progress, Said, ToolDenied, ToolWanted
 from ...protocol.values import as_text, clip
-from .calls import Calls
-from .edges import record_ending, why_children_stop
-from .effects import AbortScript, CloseScript, Finish, Respond, StartScript, StartTimer
+from .admission import Admission
+from .calls import Calls, cannot_go_on
+from .children import Children
+from .edges import close_children, record_ending, why_children_stop
+from .effects import Finish, Respond
+from .memo import Memo
 from .outbox import Outbox
+from .past import Past
+from .questions import Questions
 from .replies import Replies
 from .routing import Roster
+from .script_line import ScriptLine
 from .tasks import Tasks
 
 RunMessage: TypeAlias = (
@@ -40,49 +41,63 @@ RunMessage: TypeAlias = (
     | m.Vetted
     | m.ErrandDone
     | m.WaitExpired
+    | m.PatienceOver
     | m.AbortExpired
     | m.Control
+    | m.Drain
     | m.Interrupt
     | m.Fail
 )
 
-_ABORT_SECONDS = 1.0
 # A script that loops on calls which cost it nothing would otherwise fill the disk.
 _MOST_IDLE_STEPS = 10_000
 
 
+@dataclass(frozen=True)
+class Opening:
+    """All that a run begins from."""
+
+    launch: Launch
+    roster: Roster
+    warnings: tuple[str, ...] = ()
+    memo: Memo = field(default_factory=Memo)
+    past: Past | None = None
+    """Set to go on with an interrupted run under its own id."""
+    lift_pause: bool = True
+    approved: bool = False
+    """Whoever starts it approves it, if it needs that."""
+
+
 class RunDecisions:
-    def __init__(self, launch: Launch, roster: Roster, settings: Settings, root: str, now: int) -> None:
-        source, options = launch.source, launch.options
-        started = RunStarted(
-            run_id=launch.run_id,
-            workflow=source.name,
-            source=launch.origin,
-            permissions=options.permissions,
-            model=options.model,
-            rehearsal=options.rehearsal,
-            phases=source.phases,
-            source_run_id=launch.source_run_id,
-        )
-        first = Record(0, now, started)
-        self.state = fold([first])
-        self.out = Outbox(self.state)
-        self.out.records.append(first)
-        self._file = source.file
-        self._replies = Replies(self.out)
-        self._tasks = Tasks(self.out, self._replies, launch, roster, root)
-        self.access = self._tasks.access
-        self._calls = Calls(self.out, self._replies, self._tasks)
-        self._script: Literal["running", "closing", "gone"] = "running"
-        self._heard = -1
-        """How many replies the script had taken at its last step."""
-        self._returned: Returned | None = None
-        self._interrupt: m.Interrupt | None = None
+    def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
+        launch, memo, past = opening.launch, opening.memo, opening.past
+        self.out = out = _open_stream(opening, now)
+        self.state = out.state
+        options = launch.options
+        attended = launch.approvals_by is not None
+        self.access = Access(launch.workspace, options.permissions, options.allow, (root,), attended)
+        self._replies = replies = Replies(out, memo)
+        self.admission = admission = Admission(out)
+        self.children = Children(out, replies, admission, self.access)
+        self._tasks = Tasks(out, replies, admission, options, opening.roster, memo)
+        self._questions = Questions(out, replies, admission, launch, memo, past)
+        self.calls = Calls(out, replies, self._tasks, self.children, self._questions)
+        limits = settings.script_cpu_seconds, settings.script_memory_mb
+        boot = Boot(launch.source, launch.script_run_id, Budget(), *limits, launch.args)
+        self.script = ScriptLine(out, replies, self.calls, boot, past)
+        self._file = launch.source.file
+        self._interrupt: str | None = None
+        self._drain: str | None = None
         self._idle_steps = 0
         self._stopped_by_hand = False
         self._finished = False
-        cpu, memory = settings.script_cpu_seconds, settings.script_memory_mb
-        self.out.do(StartScript(Boot(source, launch.run_id, Budget(), cpu, memory, launch.args)))
+        if not launch.needs_approval:
+            self.script.start()
+        elif not self._questions.seek_approval(opening.approved):
+            self._fail(
+                "The run needs approval, and nobody can give it. Pass --yes, or give the host an approver."
+            )
+        self._go_on()
 
     def decide(self, message: RunMessage, now: int) -> None:
         self.out.now = now
@@ -92,159 +107,232 @@ class RunDecisions:
             return
         match message:
             case m.SlotGranted(ticket):
-                self._tasks.granted(ticket)
+                self._granted(ticket)
             case m.ChildEnded():
                 self._child_ended(message)
             case Step():
                 self._step(message)
             case m.ChildReported(task_id, report):
-                self._tasks.reported(task_id, report)
+                self._reported(task_id, report)
             case m.ChildSteered(task_id):
-                self._tasks.steered(task_id)
+                self.children.steered(task_id)
             case m.Vetted(setup_key, fault):
-                self._tasks.admission.vetted(setup_key, fault)
+                self.admission.vetted(setup_key, fault)
             case m.ErrandDone():
-                self._calls.errand_done(message)
+                self.calls.errand_done(message)
             case m.WaitExpired():
-                self._calls.wait_expired(message)
+                self.calls.wait_expired(message)
+            case m.PatienceOver(task_id):
+                self._questions.patience_over(task_id)
             case m.Withdrawn():
-                self._tasks.admission.withdrawn()
+                self.admission.withdrawn()
             case ScriptGone(reason):
-                expected, self._script = self._script == "closing", "gone"
-                if not expected:
-                    self._fail(reason or "The script's process ended.")
+                self._script_gone(reason or "The script's process ended.")
             case m.AbortExpired():
-                self._close_script()
+                self.script.close()
             case m.Fail(error):
                 self._fail(error)
-            case m.Interrupt():
-                self._interrupted(message)
-            case m.Pause() | m.Resume() | m.Stop() | m.Describe():
+            case m.Drain(reason):
+                self._drain, self.children.draining = reason, True
+                self.admission.close()
+            case m.Interrupt(reason):
+                self._interrupted(reason)
+            case m.Pause() | m.Resume() | m.Stop() | m.Describe() | m.Send() | m.GiveAnswer():
                 self._control(message)
             case _:
                 assert_never(message)
-        self._tasks.advance()
-        self._settle()
+        self._go_on()
 
     def brief(self) -> Snapshot:
-        return brief_snapshot(self.state, len(self._tasks.admission.queued))
+        return brief_snapshot(self.state, self.admission.fresh)
 
     def _full(self) -> Snapshot:
-        return full_snapshot(self.state, self._tasks.admission.queued.values())
+        return full_snapshot(self.state, self.admission.queued.values())
 
     def _control(self, request: m.Control) -> None:
-        over = self._replies.closed
+        going, accepted = not self._replies.closed, True
         match request:
             case m.Describe(brief):
-                self.out.do(Respond(request.answer, self.brief() if brief else self._full()))
-            case m.Pause() if self.state.status == "running" and not over:
-                self.out.record(RunPaused(self.state.run_id))
-                self._tasks.admission.withdraw(request.answer)
-            case m.Resume() if self.state.status == "paused" and not over:
-                self.out.record(RunResumed(self.state.run_id))
-                self.out.do(Respond(request.answer, True))
+                accepted = self.brief() if brief else self._full()
+            case m.Pause() if going and self.state.status == "running":
+                self.out.record(events.RunPaused(self.state.run_id))
+                self.admission.withdraw(request.answer)
+                return
+            case m.Resume() if going and self.state.status == "paused":
+                self.out.record(events.RunResumed(self.state.run_id))
             case m.Stop(reason) if not (self._finished or self._stopped_by_hand or self._interrupt):
-                self._stop(reason)
-                self.out.do(Respond(request.answer, True))
+                self._stopped_by_hand = True
+                self._end(RunEnding("stopped", reason), drain=False)
+                self.script.abort()
+            case m.Send(task_id, content) if going and task_id in self.state.tasks:
+                self.children.send(task_id, content, request.answer)
+                return
+            case m.GiveAnswer(question_id, value) if going:
+                accepted = self._questions.answer(question_id, value)
             case _:
-                self.out.do(Respond(request.answer, False))
+                accepted = False
+        self.out.do(Respond(request.answer, accepted))
+
+    def _granted(self, ticket: str) -> None:
+        if task := self.admission.granted(ticket):
+            if task.id in self.children.running:
+                self._questions.seated_again(task)
+            else:
+                self.children.publish(task)
 
     def _step(self, step: Step) -> None:
-        self._heard = step.delivered
-        if self._script != "running":
+        asked = self._tasks.asked + self.state.questions_asked
+        if problem := self.script.step(step):
+            self._fail(problem)
+        busy = self._tasks.asked + self.state.questions_asked > asked or self.children.running
+        self._idle_steps = 0 if busy or self._replies.recalling else self._idle_steps + 1
+        if self._replies.closed or self.script.replaying:
             return
-        accepted = self._tasks.accepted
-        for output in step.outputs:
-            if not isinstance(output, Call):
-                self.out.record(output)
-            elif not self._replies.closed:
-                self._calls.take(output)
-        busy = self._tasks.accepted > accepted or self._tasks.running
-        self._idle_steps = 0 if busy else self._idle_steps + 1
-        if step.aborted:
-            self._close_script()
-        elif self._replies.closed:
-            return
-        elif isinstance(step.ended, Threw):
-            self._fail(step.ended.error, drain=True)
-        elif step.ended:
-            self._returned = step.ended
+        if isinstance(self.script.ended, Threw):
+            self._fail(self.script.ended.error, drain=True)
         elif self._idle_steps > _MOST_IDLE_STEPS:
             self._fail(
                 f"{self._file}: the script made {_MOST_IDLE_STEPS} calls in a row with no agent at work."
                 " Does a loop catch an error and try again for ever?"
             )
 
+    def _script_gone(self, reason: str) -> None:
+        expected, self.script.phase = self.script.phase == "closing", "gone"
+        if not expected:
+            diverged = reason.startswith("diverged:")
+            self._fail(self.script.diverged("it did not make one of its calls") if diverged else reason)
+
+    def _reported(self, task_id: str, report: Progress) -> None:
+        task = self.children.running[task_id]
+        match report:
+            case Said():
+                self.children.said(task, report)
+            case ToolWanted():
+                self._questions.tool_wanted(task, report)
+            case ToolDenied():
+                self.out.record(events.ToolRefused(task_id, report.tool, report.needs, report.detail))
+            case MayHaveWritten():
+                if task_id not in self.state.writers:
+                    self.out.record(events.AgentWrote(task_id))
+
     def _child_ended(self, end: m.ChildEnded) -> None:
         if end.fatal:
             # Before any reply: a script would make a null of it, and go on to the next doomed task.
             self._fail(end.reason or "")
-        self._tasks.ended(end)
+        if end.status != "interrupted":
+            self._questions.withdraw_those_of(end.task_id)
+        self.children.ended(end)
 
     def _fail(self, error: str, drain: bool = False) -> None:
         """With `drain`, children that the script was waiting for may finish: they are paid for."""
         if not self._interrupt:
             self._end(RunEnding("failed", error), drain)
-        self._close_script()
-
-    def _stop(self, reason: str) -> None:
-        self._stopped_by_hand = True
-        self._end(RunEnding("stopped", reason), drain=False)
-        if self._script == "running":
-            self.out.do(AbortScript(Fault("RUN_STOPPED", "The run was stopped.", fatal=True)))
-            self.out.do(StartTimer(_ABORT_SECONDS, m.AbortExpired()))
+        self.script.close()
 
     def _end(self, ending: RunEnding, drain: bool) -> None:
         if self.state.ending is None:
             self.out.record(ending)
         self._start_nothing_more()
-        self._tasks.admission.queued.clear()
-        for task in self._tasks.running.values():
-            if not (drain and task.waits):
-                self._tasks.stop(task, why_children_stop(ending))
+        unable = {task.id for task in self._questions.children_that_wait()} | self.children.parked
+        for task in self.children.running.values():
+            if not (drain and task.waits and task.id in self.state.active and task.id not in unable):
+                self.children.stop(task, why_children_stop(ending))
 
-    def _interrupted(self, request: m.Interrupt) -> None:
+    def _interrupted(self, reason: str) -> None:
         if self.state.ending:
             self._end(self.state.ending, drain=False)
         elif not self._replies.closed:
-            self._interrupt = request
+            self._interrupt = reason
             self._start_nothing_more()
-            for task in self._tasks.running.values():
-                self._tasks.stop(task, request.reason, interrupt=True)
-        self._close_script()
+            for task in self.children.running.values():
+                self.children.stop(task, reason, interrupt=True)
+        self.script.close()
 
     def _start_nothing_more(self) -> None:
         self._replies.closed = True
-        self._tasks.admission.close()
+        self.admission.close()
+        self.admission.clear()
 
-    def _close_script(self) -> None:
-        if self._script == "running":
-            self._script = "closing"
-            self.out.do(CloseScript())
+    def _go_on(self) -> None:
+        """Do whatever the last decision made possible."""
+        script, replies = self.script, self._replies
+        if script.phase == "unstarted" and (approved := self._questions.approved) is not None:
+            if approved:
+                script.start()
+            else:
+                self._end(RunEnding("denied", "The run was not approved."), drain=False)
+                script.close()
+        for task, fault in self.admission.advance():
+            if task.id in self.state.tasks:
+                self._fail(cannot_go_on(task.id, fault.message))
+            else:
+                replies.fault(task.call.id, fault)
+        if replies.doom and not replies.closed:
+            self._fail(replies.doom)
+        # What an errand gives comes at once, compared with any child, and so ahead of the hits too.
+        if script.quiet and not self.calls.errands:
+            replies.script_is_quiet()
+        if not replies.closed:
+            self._notice_the_end()
+        if script.phase == "gone" and not (
+            self.children.running or self.admission.withdrawing or self.calls.writing
+        ):
+            self._finish()
 
-    def _settle(self) -> None:
-        """End the run if nothing is left to wait for."""
-        tasks = self._tasks
-        if not self._replies.closed:
-            if self._replies.pending or self._heard < self.state.replies:
-                return
-            if self._returned is None:
+    def _notice_the_end(self) -> None:
+        if self.script.quiet and not self._replies.pending:
+            if self.script.ended is None:
                 self._fail(
                     f"{self._file}: the script waits on a promise that nothing will settle: it has not"
                     " returned, and none of its calls is pending."
                 )
-            elif not (tasks.running or tasks.admission.queued):
+            elif not (self.children.running or self.admission.queued):
                 self._replies.closed = True
-                self._close_script()
-        if self._script != "gone" or tasks.running or tasks.admission.withdrawing or self._calls.writing:
-            return
+                self.script.close()
+        at_rest = self.script.quiet or self.script.phase == "unstarted"
+        if self._drain and at_rest and not self._replies.closed and self.state.active <= self.children.parked:
+            self._interrupted(self._drain)
+
+    def _finish(self) -> None:
         if self.state.ending:
             record_ending(self.out, self.state.ending)
         elif self._interrupt:
-            self.out.record(RunInterrupted(self._interrupt.reason))
+            self.out.record(events.RunInterrupted(self._interrupt))
         else:
-            assert self._returned
-            value = self._returned.value
-            self.out.record(RunCompleted(clip(as_text(value), MAX_SUMMARY_CHARS), value))
+            assert isinstance(self.script.ended, Returned)
+            for id in list(self.state.questions):
+                self.out.record(events.QuestionWithdrawn(id))
+            value = self.script.ended.value
+            self.out.record(events.RunCompleted(clip(as_text(value), MAX_SUMMARY_CHARS), value))
         self._finished = True
         self.out.do(Finish(self._full()))
+
+
+def _open_stream(opening: Opening, now: int) -> Outbox:
+    launch = opening.launch
+    source, options = launch.source, launch.options
+    if opening.past:
+        out = Outbox(opening.past.state)
+        out.now = now
+        close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
+        out.record(events.RunRecovered(launch.run_id, options.permissions))
+        if opening.lift_pause and out.state.status == "paused":
+            out.record(events.RunResumed(launch.run_id))
+    else:
+        started = events.RunStarted(
+            run_id=launch.run_id,
+            workflow=source.name,
+            source=launch.origin,
+            permissions=options.permissions,
+            model=options.model,
+            rehearsal=options.rehearsal,
+            phases=source.phases,
+            source_run_id=launch.source_run_id,
+            resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
+        )
+        first = Record(0, now, started)
+        out = Outbox(fold([first]))
+        out.records.append(first)
+    for warning in opening.warnings:
+        out.warn(warning)
+    return out

@@ -8,15 +8,17 @@ from ...protocol.messages import (
     AcquireSlot,
     Answer,
     Assignment,
+    PatienceOver,
     ReleaseSlot,
     StopChild,
     WaitExpired,
     Withdraw,
 )
+from ...protocol.questions import Question
 from ...protocol.scripts import Boot, Delivery, Fault
 from ...protocol.snapshot import Snapshot
 from ...protocol.tasks import Setup
-from ...protocol.turns import Recorded, Steer
+from ...protocol.turns import Recorded, Steer, Verdict
 
 
 class StartScript(Message, frozen=True):
@@ -37,7 +39,7 @@ class StartChild(Message, frozen=True):
 
 class TellChild(Message, frozen=True):
     task_id: str
-    message: Steer | Recorded | StopChild
+    message: Steer | Recorded | Verdict | StopChild
 
 
 class Vet(Message, frozen=True):
@@ -63,13 +65,26 @@ class WriteArtifact(Message, frozen=True):
     value: Json
 
 
-Errand: TypeAlias = LoadWorkflow | ReadFile | WriteArtifact
+class PrepareQuestion(Message, frozen=True):
+    """Check its schema. In a rehearsal, the value is a placeholder answer."""
+
+    call: int
+    schema: Json
+
+
+Errand: TypeAlias = LoadWorkflow | ReadFile | WriteArtifact | PrepareQuestion
 """Answered by `ErrandDone`."""
 
 
 class StartTimer(Message, frozen=True):
     seconds: float
-    message: WaitExpired | AbortExpired
+    message: WaitExpired | PatienceOver | AbortExpired
+
+
+class Announce(Message, frozen=True):
+    """Put a question to the host's approver."""
+
+    question: Question
 
 
 class Respond(Message, frozen=True):
@@ -96,6 +111,7 @@ Effect: TypeAlias = (
     | Vet
     | Errand
     | StartTimer
+    | Announce
     | Respond
     | Finish
 )

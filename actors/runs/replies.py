@@ -1,37 +1,87 @@
 """A script's pending calls, and the one way that they are answered: journal first, then deliver."""
 
+import heapq
+from collections.abc import Callable
+from functools import partial
+
 from ...protocol.base import Json
 from ...protocol.events import CallMark, Replied
 from ...protocol.scripts import Budget, Delivery, Fault
 from ...protocol.tasks import TaskResult
+from .memo import Memo
 from .outbox import Outbox
+
+_DOOMED = frozenset({"NO_MODEL", "UNKNOWN_MODEL", "MISSING_KEY", "MISSING_PACKAGE", "BAD_BASE_URL"})
 
 
 class Replies:
-    def __init__(self, out: Outbox) -> None:
+    """In a linked run the script gets its hits in their recorded order, and ahead of any new result."""
+
+    def __init__(self, out: Outbox, memo: Memo) -> None:
         self._out = out
+        self._memo = memo
         self.pending: dict[int, CallMark] = {}
         self.closed = False
         """The script will take no more, because the run is ending."""
+        self.doom: str | None = None
+        """A fault in the set-up. It is not delivered, since a script could make a null of every task."""
+        self._hits: list[tuple[int, int, Json, TaskResult | None]] = []
+        self._held: list[Callable[[], None]] = []
 
     def value(self, call: int, value: Json = None) -> None:
-        self._give(call, value=value)
-
-    def result(self, call: int, result: TaskResult) -> None:
-        self._give(call, result=result)
+        self._give(call, value)
 
     def fault(self, call: int, fault: Fault) -> None:
+        if fault.code in _DOOMED:
+            self.doom = self.doom or fault.message
+            return
+        if fault.fatal and not self.closed:
+            # The script may catch it, or never look.
+            self._out.warn(f"A call was refused: {fault.message}")
         self._give(call, fault=fault)
 
+    def news(self, call: int, value: Json = None, result: TaskResult | None = None) -> None:
+        """Reply with what a child or a person of this run gave."""
+        if self._memo:
+            self._held.append(partial(self._give, call, value, result))
+        else:
+            self._give(call, value, result)
+
+    def hit(self, call: int, rank: int, value: Json = None, result: TaskResult | None = None) -> None:
+        self._memo.mark_asked(rank)
+        heapq.heappush(self._hits, (rank, call, value, result))
+
+    def script_is_quiet(self) -> None:
+        """Give the earliest hit, with those after it that nothing could come between; or else the news."""
+        if not self._hits:
+            held, self._held = self._held, []
+            for give in held:
+                give()
+        while self._hits:
+            rank, call, value, result = heapq.heappop(self._hits)
+            self._give(call, value, result, replayed=True)
+            if self._hits and not self._memo.nothing_between(rank, self._hits[0][0]):
+                return
+
+    @property
+    def recalling(self) -> bool:
+        return bool(self._hits)
+
     def budget(self) -> Budget:
-        usage = self._out.state.usage
-        return Budget(spent=usage.total_tokens if usage else 0)
+        return Budget(spent=self._out.state.spend.tokens or 0)
 
     def _give(
-        self, call: int, value: Json = None, result: TaskResult | None = None, fault: Fault | None = None
+        self,
+        call: int,
+        value: Json = None,
+        result: TaskResult | None = None,
+        fault: Fault | None = None,
+        replayed: bool = False,
     ) -> None:
         mark = self.pending.pop(call)
         if not self.closed:
             budget = self.budget()
-            self._out.record(Replied(mark, budget, result.task_id if result else None, value, fault))
+            self._out.record(
+                Replied(mark, budget, result.task_id if result else None, value, fault, replayed)
+            )
             self._out.do(Delivery(call, budget, result or value, fault))

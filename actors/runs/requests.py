@@ -78,6 +78,11 @@ class ArtifactCall(Data, frozen=True):
     value: Json = None
 
 
+class AskCall(Data, frozen=True):
+    question: Text
+    schema: dict[str, Json] | None = None
+
+
 class ReadFileCall(Data, frozen=True):
     path: Text
 

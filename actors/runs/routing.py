@@ -8,7 +8,7 @@ from ...agents.tools.names import TOOL_NAMES, translate, translate_denied
 from ...protocol.errors import Refusal, suggest
 from ...protocol.launch import Options
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS
-from ...protocol.tasks import AgentType, Setup
+from ...protocol.tasks import EFFORTS, AgentType, Setup
 from ...protocol.values import clip
 from .requests import TaskRequest
 
@@ -40,6 +40,9 @@ def route(request: TaskRequest, options: Options, roster: Roster, warn: Callable
         model = ":".join(filter(None, (request.provider, model))) or None
     else:
         tools = _tools(request, kind, warn)
+        if (effort := request.effort or kind.effort) and effort not in EFFORTS:
+            message = f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
+            raise Refusal("EFFORT_UNSUPPORTED", message)
         model = REHEARSAL if options.rehearsal else _model(model, request.provider, options, warn)
     worktree = request.isolation == "worktree" if request.isolation else kind.worktree
     return Setup(
@@ -100,6 +103,8 @@ def _model(asked: str | None, provider: str | None, options: Options, warn: Call
     model = model or options.model
     if model is None:
         raise Refusal("NO_MODEL", NO_MODEL)
+    if model == REHEARSAL:
+        raise Refusal("UNKNOWN_MODEL", "Only a whole run can be a rehearsal: pass --model rehearsal.")
     if provider:
         return f"{provider}:{model.split(':', 1)[-1]}"
     if ":" not in model and options.model and ":" in options.model:

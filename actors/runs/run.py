@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol, assert_never
@@ -12,31 +13,34 @@ import pykka
 from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.errors import StorageError
+from ...protocol.events import Record
 from ...protocol.launch import Launch
 from ...protocol.ports import Script
+from ...protocol.questions import Question
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
 from ...protocol.snapshot import Snapshot
 from ..child import Child
-from ..stage import StageActor, address_of
+from ..stage import Description, StageActor, address_of
 from ..wiring import Wiring
 from . import effects as e
-from .decisions import RunDecisions, RunMessage
+from .decisions import Opening, RunDecisions, RunMessage
 from .errands import run_errand, vet
-from .routing import Roster
 
 
 class Observer(Protocol):
     """Follows one run from outside the actors. Called on the actors' thread, so it must not block."""
 
-    def committed(self) -> None: ...
+    def committed(self, records: Sequence[Record]) -> None: ...
+
+    def asked(self, question: Question) -> None:
+        """The host's approver is wanted."""
+        ...
 
     def finished(self, outcome: Snapshot | StorageError) -> None: ...
 
 
 class StartRun(Message, frozen=True):
-    launch: Launch
-    roster: Roster
-    warnings: tuple[str, ...]
+    opening: Opening
     observer: Observer
 
 
@@ -60,13 +64,12 @@ class Run(StageActor):
     ) -> None:
         super().__init__(wiring.stage)
         self._wiring = wiring
-        self._launch = launch = start.launch
+        self._launch = launch = start.opening.launch
         self._observer = start.observer
         self._semaphore, self._journal, self._supervisor = semaphore, journal, supervisor
-        self._logic = RunDecisions(launch, start.roster, wiring.settings, str(wiring.root), _now())
+        self._logic = RunDecisions(start.opening, wiring.settings, str(wiring.root), _now())
         self._out = self._logic.out
-        for warning in start.warnings:
-            self._out.warn(warning)
+        self._uncommitted: deque[Sequence[Record]] = deque()
         self._children: dict[str, pykka.ActorRef[Child]] = {}
         self._script: Script | None = None
         self._script_gone = threading.Event()
@@ -82,11 +85,12 @@ class Run(StageActor):
             return
         match message:
             case m.Committed():
-                self._observer.committed()
+                self._observer.committed(self._uncommitted.popleft())
                 self._carry_out(self._out.confirm())
             case _Flush():
                 self._flush_due = False
                 records, lines = self._out.seal()
+                self._uncommitted.append(records)
                 launch, self._unstored = self._unstored, None
                 self._journal(m.Append(records, lines, self._logic.brief(), self.address, launch))
             case m.CommitFailed(code, error):
@@ -127,10 +131,12 @@ class Run(StageActor):
                         script.close()
                 case e.Vet():
                     self._errand(vet(self._wiring, effect, self._launch.workspace))
-                case e.LoadWorkflow() | e.ReadFile() | e.WriteArtifact():
+                case e.LoadWorkflow() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion():
                     self._errand(run_errand(self._wiring, effect, self._launch, self._logic.access))
                 case e.StartTimer(seconds, message):
                     self._keep(self._wiring.io.later(seconds, partial(self.address, message)))
+                case e.Announce(question):
+                    self._observer.asked(question)
                 case e.Respond(answer, value):
                     answer(value)
                 case e.Finish(snapshot):
@@ -163,6 +169,33 @@ class Run(StageActor):
     def _keep(self, future: Future[Any]) -> None:
         self._errands.add(future)
         future.add_done_callback(self._errands.discard)
+
+    def describe(self) -> Description:
+        state, logic = self._logic.state, self._logic
+        waits = ["the journal"] if self._uncommitted else []
+        if logic.script.phase == "running" and not logic.script.quiet:
+            waits.append("its script")
+        if state.ending or state.status == "paused":
+            waits.append("its children to end" if state.ending else "a resume")
+        if questions := list(state.questions):
+            waits.append(
+                f"an answer to {questions[0]}" + (f" and {len(questions) - 1} more" if questions[1:] else "")
+            )
+        if self._children:
+            waits.append(f"{len(self._children)} children")
+        if queued := len(logic.admission.queued):
+            waits.append(
+                f"a check of its next task's set-up ({queued} queued)"
+                if logic.admission.vetting
+                else f"slots for {queued} tasks"
+            )
+        status = "ending" if state.ending else "replaying" if logic.script.replaying else state.status
+        return Description(state.run_id, state.start.workflow, status, ", ".join(waits) or None)
+
+    def task_name(self, task_id: str) -> str | None:
+        """Any thread may call it."""
+        task = self._logic.children.open(task_id)
+        return task.name if task else None
 
     def _finish(self, outcome: Snapshot | StorageError) -> None:
         self._outcome = outcome

@@ -1,150 +1,115 @@
-"""A run's tasks, from the call that makes one to the result that ends it."""
-
-from collections import Counter, deque
+"""A run's tasks, from the call that asks for one to its place in the queue, or to an earlier result."""
 
 from ...protocol.errors import Refusal
-from ...protocol.events import AgentMessaged, AgentStarted, CallMark, ModelResponded, ToolRefused
-from ...protocol.launch import Launch
-from ...protocol.messages import Assignment, ChildEnded, Line, StopChild
-from ...protocol.scripts import Fault
-from ...protocol.turns import Access, Recorded, Said, Steer, ToolDenied, Turn
-from .admission import Admission, OpenTask, fingerprint
-from .edges import end_edge
-from .effects import StartChild, TellChild
+from ...protocol.events import CacheHit, CallMark
+from ...protocol.fold import TaskState
+from ...protocol.launch import Options
+from ...protocol.tasks import Setup
+from .admission import Admission, OpenTask
+from .keys import Keys
+from .memo import Hit, Memo, task_number
 from .outbox import Outbox
+from .past import Bound, Past
 from .replies import Replies
 from .requests import TaskRequest, compose_prompt
-from .routing import Roster, provider_of, route
+from .routing import Roster, route
 
 
 class Tasks:
-    def __init__(self, out: Outbox, replies: Replies, launch: Launch, roster: Roster, root: str) -> None:
+    def __init__(
+        self,
+        out: Outbox,
+        replies: Replies,
+        admission: Admission,
+        options: Options,
+        roster: Roster,
+        memo: Memo,
+    ) -> None:
         self._out = out
-        self._state = out.state
+        self._state = state = out.state
         self._replies = replies
-        self._options = options = launch.options
+        self._admission = admission
+        self._options = options
         self._roster = roster
-        self.access = Access(launch.workspace, options.permissions, options.allow, (root,))
-        self.admission = Admission(out)
-        self.running: dict[str, OpenTask] = {}
-        self.accepted = 0
-        self._occurrences: Counter[str] = Counter()
-        self._sends: dict[str, deque[tuple[int, str]]] = {}
-        """By task, the calls and texts of `send`s that its child has not confirmed."""
-
-    def open(self, task_id: str) -> OpenTask | None:
-        return self.running.get(task_id) or self.admission.queued.get(task_id)
+        self._memo = memo
+        self._keys = Keys()
+        self._last_number = max(memo.last_task, 0, *map(task_number, state.tasks))
+        self._executed = len(state.tasks) - state.hits
+        self.asked = 0
 
     def request(self, request: TaskRequest, call: CallMark, phase: str | None, op: str) -> None:
-        prompt, note_at = compose_prompt(request, lambda id: id in self._state.tasks or bool(self.open(id)))
-        setup = route(request, self._options, self._roster, self._out.warn)
-        if self.accepted >= (most := self._options.max_agents):
+        prompt, note_at, setup_key, setup = self._resolve(request)
+        key = self._keys.peek(request.name, prompt, setup_key)
+        phase = request.phase or phase
+        if (hit := self._memo.find(key)) and hit.result:
+            task_id, stale = hit.result.task_id, bool(self._state.writers)
+            self._out.record(CacheHit(task_id, key, hit.run_id, call, hit.result, phase, stale))
+            self._reply_from(self._state.tasks[task_id], call.id, op == "spawnAgent")
+        elif self._executed >= (most := self._options.max_agents):
             raise Refusal(
                 "MAX_AGENTS",
                 f"The run has used up its {most} agents. Raise --max-agents (max_agents) for more.",
             )
-        setup_key, setup = self.admission.share(setup)
-        asks = fingerprint((request.name, prompt, setup_key))
-        self._occurrences[asks] += 1
-        self.accepted += 1
+        else:
+            self._executed += 1
+            self._last_number += 1
+            note = None if op == "agent" else note_at
+            task = OpenTask(
+                f"task-{self._last_number}", request.name, phase, prompt, note, setup, setup_key, key, call
+            )
+            self._queue(task, op, answered=False)
+        self._keys.take(key)
+        self.asked += 1
+
+    def rebind(self, bound: Bound, call: CallMark, op: str, past: Past, request: TaskRequest | None) -> None:
+        """Take up the task that this call made before an interruption. An unfinished one needs `request`."""
+        self._keys.take(bound.cache_key)
+        known, answered = self._state.tasks[bound.task_id], call.id in past.answered
+        if request is None:
+            if not answered:
+                self._reply_from(known, call.id, op == "spawnAgent")
+            elif (hit := self._hit_of(known)) and op != "spawnAgent":
+                self._memo.mark_asked(hit.rank)
+            return
+        prompt, note_at, setup_key, setup = self._resolve(request)
+        note = None if op == "agent" else note_at
         task = OpenTask(
-            id=f"task-{self.accepted}",
-            name=request.name,
-            phase=request.phase or phase,
-            prompt=prompt,
-            worktree_note_at=None if op == "agent" else note_at,
-            setup=setup,
-            setup_key=setup_key,
-            cache_key=f"{asks}-{self._occurrences[asks]}",
-            call=call,
-            wants_handle=op == "spawnAgent",
+            known.id, known.name, known.phase, prompt, note, setup, setup_key, bound.cache_key, call
         )
-        if not task.wants_handle:
-            task.waits.append(call.id)
-        self.admission.add(task)
+        task.entries = past.conversations[known.id]
+        task.lines = len(task.entries)
+        task.steers = past.messages[known.id][sum(entry.steers for entry in task.entries) :]
+        self._queue(task, op, answered)
 
-    def advance(self) -> None:
-        for task, fault in self.admission.advance():
-            self._replies.fault(task.call.id, fault)
+    def give_result(self, task: TaskState, call: int) -> None:
+        """Answer a call that waits for a task which has ended."""
+        if hit := self._hit_of(task):
+            self._replies.hit(call, hit.rank, result=task.result)
+        else:
+            self._replies.news(call, result=task.result)
 
-    def granted(self, ticket: str) -> None:
-        if task := self.admission.granted(ticket):
-            self._publish(task)
+    def _reply_from(self, task: TaskState, call: int, handle: bool) -> None:
+        if not handle:
+            self.give_result(task, call)
+        elif hit := self._hit_of(task):
+            self._replies.hit(call, hit.start_rank, {"taskId": task.id, "name": task.name})
+        else:
+            self._replies.news(call, {"taskId": task.id, "name": task.name})
 
-    def _publish(self, task: OpenTask) -> None:
-        run_id, setup = self._state.run_id, task.setup
-        self.running[task.id] = task
-        self._out.record(
-            AgentStarted(
-                task_id=task.id,
-                name=task.name,
-                child_id=f"child-{run_id[-12:]}-{self._state.children + 1}",
-                provider=provider_of(setup),
-                cache_key=task.cache_key,
-                call=task.call,
-                prompt=task.prompt,
-                phase=task.phase,
-                model=setup.model,
-            )
+    def _hit_of(self, task: TaskState) -> Hit | None:
+        return self._memo.find(task.hit.cache_key) if task.hit else None
+
+    def _resolve(self, request: TaskRequest) -> tuple[str, int, str, Setup]:
+        queued = self._admission.queued
+        prompt, note_at = compose_prompt(request, lambda id: id in self._state.tasks or id in queued)
+        return (
+            prompt,
+            note_at,
+            *self._admission.share(route(request, self._options, self._roster, self._out.warn)),
         )
-        turn = Turn(run_id, task.id, task.name, task.prompt, setup, self.access)
-        self._out.do(StartChild(Assignment(turn, task.worktree_note_at)))
-        if task.wants_handle:
-            task.wants_handle = False
-            self._replies.value(task.call.id, {"taskId": task.id, "name": task.name})
 
-    def reported(self, task_id: str, report: Said | ToolDenied) -> None:
-        task = self.running[task_id]
-        if isinstance(report, ToolDenied):
-            self._out.record(ToolRefused(task_id, report.tool, report.needs, report.detail))
-            return
-        self._out.lines.append(Line(task_id, task.lines, report.entry))
-        task.lines += 1
-        task.last_text = report.text or task.last_text
-        if report.model:
-            child_id = self._state.tasks[task_id].child_id
-            assert child_id
-            self._out.record(
-                ModelResponded(
-                    task_id, child_id, report.model, report.usage, report.tools, report.entry.repair
-                )
-            )
-        self._out.do(TellChild(task_id, Recorded()))
-
-    def send(self, task: OpenTask, content: str, call: int) -> None:
-        self._sends.setdefault(task.id, deque()).append((call, content))
-        self._out.do(TellChild(task.id, Steer(content)))
-
-    def steered(self, task_id: str) -> None:
-        call, content = self._sends[task_id].popleft()
-        self._out.record(AgentMessaged(task_id, content))
-        self._replies.value(call)
-
-    def stop(self, task: OpenTask, reason: str, interrupt: bool = False) -> None:
-        self._out.do(TellChild(task.id, StopChild(reason, interrupt)))
-
-    def ended(self, end: ChildEnded) -> None:
-        task = self.running.pop(end.task_id)
-        self.admission.release(task.id)
-        if end.warning:
-            self._out.warn(end.warning)
-        if end.status == "interrupted" and task.setup.kind == "model":
-            # Its conversation is stored, so the same child can go on.
-            return
-        edge = end_edge(self._state.tasks[task.id], end, self._out.now, task.setup.effort)
-        self._out.record(edge)
-        if edge.result is None:
-            return
-        for call, _ in self._sends.pop(task.id, ()):
-            if task.setup.kind == "rehearsal":
-                self._replies.value(call)
-            else:
-                self._replies.fault(call, not_running(task.id))
-        for call in task.waits:
-            self._replies.result(call, edge.result)
-        for call in task.stops:
-            self._replies.value(call)
-
-
-def not_running(task_id: str) -> Fault:
-    return Fault("TASK_NOT_RUNNING", f"{task_id} is not running, so it cannot take a message.")
+    def _queue(self, task: OpenTask, op: str, answered: bool) -> None:
+        if op != "spawnAgent":
+            task.waits.append(task.call.id)
+        task.wants_handle = op == "spawnAgent" and not answered
+        self._admission.add(task)

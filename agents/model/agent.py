@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING
 from ...protocol.errors import Refusal
 from ...protocol.ports import Tool, Working
 from ...protocol.tasks import Setup
-from ...protocol.turns import Cancel, Cancelled, Failed, Instruction, Recorded, Report, Steer, Turn, TurnEnd
+from ...protocol.turns import (
+    Cancel,
+    Cancelled,
+    Failed,
+    Instruction,
+    Recorded,
+    Report,
+    Steer,
+    Turn,
+    TurnEnd,
+    Verdict,
+)
 from ...protocol.values import well_formed
 from ..tools.toolbox import Toolbox
 from .channel import Channel
@@ -36,7 +47,8 @@ class ModelAgent:
         (await self._client(setup)).vet(setup)
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
-        working = _Working(self._loop, Channel(report, turn.steers))
+        toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, report)
+        working = _Working(self._loop, Channel(report, turn.steers), toolbox)
         try:
             self._loop.call_soon_threadsafe(self._begin, turn, working)
         except RuntimeError:
@@ -52,15 +64,14 @@ class ModelAgent:
         await asyncio.gather(*(client.close() for client in clients.values()))
 
     def _begin(self, turn: Turn, working: "_Working") -> None:
-        task = working.begin(self._converse(turn, working.channel))
+        task = working.begin(self._converse(turn, working.channel, working.toolbox))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _converse(self, turn: Turn, channel: Channel) -> TurnEnd:
+    async def _converse(self, turn: Turn, channel: Channel, toolbox: Toolbox) -> TurnEnd:
         client = await self._client(turn.setup)
         from .conversation import Conversation
 
-        toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, channel.report)
         return await Conversation(turn, client, toolbox, channel, self._max_turns).run()
 
     async def _client(self, setup: Setup) -> "Client":
@@ -83,8 +94,9 @@ class _Working:
 
     _task: asyncio.Task[TurnEnd]
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel, toolbox: Toolbox) -> None:
         self.channel = channel
+        self.toolbox = toolbox
         self._loop = loop
         self._cancelled = False
 
@@ -105,6 +117,8 @@ class _Working:
                 self.channel.steers.append(content)
             case Recorded():
                 self.channel.confirm()
+            case Verdict():
+                self.toolbox.settle(instruction)
             case Cancel():
                 # Only once: a second cancellation would cut short the ending of commands.
                 if not self._cancelled:

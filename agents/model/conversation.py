@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Sequence
 from typing import Literal, cast
 
@@ -23,7 +24,7 @@ from ..tools.toolbox import Toolbox
 from .channel import Channel
 from .client import Client
 from .instructions import instructions_for, prompt
-from .transcript import entry_of, messages_of, usage_of
+from .transcript import entry_of, messages_of, price_of, usage_of
 
 
 class Conversation:
@@ -36,8 +37,7 @@ class Conversation:
         self._channel = channel
         self._max_turns = max_turns
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
-        if not turn.repair:
-            self._messages += messages_of(turn.history)
+        self._messages += messages_of(entry for entry in turn.history if entry.repair == turn.repair)
         self._responses = [message for message in self._messages if isinstance(message, ModelResponse)]
 
     async def run(self) -> Answered | Failed:
@@ -55,11 +55,12 @@ class Conversation:
                     self._say([UserPromptPart(prompt("nudge"))])
             resumed = False
             self._take_steers()
+            await self._channel.recorded()
+            began = time.monotonic()
             response = await self._client.request(self._messages, instructions, tools, turn.setup)
             if isinstance(response, Failed):
-                await self._channel.recorded()
                 return response
-            self._hear(response)
+            self._hear(response, round(1000 * (time.monotonic() - began)))
             await self._channel.recorded()
 
     def _ending(self, response: ModelResponse) -> Answered | Failed | None:
@@ -97,12 +98,14 @@ class Conversation:
         self._messages.append(message)
         self._channel.say(Said(entry_of(message, steers=steers)))
 
-    def _hear(self, response: ModelResponse) -> None:
+    def _hear(self, response: ModelResponse, duration_ms: int) -> None:
         self._messages.append(response)
         self._responses.append(response)
         entry = entry_of(response, repair=self._turn.repair)
         tools = tuple(call.tool_name for call in response.tool_calls)
-        self._channel.say(Said(entry, self._turn.setup.model, usage_of(response), response.text, tools))
+        model, usage = self._turn.setup.model, usage_of(response)
+        price = price_of(response) if usage else None
+        self._channel.say(Said(entry, model, usage, response.text, tools, price, duration_ms))
 
     async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
         """Neighbouring calls that only read run together; any other runs alone, in its place."""

@@ -7,9 +7,8 @@ from pydantic_ai.settings import ModelSettings
 
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
-from ...protocol.tasks import Setup
+from ...protocol.tasks import EFFORTS, Setup
 
-EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 ANTHROPIC_MAX_TOKENS = 20_000
 """Anthropic needs a limit, and its SDK insists on streaming above 21,333 tokens."""
 _LEAST_THINKING_BUDGET = 1024

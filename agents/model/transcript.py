@@ -8,7 +8,7 @@ from msgspec import Raw
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart
 
-from ...protocol.tasks import Usage
+from ...protocol.tasks import Price, Usage
 from ...protocol.turns import Entry
 from ...protocol.values import well_formed
 
@@ -22,7 +22,7 @@ def entry_of(message: ModelMessage, *, steers: int = 0, repair: bool = False) ->
 
 
 def messages_of(history: Iterable[Entry]) -> list[ModelMessage]:
-    return [_MESSAGE.validate_json(bytes(entry.message)) for entry in history if not entry.repair]
+    return [_MESSAGE.validate_json(bytes(entry.message)) for entry in history]
 
 
 def usage_of(response: ModelResponse) -> Usage | None:
@@ -31,6 +31,14 @@ def usage_of(response: ModelResponse) -> Usage | None:
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     known = Usage.of(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
     return known if known.total_tokens else None
+
+
+def price_of(response: ModelResponse) -> Price | None:
+    """From the rates that genai-prices ships, which are in US dollars."""
+    try:
+        return Price(float(response.cost().total_price), "USD")
+    except (LookupError, ValueError, AssertionError):
+        return None
 
 
 def tidy(response: ModelResponse) -> ModelResponse:

@@ -1,6 +1,7 @@
 """The tools of one child, and the one gate that every call passes."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Iterable
 from typing import cast
 
@@ -8,8 +9,8 @@ from ...protocol.base import PERMISSIONS, Json
 from ...protocol.errors import CallboardError, Refusal, suggest
 from ...protocol.ports import Tool
 from ...protocol.tasks import Setup
-from ...protocol.turns import Access, Report, ToolDenied
-from ...protocol.values import as_text, clip, well_formed
+from ...protocol.turns import Access, MayHaveWritten, Report, ToolDenied, ToolWanted, Verdict
+from ...protocol.values import as_text, clip, plain_json, well_formed
 from ...sandbox.checker import Checker
 from .files import EDIT, READ, WRITE
 from .finding import finding_tools
@@ -37,6 +38,9 @@ class Toolbox:
         self._tools = {tool.name: tool for tool in tools}
         self._access = access
         self._report = report
+        self._verdicts: dict[int, asyncio.Future[bool]] = {}
+        self._requests = itertools.count(1)
+        self._wrote = False
         named = self._tools if setup.tools is None else self._named(setup.tools)
         self.offered: tuple[Tool, ...] = tuple(
             tool
@@ -53,6 +57,9 @@ class Toolbox:
                 raise Refusal("BAD_ARGUMENTS", f"The arguments of {name} must be a JSON object.")
             arguments = cast("dict[str, Json]", arguments)
             await self._admit(tool, arguments)
+            if tool.needs != "read" and not self._wrote:
+                self._wrote = True
+                self._report(MayHaveWritten())
             result = await tool.call(arguments, self._access)
             return {"ok": True} | result | {"output": _bounded(as_text(result.get("output", "")))}
         except CallboardError as error:
@@ -61,6 +68,12 @@ class Toolbox:
             raise
         except BaseException as error:  # A host's tool that exits must not stop the I/O loop.
             return refused("TOOL_FAILED", f"{name} failed: {type(error).__name__}: {error}")
+
+    def settle(self, verdict: Verdict) -> None:
+        """Call it on the I/O loop."""
+        waiting = self._verdicts.pop(verdict.request, None)
+        if waiting and not waiting.done():
+            waiting.set_result(verdict.approved)
 
     def _named(self, names: tuple[str, ...]) -> set[str]:
         if "*" in names:
@@ -90,8 +103,15 @@ class Toolbox:
                 f" It may only run commands that match {' or '.join(map(repr, allow))}, "
                 "one at a time and with no pipes, redirection or substitution."
             )
-        detail = clip(str(command or arguments.get("path") or ""), 500)
-        self._report(ToolDenied(tool.name, tool.needs, well_formed(detail)))
+        detail = well_formed(clip(str(command or arguments.get("path") or ""), 500))
+        if self._access.attended:
+            wanted = ToolWanted(next(self._requests), tool.name, plain_json(arguments, "The call"), detail)
+            verdict = self._verdicts[wanted.request] = asyncio.get_running_loop().create_future()
+            self._report(wanted)
+            if await verdict:
+                return
+            message += " This call was put up for approval, and turned down."
+        self._report(ToolDenied(tool.name, tool.needs, detail))
         raise Refusal("PERMISSION_DENIED", message)
 
 

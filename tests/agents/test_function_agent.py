@@ -20,7 +20,17 @@ from callboard.agents.tools.shell import SHELL
 from callboard.protocol.errors import Refusal
 from callboard.protocol.limits import MAX_VALUE_BYTES
 from callboard.protocol.tasks import Setup
-from callboard.protocol.turns import Access, Answered, Cancel, Cancelled, Failed, Steer, ToolDenied, Turn
+from callboard.protocol.turns import (
+    Access,
+    Answered,
+    Cancel,
+    Cancelled,
+    Failed,
+    MayHaveWritten,
+    Steer,
+    ToolDenied,
+    Turn,
+)
 from support.workspaces import fifo, put, running
 
 
@@ -281,7 +291,7 @@ def test_cancel_ends_a_command_before_the_turn(rig, method):
     working = rig.start(lambda task: getattr(task, method)("shell", command=COMMAND))
     pid = int(started.read_text())
     working.tell(Cancel())
-    assert rig.reports.get() == Cancelled()
+    assert [rig.reports.get(), rig.reports.get()] == [MayHaveWritten(), Cancelled()]
     assert not running(pid)
 
 
@@ -292,7 +302,8 @@ def test_a_command_left_running_ends_with_its_function(rig):
         task.stray = asyncio.create_task(task.acall_tool("shell", command=COMMAND))
         return int(await asyncio.to_thread(started.read_text))
 
-    assert not running(rig.run(function).data)
+    assert rig.run(function) == MayHaveWritten()
+    assert not running(rig.reports.get().data)
 
 
 def test_abandoned_functions_block_neither_close_nor_exit(tmp_path):

@@ -14,6 +14,7 @@ from callboard.protocol.turns import (
     Cancelled,
     Entry,
     Failed,
+    MayHaveWritten,
     Recorded,
     Said,
     Steer,
@@ -77,8 +78,10 @@ def test_nothing_is_acted_on_before_it_is_recorded(tmp_path):
         assert calls == []
         child.tell(Recorded())
         assert child.receive().model is None
-        assert child.receive().text == "done"
+        bench.settle()
+        assert child.mailbox.empty()
         child.tell(Recorded())
+        assert child.receive().text == "done"
         bench.settle()
         assert child.mailbox.empty()
         child.tell(Recorded())
@@ -190,6 +193,8 @@ def test_a_steer_during_the_final_request_causes_another(wire, tmp_path):
 
     with scripted(wire, tmp_path, script) as (bench, server):
         child = bench.start("task", steers=("early",))
+        assert child.receive().entry.steers == 1
+        child.tell(Recorded())
         server.wait_until(lambda: server.requests)
         child.tell(Steer("one"))
         child.tell(Steer("two"))
@@ -277,7 +282,7 @@ def test_cancel_ends_a_command_before_it_is_reported(tmp_path):
         child.tell(Recorded())
         pid = int((tmp_path / "pid").read_text())
         child.tell(Cancel())
-        assert child.receive() == Cancelled()
+        assert [child.receive(), child.receive()] == [MayHaveWritten(), Cancelled()]
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
 

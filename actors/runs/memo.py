@@ -1,0 +1,138 @@
+"""What a linked run can reuse of the runs before it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import count
+
+from ...protocol import events
+from ...protocol.base import Json
+from ...protocol.events import Record
+from ...protocol.tasks import TaskResult
+
+
+@dataclass(slots=True)
+class Hit:
+    """A finished task's result, or a person's answer. Ranks give the order in which they were recorded."""
+
+    run_id: str
+    start_rank: int
+    rank: int
+    result: TaskResult | None = None
+    answer: Json = None
+
+
+@dataclass(slots=True)
+class _Call:
+    """One occurrence of a key in one run."""
+
+    occurrence: int
+    after: int
+    hit: Hit
+    good: bool = False
+    replied_at: int | None = None
+    """How many replies the script had taken once it had this one."""
+
+
+class Memo:
+    def __init__(self, ancestors: Iterable[Iterable[Record]] = (), redo: Collection[str] = ()) -> None:
+        """`ancestors` are the streams of earlier runs, oldest first."""
+        self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
+        self._clock = count()
+        self.last_task = 0
+        """New tasks are numbered above this."""
+        for records in ancestors:
+            for asks, calls in self._read(records).items():
+                self._overlay(self._hits[asks], calls)
+        ranks: list[int] = []
+        for hits in self._hits.values():
+            for index, hit in enumerate(hits):
+                if hit and hit.result and (hit.result.name in redo or hit.result.task_id in redo):
+                    hits[index] = None
+                elif hit:
+                    ranks.append(hit.rank)
+        self._ranks = sorted(ranks)
+        self._asked: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._ranks)
+
+    def find(self, cache_key: str) -> Hit | None:
+        asks, occurrence = split_key(cache_key)
+        hits = self._hits.get(asks, ())
+        return hits[occurrence - 1] if occurrence <= len(hits) else None
+
+    def mark_asked(self, rank: int) -> None:
+        self._asked.add(rank)
+
+    def nothing_between(self, earlier: int, later: int) -> bool:
+        """Whether the script has already asked for everything that was recorded between two ranks."""
+        index = bisect_right(self._ranks, earlier)
+        while index < len(self._ranks) and self._ranks[index] < later:
+            if self._ranks[index] not in self._asked:
+                return False
+            index += 1
+        return True
+
+    def _read(self, records: Iterable[Record]) -> dict[str, list[_Call]]:
+        by_asks: defaultdict[str, list[_Call]] = defaultdict(list)
+        by_id: dict[str, _Call] = {}
+        run_id, replies = "", 0
+
+        def note(id: str, cache_key: str, after: int, hit: Hit) -> _Call:
+            asks, occurrence = split_key(cache_key)
+            by_id[id] = call = _Call(occurrence, after, hit)
+            by_asks[asks].append(call)
+            return call
+
+        for record in records:
+            now = next(self._clock)
+            match fact := record.fact:
+                case events.Replied():
+                    replies += 1
+                    if (call := by_id.get(fact.result_of or "")) and call.replied_at is None:
+                        call.replied_at = replies
+                        if call.hit.run_id == run_id:
+                            call.hit.rank = now
+                case events.AgentStarted() if fact.task_id not in by_id:
+                    note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
+                    self.last_task = max(self.last_task, task_number(fact.task_id))
+                case events.AgentCompleted(result=result) if result and result.succeeded:
+                    call = by_id[fact.task_id]
+                    call.good, call.hit.result, call.hit.rank = True, result, now
+                case events.CacheHit():
+                    # It keeps its first ranks. Its own copy serves if the run that made it is gone.
+                    hit = self.find(fact.cache_key) or Hit(fact.from_run_id, now, now, fact.result)
+                    note(fact.task_id, fact.cache_key, fact.call.after, hit).good = True
+                    self.last_task = max(self.last_task, task_number(fact.task_id))
+                case events.QuestionAsked(call=mark, cache_key=key) if mark and key:
+                    note(fact.question_id, key, mark.after, Hit(run_id, now, now))
+                case events.QuestionAnswered() if call := by_id.get(fact.question_id):
+                    call.good, call.hit.answer, call.hit.rank = True, fact.value, now
+                case events.RunStarted():
+                    run_id = fact.run_id
+                case _:
+                    pass
+        return by_asks
+
+    @staticmethod
+    def _overlay(hits: list[Hit | None], calls: list[_Call]) -> None:
+        hits += [None] * (max(call.occurrence for call in calls) - len(hits))
+        for call in calls:
+            hits[call.occurrence - 1] = call.hit if call.good else None
+        # A failure that the script itself retried gives its place to the retry.
+        last_asked = max(call.after for call in calls)
+        for call in sorted(calls, key=lambda call: -call.occurrence):
+            if not call.good and call.replied_at is not None and call.replied_at <= last_asked:
+                del hits[call.occurrence - 1]
+
+
+def split_key(cache_key: str) -> tuple[str, int]:
+    """Give the hash of what a call asks, and which occurrence of that it is, from 1."""
+    asks, _, occurrence = cache_key.partition("-")
+    return asks, int(occurrence)
+
+
+def task_number(task_id: str) -> int:
+    return int(task_id.removeprefix("task-"))

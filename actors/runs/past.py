@@ -1,0 +1,85 @@
+"""What a run did before it was interrupted, and the check that its script does the same again."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ...protocol import events
+from ...protocol.events import CallMark, Record
+from ...protocol.fold import apply, fold
+from ...protocol.scripts import Delivery
+from ...protocol.turns import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """The task that a call became."""
+
+    task_id: str
+    cache_key: str
+
+
+class Past:
+    def __init__(self, records: Iterable[Record], conversation: Callable[[str], Sequence[Entry]]) -> None:
+        """`conversation` gives a task's stored entries. It is only used here."""
+        stream = iter(records)
+        self.state = state = fold([next(stream)])
+        self.replies: list[events.Replied] = []
+        self.marks: dict[int, CallMark] = {}
+        """Every call that left a trace, by its id."""
+        self.tasks: dict[int, Bound] = {}
+        self.questions: list[events.QuestionAsked] = []
+        self.messages: defaultdict[str, list[str]] = defaultdict(list)
+        self.unused_answers: set[str] = set()
+        """Questions that were answered while the child that asked was gone."""
+        hosted = True
+        for record in stream:
+            apply(state, record)
+            match fact := record.fact:
+                case events.Replied():
+                    self.replies.append(fact)
+                    self.marks[fact.call.id] = fact.call
+                case events.AgentStarted() | events.CacheHit():
+                    self.tasks[fact.call.id] = Bound(fact.task_id, fact.cache_key)
+                    self.marks[fact.call.id] = fact.call
+                case events.QuestionAsked():
+                    self.questions.append(fact)
+                    if fact.call:
+                        self.marks[fact.call.id] = fact.call
+                case events.QuestionAnswered() if not hosted:
+                    self.unused_answers.add(fact.question_id)
+                case events.AgentMessaged():
+                    self.messages[fact.task_id].append(fact.content)
+                case events.RunInterrupted():
+                    hosted = False
+                case events.RunRecovered():
+                    hosted = True
+                    self.unused_answers.clear()
+                case _:
+                    pass
+        self.answered = {reply.call.id for reply in self.replies}
+        self.notes = state.notes
+        unfinished = (task.id for task in state.tasks.values() if task.result is None)
+        self.conversations = {task_id: tuple(conversation(task_id)) for task_id in unfinished}
+
+    def deliveries(self) -> list[Delivery]:
+        tasks = self.state.tasks
+        return [
+            Delivery(
+                each.call.id,
+                each.budget,
+                tasks[each.result_of].result if each.result_of else each.value,
+                each.fault,
+            )
+            for each in self.replies
+        ]
+
+    def divergence(self, made: Iterable[CallMark]) -> str | None:
+        """Say how the calls of a replay differ from the recorded ones, if they do."""
+        by_id = {mark.id: mark for mark in made}
+        for id in sorted(self.marks):
+            if id not in by_id:
+                return f"it never made its call number {id}"
+            if by_id[id] != self.marks[id]:
+                return f"its call number {id} asks for something else"
+        return None

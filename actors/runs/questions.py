@@ -1,0 +1,202 @@
+"""A run's questions to people: a script's `ask`, and approvals of tool calls and of the run itself."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ...protocol.base import Json
+from ...protocol.events import (
+    AgentContinued,
+    AgentWaiting,
+    CallMark,
+    QuestionAnswered,
+    QuestionAsked,
+    QuestionWithdrawn,
+)
+from ...protocol.launch import Launch
+from ...protocol.messages import ErrandDone, PatienceOver
+from ...protocol.turns import ToolWanted, Verdict
+from .admission import Admission, OpenTask
+from .effects import Announce, PrepareQuestion, StartTimer, TellChild
+from .keys import Keys, fingerprint
+from .memo import Memo
+from .outbox import Outbox
+from .past import Past
+from .replies import Replies
+from .requests import AskCall
+
+# An approver that answers sooner than this does not cost its child the slot.
+_PATIENCE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _ToolCall:
+    task: OpenTask
+    request: int
+
+
+class Questions:
+    def __init__(
+        self,
+        out: Outbox,
+        replies: Replies,
+        admission: Admission,
+        launch: Launch,
+        memo: Memo,
+        past: Past | None,
+    ) -> None:
+        self._out = out
+        self._state = state = out.state
+        self._replies = replies
+        self._admission = admission
+        self._launch = launch
+        self._memo = memo
+        self._keys = Keys()
+        self.preparing: dict[int, QuestionAsked] = {}
+        self._askers: dict[str, int | _ToolCall] = {}
+        """By question, the script's call or the child's that waits for the answer."""
+        self._verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
+        """By task, those that wait for the child to get a slot again."""
+        earlier = past.questions if past else []
+        standing = [
+            each
+            for each in earlier
+            if each.question_id in state.questions or each.question_id in state.answers
+        ]
+        self._by_call = {each.call.id: each.question_id for each in standing if each.call}
+        self._approval = next((each.question_id for each in standing if each.kind == "run"), None)
+        unused: set[str] = past.unused_answers if past else set()
+        self._left_over = {
+            each.cache_key: each.question_id
+            for each in standing
+            if each.kind == "tool" and (each.question_id in state.questions or each.question_id in unused)
+        }
+        """Approvals whose children were interrupted. A child that makes the same call takes one over."""
+
+    def _open(self, fact: QuestionAsked) -> str:
+        id = f"q-{self._state.run_id.removeprefix('run-')[:8]}-{self._state.questions_asked + 1}"
+        self._out.record(replace(fact, question_id=id))
+        self._announce(id)
+        return id
+
+    def _announce(self, id: str) -> None:
+        question = self._state.questions[id]
+        if question.kind != "ask" and self._launch.approvals_by == "approver":
+            self._out.do(Announce(question))
+
+    def answer(self, id: str, value: Json) -> bool:
+        if id not in self._state.questions:
+            return False
+        self._out.record(QuestionAnswered(id, value))
+        match self._askers.pop(id, None):
+            case int(call):
+                self._replies.news(call, value)
+            case _ToolCall(task, request):
+                self._decide(task, Verdict(request, value is True))
+            case None:
+                pass
+        return True
+
+    # The run itself.
+
+    def seek_approval(self, approved: bool) -> bool:
+        """Ask for the run's approval, unless that has been done. Gives False if nobody could answer."""
+        if self._approval is None:
+            if not (approved or self._launch.approvals_by):
+                return False
+            source, options = self._launch.source, self._launch.options
+            text = f"Run {source.name} ({source.file}) with the permission '{options.permissions}'?"
+            self._approval = self._open(QuestionAsked("", "run", text, source=source.text))
+        elif self._approval in self._state.questions:
+            self._announce(self._approval)
+        if approved:
+            self.answer(self._approval, True)
+        return True
+
+    @property
+    def approved(self) -> bool | None:
+        return self._state.answers.get(self._approval or "")
+
+    # A script's `ask`.
+
+    def ask(self, request: AskCall, mark: CallMark, answered: bool = False) -> None:
+        rehearsal = self._launch.options.rehearsal
+        key = self._keys.take(self._keys.peek("ask", request.question, request.schema, rehearsal))
+        hit = self._memo.find(key)
+        if answered:
+            if hit:
+                self._memo.mark_asked(hit.rank)
+        elif (id := self._by_call.get(mark.id)) is not None:
+            if id in self._state.answers:
+                self._replies.news(mark.id, self._state.answers[id])
+            else:
+                self._askers[id] = mark.id
+        elif hit:
+            self._replies.hit(mark.id, hit.rank, hit.answer)
+        else:
+            self.preparing[mark.id] = QuestionAsked(
+                "", "ask", request.question, key, request.schema, call=mark
+            )
+            self._out.do(PrepareQuestion(mark.id, request.schema))
+
+    def prepared(self, done: ErrandDone) -> None:
+        fact = self.preparing.pop(done.call)
+        if done.fault:
+            self._replies.fault(done.call, replace(done.fault, fatal=True))
+        elif self._launch.options.rehearsal or self._replies.closed:
+            self._replies.value(done.call, done.value)
+        else:
+            self._askers[self._open(fact)] = done.call
+
+    # A tool call beyond the run's permissions.
+
+    def tool_wanted(self, task: OpenTask, wanted: ToolWanted) -> None:
+        if self._state.ending:
+            self._out.do(TellChild(task.id, Verdict(wanted.request, False)))
+            return
+        key = fingerprint((task.id, wanted.tool, wanted.arguments))
+        if (id := self._left_over.pop(key, None)) is None:
+            text = f"Let {task.name} ({task.id}) use {wanted.tool}: {wanted.detail}"
+            id = self._open(
+                QuestionAsked("", "tool", text, key, None, task.id, wanted.tool, wanted.arguments)
+            )
+        elif id in self._state.answers:
+            self._decide(task, Verdict(wanted.request, self._state.answers[id] is True))
+            return
+        else:
+            self._announce(id)
+        self._askers[id] = _ToolCall(task, wanted.request)
+        self._out.do(StartTimer(_PATIENCE_SECONDS, PatienceOver(task.id)))
+
+    def _decide(self, task: OpenTask, verdict: Verdict) -> None:
+        if task.id in self._state.active:
+            self._out.do(TellChild(task.id, verdict))
+        else:
+            self._verdicts[task.id].append(verdict)
+            self._admission.readmit(task)
+
+    def _asked_by(self, task_id: str) -> list[str]:
+        return [id for id, question in self._state.questions.items() if question.task_id == task_id]
+
+    def patience_over(self, task_id: str) -> None:
+        waiting = [id for id in self._asked_by(task_id) if id in self._askers]
+        if waiting and task_id in self._state.active:
+            self._out.record(AgentWaiting(task_id, waiting[0]))
+            self._admission.release(task_id)
+
+    def seated_again(self, task: OpenTask) -> None:
+        self._out.record(AgentContinued(task.id, self._state.tasks[task.id].child_id or ""))
+        for verdict in self._verdicts.pop(task.id, ()):
+            self._out.do(TellChild(task.id, verdict))
+        if self._asked_by(task.id):
+            self._out.do(StartTimer(_PATIENCE_SECONDS, PatienceOver(task.id)))
+
+    def withdraw_those_of(self, task_id: str) -> None:
+        self._verdicts.pop(task_id, None)
+        for id in self._asked_by(task_id):
+            self._askers.pop(id, None)
+            self._out.record(QuestionWithdrawn(id))
+
+    def children_that_wait(self) -> list[OpenTask]:
+        return [asker.task for asker in self._askers.values() if isinstance(asker, _ToolCall)]

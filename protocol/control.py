@@ -1,0 +1,126 @@
+"""What may be asked of a host: by its own program directly, or by another process over its socket."""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import UNSET
+
+from .base import Data, Json, Message
+from .snapshot import Snapshot
+from .status import ActorView, CapacityView
+
+
+class Terms(Data, frozen=True):
+    """What the one who starts or resumes a run says about it."""
+
+    options: dict[str, Json]
+    """Changes to the run's `Options`."""
+    args: Json = UNSET
+    approved: bool = False
+    attended: bool | None = None
+    """Whether a person will answer its approvals. None leaves them to the host's approver or setting."""
+    always_approve: bool = False
+    """The asker's own `approval_mode` is `always`."""
+
+
+class Start(Message, frozen=True):
+    terms: Terms
+    target: str | None = None
+    source: str | None = None
+    workspace: str | None = None
+    key: str | None = None
+    generated: bool = False
+
+
+class Rerun(Message, frozen=True):
+    terms: Terms
+    target: str
+    workspace: str | None = None
+
+
+class ResumeRun(Message, frozen=True):
+    terms: Terms
+    run_id: str
+    script: str | None = None
+    stored: bool = False
+    redo: tuple[str, ...] = ()
+
+
+class TakeUp(Message, frozen=True):
+    """Go on with a run just as it was, if it has lost its host. A pause holds."""
+
+    run_id: str
+
+
+Resumption: TypeAlias = Literal["lifted", "running", "continued", "linked", "complete"]
+
+
+class Resumed(Data, frozen=True):
+    run_id: str
+    how: Resumption
+
+
+class Steering(Message, frozen=True):
+    run_id: str
+    action: Literal["pause", "resume", "stop", "interrupt"]
+    reason: str = ""
+
+
+class SendMessage(Message, frozen=True):
+    run_id: str
+    task_id: str
+    content: str
+
+
+class AnswerQuestion(Message, frozen=True):
+    question_id: str
+    value: Json
+    typed: bool = False
+    """`value` is text as a person typed it, to be read as the question needs."""
+
+
+class GetSnapshot(Message, frozen=True):
+    run_id: str
+    brief: bool
+
+
+class AwaitEnd(Message, frozen=True):
+    run_id: str
+    seconds: float
+
+
+class GetActors(Message, frozen=True):
+    pass
+
+
+class GetCapacity(Message, frozen=True):
+    pass
+
+
+Request: TypeAlias = (
+    Start
+    | Rerun
+    | ResumeRun
+    | TakeUp
+    | Steering
+    | SendMessage
+    | AnswerQuestion
+    | GetSnapshot
+    | AwaitEnd
+    | GetActors
+    | GetCapacity
+)
+
+RESULTS: dict[type, Any] = {
+    Start: str,
+    Rerun: str,
+    ResumeRun: Resumed,
+    TakeUp: bool,
+    Steering: bool,
+    SendMessage: bool,
+    AnswerQuestion: str,
+    GetSnapshot: Snapshot | None,
+    AwaitEnd: bool,
+    GetActors: list[ActorView],
+    GetCapacity: CapacityView,
+}
+"""The type of each request's result."""

@@ -1,0 +1,43 @@
+"""What a live host tells an operator about itself."""
+
+from .base import Data
+
+
+class ActorView(Data, frozen=True):
+    id: str
+    kind: str
+    state: str
+    mailbox_depth: int
+    age_ms: int
+    parent: str | None
+    waits_for: str | None
+    name: str | None = None
+    stuck_ms: int | None = None
+    """How long it has been in one handler, if that is far too long."""
+
+
+class Holder(Data, frozen=True):
+    run_id: str
+    task_id: str
+    name: str | None
+    held_ms: int
+
+
+class Waiters(Data, frozen=True):
+    """One run's requests for slots."""
+
+    run_id: str
+    workflow: str | None
+    count: int
+    next_task_id: str
+    longest_ms: int
+    reason: str
+
+
+class CapacityView(Data, frozen=True):
+    limit: int
+    used: int
+    queued: int
+    holders: tuple[Holder, ...]
+    queue: tuple[Waiters, ...]
+    """In the order of their turns."""

@@ -1,0 +1,43 @@
+"""What runs have used, split by run, task and model."""
+
+from collections.abc import Iterable, Mapping
+
+from ..protocol.base import Data
+from ..protocol.tasks import NO_SPEND, Spend
+from .reader import Reader
+
+
+class Share(Data, frozen=True):
+    id: str
+    name: str
+    spend: Spend
+
+
+class Spending(Data, frozen=True):
+    """A result that a later run reused counts only where it was paid for."""
+
+    total: Spend
+    by_model: dict[str, Spend]
+    by_run: tuple[Share, ...] | None = None
+    by_task: tuple[Share, ...] | None = None
+
+
+def spending_of_root(reader: Reader) -> Spending:
+    by_model: dict[str, Spend] = {}
+    shares: list[Share] = []
+    for run in reader.runs():
+        for model, spend in (run.cost.by_model or {}).items():
+            by_model[model] = by_model.get(model, NO_SPEND) + spend
+        if run.cost.by_model:
+            shares.append(Share(run.run_id, run.workflow, _total(run.cost.by_model)))
+    return Spending(_total(by_model), by_model, by_run=tuple(shares))
+
+
+def spending_of_run(reader: Reader, run_id: str) -> Spending:
+    state = reader.state(run_id)
+    shares: Iterable[Share] = (Share(t.id, t.name, t.spend) for t in state.tasks.values() if t.spend.requests)
+    return Spending(state.spend, state.spend_by_model, by_task=tuple(shares))
+
+
+def _total(by_model: Mapping[str, Spend]) -> Spend:
+    return sum(by_model.values(), NO_SPEND)
