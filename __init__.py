@@ -5,32 +5,41 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .agents.function import Task
+    from .host.client import Client, connect
     from .host.handle import RunHandle
     from .host.runtime import Runtime
-    from .protocol.errors import BadInput, CallboardError, RootBusy, StorageError
+    from .protocol.errors import BadInput, CallboardError, HostGone, RootBusy, StorageError
     from .protocol.events import Event
+    from .protocol.questions import Question
     from .protocol.snapshot import Snapshot
 
 __all__ = [
     "BadInput",
     "CallboardError",
+    "Client",
     "Event",
+    "HostGone",
+    "Question",
     "RootBusy",
     "RunHandle",
     "Runtime",
     "Snapshot",
     "StorageError",
     "Task",
+    "connect",
 ]
 
 # Loaded on first use, so that a command which only reads the store starts quickly.
 _HOMES = {
+    "Client": "host.client",
+    "connect": "host.client",
     "Event": "protocol.events",
+    "Question": "protocol.questions",
     "RunHandle": "host.handle",
     "Runtime": "host.runtime",
     "Snapshot": "protocol.snapshot",
     "Task": "agents.function",
-} | dict.fromkeys(("BadInput", "CallboardError", "RootBusy", "StorageError"), "protocol.errors")
+} | dict.fromkeys(("BadInput", "CallboardError", "HostGone", "RootBusy", "StorageError"), "protocol.errors")
 
 
 def __getattr__(name: str) -> object:

@@ -3,10 +3,11 @@
 A command imports `host` only when it runs, so that one which just reads the store starts quickly.
 """
 
-from . import reading, running
+from . import reading, running, spending, steering, watching
 from .group import main
 
-for _command in (*running.COMMANDS, *reading.COMMANDS):
-    main.add_command(_command)
+for _module in (running, steering, reading, spending, watching):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)
 
 __all__ = ["main"]

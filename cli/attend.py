@@ -1,51 +1,100 @@
-"""Staying with a run to its end: its progress, the signals that interrupt it, and the exit status."""
+"""Staying with a run to its end: its host, the signals that interrupt it, and the exit status."""
 
 import os
+import shlex
 import signal
-import sys
-import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from ..host.handle import RunHandle
-from ..protocol.errors import StorageError
-from ..protocol.fold import RunState, apply, fold
+from ..host.joining import Joiner
+from ..protocol.control import Steering, TakeUp
+from ..protocol.errors import CallboardError, HostGone
+from ..protocol.fold import TERMINAL
 from ..protocol.snapshot import Snapshot
-from .progress import progress_line
+from ..storage.reader import Reader
+from .following import Follower
+from .prompts import Prompter
 from .summary import result_text, status_of, summary
-from .text import say, say_json
+from .text import count, say, say_json, short_id
 
 _TICK_SECONDS = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def attend(run: RunHandle, close_host: Callable[[], None], as_json: bool) -> int:
-    """Give the exit status."""
-    with _caught_signals() as caught, _Progress(run).shown() as refresh:
+def attend(joiner: Joiner, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
+    """Give the exit status. A run that is not `ours` is only watched: a signal leaves it going."""
+    reader, failure = Reader(joiner.host.root), None
+    with _caught_signals() as caught, Follower(reader, run_id, since) as follower:
         try:
-            while (final := _ended(run)) is None:
-                if caught:
-                    close_host()
-                refresh()
-        except StorageError as error:
-            final = error
-    if isinstance(final, StorageError):
-        say(f"Error: {run.id} was interrupted. {final}", err=True)
-        return 1
-    if as_json:
-        say_json(final.to_json())
-    elif final.status == "completed":
-        say(result_text(final))
+            final = _see_through(joiner, run_id, ours, follower, caught)
+        except CallboardError as error:
+            failure = error
+            if joiner.own:
+                joiner.own.close()
+            final = reader.snapshot(run_id)
+    status = report(final, as_json)
+    if failure:
+        say(f"Error: {failure}", err=True)
+    if final.status not in TERMINAL:
+        status = 128 + caught[0] if caught else 1
+    if ours and status_of(final) not in ("completed", "denied"):
+        say(f"To go on, reusing what is finished: {_command(joiner)} resume {short_id(run_id)}", err=True)
+    if joiner.own and not (caught or failure):
+        _hand_over(joiner)
+    return status
+
+
+def report(final: Snapshot, as_json: bool) -> int:
     say(summary(final), err=True)
-    if caught and final.outcome is None:
-        return 128 + caught[0]
+    with suppress(BrokenPipeError):
+        if as_json:
+            say_json(final.to_json())
+        elif final.status == "completed":
+            say(result_text(final))
     return {"completed": 0, "partial": 3}.get(status_of(final), 1)
 
 
-def _ended(run: RunHandle) -> Snapshot | None:
-    with suppress(TimeoutError):
-        return run.wait(_TICK_SECONDS)
+def _see_through(joiner: Joiner, run_id: str, ours: bool, follower: Follower, caught: list[int]) -> Snapshot:
+    prompter = Prompter(joiner, follower)
+    run = joiner.host.get(run_id)
+    while True:
+        try:
+            final = run.wait(_TICK_SECONDS)
+        except TimeoutError:
+            if caught and not ours:
+                return run.snapshot()
+            if caught and joiner.own:
+                joiner.own.close()
+            elif caught:
+                with suppress(HostGone):
+                    joiner.host.request(Steering(run_id, "interrupt", "Its command was interrupted."))
+            elif not prompter.attend():
+                follower.redraw()
+            continue
+        if final.status in TERMINAL or caught or not ours or joiner.own:
+            return final
+        if not joiner.request(TakeUp(run_id)):
+            return joiner.host.get(run_id).snapshot()
+        follower.show(f"Its host is gone; the run goes on in {'this' if joiner.own else 'another'} process.")
+        run = joiner.host.get(run_id)
+
+
+def _hand_over(joiner: Joiner) -> None:
+    assert joiner.own
+    if others := [actor for actor in joiner.own.actors() if actor.kind == "Run"]:
+        say(f"Handing {count(len(others), 'joined run')} over, once their requests have ended…", err=True)
+    with suppress(KeyboardInterrupt):
+        joiner.own.drain()
+
+
+def _command(joiner: Joiner) -> str:
+    root = joiner.host.root
+    return (
+        "callboard"
+        if str(root) == os.path.realpath(".callboard")
+        else f"callboard --root {shlex.quote(str(root))}"
+    )
 
 
 @contextmanager
@@ -66,59 +115,3 @@ def _caught_signals() -> Generator[list[int]]:
     finally:
         for number, handler in zip(wanted, before, strict=True):
             signal.signal(number, handler)
-
-
-class _Progress:
-    """Follows the stored events on a thread of its own, so a slow terminal never holds up the run."""
-
-    def __init__(self, run: RunHandle) -> None:
-        self._run = run
-        self._state: RunState | None = None
-        self._folding = threading.Lock()
-
-    @contextmanager
-    def shown(self) -> Generator[Callable[[], None]]:
-        """Gives the function that redraws the view."""
-        if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-            with self._following(lambda line: say(line, err=True), every_task=True):
-                yield lambda: None
-            return
-
-        from rich.console import Console
-        from rich.live import Live
-
-        from .board import board
-
-        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=False)
-
-        def refresh() -> None:
-            brief = self._run.snapshot(brief=True)
-            with self._folding:
-                view = self._state and board(self._state, brief, console.height)
-            if view:
-                live.update(view, refresh=True)
-
-        with (
-            Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live,
-            self._following(console.print, every_task=False),
-        ):
-            yield refresh
-
-    @contextmanager
-    def _following(self, show: Callable[[str], None], every_task: bool) -> Generator[None]:
-        def follow() -> None:
-            # Progress is not worth a run: it goes on if nobody reads it any more.
-            with suppress(OSError, StorageError):
-                for record in self._run.records():
-                    with self._folding:
-                        if self._state:
-                            apply(self._state, record)
-                        else:
-                            self._state = fold([record])
-                    if line := progress_line(self._state, record, every_task):
-                        show(line)
-
-        thread = threading.Thread(target=follow, name="callboard-progress", daemon=True)
-        thread.start()
-        yield
-        thread.join()

@@ -14,7 +14,7 @@ from .summary import tokens_of
 from .text import duration, one_line
 
 
-def board(state: RunState, brief: Snapshot, height: int) -> Group:
+def board(state: RunState, brief: Snapshot, width: int, height: int) -> Group:
     now = time.time() * 1000
     counts = brief.process.counts
     title = Text.assemble(
@@ -23,11 +23,12 @@ def board(state: RunState, brief: Snapshot, height: int) -> Group:
         f"  {brief.status}  {duration(now - brief.started_at)}  tokens {tokens_of(brief.cost)}",
         f"  {counts.running} running, {counts.pending} queued, {counts.completed} done",
         (f", {counts.failed} failed" if counts.failed else "", "red"),
+        (f", {brief.open_questions} for `callboard questions`" if brief.open_questions else "", "yellow"),
         no_wrap=True,
         overflow="ellipsis",
     )
     phases = _phases(state, max(1, height // 3))
-    return Group(title, phases, _agents(state, now, max(1, height - phases.row_count - 4)))
+    return Group(title, phases, _agents(state, now, width, max(1, height - phases.row_count - 4)))
 
 
 def _phases(state: RunState, room: int) -> Table:
@@ -53,7 +54,7 @@ def _phases(state: RunState, room: int) -> Table:
     return grid
 
 
-def _agents(state: RunState, now: float, room: int) -> Table:
+def _agents(state: RunState, now: float, width: int, room: int) -> Table:
     tasks = sorted((state.tasks[task_id] for task_id in state.active), key=lambda task: task.started_at)
     grid = Table.grid(padding=(0, 2))
     for justify in ("left", "right", "right", "left"):
@@ -61,10 +62,10 @@ def _agents(state: RunState, now: float, room: int) -> Table:
     shown = tasks if len(tasks) <= room else tasks[: room - 1]
     for task in shown:
         grid.add_row(
-            Text(f"  {one_line(task.name, 44)}"),
+            Text(f"  {task.id}  {one_line(task.name, max(20, width - 56), keep_end=True)}"),
             duration(max(0, now - task.started_at)),
-            f"{task.usage.total_tokens:,} tokens" if task.usage else "",
-            Text(one_line(", ".join(task.last_tools), 24), "dim"),
+            f"{task.spend.tokens:,} tokens" if task.spend.tokens else "",
+            Text(one_line(", ".join(task.last_tools), 16), "dim"),
         )
     if hidden := len(tasks) - len(shown):
         grid.add_row(Text(f"  and {hidden} more", "dim"))

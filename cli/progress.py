@@ -18,6 +18,19 @@ def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | 
         case events.RunStarted():
             model = REHEARSAL_LABEL if fact.rehearsal else f"model {fact.model or 'not set'}"
             return f"{one_line(fact.workflow)} ({fact.run_id}): {model}; permissions: {fact.permissions}"
+        case events.RunRecovered():
+            done = count(state.ended.total(), "finished task")
+            label = f" {REHEARSAL_LABEL};" if state.start.rehearsal else ""
+            title = f"{one_line(state.start.workflow)} ({fact.run_id})"
+            return f"{title} goes on with {done};{label} permissions: {fact.permissions}"
+        case events.QuestionAsked() if every_task:
+            return f"question: {one_line(fact.text)} (to answer: callboard answer {fact.question_id} VALUE)"
+        case events.QuestionAnswered() if every_task:
+            return f"answered {fact.question_id}"
+        case events.CacheHit() if every_task:
+            return f"reused {one_line(fact.result.name, 80)} ({fact.task_id})"
+        case events.AgentContinued() if every_task:
+            return f"continued {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id})"
         case notes.PhaseStarted(name):
             return f"phase {one_line(name)}"
         case notes.NestedStarted(name):

@@ -1,16 +1,18 @@
 """The commands that read the store. They work with or without a live host."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from textwrap import indent
 
 import click
 
+from ..protocol.errors import CallboardError
 from ..protocol.snapshot import Snapshot
 from ..storage.reader import Reader
 from ..storage.transcript import TaskDetail, task_detail
 from .group import json_option
-from .summary import REHEARSAL_LABEL, result_text, status_of, summary, tokens_of
+from .summary import REHEARSAL_LABEL, question_text, result_text, status_of, summary, tokens_of
 from .text import count, duration, one_line, say, say_json, short_id, table
 
 _LISTED = 20
@@ -64,30 +66,35 @@ def show(root: Path, run: str, task: str | None, as_json: bool) -> None:
         else:
             say(_task_text(detail))
     elif as_json:
-        say_json(reader.snapshot(run_id).to_json())
+        say_json(_snapshot(reader, run_id).to_json())
     else:
-        say(_run_text(reader.snapshot(run_id)))
+        say(_run_text(_snapshot(reader, run_id)))
+
+
+def _snapshot(reader: Reader, run_id: str) -> Snapshot:
+    """Only a live host knows the queued tasks. If it is slow to say, the store's word will do."""
+    if reader.brief(run_id).status in ("running", "paused"):
+        from ..host.client import Client
+
+        with suppress(CallboardError):
+            return Client(reader.root, timeout=0.5).get(run_id).snapshot()
+    return reader.snapshot(run_id)
 
 
 def _run_text(run: Snapshot) -> str:
-    results = {result.task_id: result for result in (run.outcome and run.outcome.results) or ()}
-    rows: list[tuple[str, ...]] = []
-    for item in run.process.items or ():
-        if item.kind == "agent":
-            result = results.get(item.id)
-            tokens = f"{result.token_usage:,}" if result and result.token_usage is not None else "-"
-            took = duration(result.duration_ms) if result else "-"
-            rows.append(
-                (
-                    item.id,
-                    item.phase or "-",
-                    result.status if result else item.status,
-                    tokens,
-                    took,
-                    item.title,
-                )
-            )
-    parts = [summary(run)]
+    rows = [
+        (
+            item.id,
+            item.phase or "-",
+            "reused" if item.replayed else "stopped" if item.status == "cancelled" else item.status,
+            "-" if item.token_usage is None else f"{item.token_usage:,}",
+            "-" if item.duration_ms is None else duration(item.duration_ms),
+            item.title,
+        )
+        for item in run.process.items or ()
+        if item.kind == "agent"
+    ]
+    parts = [summary(run), *map(question_text, run.questions or ())]
     if rows:
         parts.append(table(("TASK", "PHASE", "STATUS", "TOKENS", "TOOK", "NAME"), rows))
     if run.status == "completed":

@@ -1,28 +1,34 @@
-"""The commands that start runs, and `lint`."""
+"""The commands that start runs or go on with them, and `lint`."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
+from ..protocol import control as c
 from ..protocol.base import PERMISSIONS
+from ..protocol.values import well_formed
 from .group import json_option
+from .summary import dry_run_text
 from .text import count, say, say_json
-
-if TYPE_CHECKING:
-    from ..host.handle import RunHandle
-    from ..host.runtime import Runtime
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _RUN_OPTIONS = (
-    click.option("--args", metavar="JSON|@FILE|TEXT", help="The script's `args`."),
+    click.option("--args", metavar="JSON|@FILE|TEXT", help="The script's `args`. @@ stands for a plain @."),
     click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5, or rehearsal."),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
     click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'."),
     click.option("--max-agents", type=click.IntRange(min=1), metavar="N", help="[default: 1000]"),
     click.option("--yes", is_flag=True, help="Approve the run. Never approves a tool."),
+    click.option(
+        "--attended/--unattended",
+        default=None,
+        help="Whether a call beyond the permissions waits for a person.  [default: at a terminal]",
+    ),
+    click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
     json_option,
 )
 
@@ -37,43 +43,114 @@ def run_options(command: F) -> F:
 @click.argument("target")
 @run_options
 @click.pass_obj
-def run(root: Path, target: str, **given: Any) -> None:
+def run(root: Path, target: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
     """Run the script at a path, or the workflow of a name, to its end.
 
-    The result goes to stdout; progress and the summary go to stderr.
+    The result goes to stdout; progress and the summary go to stderr. If another process holds the root,
+    the run goes to that host and shares its slots.
     """
-    _to_the_end(root, given, lambda runtime, options: runtime.start(target, **options))
+    from ..host.front import located
+
+    _to_the_end(root, c.Start(_terms(**given), located(target)), as_json, metrics_port)
 
 
 @click.command()
 @click.argument("target", metavar="RUN|NAME")
 @run_options
 @click.pass_obj
-def rerun(root: Path, target: str, **given: Any) -> None:
+def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
     """Run again from the start, reusing no result.
 
     A RUN executes the source stored with it; a NAME, today's file. Args and options are the earlier
     run's unless you give them.
     """
-    _to_the_end(root, given, lambda runtime, options: runtime.rerun(target, **options))
+    _to_the_end(root, c.Rerun(_terms(**given), well_formed(target)), as_json, metrics_port)
 
 
-def _to_the_end(root: Path, given: dict[str, Any], start: "Callable[[Runtime, Any], RunHandle]") -> None:
-    from ..host.inputs import args_from_file, script_args
-    from ..host.runtime import Runtime
-    from .attend import attend
+@click.command()
+@click.argument("run", default="last")
+@click.option(
+    "--script", metavar="FILE", help="Go on with this script, reusing the results of unchanged tasks."
+)
+@click.option("--stored", is_flag=True, help="Go on with the stored script, although its file has changed.")
+@click.option("--redo", metavar="NAME", multiple=True, help="Run this task again, although it completed.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be reused, and what would run first.")
+@run_options
+@click.pass_obj
+def resume(
+    root: Path,
+    run: str,
+    script: str | None,
+    stored: bool,
+    redo: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    metrics_port: int | None,
+    **given: Any,
+) -> None:
+    """Go on with a run, paying only for what is new.
 
-    as_json = given.pop("as_json")
-    # A run that a person starts is approved by that alone.
-    del given["yes"]
-    options = {key: value for key, value in given.items() if value not in (None, ())}
-    if (args := options.get("args")) is not None:
-        options["args"] = (
-            args_from_file(Path(args[1:]).expanduser()) if args[:1] == "@" else script_args(args)
-        )
-    with Runtime(root) as runtime:
-        status = attend(start(runtime, options), runtime.close, as_json)
-    raise SystemExit(status)
+    A paused or interrupted run goes on under its own id. After failures or a stop, or with another script,
+    model or args, a new run is linked to it. Lifting the pause of a live host's run returns at once.
+    """
+    from ..host.front import resume_request
+    from ..storage.reader import Reader
+
+    request = resume_request(Reader(root).find(run), script, stored, redo, _terms(**given))
+    if not dry_run:
+        _to_the_end(root, request, as_json, metrics_port)
+        return
+    from ..host import dry_run as trial
+    from ..host.inputs import load_settings
+
+    found = trial.dry_run(root, load_settings(Path.cwd(), {}), request)
+    if as_json:
+        say_json(found)
+    else:
+        say(dry_run_text(found))
+
+
+def _terms(
+    args: str | None, yes: bool, attended: bool | None, allow: tuple[str, ...], **options: Any
+) -> c.Terms:
+    from ..host.front import terms_of
+    from ..host.inputs import args_from_flag, load_settings
+    from .prompts import at_a_terminal
+
+    if attended is None:
+        attended = at_a_terminal() or load_settings(Path.cwd(), {}).attended
+    return terms_of(
+        args if args is None else args_from_flag(args), yes, attended, allow=allow or None, **options
+    )
+
+
+def _to_the_end(
+    root: Path, request: c.Start | c.Rerun | c.ResumeRun, as_json: bool, metrics_port: int | None
+) -> None:
+    from ..host.joining import Joiner
+    from .attend import attend, report
+
+    since = int(time.time() * 1000)
+    with Joiner(root, Path.cwd(), metrics_port=metrics_port) as joiner:
+        answer: str | c.Resumed = joiner.request(request)
+        run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)
+        if joiner.own and joiner.own.metrics_port:
+            say(
+                f"Metrics: http://{joiner.own.settings.metrics_host}:{joiner.own.metrics_port}/metrics",
+                err=True,
+            )
+        elif not joiner.own and how not in ("lifted", "complete"):
+            unused = " --metrics-port is for that host to set." if metrics_port is not None else ""
+            say(f"Joined the host that holds {root}: the run uses its slots and keys.{unused}", err=True)
+        if how == "lifted":
+            say(f"{run_id} goes on in its host.", err=True)
+            if as_json:
+                say_json(joiner.host.get(run_id).snapshot().to_json())
+        elif how == "complete":
+            say("Nothing is left to do. --redo NAME runs a task again, and `rerun` all of them.", err=True)
+            report(joiner.host.get(run_id).snapshot(), as_json)
+        else:
+            raise SystemExit(attend(joiner, run_id, ours=how != "running", since=since, as_json=as_json))
 
 
 @click.command()
@@ -82,9 +159,10 @@ def _to_the_end(root: Path, given: dict[str, Any], start: "Callable[[Runtime, An
 @click.pass_obj
 def lint(root: Path, targets: tuple[str, ...], as_json: bool) -> None:
     """Check scripts without running them. Exits with 2 if one could not run; warnings alone give 0."""
-    from ..host.lint import lint
+    from ..host.kit import Kit
 
-    findings = lint(targets, Path.cwd(), root)
+    with Kit(root) as kit:
+        findings = [finding for target in targets for finding in kit.inspect(target, Path.cwd()).findings]
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
         say_json(findings)
@@ -96,4 +174,4 @@ def lint(root: Path, targets: tuple[str, ...], as_json: bool) -> None:
     raise SystemExit(2 if errors else 0)
 
 
-COMMANDS = (run, rerun, lint)
+COMMANDS = (run, resume, rerun, lint)

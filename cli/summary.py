@@ -1,9 +1,16 @@
-"""A run's snapshot, in words."""
+"""A run's snapshot, its questions and a dry run of it, in words."""
 
 from textwrap import indent
+from typing import TYPE_CHECKING
 
-from ..protocol.snapshot import Cost, Snapshot, TaskError
-from .text import count, duration, one_line, pretty_json
+from ..protocol.questions import Question
+from ..protocol.snapshot import Cost, Item, Snapshot
+from ..protocol.tasks import NO_SPEND
+from ..protocol.values import as_text
+from .text import count, duration, estimate, one_line, pretty_json, short_id
+
+if TYPE_CHECKING:
+    from ..host.dry_run import DryRun
 
 REHEARSAL_LABEL = "REHEARSAL: placeholder answers, nothing spent"
 
@@ -44,9 +51,15 @@ def summary(run: Snapshot) -> str:
     lines.append(
         f"Tasks: {', '.join(tasks)}; {cost.peak_concurrency} at once at most" if tasks else "Tasks: none"
     )
+    if run.resumed_from_run_id:
+        lines.append(
+            f"Resumed from {short_id(run.resumed_from_run_id)}: {count(cost.cache_hits, 'result')} reused"
+        )
     if cost.model_requests:
         unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
+        if (spend := sum((cost.by_model or {}).values(), NO_SPEND)).estimate:
+            lines.append(f"Estimated cost: {estimate(spend)}")
     if run.wait_reason:
         lines.append(f"Waiting: {run.wait_reason}")
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
@@ -64,13 +77,54 @@ def summary(run: Snapshot) -> str:
 
 def _lost_tasks(run: Snapshot) -> list[str]:
     """Name every one, and say each cause once."""
-    causes: dict[tuple[str, str], list[TaskError]] = {}
-    for error in (run.outcome and run.outcome.errors) or ():
-        causes.setdefault((error.status, error.message), []).append(error)
+    causes: dict[tuple[str, str], list[Item]] = {}
+    for item in run.process.items or ():
+        if item.kind == "agent" and item.status in ("failed", "cancelled"):
+            causes.setdefault((item.status, item.error or ""), []).append(item)
     lines: list[str] = []
-    for (status, message), errors in causes.items():
-        names = ", ".join(f"{one_line(error.name, 120)} ({error.task_id})" for error in errors)
-        lines.append(f"{status.capitalize()}: {names}")
+    for (status, message), items in causes.items():
+        names = ", ".join(f"{one_line(item.title, 120)} ({item.id})" for item in items)
+        lines.append(f"{'Failed' if status == 'failed' else 'Stopped'}: {names}")
         if message != run.error:
             lines.append(f"  {one_line(message, 500)}")
     return lines
+
+
+def question_text(question: Question) -> str:
+    """All that is to be approved is shown, and set in, so that it cannot pass for our own words."""
+    lines = [f"{question.id} ({short_id(question.run_id)}): {indent(question.text, '  ').lstrip()}"]
+    details: dict[str, object] = question.arguments or {}
+    if question.source is not None:
+        details = {"source": question.source}
+    elif question.schema is not None:
+        details = {"the answer's schema": question.schema}
+    for name, value in details.items():
+        lines += [f"  {one_line(name)}:", indent(as_text(value), "  | ", lambda _: True)]
+    return "\n".join(lines)
+
+
+def dry_run_text(found: "DryRun") -> str:
+    how = {
+        "continued": "would go on under its own id",
+        "linked": "would go on as a new run, linked to it",
+        "complete": "is complete: nothing would run",
+    }
+    lines = [
+        f"{found.run_id} {how[found.how]}.",
+        f"Would reuse {count(len(found.reused), 'result')}{_names(found.reused)}",
+    ]
+    lines.append(f"Would run first: {count(len(found.first), 'task')}{_names(found.first)}")
+    lines += [f"Would ask: {one_line(question)}" for question in found.questions]
+    if found.first or found.questions:
+        lines.append(
+            "What comes after depends on those answers, and is reused where its prompt is unchanged."
+        )
+    if found.error:
+        lines.append(f"The script would fail: {found.error}")
+    return "\n".join(lines)
+
+
+def _names(items: tuple[Item, ...], most: int = 40) -> str:
+    names = [one_line(item.title, 60, keep_end=True) for item in items[:most]]
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return f": {', '.join(names)}{more}" if names else ""

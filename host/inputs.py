@@ -17,8 +17,8 @@ from ..storage.files import read_user_text
 
 SETTINGS_FILE = "callboard.toml"
 
-# An object or array that was meant as JSON, as against text such as "[WIP] mend the parser".
-_MEANT_AS_JSON = re.compile(r"""\s*(\{|\[\s*([]\["'{\d-]|true|false|null|$))""")
+_BEGINS_AS_JSON = re.compile(r"""\s*(\{|\[\s*([]\["'{\d-]|true|false|null|$))""")
+_NUMBERED_TEXT = re.compile(r"\s*\[\d+\]\s*\w")
 
 
 def load_settings(workspace: Path, keywords: Mapping[str, object]) -> Settings:
@@ -43,17 +43,30 @@ def workspace_at(path: str | os.PathLike[str]) -> Path:
     return workspace
 
 
+def _meant_as_json(text: str) -> bool:
+    """As against text such as "[WIP] mend it" or "[1] mend it"."""
+    return bool(_BEGINS_AS_JSON.match(text)) and not _NUMBERED_TEXT.match(text)
+
+
 def script_args(args: object) -> Json:
     """None is no args. Text is parsed only if it is a JSON object or array."""
     if args is None or args is UNSET:
         return UNSET
-    if isinstance(args, str) and _MEANT_AS_JSON.match(args := args.removeprefix("\ufeff")):
+    if isinstance(args, str) and _meant_as_json(args := args.removeprefix("\ufeff")):
         return parse_json(args, "args")
     return plain_json(args, "args")
 
 
-def args_from_file(path: Path) -> Json:
-    text = read_user_text(path, MAX_VALUE_BYTES, str(path))
-    if path.suffix.lower() == ".json" or _MEANT_AS_JSON.match(text):
+def args_from_flag(flag: str) -> Json:
+    """`--args`: JSON, text, or `@` and the name of a file with either."""
+    if not flag.startswith("@") or flag.startswith("@@"):
+        return flag.removeprefix("@")
+    path = Path(flag[1:]).expanduser()
+    try:
+        text = read_user_text(path, MAX_VALUE_BYTES, str(path))
+    except BadInput as error:
+        hint = " To pass text that begins with @, write @@." if " " in flag and not path.suffix else ""
+        raise BadInput(error.code, error.message + hint) from None
+    if path.suffix.lower() == ".json" or _meant_as_json(text):
         return parse_json(text, str(path))
     return text.rstrip("\n")

@@ -1,14 +1,12 @@
 """Starting a host's threads, processes and actors, and ending them in the right order."""
 
-import threading
+import queue
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..actors.io_loop import IoLoop
-from ..actors.journal import Journal
+from ..actors.journal import Journal, Pulse
 from ..actors.semaphore import Semaphore
 from ..actors.slots import Slots
 from ..actors.stage import Stage, address_of
@@ -21,56 +19,58 @@ from ..agents.tools.toolbox import standard_tools
 from ..protocol.ports import Agent
 from ..protocol.settings import Settings
 from ..protocol.tasks import AgentKind
-from ..sandbox.checker import Checker
-from ..sandbox.engine import QuickJsEngine
 from ..storage.writer import Writer
-from ..workflows.resolver import FileResolver
+from .kit import Kit
+from .metrics import Metrics
 
 
 class Parts:
-    """Holds the root from construction to `close`."""
+    """Holds the root from construction to `close`. What is added to `held` is ended before the actors are."""
 
     def __init__(self, root: Path, settings: Settings, functions: Mapping[str, Callable[..., Any]]) -> None:
         with ExitStack() as stack:
-            writer = Writer(root, settings.max_store_mb)
+            writer = Writer(root, settings.max_store_mb, settings.wait_for_root)
             stack.callback(writer.close)
-            self.io = io = IoLoop()
-            stack.callback(io.close)
-            self.checker = checker = Checker()
-            stack.callback(self._close_on_loop, checker)
-
-            tools = standard_tools(checker)
-            self.functions = FunctionAgent(functions, tools, io.loop)
+            self.kit = kit = stack.enter_context(Kit(root))
+            loop, tools = kit.io.loop, standard_tools(kit.checker)
+            self.function_names = tuple(functions)
+            self.functions = FunctionAgent(functions, tools, loop)
             self.agents: dict[AgentKind, Agent] = {
                 "function": self.functions,
-                "model": ModelAgent(tools, io.loop, max_turns=settings.max_turns),
-                "rehearsal": RehearsalAgent(io.loop, checker),
+                "model": ModelAgent(tools, loop, max_turns=settings.max_turns),
+                "rehearsal": RehearsalAgent(loop, kit.checker),
             }
             for agent in self.agents.values():
-                stack.callback(self._close_on_loop, agent)
-            self.resolver = FileResolver(checker, root)
+                stack.callback(self._close_agent, agent)
 
-            stage = Stage()
+            self.metrics = Metrics()
+            self.stage = stage = Stage()
             stack.callback(stage.close)
-            semaphore = Semaphore.start(stage, Slots(settings.capacity.slots), self._part_lost)
+            self.slots = Slots(settings.capacity.slots)
+            semaphore = Semaphore.start(stage, self.slots, self._part_lost, self.metrics.waited)
             stack.callback(semaphore.stop)
-            thread: Future[threading.Thread] = Future()
-            journal = Journal.start(writer, self._part_lost, thread)
-            stack.callback(thread.result().join)
-            stack.callback(journal.stop, block=False)
+            self.pulse = Pulse(self.metrics.committed)
+            self.journal_ref = Journal.start(writer, self._part_lost, self.pulse)
+            self.journal = address_of(self.journal_ref)
+            stack.callback(self.pulse.thread.result().join)
+            stack.callback(self.journal_ref.stop, block=False)
 
-            engine = QuickJsEngine(io.loop)
-            wiring = Wiring(root, settings, stage, io, engine, self.resolver, checker, self.agents)
-            self._supervisor = Supervisor.start(wiring, address_of(semaphore), address_of(journal))
+            wiring = Wiring(root, settings, stage, kit.io, kit.engine, kit.resolver, kit.checker, self.agents)
+            self._supervisor = Supervisor.start(wiring, address_of(semaphore), self.journal)
             self.tell = address_of(self._supervisor)
-            self._held = stack.pop_all()
+            self.held = stack.pop_all()
 
     @property
     def alive(self) -> bool:
         return self._supervisor.is_alive()
 
-    def _close_on_loop(self, part: Agent | Checker) -> None:
-        self.io.submit(part.close()).result()
+    def journal_depth(self) -> int:
+        inbox = self.journal_ref.actor_inbox
+        assert isinstance(inbox, queue.Queue)
+        return inbox.qsize()
+
+    def _close_agent(self, agent: Agent) -> None:
+        self.kit.io.submit(agent.close()).result()
 
     def _part_lost(self, cause: str) -> None:
         self.tell(PartLost(cause))
@@ -78,4 +78,4 @@ class Parts:
     def close(self, reason: str) -> None:
         self.tell(Shutdown(reason))
         self._supervisor.actor_stopped.wait()
-        self._held.close()
+        self.held.close()

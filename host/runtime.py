@@ -1,37 +1,41 @@
 """`Runtime`: the one object that a host program needs."""
 
 import asyncio
-import inspect
-import os
+import logging
 import threading
-import uuid
-from collections.abc import Callable, Generator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
-from msgspec.structs import replace
+from prometheus_client import CollectorRegistry
 
-from ..actors.runs.run import StartRun
-from ..agents.function import Task
+from ..agents.function import Task, is_async
+from ..protocol.control import Request, TakeUp
 from ..protocol.errors import BadInput, CallboardError
-from ..protocol.launch import Launch
-from ..protocol.snapshot import Snapshot
-from ..storage.reader import Reader
-from .handle import Link, RunHandle
-from .inputs import load_settings, script_args, workspace_at
+from ..protocol.fold import TERMINAL
+from ..protocol.questions import Question
+from .approver import Approver
+from .collector import HostCollector, serving_metrics
+from .front import Front, PathLike
+from .handle import RunHandle
+from .inputs import load_settings, workspace_at
+from .launcher import Launcher
+from .live_runs import LiveRuns
+from .local_handle import STALLS_AGENTS, LocalHandle
 from .parts import Parts
-from .preflight import Preflight, options_of, with_options
-from .watch import Watch
+from .server import ControlServer
+from .service import Service
 
-PathLike: TypeAlias = str | os.PathLike[str]
+log = logging.getLogger("callboard")
 
 
-class Runtime:
+class Runtime(Front):
     """Runs workflows on one pool of slots, and records them in one data root.
 
     It holds the root until `close()`. Any top-level setting of `callboard.toml` can be a keyword.
     `agents` names Python functions, plain or async, that scripts can pick with `agentType`.
+    `approver` decides on runs that need approval, and on tool calls beyond a run's permissions.
     """
 
     def __init__(
@@ -40,157 +44,113 @@ class Runtime:
         workspace: PathLike = ".",
         *,
         agents: Mapping[str, Callable[[Task], Any]] | None = None,
+        approver: Callable[[Question], Any] | None = None,
         **settings: Any,
     ) -> None:
         self.workspace = workspace_at(workspace)
-        self.root = Path(root or self.workspace / ".callboard").expanduser().resolve()
+        super().__init__(Path(root or self.workspace / ".callboard").expanduser().resolve())
+        if self.workspace.is_relative_to(self.root):
+            raise BadInput(
+                "BAD_ROOT",
+                f"The data root {self.root} holds the workspace. It is a folder for Callboard's own data,"
+                " which git and agents do not see: use one such as .callboard.",
+            )
         self.settings = load_settings(self.workspace, settings)
         functions = dict(agents or {})
         for name, function in functions.items():
             if not callable(function):
                 raise BadInput("BAD_SETTING", f"agents['{name}'] must be a function that takes a task.")
-        self._has_async_agents = any(map(_is_async, functions.values()))
-        self._parts = Parts(self.root, self.settings, functions)
-        self._preflight = Preflight(self._parts, tuple(functions))
-        self._reader = Reader(self.root)
-        self._watches: dict[str, Watch] = {}
-        self._link = Link(self._reader, self._parts.tell, self._on_agents_loop)
-        self._gate = threading.Condition()
-        self._starting = 0
-        self._closed = False
+        self._has_async_functions = any(map(is_async, [*functions.values(), approver]))
         self._closing = threading.Lock()
+        self._parts = parts = Parts(self.root, self.settings, functions)
+        self._runs = LiveRuns(parts, Approver(approver, parts) if approver else None)
+        self._service = Service(parts, self._runs, Launcher(parts, self._runs, self.settings, self.workspace))
+        self.collector = HostCollector(parts)
+        """For a host's own Prometheus registry."""
+        self.registry = CollectorRegistry()
+        self.registry.register(self.collector)
+        self.metrics_port: int | None = None
+        self._resume_due = self.settings.resume
+        try:
+            self._listen()
+            # Under `async with`, the functions of a resumed run must find the host's loop in place.
+            if not (self._has_async_functions and _running_loop()):
+                self._resume_all()
+        except BaseException:
+            self.close()
+            raise
 
-    def start(
-        self,
-        target: PathLike | None = None,
-        *,
-        source: str | None = None,
-        args: object = None,
-        workspace: PathLike | None = None,
-        **options: Any,
-    ) -> RunHandle:
-        """Start the script at a path or of a name, or the text `source`, and return once it is recorded.
+    def _listen(self) -> None:
+        if (port := self.settings.metrics_port) is not None:
+            serving = serving_metrics(self.registry, self.settings.metrics_host, port)
+            self.metrics_port = self._parts.held.enter_context(serving)
+        try:
+            server = ControlServer(self.root, partial(self._service.serve, guest=True))
+        except OSError as error:
+            log.warning("Other processes cannot steer this host: no socket in %s (%s).", self.root, error)
+        else:
+            self._parts.held.callback(server.close)
 
-        `options` override the settings `model`, `default_agent`, `permissions`, `allow`, `max_agents`,
-        `tiers` and `aliases` for this run. Raises `BadInput` if nothing can run.
+    def _resume_all(self) -> None:
+        due, self._resume_due = self._resume_due, False
+        for run in reversed(self.runs()) if due else ():
+            if run.status not in TERMINAL:
+                try:
+                    self.request(TakeUp(run.run_id))
+                except CallboardError as error:
+                    log.warning("Could not resume %s (%s): %s", run.run_id, run.workflow, error)
+
+    def request(self, request: Request) -> Any:
+        if self._resume_due:
+            self._resume_all()
+        return self._service.serve(request)
+
+    def _handle(self, run_id: str) -> RunHandle:
+        return LocalHandle(run_id, self._reader, self.request, self._runs.watches, self._on_agents_loop)
+
+    def drain(self, seconds: float | None = None) -> None:
+        """Before `close`: start nothing more, and let requests, tools and functions in progress finish.
+
+        Waits for at most `seconds`, by default `handover_seconds`. The runs are left to be resumed.
         """
-        if (target is None) == (source is None):
-            raise BadInput("BAD_CALL", "start() takes a script's path or name, or source=, but not both.")
-        with self._open():
-            folder = self.workspace if workspace is None else workspace_at(workspace)
-            chosen = with_options(options_of(self.settings), options)
-            checked = script_args(args)
-            found = (
-                self._preflight.read(source or "") if target is None else self._preflight.find(target, folder)
-            )
-            launch = Launch(_new_id(), found.source, found.origin, str(folder), chosen, checked, found.name)
-            return self._launch(launch, found.starts_agents, found.warnings)
-
-    def rerun(self, id_or_name: str, *, args: object = None, **options: Any) -> RunHandle:
-        """Run again from the start, reusing no result.
-
-        By a run's id, this executes the source that was stored with that run; by a workflow's name,
-        today's file. The args and options are the earlier run's unless they are given.
-        """
-        with self._open():
-            if id_or_name == "last" or id_or_name not in self._parts.resolver.names(self.workspace):
-                earlier = self._reader.launch(self._reader.find(id_or_name))
-                found = self._preflight.read(earlier.source.text, earlier.source)
-            elif earlier := self._last_launch_of(id_or_name):
-                found = self._preflight.find(id_or_name, self.workspace)
-            else:
-                return self.start(id_or_name, args=args, **options)
-            stored = replace(earlier.options, model=earlier.options.model or self.settings.model)
-            launch = Launch(
-                run_id=_new_id(),
-                source=found.source,
-                origin=found.origin,
-                workspace=str(workspace_at(earlier.workspace)),
-                options=with_options(stored, options),
-                args=earlier.args if args is None else script_args(args),
-                catalog_name=found.name,
-                source_run_id=earlier.run_id,
-            )
-            return self._launch(launch, found.starts_agents, found.warnings)
-
-    def get(self, run_id: str) -> RunHandle:
-        """The handle of any run in the root, by its id, a unique prefix of it, or "last"."""
-        run_id = self._reader.find(run_id)
-        return RunHandle(run_id, self._link, self._watches.get(run_id))
-
-    def resume(self, run_id: str) -> RunHandle:
-        """Lift the pause of one of this host's runs."""
-        handle = self.get(run_id)
-        if not handle.resume() and handle.id not in self._watches:
-            status = handle.snapshot(brief=True).status
-            raise BadInput("NOT_RESUMABLE", f"{handle.id} is {status}, and not in this host. Use rerun.")
-        return handle
-
-    def runs(self) -> list[Snapshot]:
-        """Brief snapshots of every run in the root, newest first."""
-        return self._reader.runs()
+        self._service.stop_admitting()
+        self._runs.drain("The host closed.", self.settings.handover_seconds if seconds is None else seconds)
 
     def close(self) -> None:
         """Interrupt every run, and return once their children, processes and threads are gone."""
-        with self._gate:
-            self._closed = True
-            self._gate.wait_for(lambda: not self._starting)
+        if self._on_agents_loop() and self._parts.functions.awaiting:
+            raise RuntimeError(f"{STALLS_AGENTS} Use `await runtime.aclose()`.")
+        self._service.stop_admitting()
         with self._closing:
             self._parts.close("The host closed.")
 
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
     def __enter__(self) -> Self:
+        self._resume_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        # Async agents then share the host's loop, and with it the host's clients, locks and queues.
-        self._parts.functions.host_loop = asyncio.get_running_loop()
+        if self._has_async_functions:
+            # They then share the host's loop, and with it the host's clients, locks and queues.
+            self._parts.functions.host_loop = asyncio.get_running_loop()
+        await asyncio.to_thread(self._resume_all)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self.close)
-
-    @contextmanager
-    def _open(self) -> Generator[None]:
-        with self._gate:
-            if self._closed or not self._parts.alive:
-                raise CallboardError("CLOSED", "This Runtime is closed.")
-            self._starting += 1
-        try:
-            yield
-        finally:
-            with self._gate:
-                self._starting -= 1
-                self._gate.notify_all()
-
-    def _launch(self, launch: Launch, starts_agents: bool, warnings: tuple[str, ...]) -> RunHandle:
-        roster, more = self._preflight.roster(launch, starts_agents)
-        run_id = launch.run_id
-        self._watches[run_id] = watch = Watch()
-        # A run that could not be recorded stays, so that `get` reports that, not its last stored state.
-        watch.over.add_done_callback(lambda over: over.exception() or self._watches.pop(run_id))
-        self._parts.tell(StartRun(launch, roster, warnings + more, watch))
-        watch.wait_past(0)
-        if not watch.commits:
-            watch.over.result()
-        return RunHandle(run_id, self._link, watch)
-
-    def _last_launch_of(self, name: str) -> Launch | None:
-        launches = (self._reader.launch(run.run_id) for run in self._reader.runs() if run.source == "project")
-        return next((each for each in launches if each.catalog_name == name), None)
+        await self.aclose()
 
     def _on_agents_loop(self) -> bool:
-        try:
-            return self._has_async_agents and asyncio.get_running_loop() is self._parts.functions.host_loop
-        except RuntimeError:
-            return False
+        loop = self._parts.functions.host_loop
+        return loop is not None and loop is _running_loop()
 
 
-def _new_id() -> str:
-    return f"run-{uuid.uuid4()}"
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

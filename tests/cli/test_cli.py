@@ -106,12 +106,6 @@ def test_a_mistake_gives_one_message_and_status_2(tmp_path, script, arguments, w
     assert words in done.err
 
 
-def test_a_held_root_is_refused(runtime, tmp_path, script):
-    done = callboard(tmp_path, "run", script(dialect("return 1")))
-    assert done.status == 2
-    assert f"held by another Callboard host (process {os.getpid()})" in done.err
-
-
 def test_a_wrong_key_is_said_once(tmp_path, script, serve):
     serve(lambda request: Error(401, "Incorrect API key provided"))
     done = callboard(tmp_path, "run", script(fan_out(500, agent="Explore")), *ON_MODEL)

@@ -163,8 +163,6 @@ def test_invariant_08_options_are_honoured(host, serve):
 @pytest.mark.parametrize(
     ("options", "code"),
     [
-        ("provider: 'nowhere'", "UNKNOWN_MODEL"),
-        ("model: 'nowhere:thing'", "UNKNOWN_MODEL"),
         ("effort: 'heroic'", "EFFORT_UNSUPPORTED"),
         ("model: 'gpt-4o', effort: 'high'", "EFFORT_UNSUPPORTED"),
         ("tools: ['teleport']", "UNKNOWN_TOOL"),
@@ -184,6 +182,21 @@ def test_invariant_08_or_refused(host, serve, options, code):
     )
     done = finish(runtime, script)
     assert (done.result, done.total_spawned, server.requests) == (code, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("provider: 'nowhere'", "nowhere"),
+        ("model: 'nowhere:thing'", "nowhere:thing"),
+        ("model: 'rehearsal'", "Only a whole run"),
+        ("model: 'deepseek:deepseek-chat'", "DEEPSEEK_API_KEY"),
+    ],
+)
+def test_invariant_08_a_model_that_cannot_work_fails_the_run_even_if_caught(host, serve, options, words):
+    serve(lambda request: "fine")
+    runtime = host(default_agent=None, model=MODELS["openai"])
+    assert words in error_of(runtime, dialect(f"return agent('p', {{{options}}}).catch(() => null)"))
 
 
 def test_invariant_09_all_runs_and_workspaces_share_the_slots_and_none_leaks(runtime, gate, tmp_path):

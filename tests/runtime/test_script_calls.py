@@ -79,7 +79,7 @@ def test_the_child_gets_the_parts_of_its_task_in_order(runtime, tmp_path):
         ("wf.stop('task-1')", "BAD_CALL", "reason"),
         ("wf.readFile('../outside')", "PATH_OUTSIDE_WORKSPACE", "outside"),
         ("wf.workflow('absent')", "NO_SUCH_SCRIPT", "absent"),
-        ("wf.ask('Why?')", "NOT_AVAILABLE", "`ask`"),
+        ("wf.ask('Why?', {schema: {type: 'reason'}})", "BAD_SCHEMA", "reason"),
         ("wf.check({argv: ['true']})", "NOT_AVAILABLE", "`check`"),
     ],
 )

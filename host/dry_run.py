@@ -1,0 +1,94 @@
+"""`resume --dry-run`: play the script against what is stored, until it needs something new."""
+
+import time
+from pathlib import Path
+from queue import SimpleQueue
+
+from msgspec.structs import replace
+
+from ..actors.runs import effects as e
+from ..actors.runs.decisions import Opening, RunDecisions, RunMessage
+from ..actors.runs.errands import run_errand
+from ..actors.runs.routing import Roster
+from ..agents.definitions import load_agent_types
+from ..protocol.base import Data
+from ..protocol.control import ResumeRun
+from ..protocol.messages import ErrandDone, Vetted
+from ..protocol.ports import Script
+from ..protocol.scripts import Delivery, ScriptGone
+from ..protocol.settings import Settings
+from ..protocol.snapshot import Item, Snapshot, full_snapshot
+from ..storage.reader import Reader
+from .kit import Kit
+from .resuming import Plan, plan_resume
+
+
+class DryRun(Data, frozen=True):
+    run_id: str
+    """The run that would be resumed."""
+    how: str
+    """`continued` under its id, `linked` as a new run, or `complete` already."""
+    reused: tuple[Item, ...]
+    first: tuple[Item, ...]
+    """The tasks that would run first. What follows them depends on their answers."""
+    questions: tuple[str, ...]
+    error: str | None = None
+    """How the script would fail before any of that."""
+
+
+def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
+    """Takes no lock, writes nothing and starts no agent."""
+    reader = Reader(root)
+    with Kit(root) as kit:
+        plan = plan_resume(reader, kit, request)
+        launch = plan.launch
+        seen = reader.snapshot(launch.run_id) if plan.how == "complete" else _play(kit, plan, settings)
+    tasks = [item for item in seen.process.items or () if item.kind == "agent"]
+    return DryRun(
+        run_id=launch.ancestors[-1] if plan.how == "linked" else launch.run_id,
+        how=plan.how,
+        reused=tuple(item for item in tasks if item.status != "pending"),
+        first=tuple(item for item in tasks if item.status == "pending"),
+        questions=tuple(question.text for question in seen.questions or ()),
+        error=seen.error,
+    )
+
+
+def _play(kit: Kit, plan: Plan, settings: Settings) -> Snapshot:
+    launch = replace(plan.launch, needs_approval=False)
+    roster = Roster(launch.functions, load_agent_types(launch.workspace)[0])
+    now = int(time.time() * 1000)
+    logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(kit.root), now)
+    out, inbox = logic.out, SimpleQueue[RunMessage]()
+    script: Script | None = None
+    gone = False
+    try:
+        while True:
+            out.seal()
+            deliveries: list[Delivery] = []
+            for effect in out.confirm():
+                match effect:
+                    case Delivery():
+                        deliveries.append(effect)
+                    case e.StartScript(boot):
+                        script = kit.engine.start(boot, inbox.put)
+                    case e.Vet(setup_key):
+                        inbox.put(Vetted(setup_key, None))
+                    case e.WriteArtifact(call):
+                        inbox.put(ErrandDone(call, "(not written in a dry run)"))
+                    case e.LoadWorkflow() | e.ReadFile() | e.PrepareQuestion():
+                        inbox.put(kit.check(run_errand(kit, effect, launch, logic.access)))
+                    case _:
+                        pass
+            if script and deliveries:
+                script.deliver(deliveries)
+            if inbox.empty() and (logic.script.quiet or logic.script.phase != "running"):
+                return full_snapshot(logic.state, logic.admission.queued.values())
+            message = inbox.get()
+            gone = gone or isinstance(message, ScriptGone)
+            logic.decide(message, now)
+    finally:
+        if script and not gone:
+            script.close()
+            while not isinstance(inbox.get(), ScriptGone):
+                pass

@@ -1,0 +1,132 @@
+"""The methods that a `Runtime` and a connection to one have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ..protocol import control as c
+from ..protocol.errors import BadInput
+from ..protocol.questions import Question
+from ..protocol.snapshot import Snapshot
+from ..protocol.status import ActorView, CapacityView
+from ..protocol.values import plain_json, well_formed
+from ..storage.reader import Reader
+from .handle import RunHandle
+from .inputs import script_args, workspace_at
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class Front(ABC):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._reader = Reader(root)
+
+    @abstractmethod
+    def request(self, request: c.Request) -> Any:
+        """Make any request of `callboard.protocol.control`. The other methods are built on this."""
+
+    @abstractmethod
+    def _handle(self, run_id: str) -> RunHandle: ...
+
+    def start(
+        self,
+        target: PathLike | None = None,
+        *,
+        source: str | None = None,
+        workspace: PathLike | None = None,
+        key: str | None = None,
+        generated: bool = False,
+        **terms: Any,
+    ) -> RunHandle:
+        """Start the script at a path or of a name, or the text `source`, and return once it is recorded.
+
+        The same `key` gives the same run. `generated` says that a model wrote the script, so it needs
+        approval. See `terms_of` for the other keywords. Raises `BadInput` if nothing can run.
+        """
+        if (target is None) == (source is None):
+            raise BadInput("BAD_CALL", "start() takes a script's path or name, or source=, but not both.")
+        request = c.Start(
+            terms_of(**terms),
+            target=None if target is None else located(target),
+            source=source and well_formed(source),
+            workspace=None if workspace is None else str(workspace_at(workspace)),
+            key=None if key is None else well_formed(str(key)),
+            generated=generated,
+        )
+        return self._handle(self.request(request))
+
+    def rerun(self, id_or_name: str, **terms: Any) -> RunHandle:
+        """Run again from the start, reusing no result.
+
+        By a run's id, this executes the source that was stored with that run; by a workflow's name,
+        today's file. The args and options are the earlier run's unless they are given.
+        """
+        return self._handle(self.request(c.Rerun(terms_of(**terms), well_formed(id_or_name))))
+
+    def resume(
+        self,
+        run_id: str,
+        *,
+        script: PathLike | None = None,
+        stored: bool = False,
+        redo: Iterable[str] = (),
+        **terms: Any,
+    ) -> RunHandle:
+        """Go on with a run, paying only for what is new.
+
+        A paused or interrupted run goes on under its own id. After failures or a stop, or with another
+        `script`, model or args, a new run is linked to it. If its file has changed, give `script` or `stored`.
+        """
+        request = resume_request(run_id, script, stored, redo, terms_of(**terms))
+        return self._handle(self.request(request).run_id)
+
+    def get(self, run_id: str) -> RunHandle:
+        """The handle of any run in the root, by its id, a unique prefix of it, or "last"."""
+        return self._handle(self._reader.find(run_id))
+
+    def runs(self) -> list[Snapshot]:
+        """Brief snapshots of every run in the root, newest first."""
+        return self._reader.runs()
+
+    def questions(self) -> list[Question]:
+        """Every run's open questions, oldest first."""
+        return self._reader.questions()
+
+    def answer(self, question_id: str, value: object) -> None:
+        """Answer with text, with data that fits the question's schema, or an approval with a boolean."""
+        self.request(c.AnswerQuestion(well_formed(question_id), plain_json(value, "The answer")))
+
+    def actors(self) -> list[ActorView]:
+        return self.request(c.GetActors())
+
+    def capacity(self) -> CapacityView:
+        return self.request(c.GetCapacity())
+
+
+def terms_of(
+    args: object = None, approved: bool = False, attended: bool | None = None, **options: Any
+) -> c.Terms:
+    """`approved` gives the run any approval that it needs. `attended` says whether a person will answer
+    its approvals. `options` override a run's own settings, such as `model` and `permissions`.
+    """
+    given = {key: value for key, value in options.items() if value is not None}
+    return c.Terms(plain_json(given, "The run's options"), script_args(args), approved, attended)
+
+
+def resume_request(
+    run_id: str, script: PathLike | None, stored: bool, redo: Iterable[str], terms: c.Terms
+) -> c.ResumeRun:
+    names = (redo,) if isinstance(redo, str) else redo
+    path = None if script is None else located(script)
+    return c.ResumeRun(terms, well_formed(run_id), path, stored, tuple(map(well_formed, names)))
+
+
+def located(target: PathLike) -> str:
+    """A file seen from the current directory, as the host can find it. Anything else is left to the host."""
+    path = os.path.expanduser(target)
+    return well_formed(
+        os.path.abspath(path) if os.path.exists(path) and not os.path.isdir(path) else os.fspath(target)
+    )

@@ -1,0 +1,88 @@
+"""How a command gets a host: it joins the one that holds the root, or else becomes it."""
+
+import time
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+
+from ..protocol import control as c
+from ..protocol.errors import HostGone, RootBusy
+from ..protocol.launch import Options, options_of
+from ..protocol.settings import Settings
+from .client import Client
+from .front import Front
+from .inputs import load_settings
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+
+# A host that is starting or closing holds the root without listening.
+_PATIENCE_SECONDS = 30
+
+
+class Joiner:
+    def __init__(self, root: Path, workspace: Path, **settings: Any) -> None:
+        """`settings` apply if this process becomes the host."""
+        self._root = root
+        self._workspace = workspace
+        self._settings = settings
+        self._client = Client(root)
+        self.own: Runtime | None = None
+
+    @property
+    def host(self) -> Front:
+        return self.own or self._client
+
+    def request(self, request: c.Request) -> Any:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        as_guest = self._as_guest(request)
+        while self.own is None:
+            try:
+                return self._client.request(as_guest)
+            except HostGone as gone:
+                # A rerun that may have started must not be asked for twice.
+                if gone.code == "HOST_LOST" and isinstance(request, c.Rerun):
+                    raise
+                if gone.code == "HOST_LOST":
+                    request = as_guest
+            try:
+                self._become_host()
+            except RootBusy:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+        return self.own.request(request)
+
+    def _become_host(self) -> None:
+        from .runtime import Runtime
+
+        self.own = Runtime(self._root, self._workspace, wait_for_root=0, **self._settings)
+
+    def _as_guest(self, request: c.Request) -> c.Request:
+        """Another host does not know this workspace or its settings, so the request carries them."""
+        if not isinstance(request, c.Start | c.Rerun | c.ResumeRun):
+            return request
+        ours = load_settings(self._workspace, {})
+        terms = replace(request.terms, always_approve=ours.approval_mode == "always")
+        if isinstance(request, c.ResumeRun):
+            return replace(request, terms=terms)
+        if isinstance(request, c.Rerun):
+            return replace(request, terms=terms, workspace=str(self._workspace))
+        mine, usual = options_of(ours), options_of(Settings())
+        changed = {
+            n: getattr(mine, n) for n in Options.__struct_fields__ if getattr(mine, n) != getattr(usual, n)
+        }
+        # With a key, asking again after a lost answer starts nothing twice.
+        terms = replace(terms, options=changed | terms.options)
+        return replace(
+            request, terms=terms, workspace=str(self._workspace), key=request.key or str(uuid.uuid4())
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.own:
+            self.own.close()

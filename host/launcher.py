@@ -1,0 +1,205 @@
+"""Turning a request into a live run. All is checked first, so that bad input starts nothing."""
+
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ..actors.runs.decisions import Opening
+from ..actors.runs.memo import Memo
+from ..actors.runs.past import Past
+from ..actors.runs.routing import NO_MODEL, Roster
+from ..agents.definitions import find_agent_type, load_agent_types
+from ..protocol.control import Rerun, Resumed, ResumeRun, Start, Terms
+from ..protocol.errors import BadInput, suggest
+from ..protocol.fold import TERMINAL
+from ..protocol.launch import Launch, Options, new_run_id, options_of, with_options
+from ..protocol.messages import Resume, Supersede
+from ..protocol.settings import Settings
+from ..protocol.tasks import Setup
+from ..storage.reader import Reader
+from .inputs import workspace_at
+from .kit import Found
+from .live_runs import LiveRuns
+from .parts import Parts
+from .resuming import newest_of, plan_resume, same_work, wanted_launch
+
+_MOST_WARNINGS = 20
+# A script that spells out `provider:model` for its tasks needs no default.
+_NAMES_A_MODEL = re.compile(r"""\bprovider\s*:|\bmodel\s*:\s*['"`][\w/-]+:""")
+
+
+class Launcher:
+    def __init__(self, parts: Parts, runs: LiveRuns, settings: Settings, workspace: Path) -> None:
+        self._parts = parts
+        self._kit = parts.kit
+        self._runs = runs
+        self._settings = settings
+        self._workspace = workspace
+        self._reader = Reader(parts.kit.root)
+        # From looking a run up to its first commit, so that two callers cannot both find it absent.
+        self.once = threading.Lock()
+
+    def start(self, request: Start, guest: bool) -> str:
+        """A `guest` is another process, whose run gets none of the host's own permissions."""
+        if request.key is None:
+            return self._start(request, guest)
+        with self.once:
+            return self._reader.run_of_key(request.key) or self._start(request, guest)
+
+    def _start(self, request: Start, guest: bool) -> str:
+        terms, workspace = request.terms, self._workspace_of(request.workspace)
+        options = options_of(self._settings)
+        if guest:
+            # The host's function must not quietly stand in for a model that the guest asked for.
+            default = None if terms.options.get("model") else options.default_agent
+            options = replace(options, permissions="read", allow=(), default_agent=default)
+        options = with_options(options, terms.options)
+        if request.target is None:
+            found = self._kit.read(request.source or "")
+        else:
+            found = self._kit.find(request.target, workspace)
+        launch = Launch(
+            run_id=new_run_id(),
+            source=found.source,
+            origin=found.origin,
+            workspace=str(workspace),
+            options=options,
+            args=terms.args,
+            catalog_name=found.name,
+            key=request.key,
+            generated=request.generated,
+        )
+        return self._open(launch, found, terms)
+
+    def rerun(self, request: Rerun, guest: bool) -> str:
+        target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
+        if target == "last" or target not in self._kit.resolver.names(workspace):
+            earlier = self._reader.launch(self._reader.find(target))
+            found = self._kit.read(earlier.source.text, earlier.source)
+        elif earlier := self._last_launch_of(target, workspace):
+            found = self._kit.find(target, workspace)
+        else:
+            return self._start(Start(terms, target, workspace=str(workspace)), guest)
+        stored = replace(earlier.options, model=earlier.options.model or self._settings.model)
+        launch = Launch(
+            run_id=new_run_id(),
+            source=found.source,
+            origin=found.origin,
+            workspace=str(workspace_at(earlier.workspace)),
+            options=with_options(stored, terms.options),
+            args=earlier.args if terms.args is UNSET else terms.args,
+            catalog_name=found.name,
+            source_run_id=earlier.run_id,
+            generated=earlier.generated,
+        )
+        return self._open(launch, found, terms)
+
+    def resume(self, request: ResumeRun) -> Resumed:
+        with self.once:
+            last = newest_of(self._reader, self._reader.find(request.run_id))
+            if self._runs.is_live(last):
+                return self._resume_live(request, last)
+            plan = plan_resume(self._reader, self._kit, request)
+            if plan.how != "complete":
+                close_old = (
+                    (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if not plan.past else None
+                )
+                self._open(plan.launch, plan.found, request.terms, plan.memo, plan.past, close_old)
+            return Resumed(plan.launch.run_id, plan.how)
+
+    def _resume_live(self, request: ResumeRun, run_id: str) -> Resumed:
+        wanted, _ = wanted_launch(self._reader, self._kit, request, live=True)
+        running = self._reader.launch(run_id)
+        changed = with_options(running.options, request.terms.options) != running.options
+        if changed or request.redo or not same_work(wanted, running):
+            raise BadInput("RUN_IS_LIVE", f"{run_id} is still going, so it cannot be changed. Stop it first.")
+        return Resumed(run_id, "lifted" if self._runs.ask(run_id, Resume) else "running")
+
+    def take_up(self, run_id: str) -> bool:
+        """Give whether the run is live now."""
+        with self.once:
+            if self._runs.is_live(run_id):
+                return True
+            brief = self._reader.brief(run_id)
+            if brief.status in TERMINAL or newest_of(self._reader, run_id) != run_id:
+                return False
+            if brief.error is not None:
+                # It was ending when its host died, so any amendment just ends it.
+                self._runs.amend(run_id, Supersede(run_id))
+                return False
+            plan = plan_resume(self._reader, self._kit, ResumeRun(Terms({}), run_id, stored=True))
+            by = plan.launch.approvals_by
+            attended = None if by == "approver" and self._runs.has_approver else by is not None
+            self._open(
+                plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.past, lift=False
+            )
+            return True
+
+    def _open(
+        self,
+        launch: Launch,
+        found: Found,
+        terms: Terms,
+        memo: Memo | None = None,
+        past: Past | None = None,
+        just_before: Callable[[], object] | None = None,
+        lift: bool = True,
+    ) -> str:
+        functions, options = self._parts.function_names, launch.options
+        if (
+            missing := [name for name in launch.functions if name not in functions]
+        ) and not options.rehearsal:
+            raise BadInput(
+                "MISSING_AGENTS",
+                f"This run needs the function agents {', '.join(missing)}. Resume it in the program that has"
+                " them, with runtime.resume(run_id) or Runtime(resume=True).",
+            )
+        types, warnings = load_agent_types(launch.workspace)
+        default = options.default_agent
+        if default and default not in functions and not find_agent_type(types, default):
+            known = [*functions, *types]
+            message = f"default_agent is '{default}', which is not an agent here.{suggest(default, known)}"
+            raise BadInput("UNKNOWN_AGENT", f"{message} Known: {', '.join(known)}.")
+        # A host with functions of its own may never need a model, so that is found out at the call.
+        if found.starts_agents and not functions and not options.rehearsal:
+            self._vet_model(options, launch.source.text)
+
+        mode = "always" if terms.always_approve else self._settings.approval_mode
+        needs_approval = mode == "always" or (mode != "never" and launch.generated)
+        attended = self._settings.attended if terms.attended is None else terms.attended
+        by_approver = terms.attended is None and self._runs.has_approver
+        text = f"{launch.source.text} {launch.args}"
+        launch = replace(
+            launch,
+            functions=tuple(name for name in functions if name == default or _quoted(name, text)),
+            needs_approval=launch.needs_approval if past else needs_approval,
+            approvals_by="approver" if by_approver else "person" if attended else None,
+        )
+        if just_before:
+            just_before()
+        notes = (*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS])
+        self._runs.start(
+            Opening(launch, Roster(functions, types), notes, memo or Memo(), past, lift, terms.approved)
+        )
+        return launch.run_id
+
+    def _vet_model(self, options: Options, script: str) -> None:
+        if options.model:
+            self._kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model)))
+        elif not options.tiers and not _NAMES_A_MODEL.search(script):
+            raise BadInput("NO_MODEL", NO_MODEL)
+
+    def _workspace_of(self, given: str | None) -> Path:
+        return self._workspace if given is None else workspace_at(given)
+
+    def _last_launch_of(self, name: str, workspace: Path) -> Launch | None:
+        launches = (self._reader.launch(run.run_id) for run in self._reader.runs() if run.source == "project")
+        return next((e for e in launches if (e.catalog_name, e.workspace) == (name, str(workspace))), None)
+
+
+def _quoted(name: str, text: str) -> bool:
+    return any(f"{quote}{name}{quote}" in text for quote in "'\"`")

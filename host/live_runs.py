@@ -1,0 +1,77 @@
+"""A host's runs that have an actor, and how other threads talk to them."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+
+from ..actors.runs.decisions import Opening
+from ..actors.runs.run import StartRun
+from ..actors.supervisor import Forward
+from ..protocol.errors import StorageError
+from ..protocol.events import RunEnding
+from ..protocol.messages import Amend, Answer, Control, Drain, Interrupt, RecordAnswer, Supersede
+from ..protocol.snapshot import Snapshot
+from .approver import Approver
+from .parts import Parts
+from .tracing import traced
+from .watch import Watch
+
+
+class LiveRuns:
+    def __init__(self, parts: Parts, approver: Approver | None) -> None:
+        self._parts = parts
+        self._approver = approver
+        self.watches: dict[str, Watch] = {}
+
+    @property
+    def has_approver(self) -> bool:
+        return self._approver is not None
+
+    def is_live(self, run_id: str) -> bool:
+        watch = self.watches.get(run_id)
+        return watch is not None and not watch.over.done()
+
+    def start(self, opening: Opening) -> None:
+        """Return once the run's first events are durable."""
+        run_id = opening.launch.run_id
+        consult = self._approver.consult if self._approver else None
+        self.watches[run_id] = watch = Watch(self._parts.metrics.count, consult or (lambda _: None))
+        watch.over.add_done_callback(partial(self._forget, run_id))
+        self._parts.tell(StartRun(opening, traced(watch, opening.launch)))
+        watch.wait_past(0)
+        if not watch.commits:
+            watch.over.result()
+
+    def _forget(self, run_id: str, over: Future[Snapshot]) -> None:
+        # A run that could not be recorded stays, so that its handles report that and not its stored state.
+        watch = self.watches.get(run_id)
+        if watch and watch.over is over and not over.exception():
+            del self.watches[run_id]
+
+    def ask(self, run_id: str, request: Callable[[Answer], Control]) -> object:
+        """Give the run's answer, or None if it is not live."""
+        watch = self.watches.get(run_id)
+        return watch.ask(lambda answer: self._parts.tell(Forward(run_id, request(answer)))) if watch else None
+
+    def interrupt(self, run_id: str, reason: str) -> None:
+        self._parts.tell(Forward(run_id, Interrupt(reason)))
+
+    def drain(self, reason: str, seconds: float) -> None:
+        watches = self.watches.copy()
+        for run_id in watches:
+            self._parts.tell(Forward(run_id, Drain(reason)))
+        wait([watch.over for watch in watches.values()], seconds)
+
+    def amend(self, run_id: str, change: RunEnding | Supersede | RecordAnswer) -> Snapshot:
+        """Change a run that is not live."""
+        done: Future[object] = Future()
+        self._parts.journal(Amend(run_id, change, done.set_result))
+        while not wait([done], 1).done:
+            if not self._parts.journal_ref.is_alive():
+                raise StorageError("HOST_BROKEN", "Internal error: the Journal actor is gone.")
+        outcome = done.result()
+        if isinstance(outcome, StorageError):
+            raise outcome
+        assert isinstance(outcome, Snapshot)
+        self.watches.pop(run_id, None)
+        return outcome

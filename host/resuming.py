@@ -1,0 +1,129 @@
+"""What `resume` makes of a stored run: nothing, the same run going on, or a new run linked to it."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ..actors.runs.memo import Memo
+from ..actors.runs.past import Past
+from ..protocol.control import ResumeRun
+from ..protocol.errors import BadInput, suggest
+from ..protocol.fold import TERMINAL
+from ..protocol.launch import Launch, new_run_id, with_options
+from ..protocol.limits import MAX_SCRIPT_BYTES
+from ..storage.files import read_user_text
+from ..storage.reader import Reader
+from .inputs import workspace_at
+from .kit import Found, Kit
+
+
+@dataclass(frozen=True)
+class Plan:
+    how: Literal["continued", "linked", "complete"]
+    launch: Launch
+    found: Found
+    memo: Memo
+    past: Past | None = None
+
+
+def newest_of(reader: Reader, run_id: str) -> str:
+    """Follow a run's resumptions to the last, which knows all that the others did."""
+    successors = {run.resumed_from_run_id: run.run_id for run in reader.runs()}
+    while run_id in successors:
+        run_id = successors[run_id]
+    return run_id
+
+
+def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> tuple[Launch, Found]:
+    """The named run's launch, with the changes that the request makes."""
+    named = reader.launch(reader.find(request.run_id))
+    workspace = workspace_at(named.workspace)
+    if request.script is not None and request.stored:
+        raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
+    if request.script is not None:
+        found = kit.find(request.script, workspace)
+    else:
+        if not (request.stored or live):
+            _refuse_changed_file(named)
+        found = kit.read(named.source.text, named.source)
+    terms = request.terms
+    launch = replace(
+        named,
+        source=found.source,
+        options=with_options(named.options, terms.options),
+        args=named.args if terms.args is UNSET else terms.args,
+    )
+    return launch, found
+
+
+def _refuse_changed_file(launch: Launch) -> None:
+    source = launch.source
+    path = Path(source.path or "")
+    if path.is_file() and read_user_text(path, MAX_SCRIPT_BYTES, source.file) != source.text:
+        raise BadInput(
+            "SCRIPT_CHANGED",
+            f"{source.file} has changed since {launch.run_id} started. Pass --script {source.file} to go on"
+            " with the new text, reusing the results of unchanged tasks, or --stored to keep the old.",
+        )
+
+
+def same_work(one: Launch, other: Launch) -> bool:
+    """Whether the two would make the same calls of the same agents."""
+
+    def work(launch: Launch) -> tuple[object, ...]:
+        options = launch.options
+        return (
+            launch.source.text,
+            launch.args,
+            options.model,
+            options.default_agent,
+            options.tiers,
+            options.aliases,
+        )
+
+    return work(one) == work(other)
+
+
+def plan_resume(reader: Reader, kit: Kit, request: ResumeRun) -> Plan:
+    """For a run that no host is working on. Writes nothing."""
+    wanted, found = wanted_launch(reader, kit, request, live=False)
+    last = reader.launch(newest_of(reader, wanted.run_id))
+    if same_work(wanted, last) and not request.redo:
+        brief = reader.brief(last.run_id)
+        if brief.outcome and brief.outcome.status == "completed":
+            return Plan("complete", last, found, Memo())
+        # A run that was ending has an error, and its fate is settled.
+        if brief.status not in TERMINAL and brief.error is None:
+            past = Past(reader.records(last.run_id), partial(reader.conversation, last.run_id))
+            launch = replace(last, options=wanted.options)
+            return Plan("continued", launch, found, _memo(reader, launch), past)
+    launch = replace(
+        wanted,
+        run_id=new_run_id(),
+        origin=found.origin,
+        catalog_name=found.name,
+        source_run_id=None,
+        key=None,
+        ancestors=(*last.ancestors, last.run_id),
+        redo=request.redo,
+    )
+    if request.redo:
+        names = {
+            word
+            for id in launch.ancestors
+            for t in reader.state(id).tasks.values()
+            for word in (t.id, t.name)
+        }
+        for name in set(request.redo) - names:
+            raise BadInput(
+                "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
+            )
+    return Plan("linked", launch, found, _memo(reader, launch))
+
+
+def _memo(reader: Reader, launch: Launch) -> Memo:
+    return Memo(map(reader.records, launch.ancestors), launch.redo)

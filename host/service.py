@@ -1,0 +1,132 @@
+"""A host's answers to requests, whether they come from its own program or over its socket."""
+
+import threading
+from collections.abc import Generator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from functools import partial
+from typing import assert_never
+
+from ..protocol import control as c
+from ..protocol import messages as m
+from ..protocol.errors import HostGone
+from ..protocol.events import RunEnding
+from ..protocol.fold import TERMINAL
+from ..protocol.snapshot import Snapshot
+from ..storage.reader import Reader, not_open
+from .answers import checked_answer
+from .introspection import actor_views, capacity_view
+from .launcher import Launcher
+from .live_runs import LiveRuns
+from .parts import Parts
+
+
+class Service:
+    """Any thread may call it."""
+
+    def __init__(self, parts: Parts, runs: LiveRuns, launcher: Launcher) -> None:
+        self._parts = parts
+        self._runs = runs
+        self._launcher = launcher
+        self._reader = Reader(parts.kit.root)
+        self._gate = threading.Condition()
+        self._inside = 0
+        self._closed = False
+
+    def serve(self, request: c.Request, guest: bool = False) -> object:
+        """Give a value of the type that `control.RESULTS` names."""
+        match request:
+            case c.Start():
+                with self._open():
+                    return self._launcher.start(request, guest)
+            case c.Rerun():
+                with self._open():
+                    return self._launcher.rerun(request, guest)
+            case c.ResumeRun():
+                with self._open():
+                    return self._launcher.resume(request)
+            case c.TakeUp(run_id):
+                with self._open():
+                    return self._launcher.take_up(run_id)
+            case c.AnswerQuestion():
+                with self._open():
+                    return self._answer(request)
+            case c.Steering():
+                return self._steer(request)
+            case c.SendMessage(run_id, task_id, content):
+                return bool(self._runs.ask(run_id, partial(m.Send, task_id, content)))
+            case c.GetSnapshot(run_id, brief):
+                live = self._runs.ask(run_id, partial(m.Describe, brief))
+                return live if isinstance(live, Snapshot) else None
+            case c.AwaitEnd(run_id, seconds):
+                return self._await_end(run_id, seconds)
+            case c.GetActors():
+                return actor_views(self._parts)
+            case c.GetCapacity():
+                return capacity_view(self._parts)
+            case _:
+                assert_never(request)
+
+    def stop_admitting(self) -> None:
+        """Refuse new runs from now on, and wait for those that are being started."""
+        with self._gate:
+            self._closed = True
+            self._gate.wait_for(lambda: not self._inside)
+
+    @contextmanager
+    def _open(self) -> Generator[None]:
+        with self._gate:
+            if self._closed or not self._parts.alive:
+                raise HostGone("CLOSED", "This Runtime is closed.")
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._gate:
+                self._inside -= 1
+                self._gate.notify_all()
+
+    def _steer(self, request: c.Steering) -> bool:
+        run_id, reason = request.run_id, request.reason
+        match request.action:
+            case "pause":
+                return bool(self._runs.ask(run_id, m.Pause))
+            case "resume":
+                return bool(self._runs.ask(run_id, m.Resume))
+            case "interrupt":
+                self._runs.interrupt(run_id, reason)
+                return True
+            case "stop":
+                if (accepted := self._runs.ask(run_id, partial(m.Stop, reason))) is not None:
+                    return bool(accepted)
+                return not self._closed and self._stop_stored(run_id, reason)
+
+    def _stop_stored(self, run_id: str, reason: str) -> bool:
+        with self._open(), self._launcher.once:
+            if self._runs.is_live(run_id):
+                return bool(self._runs.ask(run_id, partial(m.Stop, reason)))
+            if self._reader.brief(run_id).status in TERMINAL:
+                return False
+            return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
+
+    def _answer(self, request: c.AnswerQuestion) -> str:
+        question = self._reader.question(request.question_id)
+        value = checked_answer(self._parts.kit, question, request.value, request.typed)
+        run_id = question.run_id
+        accepted = self._runs.ask(run_id, partial(m.GiveAnswer, question.id, value))
+        if accepted is None:
+            with self._launcher.once:
+                if self._runs.is_live(run_id):
+                    accepted = self._runs.ask(run_id, partial(m.GiveAnswer, question.id, value))
+                elif accepted := question.id in self._reader.state(run_id).questions:
+                    self._runs.amend(run_id, m.RecordAnswer(question.id, value))
+        if not accepted:
+            raise not_open(question.id)
+        return run_id
+
+    def _await_end(self, run_id: str, seconds: float) -> bool:
+        if watch := self._runs.watches.get(run_id):
+            if not wait([watch.over], max(0, min(seconds, 1))).done:
+                return False
+            watch.over.result()
+        return True
