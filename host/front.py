@@ -78,7 +78,7 @@ class Front(ABC):
         """Go on with a run, paying only for what is new.
 
         A paused or interrupted run goes on under its own id. After failures or a stop, or with another
-        `script`, model or args, a new run is linked to it. If its file has changed, give `script` or `stored`.
+        `script`, model or args, a new run is linked to it. A changed file needs `script` or `stored`.
         """
         request = resume_request(run_id, script, stored, redo, terms_of(**terms))
         return self._handle(self.request(request).run_id)

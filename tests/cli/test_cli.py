@@ -177,3 +177,26 @@ def test_a_terminal_shows_phases_agents_and_tokens_live(tmp_path, script, serve)
         process.communicate()
         os.close(ours)
     assert process.returncode == 143
+
+
+def test_output_that_cannot_be_written_is_one_message_and_a_closed_pipe_is_none(tmp_path, script):
+    name = script(fan_out(50, "Explore"))
+    if os.path.exists("/dev/full"):
+        with open("/dev/full", "w") as full:
+            done = callboard(tmp_path, "run", name, "--model", "rehearsal", stdout=full)
+        assert (done.status, done.err.count("No space left on device")) == (1, 1)
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = start(tmp_path, "run", name, "--model", "rehearsal", stdout=writing, stderr=writing)
+    os.close(writing)
+    assert process.wait(PATIENCE) == 0
+
+
+def test_the_root_may_not_hold_the_workspace(tmp_path, script):
+    done = callboard(tmp_path, "--root", ".", "run", script(dialect("return 1")))
+    assert (done.status, [path.name for path in tmp_path.iterdir()]) == (2, ["flow.js"])
+
+
+@pytest.mark.parametrize(("flag", "args"), [("@@ada look", "@ada look"), ("[1] mend it", "[1] mend it")])
+def test_text_that_looks_like_something_else_can_be_args(tmp_path, script, flag, args):
+    assert callboard(tmp_path, "run", script(dialect("return args")), "--args", flag).out == f"{args}\n"

@@ -182,3 +182,27 @@ with callboard.Runtime(agents={{'a': lambda task: 'x'}}, default_agent='a') as r
 print(sorted({{'pydantic_ai', 'openai', 'anthropic', 'jsonschema'}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
+
+
+def test_an_agent_can_stop_its_own_run(host):
+    def quit(task):
+        runtime.get(task.run_id).stop("From inside.")
+
+    runtime = host({"echo": quit}, grace_seconds=PATIENCE * 2)
+    done = finish(runtime, dialect("return agent('p')"))
+    assert (done.status, done.warnings) == ("stopped", ())
+
+
+def test_a_refusal_that_the_script_never_sees_is_a_warning(runtime):
+    done = finish(runtime, dialect(";[1, 2].forEach(async n => { await agent('p' + n) })"), max_agents=1)
+    assert any("used up its 1 agents" in warning for warning in done.warnings)
+
+
+def test_an_interrupted_run_still_names_its_failed_tasks(host, gate):
+    runtime = host()
+    run = runtime.start(
+        source=dialect("await agent('p', {agentType: 'fail'}); await agent('q', {agentType: 'gate'})")
+    )
+    gate.wait_for(1)
+    runtime.close()
+    assert "no luck with p" in run.wait(0).process.items[0].error
