@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-real-model
+.PHONY: demo test lint bench test-real-model test-prometheus
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
@@ -17,9 +17,13 @@ lint: .venv/.lint
 
 bench: .venv/.base
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/recovery.py
 
 test-real-model: .venv/.base
 	$(BIN)/python tests/real_model/run.py
+
+test-prometheus: .venv/.base
+	$(BIN)/python tests/real_prometheus/run.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Callboard needs Python 3.11 or later: make PYTHON=python3.13 ...")'
