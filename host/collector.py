@@ -1,21 +1,30 @@
 """Giving a host's metrics to Prometheus."""
 
+import logging
+import socket
+import sys
+import threading
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
+from socketserver import ThreadingTCPServer
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client import CollectorRegistry, Metric, MetricsHandler
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ..protocol.errors import BadInput
 from ..protocol.fold import RunStatus
+from ..protocol.snapshot import Snapshot
+from ..protocol.status import ActorView
 from ..storage.reader import Reader
 from .introspection import actor_views
 from .parts import Parts
 
+log = logging.getLogger("callboard")
 _KINDS = ("Supervisor", "Semaphore", "Journal", "Run", "Child")
+_LOOK_FOR_CLOSE_SECONDS = 0.05
 
 
 class HostCollector(Collector):
@@ -25,8 +34,15 @@ class HostCollector(Collector):
         self._parts = parts
         self._reader = Reader(parts.kit.root)
 
+    def describe(self) -> Iterable[Metric]:
+        """A registry needs the names to filter by them, and to refuse a second collector that has them."""
+        return self._metrics((), ())
+
     def collect(self) -> Iterable[Metric]:
-        slots, runs, views = self._parts.slots, self._reader.runs(), actor_views(self._parts)
+        return self._metrics(self._reader.runs(), actor_views(self._parts))
+
+    def _metrics(self, runs: Sequence[Snapshot], views: Sequence[ActorView]) -> Iterable[Metric]:
+        slots = self._parts.slots
         queued = sum(map(len, list(slots.queues.values())))
         yield GaugeMetricFamily("callboard_resident_slots_limit", "The resident allowance.", slots.limit)
         yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", len(slots.held))
@@ -51,16 +67,43 @@ def _by_label(name: str, help: str, label: str, values: Mapping[str, int]) -> Me
     return family
 
 
+class _Server(ThreadingTCPServer):
+    """prometheus-client's own looks its host's name up as it starts, and takes half a second to end."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, registry: CollectorRegistry, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), MetricsHandler.factory(registry))
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        # The inherited method prints to the host's stderr, even for a scraper that only hung up.
+        hung_up = isinstance(sys.exception(), ConnectionError)
+        log.log(logging.DEBUG if hung_up else logging.WARNING, "A scrape failed.", exc_info=True)
+
+
 @contextmanager
 def serving_metrics(registry: CollectorRegistry, host: str, port: int) -> Generator[int]:
     """Gives the port, which the system picks if `port` is 0."""
     try:
-        server, thread = start_http_server(port, host, registry)
+        server = _Server(registry, host, port)
     except OSError as error:
-        raise BadInput("METRICS_PORT", f"Cannot serve metrics on {host}:{port}: {error.strerror}.") from None
-    try:
-        yield server.server_port
-    finally:
-        server.shutdown()
-        server.server_close()
-        thread.join()
+        raise BadInput(
+            "METRICS_PORT",
+            f"Cannot serve metrics on {host}:{port}: {error.strerror}. Choose another metrics_host or"
+            " metrics_port (--metrics-port); with 0 the system picks a free port.",
+        ) from None
+    with server:
+        thread = threading.Thread(
+            target=server.serve_forever,
+            args=(_LOOK_FOR_CLOSE_SECONDS,),
+            name="callboard-metrics",
+            daemon=True,
+        )
+        thread.start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+            thread.join()
