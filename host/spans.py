@@ -69,7 +69,7 @@ class Spans:
                     "callboard.task", trace.set_span_in_context(self._run), start_time=time
                 )
                 span.set_attributes({"callboard.task.id": fact.task_id, "callboard.child.id": fact.child_id})
-                if isinstance(fact, events.AgentStarted):
+                if isinstance(fact, events.AgentStarted) and not _named_by_prompt(fact):
                     span.set_attribute("callboard.task.name", fact.name)
                 self._tasks[fact.task_id] = span
             case events.AgentCompleted() if span := self._tasks.pop(fact.task_id, None):
@@ -101,6 +101,11 @@ class Spans:
         for span in self._tasks.values():
             _close(span, "interrupted")
         _close(self._run, outcome.status if isinstance(outcome, Snapshot) else "interrupted")
+
+
+def _named_by_prompt(task: events.AgentStarted) -> bool:
+    """A task without a label is named by the start of its prompt, which must not leave the host."""
+    return task.prompt.lstrip().startswith(task.name.removesuffix("…"))
 
 
 def _close(span: Span, status: str, time: int | None = None) -> None:

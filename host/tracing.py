@@ -9,7 +9,7 @@ from ..protocol.launch import Launch
 def traced(observer: Observer, launch: Launch) -> Observer:
     """Call it on the thread that starts the run, whose current span becomes the run's parent."""
     # A host that uses OpenTelemetry has imported it, so no other host pays for the import.
-    if "opentelemetry.trace" not in sys.modules:
+    if sys.modules.get("opentelemetry.trace") is None:
         return observer
     from .spans import Spans, is_set_up
 
