@@ -32,7 +32,7 @@ def kill(process):
     process.communicate()
 
 
-def test_a_pipeline_that_depends_on_the_order_of_results_survives_two_kills(tmp_path, serve):
+def test_invariant_16_a_pipeline_that_depends_on_the_order_of_results_survives_two_kills(tmp_path, serve):
     script = """
         let arrivals = 0
         return pipeline(Array.from({length: 90}, (_, n) => n),
