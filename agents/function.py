@@ -24,6 +24,7 @@ from ..protocol.turns import (
     Cancelled,
     Failed,
     Instruction,
+    Proceed,
     Recorded,
     Report,
     Steer,
@@ -176,7 +177,7 @@ class _Call:
             case Verdict():
                 if self._toolbox:
                     self._agent.io_loop.call_soon_threadsafe(self._toolbox.settle, instruction)
-            case Recorded():
+            case Recorded() | Proceed():
                 pass
 
     def run_plain(self, function: Function) -> Callable[[], None]:

@@ -37,7 +37,7 @@ class Parts:
             self.functions = FunctionAgent(functions, tools, loop)
             self.agents: dict[AgentKind, Agent] = {
                 "function": self.functions,
-                "model": ModelAgent(tools, loop, max_turns=settings.max_turns),
+                "model": ModelAgent(tools, loop, settings),
                 "rehearsal": RehearsalAgent(loop, kit.checker),
             }
             for agent in self.agents.values():

@@ -5,11 +5,12 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from .base import Json, Permission
+from .evidence import Evidence
 from .launch import Origin
 from .notes import Fact, Note
 from .questions import QuestionKind
 from .scripts import Budget, Fault
-from .tasks import Price, TaskResult, Usage
+from .tasks import Amount, Place, Price, TaskResult, Usage
 
 
 class RunStarted(Fact, frozen=True, tag="workflow-started"):
@@ -22,6 +23,8 @@ class RunStarted(Fact, frozen=True, tag="workflow-started"):
     phases: tuple[str, ...] = ()
     source_run_id: str | None = None
     resumed_from_run_id: str | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
 
 
 class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):
@@ -29,10 +32,15 @@ class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):
 
     run_id: str
     permissions: Permission
+    max_tokens: int | None = None
+    max_cost: float | None = None
 
 
 class RunPaused(Fact, frozen=True, tag="workflow-paused"):
     run_id: str
+    cause: Literal["budget", "quota"] | None = None
+    """Set if the run paused itself. It then lets go of its children and script until it is resumed."""
+    wait_reason: str | None = None
 
 
 class RunResumed(Fact, frozen=True, tag="workflow-resumed"):
@@ -93,6 +101,7 @@ class AgentStarted(Fact, frozen=True, tag="agent-started"):
     prompt: str
     phase: str | None = None
     model: str | None = None
+    worktree: Place | None = None
 
 
 class AgentCompleted(Fact, frozen=True, tag="agent-completed"):
@@ -168,6 +177,48 @@ class QuestionWithdrawn(Fact, frozen=True, tag="question-withdrawn"):
     question_id: str
 
 
+class RequestReserved(Fact, frozen=True, tag="request-reserved"):
+    """Under a limit, a task is about to make a model request."""
+
+    task_id: str
+    most: Amount
+    likely: Amount
+
+
+class RequestReleased(Fact, frozen=True, tag="request-released"):
+    """A reserved request gave no response. If it may have been paid for, its likely use is counted."""
+
+    task_id: str
+    maybe_paid: bool = False
+
+
+class EvidenceRecorded(Fact, frozen=True, tag="evidence-recorded"):
+    evidence: Evidence
+    task_id: str | None = None
+
+
+class BaselineRecorded(Fact, frozen=True, tag="verification-baseline"):
+    task_id: str
+    baseline: Json
+
+
+class ToolUsed(Fact, frozen=True, tag="tool-used"):
+    """Recorded only for a task with a verification."""
+
+    task_id: str
+    tool: str
+    mutates: bool
+    path: str | None = None
+
+
+class VerificationFailed(Fact, frozen=True, tag="verification-failed"):
+    """The child is sent back to work."""
+
+    task_id: str
+    reasons: tuple[str, ...]
+    follow_up: str
+
+
 class ModelResponded(Fact, frozen=True, tag="model-request"):
     task_id: str
     child_id: str
@@ -235,6 +286,12 @@ RunFact: TypeAlias = (
     | QuestionAsked
     | QuestionAnswered
     | QuestionWithdrawn
+    | RequestReserved
+    | RequestReleased
+    | EvidenceRecorded
+    | BaselineRecorded
+    | ToolUsed
+    | VerificationFailed
     | ModelResponded
     | AgentMessaged
     | ToolRefused

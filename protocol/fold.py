@@ -9,7 +9,7 @@ from . import events, notes
 from .base import Json, Permission
 from .events import Record, RunEnding, RunStarted
 from .questions import Question
-from .tasks import NO_SPEND, Spend, TaskResult
+from .tasks import NO_SPEND, Amount, Place, Spend, TaskResult
 
 RunStatus: TypeAlias = Literal["running", "paused", "interrupted", "completed", "failed", "stopped", "denied"]
 TERMINAL: tuple[RunStatus, ...] = ("completed", "failed", "stopped", "denied")
@@ -32,6 +32,7 @@ class TaskState:
     spend: Spend = NO_SPEND
     last_tools: tuple[str, ...] = ()
     hit: events.CacheHit | None = None
+    worktree: Place | None = None
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class RunState:
     updated_at: int
     status: RunStatus = "running"
     event_count: int = 1
+    pause: events.RunPaused | None = None
     ending: RunEnding | None = None
     result: Json = None
     result_summary: str | None = None
@@ -58,6 +60,12 @@ class RunState:
     writers: set[str] = field(default_factory=set[str])
     spend: Spend = NO_SPEND
     spend_by_model: dict[str, Spend] = field(default_factory=dict[str, Spend])
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    reserved: dict[str, events.RequestReserved] = field(default_factory=dict[str, events.RequestReserved])
+    """By task."""
+    assumed: Amount = field(default_factory=Amount)
+    """What is counted against the limits for requests whose use was never reported."""
 
     questions: dict[str, Question] = field(default_factory=dict[str, Question])
     """Those that are open, oldest first."""
@@ -84,6 +92,7 @@ def fold(records: Iterable[Record]) -> RunState:
     first = next(stream)
     assert isinstance(first.fact, RunStarted)
     state = RunState(first.fact, first.fact.permissions, first.time, first.time)
+    state.max_tokens, state.max_cost = first.fact.max_tokens, first.fact.max_cost
     for record in stream:
         apply(state, record)
     return state
@@ -100,11 +109,12 @@ def apply(state: RunState, record: Record) -> None:
         case events.AgentCompleted() | events.TaskStopped():
             _end_task(state, state.tasks[fact.task_id], fact.result)
         case events.ModelResponded():
-            task, spend = state.tasks[fact.task_id], Spend.of(fact.usage, fact.price)
-            task.spend += spend
-            task.last_tools = fact.tools
-            state.spend += spend
-            state.spend_by_model[fact.model] = state.spend_by_model.get(fact.model, NO_SPEND) + spend
+            _count_response(state, fact)
+        case events.RequestReserved():
+            state.reserved[fact.task_id] = fact
+        case events.RequestReleased():
+            likely = state.reserved.pop(fact.task_id).likely
+            state.assumed += likely if fact.maybe_paid else Amount()
         case events.CacheHit(result=result):
             provider = result.provider or ""
             task = TaskState(fact.task_id, result.name, fact.phase, provider, result.model, result.started_at)
@@ -130,7 +140,13 @@ def apply(state: RunState, record: Record) -> None:
             state.artifacts[fact.name] = fact.path
         case events.Warned():
             state.warnings[fact.message] = None
-        case events.AgentMessaged():
+        case (
+            events.AgentMessaged()
+            | events.EvidenceRecorded()
+            | events.BaselineRecorded()
+            | events.ToolUsed()
+            | events.VerificationFailed()
+        ):
             pass
         case _:
             if isinstance(fact, notes.Note):
@@ -142,13 +158,17 @@ def apply(state: RunState, record: Record) -> None:
 def _change_status(state: RunState, fact: events.StatusChange) -> None:
     match fact:
         case events.RunStarted() | events.RunResumed():
-            state.status = "running"
+            state.status, state.pause = "running", None
         case events.RunRecovered():
-            state.active.clear()
-            state.permissions = fact.permissions
+            lose_host(state)
+            state.permissions, state.max_tokens, state.max_cost = (
+                fact.permissions,
+                fact.max_tokens,
+                fact.max_cost,
+            )
             state.status = "paused" if state.status == "paused" else "running"
         case events.RunPaused():
-            state.status = "paused"
+            state.status, state.pause = "paused", fact
         case events.RunEnding():
             state.ending = fact
             state.questions.clear()
@@ -167,8 +187,23 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
 def lose_host(state: RunState) -> None:
     """Show a run as it stands with no host: nothing is at work, and a pause holds."""
     state.active.clear()
+    # Requests that were in flight may have been paid for.
+    state.assumed = sum((each.likely for each in state.reserved.values()), state.assumed)
+    state.reserved.clear()
     if state.status == "running":
         state.status = "interrupted"
+
+
+def _count_response(state: RunState, fact: events.ModelResponded) -> None:
+    task, spend = state.tasks[fact.task_id], Spend.of(fact.usage, fact.price)
+    task.spend += spend
+    task.last_tools = fact.tools
+    state.spend += spend
+    state.spend_by_model[fact.model] = state.spend_by_model.get(fact.model, NO_SPEND) + spend
+    if reserved := state.reserved.pop(fact.task_id, None):
+        state.assumed += Amount(
+            0 if fact.usage else reserved.most.tokens, 0 if fact.price else reserved.most.cost
+        )
 
 
 def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
@@ -176,6 +211,7 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
     if task is None:
         task = TaskState(fact.task_id, fact.name, fact.phase, fact.provider, fact.model, time)
         state.tasks[task.id] = task
+    task.worktree = fact.worktree
     task.child_id = task.last_child_id = fact.child_id
     state.children += 1
     _activate(state, task.id)

@@ -11,6 +11,7 @@ from .base import Data, Json, Permission
 from .errors import BadInput, suggest
 from .scripts import Source
 from .settings import REHEARSAL, Settings, Tier, with_settings
+from .tasks import Amount
 
 Origin: TypeAlias = Literal["file", "inline", "project", "run-snapshot"]
 
@@ -25,6 +26,8 @@ class Options(Data, frozen=True):
     default_agent: str | None
     tiers: dict[Tier, str]
     aliases: dict[str, Tier]
+    max_tokens: int | None = None
+    max_cost: float | None = None
 
     @property
     def rehearsal(self) -> bool:
@@ -71,6 +74,8 @@ class Launch(Data, frozen=True):
     """The runs that this one resumes, oldest first."""
     redo: tuple[str, ...] = ()
     """The names or ids of tasks whose earlier results it does not reuse."""
+    carried: Amount = Amount()
+    """What its ancestors used, which counts against its limits too."""
 
     @property
     def script_run_id(self) -> str:

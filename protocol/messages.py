@@ -7,11 +7,12 @@ from msgspec import UNSET
 
 from .base import Data, Json, Message
 from .events import Record, RunEnding
+from .evidence import Evidence, VerificationReport
 from .launch import Launch
 from .scripts import Fault
 from .snapshot import Snapshot
-from .tasks import Worktree
-from .turns import Entry, Progress, Turn
+from .tasks import Place, Worktree
+from .turns import Entry, Progress, ToolRan, Turn
 
 Address: TypeAlias = Callable[[Message], None]
 """Puts a message in a mailbox. What is sent to a dead actor is dropped."""
@@ -33,11 +34,14 @@ class AcquireSlot(Message, frozen=True):
     ticket: str
     first: bool = False
     """Go ahead of the owner's other requests: a child that has begun wants its slot back."""
+    scopes: tuple[str, ...] = ()
+    """Real paths. Tickets whose scopes overlap never hold them together."""
 
 
 class ReleaseSlot(Message, frozen=True):
     owner: str
     ticket: str
+    keep_scopes: bool = False
 
 
 class Withdraw(Message, frozen=True):
@@ -121,6 +125,12 @@ class Assignment(Data, frozen=True):
     """Where in the prompt to name the worktree, once it is made."""
     repairs: tuple[Entry, ...] = ()
     """What a repair had said before an interruption."""
+    place: Place | None = None
+    """Its worktree, if it is isolated."""
+    baseline: Json = None
+    tools_ran: tuple[ToolRan, ...] = ()
+    follow_ups: tuple[str, ...] = ()
+    """What its verification had recorded before an interruption."""
 
 
 class StopChild(Message, frozen=True):
@@ -132,9 +142,31 @@ class StopChild(Message, frozen=True):
 # From a Child to its Run.
 
 
+class BaselineTaken(Message, frozen=True):
+    """The workspace before the task's first turn, in a form that only verification reads. Keep it small."""
+
+    baseline: Json
+
+
+class Checked(Message, frozen=True):
+    evidence: Evidence
+
+
+class SentBack(Message, frozen=True):
+    """The verification failed. `follow_up` joins the conversation as a `send` message would."""
+
+    reasons: tuple[str, ...]
+    follow_up: str
+
+
+ChildNews: TypeAlias = Progress | BaselineTaken | Checked | SentBack
+
+
 class ChildReported(Message, frozen=True):
+    """A Child's own `ToolWanted`, for a check, has a negative `request`."""
+
     task_id: str
-    report: Progress
+    report: ChildNews
 
 
 class ChildSteered(Message, frozen=True):
@@ -143,7 +175,7 @@ class ChildSteered(Message, frozen=True):
     task_id: str
 
 
-ChildStatus: TypeAlias = Literal["completed", "failed", "stopped", "interrupted"]
+ChildStatus: TypeAlias = Literal["completed", "completed_unverified", "failed", "stopped", "interrupted"]
 
 
 class ChildEnded(Message, frozen=True):
@@ -155,6 +187,7 @@ class ChildEnded(Message, frozen=True):
     fatal: bool = False
     limit_reached: bool = False
     warning: str | None = None
+    verification: VerificationReport | None = None
     worktree: Worktree | None = None
 
 
@@ -164,6 +197,9 @@ class ChildEnded(Message, frozen=True):
 class Vetted(Message, frozen=True):
     setup_key: str
     fault: Fault | None
+    scopes: tuple[str, ...] = ()
+    """The real paths of its write scopes."""
+    warnings: tuple[str, ...] = ()
 
 
 class ErrandDone(Message, frozen=True):

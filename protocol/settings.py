@@ -1,10 +1,12 @@
 """The settings of `callboard.toml` and of `Runtime`'s keywords."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, cast
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec import inspect as types
 
 from .base import Permission
 from .errors import BadInput, suggest
@@ -34,6 +36,60 @@ class Capacity(Struct, frozen=True):
             raise ValueError("host_activation_limit must be above the two reserves together")
 
 
+Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class PriceEntry(Struct, frozen=True):
+    """Rates for a million tokens. An explicit 0 is a price; a missing cache rate is unknown."""
+
+    provider: Name
+    model: Name
+    """Either may be `*`."""
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+    currency: Name = "USD"
+    since: date | None = None
+    until: date | None = None
+    """The period is [since, until), in UTC."""
+
+
+class ProviderLimits(Struct, frozen=True):
+    max_concurrency: Count | None = None
+    requests_per_minute: Annotated[float, Meta(gt=0)] | None = None
+
+
+class Commands(Struct, frozen=True):
+    """How the commands of agents and checks are confined."""
+
+    sandbox: Literal["auto", "required", "off"] = "auto"
+    """`auto` uses bubblewrap where it works."""
+    network: bool = False
+    writable: tuple[Name, ...] = ()
+    """Folders outside the workspace that may be written."""
+    pass_env: tuple[Name, ...] = ()
+    """Variables to pass, besides the usual ones."""
+
+
+class AcpCommand(Struct, frozen=True):
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    env: dict[str, str] = field(default_factory=dict[str, str])
+    pass_env: tuple[Name, ...] = ()
+
+
+class McpServer(Struct, frozen=True):
+    """Either `command`, for stdio, or `url`."""
+
+    command: Name | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict[str, str])
+    url: Name | None = None
+    headers: dict[str, str] = field(default_factory=dict[str, str])
+    needs: Permission | None = None
+    """The permission that its tools need. By default: read for those marked read-only, else write."""
+
+
 class Settings(Struct, frozen=True):
     model: Name | None = None
     default_agent: Name | None = None
@@ -42,7 +98,20 @@ class Settings(Struct, frozen=True):
     approval_mode: Literal["never", "generated-and-local", "always"] = "generated-and-local"
     attended: bool = False
     max_agents: Count = 1000
+    max_tokens: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    max_cost: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+    cost_currency: Name = "USD"
+    free_agents: tuple[Name, ...] = ()
+    prices: tuple[PriceEntry, ...] = ()
+    max_response_tokens: Count = 16_384
     max_turns: Count = 200
+    max_retries: Annotated[int, Meta(ge=0, le=100)] = 3
+    stream_idle_seconds: Seconds = 300
+    context_windows: dict[str, Count] = field(default_factory=dict[str, int])
+    providers: dict[str, ProviderLimits] = field(default_factory=dict[str, ProviderLimits])
+    commands: Commands = Commands()
+    acp: dict[str, AcpCommand] = field(default_factory=dict[str, AcpCommand])
+    mcp: dict[str, McpServer] = field(default_factory=dict[str, McpServer])
     tiers: dict[Tier, Name] = field(default_factory=dict[Tier, str])
     aliases: dict[str, Tier] = field(default_factory=dict[str, Tier])
     script_cpu_seconds: Seconds = 5
@@ -57,19 +126,16 @@ class Settings(Struct, frozen=True):
     capacity: Capacity = Capacity()
 
 
-_TABLES: dict[str, tuple[str, ...]] = {"capacity": Capacity.__struct_fields__, "tiers": TIERS}
+_SHAPE = types.type_info(Settings)
 
 
 def with_settings(settings: Settings, changes: Mapping[str, object], where: str) -> Settings:
     """Lay `changes` over `settings`, key by key within a table. None changes nothing."""
     merged: dict[str, Any] = msgspec.to_builtins(settings)
+    _refuse_unknown(changes, _SHAPE, "", where)
     for key, value in changes.items():
-        _refuse_unknown(key, Settings.__struct_fields__, "", where)
         if isinstance(value, Mapping) and isinstance(merged[key], dict):
-            table = cast("Mapping[str, object]", value)
-            for inner in table if key in _TABLES else ():
-                _refuse_unknown(inner, _TABLES[key], f"{key}.", where)
-            merged[key].update(table)
+            merged[key].update(value)
         elif value is not None:
             merged[key] = value
     try:
@@ -80,7 +146,21 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
         raise BadInput("BAD_SETTING", f"{where}: bad value for `{place}: {problem}.{hint}") from None
 
 
-def _refuse_unknown(key: str, known: tuple[str, ...], prefix: str, where: str) -> None:
-    if key not in known:
-        hint = suggest(key, known) or f" Known: {', '.join(known)}."
-        raise BadInput("UNKNOWN_SETTING", f"{where}: unknown setting '{prefix}{key}'.{hint}")
+def _refuse_unknown(value: object, shape: types.Type, prefix: str, where: str) -> None:
+    if isinstance(shape, types.VarTupleType) and isinstance(value, list | tuple):
+        for item in cast("list[object]", value):
+            _refuse_unknown(item, shape.item_type, prefix, where)
+    if not isinstance(value, Mapping):
+        return
+    for key, inner in cast("Mapping[str, object]", value).items():
+        if isinstance(shape, types.StructType):
+            known = {each.name: each.type for each in shape.fields}
+        elif isinstance(shape, types.DictType):
+            keys = shape.key_type.values if isinstance(shape.key_type, types.LiteralType) else (key,)
+            known = dict.fromkeys(map(str, keys), shape.value_type)
+        else:
+            return
+        if key not in known:
+            hint = suggest(str(key), known) or f" Known: {', '.join(known)}."
+            raise BadInput("UNKNOWN_SETTING", f"{where}: unknown setting '{prefix}{key}'.{hint}")
+        _refuse_unknown(inner, known[key], f"{prefix}{key}.", where)

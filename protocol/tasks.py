@@ -5,9 +5,10 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET
 
 from .base import Data, Json
+from .evidence import Verification, VerificationReport
 
 TaskStatus: TypeAlias = Literal["completed", "completed_unverified", "failed", "stopped"]
-AgentKind: TypeAlias = Literal["model", "function", "rehearsal"]
+AgentKind: TypeAlias = Literal["model", "function", "acp", "rehearsal"]
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 
@@ -78,6 +79,16 @@ class Spend(Data, frozen=True):
 NO_SPEND = Spend(0, None, {}, 0, 0)
 
 
+class Amount(Data, frozen=True):
+    """What counts against a run's limits. The cost is in the `cost_currency`."""
+
+    tokens: int = 0
+    cost: float = 0
+
+    def __add__(self, more: "Amount") -> "Amount":
+        return Amount(self.tokens + more.tokens, self.cost + more.cost)
+
+
 class AgentType(Data, frozen=True):
     """A named way to set up a child: built in, or defined in `.claude/agents/`."""
 
@@ -96,7 +107,7 @@ class Setup(Data, frozen=True):
 
     kind: AgentKind
     agent: str | None = None
-    """The host function's name, if `kind` is "function"."""
+    """The name of the host's function, or of the ACP agent."""
     agent_type: str | None = None
     instructions: str = ""
     model: str | None = None
@@ -107,7 +118,23 @@ class Setup(Data, frozen=True):
     read_only: bool = False
     tools: tuple[str, ...] | None = None
     """The only tools that the child may call; None leaves it all of them."""
+    denied_tools: tuple[str, ...] = ()
+    """Tools of the host or of MCP servers that it may not call, if `tools` is None."""
     worktree: bool = False
+    worktree_name: str | None = None
+    """Tasks with the same name share one worktree."""
+    write_scopes: tuple[str, ...] | None = None
+    """The only files and folders, relative to the workspace, that it may change."""
+    verification: Verification | None = None
+
+
+class Place(Data, frozen=True):
+    """Where a worktree is, or will be."""
+
+    path: str
+    branch: str
+    name: str | None = None
+    """Set if tasks share it."""
 
 
 class Worktree(Data, frozen=True):
@@ -138,6 +165,8 @@ class TaskResult(Data, frozen=True):
     provider: str | None = None
     model: str | None = None
     resolved_effort: str | None = None
+    verification: VerificationReport | None = None
+    verification_warnings: tuple[str, ...] | None = None
     worktree: Worktree | None = None
     """Set if the child changed its worktree, which is then kept."""
 

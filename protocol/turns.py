@@ -5,7 +5,8 @@ from typing import TypeAlias
 from msgspec import UNSET, Raw
 
 from .base import Data, Json, Message, Permission
-from .tasks import Price, Setup, Usage
+from .settings import Commands
+from .tasks import Amount, Price, Setup, Usage
 
 
 class Access(Data, frozen=True):
@@ -19,6 +20,11 @@ class Access(Data, frozen=True):
     """Folders that file tools may not enter even if they lie inside the workspace: the data root."""
     attended: bool = False
     """Somebody can approve a call that goes beyond the rest."""
+    write_scopes: tuple[str, ...] | None = None
+    """If set, the only paths under the workspace that may be changed."""
+    outputs: str | None = None
+    """The task's own folder for tool output that is too long to show. See `sandbox.outputs`."""
+    commands: Commands = Commands()
 
 
 class Entry(Data, frozen=True):
@@ -47,6 +53,8 @@ class Turn(Message, frozen=True):
     """`send` messages that `history` does not carry yet."""
     repair: bool = False
     """`prompt` asks to reformat an earlier answer: one request, with no tools."""
+    limited: bool = False
+    """The run has a limit on tokens or cost, so every response must have a cap."""
 
 
 # To the agent.
@@ -71,7 +79,11 @@ class Verdict(Message, frozen=True):
     approved: bool
 
 
-Instruction: TypeAlias = Steer | Recorded | Verdict | Cancel
+class Proceed(Message, frozen=True):
+    """Answers a `RequestWanted`. It may never come: the turn is then cancelled."""
+
+
+Instruction: TypeAlias = Steer | Recorded | Verdict | Proceed | Cancel
 
 
 # From the agent.
@@ -116,6 +128,47 @@ class ToolDenied(Message, frozen=True):
     """The path or command."""
 
 
+class ToolRan(Message, frozen=True):
+    """A tool call succeeded. Reported only for a task with a verification, which needs to know."""
+
+    tool: str
+    mutates: bool
+    path: str | None = None
+
+
+class RequestWanted(Message, frozen=True):
+    """Before every attempt at a model request. Its `Said`, or else a `RequestDropped`, ends the reservation."""
+
+    most: Amount
+    """What it can use at worst."""
+    likely: Amount
+
+
+class RequestDropped(Message, frozen=True):
+    """An attempt gave no response."""
+
+    maybe_paid: bool
+    """It broke off after the provider may have begun to work on it."""
+
+
+class OutOfQuota(Message, frozen=True):
+    """The provider will take no more. The agent then asks to try again, and the run pauses instead."""
+
+    reason: str
+
+
+class Waiting(Message, frozen=True):
+    """The agent waits for its provider's limit or back-off; or, with None, no longer does."""
+
+    reason: str | None
+
+
+class Remarked(Message, frozen=True):
+    """Something that the run's summary should say once."""
+
+    warning: str
+
+
 class Answered(Message, frozen=True):
     text: str
     data: Json = UNSET
@@ -135,5 +188,16 @@ class Cancelled(Message, frozen=True):
 
 
 TurnEnd: TypeAlias = Answered | Failed | Cancelled
-Progress: TypeAlias = Said | ToolWanted | ToolDenied | MayHaveWritten
+Progress: TypeAlias = (
+    Said
+    | ToolWanted
+    | ToolDenied
+    | ToolRan
+    | MayHaveWritten
+    | RequestWanted
+    | RequestDropped
+    | OutOfQuota
+    | Waiting
+    | Remarked
+)
 Report: TypeAlias = Progress | TurnEnd

@@ -13,6 +13,7 @@ from ..protocol.errors import Refusal
 from ..protocol.limits import MAX_FILE_BYTES, MIB
 from ..protocol.turns import Access
 from ..protocol.values import clip, well_formed
+from .outputs import output_file
 
 _MAX_PATH_CHARS = 4096
 _PROTECTED = (".git", "callboard.toml")
@@ -63,7 +64,7 @@ class Bounds:
 
 def read_text(path: str, access: Access) -> str:
     """Read a text file of the workspace, without its BOM and with LF for CRLF."""
-    return as_lines(read_bytes(Bounds(access).resolve(path), path))
+    return as_lines(read_bytes(output_file(access, path) or Bounds(access).resolve(path), path))
 
 
 def as_lines(data: bytes) -> str:

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ...protocol.errors import Refusal
 from ...protocol.ports import Tool, Working
+from ...protocol.settings import Settings
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
     Cancel,
@@ -34,10 +35,18 @@ if TYPE_CHECKING:
 class ModelAgent:
     converses = True
 
-    def __init__(self, tools: Sequence[Tool], loop: asyncio.AbstractEventLoop, *, max_turns: int) -> None:
+    def __init__(
+        self,
+        tools: Sequence[Tool],
+        loop: asyncio.AbstractEventLoop,
+        settings: Settings,
+        more_tools: Callable[[Turn, Callable[[Report], None]], Awaitable[Sequence[Tool]]] | None = None,
+    ) -> None:
+        """`more_tools` gives those that depend on the turn, such as an MCP server's."""
+        self._more_tools = more_tools
         self._tools = tools
         self._loop = loop
-        self._max_turns = max_turns
+        self._max_turns = settings.max_turns
         self._clients: dict[str, Client] = {}
         self._tasks: set[asyncio.Task[TurnEnd]] = set()
         # Imports take seconds, which the loop cannot spare. One thread, so each client is built once.
@@ -72,6 +81,8 @@ class ModelAgent:
         client = await self._client(turn.setup)
         from .conversation import Conversation
 
+        if self._more_tools and not turn.repair:
+            toolbox.add(await self._more_tools(turn, channel.report))
         return await Conversation(turn, client, toolbox, channel, self._max_turns).run()
 
     async def _client(self, setup: Setup) -> "Client":

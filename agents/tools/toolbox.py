@@ -9,9 +9,10 @@ from ...protocol.base import PERMISSIONS, Json
 from ...protocol.errors import CallboardError, Refusal, suggest
 from ...protocol.ports import Tool
 from ...protocol.tasks import Setup
-from ...protocol.turns import Access, MayHaveWritten, Report, ToolDenied, ToolWanted, Verdict
+from ...protocol.turns import Access, MayHaveWritten, Report, ToolDenied, ToolRan, ToolWanted, Verdict
 from ...protocol.values import as_text, clip, plain_json, well_formed
 from ...sandbox.checker import Checker
+from ...sandbox.outputs import keep_output
 from .files import EDIT, READ, WRITE
 from .finding import finding_tools
 from .grants import granted_argv
@@ -41,13 +42,21 @@ class Toolbox:
         self._verdicts: dict[int, asyncio.Future[bool]] = {}
         self._requests = itertools.count(1)
         self._wrote = False
+        self._setup = setup
+        self._verified = setup.verification is not None
+        self.offered: tuple[Tool, ...] = ()
+        """Tools above the run's permission level are among them: a call to one is refused at the gate."""
+        self.add(())
+
+    def add(self, tools: Iterable[Tool]) -> None:
+        self._tools |= {tool.name: tool for tool in tools}
+        setup = self._setup
         named = self._tools if setup.tools is None else self._named(setup.tools)
-        self.offered: tuple[Tool, ...] = tuple(
+        self.offered = tuple(
             tool
             for tool in self._tools.values()
             if tool.name in named and (tool.needs == "read" or not setup.read_only)
         )
-        """Tools above the run's permission level are among them: a call to one is refused at the gate."""
 
     async def call(self, name: str, arguments: Json) -> dict[str, Json]:
         """Give `ok` and `output`, with `code` and `message` if not ok. Only cancellation is raised."""
@@ -61,7 +70,12 @@ class Toolbox:
                 self._wrote = True
                 self._report(MayHaveWritten())
             result = await tool.call(arguments, self._access)
-            return {"ok": True} | result | {"output": _bounded(as_text(result.get("output", "")))}
+            if self._verified and result.get("ok", True):
+                path = arguments.get("path")
+                shown = well_formed(path) if isinstance(path, str) else None
+                self._report(ToolRan(tool.name, tool.needs != "read", shown))
+            output = await self._bounded(well_formed(as_text(result.get("output", ""))))
+            return {"ok": True} | result | {"output": output}
         except CallboardError as error:
             return refused(error.code, error.message)
         except (asyncio.CancelledError, GeneratorExit):
@@ -114,9 +128,10 @@ class Toolbox:
         self._report(ToolDenied(tool.name, tool.needs, detail))
         raise Refusal("PERMISSION_DENIED", message)
 
-
-def _bounded(output: str) -> str:
-    if len(output) > MAX_OUTPUT_CHARS:
-        kept = MAX_OUTPUT_CHARS - 100
-        output = f"{output[:kept]}\n[{len(output) - kept:,} more characters are left out. Ask for less.]"
-    return well_formed(output)
+    async def _bounded(self, output: str) -> str:
+        if len(output) <= MAX_OUTPUT_CHARS:
+            return output
+        kept = MAX_OUTPUT_CHARS - 200
+        reference = await asyncio.to_thread(keep_output, self._access, output)
+        rest = f"`read` the path {reference} for all of it" if reference else "Ask for less"
+        return f"{output[:kept]}\n[{len(output) - kept:,} more characters are left out. {rest}.]"

@@ -15,6 +15,7 @@ from callboard.agents.model.agent import ModelAgent
 from callboard.agents.tools.toolbox import standard_tools
 from callboard.protocol.base import Permission
 from callboard.protocol.ports import Tool
+from callboard.protocol.settings import Settings
 from callboard.protocol.tasks import Setup
 from callboard.protocol.turns import Access, Entry, Recorded, Report, Said, Turn, TurnEnd
 from callboard.sandbox.checker import Checker
@@ -105,7 +106,9 @@ def bench_for(
     loop, checker = asyncio.new_event_loop(), Checker()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    agent = ModelAgent(standard_tools(checker) if tools is None else tools, loop, max_turns=max_turns)
+    agent = ModelAgent(
+        standard_tools(checker) if tools is None else tools, loop, Settings(max_turns=max_turns)
+    )
     bench = Bench(agent, loop, workspace, model)
     try:
         yield bench
