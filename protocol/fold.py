@@ -219,6 +219,8 @@ def _apply_note(state: RunState, note: notes.Note) -> None:
             state.phases[name] = state.phases.get(name, 1) - 1
         case notes.ItemDropped(error):
             state.dropped[error] += 1
+        case notes.Unhandled(error):
+            state.warnings[f"An error was never handled: {error}"] = None
         case (
             notes.Logged()
             | notes.NestedStarted()

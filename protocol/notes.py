@@ -47,6 +47,13 @@ class ItemDropped(Fact, frozen=True, tag="item-dropped"):
     """With the script's file, line and column."""
 
 
+class Unhandled(Fact, frozen=True, tag="unhandled-rejection"):
+    """A promise was rejected, and nothing awaited or caught it while the script could still run."""
+
+    error: str
+    """With the script's file, line and column."""
+
+
 Note: TypeAlias = (
     Logged
     | PhaseStarted
@@ -56,4 +63,5 @@ Note: TypeAlias = (
     | SynthesisStarted
     | SynthesisCompleted
     | ItemDropped
+    | Unhandled
 )
