@@ -73,7 +73,10 @@ def workspace_in(worktree: Worktree, workspace: str) -> str:
 
 
 async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
-    """Remove a worktree and its branch, and say so, only if it is certain that no work is lost."""
+    """Remove a worktree and its branch, and say so, only if it is certain that no work is lost.
+
+    The folder that held it, which is its run's, goes with its last worktree.
+    """
     folder = Path(worktree.path)
     try:
         store = await _store(workspace)
@@ -96,6 +99,9 @@ async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
         # A branch that stays behind holds no work.
         with suppress(Refusal):
             await _git(workspace, "branch", "-D", "--", worktree.branch)
+        # It goes only if empty, and the lock keeps out a sibling that is about to be made in it.
+        with suppress(OSError):
+            await asyncio.to_thread(folder.parent.rmdir)
         return True
 
     async with _lock(store):

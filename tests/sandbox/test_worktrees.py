@@ -55,6 +55,24 @@ def test_an_unchanged_worktree_goes_with_its_branch(repo):
     assert remove(repo, worktree)
 
 
+def test_the_runs_folder_goes_with_its_last_worktree(repo):
+    folder = repo / ".callboard/worktrees/run-1"
+
+    async def scenario():
+        def make(name):
+            return worktrees.create(str(repo), str(folder / name), f"callboard/{name}")
+
+        first = await make("a")
+        removed, second = await asyncio.gather(worktrees.remove_if_unchanged(str(repo), first), make("b"))
+        assert removed
+        assert await worktrees.remove_if_unchanged(str(repo), await make("c"))
+        assert os.listdir(folder) == ["b"]
+        assert await worktrees.remove_if_unchanged(str(repo), second)
+
+    asyncio.run(scenario())
+    assert os.listdir(folder.parent) == []
+
+
 @pytest.mark.parametrize(
     "change",
     [
