@@ -1,6 +1,7 @@
 """From the exception of a failed request to one line with its cause and remedy."""
 
 import re
+from json import JSONDecodeError
 from typing import Any, cast
 
 from pydantic_ai import exceptions as errors
@@ -10,7 +11,25 @@ from ...protocol.values import clip, well_formed
 from .endpoint import Endpoint
 
 _MAX_DETAIL_CHARS = 400
-_NO_SUCH_MODEL = re.compile(r"\bmodel\b.{0,80}\b(not found|not exist)|\b(unknown|invalid) model\b", re.I)
+_NO_SUCH_MODEL = re.compile(
+    # Only a name may stand between the words: "the model called a tool that does not exist" is not this.
+    r"\bmodels?\b(?: name| id)?[:=]? ?(?:\S+ )?(?:is |was |does |could )?(?:not (?:be )?found|not exist)"
+    r"|\bmodel(?: name| id)?:? (?:\S+ )?(?:doesn't exist|has been decommissioned)"
+    r"|\b(?:unknown|invalid|unsupported|unrecognized|no such|not a valid) model\b"
+    r"(?! (?:output|response|input|param|option|setting))"
+    r"|\bmodel (?:name|id|identifier) is (?:invalid|not valid)",
+    re.I,
+)
+_KEY = r"(?:api[ _-]?(?:key|token)|(?:access|auth|authentication|bearer) token)"
+_WRONG_KEY = re.compile(
+    rf"\b(?:invalid|incorrect|wrong|missing|expired|no)[ _](?:x-)?{_KEY}\b"
+    rf"|\b{_KEY}(?: provided)?[ _](?:is |has |was )?"
+    r"(?:not valid|not found|invalid|incorrect|missing|expired)",
+    re.I,
+)
+_WEB_PAGE = re.compile(r"[\s\ufeff]*<(?:!doctype html|html|head|body|!--|meta|title|script)", re.I)
+_MODEL_CODES = ("model_not_found", "invalid_model", "unknown_model", "model_decommissioned")
+_KEY_CODES = ("invalid_api_key", "authentication_error")
 _ABOUT_EFFORT = re.compile(r"reasoning[_. ]?effort|\beffort\b|not support (thinking|reasoning)", re.I)
 _ABOUT_SCHEMA = re.compile(r"schema|grammar|response_format", re.I)
 _FILTERED = ("content_filter", "content_policy_violation", "invalid_prompt")
@@ -30,9 +49,8 @@ def may_be_the_schema(error: Exception) -> bool:
         return True  # The library could not convert it.
     if isinstance(error, errors.ModelServerError):
         return bool(_ABOUT_SCHEMA.search(str(error.body)))
-    other = errors.ModelAuthenticationError | errors.ModelNotFoundError
-    rejected = isinstance(error, errors.ModelRequestRejectedError) and not isinstance(error, other)
-    return rejected and not _overflowed(error)
+    rejected = isinstance(error, errors.ModelRequestRejectedError)
+    return rejected and not (_wrong_key(error) or _no_such_model(error) or _overflowed(error))
 
 
 def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple[str, str, bool]:
@@ -45,7 +63,7 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
     rejected = isinstance(error, errors.ModelRequestRejectedError)
     if isinstance(error, errors.ModelQuotaExceededError) or status == 402:
         return "the account's quota or credit is used up", "Add credit, or use another model", True
-    if isinstance(error, errors.ModelAuthenticationError):
+    if _wrong_key(error):
         key = endpoint.key_variable or "the provider's API key"
         if status == 403:
             return f"{server} denied access", f"Check that {key} may use this model", True
@@ -53,8 +71,7 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
     if _overflowed(error):
         remedy = "Give the task less to read, or use a model with a larger context"
         return "the conversation does not fit the context window", remedy, False
-    missing = isinstance(error, errors.ModelNotFoundError) or status in (404, 405)
-    if missing or (rejected and _NO_SUCH_MODEL.search(_detail(error))):
+    if _no_such_model(error) or status in (404, 405):
         return f"{server} has no such model", "Check the model's name and the base URL", True
     if effort and rejected and _ABOUT_EFFORT.search(str(error.body)):
         return f"{server} rejected the effort '{effort}'", "Remove the effort, or use another model", True
@@ -71,7 +88,35 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
         return f"{server} rejected the request", "Check that this model takes the task's options", False
     if isinstance(error, errors.ModelServerError | errors.ModelUnavailableError):
         return f"{server} failed", later, False
+    if status is None and _WEB_PAGE.match(_unparsed(error)):
+        return f"{server} sent a web page, not an API's response", "Check the base URL", True
     return f"{server} sent a response that could not be understood", "Check the base URL", False
+
+
+def _wrong_key(error: errors.ModelAPIError) -> bool:
+    return isinstance(error, errors.ModelAuthenticationError) or _rejected_as(error, _KEY_CODES, _WRONG_KEY)
+
+
+def _no_such_model(error: errors.ModelAPIError) -> bool:
+    return isinstance(error, errors.ModelNotFoundError) or _rejected_as(error, _MODEL_CODES, _NO_SUCH_MODEL)
+
+
+def _rejected_as(error: errors.ModelAPIError, codes: tuple[str, ...], words: re.Pattern[str]) -> bool:
+    """Some servers answer 400 to everything, so only their code or their words tell the cause."""
+    if not isinstance(error, errors.ModelRequestRejectedError):
+        return False
+    named = error.provider_error_code in codes or error.provider_error_type in codes
+    return named or bool(words.search(_detail(error)))
+
+
+def _unparsed(error: errors.ModelAPIError) -> str:
+    """The start of a response that was not JSON. Each of the library's paths keeps it somewhere else."""
+    if isinstance(error.__cause__, JSONDecodeError):
+        return error.__cause__.doc
+    if isinstance(error.body, str):
+        return error.body
+    shown = str(error).partition("Expected a JSON response, got: ")[2]
+    return re.sub(r"^b?['\"](?:\\[nrt]|\\ufeff| )*", "", shown)
 
 
 def _overflowed(error: errors.ModelAPIError) -> bool:
