@@ -33,6 +33,7 @@ PARTS = (
     "encode",
     "promises",
     "calls",
+    "unhandled",
     "logging",
     "fanout",
     "members",
@@ -42,7 +43,7 @@ PARTS = (
     "globals",
     "bridge",
 )
-LAZY_PARTS = ("url-encoding", "url-host", "url-params", "url", "clone")
+LAZY_PARTS = ("url-encoding", "url-host", "url-params", "url", "clone", "locale")
 
 LINKER = """(engine => (action, a, b) => {
   "use strict";
@@ -118,7 +119,7 @@ class Worker:
             linker("lazySources", name, read_part(name))
         for name in PARTS:
             linker("link", context.eval(read_part(name)))
-        names = ("boot", "deliver", "abort", "state", "outputs", "step", "gone", "overrun")
+        names = ("boot", "deliver", "abort", "quiet", "state", "outputs", "step", "gone", "overrun")
         self._js: dict[str, Callable[..., str]] = {name: linker("entry", name) for name in names}
 
     def serve(self) -> None:
@@ -147,6 +148,7 @@ class Worker:
         try:
             entry(text)
             self._drain(deadline)
+            js["quiet"]()
         except self._js_error as error:
             # The engine catches all else that a script throws.
             late = time.process_time() >= deadline or str(error).startswith("InternalError: interrupted")

@@ -5,7 +5,8 @@
   const { abortCalls, deliveredCount, describe, escapedStack, exhaustion, fileThatThrew, firstNotes } =
     engine;
   const { isOutOfMemory, isStackOverflow, join, locate, own, parse, pendingCount, quote, runOuter } = engine;
-  const { setBudget, settle, stackOf, takeOutputs, takeUnhandled } = engine;
+  const { ignoreNewRejections, reportUnhandled, setBudget, settle, stackOf, takeLost, takeOutputs } = engine;
+  const { takeUnhandled } = engine;
   const NOTES_OF_A_RUNAWAY = 100;
 
   let file;
@@ -52,7 +53,17 @@
         broken = "diverged: " + file + " has no pending call " + delivery.call + " to answer.";
     },
 
-    abort: (text) => abortCalls(parse(text)),
+    abort(text) {
+      // What the abort rejects is not the script's fault, nor is what it had no time to handle.
+      ignoreNewRejections();
+      if (!finished) takeLost();
+      abortCalls(parse(text));
+    },
+
+    /** No job is left. With no call pending either, nothing can handle a rejection any more. */
+    quiet() {
+      if (pendingCount() === 0 && !exhaustion.happened) reportUnhandled(file);
+    },
 
     /** After a stretch: "memory" or "broken" if the script must end, "idle" if nothing can wake it. */
     state() {

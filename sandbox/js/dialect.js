@@ -3,7 +3,12 @@
 
 (function ({ call, encodeFields, isObject, isText, mark, misuse, own, rejecting, sharedMembers, succeeded }) {
   const asData = (result) => (succeeded(result) ? (own(result, "structured") ?? null) : null);
-  const asText = (result) => (succeeded(result) ? result.finalText : null);
+
+  function asGiven(result) {
+    if (!succeeded(result)) return null;
+    const data = own(result, "structured");
+    return data === undefined ? result.finalText : data;
+  }
 
   function dialectForm(script, args) {
     let title;
@@ -27,8 +32,8 @@
 
     const agent = rejecting((prompt, options) => {
       const payload = encodeFields({ prompt, options: options ?? {} }, "agent()");
-      const schema = isObject(options) ? own(options, "schema") : undefined;
-      return call("agent", payload, phaseNow(), schema === undefined || schema === null ? asText : asData);
+      const schema = isObject(options) ? (own(options, "schema") ?? own(options, "outputSchema")) : null;
+      return call("agent", payload, phaseNow(), schema === undefined || schema === null ? asGiven : asData);
     });
 
     return {

@@ -1,7 +1,7 @@
 // Makes the global object deterministic, and adds the web's globals that scripts expect.
 "use strict";
 
-(function ({ console, define, evaluate, fatalError, global, lazySources }) {
+(function ({ console, define, evaluate, fatalError, global, lazySources, unbound }) {
   const { construct } = Reflect;
   const NativeDate = Date;
 
@@ -40,20 +40,25 @@
   define(global, "console", console);
 
   /** Few scripts use these, so they are compiled at first use. They get nothing of the engine's. */
-  function defineLazily(names, files) {
+  function lazily(files) {
     let parts;
+    return () => {
+      if (parts === undefined) {
+        let loaded = {};
+        for (let i = 0; i < files.length; i++)
+          loaded = { ...loaded, ...evaluate(lazySources[files[i]])(loaded) };
+        parts = loaded;
+      }
+      return parts;
+    };
+  }
+
+  function defineLazily(names, files) {
+    const parts = lazily(files);
     for (const name of names) {
       Object.defineProperty(global, name, {
         configurable: true,
-        get() {
-          if (parts === undefined) {
-            let loaded = {};
-            for (let i = 0; i < files.length; i++)
-              loaded = { ...loaded, ...evaluate(lazySources[files[i]])(loaded) };
-            parts = loaded;
-          }
-          return parts[name];
-        },
+        get: () => parts()[name],
         set: (value) => void define(global, name, value),
       });
     }
@@ -61,5 +66,16 @@
 
   defineLazily(["URL", "URLSearchParams"], ["url-encoding", "url-host", "url-params", "url"]);
   defineLazily(["structuredClone"], ["clone"]);
+
+  const locale = lazily(["locale"]);
+  define(String.prototype, "localeCompare", function localeCompare(other, _locales, options) {
+    return locale().compareText(this, other, options);
+  });
+  for (const { prototype } of [Number, BigInt]) {
+    const valueOf = unbound(prototype.valueOf);
+    define(prototype, "toLocaleString", function toLocaleString(_locales, options) {
+      return locale().formatNumber(valueOf(this), options);
+    });
+  }
   return {};
 });

@@ -4,10 +4,11 @@
 // `await` and `then` both read a promise's `constructor` first, so a getter there sees them all.
 "use strict";
 
-(function ({ isFatal, isOutOfMemory, list, pinned, unbound }) {
+(function ({ getPrototypeOf, isFatal, isOutOfMemory, list, pinned, unbound }) {
   const NativePromise = Promise;
   const nativeThen = unbound(Promise.prototype.then);
   const withResolvers = Promise.withResolvers.bind(Promise);
+  const eachOfMap = unbound(Map.prototype.forEach);
   const enqueue = queueMicrotask;
 
   /** For how many `await`s of plain values in a row a phase's code is told apart from its neighbours'. */
@@ -15,6 +16,9 @@
 
   const unobserved = pinned(new WeakSet());
   const fatalRejections = list();
+  /** The error of each other rejected promise that nothing has waited on so far, oldest first. */
+  const lost = pinned(new Map());
+  let keepingLost = true;
 
   function newContext(value) {
     const context = { value, enter: () => void (current = context) };
@@ -25,21 +29,24 @@
   let tracking = false;
   let attaching = false;
 
+  /** As `then`, but it does not count as waiting on the promise. */
+  function listen(promise, onValue, onError) {
+    attaching = true;
+    try {
+      nativeThen(promise, onValue, onError);
+    } finally {
+      attaching = false;
+    }
+  }
+
   Object.defineProperty(Promise, Symbol.species, { configurable: false });
   Object.defineProperty(Promise.prototype, "constructor", {
     configurable: false,
     get() {
       if (attaching) return NativePromise;
-      unobserved.delete(this);
-      if (tracking && this !== NativePromise.prototype) {
-        // Reactions run in the order attached, so this one runs just before the waiting code goes on.
-        attaching = true;
-        try {
-          nativeThen(this, current.enter, current.enter);
-        } finally {
-          attaching = false;
-        }
-      }
+      if (unobserved.delete(this)) lost.delete(this);
+      // Reactions run in the order attached, so this one runs just before the waiting code goes on.
+      if (tracking && this !== NativePromise.prototype) listen(this, current.enter, current.enter);
       return NativePromise;
     },
     set(_ignored) {},
@@ -78,7 +85,30 @@
     const { promise, reject } = deferred;
     if (isFatal(error) && unobserved.has(promise))
       fatalRejections[fatalRejections.length] = { promise, error };
+    else keepIfLost(promise, error);
     reject(error);
+  }
+
+  function keepIfLost(promise, error) {
+    if (keepingLost && unobserved.has(promise)) lost.set(promise, error);
+  }
+
+  /** Watch a new promise for a rejection that nothing handles, and give it back. */
+  function follow(promise) {
+    // A subclass has its own `constructor`, so waiting on it would go unseen.
+    if (getPrototypeOf(promise) !== NativePromise.prototype) return promise;
+    unobserved.add(promise);
+    listen(promise, undefined, (error) => keepIfLost(promise, error));
+    return promise;
+  }
+
+  function takeLost() {
+    const errors = list();
+    eachOfMap(lost, (error, promise) => {
+      errors[errors.length] = error;
+      lost.delete(promise);
+    });
+    return errors;
   }
 
   /** The first fatal error since the last look that nothing has awaited or caught, if there is one. */
@@ -119,8 +149,11 @@
     contextValue: () => current.value,
     defer,
     fail,
+    follow,
+    ignoreNewRejections: () => void (keepingLost = false),
     rejecting,
     rejection,
+    takeLost,
     takeUnhandled,
     trackContexts: () => void (tracking = true),
     watched,

@@ -26,10 +26,11 @@ def test_agent_sends_its_prompt_and_options_without_undefined() -> None:
     ]
 
 
-def test_agent_gives_data_only_if_it_had_a_schema() -> None:
-    script = "return [await agent('a', {schema: {}}), await agent('a', {schema: undefined})]"
-    result = task_result("text", "completed_unverified", {"n": 1})
-    assert run(script, answer=lambda _: result).value == [{"n": 1}, "text"]
+@pytest.mark.parametrize("options", ["{schema: {}}", "{outputSchema: {}}", "{}"])
+@pytest.mark.parametrize("data", [{"n": 1}, False, 0])
+def test_agent_gives_data_whenever_the_result_has_it(options: str, data: Any) -> None:
+    result = task_result("text", "completed_unverified", data)
+    assert run(f"return agent('a', {options})", answer=lambda _: result).value == data
 
 
 def test_agent_gives_null_for_a_failure_and_throws_a_fatal_fault() -> None:
