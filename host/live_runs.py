@@ -57,10 +57,12 @@ class LiveRuns:
         self._parts.tell(Forward(run_id, Interrupt(reason)))
 
     def drain(self, reason: str, seconds: float) -> None:
-        watches = self.watches.copy()
-        for run_id in watches:
+        for run_id in self.watches.copy():
             self._parts.tell(Forward(run_id, Drain(reason)))
-        wait([watch.over for watch in watches.values()], seconds)
+        self.wait_for_all(seconds)
+
+    def wait_for_all(self, seconds: float) -> None:
+        wait([watch.over for watch in self.watches.copy().values()], seconds)
 
     def amend(self, run_id: str, change: RunEnding | Supersede | RecordAnswer) -> Snapshot:
         """Change a run that is not live."""

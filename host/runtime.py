@@ -123,6 +123,8 @@ class Runtime(Front):
         self._service.stop_admitting()
         with self._closing:
             self._parts.close("The host closed.")
+            # A traced run is over only once its spans have been handed to the exporter.
+            self._runs.wait_for_all(self.settings.grace_seconds)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
