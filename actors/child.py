@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
 from string import Template
-from typing import Any, TypeAlias, TypeVar, assert_never
+from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
@@ -31,16 +31,18 @@ from ..protocol.turns import (
     Cancel,
     Cancelled,
     Failed,
-    MayHaveWritten,
+    Proceed,
+    Progress,
     Recorded,
     Report,
+    RequestWanted,
     Said,
     Steer,
-    ToolDenied,
     ToolWanted,
     Turn,
     TurnEnd,
     Verdict,
+    Waiting,
 )
 from ..sandbox import worktrees
 from ..sandbox.checker import Invalid, Valid
@@ -87,6 +89,7 @@ class Child(StageActor):
         """The last turn that was not a repair."""
         self._worktree_note_at = assignment.worktree_note_at
         self._repairs = assignment.repairs
+        self._place = assignment.place
         self._run = run
         self._agent = wiring.agents[self._turn.setup.kind]
         self._history = list(self._turn.history)
@@ -105,7 +108,7 @@ class Child(StageActor):
         # Not `on_start`: Pykka runs no hook if that raises.
         self.address(_Begin())
 
-    def on_receive(self, message: _Own | Report | Steer | Recorded | Verdict | StopChild) -> None:
+    def on_receive(self, message: _Own | Report | Steer | Recorded | Verdict | Proceed | StopChild) -> None:
         match message:
             case _Begin():
                 self._begin()
@@ -113,20 +116,8 @@ class Child(StageActor):
                 self._working = None
                 if not self._end:
                     self._turn_ended(message)
-            case Said() | ToolWanted() | ToolDenied() | MayHaveWritten():
-                if isinstance(message, Said) and not message.entry.repair:
-                    self._history.append(message.entry)
-                    del self._steers[: message.entry.steers]
-                if isinstance(message, Said):
-                    self._waits_for = (
-                        f"its tools: {', '.join(message.tools)}" if message.tools else self._agent_name
-                    )
-                elif isinstance(message, ToolWanted):
-                    self._waits_for = f"approval of {message.tool}"
-                if not self._reported:
-                    self._run(ChildReported(self._turn.task_id, message))
-            case Recorded() | Verdict():
-                if isinstance(message, Verdict):
+            case Recorded() | Verdict() | Proceed():
+                if not isinstance(message, Recorded):
                     self._waits_for = self._agent_name
                 if self._working:
                     self._working.tell(message)
@@ -151,16 +142,32 @@ class Child(StageActor):
                 if self._working:
                     self._abandon()
             case _:
-                assert_never(message)
+                self._progressed(message)
+
+    def _progressed(self, report: Progress) -> None:
+        match report:
+            case Said():
+                if not report.entry.repair:
+                    self._history.append(report.entry)
+                    del self._steers[: report.entry.steers]
+                tools = ", ".join(report.tools)
+                self._waits_for = f"its tools: {tools}" if tools else self._agent_name
+            case ToolWanted():
+                self._waits_for = f"approval of {report.tool}"
+            case RequestWanted():
+                self._waits_for = "the run's budget"
+            case Waiting():
+                self._waits_for = report.reason or self._agent_name
+            case _:
+                pass
+        if not self._reported:
+            self._run(ChildReported(self._turn.task_id, report))
 
     def _begin(self) -> None:
-        turn = self._turn
-        if not turn.setup.worktree:
-            self._start_turn(turn)
-            return
-        path = self._wiring.root / "worktrees" / turn.run_id / turn.task_id
-        branch = f"callboard/{turn.run_id.removeprefix('run-')[:8]}/{turn.task_id}"
-        self._errand(worktrees.create(turn.access.workspace, str(path), branch), _Isolated)
+        if place := self._place:
+            self._errand(worktrees.create(self._turn.access.workspace, place.path, place.branch), _Isolated)
+        else:
+            self._start_turn(self._turn)
 
     def _isolated(self, worktree: Worktree) -> None:
         self._worktree = worktree
@@ -213,7 +220,7 @@ class Child(StageActor):
         assert self._answer
         if isinstance(verdict, Valid):
             self._conclude(replace(self._ended("completed"), structured=verdict.value))
-        elif self._repairing or not self._agent.converses or not self._answer.text.strip():
+        elif self._repairing or self._turn.setup.kind != "model" or not self._answer.text.strip():
             after = ", even after one repair" if self._repairing else ""
             self._conclude(
                 self._ended("failed", f"The answer does not fit the schema{after}: {verdict.reason}")
@@ -257,7 +264,8 @@ class Child(StageActor):
 
     def _conclude(self, end: ChildEnded) -> None:
         self._end = end
-        if self._worktree:
+        # The Run sweeps a shared one, once no task can want it.
+        if self._worktree and self._place and self._place.name is None:
             self._waits_for = "its worktree"
             self._errand(worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), _Swept)
         else:
