@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL
@@ -24,6 +24,9 @@ MAX_STREAM_BYTES = 24_000
 _LAUNCH = 'echo $$ >&0; exec "$@" </dev/null'
 _WATCH = 'read group && [ -n "$group" ] && ! read clear && kill -s KILL -- "-$group"'
 
+# The shell signs its complaint with this name if it cannot run the program.
+_LAUNCHER = "callboard-exec"
+
 _TERM_SECONDS = 1.0
 _KILL_SECONDS = 2.0
 _DRAIN_SECONDS = 0.5
@@ -37,19 +40,35 @@ class Finished(Data, frozen=True):
     timed_out: bool
     truncated: bool
     """The middle of a stream is left out, and a line in its place says so."""
+    confined: bool = False
+    started: bool = True
+    """False if the program could not be run, and `stderr` says why."""
 
 
 async def run_command(
-    argv: Sequence[str], cwd: str, *, seconds: float = DEFAULT_SECONDS, stream_bytes: int = MAX_STREAM_BYTES
+    argv: Sequence[str],
+    cwd: str,
+    *,
+    seconds: float = DEFAULT_SECONDS,
+    stream_bytes: int = MAX_STREAM_BYTES,
+    on_output: Callable[[int, bytes], None] | None = None,
+    env: Mapping[str, str] | None = None,
+    under: Sequence[str] = (),
 ) -> Finished:
-    """Run `argv` with no input. However this ends, cancellation included, its group is gone by then."""
+    """Run `argv` with no input. However this ends, cancellation included, its group is gone by then.
+
+    `on_output(fd, chunk)` sees every byte, `env` adds to the usual variables, and `under` is a program
+    with its options that runs the command in turn.
+    """
     if not argv or not argv[0] or argv[0].startswith("-") or any("\0" in word for word in argv):
         raise Refusal("BAD_COMMAND", "A command starts with a program's name, and holds no NUL character.")
     if not 0 < seconds <= MAX_SECONDS:
         raise Refusal("BAD_COMMAND", f"A command's timeout is above 0 and at most {MAX_SECONDS} seconds.")
-    process = _Process(stream_bytes)
+    if under:
+        argv = (*under, "/bin/sh", "-c", 'exec "$@"', _LAUNCHER, *argv)
+    process = _Process(stream_bytes, on_output)
     try:
-        return await see_through(_run(process, argv, cwd, seconds), on_cancel=process.over.set)
+        return await see_through(_run(process, argv, cwd, seconds, env or {}), on_cancel=process.over.set)
     except (OSError, UnicodeError) as error:
         raise Refusal("COMMAND_NOT_STARTED", f"The command could not be started: {error}.") from None
 
@@ -77,7 +96,8 @@ class _Stream:
 class _Process(asyncio.SubprocessProtocol):
     """Tells the exit from the end of output, which a background process can put off for ever."""
 
-    def __init__(self, stream_bytes: int) -> None:
+    def __init__(self, stream_bytes: int, on_output: Callable[[int, bytes], None] | None) -> None:
+        self._on_output = on_output
         self.stdout = _Stream(stream_bytes)
         self.stderr = _Stream(stream_bytes)
         self.over = asyncio.Event()
@@ -86,6 +106,8 @@ class _Process(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         (self.stdout if fd == 1 else self.stderr).add(data)
+        if self._on_output:
+            self._on_output(fd, data)
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -95,14 +117,16 @@ class _Process(asyncio.SubprocessProtocol):
         self.drained.set()
 
 
-async def _run(process: _Process, argv: Sequence[str], cwd: str, seconds: float) -> Finished:
+async def _run(
+    process: _Process, argv: Sequence[str], cwd: str, seconds: float, env: Mapping[str, str]
+) -> Finished:
     async with _lifeline() as lifeline:
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: process,
-            *("/bin/sh", "-c", _LAUNCH, "sh", *argv),
+            *("/bin/sh", "-c", _LAUNCH, _LAUNCHER, *argv),
             stdin=lifeline,
             cwd=cwd,
-            env=command_environment(),
+            env={**command_environment(), **env},
             start_new_session=True,
         )
         try:
@@ -118,12 +142,14 @@ async def _run(process: _Process, argv: Sequence[str], cwd: str, seconds: float)
         finally:
             transport.close()
     code = -signal.SIGKILL if code is None else code
+    stderr = process.stderr.text()
     return Finished(
         exit_code=code if code >= 0 else 128 - code,
         stdout=process.stdout.text(),
-        stderr=process.stderr.text(),
+        stderr=stderr,
         timed_out=timed_out,
         truncated=bool(process.stdout.dropped or process.stderr.dropped),
+        started=not (code in (126, 127) and stderr.startswith(f"{_LAUNCHER}: ")),
     )
 
 

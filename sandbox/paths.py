@@ -16,7 +16,7 @@ from ..protocol.values import clip, well_formed
 from .outputs import output_file
 
 _MAX_PATH_CHARS = 4096
-_PROTECTED = (".git", "callboard.toml")
+PROTECTED_NAMES = (".git", "callboard.toml", ".mcp.json")
 # Writers of one file share a lock, whichever child they work for.
 _WRITE_LOCKS = tuple(threading.Lock() for _ in range(64))
 
@@ -28,6 +28,7 @@ class Bounds:
         self.top = os.path.realpath(access.workspace)
         hidden = (_folded(os.path.realpath(os.path.join(self.top, folder))) for folder in access.hidden)
         self._hidden = [folder for folder in hidden if not _within(_folded(self.top), folder)]
+        self._scopes = access.write_scopes
 
     def holds(self, real: str) -> bool:
         return _within(real, self.top) and not any(_within(_folded(real), each) for each in self._hidden)
@@ -50,13 +51,22 @@ class Bounds:
     def resolve_for_writing(self, path: str) -> str:
         real = self.resolve(path)
         parts = {part.casefold() for part in PurePath(self.relative(real)).parts}
-        for name in _PROTECTED:
+        for name in PROTECTED_NAMES:
             if name in parts or _within(real, os.path.realpath(os.path.join(self.top, name))):
                 raise Refusal(
                     "PATH_PROTECTED",
                     f"'{path}' cannot be written: a change to {name} could widen what later runs may do.",
                 )
+        if self._scopes is not None and not any(self._in_scope(real, each) for each in self._scopes):
+            raise Refusal(
+                "PATH_OUTSIDE_SCOPES",
+                f"'{path}' leads outside what this task may change: {', '.join(self._scopes) or 'nothing'}.",
+            )
         return real
+
+    def _in_scope(self, real: str, scope: str) -> bool:
+        # By name, as overlaps are judged: a scope that is a link does not grant its target.
+        return _within(_folded(real), _folded(os.path.normpath(os.path.join(self.top, scope))))
 
     def relative(self, real: str) -> str:
         return real[len(self.top) :].lstrip("/")

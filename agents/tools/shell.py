@@ -1,5 +1,6 @@
 """The tool that runs a command."""
 
+import asyncio
 import shutil
 from functools import cache
 from typing import Annotated
@@ -7,10 +8,15 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ...protocol.base import Json
+from ...protocol.limits import MAX_FILE_BYTES, MIB
 from ...protocol.turns import Access
-from ...sandbox.commands import DEFAULT_SECONDS, MAX_SECONDS, run_command
+from ...sandbox.commands import DEFAULT_SECONDS, MAX_SECONDS
+from ...sandbox.confinement import run_confined
+from ...sandbox.outputs import keep_output
 from .grants import granted_argv
 from .typed import TypedTool
+
+_WALLS = ("Read-only file system", "Network is unreachable", "name resolution", "Could not resolve host")
 
 
 class Shell(Struct, frozen=True):
@@ -28,10 +34,42 @@ def _interpreter() -> str:
     return shutil.which("bash") or "/bin/sh"
 
 
+class _Whole:
+    """As much of a command's output as `read` takes."""
+
+    def __init__(self) -> None:
+        self._streams = {1: bytearray(), 2: bytearray()}
+
+    def add(self, fd: int, chunk: bytes) -> None:
+        if len(self._streams[fd]) <= MAX_FILE_BYTES:
+            self._streams[fd] += chunk
+
+    def keep(self, access: Access) -> str:
+        """Say how to see what was left out. This blocks."""
+        stdout, stderr = self._streams.values()
+        joined = stdout + b"\n[stderr]\n" + stderr if stdout and stderr else stdout or stderr
+        # Measured after mending, which makes it longer.
+        data = joined.decode("utf-8", "replace").replace("\0", "\ufffd").encode()
+        reference = keep_output(access, data[:MAX_FILE_BYTES].decode("utf-8", "ignore"))
+        if reference is None:
+            return "To see what was left out, narrow the command or send its output to a file."
+        part = "the whole" if len(data) <= MAX_FILE_BYTES else f"the first {MAX_FILE_BYTES // MIB} MiB of the"
+        return f"To see {part} output, read {reference}"
+
+
+def _rules(access: Access) -> str:
+    """So that a model does not spend its turns on a wall."""
+    network = "" if access.commands.network else ", and have no network"
+    return f"Commands run in a sandbox: they can change the workspace and /tmp, but not .git{network}."
+
+
 async def _shell(call: Shell, access: Access) -> dict[str, Json]:
     granted = None if access.permissions == "shell" else granted_argv(call.command, access.allow)
     argv = granted or [_interpreter(), "-c", call.command]
-    done = await run_command(argv, access.workspace, seconds=call.timeout_seconds)
+    whole = _Whole()
+    done = await run_confined(
+        argv, access.workspace, access, seconds=call.timeout_seconds, on_output=whole.add
+    )
 
     result: dict[str, Json] = {"ok": True}
     ending = f"The command exited with code {done.exit_code}."
@@ -40,8 +78,10 @@ async def _shell(call: Shell, access: Access) -> dict[str, Json]:
         result = {"ok": False, "code": "COMMAND_TIMEOUT", "message": ending}
     elif done.exit_code:
         result = {"ok": False, "code": "COMMAND_FAILED", "message": ending}
+    if done.confined and any(sign in done.stderr for sign in _WALLS):
+        ending += f" {_rules(access)}"
     if done.truncated:
-        ending += " To see what was left out, narrow the command or send its output to a file."
+        ending += f" {await asyncio.to_thread(whole.keep, access)}"
     sections = (done.stdout, done.stderr and f"[stderr]\n{done.stderr}", f"[{ending}]")
     return result | {
         "output": "\n".join(section.removesuffix("\n") for section in sections if section),
