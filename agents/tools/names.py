@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...protocol.values import clip
+
 TOOL_NAMES = ("read", "list", "search", "write", "edit", "shell")
 
 _OURS: dict[str, tuple[str, ...]] = {
@@ -54,6 +56,10 @@ def translate(names: Iterable[str]) -> Translation:
 def translate_denied(names: Iterable[str]) -> tuple[str, ...]:
     """Give our tools that `names` forbid. `Bash(rm:*)` takes the whole shell, rather than be dropped."""
     return tuple(dict.fromkeys(ours for name in names for ours in _OURS.get(_parse(name)[0], ())))
+
+
+def lacking(name: str) -> str:
+    return f"Callboard has no tool '{clip(name, 80)}', so the agents that list it work without it."
 
 
 def _parse(name: str) -> tuple[str, bool]:

@@ -16,6 +16,8 @@ from ...sandbox.outputs import keep_output
 from .files import EDIT, READ, WRITE
 from .finding import finding_tools
 from .grants import granted_argv
+from .hosted import HostTool
+from .mcp_names import McpNamed
 from .names import translate
 from .shell import SHELL
 
@@ -51,7 +53,8 @@ class Toolbox:
     def add(self, tools: Iterable[Tool]) -> None:
         self._tools |= {tool.name: tool for tool in tools}
         setup = self._setup
-        named = self._tools if setup.tools is None else self._named(setup.tools)
+        named = set(self._tools) if setup.tools is None else self._named(setup.tools)
+        named -= self._named(setup.denied_tools)
         self.offered = tuple(
             tool
             for tool in self._tools.values()
@@ -92,7 +95,10 @@ class Toolbox:
     def _named(self, names: tuple[str, ...]) -> set[str]:
         if "*" in names:
             return set(self._tools)
-        return {*names, *translate(name for name in names if name not in self._tools).known}
+        served = (
+            tool.name for tool in self._tools.values() if isinstance(tool, McpNamed) and tool.among(names)
+        )
+        return {*names, *served, *translate(name for name in names if name not in self._tools).known}
 
     def _find(self, name: str) -> Tool:
         for tool in self.offered:
@@ -106,7 +112,8 @@ class Toolbox:
 
     async def _admit(self, tool: Tool, arguments: dict[str, Json]) -> None:
         level, allow = self._access.permissions, self._access.allow
-        if PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level):
+        # The host chose to offer its own functions, so the level does not govern them.
+        if isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level):
             return
         message = f"{tool.name} needs the '{tool.needs}' permission, and this run has '{level}'."
         command = arguments.get("command")
@@ -117,7 +124,8 @@ class Toolbox:
                 f" It may only run commands that match {' or '.join(map(repr, allow))}, "
                 "one at a time and with no pipes, redirection or substitution."
             )
-        detail = well_formed(clip(str(command or arguments.get("path") or ""), 500))
+        subject = arguments if isinstance(tool, McpNamed) else command or arguments.get("path")
+        detail = well_formed(clip(str(subject or ""), 500))
         if self._access.attended:
             wanted = ToolWanted(next(self._requests), tool.name, plain_json(arguments, "The call"), detail)
             verdict = self._verdicts[wanted.request] = asyncio.get_running_loop().create_future()
