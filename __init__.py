@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .agents.function import Task
+    from .agents.tools.hosted import read_only
     from .host.client import Client, connect
     from .host.handle import RunHandle
     from .host.runtime import Runtime
@@ -27,12 +28,14 @@ __all__ = [
     "StorageError",
     "Task",
     "connect",
+    "read_only",
 ]
 
 # Loaded on first use, so that a command which only reads the store starts quickly.
 _HOMES = {
     "Client": "host.client",
     "connect": "host.client",
+    "read_only": "agents.tools.hosted",
     "Event": "protocol.events",
     "Question": "protocol.questions",
     "RunHandle": "host.handle",

@@ -1,7 +1,9 @@
 """What the actors are given to work with. `host` fills it in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..protocol.ports import Agent, Engine, Resolver
@@ -22,3 +24,9 @@ class Wiring:
     resolver: Resolver
     checker: Checker
     agents: Mapping[AgentKind, Agent]
+    vet_price: Callable[[str], Awaitable[None]]
+    """Raises `Refusal` if a cost limit cannot be kept on this model."""
+    check_turns: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(max(8, os.cpu_count() or 0))
+    )
+    """A script's checks take no slot, but a thousand test runs at once would all time out."""

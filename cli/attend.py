@@ -37,7 +37,7 @@ def attend(joiner: Joiner, run_id: str, *, ours: bool, since: int, as_json: bool
     if failure:
         say(f"Error: {failure}", err=True)
     if final.status not in TERMINAL:
-        status = 128 + caught[0] if caught else 1
+        status = 128 + caught[0] if caught else 4 if final.paused_for and not failure else 1
     if ours and status_of(final) not in ("completed", "denied"):
         say(f"To go on, reusing what is finished: {_command(joiner)} resume {short_id(run_id)}", err=True)
     if joiner.own and not (caught or failure):
@@ -72,7 +72,7 @@ def _see_through(joiner: Joiner, run_id: str, ours: bool, follower: Follower, ca
             elif not prompter.attend():
                 follower.redraw()
             continue
-        if final.status in TERMINAL or caught or not ours or joiner.own:
+        if final.status in TERMINAL or final.paused_for or caught or not ours or joiner.own:
             return final
         if not joiner.request(TakeUp(run_id)):
             return joiner.host.get(run_id).snapshot()

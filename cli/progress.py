@@ -37,6 +37,13 @@ def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | 
             return f"workflow {one_line(name)}"
         case notes.Logged(message):
             return f"log: {one_line(message, 2000)}"
+        case events.VerificationFailed():
+            name = one_line(state.tasks[fact.task_id].name, 80)
+            return f"sent back {name} ({fact.task_id}): {one_line(' '.join(fact.reasons))}"
+        case events.EvidenceRecorded(evidence) if every_task:
+            return f"check {evidence.status}: {one_line(' '.join(evidence.argv), 120)}"
+        case events.RunPaused(cause=cause) if cause:
+            return f"pausing for its {cause}, once the requests in flight have ended"
         case events.RunPaused():
             return "paused: running children finish, and no more start"
         case events.RunResumed():

@@ -22,6 +22,13 @@ _RUN_OPTIONS = (
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
     click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'."),
     click.option("--max-agents", type=click.IntRange(min=1), metavar="N", help="[default: 1000]"),
+    click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Pause before using more."),
+    click.option(
+        "--max-cost",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="X",
+        help="Pause before the estimated cost passes this.",
+    ),
     click.option("--yes", is_flag=True, help="Approve the run. Never approves a tool."),
     click.option(
         "--attended/--unattended",

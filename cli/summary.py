@@ -1,5 +1,6 @@
 """A run's snapshot, its questions and a dry run of it, in words."""
 
+import os
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -63,9 +64,10 @@ def summary(run: Snapshot) -> str:
     if run.wait_reason:
         lines.append(f"Waiting: {run.wait_reason}")
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
-    for result in (run.outcome and run.outcome.results) or ():
-        if tree := result.worktree:
-            lines.append(f"Changes of {one_line(result.name)}: {tree.path} (branch {tree.branch})")
+    trees = {r.worktree.path: r for r in (run.outcome and run.outcome.results) or () if r.worktree}
+    if changed := [one_line(result.name, 60) for path, result in trees.items() if os.path.isdir(path)]:
+        how = f"callboard diff {short_id(run.run_id)}, then callboard merge {short_id(run.run_id)}"
+        lines.append(f"Changes wait in {count(len(changed), 'worktree')} ({', '.join(changed[:10])}): {how}")
     lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]
     lines += _lost_tasks(run)
     if run.error:
@@ -115,7 +117,8 @@ def dry_run_text(found: "DryRun") -> str:
     ]
     lines.append(f"Would run first: {count(len(found.first), 'task')}{_names(found.first)}")
     lines += [f"Would ask: {one_line(question)}" for question in found.questions]
-    if found.first or found.questions:
+    lines += [f"Would check: {one_line(check)}" for check in found.checks]
+    if found.first or found.questions or found.checks:
         lines.append(
             "What comes after depends on those answers, and is reused where its prompt is unchanged."
         )

@@ -43,7 +43,7 @@ class HostCollector(Collector):
 
     def _metrics(self, runs: Sequence[Snapshot], views: Sequence[ActorView]) -> Iterable[Metric]:
         slots = self._parts.slots
-        queued = sum(map(len, list(slots.queues.values())))
+        queued = sum(map(len, list(slots.queues.values()))) + len(slots.scopes.waiting)
         yield GaugeMetricFamily("callboard_resident_slots_limit", "The resident allowance.", slots.limit)
         yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", len(slots.held))
         yield GaugeMetricFamily("callboard_admission_queue_depth", "Tasks that wait for a slot.", queued)

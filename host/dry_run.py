@@ -1,5 +1,6 @@
 """`resume --dry-run`: play the script against what is stored, until it needs something new."""
 
+import shlex
 import time
 from pathlib import Path
 from queue import SimpleQueue
@@ -32,6 +33,8 @@ class DryRun(Data, frozen=True):
     first: tuple[Item, ...]
     """The tasks that would run first. What follows them depends on their answers."""
     questions: tuple[str, ...]
+    checks: tuple[str, ...]
+    """The commands that the script would run first."""
     error: str | None = None
     """How the script would fail before any of that."""
 
@@ -39,10 +42,13 @@ class DryRun(Data, frozen=True):
 def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
     """Takes no lock, writes nothing and starts no agent."""
     reader = Reader(root)
+    checks: list[str] = []
     with Kit(root) as kit:
-        plan = plan_resume(reader, kit, request)
+        plan = plan_resume(reader, kit, settings, request)
         launch = plan.launch
-        seen = reader.snapshot(launch.run_id) if plan.how == "complete" else _play(kit, plan, settings)
+        seen = (
+            reader.snapshot(launch.run_id) if plan.how == "complete" else _play(kit, plan, settings, checks)
+        )
     tasks = [item for item in seen.process.items or () if item.kind == "agent"]
     return DryRun(
         run_id=launch.ancestors[-1] if plan.how == "linked" else launch.run_id,
@@ -50,13 +56,20 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
         reused=tuple(item for item in tasks if item.status != "pending"),
         first=tuple(item for item in tasks if item.status == "pending"),
         questions=tuple(question.text for question in seen.questions or ()),
+        checks=tuple(checks),
         error=seen.error,
     )
 
 
-def _play(kit: Kit, plan: Plan, settings: Settings) -> Snapshot:
+def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapshot:
     launch = replace(plan.launch, needs_approval=False)
-    roster = Roster(launch.functions, load_agent_types(launch.workspace)[0])
+    roster = Roster(
+        launch.functions,
+        load_agent_types(launch.workspace)[0],
+        tuple(settings.acp),
+        launch.tools,
+        settings.free_agents,
+    )
     now = int(time.time() * 1000)
     logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(kit.root), now)
     out, inbox = logic.out, SimpleQueue[RunMessage]()
@@ -74,6 +87,8 @@ def _play(kit: Kit, plan: Plan, settings: Settings) -> Snapshot:
                         script = kit.engine.start(boot, inbox.put)
                     case e.Vet(setup_key):
                         inbox.put(Vetted(setup_key, None))
+                    case e.RunCheck(check=check):
+                        checks.append(shlex.join(check.argv))
                     case e.WriteArtifact(call):
                         inbox.put(ErrandDone(call, "(not written in a dry run)"))
                     case e.LoadWorkflow() | e.ReadFile() | e.PrepareQuestion():

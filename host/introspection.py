@@ -4,8 +4,10 @@ Each container is copied in one step and then read, so a view may be a moment ou
 """
 
 import time
+from collections import Counter
 
 from ..actors.runs.run import Run
+from ..actors.scopes import overlap
 from ..actors.supervisor import Supervisor
 from ..protocol.status import ActorView, CapacityView, Holder, Waiters
 from .parts import Parts
@@ -80,7 +82,21 @@ def capacity_view(parts: Parts) -> CapacityView:
         for owner, tickets in list(slots.queues.items())
         if (waiting := tickets.copy())
     )
+    queue += _scope_waiters(parts, runs, now)
     return CapacityView(slots.limit, len(held), sum(each.count for each in queue), holders, queue)
+
+
+def _scope_waiters(parts: Parts, runs: dict[str, Run], now: float) -> tuple[Waiters, ...]:
+    held, waiting = parts.slots.scopes.held.copy(), parts.slots.scopes.waiting.copy()
+    counts = Counter(owner for owner, _ in waiting)
+    found: dict[str, Waiters] = {}
+    for (owner, ticket), (paths, since) in waiting.items():
+        if owner not in found:
+            holders = (f"{task} of {run}" for (run, task), theirs in held.items() if overlap(paths, theirs))
+            reason = f"its write scope overlaps that of {next(holders, 'a task ahead of it')}"
+            workflow = runs[owner].describe().name if owner in runs else None
+            found[owner] = Waiters(owner, workflow, counts[owner], ticket, _ms(now - since), reason)
+    return tuple(found.values())
 
 
 def _ms(seconds: float) -> int:

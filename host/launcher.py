@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 from pathlib import Path
 
 from msgspec import UNSET
@@ -11,12 +12,12 @@ from msgspec.structs import replace
 from ..actors.runs.decisions import Opening
 from ..actors.runs.memo import Memo
 from ..actors.runs.past import Past
-from ..actors.runs.routing import NO_MODEL, Roster
+from ..actors.runs.routing import NO_MODEL, Roster, refuse_unmetered
 from ..agents.definitions import find_agent_type, load_agent_types
 from ..protocol.control import Rerun, Resumed, ResumeRun, Start, Terms
-from ..protocol.errors import BadInput, suggest
+from ..protocol.errors import BadInput, Refusal, suggest
 from ..protocol.fold import TERMINAL
-from ..protocol.launch import Launch, Options, new_run_id, options_of, with_options
+from ..protocol.launch import Launch, new_run_id, options_of, with_options
 from ..protocol.messages import Resume, Supersede
 from ..protocol.settings import Settings
 from ..protocol.tasks import Setup
@@ -99,11 +100,12 @@ class Launcher:
         return self._open(launch, found, terms)
 
     def resume(self, request: ResumeRun) -> Resumed:
+        self._let_pause_settle(newest_of(self._reader, self._reader.find(request.run_id)))
         with self.once:
             last = newest_of(self._reader, self._reader.find(request.run_id))
             if self._runs.is_live(last):
                 return self._resume_live(request, last)
-            plan = plan_resume(self._reader, self._kit, request)
+            plan = plan_resume(self._reader, self._kit, self._settings, request)
             if plan.how != "complete":
                 close_old = (
                     (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if not plan.past else None
@@ -119,24 +121,32 @@ class Launcher:
             raise BadInput("RUN_IS_LIVE", f"{run_id} is still going, so it cannot be changed. Stop it first.")
         return Resumed(run_id, "lifted" if self._runs.ask(run_id, Resume) else "running")
 
-    def take_up(self, run_id: str) -> bool:
+    def _let_pause_settle(self, run_id: str) -> None:
+        """A run that has paused itself is on its way out, and goes on from the store."""
+        if (watch := self._runs.watches.get(run_id)) and self._reader.brief(run_id).paused_for:
+            wait([watch.over])
+
+    def take_up(self, run_id: str, lift: bool = False) -> bool:
         """Give whether the run is live now."""
+        self._let_pause_settle(run_id)
         with self.once:
             if self._runs.is_live(run_id):
                 return True
             brief = self._reader.brief(run_id)
             if brief.status in TERMINAL or newest_of(self._reader, run_id) != run_id:
                 return False
+            if brief.paused_for and not lift:
+                return False
             if brief.error is not None:
                 # It was ending when its host died, so any amendment just ends it.
                 self._runs.amend(run_id, Supersede(run_id))
                 return False
-            plan = plan_resume(self._reader, self._kit, ResumeRun(Terms({}), run_id, stored=True))
+            plan = plan_resume(
+                self._reader, self._kit, self._settings, ResumeRun(Terms({}), run_id, stored=True)
+            )
             by = plan.launch.approvals_by
             attended = None if by == "approver" and self._runs.has_approver else by is not None
-            self._open(
-                plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.past, lift=False
-            )
+            self._open(plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.past, lift=lift)
             return True
 
     def _open(
@@ -159,39 +169,52 @@ class Launcher:
                 " them, with runtime.resume(run_id) or Runtime(resume=True).",
             )
         types, warnings = load_agent_types(launch.workspace)
-        default = options.default_agent
-        if default and default not in functions and not find_agent_type(types, default):
-            known = [*functions, *types]
+        settings, default = self._settings, options.default_agent
+        roster = Roster(functions, types, tuple(settings.acp), self._parts.tool_names, settings.free_agents)
+        own = (*functions, *settings.acp)
+        if default and default not in own and not find_agent_type(types, default):
+            known = [*own, *types]
             message = f"default_agent is '{default}', which is not an agent here.{suggest(default, known)}"
             raise BadInput("UNKNOWN_AGENT", f"{message} Known: {', '.join(known)}.")
-        # A host with functions of its own may never need a model, so that is found out at the call.
-        if found.starts_agents and not functions and not options.rehearsal:
-            self._vet_model(options, launch.source.text)
+        text = f"{launch.source.text} {launch.args}"
+        named = [name for name in own if name == default or _quoted(name, text)]
+        if found.starts_agents and not options.rehearsal:
+            self._vet_agents(launch, roster, named)
 
         mode = "always" if terms.always_approve else self._settings.approval_mode
         needs_approval = mode == "always" or (mode != "never" and launch.generated)
         attended = self._settings.attended if terms.attended is None else terms.attended
         by_approver = terms.attended is None and self._runs.has_approver
-        text = f"{launch.source.text} {launch.args}"
         launch = replace(
             launch,
-            functions=tuple(name for name in functions if name == default or _quoted(name, text)),
+            functions=tuple(name for name in named if name in functions),
+            tools=self._parts.tool_names,
             needs_approval=launch.needs_approval if past else needs_approval,
             approvals_by="approver" if by_approver else "person" if attended else None,
         )
         if just_before:
             just_before()
         notes = (*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS])
-        self._runs.start(
-            Opening(launch, Roster(functions, types), notes, memo or Memo(), past, lift, terms.approved)
-        )
+        self._runs.start(Opening(launch, roster, notes, memo or Memo(), past, lift, terms.approved))
         return launch.run_id
 
-    def _vet_model(self, options: Options, script: str) -> None:
-        if options.model:
-            self._kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model)))
-        elif not options.tiers and not _NAMES_A_MODEL.search(script):
-            raise BadInput("NO_MODEL", NO_MODEL)
+    def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:
+        """Refuse now what is sure to fail at its first task. `named` are the host's agents that it names."""
+        options, kit = launch.options, self._kit
+        try:
+            for name in named:
+                refuse_unmetered(name, options, roster, lambda _: None)
+        except Refusal as refusal:
+            raise BadInput(refusal.code, refusal.message) from None
+        # A run with other agents may never need a model, so that is found out at the call.
+        if not (roster.functions or named):
+            if options.model:
+                kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model)))
+            elif not options.tiers and not _NAMES_A_MODEL.search(launch.source.text):
+                raise BadInput("NO_MODEL", NO_MODEL)
+        if options.max_cost is not None and options.default_agent not in named:
+            for model in filter(None, (options.model, *options.tiers.values())):
+                kit.check(self._parts.vet_price(model))
 
     def _workspace_of(self, given: str | None) -> Path:
         return self._workspace if given is None else workspace_at(given)

@@ -1,7 +1,7 @@
 """Starting a host's threads, processes and actors, and ending them in the right order."""
 
 import queue
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,12 @@ from ..actors.slots import Slots
 from ..actors.stage import Stage, address_of
 from ..actors.supervisor import PartLost, Shutdown, Supervisor
 from ..actors.wiring import Wiring
+from ..agents.acp.agent import AcpAgent
 from ..agents.function import FunctionAgent
 from ..agents.model.agent import ModelAgent
 from ..agents.rehearsal import RehearsalAgent
+from ..agents.tools.hosted import host_tools
+from ..agents.tools.mcp_servers import McpServers
 from ..agents.tools.toolbox import standard_tools
 from ..protocol.ports import Agent
 from ..protocol.settings import Settings
@@ -27,19 +30,33 @@ from .metrics import Metrics
 class Parts:
     """Holds the root from construction to `close`. What is added to `held` is ended before the actors are."""
 
-    def __init__(self, root: Path, settings: Settings, functions: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        settings: Settings,
+        workspace: Path,
+        functions: Mapping[str, Callable[..., Any]],
+        tool_functions: Sequence[Callable[..., Any]],
+    ) -> None:
+        hosted = host_tools(tool_functions, lambda: self.functions)
+        self.tool_names = tuple(tool.name for tool in hosted)
+        servers = McpServers(settings.mcp, str(workspace))
         with ExitStack() as stack:
             writer = Writer(root, settings.max_store_mb, settings.wait_for_root)
             stack.callback(writer.close)
             self.kit = kit = stack.enter_context(Kit(root))
-            loop, tools = kit.io.loop, standard_tools(kit.checker)
+            loop, tools = kit.io.loop, (*standard_tools(kit.checker), *hosted)
+            stack.callback(self._close_agent, servers)
+            models = ModelAgent(tools, loop, settings, servers.tools_for)
             self.function_names = tuple(functions)
             self.functions = FunctionAgent(functions, tools, loop)
             self.agents: dict[AgentKind, Agent] = {
                 "function": self.functions,
-                "model": ModelAgent(tools, loop, settings),
+                "model": models,
+                "acp": AcpAgent(settings.acp, loop),
                 "rehearsal": RehearsalAgent(loop, kit.checker),
             }
+            self.vet_price = models.vet_price
             for agent in self.agents.values():
                 stack.callback(self._close_agent, agent)
 
@@ -55,7 +72,17 @@ class Parts:
             stack.callback(self.pulse.thread.result().join)
             stack.callback(self.journal_ref.stop, block=False)
 
-            wiring = Wiring(root, settings, stage, kit.io, kit.engine, kit.resolver, kit.checker, self.agents)
+            wiring = Wiring(
+                root,
+                settings,
+                stage,
+                kit.io,
+                kit.engine,
+                kit.resolver,
+                kit.checker,
+                self.agents,
+                models.vet_price,
+            )
             self._supervisor = Supervisor.start(wiring, address_of(semaphore), self.journal)
             self.tell = address_of(self._supervisor)
             self.held = stack.pop_all()
@@ -69,7 +96,7 @@ class Parts:
         assert isinstance(inbox, queue.Queue)
         return inbox.qsize()
 
-    def _close_agent(self, agent: Agent) -> None:
+    def _close_agent(self, agent: Agent | McpServers) -> None:
         self.kit.io.submit(agent.close()).result()
 
     def _part_lost(self, cause: str) -> None:

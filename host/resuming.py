@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from ..actors.runs.ledger import used_by
 from ..actors.runs.memo import Memo
 from ..actors.runs.past import Past
 from ..protocol.control import ResumeRun
@@ -15,6 +16,7 @@ from ..protocol.errors import BadInput, suggest
 from ..protocol.fold import TERMINAL
 from ..protocol.launch import Launch, new_run_id, with_options
 from ..protocol.limits import MAX_SCRIPT_BYTES
+from ..protocol.settings import Settings
 from ..storage.files import read_user_text
 from ..storage.reader import Reader
 from .inputs import workspace_at
@@ -88,7 +90,7 @@ def same_work(one: Launch, other: Launch) -> bool:
     return work(one) == work(other)
 
 
-def plan_resume(reader: Reader, kit: Kit, request: ResumeRun) -> Plan:
+def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun) -> Plan:
     """For a run that no host is working on. Writes nothing."""
     wanted, found = wanted_launch(reader, kit, request, live=False)
     last = reader.launch(newest_of(reader, wanted.run_id))
@@ -110,6 +112,7 @@ def plan_resume(reader: Reader, kit: Kit, request: ResumeRun) -> Plan:
         key=None,
         ancestors=(*last.ancestors, last.run_id),
         redo=request.redo,
+        carried=last.carried + used_by(reader.state(last.run_id), settings.cost_currency),
     )
     if request.redo:
         names = {

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -35,6 +35,7 @@ class Runtime(Front):
 
     It holds the root until `close()`. Any top-level setting of `callboard.toml` can be a keyword.
     `agents` names Python functions, plain or async, that scripts can pick with `agentType`.
+    `tools` are functions that model children may call.
     `approver` decides on runs that need approval, and on tool calls beyond a run's permissions.
     """
 
@@ -44,6 +45,7 @@ class Runtime(Front):
         workspace: PathLike = ".",
         *,
         agents: Mapping[str, Callable[[Task], Any]] | None = None,
+        tools: Sequence[Callable[..., Any]] = (),
         approver: Callable[[Question], Any] | None = None,
         **settings: Any,
     ) -> None:
@@ -60,9 +62,9 @@ class Runtime(Front):
         for name, function in functions.items():
             if not callable(function):
                 raise BadInput("BAD_SETTING", f"agents['{name}'] must be a function that takes a task.")
-        self._has_async_functions = any(map(is_async, [*functions.values(), approver]))
+        self._has_async_functions = any(map(is_async, [*functions.values(), *tools, approver]))
         self._closing = threading.Lock()
-        self._parts = parts = Parts(self.root, self.settings, functions)
+        self._parts = parts = Parts(self.root, self.settings, self.workspace, functions, tools)
         self._runs = LiveRuns(parts, Approver(approver, parts) if approver else None)
         self._service = Service(parts, self._runs, Launcher(parts, self._runs, self.settings, self.workspace))
         self.collector = HostCollector(parts)

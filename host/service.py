@@ -92,7 +92,7 @@ class Service:
             case "pause":
                 return bool(self._runs.ask(run_id, m.Pause))
             case "resume":
-                return bool(self._runs.ask(run_id, m.Resume))
+                return bool(self._runs.ask(run_id, m.Resume)) or self._lift_stored(run_id)
             case "interrupt":
                 self._runs.interrupt(run_id, reason)
                 return True
@@ -100,6 +100,12 @@ class Service:
                 if (accepted := self._runs.ask(run_id, partial(m.Stop, reason))) is not None:
                     return bool(accepted)
                 return not self._closed and self._stop_stored(run_id, reason)
+
+    def _lift_stored(self, run_id: str) -> bool:
+        if self._closed or self._reader.brief(run_id).status != "paused":
+            return False
+        with self._open():
+            return self._launcher.take_up(run_id, lift=True)
 
     def _stop_stored(self, run_id: str, reason: str) -> bool:
         with self._open(), self._launcher.once:

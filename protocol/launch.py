@@ -65,6 +65,8 @@ class Launch(Data, frozen=True):
     """Starting with the same key again gives this run."""
     functions: tuple[str, ...] = ()
     """The host's function agents that the script names, which a resuming host must have too."""
+    tools: tuple[str, ...] = ()
+    """The names of the host's own tools."""
     generated: bool = False
     """A model wrote or started it."""
     needs_approval: bool = False

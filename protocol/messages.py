@@ -208,6 +208,18 @@ class ErrandDone(Message, frozen=True):
     fault: Fault | None = None
 
 
+class CheckDone(Message, frozen=True):
+    call: int
+    evidence: Evidence | None = None
+    stdout: str = ""
+    stderr: str = ""
+    fault: Fault | None = None
+
+
+class Swept(Message, frozen=True):
+    """The shared worktrees that nobody changed are gone."""
+
+
 class WaitExpired(Message, frozen=True):
     task_id: str
     call: int

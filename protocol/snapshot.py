@@ -107,6 +107,9 @@ class Snapshot(Data, frozen=True):
     ended_at: int | None = None
     phase: str | None = None
     wait_reason: str | None = None
+    paused_for: Literal["budget", "quota"] | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
     result: Json = None
     result_summary: str | None = None
     error: str | None = None
@@ -178,6 +181,9 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
         ended_at=state.updated_at if over else None,
         phase=state.phase,
         wait_reason=None if over else _wait_reason(state, queued),
+        paused_for=state.pause.cause if state.pause and not over else None,
+        max_tokens=state.max_tokens,
+        max_cost=state.max_cost,
         result_summary=summary,
         error=state.error or (state.ending.reason if state.ending else None),
         source_run_id=start.source_run_id,
@@ -274,7 +280,7 @@ def _wait_reason(state: RunState, queued: int) -> str | None:
     if state.ending and state.active:
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
     if state.status == "paused":
-        return "paused by a person"
+        return (state.pause and state.pause.wait_reason) or "paused by a person"
     reasons = [f"{queued} queued for a slot"] if queued else []
     if first := next(iter(state.questions), None):
         more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
@@ -307,6 +313,15 @@ def _warnings(state: RunState) -> tuple[str, ...]:
         lines.append(
             f"Possibly stale, as files may have changed before their reuse: {', '.join(stale[:5])}{more}."
             " `resume --redo NAME` runs one again."
+        )
+    for result in (task.result for task in state.tasks.values()):
+        if result and result.verification_warnings:
+            lines.append(
+                f"{result.name} ({result.task_id}) is unverified: {' '.join(result.verification_warnings)}"
+            )
+    if assumed := state.assumed.tokens:
+        lines.append(
+            f"Against its limits the run also counts {assumed:,} tokens, for requests that reported no usage."
         )
     for error, count in state.dropped.items():
         lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {error}")

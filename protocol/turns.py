@@ -137,7 +137,7 @@ class ToolRan(Message, frozen=True):
 
 
 class RequestWanted(Message, frozen=True):
-    """Before every attempt at a model request. Its `Said`, or else a `RequestDropped`, ends the reservation."""
+    """Before every attempt at a model request. Its `Said` or a `RequestDropped` ends the reservation."""
 
     most: Amount
     """What it can use at worst."""

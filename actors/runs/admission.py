@@ -4,13 +4,14 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ...protocol.events import CallMark
-from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, Withdraw
+from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, Vetted, Withdraw
 from ...protocol.scripts import Fault
-from ...protocol.tasks import Setup
+from ...protocol.tasks import Place, Setup
 from ...protocol.turns import Entry
 from .effects import Respond, Vet
 from .keys import fingerprint
 from .outbox import Outbox
+from .past import Trail
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class OpenTask:
     entries: tuple[Entry, ...] = ()
     steers: list[str] = field(default_factory=list[str])
     """Its conversation, and the messages that are not in it yet, from before an interruption."""
+    place: Place | None = None
+    trail: Trail | None = None
     last_text: str | None = None
     lines: int = 0
     polls: int = 0
@@ -52,7 +55,7 @@ class Admission:
         """Running children that gave their slots up, and want them back."""
         self._unasked: deque[OpenTask] = deque()
         self._setups: dict[str, Setup] = {}
-        self._verdicts: dict[str, Fault | None] = {}
+        self._verdicts: dict[str, Vetted] = {}
         self._vetting: set[str] = set()
         self._withdrawals: deque[Answer | None] = deque()
         self._closed = False
@@ -68,12 +71,20 @@ class Admission:
         return key, self._setups.setdefault(key, setup)
 
     def add(self, task: OpenTask) -> None:
-        key, setup = task.setup_key, task.setup
-        if setup.kind != "model" and setup.output_schema is None and not setup.worktree:
-            self._verdicts[key] = None
-        elif key not in self._vetting:
+        setup = task.setup
+        if setup.verification and setup.verification.required_read_paths:
+            # Whether those files exist can change from one task to the next.
+            task.setup_key += f"/{task.id}"
+        key = task.setup_key
+        needs_vetting = (
+            setup.worktree or setup.write_scopes or setup.verification or setup.output_schema is not None
+        )
+        if key not in self._vetting:
             self._vetting.add(key)
-            self._out.do(Vet(key, setup))
+            if needs_vetting or setup.kind in ("model", "acp"):
+                self._out.do(Vet(key, setup, task.place, begun=task.id in self._out.state.tasks))
+            else:
+                self._verdicts[key] = Vetted(key, None)
         self.queued[task.id] = task
         self._unasked.append(task)
         if task.id in self._out.state.tasks:
@@ -92,8 +103,10 @@ class Admission:
         self.queued.clear()
         self._interrupted.clear()
 
-    def vetted(self, setup_key: str, fault: Fault | None) -> None:
-        self._verdicts[setup_key] = fault
+    def vetted(self, verdict: Vetted) -> None:
+        self._verdicts[verdict.setup_key] = verdict
+        for warning in verdict.warnings:
+            self._out.warn(warning)
 
     @property
     def _open(self) -> bool:
@@ -108,22 +121,23 @@ class Admission:
         refused: list[tuple[OpenTask, Fault]] = []
         while self._unasked and self._open and self._unasked[0].setup_key in self._verdicts:
             task = self._unasked.popleft()
-            if fault := self._verdicts[task.setup_key]:
+            verdict = self._verdicts[task.setup_key]
+            if fault := verdict.fault:
                 if self.drop(task.id):
                     refused.append((task, fault))
             elif task.id in self.queued or task.id in self._returning:
-                self._out.do(AcquireSlot(self._owner, task.id, first=task.id in self._returning))
+                self._out.do(AcquireSlot(self._owner, task.id, task.id in self._returning, verdict.scopes))
         return refused
 
     def granted(self, ticket: str) -> OpenTask | None:
         """Give the task that may go on, or hand back a grant that came too late."""
         if self._open and (task := self.drop(ticket)):
             return task
-        self.release(ticket)
+        self.release(ticket, keep_scopes=ticket in self._returning)
         return None
 
-    def release(self, ticket: str) -> None:
-        self._out.do(ReleaseSlot(self._owner, ticket))
+    def release(self, ticket: str, keep_scopes: bool = False) -> None:
+        self._out.do(ReleaseSlot(self._owner, ticket, keep_scopes))
 
     def withdraw(self, answer: Answer | None = None) -> None:
         """Take back every request. `answer` gets True once the Semaphore has confirmed it."""

@@ -13,6 +13,7 @@ from ...protocol.messages import ErrandDone, WaitExpired
 from ...protocol.scripts import Call, Fault
 from ...protocol.values import clip
 from . import requests
+from .checks import Checks
 from .children import Children
 from .effects import Errand, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
 from .outbox import Outbox
@@ -39,7 +40,13 @@ def cannot_go_on(task_id: str, cause: str) -> str:
 
 class Calls:
     def __init__(
-        self, out: Outbox, replies: Replies, tasks: Tasks, children: Children, questions: Questions
+        self,
+        out: Outbox,
+        replies: Replies,
+        tasks: Tasks,
+        children: Children,
+        questions: Questions,
+        checks: Checks,
     ) -> None:
         self._out = out
         self._state = out.state
@@ -47,6 +54,7 @@ class Calls:
         self._tasks = tasks
         self._children = children
         self._questions = questions
+        self._checks = checks
         self.errands: set[int] = set()
         self._writing: dict[int, str] = {}
         """By call, the names of artifacts on their way to the disk."""
@@ -96,6 +104,9 @@ class Calls:
                 self._tasks.request(self._read_task(op, payload), mark, call.phase, op)
             case "ask":
                 self._questions.ask(read(op, payload, requests.AskCall), mark)
+            case "check":
+                check = requests.read_check(payload)
+                self._checks.request(check, check.worktree, mark)
             case "wait":
                 self._wait(call.id, read(op, payload, requests.WaitCall))
             case "snapshot":

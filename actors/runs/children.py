@@ -1,30 +1,61 @@
 """A run's children, from their start edges to their end edges."""
 
 from collections import deque
+from typing import TypeAlias, assert_never
 
-from ...protocol import events
-from ...protocol.messages import Answer, Assignment, ChildEnded, Line, StopChild
+from msgspec.structs import replace
+
+from ...protocol import events, turns
+from ...protocol.messages import (
+    Answer,
+    Assignment,
+    BaselineTaken,
+    Checked,
+    ChildEnded,
+    Line,
+    SentBack,
+    StopChild,
+)
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access, Recorded, Said, Steer, Turn
 from .admission import Admission, OpenTask
 from .edges import end_edge, end_task
 from .effects import Respond, StartChild, TellChild
+from .ledger import Ledger
 from .outbox import Outbox
+from .past import Trail
 from .replies import Replies
 from .routing import provider_of
 
+Reported: TypeAlias = (
+    Said
+    | turns.RequestWanted
+    | turns.RequestDropped
+    | turns.Waiting
+    | turns.ToolDenied
+    | turns.ToolRan
+    | turns.MayHaveWritten
+    | turns.Remarked
+    | BaselineTaken
+    | Checked
+    | SentBack
+)
+"""What a child reports that does not bear on the run as a whole."""
+
 
 class Children:
-    def __init__(self, out: Outbox, replies: Replies, admission: Admission, access: Access) -> None:
+    def __init__(
+        self, out: Outbox, replies: Replies, admission: Admission, ledger: Ledger, access: Access
+    ) -> None:
+        self._ledger = ledger
         self._out = out
         self._state = out.state
         self._replies = replies
         self._admission = admission
         self._access = access
         self.running: dict[str, OpenTask] = {}
-        self.draining = False
-        self.parked: set[str] = set()
-        """Model children that are kept from their next request, because the run is draining."""
+        self.backing_off: set[str] = set()
+        """Children that wait for their provider."""
         self._sends: dict[str, deque[tuple[int | Answer, str]]] = {}
         """By task, the senders and texts of messages that its child has not confirmed."""
 
@@ -49,17 +80,66 @@ class Children:
                     prompt=task.prompt,
                     phase=task.phase,
                     model=setup.model,
+                    worktree=task.place,
                 )
             )
         history = tuple(entry for entry in task.entries if not entry.repair)
         repairs = tuple(entry for entry in task.entries if entry.repair)
-        turn = Turn(run_id, task.id, task.name, task.prompt, setup, self._access, history, tuple(task.steers))
-        self._out.do(StartChild(Assignment(turn, task.worktree_note_at, repairs)))
+        outputs = f"{self._access.hidden[0]}/outputs/{run_id}/{task.id}"
+        access = replace(self._access, write_scopes=setup.write_scopes, outputs=outputs)
+        turn = Turn(
+            run_id,
+            task.id,
+            task.name,
+            task.prompt,
+            setup,
+            access,
+            history,
+            tuple(task.steers),
+            limited=self._ledger.limited,
+        )
+        trail = task.trail or Trail()
+        verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
+        self._out.do(StartChild(Assignment(turn, task.worktree_note_at, repairs, task.place, *verified)))
         if task.wants_handle:
             task.wants_handle = False
             self._replies.news(task.call.id, {"taskId": task.id, "name": task.name})
 
-    def said(self, task: OpenTask, said: Said) -> None:
+    def reported(self, task: OpenTask, news: Reported) -> None:
+        out, id = self._out, task.id
+        match news:
+            case Said():
+                self._said(task, news)
+            case turns.RequestWanted():
+                self._ledger.waiting[id] = news
+            case turns.RequestDropped(maybe_paid):
+                self._ledger.release(id, maybe_paid)
+            case turns.Waiting(reason):
+                (self.backing_off.add if reason else self.backing_off.discard)(id)
+            case turns.ToolDenied():
+                out.record(events.ToolRefused(id, news.tool, news.needs, news.detail))
+            case turns.ToolRan():
+                out.record(events.ToolUsed(id, news.tool, news.mutates, news.path))
+            case turns.MayHaveWritten():
+                if id not in self._state.writers:
+                    out.record(events.AgentWrote(id))
+            case turns.Remarked(warning):
+                out.warn(warning)
+            case BaselineTaken(baseline):
+                out.record(events.BaselineRecorded(id, baseline))
+            case Checked(evidence):
+                out.record(events.EvidenceRecorded(evidence, id))
+            case SentBack(reasons, follow_up):
+                out.record(events.VerificationFailed(id, reasons, follow_up))
+            case _:
+                assert_never(news)
+
+    def at_rest(self, task_id: str) -> bool:
+        """Whether interrupting this child now would lose nothing that is paid for."""
+        waits = task_id in self.backing_off and task_id not in self._state.reserved
+        return waits or task_id in self._ledger.waiting or task_id not in self._state.active
+
+    def _said(self, task: OpenTask, said: Said) -> None:
         self._out.lines.append(Line(task.id, task.lines, said.entry))
         task.lines += 1
         task.last_text = said.text or task.last_text
@@ -78,10 +158,7 @@ class Children:
                     said.duration_ms,
                 )
             )
-        if self.draining and not said.model:
-            self.parked.add(task.id)
-        else:
-            self._out.do(TellChild(task.id, Recorded()))
+        self._out.do(TellChild(task.id, Recorded()))
 
     def send(self, task_id: str, content: str, sender: int | Answer) -> None:
         """`sender` is a call of the script, or somebody outside."""
@@ -128,10 +205,12 @@ class Children:
         task = self.running.pop(end.task_id)
         self._admission.drop(task.id)
         self._admission.release(task.id)
+        self._ledger.release(task.id, maybe_paid=True)
+        self.backing_off.discard(task.id)
         if end.warning:
             self._out.warn(end.warning)
-        # A model's conversation is stored, so the same child can go on after an interruption.
-        if end.status != "interrupted" or task.setup.kind != "model":
+        # A conversation is stored, so the same child can go on after an interruption.
+        if end.status != "interrupted" or task.setup.kind not in ("model", "acp"):
             self._out.record(end_edge(self._state.tasks[task.id], end, self._out.now, task.setup.effort))
         if end.status != "interrupted":
             self._answer_waiters(task)

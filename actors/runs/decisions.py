@@ -4,7 +4,7 @@ Nothing here reads a clock, draws an id or does I/O.
 """
 
 from dataclasses import dataclass, field
-from typing import TypeAlias, assert_never
+from typing import Literal, TypeAlias, assert_never
 
 from ...protocol import events
 from ...protocol import messages as m
@@ -15,13 +15,15 @@ from ...protocol.limits import MAX_SUMMARY_CHARS
 from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
 from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
-from ...protocol.turns import Access, MayHaveWritten, Progress, Said, ToolDenied, ToolWanted
+from ...protocol.turns import Access, OutOfQuota, ToolWanted
 from ...protocol.values import as_text, clip
 from .admission import Admission
 from .calls import Calls, cannot_go_on
+from .checks import Checks
 from .children import Children
 from .edges import close_children, record_ending, why_children_stop
-from .effects import Finish, Respond
+from .effects import Finish, Respond, Sweep
+from .ledger import Ledger
 from .memo import Memo
 from .outbox import Outbox
 from .past import Past
@@ -40,6 +42,8 @@ RunMessage: TypeAlias = (
     | m.ChildEnded
     | m.Vetted
     | m.ErrandDone
+    | m.CheckDone
+    | m.Swept
     | m.WaitExpired
     | m.PatienceOver
     | m.AbortExpired
@@ -75,21 +79,33 @@ class RunDecisions:
         self.state = out.state
         options = launch.options
         attended = launch.approvals_by is not None
-        self.access = Access(launch.workspace, options.permissions, options.allow, (root,), attended)
-        self._replies = replies = Replies(out, memo)
+        self.access = Access(
+            launch.workspace,
+            options.permissions,
+            options.allow,
+            (root,),
+            attended,
+            commands=settings.commands,
+        )
+        self.ledger = ledger = Ledger(out, launch.carried, settings.cost_currency)
+        self._replies = replies = Replies(out, memo, ledger.budget)
         self.admission = admission = Admission(out)
-        self.children = Children(out, replies, admission, self.access)
-        self._tasks = Tasks(out, replies, admission, options, opening.roster, memo)
+        self.children = Children(out, replies, admission, ledger, self.access)
+        self._tasks = Tasks(out, replies, admission, launch, self.access, opening.roster, memo)
         self._questions = Questions(out, replies, admission, launch, memo, past)
-        self.calls = Calls(out, replies, self._tasks, self.children, self._questions)
+        self.checks = Checks(out, replies, self._questions, launch, self.access, root)
+        self.calls = Calls(out, replies, self._tasks, self.children, self._questions, self.checks)
         limits = settings.script_cpu_seconds, settings.script_memory_mb
-        boot = Boot(launch.source, launch.script_run_id, Budget(), *limits, launch.args)
+        # The limit that the run began with: a replay must see what the script first saw.
+        budget = Budget(self.state.start.max_tokens, reserved=launch.carried.tokens)
+        boot = Boot(launch.source, launch.script_run_id, budget, *limits, launch.args)
         self.script = ScriptLine(out, replies, self.calls, boot, past)
         self._file = launch.source.file
         self._interrupt: str | None = None
         self._drain: str | None = None
         self._idle_steps = 0
         self._stopped_by_hand = False
+        self._sweep: Literal["due", "under way", "done"] = "due"
         self._finished = False
         if not launch.needs_approval:
             self.script.start()
@@ -116,8 +132,12 @@ class RunDecisions:
                 self._reported(task_id, report)
             case m.ChildSteered(task_id):
                 self.children.steered(task_id)
-            case m.Vetted(setup_key, fault):
-                self.admission.vetted(setup_key, fault)
+            case m.Vetted():
+                self.admission.vetted(message)
+            case m.CheckDone():
+                self.checks.done(message)
+            case m.Swept():
+                self._sweep = "done"
             case m.ErrandDone():
                 self.calls.errand_done(message)
             case m.WaitExpired():
@@ -133,8 +153,7 @@ class RunDecisions:
             case m.Fail(error):
                 self._fail(error)
             case m.Drain(reason):
-                self._drain, self.children.draining = reason, True
-                self.admission.close()
+                self._start_draining(reason)
             case m.Interrupt(reason):
                 self._interrupted(reason)
             case m.Pause() | m.Resume() | m.Stop() | m.Describe() | m.Send() | m.GiveAnswer():
@@ -158,7 +177,7 @@ class RunDecisions:
                 self.out.record(events.RunPaused(self.state.run_id))
                 self.admission.withdraw(request.answer)
                 return
-            case m.Resume() if going and self.state.status == "paused":
+            case m.Resume() if going and self.state.status == "paused" and not self._drain:
                 self.out.record(events.RunResumed(self.state.run_id))
             case m.Stop(reason) if not (self._finished or self._stopped_by_hand or self._interrupt):
                 self._stopped_by_hand = True
@@ -202,18 +221,25 @@ class RunDecisions:
             diverged = reason.startswith("diverged:")
             self._fail(self.script.diverged("it did not make one of its calls") if diverged else reason)
 
-    def _reported(self, task_id: str, report: Progress) -> None:
+    def _reported(self, task_id: str, report: m.ChildNews) -> None:
         task = self.children.running[task_id]
         match report:
-            case Said():
-                self.children.said(task, report)
             case ToolWanted():
                 self._questions.tool_wanted(task, report)
-            case ToolDenied():
-                self.out.record(events.ToolRefused(task_id, report.tool, report.needs, report.detail))
-            case MayHaveWritten():
-                if task_id not in self.state.writers:
-                    self.out.record(events.AgentWrote(task_id))
+            case OutOfQuota(reason):
+                self._pause_itself("quota", f"the provider's quota: {reason}")
+            case _:
+                self.children.reported(task, report)
+
+    def _pause_itself(self, cause: Literal["budget", "quota"], reason: str) -> None:
+        """The wait may be days, so the run lets go of its slots and its script, as if its host had closed."""
+        if not (self._replies.closed or (self.state.pause and self.state.pause.cause)):
+            self.out.record(events.RunPaused(self.state.run_id, cause, reason))
+        self._start_draining(f"It waits for its {cause}.")
+
+    def _start_draining(self, reason: str) -> None:
+        self._drain = self._drain or reason
+        self.admission.close()
 
     def _child_ended(self, end: m.ChildEnded) -> None:
         if end.fatal:
@@ -233,7 +259,7 @@ class RunDecisions:
         if self.state.ending is None:
             self.out.record(ending)
         self._start_nothing_more()
-        unable = {task.id for task in self._questions.children_that_wait()} | self.children.parked
+        unable = {task.id for task in self._questions.children_that_wait()}
         for task in self.children.running.values():
             if not (drain and task.waits and task.id in self.state.active and task.id not in unable):
                 self.children.stop(task, why_children_stop(ending))
@@ -269,6 +295,12 @@ class RunDecisions:
                 replies.fault(task.call.id, fault)
         if replies.doom and not replies.closed:
             self._fail(replies.doom)
+        if not (self._drain or self._interrupt) and (exhausted := self.ledger.advance()):
+            self._pause_itself("budget", exhausted)
+        if self._drain and self.state.ending:
+            for task_id in self.ledger.waiting:
+                self.children.stop(self.children.running[task_id], why_children_stop(self.state.ending))
+            self.ledger.waiting.clear()
         # What an errand gives comes at once, compared with any child, and so ahead of the hits too.
         if script.quiet and not self.calls.errands:
             replies.script_is_quiet()
@@ -289,11 +321,26 @@ class RunDecisions:
             elif not (self.children.running or self.admission.queued):
                 self._replies.closed = True
                 self.script.close()
-        at_rest = self.script.quiet or self.script.phase == "unstarted"
-        if self._drain and at_rest and not self._replies.closed and self.state.active <= self.children.parked:
+        if self._drain and not self._replies.closed and self._at_rest():
             self._interrupted(self._drain)
 
+    def _at_rest(self) -> bool:
+        script_rests = self.script.quiet or self.script.phase == "unstarted"
+        return script_rests and not self.checks.running and all(map(self.children.at_rest, self.state.active))
+
     def _finish(self) -> None:
+        if self._sweep == "due":
+            places = self.checks.places | {
+                task.worktree for task in self.state.tasks.values() if task.worktree
+            }
+            shared = (
+                () if self._interrupt else tuple(sorted((p for p in places if p.name), key=lambda p: p.path))
+            )
+            self._sweep = "under way" if shared else "done"
+            if shared:
+                self.out.do(Sweep(shared))
+        if self._sweep != "done":
+            return
         if self.state.ending:
             record_ending(self.out, self.state.ending)
         elif self._interrupt:
@@ -315,7 +362,9 @@ def _open_stream(opening: Opening, now: int) -> Outbox:
         out = Outbox(opening.past.state)
         out.now = now
         close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
-        out.record(events.RunRecovered(launch.run_id, options.permissions))
+        out.record(
+            events.RunRecovered(launch.run_id, options.permissions, options.max_tokens, options.max_cost)
+        )
         if opening.lift_pause and out.state.status == "paused":
             out.record(events.RunResumed(launch.run_id))
     else:
@@ -327,6 +376,8 @@ def _open_stream(opening: Opening, now: int) -> Outbox:
             model=options.model,
             rehearsal=options.rehearsal,
             phases=source.phases,
+            max_tokens=options.max_tokens,
+            max_cost=options.max_cost,
             source_run_id=launch.source_run_id,
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
         )

@@ -15,7 +15,8 @@ def end_edge(task: TaskState, end: ChildEnded, now: int, effort: str | None = No
     if end.status == "interrupted":
         return AgentCompleted(task.id, "failed", task.child_id, f"Interrupted: {end.reason}")
     result = _result(task, end, now, effort)
-    return AgentCompleted(task.id, end.status, task.child_id, result.error, result)
+    outcome = "completed" if end.status == "completed_unverified" else end.status
+    return AgentCompleted(task.id, outcome, task.child_id, result.error, result)
 
 
 def _result(task: TaskState, end: ChildEnded, now: int, effort: str | None = None) -> TaskResult:
@@ -42,6 +43,10 @@ def _result(task: TaskState, end: ChildEnded, now: int, effort: str | None = Non
         provider=task.provider,
         model=task.model,
         resolved_effort=effort,
+        verification=end.verification,
+        verification_warnings=end.verification.reasons
+        if end.verification and end.status == "completed_unverified"
+        else None,
         worktree=end.worktree,
     )
 

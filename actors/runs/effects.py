@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from ...protocol.base import Json, Message
+from ...protocol.evidence import Check
 from ...protocol.messages import (
     AbortExpired,
     AcquireSlot,
@@ -17,8 +18,8 @@ from ...protocol.messages import (
 from ...protocol.questions import Question
 from ...protocol.scripts import Boot, Delivery, Fault
 from ...protocol.snapshot import Snapshot
-from ...protocol.tasks import Setup
-from ...protocol.turns import Recorded, Steer, Verdict
+from ...protocol.tasks import Place, Setup
+from ...protocol.turns import Proceed, Recorded, Steer, Verdict
 
 
 class StartScript(Message, frozen=True):
@@ -39,7 +40,7 @@ class StartChild(Message, frozen=True):
 
 class TellChild(Message, frozen=True):
     task_id: str
-    message: Steer | Recorded | Verdict | StopChild
+    message: Steer | Recorded | Verdict | Proceed | StopChild
 
 
 class Vet(Message, frozen=True):
@@ -47,6 +48,24 @@ class Vet(Message, frozen=True):
 
     setup_key: str
     setup: Setup
+    place: Place | None = None
+    begun: bool = False
+    """Its task has had a child before, and so has passed its precheck."""
+
+
+class RunCheck(Message, frozen=True):
+    """Answered by `CheckDone`."""
+
+    call: int
+    check: Check
+    evidence_id: str
+    place: Place | None
+
+
+class Sweep(Message, frozen=True):
+    """Answered by `Swept`."""
+
+    places: tuple[Place, ...]
 
 
 class LoadWorkflow(Message, frozen=True):
@@ -109,6 +128,8 @@ Effect: TypeAlias = (
     | StartChild
     | TellChild
     | Vet
+    | RunCheck
+    | Sweep
     | Errand
     | StartTimer
     | Announce

@@ -1,22 +1,29 @@
 """A run's I/O, done on the I/O loop and answered by message."""
 
 import asyncio
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, assert_never
+
+from msgspec.structs import replace
 
 from ...protocol.base import Json
 from ...protocol.errors import CallboardError
 from ...protocol.launch import Launch
-from ...protocol.messages import ErrandDone, Vetted
+from ...protocol.messages import CheckDone, ErrandDone, Swept, Vetted
 from ...protocol.ports import Resolver
 from ...protocol.scripts import Fault
+from ...protocol.tasks import Place
 from ...protocol.turns import Access
 from ...sandbox import worktrees
 from ...sandbox.checker import Checker
-from ...sandbox.paths import read_text
+from ...sandbox.evidence import run_check
+from ...sandbox.paths import Bounds, read_text
+from ...sandbox.verification import precheck
 from ...storage.artifacts import write_artifact
 from ..wiring import Wiring
-from .effects import Errand, LoadWorkflow, PrepareQuestion, ReadFile, Vet, WriteArtifact
+from .effects import Errand, LoadWorkflow, PrepareQuestion, ReadFile, RunCheck, Sweep, Vet, WriteArtifact
 
 
 class Means(Protocol):
@@ -30,17 +37,56 @@ class Means(Protocol):
     def checker(self) -> Checker: ...
 
 
-async def vet(wiring: Wiring, request: Vet, workspace: str) -> Vetted:
-    setup = request.setup
+async def vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
+    setup, workspace = request.setup, launch.workspace
+    warnings: list[str | None] = []
     try:
         if setup.output_schema is not None:
             await wiring.checker.check_schema(setup.output_schema)
         if setup.worktree:
             await worktrees.vet(workspace)
+            warnings.append(await worktrees.dirty_note(workspace))
         await wiring.agents[setup.kind].vet(setup)
+        if setup.kind == "model" and setup.model and launch.options.max_cost is not None:
+            await wiring.vet_price(setup.model)
+        if setup.verification and setup.kind != "rehearsal" and not request.begun:
+            shared = request.place and await asyncio.to_thread(os.path.isdir, request.place.path)
+            folder = await _workspace_at(request.place, workspace) if shared else workspace
+            await asyncio.to_thread(precheck, setup.verification, folder)
+        scopes = await asyncio.to_thread(_real_scopes, setup.write_scopes or (), workspace)
     except CallboardError as error:
         return Vetted(request.setup_key, Fault(error.code, error.message, fatal=True))
-    return Vetted(request.setup_key, None)
+    return Vetted(request.setup_key, None, scopes, tuple(filter(None, warnings)))
+
+
+def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
+    bounds = Bounds(Access(workspace, "read"))
+    return tuple(bounds.resolve(scope) for scope in scopes)
+
+
+async def _workspace_at(place: Place | None, workspace: str) -> str:
+    if place is None:
+        return workspace
+    return worktrees.workspace_in(await worktrees.create(workspace, place.path, place.branch), workspace)
+
+
+async def check(wiring: Wiring, request: RunCheck, access: Access) -> CheckDone:
+    try:
+        async with wiring.check_turns:
+            access = replace(access, workspace=await _workspace_at(request.place, access.workspace))
+            evidence = await run_check(request.check, access, request.evidence_id)
+    except CallboardError as error:
+        return CheckDone(request.call, fault=Fault(error.code, error.message, fatal=True))
+    return CheckDone(request.call, evidence, evidence.stdout.tail, evidence.stderr.tail)
+
+
+async def sweep(request: Sweep, workspace: str) -> Swept:
+    for place in request.places:
+        with suppress(CallboardError):
+            if await asyncio.to_thread(os.path.isdir, place.path):
+                worktree = await worktrees.create(workspace, place.path, place.branch)
+                await worktrees.remove_if_unchanged(workspace, worktree)
+    return Swept()
 
 
 async def run_errand(wiring: Means, errand: Errand, launch: Launch, access: Access) -> ErrandDone:

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...protocol import events
+from ...protocol.base import Json
 from ...protocol.events import CallMark, Record
 from ...protocol.fold import apply, fold
 from ...protocol.scripts import Delivery
-from ...protocol.turns import Entry
+from ...protocol.turns import Entry, ToolRan
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,15 @@ class Bound:
 
     task_id: str
     cache_key: str
+
+
+@dataclass(slots=True)
+class Trail:
+    """What a task's verification has recorded."""
+
+    baseline: Json = None
+    tools_ran: list[ToolRan] = field(default_factory=list[ToolRan])
+    follow_ups: list[str] = field(default_factory=list[str])
 
 
 class Past:
@@ -30,6 +40,7 @@ class Past:
         self.tasks: dict[int, Bound] = {}
         self.questions: list[events.QuestionAsked] = []
         self.messages: defaultdict[str, list[str]] = defaultdict(list)
+        self.trails: defaultdict[str, Trail] = defaultdict(Trail)
         self.unused_answers: set[str] = set()
         """Questions that were answered while the child that asked was gone."""
         hosted = True
@@ -50,6 +61,14 @@ class Past:
                     self.unused_answers.add(fact.question_id)
                 case events.AgentMessaged():
                     self.messages[fact.task_id].append(fact.content)
+                case events.BaselineRecorded():
+                    self.trails[fact.task_id].baseline = fact.baseline
+                case events.ToolUsed():
+                    self.trails[fact.task_id].tools_ran.append(ToolRan(fact.tool, fact.mutates, fact.path))
+                case events.VerificationFailed():
+                    self.trails[fact.task_id].follow_ups.append(fact.follow_up)
+                    if state.tasks[fact.task_id].provider != "function":
+                        self.messages[fact.task_id].append(fact.follow_up)
                 case events.RunInterrupted():
                     hosted = False
                 case events.RunRecovered():

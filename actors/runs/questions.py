@@ -1,6 +1,8 @@
 """A run's questions to people: a script's `ask`, and approvals of tool calls and of the run itself."""
 
+import shlex
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,9 +16,12 @@ from ...protocol.events import (
     QuestionAsked,
     QuestionWithdrawn,
 )
+from ...protocol.evidence import Check
 from ...protocol.launch import Launch
 from ...protocol.messages import ErrandDone, PatienceOver
+from ...protocol.scripts import Fault
 from ...protocol.turns import ToolWanted, Verdict
+from ...protocol.values import clip
 from .admission import Admission, OpenTask
 from .effects import Announce, PrepareQuestion, StartTimer, TellChild
 from .keys import Keys, fingerprint
@@ -34,6 +39,12 @@ _PATIENCE_SECONDS = 1.0
 class _ToolCall:
     task: OpenTask
     request: int
+
+
+@dataclass(frozen=True)
+class _CheckCall:
+    call: int
+    start: Callable[[], None]
 
 
 class Questions:
@@ -54,7 +65,7 @@ class Questions:
         self._memo = memo
         self._keys = Keys()
         self.preparing: dict[int, QuestionAsked] = {}
-        self._askers: dict[str, int | _ToolCall] = {}
+        self._askers: dict[str, int | _ToolCall | _CheckCall] = {}
         """By question, the script's call or the child's that waits for the answer."""
         self._verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
         """By task, those that wait for the child to get a slot again."""
@@ -94,6 +105,8 @@ class Questions:
                 self._replies.news(call, value)
             case _ToolCall(task, request):
                 self._decide(task, Verdict(request, value is True))
+            case _CheckCall() as check:
+                self._decide_check(check, value)
             case None:
                 pass
         return True
@@ -149,6 +162,35 @@ class Questions:
         else:
             self._askers[self._open(fact)] = done.call
 
+    # A script's `check` beyond the run's permissions.
+
+    def approve_check(self, check: Check, mark: CallMark, start: Callable[[], None]) -> None:
+        asker = _CheckCall(mark.id, start)
+        if (id := self._by_call.get(mark.id)) is None:
+            text = f"Let the script run a check: {clip(shlex.join(check.argv), 500)}"
+            fact = QuestionAsked(
+                "",
+                "tool",
+                text,
+                tool="check",
+                arguments={"argv": list(check.argv), "cwd": check.cwd or "."},
+                call=mark,
+            )
+            self._askers[self._open(fact)] = asker
+        elif id in self._state.answers:
+            self._decide_check(asker, self._state.answers[id])
+        else:
+            self._announce(id)
+            self._askers[id] = asker
+
+    def _decide_check(self, check: _CheckCall, approved: Json) -> None:
+        if approved is True:
+            check.start()
+        else:
+            self._replies.fault(
+                check.call, Fault("PERMISSION_DENIED", "The check was not approved.", fatal=True)
+            )
+
     # A tool call beyond the run's permissions.
 
     def tool_wanted(self, task: OpenTask, wanted: ToolWanted) -> None:
@@ -183,7 +225,7 @@ class Questions:
         waiting = [id for id in self._asked_by(task_id) if id in self._askers]
         if waiting and task_id in self._state.active:
             self._out.record(AgentWaiting(task_id, waiting[0]))
-            self._admission.release(task_id)
+            self._admission.release(task_id, keep_scopes=True)
 
     def seated_again(self, task: OpenTask) -> None:
         self._out.record(AgentContinued(task.id, self._state.tasks[task.id].child_id or ""))

@@ -11,13 +11,25 @@ from ...protocol.tasks import TaskResult
 from .memo import Memo
 from .outbox import Outbox
 
-_DOOMED = frozenset({"NO_MODEL", "UNKNOWN_MODEL", "MISSING_KEY", "MISSING_PACKAGE", "BAD_BASE_URL"})
+_DOOMED = frozenset(
+    {
+        "NO_MODEL",
+        "UNKNOWN_MODEL",
+        "MISSING_KEY",
+        "MISSING_PACKAGE",
+        "BAD_BASE_URL",
+        "UNPRICED_MODEL",
+        "UNMETERED_AGENT",
+        "AGENT_NOT_FOUND",
+    }
+)
 
 
 class Replies:
     """In a linked run the script gets its hits in their recorded order, and ahead of any new result."""
 
-    def __init__(self, out: Outbox, memo: Memo) -> None:
+    def __init__(self, out: Outbox, memo: Memo, budget: Callable[[], Budget]) -> None:
+        self._budget = budget
         self._out = out
         self._memo = memo
         self.pending: dict[int, CallMark] = {}
@@ -67,9 +79,6 @@ class Replies:
     def recalling(self) -> bool:
         return bool(self._hits)
 
-    def budget(self) -> Budget:
-        return Budget(spent=self._out.state.spend.tokens or 0)
-
     def _give(
         self,
         call: int,
@@ -80,7 +89,7 @@ class Replies:
     ) -> None:
         mark = self.pending.pop(call)
         if not self.closed:
-            budget = self.budget()
+            budget = self._budget()
             self._out.record(
                 Replied(mark, budget, result.task_id if result else None, value, fault, replayed)
             )

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from ...protocol.base import Data, Json
 from ...protocol.errors import Refusal, suggest
+from ...protocol.evidence import Check, Verification
 from ...protocol.settings import Tier
 from ...protocol.values import as_text, clip
 
@@ -15,7 +16,6 @@ T = TypeVar("T")
 Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
 
 _NOT_AVAILABLE = {
-    "verification": "`verification` is not available in this version of Callboard.",
     "target": "`target` is not supported: every task gets a fresh child. Use `agentType` to pick an agent.",
 }
 # The dialect's words for the fields of a task.
@@ -39,6 +39,9 @@ class TaskRequest(Data, frozen=True):
     max_tokens: Annotated[int, Meta(ge=1, le=2**53)] | None = None
     read_only: bool = False
     isolation: Literal["shared-cwd", "worktree"] | None = None
+    worktree: Text | None = None
+    write_scopes: tuple[Text, ...] | None = None
+    verification: Verification | None = None
     tools: tuple[Text, ...] | None = None
     disallowed_tools: tuple[Text, ...] = ()
     output_schema: dict[str, Json] | None = None
@@ -83,6 +86,10 @@ class AskCall(Data, frozen=True):
     schema: dict[str, Json] | None = None
 
 
+class CheckCall(Check, frozen=True):
+    worktree: Text | None = None
+
+
 class ReadFileCall(Data, frozen=True):
     path: Text
 
@@ -104,6 +111,11 @@ def read_task(op: str, payload: Json) -> TaskRequest:
         hint = f" Use '{_DIALECT[key]}'." if key in _DIALECT else suggest(key, _FIELDS)
         raise Refusal("BAD_CALL", f"{op}(): unknown field '{clip(key, 80)}'.{hint}")
     return read(op, fields, TaskRequest)
+
+
+def read_check(payload: Json) -> CheckCall:
+    given = read("check", payload, dict[str, Json])
+    return read("check", {key: value for key, value in given.items() if value is not None}, CheckCall)
 
 
 def read_agent(payload: Json, warn: Callable[[str], None]) -> TaskRequest:

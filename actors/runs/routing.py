@@ -1,16 +1,20 @@
 """From what a task asks for to what its child gets. Every option is honoured or refused."""
 
+import posixpath
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from ...agents.definitions import find_agent_type
-from ...agents.tools.names import TOOL_NAMES, translate, translate_denied
 from ...protocol.errors import Refusal, suggest
 from ...protocol.launch import Options
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS
 from ...protocol.tasks import EFFORTS, AgentType, Setup
+from ...protocol.turns import Access
 from ...protocol.values import clip
+from ..permits import may_run
 from .requests import TaskRequest
+from .tool_choice import choose_tools
 
 NO_MODEL = (
     "No model is set. Pass --model anthropic:claude-sonnet-4-5 (or deepseek:…, ollama:…, openai-chat:NAME),"
@@ -21,43 +25,110 @@ NO_MODEL = (
 
 @dataclass(frozen=True)
 class Roster:
-    """The agents that a run's tasks can name."""
+    """The agents and tools that a run's tasks can name."""
 
     functions: Collection[str]
     types: Mapping[str, AgentType]
+    acp: Collection[str] = ()
+    tools: Collection[str] = ()
+    """The host's own."""
+    free: Collection[str] = ()
+    """Function and ACP agents that the user says cost nothing."""
 
 
-def route(request: TaskRequest, options: Options, roster: Roster, warn: Callable[[str], None]) -> Setup:
+def route(
+    request: TaskRequest, options: Options, roster: Roster, access: Access, warn: Callable[[str], None]
+) -> Setup:
     asked = request.agent_type or request.subagent_type
     if request.subagent_type not in (None, asked):
         raise Refusal("BAD_CALL", "agentType and subagentType name different agents. Give one of them.")
-    function, kind = _choose(asked, options, roster)
+    agent, kind = _choose(asked, options, roster)
+    function = agent in roster.functions
     model = request.model or (kind.model if not request.model_hint else None) or request.model_hint
-    if function:
-        tools = request.tools if request.tools is not None else kind.tools
-        if request.disallowed_tools or kind.denied_tools or None not in (request.tools, kind.tools):
-            tools = _tools(request, kind, warn)
+    effort = request.effort or kind.effort
+    if (
+        function
+        and not (request.disallowed_tools or kind.denied_tools)
+        and None in (request.tools, kind.tools)
+    ):
+        tools, denied = request.tools if request.tools is not None else kind.tools, ()
+    else:
+        tools, denied = choose_tools(request, kind, roster.tools, warn)
+    if not agent and effort and effort not in EFFORTS:
+        raise Refusal(
+            "EFFORT_UNSUPPORTED", f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
+        )
+    if options.rehearsal:
+        model = REHEARSAL
+    elif agent:
+        refuse_unmetered(agent, options, roster, warn)
         model = ":".join(filter(None, (request.provider, model))) or None
     else:
-        tools = _tools(request, kind, warn)
-        if (effort := request.effort or kind.effort) and effort not in EFFORTS:
-            message = f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
-            raise Refusal("EFFORT_UNSUPPORTED", message)
-        model = REHEARSAL if options.rehearsal else _model(model, request.provider, options, warn)
-    worktree = request.isolation == "worktree" if request.isolation else kind.worktree
+        model = _model(model, request.provider, options, warn)
+    _refuse_checks(request, options, access, warn)
+    if request.worktree and request.isolation == "shared-cwd":
+        raise Refusal("BAD_CALL", "A task cannot have both `worktree` and isolation: 'shared-cwd'.")
+    worktree = bool(request.worktree) or (
+        request.isolation == "worktree" if request.isolation else kind.worktree
+    )
     return Setup(
-        kind="rehearsal" if options.rehearsal else "function" if function else "model",
-        agent=function,
+        kind="rehearsal" if options.rehearsal else "function" if function else "acp" if agent else "model",
+        agent=agent,
         agent_type=asked,
         instructions=kind.instructions,
-        model=REHEARSAL if options.rehearsal else model,
-        effort=request.effort or kind.effort,
+        model=model,
+        effort=effort,
         max_tokens=request.max_tokens,
         output_schema=request.output_schema,
         read_only=request.read_only or kind.read_only,
         tools=tools,
+        denied_tools=denied,
         worktree=worktree and not options.rehearsal,
+        worktree_name=request.worktree,
+        write_scopes=None if request.write_scopes is None else tuple(map(_scope, request.write_scopes)),
+        verification=request.verification,
     )
+
+
+def refuse_unmetered(agent: str, options: Options, roster: Roster, warn: Callable[[str], None]) -> None:
+    """Neither a function nor an ACP agent reports usage that a limit could rest on."""
+    if agent in roster.free:
+        return
+    remedy = "If it spends nothing, list it in the `free_agents` setting."
+    if options.max_cost is not None or (options.max_tokens is not None and agent not in roster.functions):
+        raise Refusal(
+            "UNMETERED_AGENT",
+            f"The agent '{agent}' reports no usage, so the run's limit could not be kept. {remedy}",
+        )
+    if options.max_tokens is not None:
+        warn(f"The function '{agent}' reports no usage, so max_tokens does not cover it. {remedy}")
+
+
+def not_permitted(argv: tuple[str, ...]) -> str:
+    return (
+        f"The check `{clip(shlex.join(argv), 200)}` needs --permissions shell,"
+        f" or --allow {shlex.quote(clip(argv[0], 200) + ' *')}."
+    )
+
+
+def _refuse_checks(
+    request: TaskRequest, options: Options, access: Access, warn: Callable[[str], None]
+) -> None:
+    for check in request.verification.checks if request.verification and not access.attended else ():
+        if not may_run(check.argv, access):
+            if not options.rehearsal:
+                raise Refusal("PERMISSION_DENIED", not_permitted(check.argv))
+            warn(f"In a real run: {not_permitted(check.argv)}")
+
+
+def _scope(scope: str) -> str:
+    """`src/**` stands for `src`. Any other pattern would promise more precision than a scope has."""
+    path = scope.removesuffix("/**/*").removesuffix("/**").removesuffix("/*")
+    if "*" in path or "?" in path:
+        raise Refusal(
+            "BAD_CALL", f"writeScopes: '{clip(scope, 80)}' must be a file or a folder, not a pattern."
+        )
+    return posixpath.normpath(path)
 
 
 def provider_of(setup: Setup) -> str:
@@ -68,16 +139,17 @@ _PLAIN = AgentType("general-purpose")
 
 
 def _choose(asked: str | None, options: Options, roster: Roster) -> tuple[str | None, AgentType]:
-    """Give the host function that does the task, if any, and the agent type that shapes it."""
+    """Give the host function or ACP agent that does the task, if any, and the agent type that shapes it."""
     default = options.default_agent
     name = asked or default
     if name is None:
         return None, _PLAIN
-    if name in roster.functions:
+    own = [*roster.functions, *roster.acp]
+    if name in own:
         return name, _PLAIN
     if kind := find_agent_type(dict(roster.types), name):
-        return default if default in roster.functions else None, kind
-    known = [*roster.functions, *roster.types]
+        return default if default in own else None, kind
+    known = [*own, *roster.types]
     raise Refusal(
         "UNKNOWN_AGENT",
         f"Unknown agent type '{clip(name, 80)}'.{suggest(name, known)} Known: {', '.join(known)}."
@@ -110,22 +182,3 @@ def _model(asked: str | None, provider: str | None, options: Options, warn: Call
     if ":" not in model and options.model and ":" in options.model:
         return f"{options.model.partition(':')[0]}:{model}"
     return model
-
-
-def _tools(request: TaskRequest, kind: AgentType, warn: Callable[[str], None]) -> tuple[str, ...] | None:
-    if request.tools is None and kind.tools is None and not (request.disallowed_tools or kind.denied_tools):
-        return None
-    for name in translate([*(request.tools or ()), *request.disallowed_tools]).unknown:
-        raise Refusal(
-            "UNKNOWN_TOOL",
-            f"Unknown tool '{clip(name, 80)}'.{suggest(name, TOOL_NAMES)} Known: {', '.join(TOOL_NAMES)}.",
-        )
-    tools = set(TOOL_NAMES)
-    for wanted in (request.tools, kind.tools):
-        if wanted is not None:
-            found = translate(wanted)
-            tools &= set(found.known)
-            for name in (*found.unavailable, *found.unknown):
-                warn(f"Callboard has no tool '{clip(name, 80)}', so the agents that list it work without it.")
-    tools -= set(translate_denied([*request.disallowed_tools, *kind.denied_tools]))
-    return tuple(name for name in TOOL_NAMES if name in tools)

@@ -24,7 +24,7 @@ from ..stage import Description, StageActor, address_of
 from ..wiring import Wiring
 from . import effects as e
 from .decisions import Opening, RunDecisions, RunMessage
-from .errands import run_errand, vet
+from .errands import check, run_errand, sweep, vet
 
 
 class Observer(Protocol):
@@ -130,7 +130,11 @@ class Run(StageActor):
                     if script := self._script:
                         script.close()
                 case e.Vet():
-                    self._errand(vet(self._wiring, effect, self._launch.workspace))
+                    self._errand(vet(self._wiring, effect, self._launch))
+                case e.RunCheck():
+                    self._errand(check(self._wiring, effect, self._logic.access))
+                case e.Sweep():
+                    self._errand(sweep(effect, self._launch.workspace))
                 case e.LoadWorkflow() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion():
                     self._errand(run_errand(self._wiring, effect, self._launch, self._logic.access))
                 case e.StartTimer(seconds, message):
@@ -181,6 +185,10 @@ class Run(StageActor):
             waits.append(
                 f"an answer to {questions[0]}" + (f" and {len(questions) - 1} more" if questions[1:] else "")
             )
+        if checks := len(logic.checks.running):
+            waits.append(f"{checks} checks")
+        if held := len(logic.ledger.waiting):
+            waits.append(f"room in its budget for {held} requests")
         if self._children:
             waits.append(f"{len(self._children)} children")
         if queued := len(logic.admission.queued):

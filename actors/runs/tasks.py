@@ -3,13 +3,15 @@
 from ...protocol.errors import Refusal
 from ...protocol.events import CacheHit, CallMark
 from ...protocol.fold import TaskState
-from ...protocol.launch import Options
+from ...protocol.launch import Launch
 from ...protocol.tasks import Setup
+from ...protocol.turns import Access
 from .admission import Admission, OpenTask
 from .keys import Keys
 from .memo import Hit, Memo, task_number
 from .outbox import Outbox
 from .past import Bound, Past
+from .places import place_of
 from .replies import Replies
 from .requests import TaskRequest, compose_prompt
 from .routing import Roster, route
@@ -21,7 +23,8 @@ class Tasks:
         out: Outbox,
         replies: Replies,
         admission: Admission,
-        options: Options,
+        launch: Launch,
+        access: Access,
         roster: Roster,
         memo: Memo,
     ) -> None:
@@ -29,7 +32,9 @@ class Tasks:
         self._state = state = out.state
         self._replies = replies
         self._admission = admission
-        self._options = options
+        self._launch = launch
+        self._options = launch.options
+        self._access = access
         self._roster = roster
         self._memo = memo
         self._keys = Keys()
@@ -77,6 +82,7 @@ class Tasks:
             known.id, known.name, known.phase, prompt, note, setup, setup_key, bound.cache_key, call
         )
         task.entries = past.conversations[known.id]
+        task.trail = past.trails.get(known.id)
         task.lines = len(task.entries)
         task.steers = past.messages[known.id][sum(entry.steers for entry in task.entries) :]
         self._queue(task, op, answered)
@@ -105,10 +111,12 @@ class Tasks:
         return (
             prompt,
             note_at,
-            *self._admission.share(route(request, self._options, self._roster, self._out.warn)),
+            *self._admission.share(route(request, self._options, self._roster, self._access, self._out.warn)),
         )
 
     def _queue(self, task: OpenTask, op: str, answered: bool) -> None:
+        if task.setup.worktree:
+            task.place = place_of(self._access.hidden[0], self._launch, task.id, task.setup.worktree_name)
         if op != "spawnAgent":
             task.waits.append(task.call.id)
         task.wants_handle = op == "spawnAgent" and not answered

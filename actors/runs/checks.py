@@ -1,0 +1,72 @@
+"""A script's `check`: a command that the host runs and records. It takes no slot."""
+
+from functools import partial
+
+from ...protocol.errors import Refusal
+from ...protocol.events import CallMark, EvidenceRecorded
+from ...protocol.evidence import Check
+from ...protocol.launch import Launch
+from ...protocol.messages import CheckDone
+from ...protocol.tasks import Place
+from ...protocol.turns import Access
+from ..permits import may_run
+from .effects import RunCheck
+from .outbox import Outbox
+from .places import place_of
+from .questions import Questions
+from .replies import Replies
+from .routing import not_permitted
+
+
+class Checks:
+    def __init__(
+        self, out: Outbox, replies: Replies, questions: Questions, launch: Launch, access: Access, root: str
+    ) -> None:
+        self._out = out
+        self._replies = replies
+        self._questions = questions
+        self._launch = launch
+        self._access = access
+        self._root = root
+        self.running: set[int] = set()
+        self.places: set[Place] = set()
+
+    def request(self, check: Check, worktree: str | None, mark: CallMark) -> None:
+        permitted = may_run(check.argv, self._access)
+        if self._launch.options.rehearsal:
+            if not (permitted or self._access.attended):
+                self._out.warn(f"In a real run: {not_permitted(check.argv)}")
+            stub = {"ok": True, "status": "completed", "exitCode": 0, "stdout": "", "stderr": ""}
+            self._replies.value(mark.id, stub | {"evidenceId": "rehearsal"})
+            return
+        place = place_of(self._root, self._launch, shared=worktree) if worktree else None
+        start = partial(self._start, check, place, mark.id)
+        if permitted:
+            start()
+        elif self._access.attended:
+            self._questions.approve_check(check, mark, start)
+        else:
+            raise Refusal("PERMISSION_DENIED", not_permitted(check.argv))
+
+    def _start(self, check: Check, place: Place | None, call: int) -> None:
+        self.running.add(call)
+        if place:
+            self.places.add(place)
+        self._out.do(RunCheck(call, check, f"check-{self._launch.run_id[-12:]}-{call}", place))
+
+    def done(self, done: CheckDone) -> None:
+        self.running.remove(done.call)
+        if (evidence := done.evidence) is None:
+            assert done.fault
+            self._replies.fault(done.call, done.fault)
+            return
+        self._out.record(EvidenceRecorded(evidence))
+        value = {
+            "ok": evidence.status == "completed",
+            "status": evidence.status,
+            "exitCode": evidence.exit_code,
+            "stdout": done.stdout,
+            "stderr": done.stderr,
+            "evidenceId": evidence.id,
+        }
+        self._replies.news(done.call, value)

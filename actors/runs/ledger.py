@@ -1,0 +1,78 @@
+"""A run's limits on tokens and cost. Every model request asks here first."""
+
+from ...protocol.events import RequestReleased, RequestReserved
+from ...protocol.fold import RunState
+from ...protocol.scripts import Budget
+from ...protocol.tasks import Amount
+from ...protocol.turns import Proceed, RequestWanted
+from .effects import TellChild
+from .outbox import Outbox
+
+
+def used_by(state: RunState, currency: str) -> Amount:
+    """What was reported, and what is assumed of requests that never reported."""
+    return Amount(state.spend.tokens or 0, state.spend.estimate.get(currency, 0)) + state.assumed
+
+
+class Ledger:
+    """Requests run together only while the worst that all of them could use still fits.
+
+    Near the limit they go one at a time, each only if its likely use fits. So a limit is passed by at most
+    one request, and little of it is left unused.
+    """
+
+    def __init__(self, out: Outbox, carried: Amount, currency: str) -> None:
+        self._out = out
+        self._state = out.state
+        self._carried = carried
+        self._currency = currency
+        self.waiting: dict[str, RequestWanted] = {}
+        """By task, in the order of asking."""
+
+    @property
+    def limited(self) -> bool:
+        return self._state.max_tokens is not None or self._state.max_cost is not None
+
+    def budget(self) -> Budget:
+        state, spent = self._state, self._state.spend.tokens or 0
+        if state.max_tokens is None:
+            return Budget(spent=spent)
+        return Budget(state.max_tokens, spent, self._committed().tokens - spent)
+
+    def advance(self) -> str | None:
+        """Let through the requests that fit. Gives the reason if the next one never will."""
+        while self.waiting:
+            task_id, wanted = next(iter(self.waiting.items()))
+            if self.limited:
+                alone = not self._state.reserved
+                if passed := self._passed(self._committed() + (wanted.likely if alone else wanted.most)):
+                    return passed if alone else None
+                self._out.record(RequestReserved(task_id, wanted.most, wanted.likely))
+            del self.waiting[task_id]
+            self._out.do(TellChild(task_id, Proceed()))
+        return None
+
+    def release(self, task_id: str, maybe_paid: bool) -> None:
+        self.waiting.pop(task_id, None)
+        if task_id in self._state.reserved:
+            self._out.record(RequestReleased(task_id, maybe_paid))
+
+    def _used(self) -> Amount:
+        return used_by(self._state, self._currency) + self._carried
+
+    def _committed(self) -> Amount:
+        return sum((each.most for each in self._state.reserved.values()), self._used())
+
+    def _passed(self, total: Amount) -> str | None:
+        most_tokens, most_cost = self._state.max_tokens, self._state.max_cost
+        if most_tokens is not None and total.tokens > most_tokens:
+            return (
+                f"the token budget: {self._used().tokens:,} of {most_tokens:,} are used, and the next request"
+                " does not fit. Resume with a higher --max-tokens"
+            )
+        if most_cost is not None and total.cost > most_cost:
+            return (
+                f"the cost budget: {self._used().cost:.4f} of {most_cost:g} {self._currency} is used, and the"
+                " next request does not fit. Resume with a higher --max-cost"
+            )
+        return None
