@@ -1,27 +1,29 @@
 """The Child actor: one agent's life, from its start edge to its end edge.
 
-It makes the worktree, runs the agent's turns, validates the answer, asks for one repair, and clears up.
+It makes the worktree, runs the agent's turns, validates the answer and asks for one repair, verifies the
+work and sends it back, and clears up.
 """
 
 import logging
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from functools import cache
-from pathlib import Path
-from string import Template
 from typing import Any, TypeAlias, TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from ..protocol.base import Message
+from ..protocol.base import Json, Message
 from ..protocol.errors import CallboardError
+from ..protocol.evidence import VerificationReport
 from ..protocol.messages import (
     Address,
     Assignment,
     ChildEnded,
+    ChildNews,
     ChildReported,
     ChildStatus,
     ChildSteered,
+    SentBack,
     StopChild,
 )
 from ..protocol.ports import Working
@@ -32,12 +34,12 @@ from ..protocol.turns import (
     Cancelled,
     Failed,
     Proceed,
-    Progress,
     Recorded,
     Report,
     RequestWanted,
     Said,
     Steer,
+    ToolRan,
     ToolWanted,
     Turn,
     TurnEnd,
@@ -47,7 +49,9 @@ from ..protocol.turns import (
 from ..sandbox import worktrees
 from ..sandbox.checker import Invalid, Valid
 from .stage import Description, StageActor
+from .verifying import MAX_FOLLOW_UPS, Checking, Ruling, Verifier
 from .wiring import Wiring
+from .wording import prompt as wording
 
 T = TypeVar("T")
 log = logging.getLogger("callboard")
@@ -65,6 +69,14 @@ class _Judged(Message, frozen=True):
     verdict: Valid | Invalid
 
 
+class _Prepared(Message, frozen=True):
+    pass
+
+
+class _Ruled(Message, frozen=True):
+    ruling: Ruling | None
+
+
 class _Swept(Message, frozen=True):
     removed: bool
 
@@ -77,7 +89,8 @@ class _GraceOver(Message, frozen=True):
     pass
 
 
-_Own: TypeAlias = _Begin | _Isolated | _Judged | _Swept | _ErrandFailed | _GraceOver
+_Own: TypeAlias = _Begin | _Isolated | _Prepared | _Judged | _Ruled | _Swept | _ErrandFailed | _GraceOver
+_Passed: TypeAlias = Recorded | Verdict | Proceed
 
 
 class Child(StageActor):
@@ -85,8 +98,8 @@ class Child(StageActor):
         super().__init__(wiring.stage)
         self._wiring = wiring
         self._turn = assignment.turn
-        self._current = self._turn
-        """The last turn that was not a repair."""
+        self._work = self._turn
+        """The turn as the agent gets it: in the worktree, if there is one."""
         self._worktree_note_at = assignment.worktree_note_at
         self._repairs = assignment.repairs
         self._place = assignment.place
@@ -97,8 +110,19 @@ class Child(StageActor):
         """`send` messages that the conversation does not carry yet."""
         self._working: Working | None = None
         self._answer: Answered | None = None
-        """The first reply, which stays the task's text even if a repair supplies its data."""
+        """The reply that is being judged."""
+        self._text = ""
+        """The last reply's, which stays the task's text even if a repair supplies its data."""
+        self._structured: Json = UNSET
+        self._late: list[Steer] = []
         self._repairing = False
+        # After a follow-up, a recorded repair may be that of an earlier answer.
+        self._may_repair = self._turn.setup.kind == "model" and not (self._repairs and assignment.follow_ups)
+        rules = self._turn.setup.verification
+        self._verifier = Verifier(rules, assignment, wiring.io.loop, self.address) if rules else None
+        self._verification: VerificationReport | None = None
+        self._tools_ran = list(assignment.tools_ran)
+        self._follow_ups = list(assignment.follow_ups)
         self._worktree: Worktree | None = None
         self._stopping: StopChild | None = None
         self._grace: Future[None] | None = None
@@ -108,7 +132,7 @@ class Child(StageActor):
         # Not `on_start`: Pykka runs no hook if that raises.
         self.address(_Begin())
 
-    def on_receive(self, message: _Own | Report | Steer | Recorded | Verdict | Proceed | StopChild) -> None:
+    def on_receive(self, message: _Own | Report | ChildNews | Checking | Steer | _Passed | StopChild) -> None:
         match message:
             case _Begin():
                 self._begin()
@@ -119,14 +143,22 @@ class Child(StageActor):
             case Recorded() | Verdict() | Proceed():
                 if not isinstance(message, Recorded):
                     self._waits_for = self._agent_name
-                if self._working:
+                if isinstance(message, Verdict) and message.request < 0 and self._verifier:
+                    self._verifier.settle(message)
+                elif self._working:
                     self._working.tell(message)
             case Steer():
                 self._steer(message)
             case _Isolated(worktree):
                 self._isolated(worktree)
+            case _Prepared():
+                self._start_turn()
             case _Judged(verdict):
                 self._judged(verdict)
+            case Checking(command):
+                self._waits_for = f"the check {command}"
+            case _Ruled(ruling):
+                self._ruled(ruling)
             case _ErrandFailed(error):
                 if self._end:
                     self._report(self._end)
@@ -144,7 +176,7 @@ class Child(StageActor):
             case _:
                 self._progressed(message)
 
-    def _progressed(self, report: Progress) -> None:
+    def _progressed(self, report: ChildNews) -> None:
         match report:
             case Said():
                 if not report.entry.repair:
@@ -158,6 +190,8 @@ class Child(StageActor):
                 self._waits_for = "the run's budget"
             case Waiting():
                 self._waits_for = report.reason or self._agent_name
+            case ToolRan():
+                self._tools_ran.append(report)
             case _:
                 pass
         if not self._reported:
@@ -167,7 +201,7 @@ class Child(StageActor):
         if place := self._place:
             self._errand(worktrees.create(self._turn.access.workspace, place.path, place.branch), _Isolated)
         else:
-            self._start_turn(self._turn)
+            self._prepare()
 
     def _isolated(self, worktree: Worktree) -> None:
         self._worktree = worktree
@@ -175,22 +209,35 @@ class Child(StageActor):
         workspace = worktrees.workspace_in(worktree, access.workspace)
         if at is not None:
             prompt = f"{prompt[:at]}\n\nWork in this git worktree: {workspace}{prompt[at:]}"
-        self._start_turn(replace(self._turn, prompt=prompt, access=replace(access, workspace=workspace)))
+        self._work = replace(self._turn, prompt=prompt, access=replace(access, workspace=workspace))
+        self._prepare()
 
-    def _start_turn(self, turn: Turn) -> None:
+    def _prepare(self) -> None:
+        if self._verifier and self._verifier.needs_baseline and not self._stopping:
+            self._waits_for = "a baseline of its workspace"
+            self._errand(self._verifier.prepare(self._work.access), lambda _: _Prepared())
+        else:
+            self._start_turn()
+
+    def _start_turn(self) -> None:
+        turn, steers = self._work, self._steers
+        if self._follow_ups and not self._agent.converses:
+            turn = replace(turn, prompt=f"{turn.prompt}\n\n{self._follow_ups[-1]}")
+            steers = [steer for steer in steers if steer not in self._follow_ups]
+        self._start(replace(turn, history=tuple(self._history), steers=tuple(steers)))
+
+    def _start(self, turn: Turn) -> None:
         if self._stopping:
             self._conclude(self._as_stopped())
             return
-        if not turn.repair:
-            if self._history or self._steers:
-                turn = replace(turn, history=tuple(self._history), steers=tuple(self._steers))
-            self._current = turn
         self._waits_for = self._agent_name
         self._working = self._agent.start(turn, self.address)
 
     def _steer(self, steer: Steer) -> None:
-        # One that comes too late goes unconfirmed, and the Run tells the sender so at the end edge.
-        if not (self._answer or self._stopping or self._end):
+        if self._answer or self._stopping or self._end:
+            # Unless a follow-up comes, it goes unconfirmed, and the Run tells the sender so at the end edge.
+            self._late.append(steer)
+        else:
             self._steers.append(steer.content)
             self._run(ChildSteered(self._turn.task_id))
             if self._working:
@@ -203,40 +250,76 @@ class Child(StageActor):
             case Failed():
                 error = f"The answer does not fit the schema, and its repair failed: {end.error}"
                 failed = self._ended("failed", error if self._repairing and not end.fatal else end.error)
-                text = failed.text or end.text
+                text = failed.text if self._repairing else end.text or failed.text
                 self._conclude(replace(failed, text=text, fatal=end.fatal, limit_reached=end.limit_reached))
             case Answered() if self._steers and self._agent.converses and not self._repairing:
                 # A message crossed with the answer.
-                self._start_turn(self._current)
+                self._start_turn()
             case Answered():
                 self._answer = self._answer or end
+                self._text = self._answer.text
                 if (schema := self._turn.setup.output_schema) is None:
-                    self._conclude(self._ended("completed"))
+                    self._verify()
                 else:
                     self._waits_for = "the validation of its answer"
                     self._errand(self._wiring.checker.validate(schema, end.text, end.data), _Judged)
 
     def _judged(self, verdict: Valid | Invalid) -> None:
-        assert self._answer
         if isinstance(verdict, Valid):
-            self._conclude(replace(self._ended("completed"), structured=verdict.value))
-        elif self._repairing or self._turn.setup.kind != "model" or not self._answer.text.strip():
+            self._structured, self._repairing = verdict.value, False
+            self._verify()
+        elif self._may_repair and self._text.strip():
+            self._repairing, self._may_repair = True, False
+            prompt = wording("repair").substitute(problems=verdict.reason, answer=self._text)
+            self._start(replace(self._work, prompt=prompt, history=self._repairs, steers=(), repair=True))
+        else:
             after = ", even after one repair" if self._repairing else ""
             self._conclude(
                 self._ended("failed", f"The answer does not fit the schema{after}: {verdict.reason}")
             )
+
+    def _verify(self) -> None:
+        if self._verifier:
+            self._waits_for = "its verification"
+            self._errand(self._verifier.verify(self._work.access, self._text, tuple(self._tools_ran)), _Ruled)
         else:
-            self._repairing = True
-            prompt = _repair_prompt().substitute(problems=verdict.reason, answer=self._answer.text)
-            self._start_turn(
-                replace(self._current, prompt=prompt, history=self._repairs, steers=(), repair=True)
-            )
+            self._conclude(replace(self._ended("completed"), structured=self._structured))
+
+    def _ruled(self, ruling: Ruling | None) -> None:
+        if ruling is None:
+            self._conclude(self._as_stopped())
+            return
+        report = self._verification = ruling.report
+        count = len(self._follow_ups)
+        if report.ok or report.enforcement == "warn":
+            ended = self._ended("completed" if report.ok else "completed_unverified")
+            self._conclude(replace(ended, structured=self._structured))
+        elif ruling.follow_up is None or count >= MAX_FOLLOW_UPS:
+            after = f" after {count} follow-up{'s' * (count > 1)}" if count else ""
+            self._conclude(self._ended("failed", f"Verification failed{after}: {' '.join(report.reasons)}"))
+        elif self._stopping:
+            self._conclude(self._as_stopped())
+        else:
+            self._send_back(SentBack(report.reasons, ruling.follow_up))
+
+    def _send_back(self, sent: SentBack) -> None:
+        self._progressed(sent)
+        self._follow_ups.append(sent.follow_up)
+        if self._agent.converses:
+            self._steers.append(sent.follow_up)
+        self._answer = None
+        late, self._late = self._late, []
+        for steer in late:
+            self._steer(steer)
+        self._start_turn()
 
     def _stop_work(self, request: StopChild) -> None:
         if self._stopping:
             return
-        # An answer that is already paid for is still validated and kept; only new turns are ruled out.
+        # An answer that is already paid for is still validated and kept; new turns and checks are ruled out.
         self._stopping = request
+        if self._verifier:
+            self._verifier.cancel()
         if self._working:
             self._working.tell(Cancel())
             grace = self._wiring.settings.grace_seconds
@@ -259,7 +342,7 @@ class Child(StageActor):
 
     def _ended(self, status: ChildStatus, reason: str | None = None) -> ChildEnded:
         return ChildEnded(
-            self._turn.task_id, status, self._answer.text if self._answer else "", reason=reason
+            self._turn.task_id, status, self._text, reason=reason, verification=self._verification
         )
 
     def _conclude(self, end: ChildEnded) -> None:
@@ -307,11 +390,8 @@ class Child(StageActor):
             self._grace.cancel()
         if not self._reported:
             self._reported = True
+            if self._verifier:
+                self._verifier.cancel()
             if self._working:
                 self._working.tell(Cancel())
             self._run(self._ended("failed", f"Internal error: {cause}"))
-
-
-@cache
-def _repair_prompt() -> Template:
-    return Template((Path(__file__).parent / "prompts" / "repair.md").read_text("utf-8"))
