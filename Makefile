@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-real-model test-prometheus
+.PHONY: demo test simulate lint bench test-real-model test-prometheus
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n auto
+
+simulate: .venv/.base
+	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(or $(SEEDS),10000))
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""A seeded simulation of the real decision code, on one thread. `make simulate` runs 10,000 seeds."""

@@ -1,0 +1,191 @@
+"""One host's life: the shells of the Run, Semaphore and Journal actors, around their real decisions."""
+
+from callboard.actors.runs import effects as e
+from callboard.actors.runs.decisions import RunDecisions
+from callboard.actors.slots import Slots
+from callboard.protocol import messages as m
+from callboard.protocol.fold import TERMINAL
+from callboard.protocol.notes import Note
+from callboard.protocol.scripts import Delivery
+from callboard.protocol.settings import Settings
+
+from .child import Child
+from .scheduler import Scheduler, require
+from .script import Script
+
+_SETTINGS = Settings()
+
+
+class Crash(Exception):
+    """The host is killed: all that is not in the store is lost."""
+
+
+class Host:
+    def __init__(self, world):
+        self.world, self.rng, self.store = world, world.rng, world.store
+        self.scheduler = Scheduler(self.rng, world.trace)
+        self.slots = Slots(self.rng.choice([1, 2, 3, 6]))
+        self.failure_rate = self.rng.choice([0, 0.1, 0.3])
+        self.commits_left = None
+        self.closing = False
+        self.runs = {}
+        self._owners = {}
+        self.semaphore = self.scheduler.mailbox("semaphore", self._decide_slots)
+        self.journal = self.scheduler.mailbox("journal", self._commit)
+
+    def start(self, opening):
+        self.runs[opening.launch.run_id] = Run(self, opening)
+
+    def _decide_slots(self, request):
+        if isinstance(request, m.Join):
+            self._owners[request.owner] = request.reply_to
+            return
+        slots = self.slots
+        for owner, answer in slots.decide(request):
+            self._owners[owner](answer)
+        require(len(slots.held) <= slots.limit, "slot-limit", len(slots.held))
+        require(not slots.queues or len(slots.held) == slots.limit, "no-idle-slot", request)
+
+    def _commit(self, append):
+        self._maybe_crash()
+        self.store.commit(append)
+        self._maybe_crash()
+        append.reply_to(m.Committed())
+
+    def _maybe_crash(self):
+        if self.commits_left is not None:
+            self.commits_left -= 0.5
+            if self.commits_left <= 0:
+                raise Crash
+
+    def check_at_rest(self):
+        """For when no message is on its way."""
+        at_work = {(id, task) for id, run in self.runs.items() for task in run.stream.state.active}
+        require(set(self.slots.held) == at_work, "no-slot-leaks", (list(self.slots.held), at_work))
+        for run in self.runs.values():
+            require(not run.unanswered, "every-caller-is-answered", run.unanswered)
+
+
+class Run:
+    def __init__(self, host, opening):
+        self._host, self._launch = host, opening.launch
+        self.id = opening.launch.run_id
+        self.stream = host.store.stream(self.id)
+        self._logic = RunDecisions(opening, _SETTINGS, "root", host.world.tick())
+        self._out = self._logic.out
+        self._children = {}
+        self._script = None
+        self._unstored = opening.launch
+        self._flush_due = True
+        self._over = False
+        self._resumes = 0
+        self._pause_acknowledged = False
+        self.unanswered = []
+        self.tell = host.scheduler.mailbox(self.id, self._receive)
+        host.semaphore(m.Join(self.id, self.tell))
+        self.tell("flush")
+
+    def ask(self, kind, *arguments):
+        """Send a control, as a caller outside the actors does."""
+        if kind is m.Resume:
+            self._resumes += 1
+            self._pause_acknowledged = False
+        resumes = self._resumes
+
+        def answer(value):
+            require(request in self.unanswered, "one-reply", request)
+            self.unanswered.remove(request)
+            if kind is m.Pause and value is True and resumes == self._resumes:
+                self._pause_acknowledged = True
+            if kind is m.GiveAnswer and value:
+                require(request.question_id in self.stream.state.answers, "durable-before-reply", request)
+
+        self.unanswered.append(request := kind(*arguments, answer))
+        self.tell(request)
+
+    def _receive(self, message):
+        if self._over:
+            return
+        match message:
+            case m.Committed():
+                self._carry_out(self._out.confirm())
+            case "flush":
+                self._flush_due = False
+                launch, self._unstored = self._unstored, None
+                self._host.journal(m.Append(*self._out.seal(), self._logic.brief(), self.tell, launch))
+            case _:
+                if isinstance(message, m.ChildEnded):
+                    del self._children[message.task_id]
+                self._logic.decide(message, self._host.world.tick())
+                if not self._out.has_writes:
+                    self._carry_out(self._out.ready())
+                elif not self._flush_due:
+                    self._flush_due = True
+                    self.tell("flush")
+
+    def _carry_out(self, effects):
+        scheduler, deliveries = self._host.scheduler, []
+        for effect in effects:
+            match effect:
+                case Delivery():
+                    deliveries.append(effect)
+                case m.AcquireSlot() | m.ReleaseSlot() | m.Withdraw():
+                    self._host.semaphore(effect)
+                case e.StartChild(assignment):
+                    self._start_child(assignment.turn)
+                case e.TellChild(task_id, message):
+                    if child := self._children.get(task_id):
+                        child.tell(message)
+                case e.StartScript(boot):
+                    approved = not self._launch.needs_approval or True in self.stream.state.answers.values()
+                    require(approved, "approval-comes-first", self.id)
+                    self._script = Script(scheduler, boot, self.tell, self.stream)
+                case e.AbortScript():
+                    self._deliver(deliveries)
+                    self._script.tell(effect)
+                case e.CloseScript():
+                    self._script.tell(effect)
+                case e.Vet(setup_key):
+                    scheduler.later(self.tell, m.Vetted(setup_key, None))
+                case e.ReadFile(call) | e.PrepareQuestion(call):
+                    scheduler.later(self.tell, m.ErrandDone(call, "text"))
+                case e.StartTimer(_, message):
+                    scheduler.later(self.tell, message)
+                case e.Announce(question):
+                    self._announced(question)
+                case e.Respond(answer, value):
+                    answer(value)
+                case e.Finish(snapshot):
+                    self._finish(snapshot)
+                case _:
+                    raise AssertionError(f"The simulation does not know {effect!r}")
+        self._deliver(deliveries)
+
+    def _deliver(self, deliveries):
+        if deliveries:
+            self._script.tell(deliveries.copy())
+        deliveries.clear()
+
+    def _start_child(self, turn):
+        require(not self._pause_acknowledged, "pause-holds", turn.task_id)
+        require(turn.task_id not in self._children, "one-child-at-a-time", turn.task_id)
+        require(turn.task_id in self.stream.state.active, "start-edge-comes-first", turn.task_id)
+        self._children[turn.task_id] = Child(self._host, turn, self.tell)
+
+    def _announced(self, question):
+        verdict = self._host.rng.random() < 0.9
+        self._host.scheduler.later(lambda _: self.ask(m.GiveAnswer, question.id, verdict), None)
+
+    def _finish(self, snapshot):
+        """Callers that are still waiting hear of the end through the run's observer."""
+        self._over = True
+        state = self.stream.state
+        require(not self._children, "nothing-outlives-its-run", list(self._children))
+        require(snapshot.event_count == state.event_count, "durable-before-reply", "the last snapshot")
+        require(state.status in (*TERMINAL, "interrupted", "paused"), "progress", state.status)
+        if state.status == "completed":
+            notes = [record.fact for record in self.stream.records if isinstance(record.fact, Note)]
+            require(notes == self._script.notes, "notes-once", (notes, self._script.notes))
+        del self._host.runs[self.id]
+        self._host.semaphore(m.Withdraw(self.id))
+        self._host.semaphore(m.Leave(self.id))

@@ -1,0 +1,95 @@
+"""What outlasts a crash. It answers as a `Reader` does, so that the real resume planning runs on it."""
+
+from collections import defaultdict
+
+import msgspec
+
+from callboard.actors.runs.edges import amend
+from callboard.protocol import events
+from callboard.protocol.audit import row_differences
+from callboard.protocol.events import Record
+from callboard.protocol.fold import apply, fold
+from callboard.protocol.launch import Launch
+from callboard.protocol.messages import Append, Line
+from callboard.protocol.scripts import Delivery
+from callboard.protocol.snapshot import Snapshot, brief_snapshot
+from callboard.storage import codec
+
+from .scheduler import require
+
+
+def _stored(value, kind):
+    return codec.unpack(codec.pack(value), kind)
+
+
+class Stream:
+    def __init__(self, run_id):
+        self.run_id = run_id
+        self.launch = self.row = self.state = None
+        self.records = []
+        self.lines = defaultdict(list)
+        self.messages = defaultdict(list)
+        self.deliveries = []
+        """The JSON of each reply, as the script must get it."""
+
+    def add(self, record):
+        self.records.append(record)
+        if self.state:
+            apply(self.state, record)
+        else:
+            self.state = fold([record])
+        match fact := record.fact:
+            case events.Replied():
+                value = self.state.tasks[fact.result_of].result if fact.result_of else fact.value
+                self.deliveries.append(
+                    msgspec.json.encode(Delivery(fact.call.id, fact.budget, value, fact.fault))
+                )
+            case events.AgentMessaged():
+                self.messages[fact.task_id].append(fact.content)
+
+
+class Store:
+    def __init__(self):
+        self.streams = {}
+
+    def stream(self, run_id):
+        return self.streams.setdefault(run_id, Stream(run_id))
+
+    def commit(self, append):
+        stream = self.stream(append.row.run_id)
+        if append.launch:
+            stream.launch = _stored(append.launch, Launch)
+        for record in _stored(append.records, list[Record]):
+            stream.add(record)
+        for line in _stored(append.lines, list[Line]):
+            require(line.index == len(stream.lines[line.task_id]), "conversation-goes-on", line)
+            stream.lines[line.task_id].append(line.entry)
+        stream.row = _stored(append.row, Snapshot)
+        differences = row_differences(stream.row, brief_snapshot(stream.state))
+        require(not differences, "row-is-fold", differences)
+
+    def amend(self, run_id, change, now):
+        state = self.state(run_id)
+        if records := amend(state, change, now):
+            self.commit(Append(records, (), brief_snapshot(state), print))
+
+    def runs(self):
+        return [stream.row for stream in self.streams.values() if stream.row]
+
+    def find(self, run_id):
+        return run_id
+
+    def launch(self, run_id):
+        return self.streams[run_id].launch
+
+    def brief(self, run_id):
+        return self.streams[run_id].row
+
+    def records(self, run_id):
+        return iter(self.streams[run_id].records)
+
+    def state(self, run_id):
+        return fold(self.records(run_id))
+
+    def conversation(self, run_id, task_id):
+        return self.streams[run_id].lines[task_id]

@@ -1,0 +1,120 @@
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from callboard.actors.runs.admission import Admission
+from callboard.actors.runs.memo import Memo
+from callboard.actors.runs.outbox import Outbox
+from callboard.actors.runs.past import Past
+from callboard.actors.runs.replies import Replies
+from callboard.protocol import events
+from callboard.protocol.scripts import Delivery
+
+from .seeds import failure_of
+from .world import World
+
+
+@pytest.mark.parametrize("first", [0, 100, 200])
+def test_the_invariants_hold(first):
+    for seed in range(first, first + 100):
+        failure = failure_of(seed)
+        assert failure is None, str(failure)
+
+
+def test_a_seed_always_tells_the_same_story():
+    one, other = World(7), World(7)
+    one.play()
+    other.play()
+    assert [s.records for s in one.store.streams.values()] == [
+        s.records for s in other.store.streams.values()
+    ]
+
+
+def test_the_stories_reach_every_kind_of_trouble():
+    seen = Counter()
+    for seed in range(60):
+        (world := World(seed)).play()
+        seen.update(type(record.fact) for stream in world.store.streams.values() for record in stream.records)
+    wanted = """RunRecovered RunPaused RunInterrupted RunStopped RunFailed RunCompleted CacheHit AgentWaiting
+        AgentContinued AgentMessaged TaskStopped QuestionAnswered QuestionWithdrawn"""
+    assert [name for name in wanted.split() if not seen[getattr(events, name)]] == []
+
+
+def delivers_before_the_commit(ready, self):
+    early = [effect for effect in self._sent[-1] if isinstance(effect, Delivery)] if self._sent else []
+    for effect in early:
+        self._sent[-1].remove(effect)
+    return early + ready(self)
+
+
+def keeps_a_late_grant(_, self, ticket):
+    return self.drop(ticket) if self._open else None
+
+
+def uses_a_late_grant(granted, self, ticket):
+    return self.drop(ticket) or granted(self, ticket)
+
+
+def keeps_one_slot(release, self, ticket):
+    if ticket != "task-2":
+        release(self, ticket)
+
+
+def forgets_its_notes(init, self, records, conversation):
+    init(self, records, conversation)
+    self.notes = 0
+
+
+def forgets_conversations(init, self, records, _):
+    init(self, records, lambda _: ())
+
+
+def gives_hits_in_call_order(hit, self, call, _, *value, **result):
+    hit(self, call, call, *value, **result)
+
+
+def reuses_failures(read, self, records):
+    def whitewashed(record):
+        if isinstance(fact := record.fact, events.AgentCompleted) and fact.result:
+            return replace(record, fact=replace(fact, result=replace(fact.result, status="completed")))
+        return record
+
+    return read(self, map(whitewashed, records))
+
+
+def knows_only_its_parent(init, self, ancestors=(), redo=()):
+    init(self, ancestors := list(map(list, ancestors)), redo)
+    last_task = self.last_task
+    init(self, ancestors[-1:], redo)
+    self.last_task = last_task
+
+
+def forgets_answers(read, self, records):
+    return read(self, (record for record in records if not isinstance(record.fact, events.QuestionAnswered)))
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "bug", "rule"),
+    [
+        (Outbox, "ready", delivers_before_the_commit, "durable-before-reply"),
+        (Admission, "granted", keeps_a_late_grant, "no-slot-leaks"),
+        (Admission, "granted", uses_a_late_grant, "pause-holds"),
+        (Admission, "release", keeps_one_slot, "no-slot-leaks"),
+        (Past, "__init__", forgets_its_notes, "notes-once"),
+        (Past, "__init__", forgets_conversations, "conversation-goes-on"),
+        (Replies, "hit", gives_hits_in_call_order, "only-failures-run"),
+        (Memo, "_read", reuses_failures, "hits-are-identical"),
+        (Memo, "__init__", knows_only_its_parent, "paid-once"),
+        (Memo, "_read", forgets_answers, "paid-once"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):
+    sound = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments, **keywords: bug(sound, *arguments, **keywords))
+    failures = filter(None, map(failure_of, range(300)))
+    caught = next((failure for failure in failures if failure.rule == rule), None)
+    assert caught, "no seed noticed it"
+    assert f"make simulate SEED={caught.seed}" in str(caught)
+    monkeypatch.undo()
+    assert failure_of(caught.seed) is None

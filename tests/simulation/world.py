@@ -1,0 +1,177 @@
+"""One seed's story: some runs, the hosts that come and go, and an operator who interferes."""
+
+import random
+from itertools import count
+from types import SimpleNamespace
+
+from msgspec.structs import replace
+
+from callboard.actors.runs.decisions import Opening
+from callboard.actors.runs.routing import Roster
+from callboard.host.resuming import plan_resume
+from callboard.protocol import messages as m
+from callboard.protocol.control import ResumeRun, Terms
+from callboard.protocol.events import RunEnding
+from callboard.protocol.launch import Launch, options_of
+from callboard.protocol.scripts import Source
+from callboard.protocol.settings import Settings
+
+from .history import check_family
+from .host import Crash, Host
+from .programs import TAINT
+from .scheduler import require
+from .store import Store
+
+_ROSTER = Roster(("function",), {})
+_OPTIONS = options_of(Settings(model="test:model"))
+_MOST_STEPS = 100_000
+
+
+def _found(text, _=None):
+    return SimpleNamespace(source=Source("random", "random.js", text, "wf"), origin="inline", name=None)
+
+
+_KIT = SimpleNamespace(find=_found, read=_found)
+
+
+class World:
+    def __init__(self, seed, trace=None):
+        self.rng = random.Random(seed)
+        self.trace = trace
+        self.store = Store()
+        self._now = 1_000
+        self._numbers = count(1)
+        self._firsts = [self._new_launch() for _ in range(self.rng.choice([1, 1, 1, 2, 3]))]
+
+    def tick(self):
+        self._now += self.rng.randrange(3)
+        return self._now
+
+    def _new_id(self):
+        return f"run-{next(self._numbers)}"
+
+    def _new_launch(self):
+        by = self.rng.choice([None, "person", "person", "approver"])
+        source = _found(str(self.rng.randrange(10**9))).source
+        needs_approval = bool(by) and self.rng.random() < 0.15
+        return Launch(
+            self._new_id(), source, "inline", ".", _OPTIONS, needs_approval=needs_approval, approvals_by=by
+        )
+
+    def _family(self, first):
+        streams = (stream for stream in self.store.streams.values() if stream.launch)
+        return [stream for stream in streams if stream.launch.script_run_id == first.run_id]
+
+    def play(self):
+        """The last host is left in peace, so every run must come to an end."""
+        for hosts_left in reversed(range(self.rng.randint(2, 5))):
+            host = Host(self)
+            if self.trace:
+                self.trace(f"--- a host with {host.slots.limit} slots")
+            try:
+                for first in self._firsts:
+                    self._take_up(host, first)
+                self._live(host, troubled=hosts_left > 0)
+            except Crash:
+                if self.trace:
+                    self.trace("--- crash")
+            for first in self._firsts:
+                if family := self._family(first):
+                    check_family(family)
+                    self._meddle_without_host(family[-1], may_stop=hosts_left > 0)
+        for first in self._firsts:
+            require(self._family(first)[-1].row.outcome, "progress", f"{first.run_id} never ended")
+
+    def _take_up(self, host, first):
+        """As the launcher does."""
+        rng = self.rng
+        if not (family := self._family(first)):
+            host.start(Opening(first, _ROSTER))
+            return
+        last = family[-1]
+        edit = f"{last.launch.source.text} {rng.randrange(5)}" if rng.random() < 0.12 else None
+        tasks = list(last.state.tasks.values())
+        redo = (getattr(rng.choice(tasks), rng.choice(["id", "name"])),) if tasks else ()
+        request = ResumeRun(
+            Terms({}), last.run_id, script=edit, stored=not edit, redo=redo if rng.random() < 0.12 else ()
+        )
+        plan = plan_resume(self.store, _KIT, request)
+        launch = plan.launch
+        if plan.how == "linked":
+            launch = replace(launch, run_id=self._new_id())
+            self.store.amend(last.run_id, m.Supersede(launch.run_id), self.tick())
+        if plan.how != "complete":
+            if self.trace:
+                self.trace(f"--- {launch.run_id} is {plan.how}: {request}")
+            host.start(Opening(launch, _ROSTER, (), plan.memo, plan.past, lift_pause=rng.random() < 0.7))
+
+    def _live(self, host, troubled):
+        rng = self.rng
+        fate = rng.choice(["crash", "crash", "crash", "close", "drain", "stop", None]) if troubled else None
+        if fate == "crash":
+            host.commits_left = rng.randrange(1, 80) / 2
+        fated_step, meddling = rng.randrange(200), rng.choice([0, 0.02, 0.08])
+        for step in range(_MOST_STEPS):
+            if step == fated_step:
+                self._befall(host, fate)
+            if host.scheduler.busy:
+                host.scheduler.step()
+                if host.runs and rng.random() < meddling:
+                    self._meddle(rng.choice(list(host.runs.values())))
+                continue
+            host.check_at_rest()
+            if not host.runs:
+                return
+            require(not host.closing and self._unblock(host), "progress", f"{list(host.runs)} hang")
+        require(False, "progress", "the host never comes to rest")
+
+    def _befall(self, host, fate):
+        for run in host.runs.values():
+            if fate in ("close", "drain"):
+                host.closing = True
+                run.tell(m.Drain("Handing over.") if fate == "drain" else m.Interrupt("Closing."))
+                if fate == "drain" and self.rng.random() < 0.3:
+                    host.scheduler.later(run.tell, m.Interrupt("Closing."), speeds=[0.05])
+            elif fate == "stop" and self.rng.random() < 0.7:
+                run.ask(m.Stop, "By hand.")
+        if fate and fate != "crash" and self.rng.random() < 0.3:
+            host.commits_left = self.rng.randrange(1, 8) / 2
+
+    def _meddle(self, run):
+        rng, state = self.rng, run.stream.state
+        match rng.choice(["pause", "resume", "resume", "describe", "send", "answer", "answer", "answer"]):
+            case "pause":
+                run.ask(m.Pause)
+            case "resume":
+                run.ask(m.Resume)
+            case "describe":
+                run.ask(m.Describe, rng.random() < 0.5)
+            case "send" if state and state.tasks:
+                run.ask(m.Send, rng.choice(list(state.tasks)[-3:]), f"note {self.tick()}")
+            case "answer" if state and state.questions:
+                run.ask(m.GiveAnswer, *self._answer(state))
+
+    def _unblock(self, host):
+        """Do one thing that a run waits for. Gives False if there is none."""
+        runs = [r for r in host.runs.values() if r.stream.state.questions or r.stream.row.status == "paused"]
+        if not runs:
+            return False
+        run = self.rng.choice(runs)
+        state = run.stream.state
+        if state.questions and (state.status != "paused" or self.rng.random() < 0.5):
+            run.ask(m.GiveAnswer, *self._answer(state))
+        else:
+            run.ask(m.Resume)
+        return True
+
+    def _answer(self, state):
+        question = self.rng.choice(list(state.questions.values()))
+        if question.kind == "ask":
+            return question.id, f"{state.run_id}/{question.id}" + TAINT * (TAINT in question.text)
+        return question.id, self.rng.random() < 0.85
+
+    def _meddle_without_host(self, stream, may_stop):
+        while stream.state.questions and self.rng.random() < 0.5:
+            self.store.amend(stream.run_id, m.RecordAnswer(*self._answer(stream.state)), self.tick())
+        if may_stop and self.rng.random() < 0.08:
+            self.store.amend(stream.run_id, RunEnding("stopped", "By hand."), self.tick())
