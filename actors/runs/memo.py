@@ -78,6 +78,7 @@ class Memo:
     def _read(self, records: Iterable[Record]) -> dict[str, list[_Call]]:
         by_asks: defaultdict[str, list[_Call]] = defaultdict(list)
         by_id: dict[str, _Call] = {}
+        questions: dict[int, _Call] = {}
         run_id, replies = "", 0
 
         def note(id: str, cache_key: str, after: int, hit: Hit) -> _Call:
@@ -91,7 +92,9 @@ class Memo:
             match fact := record.fact:
                 case events.Replied():
                     replies += 1
-                    if (call := by_id.get(fact.result_of or "")) and call.replied_at is None:
+                    # What counts is the order in which the script got them, which may differ for answers too.
+                    call = by_id.get(fact.result_of or "") or questions.get(fact.call.id)
+                    if call and call.replied_at is None:
                         call.replied_at = replies
                         if call.hit.run_id == run_id:
                             call.hit.rank = now
@@ -107,7 +110,7 @@ class Memo:
                     note(fact.task_id, fact.cache_key, fact.call.after, hit).good = True
                     self.last_task = max(self.last_task, task_number(fact.task_id))
                 case events.QuestionAsked(call=mark, cache_key=key) if mark and key:
-                    note(fact.question_id, key, mark.after, Hit(run_id, now, now))
+                    questions[mark.id] = note(fact.question_id, key, mark.after, Hit(run_id, now, now))
                 case events.QuestionAnswered() if call := by_id.get(fact.question_id):
                     call.good, call.hit.answer, call.hit.rank = True, fact.value, now
                 case events.RunStarted():
