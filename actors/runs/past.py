@@ -30,12 +30,14 @@ class Past:
         self.tasks: dict[int, Bound] = {}
         self.questions: list[events.QuestionAsked] = []
         self.messages: defaultdict[str, list[str]] = defaultdict(list)
-        self.unused_answers: set[str] = set()
-        """Questions that were answered while the child that asked was gone."""
-        hosted = True
+        asker: dict[str, str] = {}
+        unused: defaultdict[str, list[str]] = defaultdict(list)
         for record in stream:
             apply(state, record)
-            match fact := record.fact:
+            if isinstance(fact := record.fact, events.AgentStarted | events.AgentContinued):
+                # From here on it may have acted on them, and one approval must not serve twice.
+                unused.pop(fact.task_id, None)
+            match fact:
                 case events.Replied():
                     self.replies.append(fact)
                     self.marks[fact.call.id] = fact.call
@@ -46,17 +48,16 @@ class Past:
                     self.questions.append(fact)
                     if fact.call:
                         self.marks[fact.call.id] = fact.call
-                case events.QuestionAnswered() if not hosted:
-                    self.unused_answers.add(fact.question_id)
+                    if fact.task_id:
+                        asker[fact.question_id] = fact.task_id
+                case events.QuestionAnswered(id) if id in asker and asker[id] not in state.active:
+                    unused[asker[id]].append(id)
                 case events.AgentMessaged():
                     self.messages[fact.task_id].append(fact.content)
-                case events.RunInterrupted():
-                    hosted = False
-                case events.RunRecovered():
-                    hosted = True
-                    self.unused_answers.clear()
                 case _:
                     pass
+        self.unused_answers = {id for ids in unused.values() for id in ids}
+        """Approvals that were answered while the child that asked was gone, or had no slot."""
         self.answered = {reply.call.id for reply in self.replies}
         self.notes = state.notes
         unfinished = (task.id for task in state.tasks.values() if task.result is None)
