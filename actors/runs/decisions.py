@@ -207,6 +207,9 @@ class RunDecisions:
         match report:
             case Said():
                 self.children.said(task, report)
+                if self.state.ending and task_id in self.children.parked:
+                    # It was left to finish, but the drain keeps it from its next request.
+                    self.children.stop(task, why_children_stop(self.state.ending))
             case ToolWanted():
                 self._questions.tool_wanted(task, report)
             case ToolDenied():
