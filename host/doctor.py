@@ -25,7 +25,7 @@ _LITTLE_DISK_BYTES = 500 * MIB
 _HOST_SECONDS = 2
 # For each provider, the variables of which it needs one. A server of one's own may need no key.
 _VARIABLES = {
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "anthropic": ("ANTHROPIC_API_KEY",),
     "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
     "openai-chat": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
     "deepseek": ("DEEPSEEK_API_KEY",),

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from callboard.protocol.events import QuestionAsked
 from callboard.protocol.messages import ChildEnded, ChildReported, ChildSteered, StopChild
 from callboard.protocol.tasks import Usage
 from callboard.protocol.turns import Entry, MayHaveWritten, Recorded, Said, Steer, ToolWanted, Verdict
@@ -61,7 +62,19 @@ class Child:
         yield self._take_time()
         self._finish()
 
+    def _want(self, arguments):
+        self._requests += 1
+        self._awaited.add(self._requests)
+        self._report(ToolWanted(self._requests, "shell", arguments, "make"))
+
     def _converse(self):
+        for arguments in self._stream.verdicts_due.get(self._turn.task_id, [])[:1]:
+            # It makes the call again that was cut short, and that a person has decided on since.
+            before = len(self._stream.records)
+            yield self._want(arguments)
+            since = (record.fact for record in self._stream.records[before:])
+            again = [f for f in since if isinstance(f, QuestionAsked) and f.task_id == self._turn.task_id]
+            require(not again, "asked-once", again)
         while True:
             yield self._take_time()
             tools = self._rng.choices(["read", "write", "shell"], k=self._rng.choice([0, 0, 0, 0, 1, 2]))
@@ -71,9 +84,7 @@ class Child:
             if "write" in tools:
                 self._report(MayHaveWritten())
             for _ in range(tools.count("shell") if self._turn.access.attended else 0):
-                self._requests += 1
-                self._awaited.add(self._requests)
-                self._report(ToolWanted(self._requests, "shell", {"n": self._rng.randrange(2)}, "make"))
+                self._want({"n": self._rng.randrange(2)})
             if self._awaited:
                 yield
             steers, self._steers = self._steers, 0

@@ -25,6 +25,8 @@ class Program:
         seed, *self._edits = map(int, text.split())
         self._rng = random.Random(seed)
         self._sites = count(1)
+        self._brittle = self._rng.random() < 0.2
+        """It throws on a failed task, which leaves its other tasks running."""
         self.main = self._chain(2)
 
     def _site(self, kind):
@@ -50,7 +52,10 @@ class Program:
         task = self._task(kind)
 
         def run(given):
-            return _text((yield "runAgent", task(given)))
+            result = _text((yield "runAgent", task(given)))
+            if result == TAINT and self._brittle and kind == "agent":
+                raise Thrown("a stage")
+            return result
 
         return run
 
@@ -136,7 +141,7 @@ class Program:
 
     def _race(self, _):
         """Each second stage is told the order in which the first stages have ended so far."""
-        firsts = [self._agent, self._agent, self._retry, self._ask]
+        firsts = [self._ask] if self._rng.random() < 0.3 else [self._agent, self._retry, self._ask]
         lanes = self._several(lambda: (self._rng.choice(firsts)(), self._agent()))
 
         def run(given):

@@ -31,9 +31,14 @@ class Stream:
         self.messages = defaultdict(list)
         self.deliveries = []
         """The JSON of each reply, as the script must get it."""
+        self.unused_verdicts = {}
+        """By task, the arguments of the tool calls that were decided while it had no slot."""
+        self.verdicts_due = {}
+        """By task, those that were unused when the run was last recovered."""
 
     def add(self, record):
         self.records.append(record)
+        self._follow_verdicts(record.fact)
         if self.state:
             apply(self.state, record)
         else:
@@ -46,6 +51,17 @@ class Stream:
                 )
             case events.AgentMessaged():
                 self.messages[fact.task_id].append(fact.content)
+
+    def _follow_verdicts(self, fact):
+        match fact:
+            case events.QuestionAnswered():
+                question = self.state.questions[fact.question_id]
+                if question.kind == "tool" and question.task_id not in self.state.active:
+                    self.unused_verdicts.setdefault(question.task_id, []).append(question.arguments)
+            case events.AgentContinued() | events.AgentCompleted():
+                self.unused_verdicts.pop(fact.task_id, None)
+            case events.RunRecovered():
+                self.verdicts_due = {task: [*calls] for task, calls in self.unused_verdicts.items()}
 
 
 class Store:

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from callboard.actors.runs.admission import Admission
+from callboard.actors.runs.children import Children
 from callboard.actors.runs.memo import Memo
 from callboard.actors.runs.outbox import Outbox
 from callboard.actors.runs.past import Past
@@ -33,7 +34,7 @@ def test_a_seed_always_tells_the_same_story():
 
 def test_the_stories_reach_every_kind_of_trouble():
     seen = Counter()
-    for seed in range(60):
+    for seed in range(120):
         (world := World(seed)).play()
         seen.update(type(record.fact) for stream in world.store.streams.values() for record in stream.records)
     wanted = """RunRecovered RunPaused RunInterrupted RunStopped RunFailed RunCompleted CacheHit AgentWaiting
@@ -94,6 +95,29 @@ def forgets_answers(read, self, records):
     return read(self, (record for record in records if not isinstance(record.fact, events.QuestionAnswered)))
 
 
+def ranks_answers_as_typed(read, self, records):
+    def unlinked(record):
+        if isinstance(fact := record.fact, events.QuestionAsked) and fact.call:
+            return replace(record, fact=replace(fact, call=replace(fact.call, id=0)))
+        return record
+
+    return read(self, map(unlinked, records))
+
+
+def forgets_approvals(init, self, records, conversation):
+    init(self, records, conversation)
+    self.unused_answers = set()
+
+
+def leaves_parked_children(stop, self, task, *reason, **how):
+    if not (self._state.ending and task.id in self.parked):
+        stop(self, task, *reason, **how)
+
+
+# Where to begin the search for bugs that only one seed in a thousand shows. Any start would do, in time.
+RARE = {ranks_answers_as_typed: 1144, leaves_parked_children: 800}
+
+
 @pytest.mark.parametrize(
     ("owner", "method", "bug", "rule"),
     [
@@ -107,12 +131,15 @@ def forgets_answers(read, self, records):
         (Memo, "_read", reuses_failures, "hits-are-identical"),
         (Memo, "__init__", knows_only_its_parent, "paid-once"),
         (Memo, "_read", forgets_answers, "paid-once"),
+        (Memo, "_read", ranks_answers_as_typed, "only-failures-run"),
+        (Past, "__init__", forgets_approvals, "asked-once"),
+        (Children, "stop", leaves_parked_children, "progress"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):
     sound = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *arguments, **keywords: bug(sound, *arguments, **keywords))
-    failures = filter(None, map(failure_of, range(300)))
+    failures = filter(None, map(failure_of, range(RARE.get(bug, 0), 6000)))
     caught = next((failure for failure in failures if failure.rule == rule), None)
     assert caught, "no seed noticed it"
     assert f"make simulate SEED={caught.seed}" in str(caught)

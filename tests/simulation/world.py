@@ -34,6 +34,14 @@ def _found(text, _=None):
 _KIT = SimpleNamespace(find=_found, read=_found)
 
 
+def _is_ending(run):
+    return run.stream.state and run.stream.state.ending
+
+
+def _has_answer_but_no_slot(run):
+    return run.stream.unused_verdicts
+
+
 class World:
     def __init__(self, seed, trace=None):
         self.rng = random.Random(seed)
@@ -108,12 +116,17 @@ class World:
     def _live(self, host, troubled):
         rng = self.rng
         fate = rng.choice(["crash", "crash", "crash", "close", "drain", "stop", None]) if troubled else None
-        if fate == "crash":
-            host.commits_left = rng.randrange(1, 80) / 2
+        if fate == "crash" and rng.random() < 0.7:
+            host.commits_left, fate = rng.randrange(1, 80) / 2, None
         fated_step, meddling = rng.randrange(200), rng.choice([0, 0.02, 0.08])
+        # Chance alone would seldom strike in the short while that a run is ending, or a child is unseated.
+        moment = rng.choice([None, None, _is_ending, _has_answer_but_no_slot])
+        if fate and moment is _is_ending:
+            host.failure_rate, fate = 0.3, rng.choice([fate, "drain"])
         for step in range(_MOST_STEPS):
-            if step == fated_step:
+            if fate and (any(map(moment, host.runs.values())) if moment else step == fated_step):
                 self._befall(host, fate)
+                fate = None
             if host.scheduler.busy:
                 host.scheduler.step()
                 if host.runs and rng.random() < meddling:
@@ -134,7 +147,7 @@ class World:
                     host.scheduler.later(run.tell, m.Interrupt("Closing."), speeds=[0.05])
             elif fate == "stop" and self.rng.random() < 0.7:
                 run.ask(m.Stop, "By hand.")
-        if fate and fate != "crash" and self.rng.random() < 0.3:
+        if fate == "crash" or self.rng.random() < 0.3:
             host.commits_left = self.rng.randrange(1, 8) / 2
 
     def _meddle(self, run):
