@@ -15,7 +15,7 @@ from ..protocol.evidence import Check, Evidence, Verification, VerificationRepor
 from ..protocol.messages import Assignment, BaselineTaken, Checked
 from ..protocol.turns import Access, ToolRan, ToolWanted, Verdict
 from ..protocol.values import clip
-from ..sandbox.changes import Baseline, Changes, changes_since, excuse, take_baseline
+from ..sandbox.baseline import Baseline, Changes, changes_since, excuse, take_baseline
 from ..sandbox.evidence import run_check
 from ..sandbox.verification import assess, needs_baseline
 from .permits import may_run

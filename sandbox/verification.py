@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..protocol.errors import Refusal
 from ..protocol.evidence import Verification, VerificationReport
 from ..protocol.turns import Access, ToolRan
-from .changes import MAX_NAMED, Changes
+from .baseline import MAX_NAMED, Changes
 from .evidence import locate
 from .paths import Bounds
 
