@@ -1,0 +1,78 @@
+"""An outside agent's tool call, pieced together from its updates."""
+
+from dataclasses import dataclass, field
+from typing import cast
+
+from ...protocol.base import Json, Permission
+from ...protocol.values import as_text, clip
+
+_NEEDS: dict[str, Permission] = {
+    **dict.fromkeys(("read", "search", "think"), "read"),
+    **dict.fromkeys(("edit", "delete", "move"), "write"),
+}
+_PATH_KEYS = ("path", "file_path", "filePath", "filepath")
+
+
+def table(value: Json) -> dict[str, Json]:
+    """Agents differ and the protocol grows, so a field of another shape counts as missing."""
+    return cast("dict[str, Json]", value) if isinstance(value, dict) else {}
+
+
+def tables(value: Json) -> list[dict[str, Json]]:
+    return [table(item) for item in cast("list[Json]", value)] if isinstance(value, list) else []
+
+
+def string(value: Json) -> str:
+    return value if isinstance(value, str) else ""
+
+
+@dataclass
+class ToolCall:
+    fields: dict[str, Json] = field(default_factory=dict[str, Json])
+    shown: bool = False
+    ended: bool = False
+    rejected: bool = False
+
+    def update(self, fields: dict[str, Json]) -> None:
+        self.fields |= {key: value for key, value in fields.items() if value is not None}
+
+    @property
+    def kind(self) -> str:
+        return string(self.fields.get("kind")) or "other"
+
+    @property
+    def needs(self) -> Permission:
+        return _NEEDS.get(self.kind, "shell")
+
+    @property
+    def title(self) -> str:
+        return string(self.fields.get("title"))
+
+    @property
+    def name(self) -> str:
+        named = string(self.fields.get("name")) or (self.title if self.kind == "other" else "")
+        return clip(named or self.kind, 100)
+
+    @property
+    def arguments(self) -> dict[str, Json]:
+        given = self.fields.get("rawInput")
+        return table(given) or ({"input": given} if given else {})
+
+    @property
+    def command(self) -> str:
+        return string(self.arguments.get("command"))
+
+    @property
+    def paths(self) -> list[str]:
+        places = tables(self.fields.get("locations")) + tables(self.fields.get("content"))
+        named = [place.get("path") for place in places] + [self.arguments.get(key) for key in _PATH_KEYS]
+        return list(dict.fromkeys(filter(None, map(string, named))))
+
+    @property
+    def detail(self) -> str:
+        return clip(self.command or ", ".join(self.paths) or self.title, 500)
+
+    @property
+    def output(self) -> str:
+        texts = (string(table(each.get("content")).get("text")) for each in tables(self.fields.get("content")))
+        return "\n".join(filter(None, texts)) or as_text(self.fields.get("rawOutput", ""))

@@ -1,0 +1,81 @@
+"""The command line and environment of an outside agent, read-only if need be. All of it blocks."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+from ...protocol.errors import Refusal
+from ...protocol.settings import AcpCommand, Commands
+from ...protocol.turns import Turn
+from ...sandbox.confinement import _find as find_bubblewrap  # pyright: ignore[reportPrivateUsage]
+from ...sandbox.environment import command_environment
+
+# No pid namespace and no new session, so that the agent stays in the process group that the host ends.
+_AS_USUAL = ("--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/")
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: tuple[str, ...]
+    cwd: str
+    env: dict[str, str]
+    sealed: bool
+    warning: str | None
+
+
+def plan_launch(turn: Turn, command: AcpCommand) -> Launch:
+    name, access = turn.setup.agent or "", turn.access
+    argv = (find_program(name, command), *command.command[1:])
+    workspace = os.path.realpath(access.workspace)
+    bubblewrap = warning = None
+    if turn.setup.read_only:
+        bubblewrap = require_read_only(name, access.commands.sandbox == "off")
+    elif access.permissions == "read" and not access.attended:
+        bubblewrap, obstacle = _bubblewrap(access.commands.sandbox == "off")
+        if not bubblewrap and access.commands.sandbox == "required":
+            raise Refusal(
+                "SANDBOX_UNAVAILABLE",
+                f"The ACP agent '{name}' cannot run at the 'read' level, because commands.sandbox is "
+                f'"required" and {obstacle}.',
+            )
+        if not bubblewrap:
+            warning = (
+                f"The ACP agent '{name}' is not held to the 'read' level, because {obstacle}: "
+                "only its own permission requests are gated."
+            )
+    if bubblewrap:
+        argv = (bubblewrap, *_AS_USUAL, "--ro-bind", workspace, workspace, "--chdir", workspace, "--", *argv)
+    return Launch(argv, workspace, _environment(command), bool(bubblewrap), warning)
+
+
+def find_program(name: str, command: AcpCommand) -> str:
+    """A relative path starts at the host's folder: a worktree must not supply the program."""
+    program = command.command[0]
+    if found := shutil.which(os.path.expanduser(program), path=_environment(command)["PATH"]):
+        return os.path.abspath(found)
+    raise Refusal(
+        "AGENT_NOT_FOUND",
+        f"The ACP agent '{name}' cannot start: there is no program '{program}'. "
+        f"Install it, or correct `command` under [acp.{name}].",
+    )
+
+
+def require_read_only(name: str, switched_off: bool = False) -> str:
+    """Give the bubblewrap that will keep the agent from writing."""
+    bubblewrap, obstacle = _bubblewrap(switched_off)
+    if not bubblewrap:
+        raise Refusal(
+            "READ_ONLY_UNSUPPORTED",
+            f"The ACP agent '{name}' cannot be kept read-only, because {obstacle}. "
+            "Give the task to a model, or do not make it read-only.",
+        )
+    return bubblewrap
+
+
+def _bubblewrap(switched_off: bool) -> tuple[str | None, str]:
+    return find_bubblewrap(Commands(sandbox="off" if switched_off else "auto", network=True))
+
+
+def _environment(command: AcpCommand) -> dict[str, str]:
+    passed = {name: os.environ[name] for name in command.pass_env if name in os.environ}
+    return command_environment() | passed | command.env
