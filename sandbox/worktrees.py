@@ -16,6 +16,7 @@ from .commands import MAX_SECONDS, Finished, run_command
 from .listing import DEPENDENCY_FOLDERS
 from .waiting import see_through
 
+_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
 _locks: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, Path], asyncio.Lock] = WeakValueDictionary()
 
 
@@ -37,9 +38,42 @@ async def vet(workspace: str) -> None:
     )
 
 
+async def dirty_note(workspace: str) -> str | None:
+    """Say so if the checkout has changes that a worktree, which starts from HEAD, will not have."""
+    try:
+        status = await _git(
+            workspace, "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"
+        )
+    except Refusal:
+        return "The checkout could not be compared with HEAD; worktrees will not see any uncommitted changes."
+    names = [clip(line[3:], 100) for line in status.splitlines()]
+    if not names:
+        return None
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return (
+        f"The checkout has uncommitted changes, which worktrees will not see: {', '.join(names[:3])}{more}."
+    )
+
+
+async def find(workspace: str, path: str, branch: str, base: str | None = None) -> Worktree | None:
+    """What is left of a worktree, be it only its branch. `base` serves if the branch is gone."""
+    if await _tip(workspace, branch):
+        return Worktree(path, branch, await _origin(workspace, branch))
+    if not await asyncio.to_thread(os.path.lexists, Path(path, ".git")):
+        return None
+    head = await _git_in(Path(path), "rev-parse", "--verify", "HEAD") if base is None else base
+    return Worktree(path, branch, base or await _git(workspace, "merge-base", "HEAD", head))
+
+
 async def create(workspace: str, path: str, branch: str) -> Worktree:
     """Make a worktree at `path` on a new branch from HEAD, or go on with what an earlier call left."""
     folder = Path(workspace, path)
+    # Tasks that share it may come at once, and one must not clear away what another is still filling.
+    async with _lock(folder):
+        return await _create(workspace, folder, branch)
+
+
+async def _create(workspace: str, folder: Path, branch: str) -> Worktree:
     store = await _store(workspace)
     async with _lock(store):
         whole = await see_through(asyncio.to_thread(_keep_or_clear, store, folder))
@@ -52,7 +86,7 @@ async def create(workspace: str, path: str, branch: str) -> Worktree:
         if not whole:
             await _git(workspace, "worktree", "add", "--quiet", "--no-checkout", *start)
     if not whole:
-        # The slow part needs no lock. It writes the index last, which marks the worktree as whole.
+        # The slow part holds up no other worktree. It writes the index last, which marks the worktree as whole.
         await _git_in(folder, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
     worktree = Worktree(str(folder), branch, base)
     await see_through(asyncio.to_thread(workspace_in, worktree, workspace))
@@ -78,6 +112,11 @@ async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
     The folder that held it, which is its run's, goes with its last worktree.
     """
     folder = Path(worktree.path)
+    async with _lock(folder):
+        return await _remove_if_unchanged(workspace, worktree, folder)
+
+
+async def _remove_if_unchanged(workspace: str, worktree: Worktree, folder: Path) -> bool:
     try:
         store = await _store(workspace)
         tip = await _tip(workspace, worktree.branch)
@@ -90,6 +129,7 @@ async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
     async def remove() -> bool:
         try:
             if present:
+                await asyncio.to_thread(_drop_bytecode, folder, await _git_in(folder, *_UNTRACKED))
                 # Without --force, git looks once more.
                 await _git(workspace, "worktree", "remove", "--", worktree.path)
             else:
@@ -109,9 +149,9 @@ async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
         return await see_through(remove())
 
 
-def _lock(store: Path) -> asyncio.Lock:
-    """Git's worktree commands read every worktree's records, and trip over those being written."""
-    return _locks.setdefault((asyncio.get_running_loop(), store), asyncio.Lock())
+def _lock(folder: Path) -> asyncio.Lock:
+    """Of a worktree; or, taken second, of the store: git trips over worktree records that are being written."""
+    return _locks.setdefault((asyncio.get_running_loop(), folder), asyncio.Lock())
 
 
 async def _store(workspace: str) -> Path:
@@ -141,9 +181,21 @@ async def _changed(folder: Path, base: str) -> bool:
     entries = (await _git_in(folder, "status", *options)).split("\0")[:-1]
     # A report in an ignored folder is work too; the caches that a test run leaves are not.
     return not all(
-        entry.startswith("!! ") and DEPENDENCY_FOLDERS.intersection(PurePath(entry[3:]).parts)
+        (entry.startswith("!! ") and DEPENDENCY_FOLDERS.intersection(PurePath(entry[3:]).parts))
+        or (entry.startswith("?? ") and _is_bytecode(entry[3:]))
         for entry in entries
     )
+
+
+def _is_bytecode(name: str) -> bool:
+    """It is no work even where the project forgot to ignore it."""
+    return PurePath(name).match("__pycache__/*.pyc")
+
+
+def _drop_bytecode(folder: Path, untracked: str) -> None:
+    for name in filter(_is_bytecode, untracked.split("\0")):
+        with suppress(OSError):
+            (folder / name).unlink()
 
 
 def _keep_or_clear(store: Path, folder: Path) -> bool:

@@ -60,7 +60,9 @@ def _files(names: list[str]) -> list[str]:
 
 
 def patch_of(checkout: Git, changes: Changes, *, binary: bool) -> bytes:
-    return checkout.run("diff-tree", "-r", "-M", "--binary" if binary else "-p", changes.before, changes.after)
+    return checkout.run(
+        "diff-tree", "-r", "-M", "--binary" if binary else "-p", changes.before, changes.after
+    )
 
 
 def files_of(checkout: Git, changes: Changes) -> tuple[FileChange, ...]:
