@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from ...protocol.errors import Refusal
 from ...protocol.ports import Tool, Working
-from ...protocol.settings import Settings
+from ...protocol.settings import ProviderLimits, Settings
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
     Cancel,
     Cancelled,
     Failed,
     Instruction,
+    Proceed,
     Recorded,
     Report,
     Steer,
@@ -26,6 +27,7 @@ from ...protocol.turns import (
 from ...protocol.values import well_formed
 from ..tools.toolbox import Toolbox
 from .channel import Channel
+from .gate import Gate
 from .quiet import quietly
 
 if TYPE_CHECKING:
@@ -46,14 +48,19 @@ class ModelAgent:
         self._more_tools = more_tools
         self._tools = tools
         self._loop = loop
-        self._max_turns = settings.max_turns
+        self._settings = settings
+        self._gates: dict[str, Gate] = {}
         self._clients: dict[str, Client] = {}
         self._tasks: set[asyncio.Task[TurnEnd]] = set()
         # Imports take seconds, which the loop cannot spare. One thread, so each client is built once.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
 
     async def vet(self, setup: Setup) -> None:
-        (await self._client(setup)).vet(setup)
+        (await self._client(setup.model or "")).vet(setup)
+
+    async def vet_price(self, model: str) -> None:
+        """Refuse a model whose requests could not be counted against a cost limit."""
+        (await self._client(model)).prices.vet()
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
         toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, report)
@@ -78,15 +85,25 @@ class ModelAgent:
         task.add_done_callback(self._tasks.discard)
 
     async def _converse(self, turn: Turn, channel: Channel, toolbox: Toolbox) -> TurnEnd:
-        client = await self._client(turn.setup)
+        client = await self._client(turn.setup.model or "")
         from .conversation import Conversation
 
         if self._more_tools and not turn.repair:
             toolbox.add(await self._more_tools(turn, channel.report))
-        return await Conversation(turn, client, toolbox, channel, self._max_turns).run()
+        return await Conversation(
+            turn, client, self._gate(client.name), toolbox, channel, self._settings
+        ).run()
 
-    async def _client(self, setup: Setup) -> "Client":
-        name = setup.model or ""
+    def _gate(self, model: str) -> Gate:
+        provider = model.partition(":")[0]
+        if provider not in self._gates:
+            limits = self._settings.providers
+            # As in the price book, `openai` stands for `openai-chat` too.
+            fallback = limits.get("openai") if provider == "openai-chat" else None
+            self._gates[provider] = Gate(provider, limits.get(provider) or fallback or ProviderLimits())
+        return self._gates[provider]
+
+    async def _client(self, name: str) -> "Client":
         return self._clients.get(name) or await self._loop.run_in_executor(self._loader, self._load, name)
 
     def _load(self, name: str) -> "Client":
@@ -96,7 +113,7 @@ class ModelAgent:
                 import_module(".conversation", __package__)
                 from .connect import connect
 
-                self._clients[name] = connect(name)
+                self._clients[name] = connect(name, self._settings)
         return self._clients[name]
 
 
@@ -128,6 +145,8 @@ class _Working:
                 self.channel.steers.append(content)
             case Recorded():
                 self.channel.confirm()
+            case Proceed():
+                self.channel.proceed()
             case Verdict():
                 self.toolbox.settle(instruction)
             case Cancel():

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
-from ...protocol.turns import Report, Said
+from ...protocol.turns import Report, RequestWanted, Said
 
 
 class Channel:
@@ -13,6 +13,16 @@ class Channel:
         """`send` messages that no entry carries yet."""
         self._unrecorded = 0
         self._all_recorded = asyncio.Event()
+        self._may_proceed = asyncio.Event()
+
+    async def ask(self, wanted: RequestWanted) -> None:
+        """Wait until the run allows a request."""
+        self._may_proceed.clear()
+        self.report(wanted)
+        await self._may_proceed.wait()
+
+    def proceed(self) -> None:
+        self._may_proceed.set()
 
     def say(self, said: Said) -> None:
         self._unrecorded += 1

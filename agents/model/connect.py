@@ -11,6 +11,7 @@ from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.usage import RequestUsage
 
 from ...protocol.errors import Refusal, suggest
+from ...protocol.settings import Settings
 from ...protocol.values import clip
 from .client import Client
 from .endpoint import Endpoint
@@ -22,7 +23,7 @@ _HOW_TO_NAME = (
 )
 
 
-def connect(name: str) -> Client:
+def connect(name: str, settings: Settings) -> Client:
     try:
         model = _build(name)
     except ImportError as error:
@@ -33,7 +34,7 @@ def connect(name: str) -> Client:
     if sdk_of(model) and not re.match(r"https?://[^/]", endpoint.url):
         raise _bad_url(name)
     _warm_up(model)
-    return Client(name, model, endpoint)
+    return Client(name, model, endpoint, settings)
 
 
 def _build(name: str) -> Model:

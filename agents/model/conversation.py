@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Sequence
 from typing import Literal, cast
 
@@ -18,24 +17,31 @@ from pydantic_ai.messages import (
 
 from ...protocol.base import Json
 from ...protocol.errors import BadInput
+from ...protocol.settings import Settings
 from ...protocol.turns import Answered, Failed, Said, Turn
 from ...protocol.values import parse_json, plain_json, well_formed
 from ..tools.toolbox import Toolbox
 from .channel import Channel
 from .client import Client
+from .gate import Gate
 from .instructions import instructions_for, prompt
-from .transcript import entry_of, messages_of, price_of, usage_of
+from .requester import Heard, Requester
+from .transcript import entry_of, messages_of
 
 
 class Conversation:
+    _requester: Requester
+
     def __init__(
-        self, turn: Turn, client: Client, toolbox: Toolbox, channel: Channel, max_turns: int
+        self, turn: Turn, client: Client, gate: Gate, toolbox: Toolbox, channel: Channel, settings: Settings
     ) -> None:
         self._turn = turn
         self._client = client
         self._toolbox = toolbox
         self._channel = channel
-        self._max_turns = max_turns
+        self._gate = gate
+        self._settings = settings
+        self._max_turns = settings.max_turns
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
         self._messages += messages_of(entry for entry in turn.history if entry.repair == turn.repair)
         self._responses = [message for message in self._messages if isinstance(message, ModelResponse)]
@@ -43,6 +49,9 @@ class Conversation:
     async def run(self) -> Answered | Failed:
         turn, tools = self._turn, self._toolbox.offered
         instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(tools))
+        self._requester = Requester(
+            turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
+        )
         resumed = True
         while True:
             if isinstance(last := self._messages[-1], ModelResponse):
@@ -56,19 +65,23 @@ class Conversation:
             resumed = False
             self._take_steers()
             await self._channel.recorded()
-            began = time.monotonic()
-            response = await self._client.request(self._messages, instructions, tools, turn.setup)
-            if isinstance(response, Failed):
-                return response
-            self._hear(response, round(1000 * (time.monotonic() - began)))
+            heard = await self._requester.next()
+            if isinstance(heard, Failed):
+                return heard
+            self._hear(heard)
             await self._channel.recorded()
 
     def _ending(self, response: ModelResponse) -> Answered | Failed | None:
         """How the turn ends with this response, or None if it goes on."""
-        name, text, setup = self._client.name, response.text or "", self._turn.setup
+        name, text = self._client.name, response.text or ""
         if response.finish_reason == "length":
-            limit = f"the limit of {setup.max_tokens} tokens" if setup.max_tokens else "its token limit"
+            cap = self._requester.cap
+            limit = f"the limit of {cap} tokens" if cap else "its token limit"
             remedy = "Ask for a shorter answer, or set a higher `maxTokens`."
+            if cap and self._turn.setup.max_tokens is None:
+                remedy = (
+                    "Ask for a shorter answer, or raise `max_response_tokens`, which applies under a budget."
+                )
             return Failed(
                 f"The response of {name} was cut off at {limit}. {remedy}", text, limit_reached=True
             )
@@ -96,16 +109,19 @@ class Conversation:
     def _say(self, parts: Sequence[ModelRequestPart], steers: int = 0) -> None:
         message = ModelRequest(parts)
         self._messages.append(message)
+        self._requester.context.add(message)
         self._channel.say(Said(entry_of(message, steers=steers)))
 
-    def _hear(self, response: ModelResponse, duration_ms: int) -> None:
+    def _hear(self, heard: Heard) -> None:
+        response = heard.response
         self._messages.append(response)
         self._responses.append(response)
         entry = entry_of(response, repair=self._turn.repair)
         tools = tuple(call.tool_name for call in response.tool_calls)
-        model, usage = self._turn.setup.model, usage_of(response)
-        price = price_of(response) if usage else None
-        self._channel.say(Said(entry, model, usage, response.text, tools, price, duration_ms))
+        model = self._turn.setup.model
+        self._channel.say(
+            Said(entry, model, heard.usage, response.text, tools, heard.price, heard.duration_ms)
+        )
 
     async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
         """Neighbouring calls that only read run together; any other runs alone, in its place."""

@@ -1,5 +1,6 @@
-"""From the exception of a failed request to one line with its cause and remedy."""
+"""From the exception of a failed request to its kind, and to one line with its cause and remedy."""
 
+import math
 import re
 from json import JSONDecodeError
 from typing import Any, cast
@@ -33,6 +34,20 @@ _KEY_CODES = ("invalid_api_key", "authentication_error")
 _ABOUT_EFFORT = re.compile(r"reasoning[_. ]?effort|\beffort\b|not support (thinking|reasoning)", re.I)
 _ABOUT_SCHEMA = re.compile(r"schema|grammar|response_format", re.I)
 _FILTERED = ("content_filter", "content_policy_violation", "invalid_prompt")
+_NO_CREDIT = re.compile(
+    # Not "exceeded your current quota", which Gemini says of a limit by the minute.
+    r"credit balance is too low|insufficient[ _](?:account )?(?:balance|credits?|funds|quota)"
+    r"|reached (?:your|its) [\w ]{0,40}(?:usage|spend|spending) limit|(?:out of|used all available) credits",
+    re.I,
+)
+_ABOVE_THE_RATE = re.compile(r"request too large for .* per min", re.I)
+_TOO_LONG = re.compile(
+    r"exceeds? (?:the )?(?:available |model's )?context (?:size|window|limit|length)", re.I
+)
+_WINDOW = re.compile(
+    r"(?:maximum context length is|context (?:size|window|length) (?:of |is )?\(?|n_ctx['\"]: |limit of"
+    r"|tokens allowed \(|\d(?: tokens)? >) ?(\d{3,9})\b"
+)
 
 
 def explain(error: Exception, name: str, endpoint: Endpoint, effort: str | None) -> Failed:
@@ -43,6 +58,67 @@ def explain(error: Exception, name: str, endpoint: Endpoint, effort: str | None)
     return Failed(well_formed(f"{name}: {cause} ({detail}). {remedy}."), fatal=fatal)
 
 
+def out_of_quota(error: Exception) -> bool:
+    if not isinstance(error, errors.ModelAPIError):
+        return False
+    if isinstance(error, errors.ModelQuotaExceededError) or error.provider_error_type == "billing_error":
+        return True
+    return _status(error) == 402 or (
+        _status(error) in (400, 403, 429) and bool(_NO_CREDIT.search(_detail(error)))
+    )
+
+
+def rate_limited(error: Exception) -> bool:
+    """The provider has no room just now."""
+    return isinstance(error, errors.ModelRateLimitError | errors.ModelOverloadedError) and not out_of_quota(
+        error
+    )
+
+
+def retry_after(error: Exception) -> float | None:
+    """The seconds that the provider asks us to wait."""
+    if not isinstance(error, errors.ModelAPIError):
+        return None
+    if _ABOVE_THE_RATE.search(_detail(error)):
+        return math.inf  # One request is larger than a minute's allowance, so no wait will help.
+    if error.retry_after is None and isinstance(error, errors.ModelHTTPError):
+        # The library reads only whole seconds.
+        header = (error.headers or {}).get("retry-after", "")
+        return float(header) if re.fullmatch(r"[0-9]+\.[0-9]+", header) else None
+    return error.retry_after
+
+
+def transient(error: Exception) -> bool:
+    """Whether the same request could succeed if it were sent again."""
+    if not isinstance(error, errors.ModelAPIError) or isinstance(error, errors.ModelRequestRejectedError):
+        return False
+    if isinstance(error, errors.ModelConnectionError | errors.ModelEmptyResponseError) or error.in_stream:
+        return True
+    status = _status(error) or 0
+    return (
+        status == 408
+        or status >= 500
+        or isinstance(error, errors.ModelServerError | errors.ModelUnavailableError)
+    )
+
+
+def broke_off(error: Exception) -> bool:
+    """Whether the provider may have begun on a request that it gave no status for."""
+    if isinstance(error, errors.ModelConnectionError) and _status(error) is None:
+        return error.phase not in ("pool", "connect")
+    return False
+
+
+def stated_window(error: Exception) -> int | None:
+    """The size of the context window, if an overflow error gives it."""
+    found = _WINDOW.search(str(error.body)) if isinstance(error, errors.ModelAPIError) else None
+    return int(found[1]) if found else None
+
+
+def _status(error: Exception) -> int | None:
+    return error.status_code if isinstance(error, errors.ModelHTTPError) else None
+
+
 def may_be_the_schema(error: Exception) -> bool:
     """Whether a request that failed with a schema to enforce could succeed without it."""
     if not isinstance(error, errors.ModelAPIError):
@@ -50,7 +126,7 @@ def may_be_the_schema(error: Exception) -> bool:
     if isinstance(error, errors.ModelServerError):
         return bool(_ABOUT_SCHEMA.search(str(error.body)))
     rejected = isinstance(error, errors.ModelRequestRejectedError)
-    return rejected and not (_wrong_key(error) or _no_such_model(error) or _overflowed(error))
+    return rejected and not (_wrong_key(error) or _no_such_model(error) or overflowed(error))
 
 
 def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple[str, str, bool]:
@@ -59,16 +135,16 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
     later = "Run the task again later"
     if not isinstance(error, errors.ModelAPIError):
         return f"the exchange with {server} could not be understood", "Check the base URL", False
-    status = error.status_code if isinstance(error, errors.ModelHTTPError) else None
+    status = _status(error)
     rejected = isinstance(error, errors.ModelRequestRejectedError)
-    if isinstance(error, errors.ModelQuotaExceededError) or status == 402:
-        return "the account's quota or credit is used up", "Add credit, or use another model", True
+    if out_of_quota(error):
+        return "the account's quota or credit is used up", "Add credit, or raise the limit", False
     if _wrong_key(error):
         key = endpoint.key_variable or "the provider's API key"
         if status == 403:
             return f"{server} denied access", f"Check that {key} may use this model", True
         return f"{server} did not accept the key", f"Check {key}", True
-    if _overflowed(error):
+    if overflowed(error):
         remedy = "Give the task less to read, or use a model with a larger context"
         return "the conversation does not fit the context window", remedy, False
     if _no_such_model(error) or status in (404, 405):
@@ -77,8 +153,8 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
         return f"{server} rejected the effort '{effort}'", "Remove the effort, or use another model", True
     if error.provider_error_code in _FILTERED:
         return "a content filter stopped the request", "Reword the task", False
-    if isinstance(error, errors.ModelRateLimitError):
-        return "the rate limit held through every retry", f"{later}, or run fewer agents at once", False
+    if rate_limited(error):
+        return f"{server} takes no requests for now", "Wait, or raise the account's rate limit", False
     if isinstance(error, errors.ModelConnectionError):
         if error.phase == "connect":
             return f"cannot connect to {server}", "Check the base URL, and that the server is running", True
@@ -119,7 +195,11 @@ def _unparsed(error: errors.ModelAPIError) -> str:
     return re.sub(r"^b?['\"](?:\\[nrt]|\\ufeff| )*", "", shown)
 
 
-def _overflowed(error: errors.ModelAPIError) -> bool:
+def overflowed(error: Exception) -> bool:
+    if not isinstance(error, errors.ModelAPIError):
+        return False
+    if isinstance(error, errors.ModelRequestRejectedError) and _TOO_LONG.search(_detail(error)):
+        return True
     # pydantic-ai does not know llama-server's name for it.
     named = error.provider_error_type in ("exceed_context_size_error", "request_too_large")
     return named or isinstance(error, errors.ModelContextWindowExceededError)

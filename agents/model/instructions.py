@@ -40,6 +40,10 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
         yield prompt(f"may_{access.permissions}")
         if access.allow and access.permissions != "shell":
             yield prompt("may_run", patterns=", ".join(f"`{pattern}`" for pattern in access.allow))
+        if access.write_scopes is not None and access.permissions != "read":
+            yield prompt(
+                "write_scopes", paths=", ".join(f"`{path}`" for path in access.write_scopes) or "none"
+            )
     yield setup.instructions.strip()
     yield prompt("workspace", path=access.workspace)
 

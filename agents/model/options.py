@@ -3,6 +3,7 @@
 from typing import Any, Literal, cast
 
 from pydantic_ai.models import Model, known_model_names
+from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
 from pydantic_ai.settings import ModelSettings
 
 from ...protocol.base import Json
@@ -10,7 +11,20 @@ from ...protocol.errors import Refusal
 from ...protocol.tasks import EFFORTS, Setup
 
 ANTHROPIC_MAX_TOKENS = 20_000
-"""Anthropic needs a limit, and its SDK insists on streaming above 21,333 tokens."""
+"""Anthropic needs a limit."""
+_ROOM_AFTER_THINKING = 4096
+_LARGEST_RESPONSES = {
+    "gpt-3.5": 4096,
+    "gpt-4-": 4096,
+    "gpt-4o-2024-05": 4096,
+    "gpt-4o": 16_384,
+    "gpt-4.1": 32_768,
+    "claude-3-haiku": 4096,
+    "claude-3-opus": 4096,
+    "claude-3-5": 8192,
+    "deepseek-chat": 8192,
+}
+"""By the start of the name, for models that reject a higher limit and whose profiles do not say so."""
 _LEAST_THINKING_BUDGET = 1024
 _WITHOUT_REASONING = (
     "gpt-3",
@@ -31,19 +45,42 @@ def sdk_of(model: Model) -> Literal["openai", "anthropic"] | None:
     return "anthropic" if "AnthropicModel" in classes else None
 
 
-def settings_for(model: Model, setup: Setup, *, has_tools: bool) -> ModelSettings:
+def settings_for(model: Model, setup: Setup, *, has_tools: bool, cap: int | None = None) -> ModelSettings:
     # Writing to a cache costs extra, and only a conversation with tools is likely to be sent again.
     settings: dict[str, object] = {"cache": True if has_tools else {"messages": False}}
     if setup.effort is not None:
         settings[_effort_setting(model, setup, has_tools)] = setup.effort
-    if setup.max_tokens is not None:
-        settings["max_tokens"] = setup.max_tokens
+    if cap is not None:
+        settings["max_tokens"] = cap
     elif sdk_of(model) == "anthropic":
         # Deep thinking needs pydantic-ai's default, the model's maximum; so do old models, where it is low.
         old = _profile(model).get("anthropic_rejects_max_tokens_beyond_context_window")
         if not old and setup.effort not in ("high", "xhigh", "max"):
             settings["max_tokens"] = ANTHROPIC_MAX_TOKENS
     return cast(ModelSettings, settings)
+
+
+def largest_response(model: Model) -> int | None:
+    if isinstance(known := _profile(model).get("anthropic_max_output_tokens"), int):
+        return known
+    return next(
+        (most for start, most in _LARGEST_RESPONSES.items() if model.model_name.startswith(start)), None
+    )
+
+
+def default_cap(model: Model, setup: Setup, wanted: int, window: int | None) -> int:
+    """The limit on a response under a budget, if the task sets none."""
+    if window:
+        # Some servers reject a request whose input and limit together exceed the window.
+        wanted = min(wanted, max(window // 2, 1))
+    if setup.effort and _has_thinking_budget(model):
+        budgets = cast("dict[object, int]", ANTHROPIC_THINKING_BUDGET_MAP)
+        wanted = max(wanted, budgets[setup.effort] + _ROOM_AFTER_THINKING)
+    return min(wanted, largest_response(model) or wanted)
+
+
+def _has_thinking_budget(model: Model) -> bool:
+    return sdk_of(model) == "anthropic" and not _profile(model).get("anthropic_supports_adaptive_thinking")
 
 
 def can_enforce(model: Model, schema: Json) -> bool:
@@ -90,8 +127,11 @@ def _effort_setting(model: Model, setup: Setup, has_tools: bool) -> str:
     over_chat = type(model).__name__ == "OpenAIChatModel"
     if has_tools and over_chat and profile.get("openai_chat_function_tools_require_reasoning_off"):
         raise refusal(f"it cannot both reason and call tools over this API. Use openai:{model.model_name}")
-    budgeted = sdk == "anthropic" and not profile.get("anthropic_supports_adaptive_thinking")
-    if budgeted and setup.max_tokens is not None and setup.max_tokens <= _LEAST_THINKING_BUDGET:
+    if (
+        _has_thinking_budget(model)
+        and setup.max_tokens is not None
+        and setup.max_tokens <= _LEAST_THINKING_BUDGET
+    ):
         raise refusal(f"thinking needs a `maxTokens` above {_LEAST_THINKING_BUDGET}")
     return "thinking"
 

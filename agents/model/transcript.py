@@ -8,7 +8,7 @@ from msgspec import Raw
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart
 
-from ...protocol.tasks import Price, Usage
+from ...protocol.tasks import Usage
 from ...protocol.turns import Entry
 from ...protocol.values import well_formed
 
@@ -31,14 +31,6 @@ def usage_of(response: ModelResponse) -> Usage | None:
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     known = Usage.of(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
     return known if known.total_tokens else None
-
-
-def price_of(response: ModelResponse) -> Price | None:
-    """From the rates that genai-prices ships, which are in US dollars."""
-    try:
-        return Price(float(response.cost().total_price), "USD")
-    except (LookupError, ValueError, AssertionError):
-        return None
 
 
 def tidy(response: ModelResponse) -> ModelResponse:

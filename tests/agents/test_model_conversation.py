@@ -7,6 +7,7 @@ import threading
 import msgspec
 import pytest
 
+from callboard.protocol.settings import Commands
 from callboard.protocol.tasks import Usage
 from callboard.protocol.turns import (
     Answered,
@@ -41,7 +42,7 @@ def test_a_model_reads_a_file_and_answers(wire, tmp_path):
         assert child.finish() == Answered("It is 42.")
     first, second = server.requests
     assert first.user_texts == ["  What size? 🙂\n"]
-    assert not first.body.get("stream")
+    assert first.body["stream"]
     assert "größe: 42" in second.tool_results[0]
     assert [(said.model, said.text, said.tools) for said in child.said] == [
         (MODELS[wire], "Looking.", ("read",)),
@@ -277,7 +278,8 @@ def test_cancel_ends_a_command_before_it_is_reported(tmp_path):
     os.mkfifo(tmp_path / "pid")
     script = in_order(Call("shell", {"command": "echo $$ > pid; exec tail -f /dev/null"}))
     with scripted("openai", tmp_path, script) as (bench, _):
-        child = bench.start(permissions="shell")
+        # A sandbox has process ids of its own.
+        child = bench.start(permissions="shell", commands=Commands(sandbox="off"))
         assert isinstance(child.receive(), Said)
         child.tell(Recorded())
         pid = int((tmp_path / "pid").read_text())

@@ -82,9 +82,8 @@ ON_BOTH = [
     (Error(403, "Not for you"), True, "denied access"),
     (Error(404, "model: scripted"), True, "no such model"),
     (Verbatim(b"<html>\nNot found\n</html>", 404, "text/html"), True, "base URL"),
-    (Error(429, "Slow down"), False, "rate limit"),
     (Error(500, "Oops"), False, "failed (HTTP 500: Oops)"),
-    (Error(529, "Overloaded"), False, "again later"),
+    (Error(503, "Down"), False, "again later"),
     (Error(400, "Odd\nrequest " + "x" * 5000), False, "rejected the request"),
     (Error(400, "API key not valid. Please pass a valid API key."), True, "_API_KEY"),
     (Error(400, "invalid api key"), True, "_API_KEY"),
@@ -111,8 +110,6 @@ ON_BOTH = [
 ]
 ON_ONE = {
     "openai": [
-        (Error(429, "You exceeded your quota", "insufficient_quota"), True, "quota"),
-        (Error(402, "Insufficient Balance"), True, "quota"),
         (Error(400, "Model Not Exist"), True, "no such model"),
         (Error(400, "No", "model_not_found"), True, "no such model"),
         (Error(400, "No", "invalid_api_key"), True, "_API_KEY"),
@@ -125,7 +122,6 @@ ON_ONE = {
         (Error(400, "Filtered", "content_filter"), False, "content filter"),
     ],
     "anthropic": [
-        (Error(400, "Your credit balance is too low to access the Anthropic API."), True, "quota"),
         (Error(400, "prompt is too long: 250000 tokens > 200000 maximum"), False, "context window"),
     ],
 }
@@ -134,7 +130,7 @@ ON_ONE = {
 @both_wires
 def test_a_failed_request_gives_one_clear_line(wire, tmp_path):
     cases = ON_BOTH + ON_ONE[wire]
-    with scripted(wire, tmp_path, lambda request: cases[int(request.prompt)][0]) as (bench, _):
+    with scripted(wire, tmp_path, lambda request: cases[int(request.prompt)][0], max_retries=0) as (bench, _):
         for index, (_, fatal, words) in enumerate(cases):
             end = bench.run(str(index))
             assert words in end.error
@@ -156,7 +152,7 @@ def test_a_server_that_rejects_effort_is_fatal(tmp_path):
 @both_wires
 def test_an_unreachable_server_is_fatal_and_named_without_credentials(wire, tmp_path, monkeypatch):
     # Bound but not listening: connections are refused, and nobody else can take the port.
-    with socket.socket() as closed, scripted(wire, tmp_path, in_order()) as (bench, _):
+    with socket.socket() as closed, scripted(wire, tmp_path, in_order(), max_retries=1) as (bench, _):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         with monkeypatch.context() as patch:

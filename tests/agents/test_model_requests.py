@@ -4,6 +4,10 @@ import json
 import os
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from callboard.agents.model.instructions import MAX_PROJECT_CHARS
 from callboard.protocol.errors import Refusal
@@ -171,3 +175,27 @@ def test_effort_that_cannot_work_is_refused(options, tmp_path, monkeypatch):
     with scripted("openai", tmp_path, in_order()) as (bench, _), pytest.raises(Refusal) as refusal:
         bench.turn(**{"effort": "high"} | options)
     assert refusal.value.code == "EFFORT_UNSUPPORTED"
+
+
+def test_a_child_is_told_its_write_scopes(tmp_path):
+    assert "`src`, `a.txt`" in instructions(tmp_path, permissions="write", write_scopes=("src", "a.txt"))
+
+
+def test_anthropic_is_asked_to_cache_what_will_be_sent_again(tmp_path):
+    with scripted("anthropic", tmp_path, in_order("ok")) as (bench, server):
+        bench.run()
+        bench.run(tools=())
+    with_tools, without = (request.body for request in server.requests)
+    assert "cache_control" in with_tools or "cache_control" in json.dumps(with_tools["messages"])
+    assert "cache_control" in without["system"][-1]
+    assert "cache_control" not in without
+    assert "cache_control" not in json.dumps(without["messages"])
+
+
+def test_the_anthropic_sdk_makes_no_spans_of_its_own(tmp_path, monkeypatch):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
+    with scripted("anthropic", tmp_path, in_order("ok")) as (bench, _):
+        assert bench.run() == Answered("ok")
+    assert exporter.get_finished_spans() == ()

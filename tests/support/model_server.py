@@ -11,7 +11,7 @@ import json
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal, Self
@@ -78,7 +78,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Error:
-    """An HTTP error in the provider's shape. The SDKs' retries of it do not wait."""
+    """An HTTP error in the provider's shape. By default it asks for a retry at once."""
 
     status: int
     message: str = "Scripted error"
@@ -99,7 +99,23 @@ class Verbatim:
     content_type: str = "application/json"
 
 
-Script = Callable[[Request], str | Call | Reply | Error | Verbatim]
+@dataclass(frozen=True)
+class Streamed:
+    """A reply whose events pass through `edit`, which may hold them back, add to them or cut them short."""
+
+    reply: Reply
+    edit: Callable[[list[bytes]], Iterable[bytes]]
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A reply in one JSON body, even if a stream was asked for."""
+
+    reply: Reply
+
+
+Answer = Reply | Error | Verbatim | Streamed | Whole
+Script = Callable[[Request], str | Call | Answer]
 
 
 class ModelServer:
@@ -156,7 +172,7 @@ class ModelServer:
                 self.connections.discard(connection)
                 self._changed.notify_all()
 
-    def answer(self, request: Request) -> Reply | Error | Verbatim:
+    def answer(self, request: Request) -> Answer:
         with self._changed:
             self.requests.append(request)
             self.in_flight += 1
@@ -225,13 +241,24 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(reply.status, reply.content_type, reply.body)
             case Error():
                 self._send(reply.status, "application/json", _json(_error(wire, reply)), reply.headers)
+            case Streamed():
+                with _watching(self.connection, request.disconnected):
+                    self._stream(reply.edit(_events(request, reply.reply)))
+            case Whole():
+                self._send(200, "application/json", _json(_whole(request, reply.reply)))
+            case Reply() if request.body.get("stream"):
+                self._send(200, "text/event-stream", b"".join(_events(request, reply)))
             case Reply():
-                whole = (_completion if wire == "openai" else _message)(request.model, reply)
-                if request.body.get("stream"):
-                    events = _completion_events(whole) if wire == "openai" else _message_events(whole)
-                    self._send(200, "text/event-stream", b"".join(events))
-                else:
-                    self._send(200, "application/json", _json(whole))
+                self._send(200, "application/json", _json(_whole(request, reply)))
+
+    def _stream(self, events: Iterable[bytes]) -> None:
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        for event in events:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+        self.wfile.write(b"0\r\n\r\n")
 
     def _send(self, status: int, kind: str, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         self.send_response(status)
@@ -321,6 +348,14 @@ def _error(wire: Wire, error: Error) -> dict[str, Any]:
 
 def _arguments(call: Call) -> str:
     return call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+
+
+def _whole(request: Request, reply: Reply) -> dict[str, Any]:
+    return (_completion if request.wire == "openai" else _message)(request.model, reply)
+
+
+def _events(request: Request, reply: Reply) -> list[bytes]:
+    return list((_completion_events if request.wire == "openai" else _message_events)(_whole(request, reply)))
 
 
 def _completion(model: str, reply: Reply) -> dict[str, Any]:

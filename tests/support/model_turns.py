@@ -17,7 +17,20 @@ from callboard.protocol.base import Permission
 from callboard.protocol.ports import Tool
 from callboard.protocol.settings import Settings
 from callboard.protocol.tasks import Setup
-from callboard.protocol.turns import Access, Entry, Recorded, Report, Said, Turn, TurnEnd
+from callboard.protocol.turns import (
+    Access,
+    Entry,
+    OutOfQuota,
+    Proceed,
+    Recorded,
+    Report,
+    RequestDropped,
+    RequestWanted,
+    Said,
+    Turn,
+    TurnEnd,
+    Waiting,
+)
 from callboard.sandbox.checker import Checker
 
 from .model_server import MODELS, ModelServer, Request, Script, Wire
@@ -39,12 +52,29 @@ class FakeTool:
 
 
 class Child:
-    """Collects the reports of one turn."""
+    """Collects the reports of one turn. Unless `manual`, it allows every request while there is quota."""
 
-    def __init__(self, agent: ModelAgent, turn: Turn) -> None:
+    def __init__(self, agent: ModelAgent, turn: Turn, manual: bool = False) -> None:
         self.reports: list[Report] = []
+        self.everything: list[Report] = []
+        """Also the reports about requests, which reach the mailbox only if `manual`."""
         self.mailbox = queue.SimpleQueue[Report]()
-        self.tell = agent.start(turn, self.mailbox.put).tell
+        self._manual = manual
+        self._started = threading.Event()
+        self.tell = agent.start(turn, self._take).tell
+        self._started.set()
+
+    def _take(self, report: Report) -> None:
+        self.everything.append(report)
+        self._manual |= isinstance(report, OutOfQuota)
+        if self._manual or not isinstance(report, RequestWanted | RequestDropped | Waiting):
+            self.mailbox.put(report)
+        elif isinstance(report, RequestWanted):
+            self._started.wait()
+            self.tell(Proceed())
+
+    def all(self, kind: type[T]) -> list[T]:
+        return [report for report in self.everything if isinstance(report, kind)]
 
     @property
     def said(self) -> list[Said]:
@@ -87,8 +117,9 @@ class Bench:
         def of(struct: Any) -> dict[str, Any]:
             return {name: options.pop(name) for name in struct.__struct_fields__ if name in options}
 
+        scopes = {"write_scopes": options.get("write_scopes")}
         setup = Setup("model", **{"model": self.model} | of(Setup))
-        access = Access(**{"workspace": str(self.workspace), "permissions": "read"} | of(Access))
+        access = Access(**{"workspace": str(self.workspace), "permissions": "read"} | scopes | of(Access))
         self.on_loop(self.agent.vet(setup))
         return Turn("run-1", "task-1", "task", prompt, setup, access, **options)
 
@@ -101,13 +132,13 @@ class Bench:
 
 @contextlib.contextmanager
 def bench_for(
-    model: str, workspace: Path, tools: Sequence[Tool] | None = None, max_turns: int = 20
+    model: str, workspace: Path, tools: Sequence[Tool] | None = None, **settings: Any
 ) -> Iterator[Bench]:
     loop, checker = asyncio.new_event_loop(), Checker()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     agent = ModelAgent(
-        standard_tools(checker) if tools is None else tools, loop, Settings(max_turns=max_turns)
+        standard_tools(checker) if tools is None else tools, loop, Settings(**{"max_turns": 20} | settings)
     )
     bench = Bench(agent, loop, workspace, model)
     try:

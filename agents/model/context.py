@@ -1,0 +1,146 @@
+"""What is sent of a conversation: all of it, until it has to be trimmed. What is stored never changes."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    ModelResponsePart,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from ...protocol.tasks import Usage
+from .instructions import prompt
+
+_FRAME_BYTES = 16
+"""For the marks that a provider puts around each part."""
+_LARGE_BYTES = 600
+
+
+class Context:
+    def __init__(
+        self, messages: Iterable[ModelMessage], fixed_bytes: int, keep: Callable[[str], str | None]
+    ) -> None:
+        """`fixed_bytes` are of instructions and tools. `keep` stores a text and gives its reference."""
+        self.messages = list(messages)
+        self.size = fixed_bytes + sum(map(_size, self.messages))
+        """In bytes of UTF-8."""
+        self._keep = keep
+        self._counted_tokens = self._counted_bytes = 0
+        """How much of it the provider has counted."""
+        self._dropped = False
+
+    def add(self, message: ModelMessage, usage: Usage | None = None) -> None:
+        self.messages.append(message)
+        self.size += _size(message)
+        if usage and usage.total_tokens > usage.output_tokens:
+            self._counted_tokens, self._counted_bytes = usage.total_tokens, self.size
+
+    def tokens(self, per_byte: float) -> int:
+        """The last count, and a guess at what came since. At one token a byte, it is an upper bound."""
+        return self._counted_tokens + round((self.size - self._counted_bytes) * per_byte)
+
+    def trim(self, target: int, most: int) -> bool:
+        """Shrink to `target` bytes, touching the newest results only to get under `most`. This blocks."""
+        before, newest = self.size, self._newest()
+        old = sum(_size(message) for message in self.messages[1:newest])
+        if self.size - old > most:
+            self._shorten_newest(newest, self.size - old - target)
+        for index in range(1, newest):
+            if self.size > target:
+                self._shorten(index, 0)
+        # If even dropping all of them would not do, a conversation that fits keeps its old exchanges.
+        old = sum(_size(message) for message in self.messages[1:newest])
+        if self.size > most or self.size - old <= target:
+            self._drop(newest, target)
+        return self._shrank(before)
+
+    def drop_all(self) -> bool:
+        """The last resort, for when the newest exchange is itself too large."""
+        before = self.size
+        self._drop(len(self.messages), 0)
+        return self._shrank(before)
+
+    def _shrank(self, before: int) -> bool:
+        if self.size != before:
+            self._counted_tokens = self._counted_bytes = 0
+        return self.size < before
+
+    def _newest(self) -> int:
+        """Where the last exchange begins."""
+        places = (i for i, message in enumerate(self.messages) if isinstance(message, ModelResponse))
+        return max(places, default=len(self.messages))
+
+    def _shorten_newest(self, newest: int, excess: int) -> None:
+        sizes = [_bytes(part) for message in self.messages[newest:] for part in message.parts if _large(part)]
+        for index in range(newest, len(self.messages) if sizes else 0):
+            self._shorten(index, max(1 - excess / sum(sizes), 0))
+
+    def _shorten(self, index: int, share: float) -> None:
+        """Leave that share of each large result in a message."""
+        message = self.messages[index]
+        if isinstance(message, ModelRequest):
+            parts = [
+                self._shortened(part, share) if isinstance(part, ToolReturnPart) and _large(part) else part
+                for part in message.parts
+            ]
+            self.messages[index] = dataclasses.replace(message, parts=parts)
+            self.size += _size(self.messages[index]) - _size(message)
+
+    def _shortened(self, part: ToolReturnPart, share: float) -> ToolReturnPart:
+        text = part.model_response_str()
+        # A result that is shortened again must still lead to the whole.
+        reference: str | None = part.metadata or self._keep(text)
+        note = prompt("trimmed_kept", reference=reference) if reference else prompt("trimmed_lost")
+        start = text[: max(int(len(text) * share) - len(note) - 1, 0)]
+        return dataclasses.replace(part, content=f"{start}\n{note}".lstrip(), metadata=reference)
+
+    def _drop(self, end: int, target: int) -> None:
+        """Take out responses before `end`, oldest first, each with its results. What the user said stays."""
+        kept, dropping, before = self.messages[:1], False, self.size
+        for message in self.messages[1:end]:
+            if isinstance(message, ModelResponse):
+                dropping = self.size > target
+            if not dropping:
+                kept.append(message)
+            elif isinstance(message, ModelResponse):
+                self.size -= _size(message)
+            else:
+                said = [part for part in message.parts if isinstance(part, UserPromptPart)]
+                kept += [ModelRequest(said)] if said else []
+                self.size -= _size(message) - sum(map(_bytes, said))
+        if self.size < before and not self._dropped:
+            self._dropped = True
+            kept.insert(1, ModelRequest([UserPromptPart(prompt("trimmed_steps"))]))
+            self.size += _size(kept[1])
+        self.messages = kept + self.messages[end:]
+
+
+def _large(part: ModelRequestPart | ModelResponsePart) -> bool:
+    return isinstance(part, ToolReturnPart) and _bytes(part) > _LARGE_BYTES
+
+
+def _size(message: ModelMessage) -> int:
+    return sum(_bytes(part) for part in message.parts)
+
+
+def _bytes(part: ModelRequestPart | ModelResponsePart) -> int:
+    match part:
+        case ToolCallPart():
+            text = part.tool_name + part.tool_call_id + part.args_as_json_str()
+        case ToolReturnPart():
+            text = part.tool_call_id + part.model_response_str()
+        case ThinkingPart():
+            text = part.content + (part.signature or "")
+        case TextPart() | UserPromptPart():
+            text = str(part.content)
+        case _:
+            text = repr(part)
+    return len(text.encode(errors="replace")) + _FRAME_BYTES

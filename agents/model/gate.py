@@ -1,0 +1,141 @@
+"""One provider's limits and back-off, shared by every turn that uses it. It is used only on the I/O loop."""
+
+import asyncio
+import contextlib
+import math
+import random
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator
+
+from ...protocol.settings import ProviderLimits
+from ...protocol.turns import Report, Waiting
+
+PATIENCE_SECONDS = 900
+"""A rate limit that lets nothing through for this long counts as an empty quota."""
+_FORGET_SECONDS = 120
+_MOST_ROUNDS = 16
+
+
+def back_off(first: float, failures: int) -> float:
+    """Seconds to wait after so many failures in a row."""
+    return min(first * 2 ** min(failures - 1, 10), 30) * random.uniform(0.75, 1.25)
+
+
+class Gate:
+    def __init__(self, provider: str, limits: ProviderLimits) -> None:
+        self._provider = provider
+        self._ceiling = limits.max_concurrency or math.inf
+        self._interval = 60 / limits.requests_per_minute if limits.requests_per_minute else 0
+        self.limit = self._ceiling
+        """How many requests may be under way."""
+        self._queue = deque[asyncio.Future[None]]()
+        self._timer: asyncio.TimerHandle | None = None
+        self._admitted = 0
+        self._sending = 0
+        self._closed_until = self._next_admission = self._next_sending = -math.inf
+        self._burst = 0
+        """Counts the bursts of refusals. Requests that were under way together are refused in one."""
+        self._bursts_in_a_row = 0
+        self._refused_since: float | None = None
+        # A probe raises the limit by `_step`, after `_rounds` times the limit in successes.
+        self._successes = 0
+        self._rounds = 2
+        self._step = 1
+
+    @contextlib.asynccontextmanager
+    async def place(self, report: Callable[[Report], None]) -> AsyncGenerator[None]:
+        """Wait, in order of arrival, until there is room for one more request."""
+        admitted = asyncio.get_running_loop().create_future()
+        self._queue.append(admitted)
+        self._admit()
+        try:
+            if not admitted.done():
+                report(Waiting(self._reason()))
+                await admitted
+                report(Waiting(None))
+            yield
+        finally:
+            if admitted.done() and not admitted.cancelled():
+                self._admitted -= 1
+            self._admit()
+
+    def claim(self) -> bool:
+        """Whether a request that has a place may go now. Much can change while it waits for its budget."""
+        now = time.monotonic()
+        if now < max(self._closed_until, self._next_sending) or self._sending >= self.limit:
+            return False
+        # With some slack, since the time from admission to sending varies.
+        self._next_sending = max(self._next_sending + self._interval, now + self._interval / 2)
+        return True
+
+    @contextlib.contextmanager
+    def sending(self) -> Generator[int]:
+        """Gives the ticket for `refused`, which must be called inside."""
+        self._sending += 1
+        try:
+            yield self._burst
+        finally:
+            self._sending -= 1
+
+    def succeeded(self) -> None:
+        self._refused_since, self._bursts_in_a_row = None, 0
+        self._successes += 1
+        if self.limit < self._ceiling and self._successes >= self._rounds * self.limit:
+            if self._step > 1:
+                self._rounds = max(self._rounds // 2, 1)
+            self.limit = min(self.limit + self._step, self._ceiling)
+            self._successes, self._step = 0, min(2 * self._step, int(self.limit))
+
+    def refused(self, ticket: int, retry_after: float | None) -> bool:
+        """Take note of a rate limit. False if waiting is of no use, and then nobody is made to."""
+        now = time.monotonic()
+        if self._refused_since is None or now - self._closed_until > _FORGET_SECONDS + self._interval:
+            self._refused_since, self._bursts_in_a_row = now, 0
+        if now - self._refused_since >= PATIENCE_SECONDS or (retry_after or 0) > PATIENCE_SECONDS:
+            self._closed_until = now
+            return False
+        wait = retry_after or 0
+        if ticket == self._burst:
+            self._begin_burst()
+            # A server that keeps saying "at once" is not taken at its word.
+            if retry_after is None or self._bursts_in_a_row > 5:
+                wait = max(wait, back_off(0.25, self._bursts_in_a_row - (0 if retry_after is None else 5)))
+        if ticket == self._burst - 1:
+            # What is left when the burst is over is what the provider took.
+            self.limit = max(self.limit - 1, 1)
+        self._closed_until = max(self._closed_until, now + wait)
+        return True
+
+    def _begin_burst(self) -> None:
+        self._burst += 1
+        self._bursts_in_a_row += 1
+        self.limit = min(self.limit, self._sending)
+        if self._step == 2:
+            # The first probe failed, so the limit was right. Each one holds everybody up.
+            self._rounds = min(2 * self._rounds, _MOST_ROUNDS)
+        self._successes, self._step = 0, 1
+
+    def _admit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        while self._queue:
+            now = time.monotonic()
+            if self._queue[0].cancelled():
+                self._queue.popleft()
+            elif self._admitted >= self.limit:
+                return
+            elif (wait := max(self._closed_until, self._next_admission, self._next_sending) - now) > 0:
+                self._timer = asyncio.get_running_loop().call_later(wait, self._admit)
+                return
+            else:
+                self._admitted += 1
+                self._next_admission = now + self._interval
+                self._queue.popleft().set_result(None)
+
+    def _reason(self) -> str:
+        if time.monotonic() < self._closed_until or self.limit < self._ceiling:
+            return f"{self._provider} is limiting requests"
+        setting = "max_concurrency" if self._admitted >= self.limit else "requests_per_minute"
+        return f"{self._provider} is at its {setting}"

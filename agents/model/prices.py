@@ -1,0 +1,128 @@
+"""What a model's tokens cost: by the user's price book, or else by the rates that genai-prices ships."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+
+from genai_prices import calc_price
+from genai_prices.types import PriceCalculation
+from pydantic_ai.models import Model
+from pydantic_ai.usage import RequestUsage
+
+from ...protocol.errors import Refusal
+from ...protocol.settings import PriceEntry, Settings
+from ...protocol.tasks import Price, Usage
+
+
+def entry_for(book: Sequence[PriceEntry], name: str, day: date) -> PriceEntry | None:
+    """The most specific entry wins, then the one that began last, then the one written last."""
+    provider, _, model = name.partition(":")
+    providers = ["*", "openai", provider] if provider == "openai-chat" else ["*", provider]
+    fitting = [
+        entry
+        for entry in reversed(book)
+        if entry.provider in providers
+        and entry.model in ("*", model)
+        and (entry.since or date.min) <= day < (entry.until or date.max)
+    ]
+    return max(
+        fitting,
+        key=lambda entry: (entry.model != "*", providers.index(entry.provider), entry.since or date.min),
+        default=None,
+    )
+
+
+class Prices:
+    """Of one model, by the name that the user gave, whatever name its responses bear."""
+
+    def __init__(self, name: str, model: Model, settings: Settings) -> None:
+        self._name = name
+        self._book = settings.prices
+        self._currency = settings.cost_currency
+        self._model_name = model.model_name
+        self._seller = _seller_of(model)
+
+    def vet(self) -> None:
+        price = self.of(Usage.of(1, 1))
+        if price and price.currency == self._currency:
+            return
+        provider, _, model = self._name.partition(":")
+        problem = (
+            f"is priced in {price.currency}, not in the `cost_currency` {self._currency}"
+            if price
+            else "has no known price"
+        )
+        raise Refusal(
+            "UNPRICED_MODEL",
+            f"{self._name} {problem}, so a cost limit cannot hold. Add a [[prices]] entry to callboard.toml "
+            f'with provider = "{provider}", model = "{model}", currency = "{self._currency}" and the rates '
+            "for a million tokens as input, output, cache_read and cache_write; or limit tokens instead.",
+        )
+
+    def of(self, usage: Usage) -> Price | None:
+        if entry := self._entry():
+            return _by_entry(entry, usage)
+        if self._seller is None:
+            return None
+        read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        counts = RequestUsage(
+            input_tokens=usage.input_tokens + read + written,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
+        try:
+            return Price(
+                float(calc_price(counts, self._model_name, provider_id=self._seller).total_price), "USD"
+            )
+        except (LookupError, ValueError):
+            return None
+
+    def likely(self, input: int, output: int) -> float:
+        """In the `cost_currency`. A model with no price in it is never under a cost limit, so 0 will do."""
+        return self._cost(Usage.of(input, output))
+
+    def most(self, input: int, output: int) -> float:
+        """With all the input at the dearest of its rates."""
+        ways = (Usage.of(input, output), Usage.of(0, output, input), Usage.of(0, output, 0, input))
+        return max(self._cost(usage) for usage in ways)
+
+    def _cost(self, usage: Usage) -> float:
+        price = self.of(usage)
+        return price.amount if price and price.currency == self._currency else 0
+
+    def _entry(self) -> PriceEntry | None:
+        return entry_for(self._book, self._name, datetime.now(UTC).date())
+
+
+def _by_entry(entry: PriceEntry, usage: Usage) -> Price | None:
+    total = 0.0
+    for tokens, rate in (
+        (usage.input_tokens, entry.input),
+        (usage.output_tokens, entry.output),
+        (usage.cache_read_tokens, entry.cache_read),
+        (usage.cache_write_tokens, entry.cache_write),
+    ):
+        if tokens:
+            if rate is None:
+                return None
+            total += tokens * rate
+    return Price(total / 1e6, entry.currency)
+
+
+def _seller_of(model: Model) -> str | None:
+    """The provider in genai-prices that has this model: the one at its address, else the one it names."""
+    for by_address in (True, False):
+        try:
+            found = _look_up(model, by_address)
+        except (LookupError, ValueError):
+            continue
+        # An entry without rates would come to 0.
+        if found.model_price.input_mtok is not None or model.model_name.endswith(":free"):
+            return found.provider.id
+    return None
+
+
+def _look_up(model: Model, by_address: bool) -> PriceCalculation:
+    if by_address and model.base_url:
+        return calc_price(RequestUsage(), model.model_name, provider_api_url=model.base_url)
+    return calc_price(RequestUsage(), model.model_name, provider_id=model.system)

@@ -1,0 +1,233 @@
+"""One turn's requests: each attempt passes the provider's gate and the run's budget, and may be repeated."""
+
+import asyncio
+import dataclasses
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.tools import ToolDefinition
+
+from ...protocol.ports import Tool
+from ...protocol.settings import Settings
+from ...protocol.tasks import Amount, Price, Usage
+from ...protocol.turns import Failed, OutOfQuota, Remarked, RequestDropped, RequestWanted, Turn, Waiting
+from ...sandbox.outputs import keep_output
+from . import failures
+from .channel import Channel
+from .client import Client
+from .context import Context
+from .gate import PATIENCE_SECONDS, Gate, back_off
+from .options import can_enforce, default_cap, largest_response, settings_for
+from .transcript import usage_of
+from .wire import Exchange
+
+_TRIM_AT = 0.9
+_TRIM_TO = 0.5
+"""Shares of the room for input. They are far apart because each trim spoils the provider's cache."""
+
+
+@dataclass(frozen=True)
+class Heard:
+    response: ModelResponse
+    usage: Usage | None
+    price: Price | None
+    duration_ms: int
+
+
+@dataclass(frozen=True)
+class _Miss:
+    error: Exception
+    hopeless: bool = False
+    """A rate limit that is not worth waiting for."""
+
+
+class Requester:
+    def __init__(
+        self,
+        turn: Turn,
+        client: Client,
+        gate: Gate,
+        channel: Channel,
+        settings: Settings,
+        messages: Sequence[ModelMessage],
+        instructions: str,
+        tools: Sequence[Tool],
+    ) -> None:
+        self._turn = turn
+        self._client = client
+        self._gate = gate
+        self._channel = channel
+        self._settings = settings
+        self._plain = ModelRequestParameters(
+            instruction_parts=[InstructionPart(instructions)],
+            function_tools=[_definition(tool) for tool in tools],
+        )
+        schema = turn.setup.output_schema
+        # With tools on offer, many servers would enforce the schema and so prevent every call.
+        enforceable = not tools and can_enforce(client.model, schema)
+        encoded = msgspec.json.encode(schema) if enforceable else b""
+        self._schema_digest = hashlib.sha256(encoded).digest() if enforceable else None
+        offered = msgspec.json.encode([(tool.name, tool.description, tool.parameters) for tool in tools])
+        can_read = any(tool.name == "read" for tool in tools)
+        self.context = Context(
+            messages,
+            len(instructions.encode()) + len(offered) + len(encoded),
+            lambda text: keep_output(turn.access, text) if can_read else None,
+        )
+        self._remarked = False
+        self._granted = False
+        """A `Proceed` has come that no attempt has used."""
+
+    @property
+    def cap(self) -> int | None:
+        """The limit on a response that the task or the run's budget calls for."""
+        setup, client = self._turn.setup, self._client
+        if setup.max_tokens is not None or not self._turn.limited:
+            return setup.max_tokens
+        return default_cap(client.model, setup, self._settings.max_response_tokens, client.window)
+
+    async def next(self) -> Heard | Failed:
+        """Get the next response, which joins the context, or say why there is none."""
+        client, digest, retries = self._client, self._schema_digest, 0
+        enforce = digest is not None and digest not in client.rejected_schemas
+        while True:
+            await self._fit()
+            cap = self.cap
+            outcome = await self._attempt(enforce)
+            if isinstance(outcome, Heard):
+                if digest and not enforce:
+                    client.rejected_schemas.add(digest)
+                return outcome
+            error = outcome.error
+            if outcome.hopeless or failures.out_of_quota(error):
+                await self._await_quota(error)
+            elif failures.rate_limited(error):
+                continue
+            elif failures.overflowed(error):
+                if not await self._make_room(error) and self.cap == cap:
+                    return self._explain(error)
+            elif enforce and failures.may_be_the_schema(error):
+                # The instructions hold the schema too.
+                enforce = False
+            elif failures.transient(error) and retries < self._settings.max_retries:
+                retries += 1
+                await self._wait_to_retry(error, retries)
+            else:
+                return self._explain(error)
+
+    async def _attempt(self, enforce: bool) -> Heard | _Miss:
+        while True:
+            async with self._gate.place(self._channel.report):
+                if not self._granted:
+                    await self._channel.ask(self._wanted())
+                self._granted = False
+                if self._gate.claim():
+                    return await self._send(enforce)
+                self._channel.report(RequestDropped(maybe_paid=False))
+
+    async def _send(self, enforce: bool) -> Heard | _Miss:
+        client, context, exchange, began = self._client, self.context, Exchange(), time.monotonic()
+        with self._gate.sending() as ticket:
+            try:
+                has_tools = bool(self._plain.function_tools)
+                settings = settings_for(client.model, self._turn.setup, has_tools=has_tools, cap=self.cap)
+                parameters = self._enforcing() if enforce else self._plain
+                response = await client.wire.request(context.messages, settings, parameters, exchange)
+            except asyncio.CancelledError:
+                self._channel.report(RequestDropped(maybe_paid=True))
+                raise
+            except Exception as error:
+                self._channel.report(RequestDropped(exchange.accepted or failures.broke_off(error)))
+                limited = failures.rate_limited(error)
+                return _Miss(error, limited and not self._gate.refused(ticket, failures.retry_after(error)))
+        self._gate.succeeded()
+        duration_ms, usage = round(1000 * (time.monotonic() - began)), usage_of(response)
+        if usage:
+            client.gauge.learn(context.size, usage)
+        context.add(response, usage)
+        return Heard(response, usage, client.prices.of(usage) if usage else None, duration_ms)
+
+    def _enforcing(self) -> ModelRequestParameters:
+        return dataclasses.replace(
+            self._plain,
+            output_mode="native",
+            output_object=OutputObjectDefinition(self._turn.setup.output_schema, name="result"),
+            prompted_output_template=False,
+        )
+
+    def _wanted(self) -> RequestWanted:
+        client, gauge, size = self._client, self._client.gauge, self.context.size
+        most_in = max(self.context.tokens(1), gauge.densest_input(size))
+        most_out = self.cap or largest_response(client.model) or self._settings.max_response_tokens
+        likely_in, likely_out = min(gauge.likely_input(size), most_in), min(gauge.likely_output(), most_out)
+        return RequestWanted(
+            Amount(most_in + most_out, client.prices.most(most_in, most_out)),
+            Amount(likely_in + likely_out, client.prices.likely(likely_in, likely_out)),
+        )
+
+    async def _await_quota(self, error: Exception) -> None:
+        """With no place at the gate, since the answer may never come."""
+        self._channel.report(OutOfQuota(self._explain(error).error))
+        await self._channel.ask(self._wanted())
+        self._granted = True
+
+    async def _wait_to_retry(self, error: Exception, retries: int) -> None:
+        asked = failures.retry_after(error)
+        self._channel.report(
+            Waiting(f"retry {retries} of {self._settings.max_retries} at {self._client.name}")
+        )
+        await asyncio.sleep(back_off(0.2, retries) if asked is None else min(asked, PATIENCE_SECONDS))
+        self._channel.report(Waiting(None))
+
+    def _explain(self, error: Exception) -> Failed:
+        return failures.explain(error, self._client.name, self._client.endpoint, self._turn.setup.effort)
+
+    def _fullness(self) -> float:
+        """The share of the room for input that the context takes; 0 if the window is unknown."""
+        if not (window := self._client.window):
+            return 0
+        answer = (
+            min(self.cap, window // 2) if self.cap else min(self._settings.max_response_tokens, window // 4)
+        )
+        return self.context.tokens(self._client.gauge.tokens_per_byte) / (window - answer)
+
+    async def _fit(self) -> None:
+        """What still seems too large is sent all the same: only the provider can tell."""
+        if (fullness := self._fullness()) > _TRIM_AT:
+            await self._trim(fullness)
+
+    async def _make_room(self, error: Exception) -> bool:
+        """After an overflow. False if nothing more can go."""
+        if stated := failures.stated_window(error):
+            self._client.narrow_window(stated)
+        too_many = self.context.tokens(self._client.gauge.tokens_per_byte)
+        if await self._trim(max(self._fullness(), 1.1)):
+            if not stated:
+                self._client.narrow_window(too_many)
+            return True
+        return self._remark(self.context.drop_all())
+
+    async def _trim(self, fullness: float) -> bool:
+        room = self.context.size / fullness
+        shrank = await asyncio.to_thread(self.context.trim, int(room * _TRIM_TO), int(room * _TRIM_AT))
+        return self._remark(shrank)
+
+    def _remark(self, shrank: bool) -> bool:
+        if shrank and not self._remarked:
+            self._remarked = True
+            name = self._client.name
+            self._channel.report(Remarked(f"A conversation was trimmed to fit the context window of {name}."))
+        return shrank
+
+
+def _definition(tool: Tool) -> ToolDefinition:
+    # Not strict, or the schema would be rewritten. The toolbox checks the arguments.
+    return ToolDefinition(
+        name=tool.name, description=tool.description, parameters_json_schema=tool.parameters, strict=False
+    )

@@ -1,0 +1,151 @@
+"""One streamed request. The SDKs neither retry nor trace it, and it times out only on silence."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, cast
+
+import httpx2
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.exceptions import ModelConnectionError
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+
+from .options import ANTHROPIC_MAX_TOKENS, sdk_of
+from .quiet import quietly
+from .transcript import tidy
+
+_CONNECT_SECONDS = 10
+_EVENTS = re.compile(rb"\s*(?:data|event|id|retry)?:")
+
+
+@dataclass
+class Exchange:
+    """What was seen of one request below the libraries."""
+
+    accepted: bool = False
+    """The server began a response that was not an HTTP error."""
+    whole: httpx2.Response | None = None
+    """The response, if it was one body instead of a stream."""
+    done: bool = False
+    """The stream had OpenAI's closing mark."""
+
+
+_exchange = ContextVar[Exchange]("callboard_exchange")
+
+
+class Wire:
+    def __init__(self, model: Model, idle_seconds: float) -> None:
+        self._model = model
+        self._settings = ModelSettings()
+        if sdk_of(model) is None or model.provider is None:
+            self._settings = ModelSettings(timeout=idle_seconds, max_retries=0)
+            return
+        # The providers know how to build their clients, so these are adjusted rather than replaced.
+        sdk: Any = model.provider.client
+        sdk.max_retries = 0
+        # The limit is on each read from the socket, so pings and comments count as life.
+        sdk.timeout = httpx2.Timeout(idle_seconds, connect=min(idle_seconds, _CONNECT_SECONDS), pool=None)
+        if hasattr(sdk, "_set_open_telemetry"):
+            sdk._set_open_telemetry(False)
+        self._send = sdk._client.send
+        sdk._client.send = self._watch
+
+    async def request(
+        self,
+        messages: Sequence[ModelMessage],
+        settings: ModelSettings,
+        parameters: ModelRequestParameters,
+        exchange: Exchange,
+    ) -> ModelResponse:
+        """Every request to a model is made here."""
+        settings, token = self._settings | settings, _exchange.set(exchange)
+        try:
+            with quietly():
+                try:
+                    return tidy(await self._stream(messages, settings, parameters, exchange))
+                except Exception:
+                    if exchange.whole is None:
+                        raise
+                # This sends nothing: `_watch` hands the body to the library's parser for whole responses.
+                # Without a limit, the library would stream from Anthropic even so.
+                response = await model_request(
+                    self._model,
+                    messages,
+                    model_settings=ModelSettings(max_tokens=ANTHROPIC_MAX_TOKENS) | settings,
+                    model_request_parameters=parameters,
+                    instrument=False,
+                )
+                return tidy(response)
+        finally:
+            _exchange.reset(token)
+
+    async def _stream(
+        self,
+        messages: Sequence[ModelMessage],
+        settings: ModelSettings,
+        parameters: ModelRequestParameters,
+        exchange: Exchange,
+    ) -> ModelResponse:
+        async with model_request_stream(
+            self._model,
+            messages,
+            model_settings=settings,
+            model_request_parameters=parameters,
+            instrument=False,
+        ) as stream:
+            exchange.accepted = True
+            async for _ in stream:
+                pass
+        response = stream.get()
+        # The library takes a chat stream that just ends for one that is finished.
+        chat = any(cls.__name__ == "OpenAIChatModel" for cls in type(self._model).__mro__)
+        said_why = "finish_reason" in (response.provider_details or {}) or response.finish_reason != "stop"
+        if response.state == "incomplete" or (chat and not said_why and not exchange.done):
+            raise ModelConnectionError(self._model.model_name, "The stream ended early", phase="read")
+        return response
+
+    async def _watch(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        exchange = _exchange.get()
+        if exchange.whole is not None:
+            return exchange.whole
+        response: httpx2.Response = await self._send(request, **options)
+        if response.is_success:
+            exchange.accepted = True
+            response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), exchange)
+            if "stream" not in response.headers.get("content-type", ""):
+                try:
+                    body = await response.aread()
+                finally:
+                    await response.aclose()
+                if not _EVENTS.match(body):
+                    exchange.whole = response
+        return response
+
+
+class _Watched(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, exchange: Exchange) -> None:
+        self._stream = stream
+        self._chunks = aiter(stream)
+        self._exchange = exchange
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        tail = b""
+        async for chunk in self._chunks:
+            tail = (tail + chunk)[-32:]
+            self._exchange.done = tail.rstrip().endswith((b"data: [DONE]", b"data:[DONE]"))
+            yield chunk
+
+    async def aclose(self) -> None:
+        try:
+            if self._exchange.done:
+                # The SDK stops at the mark, but a connection is reused only if it is read to its end.
+                with contextlib.suppress(TimeoutError, httpx2.TransportError):
+                    async with asyncio.timeout(0.1):
+                        await anext(self._chunks, None)
+        finally:
+            await self._stream.aclose()
