@@ -1,19 +1,26 @@
 """One connection to an MCP server, from its start to its end. Importing this module loads the SDK."""
 
 import asyncio
+import logging
 from contextlib import AsyncExitStack
 from typing import NamedTuple, cast
 
 import anyio
 import httpx2
-from mcp import Client, MCPError, types
+from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
 from ...protocol.settings import McpServer
 from ...protocol.values import as_text, clip, plain_json, well_formed
 from .mcp_stdio import ServerProcess
+
+_LOST = (ConnectionClosedError, SessionNotFoundError, httpx2.RequestError)
+
+# With no handler at all, Python would print the SDK's tracebacks over the progress display.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Listed(NamedTuple):
@@ -66,7 +73,7 @@ class Link:
             error = request.exception()
             if error is None:
                 return _outcome(request.result())
-            if self.alive and not _means_lost(error):
+            if self.alive and not isinstance(error, _LOST):
                 raise Refusal("TOOL_FAILED", f"{tool} failed: {_describe(error)}")
         elif self.alive:
             raise Refusal("TOOL_TIMEOUT", f"The MCP server '{self._name}' did not answer in {seconds:g} s.")
@@ -121,7 +128,7 @@ async def _list_tools(client: Client) -> list[Listed]:
     while client.server_capabilities.tools is not None:
         page = await client.list_tools(cursor=cursor)
         for tool in page.tools:
-            schema = {"type": "object", "properties": {}} | tool.input_schema
+            schema: dict[str, Json] = {"type": "object", "properties": {}, **tool.input_schema}
             read_only = bool(tool.annotations and tool.annotations.read_only_hint)
             tools[tool.name] = Listed(tool.name, tool.description or tool.title or "", schema, read_only)
         if not (cursor := page.next_cursor):
@@ -145,13 +152,6 @@ def _shown(block: types.ContentBlock) -> str:
     if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
         return block.resource.text
     return f"[The result holds {block.type} content, which cannot be shown as text.]"
-
-
-def _means_lost(error: BaseException) -> bool:
-    if isinstance(error, MCPError):
-        # The second is the SDK's word for a 404 from an HTTP server that restarted and forgot us.
-        return error.message in ("Connection closed", "Session terminated", "Session not found")
-    return isinstance(error, anyio.ClosedResourceError | anyio.BrokenResourceError | httpx2.RequestError)
 
 
 def _describe(error: BaseException) -> str:

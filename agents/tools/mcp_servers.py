@@ -49,6 +49,9 @@ class McpServers:
                     raise Refusal("MCP_UNAVAILABLE", f"{outcome} This task lists its tools.")
                 report(Remarked(f"{outcome} Agents work without its tools."))
                 continue
+            if setup.worktree or setup.write_scopes is not None:
+                unbound = "is shared by all tasks, so worktrees and write scopes do not confine its tools"
+                report(Remarked(f"The MCP server '{server.name}' {unbound}."))
             for listed in outcome:
                 tools.append(McpTool(server, listed, {tool.name for tool in tools}))
         for each in named:

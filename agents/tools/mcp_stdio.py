@@ -46,8 +46,8 @@ class ServerProcess(asyncio.SubprocessProtocol):
     ]:
         outgoing, to_write = anyio.create_memory_object_stream[SessionMessage](0)
         with self._heard, self._incoming, outgoing, to_write:
-            with anyio.CancelScope(shield=True):
-                process, _ = await asyncio.get_running_loop().subprocess_exec(
+            spawning = asyncio.create_task(
+                asyncio.get_running_loop().subprocess_exec(
                     lambda: self,
                     config.command or "",
                     *config.args,
@@ -55,8 +55,12 @@ class ServerProcess(asyncio.SubprocessProtocol):
                     env=command_environment() | config.env,
                     start_new_session=True,
                 )
-                stdin = cast("asyncio.WriteTransport", process.get_pipe_transport(0))
-                writing = asyncio.create_task(_write(to_write, stdin))
+            )
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([spawning])
+            process, _ = spawning.result()
+            stdin = cast("asyncio.WriteTransport", process.get_pipe_transport(0))
+            writing = asyncio.create_task(_write(to_write, stdin))
             try:
                 yield self._incoming, outgoing
             finally:
