@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test simulate lint bench test-real-model test-prometheus
+.PHONY: demo test simulate lint bench test-real-model test-prometheus test-acp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
@@ -24,6 +24,9 @@ bench: .venv/.base
 
 test-real-model: .venv/.base
 	$(BIN)/python tests/real_model/run.py
+
+test-acp: .venv/.test
+	$(BIN)/python tests/real_acp/run.py
 
 test-prometheus: .venv/.base
 	$(BIN)/python tests/real_prometheus/run.py

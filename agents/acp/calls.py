@@ -36,6 +36,9 @@ class ToolCall:
     def update(self, fields: dict[str, Json]) -> None:
         self.fields |= {key: value for key, value in fields.items() if value is not None}
 
+    def forget_output(self) -> None:
+        self.update({"content": [], "rawOutput": ""})
+
     @property
     def kind(self) -> str:
         return string(self.fields.get("kind")) or "other"
@@ -63,6 +66,11 @@ class ToolCall:
         return string(self.arguments.get("command"))
 
     @property
+    def runs_command(self) -> bool:
+        """Not every agent gives its shell a kind, and other tools may have a `command` too."""
+        return self.kind == "execute" or (self.kind == "other" and self.name.lower() in ("bash", "shell"))
+
+    @property
     def paths(self) -> list[str]:
         places = tables(self.fields.get("locations")) + tables(self.fields.get("content"))
         named = [place.get("path") for place in places] + [self.arguments.get(key) for key in _PATH_KEYS]
@@ -74,5 +82,7 @@ class ToolCall:
 
     @property
     def output(self) -> str:
-        texts = (string(table(each.get("content")).get("text")) for each in tables(self.fields.get("content")))
+        texts = (
+            string(table(each.get("content")).get("text")) for each in tables(self.fields.get("content"))
+        )
         return "\n".join(filter(None, texts)) or as_text(self.fields.get("rawOutput", ""))

@@ -2,11 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from ...protocol.base import PERMISSIONS
+from ...protocol.base import PERMISSIONS, Permission
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access, MayHaveWritten, Report, ToolDenied, ToolRan, ToolWanted, Verdict
+from ...sandbox.paths import PROTECTED_NAMES
 from ..tools.grants import granted_argv
 from .calls import ToolCall
 
@@ -19,15 +22,27 @@ class Gate:
         self._verdicts: dict[int, asyncio.Future[bool]] = {}
         self._requests = itertools.count(1)
         self._wrote = False
+        self._withdrawn = False
         self.sealed = False
         """The workspace is mounted read-only, so no call changes it."""
 
-    async def admits(self, call: ToolCall) -> bool:
-        if self._granted(call) or await self._approved(call):
+    async def admits(self, call: ToolCall, *, possible: bool) -> bool:
+        """`possible` says whether the agent offers a way to allow just this call."""
+        needs = call.needs
+        if needs == "write" and not await asyncio.to_thread(_ordinary, call.paths, self._access):
+            needs = "shell"
+        if possible and (self._granted(call, needs) or await self._approved(call)):
             self.may_run(call)
             return True
-        self._report(ToolDenied(call.name, call.needs, call.detail))
+        if not self._withdrawn:
+            self._report(ToolDenied(call.name, needs, call.detail))
         return False
+
+    def withdraw(self) -> None:
+        """The turn is cancelled, so no verdict will come."""
+        self._withdrawn = True
+        for request in list(self._verdicts):
+            self.settle(Verdict(request, False))
 
     def settle(self, verdict: Verdict) -> None:
         waiting = self._verdicts.pop(verdict.request, None)
@@ -48,18 +63,35 @@ class Gate:
     def _mutates(self, call: ToolCall) -> bool:
         return call.needs != "read" and not self.sealed
 
-    def _granted(self, call: ToolCall) -> bool:
+    def _granted(self, call: ToolCall, needs: Permission) -> bool:
         if self._setup.read_only:
-            return call.needs == "read"
-        if PERMISSIONS.index(call.needs) <= PERMISSIONS.index(self._access.permissions):
+            return needs == "read"
+        if PERMISSIONS.index(needs) <= PERMISSIONS.index(self._access.permissions):
             return True
         # Only the command itself counts: a title is prose, and need not say what runs.
-        return call.kind in ("execute", "other") and bool(granted_argv(call.command, self._access.allow))
+        return call.runs_command and bool(granted_argv(call.command, self._access.allow))
 
     async def _approved(self, call: ToolCall) -> bool:
-        if self._setup.read_only or not self._access.attended:
+        if self._withdrawn or self._setup.read_only or not self._access.attended:
             return False
         wanted = ToolWanted(next(self._requests), call.name, call.arguments, call.detail)
         verdict = self._verdicts[wanted.request] = asyncio.get_running_loop().create_future()
         self._report(wanted)
         return await verdict
+
+
+def _ordinary(paths: Sequence[str], access: Access) -> bool:
+    """Whether the `write` level covers these files, as it would for a model's tools."""
+    workspace = Path(os.path.realpath(access.workspace))
+    # A worktree lies inside the data root, which must not hide it from itself.
+    hidden = [Path(os.path.realpath(workspace / folder)) for folder in access.hidden]
+    hidden = [folder for folder in hidden if not workspace.is_relative_to(folder)]
+    for given in paths:
+        if "\0" in given:
+            return False
+        path = Path(os.path.realpath(workspace / os.path.expanduser(given)))
+        if not path.is_relative_to(workspace) or any(map(path.is_relative_to, hidden)):
+            return False
+        if any(part.lower() in PROTECTED_NAMES for part in path.relative_to(workspace).parts):
+            return False
+    return True

@@ -1,0 +1,131 @@
+"""Turns an outside agent's updates into entries, and reads back what a later turn needs from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ...protocol.base import Json, Permission
+from ...protocol.turns import Entry, Said
+from ...protocol.values import as_text, clip
+from ..model.channel import Channel
+from .calls import ToolCall, string, table, tables
+from .gate import Gate
+
+MAX_PART_CHARS = 60_000
+"""For thoughts and tools. The agent keeps its own conversation, so ours is only for people to read."""
+
+
+@dataclass
+class Past:
+    session: str | None = None
+    answer: str | None = None
+    """Set if the conversation ends with a final answer."""
+    ever_answered: bool = False
+    steers: list[str] = field(default_factory=list[str])
+    unanswered: list[str] = field(default_factory=list[str])
+    """The steers since the last answer."""
+
+
+def read_past(history: Sequence[Entry]) -> Past:
+    past = Past()
+    for entry in history:
+        message = table(msgspec.json.decode(entry.message))
+        texts = [string(part.get("content")) for part in tables(message.get("parts"))]
+        past.session = string(message.get("session_id")) or past.session
+        past.answer = texts[-1] if message.get("final") else None
+        if message.get("final"):
+            past.ever_answered, past.unanswered = True, []
+        elif entry.steers:
+            past.steers += texts
+            past.unanswered += texts
+    return past
+
+
+class Transcript:
+    def __init__(self, channel: Channel, gate: Gate) -> None:
+        self.session = ""
+        self._channel = channel
+        self._gate = gate
+        self._calls: dict[str, ToolCall] = {}
+        self._thoughts: list[str] = []
+        self._words: list[str] = []
+        self.last_rejected: Permission | None = None
+
+    @property
+    def text(self) -> str:
+        """What the agent has said since its last tool call."""
+        return "".join(self._words)
+
+    def prompted(self, steers: Sequence[str]) -> None:
+        """Every prompt gets an entry, even an empty one, since that holds the session's id."""
+        self._calls.clear()
+        self.last_rejected = None
+        self._say([{"part_kind": "user-prompt", "content": steer} for steer in steers], steers=len(steers))
+
+    def take(self, update: dict[str, Json]) -> None:
+        match update.get("sessionUpdate"):
+            case "agent_message_chunk":
+                self._words.append(string(table(update.get("content")).get("text")))
+            case "agent_thought_chunk":
+                self._thoughts.append(string(table(update.get("content")).get("text")))
+            case "tool_call" | "tool_call_update":
+                self._progress(self.call(update))
+            case _:
+                pass
+
+    def call(self, fields: dict[str, Json]) -> ToolCall:
+        """The call with this id, brought up to date."""
+        key = string(fields.get("toolCallId"))
+        known = self._calls.get(key)
+        # Some models number their calls from 0 in every response.
+        if known is None or (known.ended and fields.get("sessionUpdate") != "tool_call_update"):
+            self.flush()
+            known = self._calls[key] = ToolCall()
+        if not known.ended:
+            known.update(fields)
+        return known
+
+    def show(self, call: ToolCall) -> None:
+        if not call.shown:
+            call.shown = True
+            args: Json = call.arguments or {"title": call.title}
+            if len(text := as_text(args)) > MAX_PART_CHARS:
+                args = clip(text, MAX_PART_CHARS)
+            self._say([{"part_kind": "tool-call", "tool_name": call.name, "args": args}], tools=(call.name,))
+
+    def flush(self, *, final: bool = False) -> None:
+        said = {"thinking": clip("".join(self._thoughts), MAX_PART_CHARS), "text": self.text}
+        self._thoughts, self._words = [], []
+        if parts := [{"part_kind": kind, "content": text} for kind, text in said.items() if text.strip()]:
+            self._say(parts, text=said["text"] or None, final=final)
+
+    def _progress(self, call: ToolCall) -> None:
+        if call.ended:
+            return
+        status = call.fields.get("status")
+        call.ended = status in ("completed", "failed")
+        if not call.rejected:
+            self._gate.may_run(call)
+        # The arguments often follow the announcement.
+        if call.arguments or call.ended or status == "in_progress":
+            self.show(call)
+        if call.ended:
+            output = clip(call.output or str(status), MAX_PART_CHARS)
+            self._say([{"part_kind": "tool-return", "tool_name": call.name, "content": output}])
+            if status == "completed" and not call.rejected:
+                self._gate.ran(call)
+            call.forget_output()
+
+    def _say(
+        self,
+        parts: Sequence[Json],
+        *,
+        steers: int = 0,
+        text: str | None = None,
+        tools: tuple[str, ...] = (),
+        final: bool = False,
+    ) -> None:
+        message = {"parts": parts, "session_id": self.session} | ({"final": True} if final else {})
+        entry = Entry(msgspec.Raw(msgspec.json.encode(message)), steers)
+        self._channel.say(Said(entry, text=text, tools=tools))
