@@ -12,7 +12,8 @@ from .baseline import MAX_NAMED, Changes
 from .evidence import locate
 from .paths import Bounds
 
-_READERS = frozenset({"read", "read_image", "grep", "glob"})
+# An ACP agent calls its grep and glob "search".
+_READERS = frozenset({"read", "read_image", "grep", "glob", "search"})
 # Chinese has no spaces between words, so its phrases count anywhere.
 _PREPARATORY = re.compile(r"\b(?:I\s+will|I['\u2019]ll|next\s+I)\b|准备|接下来我会", re.IGNORECASE)
 
@@ -100,7 +101,7 @@ def assess(
 
 def _read_paths(tools_ran: Sequence[ToolRan], bounds: Bounds) -> set[str]:
     read: set[str] = set()
-    for path in {ran.path for ran in tools_ran if ran.path and ran.tool in _READERS}:
+    for path in {ran.path for ran in tools_ran if ran.path and ran.tool.casefold() in _READERS}:
         with suppress(Refusal):
             read.add(_relative(path, bounds))
     return read
