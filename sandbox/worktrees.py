@@ -68,7 +68,7 @@ async def find(workspace: str, path: str, branch: str, base: str | None = None) 
 async def create(workspace: str, path: str, branch: str) -> Worktree:
     """Make a worktree at `path` on a new branch from HEAD, or go on with what an earlier call left."""
     folder = Path(workspace, path)
-    # Tasks that share it may come at once, and one must not clear away what another is still filling.
+    # Of tasks that share it, one must not clear away what another is still filling.
     async with _lock(folder):
         return await _create(workspace, folder, branch)
 
@@ -86,7 +86,7 @@ async def _create(workspace: str, folder: Path, branch: str) -> Worktree:
         if not whole:
             await _git(workspace, "worktree", "add", "--quiet", "--no-checkout", *start)
     if not whole:
-        # The slow part holds up no other worktree. It writes the index last, which marks the worktree as whole.
+        # The slow part holds up no other worktree. It writes the index last, which marks this one as whole.
         await _git_in(folder, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
     worktree = Worktree(str(folder), branch, base)
     await see_through(asyncio.to_thread(workspace_in, worktree, workspace))
@@ -150,7 +150,7 @@ async def _remove_if_unchanged(workspace: str, worktree: Worktree, folder: Path)
 
 
 def _lock(folder: Path) -> asyncio.Lock:
-    """Of a worktree; or, taken second, of the store: git trips over worktree records that are being written."""
+    """Of a worktree; or, taken second, of the store: git trips over records that are being written."""
     return _locks.setdefault((asyncio.get_running_loop(), folder), asyncio.Lock())
 
 

@@ -319,3 +319,50 @@ class TestNames:
         assert translate(["Bash(git diff:*)"]) == ((), ("Bash(git diff:*)",), ())
         assert translate(["Bash(*)"]).known == ("shell",)
         assert translate_denied(["Bash(rm:*)", "Write", "WebFetch"]) == ("shell", "write")
+
+
+def test_an_isolated_childs_file_tools_cannot_reach_the_parent_checkout(shared, top):
+    runner, tools = shared
+    tree = top / ".callboard/worktrees/run-1/task-1"
+    tree.mkdir(parents=True)
+    (top / "a.txt").write_text("parent")
+    (tree / "link").symlink_to(top)
+    box = Toolbox(tools, Setup("model"), Access(str(tree), "write", hidden=(str(top / ".callboard"),)), print)
+    for path in (str(top / "a.txt"), "../../../../a.txt", "link/a.txt", "../task-2/a.txt"):
+        for tool, arguments in {
+            "read": {},
+            "search": {"pattern": "parent"},
+            "write": {"content": "child"},
+            "edit": {"old_string": "parent", "new_string": "child"},
+        }.items():
+            result = runner.run(box.call(tool, {"path": path, **arguments}))
+            assert result["code"] == "PATH_OUTSIDE_WORKSPACE"
+    assert (top / "a.txt").read_text() == "parent"
+
+
+@pytest.mark.parametrize(
+    ("command", "said", "last"),
+    [
+        ("seq 20000; echo oh >&2", "the whole output", b"20000\n\n[stderr]\noh\n"),
+        ("yes | head -c 9000000", "the first 8 MiB", b"y\n"),
+    ],
+)
+def test_a_cut_output_is_kept_for_reading(shared, top, tmp_path, command, said, last):
+    runner, tools = shared
+    box = Toolbox(tools, Setup("model"), Access(str(top), "shell", outputs=str(tmp_path / "kept")), print)
+    output = runner.run(box.call("shell", {"command": command}))["output"]
+    [kept] = (tmp_path / "kept").iterdir()
+    assert said in output
+    assert f"read output:{kept.name}" in output
+    assert kept.read_bytes().endswith(last)
+    assert runner.run(box.call("read", {"path": f"output:{kept.name}", "offset": 10_000, "limit": 1}))["ok"]
+
+
+@pytest.mark.parametrize(
+    "rest", ["; X", "&& X", "|| X", "| X", "& X", "\nX", "$(X)", "`X`", '"$(X)"', "<(X)", "> made"]
+)
+def test_an_allow_pattern_is_not_stretched(make, top, rest):
+    call = make("write", allow=("echo *",))
+    assert call("shell", command=f"echo a {rest.replace('X', 'touch made')}")["code"] == "PERMISSION_DENIED"
+    assert call("shell", command=f"echo '{rest}'")["stdout"] == f"{rest}\n"
+    assert not (top / "made").exists()

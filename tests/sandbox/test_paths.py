@@ -114,3 +114,23 @@ def test_a_write_is_atomic(top, access):
         assert reader.read() == "inside"
     assert (top / "a.txt").read_text() == "new"
     assert sorted(os.listdir(top)) == before
+
+
+def test_writes_stay_in_the_write_scopes(top):
+    put(top, {"src/old.py": ""})
+    (top / "src/link").symlink_to("../a.txt")
+    access = Access(str(top), "write", write_scopes=("./src/", "notes.md", "alias"))
+    for path in ("src/old.py", "src/new/deep.py", "notes.md"):
+        write_bytes(path, b"new", access)
+        assert read_text(path, access) == "new"
+    for path in ("a.txt", "src-2/a.py", "src/../a.txt", "src/link", "alias", "notes.md.bak"):
+        assert code_of(write_bytes, path, b"new", access) == "PATH_OUTSIDE_SCOPES"
+    assert read_text("a.txt", access) == "inside"
+    nowhere = Access(str(top), "write", write_scopes=())
+    assert code_of(write_bytes, "a.txt", b"", nowhere) == "PATH_OUTSIDE_SCOPES"
+
+
+def test_a_scope_of_everything_still_protects_the_mcp_servers(top):
+    access = Access(str(top), "write", write_scopes=(".",))
+    write_bytes("a.txt", b"new", access)
+    assert code_of(write_bytes, ".mcp.json", b"{}", access) == "PATH_PROTECTED"

@@ -158,3 +158,35 @@ def test_35_at_once(repo):
     assert asyncio.run(main()) == [bool(number % 5) for number in range(35)]
     assert len(git(repo, "worktree", "list").splitlines()) == 1 + 7
     assert len(git(repo, "branch").splitlines()) == 1 + 7
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+def test_many_can_ask_for_one_worktree_at_once(repo, crashed):
+    path = str(repo / ".callboard/trees/one")
+    if crashed:
+        git(repo, "worktree", "add", "--no-checkout", "-b", BRANCH, path)
+
+    async def join(name):
+        worktree = await worktrees.create(str(repo), path, BRANCH)
+        put(path, {name: ""})
+        return worktree
+
+    async def scenario():
+        return await asyncio.gather(*map(join, "wxyz"))
+
+    assert len(set(asyncio.run(scenario()))) == 1
+    assert git(path, "status", "--porcelain").splitlines() == [f"?? {name}" for name in "wxyz"]
+
+
+def test_a_dirty_checkout_is_noted(repo):
+    assert asyncio.run(worktrees.dirty_note(str(repo))) is None
+    put(repo, {"a.txt": "changed", "new.txt": "", "out/ignored": ""})
+    assert asyncio.run(worktrees.dirty_note(str(repo / "pkg"))).endswith("will not see: a.txt, new.txt.")
+
+
+def test_bytecode_that_is_not_ignored_is_no_work(repo):
+    commit(repo, {".gitignore": ".callboard/"})
+    worktree = create(repo)
+    put(worktree.path, {"pkg/__pycache__/b.pyc": "cache"})
+    assert remove(repo, worktree)
+    assert not os.path.exists(worktree.path)
