@@ -123,6 +123,8 @@ def _seller_of(model: Model) -> str | None:
 
 
 def _look_up(model: Model, by_address: bool) -> PriceCalculation:
-    if by_address and model.base_url:
+    # A few providers go by another name in genai-prices.
+    alias: str | None = getattr(model, "_pricing_provider_stamp", None)
+    if by_address and model.base_url and not alias:
         return calc_price(RequestUsage(), model.model_name, provider_api_url=model.base_url)
-    return calc_price(RequestUsage(), model.model_name, provider_id=model.system)
+    return calc_price(RequestUsage(), model.model_name, provider_id=alias or model.system)
