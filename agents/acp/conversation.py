@@ -104,7 +104,7 @@ class Conversation:
         opening = await self._open(cwd)
         transcript = self._transcript
         while True:
-            steers, self._channel.steers = self._channel.steers, []
+            steers, self._channel.steers = self._channel.steers, list[str]()
             transcript.prompted(steers)
             await self._channel.recorded()
             text = well_formed("\n\n".join(filter(None, [*opening, *steers])))
@@ -134,7 +134,7 @@ class Conversation:
 
     async def _open(self, cwd: str) -> list[str]:
         """Get a session, and give what its first prompt says before any new steers."""
-        hello = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}}
+        hello: Json = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}}
         reply = await self._request("initialize", hello, START_SECONDS)
         if (version := reply.get("protocolVersion")) != PROTOCOL_VERSION:
             raise _Unfit(f"speaks version {clip(as_text(version), 20)} of ACP, not {PROTOCOL_VERSION}")

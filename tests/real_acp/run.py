@@ -19,6 +19,8 @@ sys.path.insert(0, str(HERE.parent))
 from support.model_server import KEY, Call, ModelServer, Request  # noqa: E402
 
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+LEVELS = ("shell", "read")
+"""At the first its request is allowed. At the second it is rejected, and the agent is under bubblewrap."""
 
 
 def dsh(home: Path, url: str) -> tuple[list[str], dict[str, str]]:
@@ -94,9 +96,7 @@ def try_agent(name: str, level: str) -> list[str]:
         run = json.loads(callboard("run", str(HERE / "task.js"), *options, "--json"))
         files = sorted(path.name for path in workspace.glob("*.txt"))
         warnings = " ".join(run.get("warnings", []))
-        print(
-            f"{name} at '{level}': {run.get('result')!r}, {files}, {len(server.requests)} requests. {warnings}"
-        )
+        print(f"{name} at '{level}': {run.get('result')!r}, {files}, {len(server.requests)} requests")
     if level == "shell":
         expected = {
             "the task's answer": run.get("result") == "All done.",
@@ -112,9 +112,7 @@ def inside(names: list[str]) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"] and _routes():
         sys.exit("The agents run only in a network namespace that has nothing but loopback.")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    if problems := [
-        each for name in names for level in ("shell", "write") for each in try_agent(name, level)
-    ]:
+    if problems := [each for name in names for level in LEVELS for each in try_agent(name, level)]:
         sys.exit("\n".join(problems))
     print("Passed")
 

@@ -1,0 +1,94 @@
+import json
+import os
+import select
+import sys
+
+import pytest
+
+from callboard.protocol.settings import Commands
+from callboard.sandbox.confinement import describe_confinement
+from support import acp_agent, command
+from support.agents import PATIENCE
+from support.runs import assert_edges_pair_up, dialect, finish, result_of, wait_for_event
+from support.workspaces import fifo, running
+
+confining = pytest.mark.skipif(
+    not describe_confinement(Commands())[0], reason="bubblewrap does not work here"
+)
+
+
+@pytest.fixture
+def sessions(tmp_path_factory):
+    return tmp_path_factory.mktemp("sessions")
+
+
+@pytest.fixture
+def outside(host, sessions):
+    def make(**settings):
+        return host(acp={"it": {"command": acp_agent.command(sessions, "resume")}}, **settings)
+
+    return make
+
+
+def task(*steps, **options):
+    prompt = "\n".join(f"DO {step}" for step in steps)
+    options = {"agentType": "it", "schema": {"type": "object"}, **options}
+    return dialect(f"return agent({json.dumps(prompt)}, {json.dumps(options)})")
+
+
+def test_the_approver_allows_and_rejects_and_the_conversation_can_be_read(outside, tmp_path):
+    runtime = outside(approver=lambda question: question.arguments["path"] == "yes")
+    done = finish(runtime, task("write yes", "write no"))
+    assert done.result["gave"] == ["allow_once", "reject_once"]
+    assert [path.name for path in tmp_path.iterdir() if path.is_file()] == ["yes"]
+    shown = command.callboard(tmp_path, "show", done.run_id, done.outcome.results[0].task_id, "--json").json
+    roles = [remark["role"] for remark in shown["conversation"]]
+    assert roles == ["user", *["assistant", "tool-call", "tool-result"] * 2, "assistant"]
+
+
+def test_stop_ends_the_process_and_its_children(outside, sessions):
+    ids = fifo(sessions / "ids")
+    run = outside(permissions="write").start(source=task(f"hang {ids}"))
+    pids = [int(pid) for pid in ids.read_text().split()]
+    run.stop()
+    assert run.wait(PATIENCE).status == "stopped"
+    wait_for_event(run, "agent-completed")
+    assert [running(pid) for pid in pids] == [False, False]
+    assert (sessions / "cancelled").exists()
+
+
+def test_a_resumed_run_continues_the_session(outside, sessions):
+    ids = fifo(sessions / "ids")
+    runtime = outside(permissions="write", handover_seconds=0)
+    run_id = runtime.start(source=task(f"hang {ids}")).id
+    ids.read_text()
+    runtime.close()
+    run = outside(permissions="write").resume(run_id)
+    done = run.wait(PATIENCE)
+    assert ["interrupted" in prompt for prompt in done.result["prompts"]] == [False, True]
+    assert not done.warnings
+    assert_edges_pair_up(run.events())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="waits with pidfd_open")
+def test_the_agent_dies_with_a_killed_host(tmp_path, sessions):
+    ids = fifo(sessions / "ids")
+    (tmp_path / "callboard.toml").write_text(f"[acp.it]\ncommand = {json.dumps(acp_agent.command(sessions))}")
+    (tmp_path / "task.js").write_text(task(f"hang {ids}"))
+    with command.start(tmp_path, "run", "task.js") as host:
+        try:
+            handles = [os.pidfd_open(int(pid)) for pid in ids.read_text().split()]
+        finally:
+            host.kill()
+    for handle in handles:
+        assert select.select([handle], [], [], PATIENCE)[0]
+        os.close(handle)
+
+
+@confining
+@pytest.mark.parametrize(("level", "options"), [("shell", {"readOnly": True}), ("read", {})])
+def test_read_only_holds_even_if_the_agent_does_not_ask(outside, tmp_path, level, options):
+    script = task("read a", "write a", "write_unasked a", **options)
+    gave = result_of(outside(permissions=level), script)["gave"]
+    assert gave == ["allow_once", "reject_once", "Read-only file system"]
+    assert not (tmp_path / "a").exists()
