@@ -174,6 +174,8 @@ class Child(StageActor):
                 if self._working:
                     self._abandon()
             case _:
+                # Anything else would fail the whole run, where it should fail only this task.
+                assert isinstance(message, ChildNews)
                 self._progressed(message)
 
     def _progressed(self, report: ChildNews) -> None:
@@ -372,7 +374,8 @@ class Child(StageActor):
     @property
     def _agent_name(self) -> str:
         setup = self._turn.setup
-        return f"the function {setup.agent}" if setup.kind == "function" else f"the model {setup.model}"
+        kind = {"function": "function", "acp": "ACP agent"}.get(setup.kind)
+        return f"the {kind} {setup.agent}" if kind else f"the model {setup.model}"
 
     def describe(self) -> Description:
         state = "stopping" if self._stopping else "repairing" if self._repairing else "working"

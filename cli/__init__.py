@@ -3,10 +3,10 @@
 A command imports `host` only when it runs, so that one which just reads the store starts quickly.
 """
 
-from . import doctor, reading, running, spending, steering, watching
+from . import doctor, isolated, reading, running, spending, steering, watching
 from .group import main
 
-for _module in (running, steering, reading, spending, watching, doctor):
+for _module in (running, steering, reading, isolated, spending, watching, doctor):
     for _command in _module.COMMANDS:
         main.add_command(_command)
 

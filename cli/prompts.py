@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+import termios
 
 import click
 
@@ -50,6 +51,8 @@ class Prompter:
 
     def _prompt(self, question: Question) -> None:
         self._shown = question
+        # What was typed before the question was on the screen must not answer it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
         click.echo("Answer: " if question.kind == "ask" else "Approve? [y/n] ", nl=False, err=True)
 
     def _take(self, question: Question, typed: bytes) -> None:

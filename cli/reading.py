@@ -124,7 +124,7 @@ def _task_text(task: TaskDetail) -> str:
 
 @click.command()
 @click.argument("run", default="last")
-@click.option("--follow", "-f", is_flag=True, help="Go on until the run ends.")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the run ends or loses its host.")
 @click.option("--json", is_flag=True, expose_value=False, help="Events are always JSON.")
 @click.pass_obj
 def events(root: Path, run: str, follow: bool) -> None:

@@ -18,6 +18,7 @@ from .wire import Response, short_address, socket_path
 
 _LOOK_AGAIN_SECONDS = 0.05
 _LONGEST_LOOK_SECONDS = 0.5
+_BRIEF_SECONDS = 3
 
 
 class Client(Front):
@@ -31,18 +32,21 @@ class Client(Front):
         self._timeout = timeout
 
     def request(self, request: c.Request) -> Any:
+        # Neither takes a host long, and whoever asks must stay able to act on a signal.
+        brief = isinstance(request, c.AwaitEnd) or (
+            isinstance(request, c.Steering) and request.action == "interrupt"
+        )
+        timeout = _BRIEF_SECONDS if brief else self._timeout
         try:
             with socket.socket(socket.AF_UNIX) as line:
-                line.settimeout(self._timeout)
+                line.settimeout(timeout)
                 with short_address(socket_path(self.root)) as address:
                     line.connect(address)
                 line.sendall(msgspec.json.encode(request) + b"\n")
                 with line.makefile("rb") as lines:
                     text = lines.readline()
         except (TimeoutError, BlockingIOError):
-            message = (
-                f"The host of {self.root} did not answer in {self._timeout} s. Is its process suspended?"
-            )
+            message = f"The host of {self.root} did not answer in {timeout} s. Is its process suspended?"
             raise CallboardError("HOST_SILENT", message) from None
         except PermissionError:
             raise CallboardError(
@@ -88,6 +92,11 @@ class _RemoteHandle(RunHandle):
                 time.sleep(min(seconds, _LOOK_AGAIN_SECONDS))
                 return False
             return True
+        except CallboardError as error:
+            if error.code != "HOST_SILENT":
+                raise
+            time.sleep(min(seconds, _LOOK_AGAIN_SECONDS))
+            return False
 
     def wait(self, timeout: float | None = None) -> Snapshot:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)

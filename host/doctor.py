@@ -15,6 +15,7 @@ from ..protocol.fold import TERMINAL, fold
 from ..protocol.limits import MIB
 from ..protocol.settings import Settings
 from ..protocol.snapshot import Snapshot, brief_snapshot, without_host
+from ..sandbox.confinement import describe_confinement
 from ..storage.lock import live_host
 from ..storage.reader import Reader
 from .client import Client
@@ -31,10 +32,6 @@ _VARIABLES = {
     "deepseek": ("DEEPSEEK_API_KEY",),
     "ollama": ("OLLAMA_BASE_URL",),
 }
-_UNCONFINED = (
-    "Shell commands are not confined: one that an agent may run (--permissions shell, --allow or an"
-    " approval) can do whatever you can. Use a container for work that you do not trust."
-)
 
 
 class Concern(Data, frozen=True):
@@ -77,7 +74,26 @@ def diagnose(root: Path, workspace: Path) -> Diagnosis:
         except StorageError as error:
             breaches.append(_damage(error, run.run_id))
     warnings += _unfinished(reader, runs)
-    return Diagnosis(str(root), len(runs), tuple(warnings), tuple(breaches), (_UNCONFINED,))
+    return Diagnosis(
+        str(root), len(runs), tuple(warnings), tuple(breaches), tuple(_notes(settings, workspace))
+    )
+
+
+def _notes(settings: Settings | BadInput, workspace: Path) -> Iterator[str]:
+    """What is and is not confined."""
+    settings = Settings() if isinstance(settings, BadInput) else settings
+    yield "Scripts are sandboxed, and file tools stay inside the workspace or the task's worktree."
+    yield describe_confinement(settings.commands)[1]
+    yield "Function agents, host tools and MCP servers are not confined, nor is an ACP agent that may write."
+    if settings.mcp_json and (workspace / ".mcp.json").exists():
+        yield "The commands in .mcp.json are started for model children. `mcp_json = false` turns that off."
+
+
+def _confinement(site: _Site) -> Iterator[Concern]:
+    commands = None if isinstance(site.settings, BadInput) else site.settings.commands
+    if commands and commands.sandbox != "off" and not describe_confinement(commands)[0]:
+        remedy = "On Linux, install bubblewrap. Elsewhere, use a container for work that you do not trust."
+        yield Concern("NO_SANDBOX", "There is no working bubblewrap to confine commands.", remedy)
 
 
 def _settings(site: _Site) -> Iterator[Concern]:
@@ -148,7 +164,15 @@ def _host(site: _Site) -> Iterator[Concern]:
             )
 
 
-_SETUP_CHECKS: list[Callable[[_Site], Iterator[Concern]]] = [_settings, _keys, _git, _disk, _privacy, _host]
+_SETUP_CHECKS: list[Callable[[_Site], Iterator[Concern]]] = [
+    _settings,
+    _keys,
+    _git,
+    _confinement,
+    _disk,
+    _privacy,
+    _host,
+]
 
 
 def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:

@@ -68,6 +68,7 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
         load_agent_types(launch.workspace)[0],
         tuple(settings.acp),
         launch.tools,
+        launch.servers,
         settings.free_agents,
     )
     now = int(time.time() * 1000)

@@ -74,6 +74,7 @@ class Joiner:
         changed = {
             n: getattr(mine, n) for n in Options.__struct_fields__ if getattr(mine, n) != getattr(usual, n)
         }
+        changed["max_agents"] = mine.max_agents
         # With a key, asking again after a lost answer starts nothing twice.
         terms = replace(terms, options=changed | terms.options)
         return replace(

@@ -55,9 +55,10 @@ class Launcher:
         terms, workspace = request.terms, self._workspace_of(request.workspace)
         options = options_of(self._settings)
         if guest:
-            # The host's function must not quietly stand in for a model that the guest asked for.
-            default = None if terms.options.get("model") else options.default_agent
-            options = replace(options, permissions="read", allow=(), default_agent=default)
+            options = replace(options, permissions="read", allow=())
+            if terms.options.get("model"):
+                # Nothing of the host's may quietly stand in for a model that the guest asked for.
+                options = replace(options, default_agent=None, tiers={})
         options = with_options(options, terms.options)
         if request.target is None:
             found = self._kit.read(request.source or "")
@@ -96,6 +97,7 @@ class Launcher:
             catalog_name=found.name,
             source_run_id=earlier.run_id,
             generated=earlier.generated,
+            needs_approval=earlier.needs_approval,
         )
         return self._open(launch, found, terms)
 
@@ -170,7 +172,14 @@ class Launcher:
             )
         types, warnings = load_agent_types(launch.workspace)
         settings, default = self._settings, options.default_agent
-        roster = Roster(functions, types, tuple(settings.acp), self._parts.tool_names, settings.free_agents)
+        roster = Roster(
+            functions,
+            types,
+            tuple(settings.acp),
+            self._parts.tool_names,
+            self._parts.server_names,
+            settings.free_agents,
+        )
         own = (*functions, *settings.acp)
         if default and default not in own and not find_agent_type(types, default):
             known = [*own, *types]
@@ -184,12 +193,15 @@ class Launcher:
         mode = "always" if terms.always_approve else self._settings.approval_mode
         needs_approval = mode == "always" or (mode != "never" and launch.generated)
         attended = self._settings.attended if terms.attended is None else terms.attended
+        # A person's verdict on a tool call must reach the child, whoever resumes the run.
+        attended = attended or bool(past and past.awaits_verdicts)
         by_approver = terms.attended is None and self._runs.has_approver
         launch = replace(
             launch,
             functions=tuple(name for name in named if name in functions),
             tools=self._parts.tool_names,
-            needs_approval=launch.needs_approval if past else needs_approval,
+            servers=self._parts.server_names,
+            needs_approval=launch.needs_approval or (needs_approval and not past),
             approvals_by="approver" if by_approver else "person" if attended else None,
         )
         if just_before:

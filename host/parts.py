@@ -40,7 +40,8 @@ class Parts:
     ) -> None:
         hosted = host_tools(tool_functions, lambda: self.functions)
         self.tool_names = tuple(tool.name for tool in hosted)
-        servers = McpServers(settings.mcp, str(workspace))
+        servers = McpServers(settings.mcp, str(workspace), settings.mcp_json)
+        self.server_names = tuple(servers.names)
         with ExitStack() as stack:
             writer = Writer(root, settings.max_store_mb, settings.wait_for_root)
             stack.callback(writer.close)

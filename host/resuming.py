@@ -1,10 +1,13 @@
 """What `resume` makes of a stored run: nothing, the same run going on, or a new run linked to it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -13,9 +16,11 @@ from ..actors.runs.memo import Memo
 from ..actors.runs.past import Past
 from ..protocol.control import ResumeRun
 from ..protocol.errors import BadInput, suggest
-from ..protocol.fold import TERMINAL
+from ..protocol.events import Replied
+from ..protocol.fold import TERMINAL, lose_host
 from ..protocol.launch import Launch, new_run_id, with_options
 from ..protocol.limits import MAX_SCRIPT_BYTES
+from ..protocol.scripts import Source
 from ..protocol.settings import Settings
 from ..storage.files import read_user_text
 from ..storage.reader import Reader
@@ -41,8 +46,9 @@ def newest_of(reader: Reader, run_id: str) -> str:
 
 
 def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> tuple[Launch, Found]:
-    """The named run's launch, with the changes that the request makes."""
-    named = reader.launch(reader.find(request.run_id))
+    """The newest launch of the named run's line, with the changes that the request makes."""
+    asked = reader.find(request.run_id)
+    named = reader.launch(newest_of(reader, asked))
     workspace = workspace_at(named.workspace)
     if request.script is not None and request.stored:
         raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
@@ -50,8 +56,9 @@ def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> t
         found = kit.find(request.script, workspace)
     else:
         if not (request.stored or live):
-            _refuse_changed_file(named)
-        found = kit.read(named.source.text, named.source)
+            _refuse_changed_files(reader, named)
+        source = reader.launch(asked).source if request.stored else named.source
+        found = kit.read(source.text, source)
     terms = request.terms
     launch = replace(
         named,
@@ -59,17 +66,33 @@ def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> t
         options=with_options(named.options, terms.options),
         args=named.args if terms.args is UNSET else terms.args,
     )
+    if launch.options.rehearsal and not named.options.rehearsal:
+        raise BadInput(
+            "BAD_CALL",
+            f"{named.run_id} is a real run, and a rehearsal would take its place. Use --dry-run, or"
+            " `rerun --model rehearsal`.",
+        )
     return launch, found
 
 
-def _refuse_changed_file(launch: Launch) -> None:
-    source = launch.source
+def _has_changed(source: Source) -> bool:
     path = Path(source.path or "")
-    if path.is_file() and read_user_text(path, MAX_SCRIPT_BYTES, source.file) != source.text:
+    return path.is_file() and read_user_text(path, MAX_SCRIPT_BYTES, source.file) != source.text
+
+
+def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
+    for record in reader.records(launch.run_id) if "workflow" in launch.source.text else ():
+        if isinstance(record.fact, Replied) and isinstance(record.fact.value, dict):
+            with suppress(msgspec.ValidationError):
+                yield msgspec.convert(record.fact.value, Source)
+
+
+def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
+    for source in filter(_has_changed, (launch.source, *_nested_sources(reader, launch))):
         raise BadInput(
             "SCRIPT_CHANGED",
-            f"{source.file} has changed since {launch.run_id} started. Pass --script {source.file} to go on"
-            " with the new text, reusing the results of unchanged tasks, or --stored to keep the old.",
+            f"{source.file} has changed since {launch.run_id} started. Pass --script {launch.source.file} to go"
+            " on with the new text, reusing the results of unchanged tasks, or --stored to keep the old.",
         )
 
 
@@ -93,8 +116,9 @@ def same_work(one: Launch, other: Launch) -> bool:
 def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun) -> Plan:
     """For a run that no host is working on. Writes nothing."""
     wanted, found = wanted_launch(reader, kit, request, live=False)
-    last = reader.launch(newest_of(reader, wanted.run_id))
-    if same_work(wanted, last) and not request.redo:
+    last = reader.launch(wanted.run_id)
+    nested_edit = request.script is not None and any(map(_has_changed, _nested_sources(reader, last)))
+    if same_work(wanted, last) and not (request.redo or nested_edit):
         brief = reader.brief(last.run_id)
         if brief.outcome and brief.outcome.status == "completed":
             return Plan("complete", last, found, Memo())
@@ -103,6 +127,9 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
             past = Past(reader.records(last.run_id), partial(reader.conversation, last.run_id))
             launch = replace(last, options=wanted.options)
             return Plan("continued", launch, found, _memo(reader, launch), past)
+    ended = reader.state(last.run_id)
+    # Requests that were in flight count too, even if this host was the last to write the run.
+    lose_host(ended)
     launch = replace(
         wanted,
         run_id=new_run_id(),
@@ -112,7 +139,7 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
         key=None,
         ancestors=(*last.ancestors, last.run_id),
         redo=request.redo,
-        carried=last.carried + used_by(reader.state(last.run_id), settings.cost_currency),
+        carried=last.carried + used_by(ended, settings.cost_currency),
     )
     if request.redo:
         names = {

@@ -23,6 +23,7 @@ class RunStarted(Fact, frozen=True, tag="workflow-started"):
     phases: tuple[str, ...] = ()
     source_run_id: str | None = None
     resumed_from_run_id: str | None = None
+    redo: tuple[str, ...] = ()
     max_tokens: int | None = None
     max_cost: float | None = None
 

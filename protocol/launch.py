@@ -66,7 +66,8 @@ class Launch(Data, frozen=True):
     functions: tuple[str, ...] = ()
     """The host's function agents that the script names, which a resuming host must have too."""
     tools: tuple[str, ...] = ()
-    """The names of the host's own tools."""
+    servers: tuple[str, ...] = ()
+    """The names of the host's own tools and of its MCP servers, which a dry run needs."""
     generated: bool = False
     """A model wrote or started it."""
     needs_approval: bool = False

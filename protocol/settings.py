@@ -111,6 +111,7 @@ class Settings(Struct, frozen=True):
     providers: dict[str, ProviderLimits] = field(default_factory=dict[str, ProviderLimits])
     commands: Commands = Commands()
     acp: dict[str, AcpCommand] = field(default_factory=dict[str, AcpCommand])
+    mcp_json: bool = True
     mcp: dict[str, McpServer] = field(default_factory=dict[str, McpServer])
     tiers: dict[Tier, Name] = field(default_factory=dict[Tier, str])
     aliases: dict[str, Tier] = field(default_factory=dict[str, Tier])

@@ -120,24 +120,24 @@ class _Process(asyncio.SubprocessProtocol):
 async def _run(
     process: _Process, argv: Sequence[str], cwd: str, seconds: float, env: Mapping[str, str]
 ) -> Finished:
-    async with _lifeline() as lifeline:
+    async with lifeline() as line:
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: process,
             *("/bin/sh", "-c", _LAUNCH, _LAUNCHER, *argv),
-            stdin=lifeline,
+            stdin=line,
             cwd=cwd,
             env={**command_environment(), **env},
             start_new_session=True,
         )
         try:
-            timed_out = not await _happens(process.over, seconds)
+            timed_out = not await happens(process.over, seconds)
             group = transport.get_pid()
             # SIGTERM first lets git and its like remove their lock files.
-            if not await _ends(group, signal.SIGTERM, _TERM_SECONDS):
-                await _ends(group, signal.SIGKILL, _KILL_SECONDS)
-            await _happens(process.exited, _KILL_SECONDS)
+            if not await ends(group, signal.SIGTERM, _TERM_SECONDS):
+                await ends(group, signal.SIGKILL, _KILL_SECONDS)
+            await happens(process.exited, _KILL_SECONDS)
             # Only a daemon that left the group can still hold the pipes.
-            await _happens(process.drained, _DRAIN_SECONDS)
+            await happens(process.drained, _DRAIN_SECONDS)
             code = transport.get_returncode()
         finally:
             transport.close()
@@ -154,7 +154,7 @@ async def _run(
 
 
 @asynccontextmanager
-async def _lifeline() -> AsyncGenerator[int]:
+async def lifeline() -> AsyncGenerator[int]:
     """Give a pipe to a watchdog, which kills the group named on it unless the block ends in order."""
     theirs, ours = os.pipe()
     with open(theirs, "rb", 0) as far, open(ours, "wb", 0) as near:  # noqa: ASYNC230
@@ -175,14 +175,14 @@ async def _lifeline() -> AsyncGenerator[int]:
             await watchdog.wait()
 
 
-async def _happens(event: asyncio.Event, seconds: float) -> bool:
+async def happens(event: asyncio.Event, seconds: float) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
 
 
-async def _ends(group: int, how: signal.Signals, seconds: float) -> bool:
+async def ends(group: int, how: signal.Signals, seconds: float) -> bool:
     """Signal a group and wait for it to go, but not for ever: a process can be stuck in the kernel."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds

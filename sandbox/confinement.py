@@ -54,7 +54,7 @@ async def run_confined(
 
 def describe_confinement(commands: Commands) -> tuple[bool, str]:
     """Whether commands are confined here, and what that means. This blocks."""
-    program, obstacle = _find(commands)
+    program, obstacle = find_bubblewrap(commands)
     if not program and commands.sandbox == "required":
         return False, _refused(obstacle)
     if not program:
@@ -74,7 +74,7 @@ def _refused(obstacle: str) -> str:
     return f'No command can run, because commands.sandbox is "required" and {obstacle}.'
 
 
-def _find(commands: Commands) -> tuple[str | None, str]:
+def find_bubblewrap(commands: Commands) -> tuple[str | None, str]:
     """The bubblewrap to use, or else why there is none."""
     if commands.sandbox == "off":
         return None, 'commands.sandbox is "off"'
@@ -107,7 +107,7 @@ def _network(allowed: bool) -> tuple[str, ...]:
 
 def _bubblewrap(command: str, cwd: str, access: Access, env: Mapping[str, str]) -> list[str]:
     """The words that go before a command; none if it runs unconfined."""
-    program, obstacle = _find(access.commands)
+    program, obstacle = find_bubblewrap(access.commands)
     if not program:
         if access.commands.sandbox == "required":
             raise Refusal("SANDBOX_UNAVAILABLE", _refused(obstacle))

@@ -12,6 +12,7 @@ from ..protocol.turns import Access
 from .confinement import run_confined
 from .paths import Bounds
 
+OUTPUT_BYTES = 256 * 1024
 TAIL_CHARS = 2000
 # A character takes up to four bytes, and the cut may fall inside one.
 _TAIL_BYTES = 4 * (TAIL_CHARS + 1)
@@ -34,6 +35,7 @@ async def run_check_with_output(check: Check, access: Access, evidence_id: str) 
             cwd,
             access,
             seconds=check.timeout_ms / 1000,
+            stream_bytes=OUTPUT_BYTES,
             on_output=lambda fd, chunk: streams[fd].add(chunk),
         )
     except Refusal as refusal:

@@ -113,6 +113,7 @@ class Calls:
                 self._poll(call.id, self._task(read(op, payload, requests.TaskCall)))
             case "send":
                 send = read(op, payload, requests.SendCall)
+                self._tasks.warn_if_unheard(self._task(send), send.content)
                 self._children.send(self._task(send).id, send.content, call.id)
             case "stop":
                 self._stop(call.id, read(op, payload, requests.StopCall))

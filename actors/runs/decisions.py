@@ -376,6 +376,7 @@ def _open_stream(opening: Opening, now: int) -> Outbox:
             model=options.model,
             rehearsal=options.rehearsal,
             phases=source.phases,
+            redo=launch.redo,
             max_tokens=options.max_tokens,
             max_cost=options.max_cost,
             source_run_id=launch.source_run_id,

@@ -18,7 +18,7 @@ from ...protocol.tasks import Place
 from ...protocol.turns import Access
 from ...sandbox import worktrees
 from ...sandbox.checker import Checker
-from ...sandbox.evidence import run_check
+from ...sandbox.evidence import run_check_with_output
 from ...sandbox.paths import Bounds, read_text
 from ...sandbox.verification import precheck
 from ...storage.artifacts import write_artifact
@@ -74,10 +74,10 @@ async def check(wiring: Wiring, request: RunCheck, access: Access) -> CheckDone:
     try:
         async with wiring.check_turns:
             access = replace(access, workspace=await _workspace_at(request.place, access.workspace))
-            evidence = await run_check(request.check, access, request.evidence_id)
+            evidence, stdout, stderr = await run_check_with_output(request.check, access, request.evidence_id)
     except CallboardError as error:
         return CheckDone(request.call, fault=Fault(error.code, error.message, fatal=True))
-    return CheckDone(request.call, evidence, evidence.stdout.tail, evidence.stderr.tail)
+    return CheckDone(request.call, evidence, stdout, stderr)
 
 
 async def sweep(request: Sweep, workspace: str) -> Swept:

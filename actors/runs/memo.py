@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 from ...protocol import events
@@ -21,6 +21,8 @@ class Hit:
     rank: int
     result: TaskResult | None = None
     answer: Json = None
+    messages: set[str] = field(default_factory=set[str])
+    """What its child was sent."""
 
 
 @dataclass(slots=True)
@@ -45,14 +47,8 @@ class Memo:
         for records in ancestors:
             for asks, calls in self._read(records).items():
                 self._overlay(self._hits[asks], calls)
-        ranks: list[int] = []
-        for hits in self._hits.values():
-            for index, hit in enumerate(hits):
-                if hit and hit.result and (hit.result.name in redo or hit.result.task_id in redo):
-                    hits[index] = None
-                elif hit:
-                    ranks.append(hit.rank)
-        self._ranks = sorted(ranks)
+        self._forget(redo)
+        self._ranks = sorted(hit.rank for hits in self._hits.values() for hit in hits if hit)
         self._asked: set[int] = set()
 
     def __bool__(self) -> bool:
@@ -74,6 +70,12 @@ class Memo:
                 return False
             index += 1
         return True
+
+    def _forget(self, names: Collection[str]) -> None:
+        for hits in self._hits.values() if names else ():
+            for index, hit in enumerate(hits):
+                if hit and hit.result and (hit.result.name in names or hit.result.task_id in names):
+                    hits[index] = None
 
     def _read(self, records: Iterable[Record]) -> dict[str, list[_Call]]:
         by_asks: defaultdict[str, list[_Call]] = defaultdict(list)
@@ -115,6 +117,10 @@ class Memo:
                     call.good, call.hit.answer, call.hit.rank = True, fact.value, now
                 case events.RunStarted():
                     run_id = fact.run_id
+                    # Even if that run never got as far as those tasks.
+                    self._forget(fact.redo)
+                case events.AgentMessaged() if call := by_id.get(fact.task_id):
+                    call.hit.messages.add(fact.content)
                 case _:
                     pass
         return by_asks

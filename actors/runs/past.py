@@ -82,6 +82,11 @@ class Past:
         unfinished = (task.id for task in state.tasks.values() if task.result is None)
         self.conversations = {task_id: tuple(conversation(task_id)) for task_id in unfinished}
 
+    @property
+    def awaits_verdicts(self) -> bool:
+        """Whether a tool call was up for approval when the run was interrupted."""
+        return bool(self.unused_answers) or any(each.kind == "tool" for each in self.state.questions.values())
+
     def deliveries(self) -> list[Delivery]:
         tasks = self.state.tasks
         return [

@@ -76,7 +76,9 @@ class Questions:
             if each.question_id in state.questions or each.question_id in state.answers
         ]
         self._by_call = {each.call.id: each.question_id for each in standing if each.call}
-        self._approval = next((each.question_id for each in standing if each.kind == "run"), None)
+        # An approval is for these terms only.
+        self._terms = fingerprint((launch.options.permissions, launch.options.allow))
+        self._approval = next((each.question_id for each in standing if each.cache_key == self._terms), None)
         unused: set[str] = past.unused_answers if past else set()
         self._left_over = {
             each.cache_key: each.question_id
@@ -116,11 +118,14 @@ class Questions:
     def seek_approval(self, approved: bool) -> bool:
         """Ask for the run's approval, unless that has been done. Gives False if nobody could answer."""
         if self._approval is None:
+            for id in [id for id, question in self._state.questions.items() if question.kind == "run"]:
+                self._out.record(QuestionWithdrawn(id))
             if not (approved or self._launch.approvals_by):
                 return False
             source, options = self._launch.source, self._launch.options
-            text = f"Run {source.name} ({source.file}) with the permission '{options.permissions}'?"
-            self._approval = self._open(QuestionAsked("", "run", text, source=source.text))
+            commands = f", and the commands {', '.join(map(repr, options.allow))}" if options.allow else ""
+            text = f"Run {source.name} ({source.file}) with the permission '{options.permissions}'{commands}?"
+            self._approval = self._open(QuestionAsked("", "run", text, self._terms, source=source.text))
         elif self._approval in self._state.questions:
             self._announce(self._approval)
         if approved:

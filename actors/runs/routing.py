@@ -32,6 +32,8 @@ class Roster:
     acp: Collection[str] = ()
     tools: Collection[str] = ()
     """The host's own."""
+    servers: Collection[str] = ()
+    """The names of its MCP servers."""
     free: Collection[str] = ()
     """Function and ACP agents that the user says cost nothing."""
 
@@ -53,7 +55,7 @@ def route(
     ):
         tools, denied = request.tools if request.tools is not None else kind.tools, ()
     else:
-        tools, denied = choose_tools(request, kind, roster.tools, warn)
+        tools, denied = choose_tools(request, kind, roster.tools, warn, roster.servers)
     if not agent and effort and effort not in EFFORTS:
         raise Refusal(
             "EFFORT_UNSUPPORTED", f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."

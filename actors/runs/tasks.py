@@ -94,6 +94,13 @@ class Tasks:
         else:
             self._replies.news(call, result=task.result)
 
+    def warn_if_unheard(self, task: TaskState, message: str) -> None:
+        if (hit := self._hit_of(task)) and message not in hit.messages:
+            self._out.warn(
+                f"{task.name} ({task.id}) was reused, but its child never got the message that the script"
+                f" sends it now. `resume --redo {task.id}` runs it again."
+            )
+
     def _reply_from(self, task: TaskState, call: int, handle: bool) -> None:
         if not handle:
             self.give_result(task, call)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...protocol.errors import Refusal
 from ...protocol.settings import AcpCommand, Commands
 from ...protocol.turns import Turn
-from ...sandbox.confinement import _find as find_bubblewrap  # pyright: ignore[reportPrivateUsage]
+from ...sandbox.confinement import find_bubblewrap
 from ...sandbox.environment import command_environment
 
 # No pid namespace and no new session, so that the agent stays in the process group that the host ends.

@@ -15,9 +15,7 @@ import msgspec
 
 from ...protocol.base import Json
 from ...protocol.values import clip, well_formed
-from ...sandbox.commands import _ends as ends  # pyright: ignore[reportPrivateUsage]
-from ...sandbox.commands import _happens as happens  # pyright: ignore[reportPrivateUsage]
-from ...sandbox.commands import _lifeline as lifeline  # pyright: ignore[reportPrivateUsage]
+from ...sandbox.commands import ends, happens, lifeline
 from .calls import table
 from .launch import Launch
 

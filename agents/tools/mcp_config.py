@@ -37,9 +37,9 @@ class _File(msgspec.Struct, rename="camel"):
     mcp_servers: dict[str, Json] = msgspec.field(default_factory=dict[str, Json])
 
 
-def declared_servers(configured: Mapping[str, McpServer], workspace: str) -> dict[str, Declared]:
+def declared_servers(configured: Mapping[str, McpServer], workspace: str | None) -> dict[str, Declared]:
     """A server of the settings replaces one of the same name in the file."""
-    servers = _from_file(Path(workspace, ".mcp.json"))
+    servers = _from_file(Path(workspace, ".mcp.json")) if workspace else {}
     for name, server in configured.items():
         if bool(server.command) == bool(server.url):
             raise BadInput("BAD_SETTING", f"The setting mcp.{name} needs either `command` or `url`.")

@@ -28,8 +28,8 @@ RETRY_SECONDS = 300.0
 class McpServers:
     """But for the constructor and `names`, use it on the I/O loop."""
 
-    def __init__(self, configured: Mapping[str, McpServer], workspace: str) -> None:
-        declared = declared_servers(configured, workspace)
+    def __init__(self, configured: Mapping[str, McpServer], workspace: str, mcp_json: bool = True) -> None:
+        declared = declared_servers(configured, workspace if mcp_json else None)
         self._servers = [_Server(name, each, workspace) for name, each in declared.items()]
         self.names = tuple(declared)
 

@@ -35,7 +35,7 @@ def finished(runtime):
 
 
 def codes(root):
-    return [each.code for each in doctor.diagnose(root, root.parent).warnings]
+    return [each.code for each in doctor.diagnose(root, root.parent).warnings if each.code != "NO_SANDBOX"]
 
 
 def asking(runtime):
@@ -56,7 +56,7 @@ def test_an_empty_folder_gets_advice_and_stays_empty(tmp_path):
     done = callboard(tmp_path, "doctor", command=[sys.executable, "-X", "importtime", "-m", "callboard"])
     assert done.status == 0
     assert "No default model is set.\n  Remedy: " in done.out
-    assert "Shell commands are not confined" in done.out
+    assert "Commands are not confined" in done.out or "Commands run under bubblewrap" in done.out
     assert "pydantic_ai" not in done.err
     assert list(tmp_path.iterdir()) == []
 

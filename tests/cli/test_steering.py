@@ -55,6 +55,7 @@ def test_the_terminal_is_asked_for_the_run_a_tool_and_a_question(tmp_path, serve
     ours, theirs = pty.openpty()
     process = start(tmp_path, "run", "flow.js", *ON_MODEL, stdin=theirs, stderr=theirs)
     os.close(theirs)
+    os.write(ours, b"no\n")  # Typed before any question, so it answers none.
     for shown, prompt, typed in [
         ("| return [await", "[y/n]", "y"),
         ("| new\\x1b[2J", "[y/n]", "yes"),

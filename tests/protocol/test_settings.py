@@ -24,7 +24,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         (b"max_agent = 1", "UNKNOWN_SETTING", "unknown setting 'max_agent'. Did you mean 'max_agents'?"),
         (b"[capacity]\nrecovery_reserv = 1", "UNKNOWN_SETTING", "Did you mean 'recovery_reserve'?"),
-        (b"[tiers]\nquick = 'a:b'", "UNKNOWN_SETTING", "Known: fast, balanced, deep."),
+        (b"[tiers]\nquick = 'a:b'", "UNKNOWN_SETTING", "Known: balanced, deep, fast."),
+        (b"[[prices]]\nouput = 1", "UNKNOWN_SETTING", "'prices.ouput'. Did you mean 'output'?"),
+        (b"[acp.mine]\ncomand = []", "UNKNOWN_SETTING", "'acp.mine.comand'. Did you mean 'command'?"),
         (b"max_agents = '9'", "BAD_SETTING", "`max_agents`: Expected `int`"),
         (b"permissions = 'all'", "BAD_SETTING", "Use read, write or shell."),
         (b"[capacity]\nhost_activation_limit = 5", "BAD_SETTING", "above the two reserves"),

@@ -208,3 +208,8 @@ def test_a_malformed_file_is_refused_at_once(host, tmp_path, text, place):
     with pytest.raises(BadInput, match=rf"\.mcp\.json.*{place}") as caught:
         host()
     assert caught.value.code == "BAD_MCP_CONFIG"
+
+
+def test_mcp_json_can_be_turned_off(host, tmp_path):
+    (tmp_path / ".mcp.json").write_text("not even JSON")
+    assert host(mcp_json=False).runs() == []

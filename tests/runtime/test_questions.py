@@ -160,3 +160,30 @@ def test_an_approved_run_is_not_asked_again_after_a_restart(host, gate):
         gate.wait_for(1)
     gate.open()
     assert host(approval_mode="always").resume(run.id).wait(PATIENCE).result == ["t0"]
+
+
+def test_an_approval_is_only_for_the_permissions_that_it_named(host):
+    with host(approval_mode="always", attended=True) as runtime:
+        run = runtime.start(source=fan_out(1, "echo"))
+    runtime = host(attended=True)
+    run = runtime.resume(run.id, permissions="write", allow=["make *"])
+    [question] = runtime.questions()
+    assert question.text.endswith("with the permission 'write', and the commands 'make *'?")
+
+
+def test_a_denied_run_needs_approval_on_any_host(host):
+    with host(approval_mode="always", approver=lambda question: False) as runtime:
+        denied = finish(runtime, fan_out(1, "echo"))
+    runtime = host()
+    for again in (runtime.rerun, runtime.resume):
+        done = again(denied.run_id).wait(PATIENCE)
+        assert (done.status, done.total_spawned) == ("failed", 0)
+
+
+def test_a_verdict_given_with_no_host_reaches_the_child_of_an_unattended_resume(host):
+    with host({"echo": write}, attended=True) as runtime:
+        run = runtime.start(source=dialect("return agent('a')"))
+        [question] = asked(runtime, run)
+    runtime = host({"echo": write})
+    runtime.answer(question.id, True)
+    assert runtime.resume(run.id).wait(PATIENCE).result == "written"

@@ -287,3 +287,54 @@ def test_a_long_conversation_grows_the_store_linearly(host, serve, tmp_path):
         return (runtime.root / "store" / "data.mdb").stat().st_size
 
     assert size_after(100) < min(4 * size_after(25), 2 * 100 * 10_000)
+
+
+def test_an_older_id_goes_on_with_the_newest_runs_permissions_and_script(host, gate, tmp_path):
+    script = tmp_path / "flow.js"
+    script.write_text(fan_out(1))
+    with host() as runtime:
+        first = runtime.start(script, permissions="shell")
+        first.stop()
+        script.write_text(fan_out(2))
+        second = runtime.resume(first.id, script=script, permissions="read")
+    gate.open()
+    done = host().resume(first.id).wait(PATIENCE)
+    assert (done.run_id, done.permissions, done.result) == (second.id, "read", ["t0", "t1"])
+
+
+def test_an_edit_to_a_nested_workflow_counts_as_an_edit(runtime, tmp_path):
+    (tmp_path / "outer.js").write_text(dialect("return [await agent('kept'), await workflow('inner.js')]"))
+    (tmp_path / "inner.js").write_text(dialect("return agent('old')"))
+    first = runtime.start("outer.js").wait(PATIENCE)
+    (tmp_path / "inner.js").write_text(dialect("return agent('new')"))
+    with pytest.raises(BadInput, match=r"inner\.js has changed"):
+        runtime.resume(first.run_id)
+    done = runtime.resume(first.run_id, script="outer.js").wait(PATIENCE)
+    assert (done.result, done.cost.cache_hits) == (["kept", "new"], 1)
+
+
+def test_a_new_message_to_a_reused_task_is_a_warning(host):
+    runtime = host({"echo": lambda task: task.inbox.get(timeout=PATIENCE)})
+    script = wf(
+        "const {taskId} = await wf.spawnAgent({name: 'n', prompt: 'p'})\nawait wf.send(taskId, args.say)"
+    )
+    first = finish(runtime, script, args={"say": "a"})
+    assert runtime.resume(first.run_id, args={"say": "a", "n": 2}).wait(PATIENCE).warnings == ()
+    assert "--redo task-1" in runtime.resume(first.run_id, args={"say": "b"}).wait(PATIENCE).warnings[0]
+
+
+def test_a_redo_holds_even_if_its_run_is_stopped_first(host, gate):
+    worker = Worker()
+    runtime = host({"echo": worker})
+    script = dialect("if (args) await agent('held', {agentType: 'gate'}); return agent('doubted')")
+    first = finish(runtime, script)
+    runtime.resume(first.run_id, args=[1], redo="doubted").stop()
+    gate.open()
+    runtime.resume(first.run_id).wait(PATIENCE)
+    assert worker.prompts == ["doubted", "doubted"]
+
+
+def test_a_rehearsal_cannot_take_a_real_runs_place(host, gate):
+    run_id = interrupted(host, gate, fan_out(1), 1)
+    with pytest.raises(BadInput, match="--dry-run"):
+        host().resume(run_id, model="rehearsal")

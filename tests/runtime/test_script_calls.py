@@ -80,7 +80,7 @@ def test_the_child_gets_the_parts_of_its_task_in_order(runtime, tmp_path):
         ("wf.readFile('../outside')", "PATH_OUTSIDE_WORKSPACE", "outside"),
         ("wf.workflow('absent')", "NO_SUCH_SCRIPT", "absent"),
         ("wf.ask('Why?', {schema: {type: 'reason'}})", "BAD_SCHEMA", "reason"),
-        ("wf.check({argv: ['true']})", "NOT_AVAILABLE", "`check`"),
+        ("wf.check({argv: ['true']})", "PERMISSION_DENIED", "--allow 'true *'"),
     ],
 )
 def test_a_bad_call_is_refused_by_name(runtime, call, code, words):

@@ -4,8 +4,20 @@ import msgspec
 
 from callboard.protocol.events import QuestionAsked
 from callboard.protocol.messages import ChildEnded, ChildReported, ChildSteered, StopChild
-from callboard.protocol.tasks import Usage
-from callboard.protocol.turns import Entry, MayHaveWritten, Recorded, Said, Steer, ToolWanted, Verdict
+from callboard.protocol.tasks import Amount, Usage
+from callboard.protocol.turns import (
+    Entry,
+    MayHaveWritten,
+    OutOfQuota,
+    Proceed,
+    Recorded,
+    RequestDropped,
+    RequestWanted,
+    Said,
+    Steer,
+    ToolWanted,
+    Verdict,
+)
 
 from .programs import TAINT
 from .scheduler import require
@@ -33,8 +45,8 @@ class Child:
         match message:
             case "go":
                 next(self._work, None)
-            case Recorded() | Verdict():
-                awaited = message.request if isinstance(message, Verdict) else "recorded"
+            case Recorded() | Verdict() | Proceed():
+                awaited = message.request if isinstance(message, Verdict) else type(message)
                 require(awaited in self._awaited, "one-reply", message)
                 self._awaited.remove(awaited)
                 if not self._awaited:
@@ -76,7 +88,14 @@ class Child:
             again = [f for f in since if isinstance(f, QuestionAsked) and f.task_id == self._turn.task_id]
             require(not again, "asked-once", again)
         while True:
+            self._awaited.add(Proceed)
+            yield self._report(RequestWanted(most=Amount(12), likely=Amount(5)))
             yield self._take_time()
+            if self._host.troubled and self._rng.random() < 0.1:
+                self._report(RequestDropped(maybe_paid=self._rng.random() < 0.5))
+                if self._rng.random() < 0.1:
+                    self._report(OutOfQuota("It is empty."))
+                continue
             tools = self._rng.choices(["read", "write", "shell"], k=self._rng.choice([0, 0, 0, 0, 1, 2]))
             yield self._say(model="test:model", usage=Usage.of(3, 2), tools=tuple(tools))
             if not tools and not self._steers:
@@ -91,7 +110,7 @@ class Child:
             yield self._say(steers)
 
     def _say(self, steers=0, **response):
-        self._awaited.add("recorded")
+        self._awaited.add(Recorded)
         self._report(Said(Entry(msgspec.Raw(b"%d" % self._rng.randrange(10**6)), steers), **response))
 
     def _finish(self):

@@ -65,10 +65,11 @@ def _number(task_id):
 
 
 def _check_nothing_is_paid_twice(streams):
-    paid = defaultdict(set)
+    paid, sites = defaultdict(set), {}
     for stream in streams:
         work, redo = list(_work(stream)), set(stream.launch.redo)
-        for _, site, words, _ in work:
+        sites |= {words: site for _, site, words, _ in work}
+        for words, site in sites.items():
             paid[words] = set() if site in redo else paid[words] - redo
         again = Counter(words for _, site, words, _ in work if site.startswith("twin"))
         for words, times in again.items():

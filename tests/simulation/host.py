@@ -21,7 +21,8 @@ class Crash(Exception):
 
 
 class Host:
-    def __init__(self, world):
+    def __init__(self, world, troubled):
+        self.troubled = troubled
         self.world, self.rng, self.store = world, world.rng, world.store
         self.scheduler = Scheduler(self.rng, world.trace)
         self.slots = Slots(self.rng.choice([1, 2, 3, 6]))

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from callboard.actors.runs.admission import Admission
-from callboard.actors.runs.children import Children
+from callboard.actors.runs.ledger import Ledger
 from callboard.actors.runs.memo import Memo
 from callboard.actors.runs.outbox import Outbox
 from callboard.actors.runs.past import Past
@@ -109,13 +109,12 @@ def forgets_approvals(init, self, records, conversation):
     self.unused_answers = set()
 
 
-def leaves_parked_children(stop, self, task, *reason, **how):
-    if not (self._state.ending and task.id in self.parked):
-        stop(self, task, *reason, **how)
+def ignores_reservations(committed, self):
+    return self._used()
 
 
 # Where to begin the search for bugs that only one seed in a thousand shows. Any start would do, in time.
-RARE = {ranks_answers_as_typed: 1144, leaves_parked_children: 800}
+RARE = {ranks_answers_as_typed: 1709, ignores_reservations: 2452}
 
 
 @pytest.mark.parametrize(
@@ -133,7 +132,7 @@ RARE = {ranks_answers_as_typed: 1144, leaves_parked_children: 800}
         (Memo, "_read", forgets_answers, "paid-once"),
         (Memo, "_read", ranks_answers_as_typed, "only-failures-run"),
         (Past, "__init__", forgets_approvals, "asked-once"),
-        (Children, "stop", leaves_parked_children, "progress"),
+        (Ledger, "_committed", ignores_reservations, "limit-holds"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):

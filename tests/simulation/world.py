@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from callboard.actors.runs.decisions import Opening
+from callboard.actors.runs.ledger import used_by
 from callboard.actors.runs.routing import Roster
 from callboard.host.resuming import plan_resume
 from callboard.protocol import messages as m
@@ -49,6 +50,7 @@ class World:
         self.store = Store()
         self._now = 1_000
         self._numbers = count(1)
+        self._limit, self._limited = 10, self.rng.random() < 0.3
         self._firsts = [self._new_launch() for _ in range(self.rng.choice([1, 1, 1, 2, 3]))]
 
     def tick(self):
@@ -73,19 +75,22 @@ class World:
     def play(self):
         """The last host is left in peace, so every run must come to an end."""
         for hosts_left in reversed(range(self.rng.randint(2, 5))):
-            host = Host(self)
+            host = Host(self, troubled=hosts_left > 0)
             if self.trace:
                 self.trace(f"--- a host with {host.slots.limit} slots")
             try:
                 for first in self._firsts:
                     self._take_up(host, first)
-                self._live(host, troubled=hosts_left > 0)
+                self._live(host)
             except Crash:
                 if self.trace:
                     self.trace("--- crash")
             for first in self._firsts:
                 if family := self._family(first):
                     check_family(family)
+                    # Each request uses what it says is likely, so here the limit holds exactly.
+                    used = sum(used_by(stream.state, "USD").tokens for stream in family)
+                    require(not self._limited or used <= self._limit, "limit-holds", (used, self._limit))
                     self._meddle_without_host(family[-1], may_stop=hosts_left > 0)
         for first in self._firsts:
             require(self._family(first)[-1].row.outcome, "progress", f"{first.run_id} never ended")
@@ -93,17 +98,20 @@ class World:
     def _take_up(self, host, first):
         """As the launcher does."""
         rng = self.rng
+        # A limit only rises, as it cannot hold against what has been used already.
+        self._limit += rng.choice([0, 7, 30]) if host.troubled else 10**6
+        limits = {"max_tokens": self._limit} if self._limited else {}
         if not (family := self._family(first)):
-            host.start(Opening(first, _ROSTER))
+            host.start(Opening(replace(first, options=replace(first.options, **limits)), _ROSTER))
             return
         last = family[-1]
         edit = f"{last.launch.source.text} {rng.randrange(5)}" if rng.random() < 0.12 else None
         tasks = list(last.state.tasks.values())
         redo = (getattr(rng.choice(tasks), rng.choice(["id", "name"])),) if tasks else ()
         request = ResumeRun(
-            Terms({}), last.run_id, script=edit, stored=not edit, redo=redo if rng.random() < 0.12 else ()
+            Terms(limits), last.run_id, script=edit, stored=not edit, redo=redo if rng.random() < 0.12 else ()
         )
-        plan = plan_resume(self.store, _KIT, request)
+        plan = plan_resume(self.store, _KIT, Settings(), request)
         launch = plan.launch
         if plan.how == "linked":
             launch = replace(launch, run_id=self._new_id())
@@ -111,10 +119,11 @@ class World:
         if plan.how != "complete":
             if self.trace:
                 self.trace(f"--- {launch.run_id} is {plan.how}: {request}")
-            host.start(Opening(launch, _ROSTER, (), plan.memo, plan.past, lift_pause=rng.random() < 0.7))
+            lift = bool(last.row.paused_for) or rng.random() < 0.7
+            host.start(Opening(launch, _ROSTER, (), plan.memo, plan.past, lift_pause=lift))
 
-    def _live(self, host, troubled):
-        rng = self.rng
+    def _live(self, host):
+        rng, troubled = self.rng, host.troubled
         fate = rng.choice(["crash", "crash", "crash", "close", "drain", "stop", None]) if troubled else None
         if fate == "crash" and rng.random() < 0.7:
             host.commits_left, fate = rng.randrange(1, 80) / 2, None
