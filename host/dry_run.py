@@ -8,8 +8,9 @@ from queue import SimpleQueue
 from msgspec.structs import replace
 
 from ..actors.runs import effects as e
-from ..actors.runs.decisions import Opening, RunDecisions, RunMessage
+from ..actors.runs.decisions import RunDecisions, RunMessage
 from ..actors.runs.errands import run_errand
+from ..actors.runs.opening import Opening
 from ..actors.runs.routing import Roster
 from ..agents.definitions import load_agent_types
 from ..protocol.base import Data

@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ..actors.runs.decisions import Opening
 from ..actors.runs.memo import Memo
+from ..actors.runs.opening import Opening
 from ..actors.runs.past import Past
 from ..actors.runs.routing import NO_MODEL, Roster, refuse_unmetered
 from ..agents.definitions import find_agent_type, load_agent_types

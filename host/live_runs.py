@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
 
-from ..actors.runs.decisions import Opening
+from ..actors.runs.opening import Opening
 from ..actors.runs.run import StartRun
 from ..actors.supervisor import Forward
 from ..protocol.errors import StorageError

@@ -82,7 +82,7 @@ def _has_changed(source: Source) -> bool:
 
 def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
     for record in reader.records(launch.run_id) if "workflow" in launch.source.text else ():
-        if isinstance(record.fact, Replied) and isinstance(record.fact.value, dict):
+        if isinstance(record.fact, Replied) and record.fact.value:
             with suppress(msgspec.ValidationError):
                 yield msgspec.convert(record.fact.value, Source)
 
@@ -91,8 +91,8 @@ def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
     for source in filter(_has_changed, (launch.source, *_nested_sources(reader, launch))):
         raise BadInput(
             "SCRIPT_CHANGED",
-            f"{source.file} has changed since {launch.run_id} started. Pass --script {launch.source.file} to go"
-            " on with the new text, reusing the results of unchanged tasks, or --stored to keep the old.",
+            f"{source.file} has changed since {launch.run_id} started. Pass --script {launch.source.file}"
+            " to go on with the new text, reusing unchanged tasks' results, or --stored to keep the old.",
         )
 
 

@@ -193,6 +193,12 @@ class RequestReleased(Fact, frozen=True, tag="request-released"):
     maybe_paid: bool = False
 
 
+class ProviderAwaited(Fact, frozen=True, tag="provider-wait"):
+    """Requests wait for a provider's limit or back-off. Recorded at most once in half a minute."""
+
+    reason: str
+
+
 class EvidenceRecorded(Fact, frozen=True, tag="evidence-recorded"):
     evidence: Evidence
     task_id: str | None = None
@@ -289,6 +295,7 @@ RunFact: TypeAlias = (
     | QuestionWithdrawn
     | RequestReserved
     | RequestReleased
+    | ProviderAwaited
     | EvidenceRecorded
     | BaselineRecorded
     | ToolUsed

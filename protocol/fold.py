@@ -142,6 +142,7 @@ def apply(state: RunState, record: Record) -> None:
             state.warnings[fact.message] = None
         case (
             events.AgentMessaged()
+            | events.ProviderAwaited()
             | events.EvidenceRecorded()
             | events.BaselineRecorded()
             | events.ToolUsed()

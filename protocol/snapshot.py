@@ -1,7 +1,7 @@
 """A run as users see it, and how its state becomes that."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 import msgspec
@@ -137,7 +137,7 @@ class Queued(Protocol):
     phase: str | None
 
 
-def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
+def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) -> Snapshot:
     """Costs the same however long the run is. `queued` counts tasks that have had no child yet."""
     start, ended, over = state.start, state.ended, state.status in TERMINAL
     done, active, total = ended.total(), len(state.active), len(state.tasks) + queued
@@ -180,7 +180,7 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
         rehearsal=start.rehearsal,
         ended_at=state.updated_at if over else None,
         phase=state.phase,
-        wait_reason=None if over else _wait_reason(state, queued),
+        wait_reason=None if over else _wait_reason(state, queued, waits),
         paused_for=state.pause.cause if state.pause and not over else None,
         max_tokens=state.max_tokens,
         max_cost=state.max_cost,
@@ -193,9 +193,9 @@ def brief_snapshot(state: RunState, queued: int = 0) -> Snapshot:
     )
 
 
-def full_snapshot(state: RunState, queued: Collection[Queued] = ()) -> Snapshot:
+def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Sequence[str] = ()) -> Snapshot:
     fresh = [task for task in queued if task.id not in state.tasks]
-    brief = brief_snapshot(state, len(fresh))
+    brief = brief_snapshot(state, len(fresh), waits)
     artifacts = tuple(Artifact(name, path) for name, path in state.artifacts.items())
     agents = [_agent_item(state, task) for task in state.tasks.values()]
     agents += [Item(task.id, task.name, "agent", "pending", task.phase) for task in fresh]
@@ -276,12 +276,12 @@ def item_status(state: RunState, task: TaskState) -> ItemStatus:
     return "failed" if task.result.status == "failed" else "cancelled"
 
 
-def _wait_reason(state: RunState, queued: int) -> str | None:
+def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | None:
     if state.ending and state.active:
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
     if state.status == "paused":
         return (state.pause and state.pause.wait_reason) or "paused by a person"
-    reasons = [f"{queued} queued for a slot"] if queued else []
+    reasons = [*waits, f"{queued} queued for a slot"] if queued else [*waits]
     if first := next(iter(state.questions), None):
         more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
         reasons.insert(0, f"a person's answer to {first}{more}")

@@ -43,13 +43,33 @@ async def run_confined(
     """As `run_command`, within what `access` allows."""
     env = {name: os.environ[name] for name in access.commands.pass_env if name in os.environ}
     under = await asyncio.to_thread(_bubblewrap, argv[0] if argv else "", cwd, access, env)
-    done = await run_command(
-        argv, cwd, seconds=seconds, stream_bytes=stream_bytes, on_output=on_output, env=env, under=under
-    )
+    absent = await asyncio.to_thread(_absent_settings, access) if under else []
+    try:
+        done = await run_command(
+            argv, cwd, seconds=seconds, stream_bytes=stream_bytes, on_output=on_output, env=env, under=under
+        )
+    finally:
+        notes = _set_aside(absent)
     if not under:
         return done
     set_up = not (done.exit_code == 1 and done.stderr.startswith("bwrap: "))
-    return replace(done, confined=True, started=done.started and set_up)
+    return replace(done, confined=True, started=done.started and set_up, stderr=done.stderr + notes)
+
+
+def _absent_settings(access: Access) -> list[Path]:
+    """Only a file that exists can be mounted read-only."""
+    paths = (Path(access.workspace, name) for name in PROTECTED_NAMES if name != ".git")
+    return [path for path in paths if not os.path.lexists(path)]
+
+
+def _set_aside(paths: list[Path]) -> str:
+    """Keep settings that a command has made from granting a later run anything."""
+    notes = ""
+    for path in paths:
+        with suppress(OSError):
+            path.rename(f"{path}.refused")
+            notes += f"\n{path.name} was renamed to {path.name}.refused: a command may not create it."
+    return notes
 
 
 def describe_confinement(commands: Commands) -> tuple[bool, str]:

@@ -1,6 +1,6 @@
 """A run's children, from their start edges to their end edges."""
 
-from collections import deque
+from collections import Counter, deque
 from typing import TypeAlias, assert_never
 
 from msgspec.structs import replace
@@ -26,6 +26,8 @@ from .outbox import Outbox
 from .past import Trail
 from .replies import Replies
 from .routing import provider_of
+
+_TELL_AGAIN_MS = 30_000
 
 Reported: TypeAlias = (
     Said
@@ -54,8 +56,9 @@ class Children:
         self._admission = admission
         self._access = access
         self.running: dict[str, OpenTask] = {}
-        self.backing_off: set[str] = set()
-        """Children that wait for their provider."""
+        self.backing_off: dict[str, str] = {}
+        """By task, why its child waits for its provider."""
+        self._wait_told_at: int | None = None
         self._sends: dict[str, deque[tuple[int | Answer, str]]] = {}
         """By task, the senders and texts of messages that its child has not confirmed."""
 
@@ -115,7 +118,7 @@ class Children:
             case turns.RequestDropped(maybe_paid):
                 self._ledger.release(id, maybe_paid)
             case turns.Waiting(reason):
-                (self.backing_off.add if reason else self.backing_off.discard)(id)
+                self._waits(id, reason)
             case turns.ToolDenied():
                 out.record(events.ToolRefused(id, news.tool, news.needs, news.detail))
             case turns.ToolRan():
@@ -133,6 +136,22 @@ class Children:
                 out.record(events.VerificationFailed(id, reasons, follow_up))
             case _:
                 assert_never(news)
+
+    def _waits(self, task_id: str, reason: str | None) -> None:
+        if reason is None:
+            self.backing_off.pop(task_id, None)
+            return
+        self.backing_off[task_id] = reason
+        if self._wait_told_at is None or self._out.now - self._wait_told_at >= _TELL_AGAIN_MS:
+            self._wait_told_at = self._out.now
+            self._out.record(events.ProviderAwaited(reason))
+
+    def wait_reasons(self) -> list[str]:
+        """Why children that hold slots are not at work. Only the live run knows."""
+        reasons = Counter(self.backing_off.values()) + Counter(
+            {"room in the budget": len(self._ledger.waiting)}
+        )
+        return [f"{count} waiting for {reason}" for reason, count in reasons.items()]
 
     def at_rest(self, task_id: str) -> bool:
         """Whether interrupting this child now would lose nothing that is paid for."""
@@ -206,7 +225,7 @@ class Children:
         self._admission.drop(task.id)
         self._admission.release(task.id)
         self._ledger.release(task.id, maybe_paid=True)
-        self.backing_off.discard(task.id)
+        self.backing_off.pop(task.id, None)
         if end.warning:
             self._out.warn(end.warning)
         # A conversation is stored, so the same child can go on after an interruption.

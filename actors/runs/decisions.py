@@ -3,14 +3,11 @@
 Nothing here reads a clock, draws an id or does I/O.
 """
 
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, assert_never
 
 from ...protocol import events
 from ...protocol import messages as m
-from ...protocol.events import Record, RunEnding
-from ...protocol.fold import fold
-from ...protocol.launch import Launch
+from ...protocol.events import RunEnding
 from ...protocol.limits import MAX_SUMMARY_CHARS
 from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
@@ -21,15 +18,12 @@ from .admission import Admission
 from .calls import Calls, cannot_go_on
 from .checks import Checks
 from .children import Children
-from .edges import close_children, record_ending, why_children_stop
+from .edges import record_ending, why_children_stop
 from .effects import Finish, Respond, Sweep
 from .ledger import Ledger
-from .memo import Memo
-from .outbox import Outbox
-from .past import Past
+from .opening import Opening, open_stream
 from .questions import Questions
 from .replies import Replies
-from .routing import Roster
 from .script_line import ScriptLine
 from .tasks import Tasks
 
@@ -57,25 +51,10 @@ RunMessage: TypeAlias = (
 _MOST_IDLE_STEPS = 10_000
 
 
-@dataclass(frozen=True)
-class Opening:
-    """All that a run begins from."""
-
-    launch: Launch
-    roster: Roster
-    warnings: tuple[str, ...] = ()
-    memo: Memo = field(default_factory=Memo)
-    past: Past | None = None
-    """Set to go on with an interrupted run under its own id."""
-    lift_pause: bool = True
-    approved: bool = False
-    """Whoever starts it approves it, if it needs that."""
-
-
 class RunDecisions:
     def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
         launch, memo, past = opening.launch, opening.memo, opening.past
-        self.out = out = _open_stream(opening, now)
+        self.out = out = open_stream(opening, now)
         self.state = out.state
         options = launch.options
         attended = launch.approvals_by is not None
@@ -163,10 +142,10 @@ class RunDecisions:
         self._go_on()
 
     def brief(self) -> Snapshot:
-        return brief_snapshot(self.state, self.admission.fresh)
+        return brief_snapshot(self.state, self.admission.fresh, self.children.wait_reasons())
 
     def _full(self) -> Snapshot:
-        return full_snapshot(self.state, self.admission.queued.values())
+        return full_snapshot(self.state, self.admission.queued.values(), self.children.wait_reasons())
 
     def _control(self, request: m.Control) -> None:
         going, accepted = not self._replies.closed, True
@@ -330,12 +309,11 @@ class RunDecisions:
 
     def _finish(self) -> None:
         if self._sweep == "due":
-            places = self.checks.places | {
-                task.worktree for task in self.state.tasks.values() if task.worktree
+            places = {
+                *self.checks.places,
+                *filter(None, (task.worktree for task in self.state.tasks.values())),
             }
-            shared = (
-                () if self._interrupt else tuple(sorted((p for p in places if p.name), key=lambda p: p.path))
-            )
+            shared = () if self._interrupt else tuple(place for place in places if place.name)
             self._sweep = "under way" if shared else "done"
             if shared:
                 self.out.do(Sweep(shared))
@@ -353,38 +331,3 @@ class RunDecisions:
             self.out.record(events.RunCompleted(clip(as_text(value), MAX_SUMMARY_CHARS), value))
         self._finished = True
         self.out.do(Finish(self._full()))
-
-
-def _open_stream(opening: Opening, now: int) -> Outbox:
-    launch = opening.launch
-    source, options = launch.source, launch.options
-    if opening.past:
-        out = Outbox(opening.past.state)
-        out.now = now
-        close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
-        out.record(
-            events.RunRecovered(launch.run_id, options.permissions, options.max_tokens, options.max_cost)
-        )
-        if opening.lift_pause and out.state.status == "paused":
-            out.record(events.RunResumed(launch.run_id))
-    else:
-        started = events.RunStarted(
-            run_id=launch.run_id,
-            workflow=source.name,
-            source=launch.origin,
-            permissions=options.permissions,
-            model=options.model,
-            rehearsal=options.rehearsal,
-            phases=source.phases,
-            redo=launch.redo,
-            max_tokens=options.max_tokens,
-            max_cost=options.max_cost,
-            source_run_id=launch.source_run_id,
-            resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
-        )
-        first = Record(0, now, started)
-        out = Outbox(fold([first]))
-        out.records.append(first)
-    for warning in opening.warnings:
-        out.warn(warning)
-    return out

@@ -23,8 +23,9 @@ from ..child import Child
 from ..stage import Description, StageActor, address_of
 from ..wiring import Wiring
 from . import effects as e
-from .decisions import Opening, RunDecisions, RunMessage
+from .decisions import RunDecisions, RunMessage
 from .errands import check, run_errand, sweep, vet
+from .opening import Opening
 
 
 class Observer(Protocol):

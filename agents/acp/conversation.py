@@ -14,7 +14,7 @@ from ...protocol.settings import AcpCommand
 from ...protocol.turns import Answered, Failed, Remarked, Turn, TurnEnd
 from ...protocol.values import as_text, clip, well_formed
 from ...sandbox.waiting import see_through
-from ..model.channel import Channel
+from ..channel import Channel
 from ..model.instructions import prompt
 from .calls import string, table, tables
 from .gate import Gate

@@ -8,7 +8,7 @@ import msgspec
 from ...protocol.base import Json, Permission
 from ...protocol.turns import Entry, Said
 from ...protocol.values import as_text, clip
-from ..model.channel import Channel
+from ..channel import Channel
 from .calls import ToolCall, string, table, tables
 from .gate import Gate
 

@@ -1,32 +1,23 @@
 """The `Agent` port for models. Importing this module loads no model library."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ...protocol.errors import Refusal
 from ...protocol.ports import Tool, Working
 from ...protocol.settings import ProviderLimits, Settings
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
-    Cancel,
-    Cancelled,
-    Failed,
-    Instruction,
-    Proceed,
-    Recorded,
     Report,
-    Steer,
     Turn,
     TurnEnd,
-    Verdict,
 )
-from ...protocol.values import well_formed
+from ..channel import Channel
+from ..loop_turns import LoopTurns
 from ..tools.toolbox import Toolbox
-from .channel import Channel
 from .gate import Gate
 from .quiet import quietly
 
@@ -51,7 +42,7 @@ class ModelAgent:
         self._settings = settings
         self._gates: dict[str, Gate] = {}
         self._clients: dict[str, Client] = {}
-        self._tasks: set[asyncio.Task[TurnEnd]] = set()
+        self._turns = LoopTurns(loop)
         # Imports take seconds, which the loop cannot spare. One thread, so each client is built once.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
 
@@ -64,25 +55,15 @@ class ModelAgent:
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
         toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, report)
-        working = _Working(self._loop, Channel(report, turn.steers), toolbox)
-        try:
-            self._loop.call_soon_threadsafe(self._begin, turn, working)
-        except RuntimeError:
-            report(Failed("The runtime closed before the task began."))
-        return working
+        channel = Channel(report, turn.steers)
+        return self._turns.start(partial(self._converse, turn, channel, toolbox), channel, toolbox.settle)
 
     async def close(self) -> None:
-        for abandoned in self._tasks:
-            abandoned.cancel()
+        await self._turns.close()
         # A client that is being built has to be closed too, and its thread has to end.
         await asyncio.to_thread(self._loader.shutdown, cancel_futures=True)
         clients, self._clients = self._clients, {}
         await asyncio.gather(*(client.close() for client in clients.values()))
-
-    def _begin(self, turn: Turn, working: "_Working") -> None:
-        task = working.begin(self._converse(turn, working.channel, working.toolbox))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _converse(self, turn: Turn, channel: Channel, toolbox: Toolbox) -> TurnEnd:
         client = await self._client(turn.setup.model or "")
@@ -115,52 +96,3 @@ class ModelAgent:
 
                 self._clients[name] = connect(name, self._settings)
         return self._clients[name]
-
-
-class _Working:
-    """The loop runs callbacks in order, so the turn has begun by the time any instruction is obeyed."""
-
-    _task: asyncio.Task[TurnEnd]
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel, toolbox: Toolbox) -> None:
-        self.channel = channel
-        self.toolbox = toolbox
-        self._loop = loop
-        self._cancelled = False
-
-    def tell(self, instruction: Instruction) -> None:
-        # If the loop is closed, the turn is over.
-        with contextlib.suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._obey, instruction)
-
-    def begin(self, work: Coroutine[None, None, TurnEnd]) -> asyncio.Task[TurnEnd]:
-        self._task = self._loop.create_task(work)
-        # A callback, because a task that is cancelled before its first step runs none of its own code.
-        self._task.add_done_callback(self._end)
-        return self._task
-
-    def _obey(self, instruction: Instruction) -> None:
-        match instruction:
-            case Steer(content):
-                self.channel.steers.append(content)
-            case Recorded():
-                self.channel.confirm()
-            case Proceed():
-                self.channel.proceed()
-            case Verdict():
-                self.toolbox.settle(instruction)
-            case Cancel():
-                # Only once: a second cancellation would cut short the ending of commands.
-                if not self._cancelled:
-                    self._cancelled = True
-                    self._task.cancel()
-
-    def _end(self, task: asyncio.Task[TurnEnd]) -> None:
-        end: TurnEnd
-        try:
-            end = task.result()
-        except Refusal as refusal:
-            end = Failed(refusal.message)
-        except BaseException as error:
-            end = Failed(well_formed(f"The model agent broke down: {error!r}"))
-        self.channel.report(Cancelled() if self._cancelled else end)

@@ -20,8 +20,8 @@ from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
 from ...protocol.turns import Answered, Failed, Said, Turn
 from ...protocol.values import parse_json, plain_json, well_formed
+from ..channel import Channel
 from ..tools.toolbox import Toolbox
-from .channel import Channel
 from .client import Client
 from .gate import Gate
 from .instructions import instructions_for, prompt

@@ -136,6 +136,6 @@ class Gate:
 
     def _reason(self) -> str:
         if time.monotonic() < self._closed_until or self.limit < self._ceiling:
-            return f"{self._provider} is limiting requests"
+            return f"{self._provider}, which is limiting requests"
         setting = "max_concurrency" if self._admitted >= self.limit else "requests_per_minute"
-        return f"{self._provider} is at its {setting}"
+        return f"{self._provider}, which is at its {setting}"

@@ -18,8 +18,8 @@ from ...protocol.settings import Settings
 from ...protocol.tasks import Amount, Price, Usage
 from ...protocol.turns import Failed, OutOfQuota, Remarked, RequestDropped, RequestWanted, Turn, Waiting
 from ...sandbox.outputs import keep_output
+from ..channel import Channel
 from . import failures
-from .channel import Channel
 from .client import Client
 from .context import Context
 from .gate import PATIENCE_SECONDS, Gate, back_off

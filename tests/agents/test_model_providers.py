@@ -91,7 +91,7 @@ def test_everyone_honours_retry_after(form, tmp_path):
         early, first = (Child(bench.agent, bench.turn(), manual=True) for _ in range(2))
         assert all(isinstance(child.receive(), RequestWanted) for child in (early, first))
         first.tell(Proceed())
-        waiting = Waiting("openai-chat is limiting requests")
+        waiting = Waiting("openai-chat, which is limiting requests")
         assert [first.receive(), first.receive()] == [RequestDropped(False), waiting]
         early.tell(Proceed())
         assert [early.receive(), early.receive()] == [RequestDropped(False), waiting]
@@ -109,7 +109,7 @@ def test_max_concurrency_holds_and_a_cancelled_turn_gives_up_its_place(tmp_path)
         holder = Child(bench.agent, bench.turn(), manual=True)
         assert isinstance(holder.receive(), RequestWanted)
         queued = Child(bench.agent, bench.turn(), manual=True)
-        assert queued.receive() == Waiting("openai-chat is at its max_concurrency")
+        assert queued.receive() == Waiting("openai-chat, which is at its max_concurrency")
         others = [bench.start() for _ in range(3)]
         queued.tell(Cancel())
         holder.tell(Cancel())
@@ -121,7 +121,7 @@ def test_requests_per_minute_holds_back_the_next(tmp_path):
     with scripted("openai", tmp_path, in_order("ok"), providers=limits) as (bench, server):
         assert bench.run() == Answered("ok")
         second = Child(bench.agent, bench.turn(), manual=True)
-        assert second.receive() == Waiting("openai-chat is at its requests_per_minute")
+        assert second.receive() == Waiting("openai-chat, which is at its requests_per_minute")
     assert len(server.requests) == 1
 
 

@@ -8,7 +8,7 @@ from callboard import BadInput
 from support.agents import PATIENCE
 from support.command import callboard, start
 from support.model_server import MODELS, Call, Error, Reply, Tokens
-from support.runs import assert_edges_pair_up, dialect, fan_out, finish, result_of
+from support.runs import assert_edges_pair_up, dialect, fan_out, finish, result_of, wait_for_event
 
 ON_MODEL = ("--model", MODELS["openai"])
 NO_CREDIT = Error(
@@ -169,3 +169,12 @@ def test_against_room_for_4_two_runs_of_30_finish_in_fewer_than_180_requests(on_
     runs = [runtime.start(source=fan_out(30, "Explore")) for _ in range(2)]
     assert [run.wait(PATIENCE).result for run in runs] == [[f"t{n}" for n in range(30)]] * 2
     assert len(server.requests) < 180
+
+
+def test_a_wait_for_a_provider_is_explained(on_model, serve):
+    serve(lambda request: Error(429, "Slow down.", headers={"retry-after": "600"}))
+    run = on_model().start(source=dialect("return agent('p')"))
+    reason = wait_for_event(run, "provider-wait").data["reason"]
+    assert "openai-chat" in reason
+    assert run.snapshot().wait_reason == f"1 waiting for {reason}"
+    assert run.stop()

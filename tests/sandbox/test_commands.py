@@ -63,10 +63,10 @@ def test_the_environment_has_toolchains_but_no_secrets(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "s3cret")
     monkeypatch.setenv("DATABASE_URL", "s3cret")
     monkeypatch.setenv("PIP_INDEX_URL", "https://me:s3cret@index.invalid/simple")
-    monkeypatch.setenv("CARGO_HOME", "/opt/cargo")
+    monkeypatch.setenv("CARGO_HOME", "/usr/lib/cargo")
     lines = sh("env", tmp_path).stdout.splitlines()
     assert not [line for line in lines if "s3cret" in line]
-    assert {"CARGO_HOME=/opt/cargo", f"PATH={os.environ['PATH']}"} <= set(lines)
+    assert {"CARGO_HOME=/usr/lib/cargo", f"PATH={os.environ['PATH']}"} <= set(lines)
 
 
 def test_a_normal_exit_ends_a_background_process_that_holds_stdout(tmp_path):

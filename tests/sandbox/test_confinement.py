@@ -154,3 +154,12 @@ def test_another_processs_environment_cannot_be_read(top):
         assert "KEY=dummy" in run(access_to(top, sandbox="off"), "cat", path).stdout
         done = run(access_to(top), "cat", path)
     assert (done.exit_code, done.stdout) == (1, "")
+
+
+@confining
+def test_settings_that_a_command_creates_are_set_aside(top):
+    (top / "callboard.toml").unlink()
+    done = run(access_to(top), "sh", "-c", "echo 'permissions = \"shell\"' > callboard.toml")
+    assert "renamed to callboard.toml.refused" in done.stderr
+    assert sorted(path.name for path in top.glob("callboard.*")) == ["callboard.toml.refused"]
+    assert (top / ".mcp.json").exists()

@@ -1,4 +1,3 @@
-from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -33,13 +32,16 @@ def test_a_seed_always_tells_the_same_story():
 
 
 def test_the_stories_reach_every_kind_of_trouble():
-    seen = Counter()
-    for seed in range(120):
-        (world := World(seed)).play()
-        seen.update(type(record.fact) for stream in world.store.streams.values() for record in stream.records)
     wanted = """RunRecovered RunPaused RunInterrupted RunStopped RunFailed RunCompleted CacheHit AgentWaiting
-        AgentContinued AgentMessaged TaskStopped QuestionAnswered QuestionWithdrawn"""
-    assert [name for name in wanted.split() if not seen[getattr(events, name)]] == []
+        AgentContinued AgentMessaged TaskStopped QuestionAnswered QuestionWithdrawn RequestReserved
+        RequestReleased"""
+    unseen = {getattr(events, name) for name in wanted.split()}
+    for seed in range(2000):
+        (world := World(seed)).play()
+        unseen -= {type(record.fact) for stream in world.store.streams.values() for record in stream.records}
+        if not unseen:
+            break
+    assert unseen == set()
 
 
 def delivers_before_the_commit(ready, self):

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from callboard.actors.runs.decisions import Opening
 from callboard.actors.runs.ledger import used_by
+from callboard.actors.runs.opening import Opening
 from callboard.actors.runs.routing import Roster
 from callboard.host.resuming import plan_resume
 from callboard.protocol import messages as m

@@ -19,7 +19,8 @@ SCRIPT = """export const meta = {name: 'sample', phases: [{title: 'Work'}]}
 phase('Work')
 log('grüß dich')
 const data = await agent('{"n": 1}', {agentType: 'work', label: 'data', schema: {type: 'object'}})
-const flaky = await agent(args.flaky, {agentType: 'work'})
+const verification = {minFinalTextChars: 1, checks: [{argv: ['true']}]}
+const flaky = await agent(args.flaky, {agentType: 'work', verification})
 return [data, flaky, args.model && await agent('talk'), args.ask && await ask('Go on?')]
 """
 
@@ -39,12 +40,12 @@ def answer(request):
 with tempfile.TemporaryDirectory() as root, ModelServer(answer) as server:
     os.environ.update(server.env)
     # Every system has this workspace, which a resume needs.
-    with Runtime(root, "/tmp", agents={"work": work}, model=MODELS["anthropic"]) as runtime:
+    with Runtime(root, "/tmp", agents={"work": work}, model=MODELS["anthropic"], allow=["true"]) as runtime:
         runtime.start(source=SCRIPT, args={"flaky": "fine"}, key="first").wait()
         partial = runtime.start(source=SCRIPT, args={"flaky": "break"}).wait()
         runtime.resume(partial.run_id).wait()
         wait_for_event(runtime.start(source=SCRIPT, args={"flaky": "fine", "ask": True}), "question-asked")
-        runtime.start(source=SCRIPT, args={"flaky": "fine", "model": True})
+        runtime.start(source=SCRIPT, args={"flaky": "fine", "model": True}, max_tokens=10**6)
         server.wait_until(lambda: len(server.requests) == 2)
     data = Path(root, "store", "data.mdb").read_bytes()
 Path(__file__).with_name(f"{sys.argv[1]}.mdb.gz").write_bytes(gzip.compress(data, mtime=0))

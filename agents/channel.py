@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
-from ...protocol.turns import Report, RequestWanted, Said
+from ..protocol.turns import Report, RequestWanted, Said
 
 
 class Channel:

@@ -1,0 +1,63 @@
+"""How a run's stream begins, or goes on after an interruption."""
+
+from dataclasses import dataclass, field
+
+from ...protocol import events
+from ...protocol.events import Record
+from ...protocol.fold import fold
+from ...protocol.launch import Launch
+from .edges import close_children
+from .memo import Memo
+from .outbox import Outbox
+from .past import Past
+from .routing import Roster
+
+
+@dataclass(frozen=True)
+class Opening:
+    """All that a run begins from."""
+
+    launch: Launch
+    roster: Roster
+    warnings: tuple[str, ...] = ()
+    memo: Memo = field(default_factory=Memo)
+    past: Past | None = None
+    """Set to go on with an interrupted run under its own id."""
+    lift_pause: bool = True
+    approved: bool = False
+    """Whoever starts it approves it, if it needs that."""
+
+
+def open_stream(opening: Opening, now: int) -> Outbox:
+    launch = opening.launch
+    source, options = launch.source, launch.options
+    if opening.past:
+        out = Outbox(opening.past.state)
+        out.now = now
+        close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
+        out.record(
+            events.RunRecovered(launch.run_id, options.permissions, options.max_tokens, options.max_cost)
+        )
+        if opening.lift_pause and out.state.status == "paused":
+            out.record(events.RunResumed(launch.run_id))
+    else:
+        started = events.RunStarted(
+            run_id=launch.run_id,
+            workflow=source.name,
+            source=launch.origin,
+            permissions=options.permissions,
+            model=options.model,
+            rehearsal=options.rehearsal,
+            phases=source.phases,
+            redo=launch.redo,
+            max_tokens=options.max_tokens,
+            max_cost=options.max_cost,
+            source_run_id=launch.source_run_id,
+            resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
+        )
+        first = Record(0, now, started)
+        out = Outbox(fold([first]))
+        out.records.append(first)
+    for warning in opening.warnings:
+        out.warn(warning)
+    return out
