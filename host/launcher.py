@@ -206,8 +206,9 @@ class Launcher:
         )
         if just_before:
             just_before()
+        memo = Memo() if memo is None else memo
         notes = (*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS])
-        self._runs.start(Opening(launch, roster, notes, memo or Memo(), past, lift, terms.approved))
+        self._runs.start(Opening(launch, roster, notes, memo, past, lift, terms.approved))
         return launch.run_id
 
     def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:

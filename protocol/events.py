@@ -202,6 +202,8 @@ class ProviderAwaited(Fact, frozen=True, tag="provider-wait"):
 class EvidenceRecorded(Fact, frozen=True, tag="evidence-recorded"):
     evidence: Evidence
     task_id: str | None = None
+    place: Place | None = None
+    """The shared worktree in which a script's check ran."""
 
 
 class BaselineRecorded(Fact, frozen=True, tag="verification-baseline"):

@@ -58,6 +58,8 @@ class RunState:
     peak: int = 0
     hits: int = 0
     writers: set[str] = field(default_factory=set[str])
+    check_places: dict[str, Place] = field(default_factory=dict[str, Place])
+    """The worktrees in which the script's checks ran, by path."""
     spend: Spend = NO_SPEND
     spend_by_model: dict[str, Spend] = field(default_factory=dict[str, Spend])
     max_tokens: int | None = None
@@ -140,10 +142,12 @@ def apply(state: RunState, record: Record) -> None:
             state.artifacts[fact.name] = fact.path
         case events.Warned():
             state.warnings[fact.message] = None
+        case events.EvidenceRecorded(place=place):
+            if place:
+                state.check_places[place.path] = place
         case (
             events.AgentMessaged()
             | events.ProviderAwaited()
-            | events.EvidenceRecorded()
             | events.BaselineRecorded()
             | events.ToolUsed()
             | events.VerificationFailed()

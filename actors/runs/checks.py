@@ -28,7 +28,7 @@ class Checks:
         self._launch = launch
         self._access = access
         self._root = root
-        self.running: set[int] = set()
+        self.running: dict[int, Place | None] = {}
         self.places: set[Place] = set()
 
     def request(self, check: Check, worktree: str | None, mark: CallMark) -> None:
@@ -49,18 +49,18 @@ class Checks:
             raise Refusal("PERMISSION_DENIED", not_permitted(check.argv))
 
     def _start(self, check: Check, place: Place | None, call: int) -> None:
-        self.running.add(call)
+        self.running[call] = place
         if place:
             self.places.add(place)
         self._out.do(RunCheck(call, check, f"check-{self._launch.run_id[-12:]}-{call}", place))
 
     def done(self, done: CheckDone) -> None:
-        self.running.remove(done.call)
+        place = self.running.pop(done.call)
         if (evidence := done.evidence) is None:
             assert done.fault
             self._replies.fault(done.call, done.fault)
             return
-        self._out.record(EvidenceRecorded(evidence))
+        self._out.record(EvidenceRecorded(evidence, place=place))
         value = {
             "ok": evidence.status == "completed",
             "status": evidence.status,

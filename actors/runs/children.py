@@ -102,6 +102,10 @@ class Children:
             limited=self._ledger.limited,
         )
         trail = task.trail or Trail()
+        if not known and trail.baseline is not None:
+            self._out.record(events.BaselineRecorded(task.id, trail.baseline))
+            for ran in trail.tools_ran:
+                self._out.record(events.ToolUsed(task.id, ran.tool, ran.mutates, ran.path))
         verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
         self._out.do(StartChild(Assignment(turn, task.worktree_note_at, repairs, task.place, *verified)))
         if task.wants_handle:

@@ -10,6 +10,8 @@ from ...protocol import events
 from ...protocol.base import Json
 from ...protocol.events import Record
 from ...protocol.tasks import TaskResult
+from ...protocol.turns import ToolRan
+from .past import Trail
 
 
 @dataclass(slots=True)
@@ -41,6 +43,7 @@ class Memo:
     def __init__(self, ancestors: Iterable[Iterable[Record]] = (), redo: Collection[str] = ()) -> None:
         """`ancestors` are the streams of earlier runs, oldest first."""
         self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
+        self._trails: dict[str, Trail] = {}
         self._clock = count()
         self.last_task = 0
         """New tasks are numbered above this."""
@@ -58,6 +61,10 @@ class Memo:
         asks, occurrence = split_key(cache_key)
         hits = self._hits.get(asks, ())
         return hits[occurrence - 1] if occurrence <= len(hits) else None
+
+    def trail_of(self, cache_key: str) -> Trail | None:
+        """What verification recorded of an earlier attempt that changed files and did not succeed."""
+        return self._trails.get(cache_key)
 
     def mark_asked(self, rank: int) -> None:
         self._asked.add(rank)
@@ -82,6 +89,8 @@ class Memo:
         by_id: dict[str, _Call] = {}
         questions: dict[int, _Call] = {}
         run_id, replies = "", 0
+        keys: dict[str, str] = {}
+        trails: defaultdict[str, Trail] = defaultdict(Trail)
 
         def note(id: str, cache_key: str, after: int, hit: Hit) -> _Call:
             asks, occurrence = split_key(cache_key)
@@ -102,10 +111,20 @@ class Memo:
                             call.hit.rank = now
                 case events.AgentStarted() if fact.task_id not in by_id:
                     note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
+                    keys[fact.task_id] = fact.cache_key
                     self.last_task = max(self.last_task, task_number(fact.task_id))
                 case events.AgentCompleted(result=result) if result and result.succeeded:
                     call = by_id[fact.task_id]
                     call.good, call.hit.result, call.hit.rank = True, result, now
+                    self._trails.pop(keys[fact.task_id], None)
+                case events.AgentCompleted(result=TaskResult(verification=report)) if report:
+                    if report.mutation_evidence:
+                        self._trails[keys[fact.task_id]] = trails[fact.task_id]
+                case events.BaselineRecorded():
+                    trails[fact.task_id].baseline = fact.baseline
+                case events.ToolUsed(mutates=True):
+                    trails[fact.task_id].tools_ran.append(ToolRan(fact.tool, True, fact.path))
+                    self._trails[keys[fact.task_id]] = trails[fact.task_id]
                 case events.CacheHit():
                     # It keeps its first ranks. Its own copy serves if the run that made it is gone.
                     hit = self.find(fact.cache_key) or Hit(fact.from_run_id, now, now, fact.result)

@@ -62,6 +62,9 @@ class Tasks:
             task = OpenTask(
                 f"task-{self._last_number}", request.name, phase, prompt, note, setup, setup_key, key, call
             )
+            if not setup.worktree or setup.worktree_name:
+                # What a failed attempt changed is still there, and counts as this task's work.
+                task.trail = self._memo.trail_of(key)
             self._queue(task, op, answered=False)
         self._keys.take(key)
         self.asked += 1
