@@ -349,8 +349,10 @@ class Child(StageActor):
 
     def _conclude(self, end: ChildEnded) -> None:
         self._end = end
+        # The verification sees changes that the sweep would take for caches, such as in `node_modules`.
+        changed = self._verification is not None and bool(self._verification.changed_paths)
         # The Run sweeps a shared one, once no task can want it.
-        if self._worktree and self._place and self._place.name is None:
+        if self._worktree and self._place and self._place.name is None and not changed:
             self._waits_for = "its worktree"
             self._errand(worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), _Swept)
         else:

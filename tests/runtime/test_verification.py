@@ -1,6 +1,7 @@
 """A task's `verification`, from the script to its result, with real git and commands."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -228,3 +229,17 @@ def test_a_rehearsal_runs_no_check_and_passes(runtime, tmp_path):
     rules = {"requiresMutation": True, "checks": [{"argv": ["touch", "ran"]}]}
     result = only(finish(runtime, task(rules), permissions="shell", model="rehearsal"))
     assert (result.status, result.verification.ok, (tmp_path / "ran").exists()) == ("completed", True, False)
+
+
+@pytest.mark.parametrize("path", ["go", "node_modules/built.js"])
+def test_a_worktree_with_a_verified_change_stays_even_if_git_ignores_it(host, tmp_path, path):
+    commit(tmp_path, {".gitignore": "go\nnode_modules/\n"})
+
+    def build(task):
+        put(task.workspace, {path: "built"})
+        return "Done."
+
+    source = task({"requiredChangedPaths": [path]}, isolation="worktree")
+    result = only(finish(host({"echo": build}), source, permissions="write"))
+    assert (result.status, result.verification.changed_paths) == ("completed", (path,))
+    assert Path(result.worktree.path, path).read_text() == "built"
