@@ -187,10 +187,11 @@ class RequestReserved(Fact, frozen=True, tag="request-reserved"):
 
 
 class RequestReleased(Fact, frozen=True, tag="request-released"):
-    """A reserved request gave no response. If it may have been paid for, its likely use is counted."""
+    """A reserved request gave no response."""
 
     task_id: str
-    maybe_paid: bool = False
+    assumed: Amount = Amount()
+    """What it counts against the limits, since it may have been paid for."""
 
 
 class ProviderAwaited(Fact, frozen=True, tag="provider-wait"):

@@ -115,8 +115,8 @@ def apply(state: RunState, record: Record) -> None:
         case events.RequestReserved():
             state.reserved[fact.task_id] = fact
         case events.RequestReleased():
-            likely = state.reserved.pop(fact.task_id).likely
-            state.assumed += likely if fact.maybe_paid else Amount()
+            del state.reserved[fact.task_id]
+            state.assumed += fact.assumed
         case events.CacheHit(result=result):
             provider = result.provider or ""
             task = TaskState(fact.task_id, result.name, fact.phase, provider, result.model, result.started_at)

@@ -1,6 +1,6 @@
 """The messages between a Child and its agent. All are serialisable, so the agent could be anywhere."""
 
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import UNSET, Raw
 
@@ -144,11 +144,14 @@ class RequestWanted(Message, frozen=True):
     likely: Amount
 
 
+MaybePaid: TypeAlias = bool | Literal["in full"]
+"""False: the provider never began. True: we cut it off. "in full": it broke, and may have been finished."""
+
+
 class RequestDropped(Message, frozen=True):
     """An attempt gave no response."""
 
-    maybe_paid: bool
-    """It broke off after the provider may have begun to work on it."""
+    maybe_paid: MaybePaid
 
 
 class OutOfQuota(Message, frozen=True):

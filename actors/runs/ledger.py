@@ -4,7 +4,7 @@ from ...protocol.events import RequestReleased, RequestReserved
 from ...protocol.fold import RunState
 from ...protocol.scripts import Budget
 from ...protocol.tasks import Amount
-from ...protocol.turns import Proceed, RequestWanted
+from ...protocol.turns import MaybePaid, Proceed, RequestWanted
 from .effects import TellChild
 from .outbox import Outbox
 
@@ -52,10 +52,11 @@ class Ledger:
             self._out.do(TellChild(task_id, Proceed()))
         return None
 
-    def release(self, task_id: str, maybe_paid: bool) -> None:
+    def release(self, task_id: str, maybe_paid: MaybePaid) -> None:
         self.waiting.pop(task_id, None)
-        if task_id in self._state.reserved:
-            self._out.record(RequestReleased(task_id, maybe_paid))
+        if reserved := self._state.reserved.get(task_id):
+            paid = reserved.most if maybe_paid == "in full" else reserved.likely
+            self._out.record(RequestReleased(task_id, paid if maybe_paid else Amount()))
 
     def _used(self) -> Amount:
         return used_by(self._state, self._currency) + self._carried
