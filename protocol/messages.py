@@ -11,6 +11,7 @@ from .evidence import Evidence, VerificationReport
 from .launch import Launch
 from .scripts import Fault
 from .snapshot import Snapshot
+from .status import Why
 from .tasks import Place, Worktree
 from .turns import Entry, Progress, ToolRan, Turn
 
@@ -29,6 +30,11 @@ class Join(Message, frozen=True):
     reply_to: Address
 
 
+Seat: TypeAlias = Literal["task", "lead", "turn", "leaf", "scopes"]
+"""What a slot is for: a workflow's child; a lead's turn, a member's turn or a leaf; or `scopes`, for a
+waiting attempt that needs its write scopes back after a restart, and no slot."""
+
+
 class AcquireSlot(Message, frozen=True):
     owner: str
     ticket: str
@@ -36,9 +42,17 @@ class AcquireSlot(Message, frozen=True):
     """Go ahead of the owner's other requests: a child that has begun wants its slot back."""
     scopes: tuple[str, ...] = ()
     """Real paths. Tickets whose scopes overlap never hold them together."""
+    seat: Seat = "task"
+    member: str | None = None
+    priority: int = 0
+    """Among one member's leaves, the highest goes first."""
+    serial: int = 0
+    """The grant repeats it, so that the grant of a request that was taken back can be told apart."""
 
 
 class ReleaseSlot(Message, frozen=True):
+    """Free the ticket's slot, or take its request back."""
+
     owner: str
     ticket: str
     keep_scopes: bool = False
@@ -56,8 +70,23 @@ class Leave(Message, frozen=True):
     owner: str
 
 
+class Explain(Message, frozen=True):
+    """Why does this ticket wait? Answered by `Explained`, after any grant."""
+
+    owner: str
+    ticket: str
+    call: int
+
+
 class SlotGranted(Message, frozen=True):
     ticket: str
+    serial: int = 0
+
+
+class Explained(Message, frozen=True):
+    call: int
+    why: Why | None
+    """None if the ticket does not wait."""
 
 
 class Withdrawn(Message, frozen=True):

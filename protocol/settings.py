@@ -25,6 +25,10 @@ class Capacity(Struct, frozen=True):
     host_activation_limit: Count = 40
     recovery_reserve: Annotated[int, Meta(ge=0)] = 3
     interactive_reserve: Annotated[int, Meta(ge=0)] = 2
+    global_leaf_limit: Count = 30
+    per_member_leaves: Count = 6
+    provider_request_limit: Count | None = None
+    max_members: Count = 24
 
     @property
     def slots(self) -> int:
@@ -34,6 +38,41 @@ class Capacity(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.slots < 1:
             raise ValueError("host_activation_limit must be above the two reserves together")
+
+
+Share: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
+
+
+class Scheduler(Struct, frozen=True):
+    lease_ttl_ms: Count = 1_800_000
+    max_idle_turns: Count = 200
+    """Of a team's lead and members together, with no receipt or acceptance between them."""
+
+
+class Identity(Struct, frozen=True):
+    """When a new deliverable counts as one that the team already has."""
+
+    overlap_threshold: Share = 0.5
+    handoff_input_coverage: Share = 0.5
+    relay_policy: Literal["reject", "warn"] = "reject"
+
+
+class Execution(Struct, frozen=True):
+    """Of a team's checks."""
+
+    max_timeout_ms: Annotated[int, Meta(ge=1, le=86_400_000)] = 600_000
+    max_output_bytes: Annotated[int, Meta(ge=1024, le=2**24)] = 262_144
+
+
+class Materialize(Struct, frozen=True):
+    max_bytes: Annotated[int, Meta(ge=1, le=2**53)] = 268_435_456
+
+
+class Context(Struct, frozen=True):
+    """The compact state that precedes each model step in a team."""
+
+    max_chars: Annotated[int, Meta(ge=200, le=100_000)] = 1200
+    max_items: Count = 5
 
 
 Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
@@ -125,6 +164,13 @@ class Settings(Struct, frozen=True):
     metrics_host: Name = "127.0.0.1"
     max_store_mb: Count = 262_144
     capacity: Capacity = Capacity()
+    max_members: Count | None = None
+    """For a team, in place of `capacity.max_members`."""
+    scheduler: Scheduler = Scheduler()
+    identity: Identity = Identity()
+    execution: Execution = Execution()
+    materialize: Materialize = Materialize()
+    context: Context = Context()
 
 
 _SHAPE = types.type_info(Settings)

@@ -16,6 +16,13 @@ class ActorView(Data, frozen=True):
     """How long it has been in one handler, if that is far too long."""
 
 
+class Why(Data, frozen=True):
+    """The reason for a wait: a code for programs, and a phrase that follows "waits for"."""
+
+    code: str
+    reason: str
+
+
 class Holder(Data, frozen=True):
     run_id: str
     task_id: str

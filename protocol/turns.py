@@ -38,6 +38,21 @@ class Entry(Data, frozen=True):
     """Part of a format repair, which is a short conversation of its own."""
 
 
+class LentTool(Data, frozen=True):
+    """A tool that the child's owner carries out. A call is a `ToolCalled`, answered by a `ToolResult`."""
+
+    name: str
+    description: str
+    parameters: Json
+    offered: bool = True
+    """If not, no model is told of it, but a call is passed on: the owner says why it refuses."""
+    runs_command: bool = False
+    """Its `command` and `argv` are run, so a call needs the `shell` level, a pattern or an approval."""
+
+
+Role: TypeAlias = Literal["lead", "member", "leaf"]
+
+
 class Turn(Message, frozen=True):
     """Work until there is an answer. Exactly one `TurnEnd` follows, after any other reports."""
 
@@ -55,6 +70,11 @@ class Turn(Message, frozen=True):
     """`prompt` asks to reformat an earlier answer: one request, with no tools."""
     limited: bool = False
     """The run has a limit on tokens or cost, so every response must have a cap."""
+    role: Role | None = None
+    """Set in a team, where one conversation has many turns, each begun by a steer."""
+    lent: tuple[LentTool, ...] = ()
+    briefing: str | None = None
+    """A lent tool to call before each model step. Its `output`, if any, joins the conversation."""
 
 
 # To the agent.
@@ -83,7 +103,16 @@ class Proceed(Message, frozen=True):
     """Answers a `RequestWanted`. It may never come: the turn is then cancelled."""
 
 
-Instruction: TypeAlias = Steer | Recorded | Verdict | Proceed | Cancel
+class ToolResult(Message, frozen=True):
+    """Answers a `ToolCalled`. `result` has `ok`, and `code`, `message` and `hint` if it is not."""
+
+    request: int
+    result: dict[str, Json]
+    ends_turn: bool = False
+    """A model makes no further request in this turn."""
+
+
+Instruction: TypeAlias = Steer | Recorded | Verdict | ToolResult | Proceed | Cancel
 
 
 # From the agent.
@@ -113,6 +142,18 @@ class ToolWanted(Message, frozen=True):
     arguments: dict[str, Json]
     detail: str
     """The path or command."""
+
+
+class ToolCalled(Message, frozen=True):
+    """A call of a lent tool."""
+
+    request: int
+    tool: str
+    arguments: dict[str, Json]
+
+
+class Busy(Message, frozen=True):
+    """A child in a team has used a tool of its own. Reported at most once a second."""
 
 
 class MayHaveWritten(Message, frozen=True):
@@ -194,6 +235,8 @@ TurnEnd: TypeAlias = Answered | Failed | Cancelled
 Progress: TypeAlias = (
     Said
     | ToolWanted
+    | ToolCalled
+    | Busy
     | ToolDenied
     | ToolRan
     | MayHaveWritten
