@@ -30,12 +30,24 @@ async def vet(workspace: str) -> None:
         reason = refusal.message
     else:
         if inside == "true" and head:
+            await _refuse_clash(workspace, "callboard")
             return
         reason = "It has no commit yet." if inside == "true" else "It has no work tree."
     raise Refusal(
         "NO_GIT_REPOSITORY",
         f"Worktree isolation needs {workspace} to be in a git repository with a commit. {reason}",
     )
+
+
+async def _refuse_clash(workspace: str, prefix: str) -> None:
+    """Git cannot have both a branch and branches under its name."""
+    ref = f"refs/heads/{prefix}"
+    if await _git(workspace, "for-each-ref", "--count=1", "--format=%(refname)", ref) == ref:
+        raise Refusal(
+            "WORKTREE_FAILED",
+            f"Worktrees need branches under '{prefix}/', which git forbids while a branch is named"
+            f" '{prefix}'. Rename it: git branch -m {prefix} {prefix}-work",
+        )
 
 
 async def dirty_note(workspace: str) -> str | None:
@@ -81,6 +93,8 @@ async def _create(workspace: str, folder: Path, branch: str) -> Worktree:
             base = await _origin(workspace, branch)
             start = ("--", str(folder), branch)
         else:
+            for prefix in PurePath(branch).parents[:-1]:
+                await _refuse_clash(workspace, str(prefix))
             base = await _git(workspace, "rev-parse", "--verify", "HEAD^{commit}")
             start = ("-b", branch, "--", str(folder), base)
         if not whole:

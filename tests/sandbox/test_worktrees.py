@@ -190,3 +190,13 @@ def test_bytecode_that_is_not_ignored_is_no_work(repo):
     put(worktree.path, {"pkg/__pycache__/b.pyc": "cache"})
     assert remove(repo, worktree)
     assert not os.path.exists(worktree.path)
+
+
+def test_a_branch_named_callboard_is_refused_with_a_remedy_that_works(repo):
+    git(repo, "branch", "callboard")
+    for attempt in (lambda: asyncio.run(worktrees.vet(str(repo))), lambda: create(repo)):
+        with pytest.raises(Refusal, match="Rename it: git branch -m callboard ") as refusal:
+            attempt()
+    git(repo, *refusal.value.message.partition(": git ")[2].split())
+    assert create(repo).branch == BRANCH
+    asyncio.run(worktrees.vet(str(repo)))
