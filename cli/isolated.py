@@ -43,9 +43,10 @@ def diff(root: Path, run: str, task: str | None, stat: bool, as_json: bool) -> N
     if not found:
         say(f"No unmerged changes in {one_line(task or short_id(run_id))}.", err=True)
     for each, patch in found:
-        say(
-            f"{_names(each.tasks)}: {each.status}, {count(len(each.files), 'file')} in {each.path}", err=exact
+        title = (
+            f"{_names(each.tasks, run_id)}: {each.status}, {count(len(each.files), 'file')} in {each.path}"
         )
+        say("\n".join([title, *_warnings(each, run_id)]), err=exact)
         if exact:
             click.echo(patch, nl=False)
         else:
@@ -78,16 +79,20 @@ def _report_lines(report: "MergeReport") -> list[str]:
     run = short_id(report.run_id)
     lines: list[str] = []
     for each in report.merged:
-        names = _names(each.tasks)
+        names = _names(each.tasks, report.run_id)
         lines += [f"Merged {names}:", _files(each)] if each.files else [f"Nothing new in {names}."]
+        lines += _warnings(each, report.run_id) if each.files else []
         if each.kept:
             lines.append(f"  Kept {each.path}: {each.kept}.")
     for each in report.skipped:
-        remedy = "" if each.status == "running" else f" `callboard merge {run} {each.tasks[-1].id}` takes it."
-        lines.append(f"Skipped {_names(each.tasks)}: {each.status}.{remedy}")
+        last = each.tasks[-1]
+        command = f"callboard merge {short_id(last.run_id)} {last.id}"
+        remedy = "" if each.status == "running" else f" `{command}` takes it."
+        lines.append(f"Skipped {_names(each.tasks, report.run_id)}: {each.status}.{remedy}")
     for conflict in report.conflicts:
         other = " and your checkout" if conflict.with_checkout else ""
-        lines.append(f"Conflict in {one_line(conflict.path, 1000)}: {_names(conflict.tasks)}{other}.")
+        names = _names(conflict.tasks, report.run_id)
+        lines.append(f"Conflict in {one_line(conflict.path, 1000)}: {names}{other}.")
     if report.conflicts:
         lines.append(
             f"Nothing was changed. `callboard merge {run} TASK` takes one task's work, "
@@ -98,8 +103,25 @@ def _report_lines(report: "MergeReport") -> list[str]:
     return lines or [f"No unmerged changes in {run}."]
 
 
-def _names(tasks: Sequence["TaskName"]) -> str:
-    return ", ".join(f"{task.id} ({one_line(task.name, 60)})" for task in tasks)
+def _names(tasks: Sequence["TaskName"], run_id: str) -> str:
+    return ", ".join(
+        f"{task.id} ({one_line(task.name, 60)})"
+        + ("" if task.run_id == run_id else f" of {short_id(task.run_id)}")
+        for task in tasks
+    )
+
+
+def _warnings(worktree: "Isolated", run_id: str) -> list[str]:
+    fates = {
+        "completed_unverified": "did not pass its verification",
+        "stopped": "was stopped",
+        "unfinished": "has not finished",
+    }
+    return [
+        f"  Warning: {_names([each.task], run_id)} {fates.get(each.status, each.status)},"
+        " so these changes are unproven."
+        for each in worktree.unproven
+    ]
 
 
 def _files(worktree: "Isolated") -> str:

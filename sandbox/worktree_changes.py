@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -86,11 +87,14 @@ def mark_merged(changes: Changes) -> None:
         git.run("update-ref", _MERGED, git.commit(changes.after))
 
 
-def remove_merged(checkout: Git, changes: Changes) -> str | None:
-    """Remove the worktree and its branch, or say what that would lose."""
+def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> str | None:
+    """Remove the worktree and its branch, or say what that would lose.
+
+    `outputs` are paths from its top that count as work even in a folder of caches.
+    """
     git = Git(Path(changes.worktree.path))
     if os.path.lexists(git.top):
-        if reason := _left_behind(checkout, git, changes):
+        if reason := _left_behind(checkout, git, changes, outputs):
             return reason
         # Moved aside at a stroke: half a removal would look like a child that deleted files.
         record, mark = git.own_folder(), f".removed-{os.urandom(4).hex()}"
@@ -106,7 +110,7 @@ def remove_merged(checkout: Git, changes: Changes) -> str | None:
     return None
 
 
-def _left_behind(checkout: Git, git: Git, changes: Changes) -> str | None:
+def _left_behind(checkout: Git, git: Git, changes: Changes, outputs: Collection[str]) -> str | None:
     record = git.own_folder()
     if record.parent.name != "worktrees":
         return "it is a repository of its own"
@@ -123,10 +127,17 @@ def _left_behind(checkout: Git, git: Git, changes: Changes) -> str | None:
     if nested:
         return f"a merge does not carry nested repositories: {_some(nested)}"
     caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
-    ignored = git.fields("ls-files", "--others", "--ignored", "--exclude-standard", "--", ".", *caches)
-    if work := [name for name in ignored if DEPENDENCY_FOLDERS.isdisjoint(PurePath(name).parts)]:
+    ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--")
+    work = [name for name in git.fields(*ignored, ".", *caches) if not _in_cache(name)]
+    if hidden := [f":(literal){name}" for name in outputs if _in_cache(name)]:
+        work += git.fields(*ignored, *hidden)
+    if work:
         return f"a merge does not carry git-ignored files: {_some(work)}"
     return None
+
+
+def _in_cache(name: str) -> bool:
+    return not DEPENDENCY_FOLDERS.isdisjoint(PurePath(name).parts)
 
 
 def _some(names: list[str]) -> str:

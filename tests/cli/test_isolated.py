@@ -167,9 +167,9 @@ def test_the_users_own_files_are_never_overwritten(work, cli, repo, theirs, mine
     before = everything(repo)
     done = cli("merge", "last", "--json")
     assert done.exit_code == 1
-    assert json.loads(done.stdout)["conflicts"] == [
-        {"path": path, "tasks": [{"id": "task-1", "name": "one"}], "withCheckout": True}
-    ]
+    report = json.loads(done.stdout)
+    tasks = [{"id": "task-1", "name": "one", "runId": report["runId"]}]
+    assert report["conflicts"] == [{"path": path, "tasks": tasks, "withCheckout": True}]
     assert everything(repo) == before
 
 
