@@ -74,6 +74,9 @@ def summary(run: Snapshot) -> str:
         lines.append(
             f"{'Reason' if run.status == 'stopped' else 'Error'}: {indent(run.error, '  ').lstrip()}"
         )
+    if run.paused_for == "budget":
+        flag = "--max-cost" if "--max-cost" in (run.wait_reason or "") else "--max-tokens"
+        lines.append(f"A higher limit is needed: add {flag} MORE to `resume`, or the run pauses again.")
     return "\n".join(lines)
 
 

@@ -68,6 +68,8 @@ def route(
     else:
         model = _model(model, request.provider, options, warn)
     _refuse_checks(request, options, access, warn)
+    if not agent:
+        _refuse_mutation(request, options, access, warn)
     if request.worktree and request.isolation == "shared-cwd":
         raise Refusal("BAD_CALL", "A task cannot have both `worktree` and isolation: 'shared-cwd'.")
     worktree = bool(request.worktree) or (
@@ -121,6 +123,19 @@ def _refuse_checks(
             if not options.rehearsal:
                 raise Refusal("PERMISSION_DENIED", not_permitted(check.argv))
             warn(f"In a real run: {not_permitted(check.argv)}")
+
+
+def _refuse_mutation(
+    request: TaskRequest, options: Options, access: Access, warn: Callable[[str], None]
+) -> None:
+    """A model that must change a file, and may not, would only be paid to fail."""
+    rules = request.verification
+    may_write = access.permissions != "read" or access.attended or access.allow
+    if rules and rules.requires_mutation and rules.enforcement == "hard" and not may_write:
+        message = "A task with verification.requiresMutation needs --permissions write."
+        if not options.rehearsal:
+            raise Refusal("PERMISSION_DENIED", message)
+        warn(f"In a real run: {message}")
 
 
 def _scope(scope: str) -> str:

@@ -37,9 +37,11 @@ _FILTERED = ("content_filter", "content_policy_violation", "invalid_prompt")
 _NO_CREDIT = re.compile(
     # Not "exceeded your current quota", which Gemini says of a limit by the minute.
     r"credit balance is too low|insufficient[ _](?:account )?(?:balance|credits?|funds|quota)"
-    r"|reached (?:your|its) [\w ]{0,40}(?:usage|spend|spending) limit|(?:out of|used all available) credits",
+    r"|reached (?:your|its) [\w ]{0,40}(?:usage|spend|spending) limit|(?:out of|used all available) credits"
+    r"|budget[ _](?:has been )?exceeded|exceededbudget|key limit exceeded",
     re.I,
 )
+_NO_CREDIT_TYPES = ("billing_error", "budget_exceeded")
 _ABOVE_THE_RATE = re.compile(r"request too large for .* per min", re.I)
 _TOO_LONG = re.compile(
     r"exceeds? (?:the )?(?:available |model's )?context (?:size|window|limit|length)", re.I
@@ -61,7 +63,7 @@ def explain(error: Exception, name: str, endpoint: Endpoint, effort: str | None)
 def out_of_quota(error: Exception) -> bool:
     if not isinstance(error, errors.ModelAPIError):
         return False
-    if isinstance(error, errors.ModelQuotaExceededError) or error.provider_error_type == "billing_error":
+    if isinstance(error, errors.ModelQuotaExceededError) or error.provider_error_type in _NO_CREDIT_TYPES:
         return True
     return _status(error) == 402 or (
         _status(error) in (400, 403, 429) and bool(_NO_CREDIT.search(_detail(error)))

@@ -60,6 +60,10 @@ class Gate:
                 self._admitted -= 1
             self._admit()
 
+    def pass_up(self) -> None:
+        """A place is left unused, so the next in line need not wait out its share of the minute."""
+        self._next_admission = -math.inf
+
     def claim(self) -> bool:
         """Whether a request that has a place may go now. Much can change while it waits for its budget."""
         now = time.monotonic()

@@ -30,6 +30,8 @@ from .wire import Exchange
 _TRIM_AT = 0.9
 _TRIM_TO = 0.5
 """Shares of the room for input. They are far apart because each trim spoils the provider's cache."""
+HOLD_SECONDS = 0.1
+"""How long a place at the gate is kept for a request that its run has not allowed yet."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ class Requester:
             lambda text: keep_output(turn.access, text) if can_read else None,
         )
         self._remarked = False
-        self._granted = False
-        """A `Proceed` has come that no attempt has used."""
+        self._grant: asyncio.Task[None] | None = None
+        """Waits for a `Proceed`, or has one that no attempt has used."""
 
     @property
     def cap(self) -> int | None:
@@ -122,14 +124,32 @@ class Requester:
                 return self._explain(error)
 
     async def _attempt(self, enforce: bool) -> Heard | _Miss:
-        while True:
-            async with self._gate.place(self._channel.report):
-                if not self._granted:
-                    await self._channel.ask(self._wanted())
-                self._granted = False
-                if self._gate.claim():
-                    return await self._send(enforce)
+        """The place comes first, so that a queue for the provider ties up no budget.
+
+        But other runs share the gate, so a request that has to wait for its budget does that outside.
+        """
+        try:
+            while True:
+                if self._grant:
+                    await self._grant
+                async with self._gate.place(self._channel.report):
+                    grant = self._grant or self._ask()
+                    await asyncio.wait([grant], timeout=HOLD_SECONDS)
+                    if not grant.done():
+                        self._gate.pass_up()
+                        continue
+                    self._grant = None
+                    if self._gate.claim():
+                        return await self._send(enforce)
+                    self._channel.report(RequestDropped(maybe_paid=False))
+        except asyncio.CancelledError:
+            if self._grant and not self._grant.cancel() and not self._grant.cancelled():
                 self._channel.report(RequestDropped(maybe_paid=False))
+            raise
+
+    def _ask(self) -> asyncio.Task[None]:
+        self._grant = asyncio.create_task(self._channel.ask(self._wanted()))
+        return self._grant
 
     async def _send(self, enforce: bool) -> Heard | _Miss:
         client, context, exchange, began = self._client, self.context, Exchange(), time.monotonic()
@@ -143,7 +163,8 @@ class Requester:
                 self._channel.report(RequestDropped(maybe_paid=True))
                 raise
             except Exception as error:
-                self._channel.report(RequestDropped(exchange.accepted or failures.broke_off(error)))
+                begun = exchange.accepted or failures.broke_off(error)
+                self._channel.report(RequestDropped("in full" if begun else False))
                 limited = failures.rate_limited(error)
                 return _Miss(error, limited and not self._gate.refused(ticket, failures.retry_after(error)))
         self._gate.succeeded()
@@ -174,8 +195,7 @@ class Requester:
     async def _await_quota(self, error: Exception) -> None:
         """With no place at the gate, since the answer may never come."""
         self._channel.report(OutOfQuota(self._explain(error).error))
-        await self._channel.ask(self._wanted())
-        self._granted = True
+        await self._ask()
 
     async def _wait_to_retry(self, error: Exception, retries: int) -> None:
         asked = failures.retry_after(error)

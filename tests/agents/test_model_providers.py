@@ -9,7 +9,7 @@ from email.utils import formatdate
 
 import pytest
 
-from callboard.agents.model import gate
+from callboard.agents.model import gate, requester
 from callboard.protocol.settings import ProviderLimits
 from callboard.protocol.tasks import Usage
 from callboard.protocol.turns import (
@@ -24,6 +24,11 @@ from callboard.protocol.turns import (
 )
 from support.model_server import KEY, Call, Error, Reply, Streamed, Verbatim, Whole
 from support.model_turns import PATIENCE, Child, both_wires, in_order, scripted
+
+
+@pytest.fixture
+def places_are_kept(monkeypatch):
+    monkeypatch.setattr(requester, "HOLD_SECONDS", PATIENCE)
 
 
 def one_by_one(*replies):
@@ -81,7 +86,7 @@ def test_a_rate_limit_uses_up_no_retries(wire, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["seconds", "date", "ms"])
-def test_everyone_honours_retry_after(form, tmp_path):
+def test_everyone_honours_retry_after(form, tmp_path, places_are_kept):
     headers = {
         "seconds": {"retry-after": "600"},
         "date": {"retry-after": formatdate(time.time() + 600, usegmt=True)},
@@ -103,7 +108,7 @@ def test_everyone_honours_retry_after(form, tmp_path):
     assert len(server.requests) == 1
 
 
-def test_max_concurrency_holds_and_a_cancelled_turn_gives_up_its_place(tmp_path):
+def test_max_concurrency_holds_and_a_cancelled_turn_gives_up_its_place(tmp_path, places_are_kept):
     limits = {"openai-chat": ProviderLimits(max_concurrency=1)}
     with scripted("openai", tmp_path, in_order("ok"), providers=limits) as (bench, _):
         holder = Child(bench.agent, bench.turn(), manual=True)
@@ -114,6 +119,24 @@ def test_max_concurrency_holds_and_a_cancelled_turn_gives_up_its_place(tmp_path)
         queued.tell(Cancel())
         holder.tell(Cancel())
         assert [child.finish() for child in others] == [Answered("ok")] * 3
+
+
+@pytest.mark.parametrize("limit", [{"max_concurrency": 1}, {"requests_per_minute": 0.1}], ids=str)
+def test_a_turn_that_waits_for_its_budget_holds_nobody_up(limit, tmp_path):
+    limits = {"openai": ProviderLimits(**limit)}
+    with scripted("openai", tmp_path, in_order("ok"), providers=limits) as (bench, server):
+        poor = Child(bench.agent, bench.turn(), manual=True)
+        assert isinstance(poor.receive(), RequestWanted)
+        assert bench.run() == Answered("ok")
+        poor.tell(Proceed())
+        if "max_concurrency" in limit:
+            assert poor.finish() == Answered("ok")
+        else:
+            assert isinstance(poor.receive(), Waiting)
+            poor.tell(Cancel())
+            assert [poor.receive(), poor.receive()] == [RequestDropped(False), Cancelled()]
+            assert len(server.requests) == 1
+        assert len(poor.all(RequestWanted)) == 1
 
 
 def test_requests_per_minute_holds_back_the_next(tmp_path):
@@ -129,6 +152,9 @@ EMPTY = {
     "openai": [
         Error(429, f"You exceeded your current quota, {KEY}", "insufficient_quota"),
         Error(402, "Insufficient Balance"),
+        Error(400, "Budget has been exceeded! Current cost: 10.2, Max budget: 10.0"),
+        Error(400, "User 7 is over the allowance", "400", type="budget_exceeded"),
+        Error(403, "Key limit exceeded (total limit)"),
         Error(403, "Your team has used all available credits"),
         Error(429, "Come back tomorrow", headers={"retry-after": "86400"}),
         Error(429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 50000"),
@@ -191,10 +217,10 @@ def test_transient_errors_are_retried(wire, tmp_path):
     troubles = [
         (Error(500), False),
         (Error(408), False),
-        (Streamed(half, hang_up), True),
-        (Streamed(half, lambda events: events[: len(events) // 2 - 1]), True),
-        (Streamed(half, lambda events: [events[0], IN_STREAM[wire]]), True),
-        (Streamed(half, lambda events: []), True),
+        (Streamed(half, hang_up), "in full"),
+        (Streamed(half, lambda events: events[: len(events) // 2 - 1]), "in full"),
+        (Streamed(half, lambda events: [events[0], IN_STREAM[wire]]), "in full"),
+        (Streamed(half, lambda events: []), "in full"),
     ]
     script = one_by_one(*itertools.chain.from_iterable((trouble, "ok") for trouble, _ in troubles))
     with scripted(wire, tmp_path, script, max_retries=1) as (bench, _):
@@ -233,7 +259,7 @@ def test_a_silent_stream_times_out_and_a_slow_one_does_not(wire, tmp_path):
         silent, slow = bench.start("silent"), bench.start("slow")
         assert "timed out" in silent.finish().error
         assert slow.finish() == Answered("ok")
-    assert silent.all(RequestDropped) == [RequestDropped(True)]
+    assert silent.all(RequestDropped) == [RequestDropped("in full")]
 
 
 @both_wires

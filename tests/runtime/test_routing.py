@@ -58,6 +58,17 @@ def test_a_tool_beyond_the_permissions_is_refused_and_the_run_names_the_flag(on_
     assert (tmp_path / "a.txt").read_text() == "x"
 
 
+def test_a_model_that_must_change_a_file_and_may_not_is_refused_before_it_costs(on_model, serve):
+    server = serve(lambda request: "fine")
+    script = dialect("return agent('p', {verification: {requiresMutation: true, ...args}})")
+    assert "requiresMutation needs --permissions write" in finish(on_model, script, args={}).error
+    [warning] = finish(on_model, script, args={}, model="rehearsal").warnings
+    assert (warning.startswith("In a real run"), server.requests) == (True, [])
+    assert finish(on_model, script, args={"enforcement": "warn"}).result == "fine"
+    assert finish(on_model, script, args={}, allow=["touch *"]).process.counts.failed == 1
+    assert len(server.requests) == 4
+
+
 @pytest.mark.parametrize("wire", MODELS)
 @pytest.mark.parametrize("status", [401, 404])
 def test_a_wrong_key_or_model_fails_the_run_once_even_if_the_script_catches(host, serve, wire, status):

@@ -7,7 +7,7 @@ import pytest
 from callboard import BadInput
 from support.agents import PATIENCE
 from support.command import callboard, start
-from support.model_server import MODELS, Call, Error, Reply, Tokens
+from support.model_server import MODELS, Call, Error, Reply, Streamed, Tokens
 from support.runs import assert_edges_pair_up, dialect, fan_out, finish, result_of, wait_for_event
 
 ON_MODEL = ("--model", MODELS["openai"])
@@ -90,6 +90,35 @@ def test_requests_lost_in_a_kill_still_count(tmp_path, serve):
     again = callboard(tmp_path, "resume", "last")
     assert (again.status, len(server.requests)) == (4, 1)
     assert "for requests that reported no usage" in again.err
+
+
+def test_a_broken_stream_counts_at_its_worst(on_model, serve):
+    server = serve(lambda request: Streamed(Reply("half"), lambda events: events[:1]))
+    run = on_model(max_retries=5).start(
+        source=dialect("return agent('p', {tools: [], maxTokens: 10000})"), max_tokens=15_000
+    )
+    assert (run.wait(PATIENCE).paused_for, len(server.requests)) == ("budget", 2)
+    worst = [event.data["most"] for event in run.events() if event.type == "request-reserved"]
+    assert [event.data["assumed"] for event in run.events() if event.type == "request-released"] == worst
+
+
+def test_a_stopped_request_counts_at_its_likely_use(on_model, serve):
+    server = serve(lambda request: str(request.disconnected.wait(PATIENCE)))
+    run = on_model().start(source=dialect("return agent('p')"), max_tokens=100_000)
+    server.wait_until(lambda: server.in_flight)
+    assert run.stop()
+    data = {event.type: event.data for event in run.events()}
+    assert data["request-released"]["assumed"] == data["request-reserved"]["likely"]
+
+
+@pytest.mark.parametrize("flag", ["--max-tokens", "--max-cost"])
+def test_a_budget_pause_names_the_flag_to_raise(tmp_path, serve, flag):
+    serve(lambda request: "fine")
+    (tmp_path / "flow.js").write_text(dialect("return agent('p')"))
+    prices = "".join(f"{key} = {value!r}\n" for key, value in PRICES[0].items())
+    (tmp_path / "callboard.toml").write_text(f"[[prices]]\n{prices}")
+    paused = callboard(tmp_path, "run", "flow.js", *ON_MODEL, flag, 1 if flag == "--max-tokens" else 0.001)
+    assert (paused.status, f"A higher limit is needed: add {flag} MORE" in paused.err) == (4, True)
 
 
 def test_a_provider_that_reports_no_usage_cannot_slip_past_a_limit(on_model, serve):

@@ -92,7 +92,7 @@ class Child:
             yield self._report(RequestWanted(most=Amount(12), likely=Amount(5)))
             yield self._take_time()
             if self._host.troubled and self._rng.random() < 0.1:
-                self._report(RequestDropped(maybe_paid=self._rng.random() < 0.5))
+                self._report(RequestDropped(("in full", True, False, False)[int(4 * self._rng.random())]))
                 if self._rng.random() < 0.1:
                     self._report(OutOfQuota("It is empty."))
                 continue

@@ -12,7 +12,7 @@ from callboard.actors.runs.routing import Roster
 from callboard.host.resuming import plan_resume
 from callboard.protocol import messages as m
 from callboard.protocol.control import ResumeRun, Terms
-from callboard.protocol.events import RunEnding
+from callboard.protocol.events import RequestReleased, RequestReserved, RunEnding
 from callboard.protocol.launch import Launch, options_of
 from callboard.protocol.scripts import Source
 from callboard.protocol.settings import Settings
@@ -41,6 +41,17 @@ def _is_ending(run):
 
 def _has_answer_but_no_slot(run):
     return run.stream.unused_verdicts
+
+
+def _last_overrun(family):
+    """Only a broken request counts for more than it says is likely, and only the last may pass the limit."""
+    overrun = 0
+    for fact in (record.fact for stream in family for record in stream.records):
+        if isinstance(fact, RequestReserved):
+            overrun, likely = 0, fact.likely.tokens
+        elif isinstance(fact, RequestReleased):
+            overrun = max(overrun, fact.assumed.tokens - likely)
+    return overrun
 
 
 class World:
@@ -88,9 +99,9 @@ class World:
             for first in self._firsts:
                 if family := self._family(first):
                     check_family(family)
-                    # Each request uses what it says is likely, so here the limit holds exactly.
                     used = sum(used_by(stream.state, "USD").tokens for stream in family)
-                    require(not self._limited or used <= self._limit, "limit-holds", (used, self._limit))
+                    most = self._limit + _last_overrun(family)
+                    require(not self._limited or used <= most, "limit-holds", (used, most))
                     self._meddle_without_host(family[-1], may_stop=hosts_left > 0)
         for first in self._firsts:
             require(self._family(first)[-1].row.outcome, "progress", f"{first.run_id} never ended")
