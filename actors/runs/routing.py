@@ -68,7 +68,8 @@ def route(
     else:
         model = _model(model, request.provider, options, warn)
     _refuse_checks(request, options, access, warn)
-    if not agent:
+    # The host's own tools can write at any level.
+    if not agent and not roster.tools:
         _refuse_mutation(request, options, access, warn)
     if request.worktree and request.isolation == "shared-cwd":
         raise Refusal("BAD_CALL", "A task cannot have both `worktree` and isolation: 'shared-cwd'.")

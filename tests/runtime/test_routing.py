@@ -69,6 +69,17 @@ def test_a_model_that_must_change_a_file_and_may_not_is_refused_before_it_costs(
     assert len(server.requests) == 4
 
 
+def test_a_hosts_own_tool_can_be_the_mutation_at_any_level(host, serve, tmp_path):
+    def stamp() -> str:
+        """Write the stamp."""
+        return str((tmp_path / "stamp.txt").write_text("x"))
+
+    serve(lambda request: "done" if request.tool_results else Call("stamp"))
+    runtime = host(default_agent=None, model=MODELS["openai"], tools=[stamp])
+    script = dialect("return agent('p', {tools: ['stamp'], verification: {requiresMutation: true}})")
+    assert result_of(runtime, script) == "done"
+
+
 @pytest.mark.parametrize("wire", MODELS)
 @pytest.mark.parametrize("status", [401, 404])
 def test_a_wrong_key_or_model_fails_the_run_once_even_if_the_script_catches(host, serve, wire, status):
