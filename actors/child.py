@@ -40,6 +40,7 @@ from ..protocol.turns import (
     Said,
     Steer,
     ToolRan,
+    ToolResult,
     ToolWanted,
     Turn,
     TurnEnd,
@@ -48,6 +49,7 @@ from ..protocol.turns import (
 )
 from ..sandbox import worktrees
 from ..sandbox.checker import Invalid, Valid
+from .child_notes import Begin, ErrandFailed, GraceOver, Isolated, Judged, Note, Prepared, Ruled, Swept
 from .stage import Description, StageActor
 from .verifying import MAX_FOLLOW_UPS, Checking, Ruling, Verifier
 from .wiring import Wiring
@@ -57,40 +59,7 @@ T = TypeVar("T")
 log = logging.getLogger("callboard")
 
 
-class _Begin(Message, frozen=True):
-    pass
-
-
-class _Isolated(Message, frozen=True):
-    worktree: Worktree
-
-
-class _Judged(Message, frozen=True):
-    verdict: Valid | Invalid
-
-
-class _Prepared(Message, frozen=True):
-    pass
-
-
-class _Ruled(Message, frozen=True):
-    ruling: Ruling | None
-
-
-class _Swept(Message, frozen=True):
-    removed: bool
-
-
-class _ErrandFailed(Message, frozen=True):
-    error: str
-
-
-class _GraceOver(Message, frozen=True):
-    pass
-
-
-_Own: TypeAlias = _Begin | _Isolated | _Prepared | _Judged | _Ruled | _Swept | _ErrandFailed | _GraceOver
-_Passed: TypeAlias = Recorded | Verdict | Proceed
+_Passed: TypeAlias = Recorded | Verdict | Proceed | ToolResult
 
 
 class Child(StageActor):
@@ -130,11 +99,11 @@ class Child(StageActor):
         self._reported = False
         self._waits_for = "its worktree"
         # Not `on_start`: Pykka runs no hook if that raises.
-        self.address(_Begin())
+        self.address(Begin())
 
-    def on_receive(self, message: _Own | Report | ChildNews | Checking | Steer | _Passed | StopChild) -> None:
+    def on_receive(self, message: Note | Report | ChildNews | Checking | Steer | _Passed | StopChild) -> None:
         match message:
-            case _Begin():
+            case Begin():
                 self._begin()
             case Answered() | Failed() | Cancelled():
                 self._working = None
@@ -147,30 +116,33 @@ class Child(StageActor):
                     self._verifier.settle(message)
                 elif self._working:
                     self._working.tell(message)
+            case ToolResult():
+                if self._working:
+                    self._working.tell(message)
             case Steer():
                 self._steer(message)
-            case _Isolated(worktree):
+            case Isolated(worktree):
                 self._isolated(worktree)
-            case _Prepared():
+            case Prepared():
                 self._start_turn()
-            case _Judged(verdict):
+            case Judged(verdict):
                 self._judged(verdict)
             case Checking(command):
                 self._waits_for = f"the check {command}"
-            case _Ruled(ruling):
+            case Ruled(ruling):
                 self._ruled(ruling)
-            case _ErrandFailed(error):
+            case ErrandFailed(error):
                 if self._end:
                     self._report(self._end)
                 else:
                     self._conclude(self._ended("failed", error))
-            case _Swept(removed):
+            case Swept(removed):
                 assert self._end
                 self._worktree = None if removed else self._worktree
                 self._report(self._end)
             case StopChild():
                 self._stop_work(message)
-            case _GraceOver():
+            case GraceOver():
                 if self._working:
                     self._abandon()
             case _:
@@ -201,7 +173,7 @@ class Child(StageActor):
 
     def _begin(self) -> None:
         if place := self._place:
-            self._errand(worktrees.create(self._turn.access.workspace, place.path, place.branch), _Isolated)
+            self._errand(worktrees.create(self._turn.access.workspace, place.path, place.branch), Isolated)
         else:
             self._prepare()
 
@@ -217,7 +189,7 @@ class Child(StageActor):
     def _prepare(self) -> None:
         if self._verifier and self._verifier.needs_baseline and not self._stopping:
             self._waits_for = "a baseline of its workspace"
-            self._errand(self._verifier.prepare(self._work.access), lambda _: _Prepared())
+            self._errand(self._verifier.prepare(self._work.access), lambda _: Prepared())
         else:
             self._start_turn()
 
@@ -264,7 +236,7 @@ class Child(StageActor):
                     self._verify()
                 else:
                     self._waits_for = "the validation of its answer"
-                    self._errand(self._wiring.checker.validate(schema, end.text, end.data), _Judged)
+                    self._errand(self._wiring.checker.validate(schema, end.text, end.data), Judged)
 
     def _judged(self, verdict: Valid | Invalid) -> None:
         if isinstance(verdict, Valid):
@@ -283,7 +255,7 @@ class Child(StageActor):
     def _verify(self) -> None:
         if self._verifier:
             self._waits_for = "its verification"
-            self._errand(self._verifier.verify(self._work.access, self._text, tuple(self._tools_ran)), _Ruled)
+            self._errand(self._verifier.verify(self._work.access, self._text, tuple(self._tools_ran)), Ruled)
         else:
             self._conclude(replace(self._ended("completed"), structured=self._structured))
 
@@ -325,7 +297,7 @@ class Child(StageActor):
         if self._working:
             self._working.tell(Cancel())
             grace = self._wiring.settings.grace_seconds
-            self._grace = self._wiring.io.later(grace, lambda: self.address(_GraceOver()))
+            self._grace = self._wiring.io.later(grace, lambda: self.address(GraceOver()))
 
     def _abandon(self) -> None:
         turn = self._turn
@@ -334,8 +306,16 @@ class Child(StageActor):
             " cancellation and was abandoned. It may still be running."
         )
         log.warning("%s", warning)
+        self._let_go()
         # It may still be writing, so its worktree stays.
         self._report(replace(self._as_stopped(), warning=warning))
+
+    def _let_go(self) -> None:
+        """A second `Cancel` tells the agent that no call of a lent tool will be answered any more."""
+        if self._working:
+            if not self._stopping:
+                self._working.tell(Cancel())
+            self._working.tell(Cancel())
 
     def _as_stopped(self) -> ChildEnded:
         if self._stopping is None:
@@ -354,7 +334,7 @@ class Child(StageActor):
         # The Run sweeps a shared one, once no task can want it.
         if self._worktree and self._place and self._place.name is None and not changed:
             self._waits_for = "its worktree"
-            self._errand(worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), _Swept)
+            self._errand(worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), Swept)
         else:
             self._report(end)
 
@@ -369,7 +349,7 @@ class Child(StageActor):
             try:
                 self.address(wrap(await work))
             except Exception as error:
-                self.address(_ErrandFailed(str(error) if isinstance(error, CallboardError) else repr(error)))
+                self.address(ErrandFailed(str(error) if isinstance(error, CallboardError) else repr(error)))
 
         self._wiring.io.submit(errand())
 
@@ -397,6 +377,5 @@ class Child(StageActor):
             self._reported = True
             if self._verifier:
                 self._verifier.cancel()
-            if self._working:
-                self._working.tell(Cancel())
+            self._let_go()
             self._run(self._ended("failed", f"Internal error: {cause}"))

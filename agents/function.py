@@ -20,6 +20,7 @@ from ..protocol.errors import Refusal, suggest
 from ..protocol.ports import Tool, Working
 from ..protocol.tasks import Setup
 from ..protocol.turns import (
+    Answered,
     Cancel,
     Cancelled,
     Failed,
@@ -28,6 +29,7 @@ from ..protocol.turns import (
     Recorded,
     Report,
     Steer,
+    ToolResult,
     Turn,
     TurnEnd,
     Verdict,
@@ -35,6 +37,7 @@ from ..protocol.turns import (
 from .outcomes import raised, returned
 from .threads import DaemonLoop, DaemonPool
 from .tools.bridge import Bridge, turn_over
+from .tools.lent import Loan
 from .tools.toolbox import Toolbox
 
 Function: TypeAlias = Callable[["Task"], object]
@@ -52,6 +55,8 @@ class Task:
         self.run_id = turn.run_id
         self.name = turn.name
         self.prompt = turn.prompt
+        self.role = turn.role
+        """In a team, `lead`, `member` or `leaf`; else None."""
         self.agent_type = setup.agent_type
         self.instructions = setup.instructions
         self.read_only = setup.read_only
@@ -159,7 +164,8 @@ class _Call:
         self._turn = turn
         self._report = report
         self._lock = threading.Lock()
-        self._ended = False
+        self._over = False
+        """It has ended or was abandoned, so not even a lent tool answers."""
         self._cancelled = False
         self._bridge: Bridge | None = None
         self._toolbox: Toolbox | None = None
@@ -174,9 +180,10 @@ class _Call:
                 self.task.inbox.put(content)
             case Cancel():
                 self._cancel()
-            case Verdict():
+            case Verdict() | ToolResult():
                 if self._toolbox:
-                    self._agent.io_loop.call_soon_threadsafe(self._toolbox.settle, instruction)
+                    with suppress(RuntimeError):  # The runtime has closed.
+                        self._agent.io_loop.call_soon_threadsafe(self._toolbox.settle, instruction)
             case Recorded() | Proceed():
                 pass
 
@@ -189,7 +196,7 @@ class _Call:
             return partial(self.end, raised(error))
         if inspect.isawaitable(value):
             return partial(self.move_to_loop, lambda: value, value)
-        return partial(self.end, returned(value))
+        return partial(self.end, self._returned(value))
 
     def move_to_loop(self, begin: Callable[[], object], begun: Awaitable[object] | None = None) -> None:
         """Await what `begin` gives. If that exists already it is `begun`, and is closed if never run."""
@@ -220,7 +227,7 @@ class _Call:
 
     def end(self, outcome: TurnEnd) -> None:
         with self._lock:
-            self._ended = True
+            self._over = True
         if self._bridge:
             self._bridge.shut(partial(self._announce, outcome))
         else:
@@ -238,28 +245,37 @@ class _Call:
                 value = await value
         except BaseException as error:
             return raised(error)
-        return returned(value)
+        return self._returned(value)
+
+    def _returned(self, value: object) -> TurnEnd:
+        end = returned(value)
+        # In a team, results are reported through tools, so no value can fail the turn.
+        return Answered("") if self._turn.role and isinstance(end, Failed) else end
 
     def _cancel(self) -> None:
         with self._lock:
-            if self._cancelled:
-                return
-            self._cancelled = True
+            again, self._cancelled = self._cancelled, True
+            self._over |= again
             self.task.cancelled.set()
             running, bridge = self._running, self._bridge
-        if running:
+        if running and not again:
             with suppress(RuntimeError):  # The host has closed its loop.
                 running.get_loop().call_soon_threadsafe(running.cancel)
-        if bridge:
+        if bridge and again:
             bridge.shut()
+        elif bridge:
+            bridge.narrow()
 
     def _call_tool(self, name: str, arguments: dict[str, Json]) -> Future[dict[str, Json]]:
         with self._lock:
-            if not (self._ended or self._cancelled):
+            turn = self._turn
+            if not self._over and (not self._cancelled or any(tool.name == name for tool in turn.lent)):
                 if self._bridge is None:
-                    turn = self._turn
-                    self._toolbox = Toolbox(self._agent.tools, turn.setup, turn.access, self._report)
+                    loan = Loan(turn, self._report)
+                    self._toolbox = Toolbox(self._agent.tools, turn.setup, turn.access, self._report, loan)
                     self._bridge = Bridge(self._toolbox, self._agent.io_loop)
+                    if self._cancelled:
+                        self._bridge.narrow()
                 return self._bridge.call(name, arguments)
         refusal: Future[dict[str, Json]] = Future()
         refusal.set_result(turn_over())

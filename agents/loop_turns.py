@@ -14,6 +14,7 @@ from ..protocol.turns import (
     Proceed,
     Recorded,
     Steer,
+    ToolResult,
     TurnEnd,
     Verdict,
 )
@@ -27,7 +28,10 @@ class LoopTurns:
         self._going: set[_Turn] = set()
 
     def start(
-        self, work: Callable[[], Awaitable[TurnEnd]], channel: Channel, settle: Callable[[Verdict], None]
+        self,
+        work: Callable[[], Awaitable[TurnEnd]],
+        channel: Channel,
+        settle: Callable[[Verdict | ToolResult], None],
     ) -> Working:
         """Any thread may call it. The channel gets exactly one `TurnEnd`, whatever `work` does."""
         turn = _Turn(self._loop, channel, settle)
@@ -57,7 +61,10 @@ class _Turn:
     task: asyncio.Future[TurnEnd]
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, channel: Channel, settle: Callable[[Verdict], None]
+        self,
+        loop: asyncio.AbstractEventLoop,
+        channel: Channel,
+        settle: Callable[[Verdict | ToolResult], None],
     ) -> None:
         self._loop = loop
         self._channel = channel
@@ -83,7 +90,7 @@ class _Turn:
                 self._channel.confirm()
             case Proceed():
                 self._channel.proceed()
-            case Verdict():
+            case Verdict() | ToolResult():
                 self._settle(instruction)
             case Cancel():
                 self.cancel()

@@ -3,7 +3,7 @@
 import os
 import sysconfig
 import traceback
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePath
 
 import msgspec
@@ -25,7 +25,7 @@ def returned(value: object) -> Answered | Failed:
             text = well_formed(str.__str__(value))
             refuse_oversize(len(text.encode()), _WHAT)
             return Answered(text)
-        data = _as_data(value)
+        data = as_data(value, _WHAT)
         return Answered(as_text(data), data)
     except BadInput as error:
         return Failed(error.message)
@@ -43,24 +43,26 @@ def raised(error: BaseException) -> Failed:
     return Failed(well_formed(f"{type(error).__name__}{': ' if message else ''}{message}{_place(error)}"))
 
 
-def _as_data(value: object) -> Json:
+def as_data(value: object, what: str) -> Json:
     try:
-        return plain_json(value, _WHAT)
+        return plain_json(value, what)
     except BadInput as error:
         if error.code != "VALUE_NOT_JSON":
             raise
     # Bytes are passed on to be refused, as base64 would surprise the script.
-    plain = msgspec.to_builtins(value, enc_hook=_unwrap, builtin_types=(bytes, bytearray, memoryview))
-    return plain_json(plain, _WHAT)
+    plain = msgspec.to_builtins(
+        value, enc_hook=partial(_unwrap, what), builtin_types=(bytes, bytearray, memoryview)
+    )
+    return plain_json(plain, what)
 
 
-def _unwrap(value: object) -> object:
+def _unwrap(what: str, value: object) -> object:
     # By its method, so that pydantic need not be imported.
     if dump := getattr(value, "model_dump", None):
         return dump(mode="json", by_alias=True)
     if isinstance(value, PurePath):
         return str(value)
-    raise BadInput("VALUE_NOT_JSON", f"{_WHAT} holds a {type(value).__name__}, which is not JSON data.")
+    raise BadInput("VALUE_NOT_JSON", f"{what} holds a {type(value).__name__}, which is not JSON data.")
 
 
 def _place(error: BaseException) -> str:

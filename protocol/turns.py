@@ -89,7 +89,10 @@ class Recorded(Message, frozen=True):
 
 
 class Cancel(Message, frozen=True):
-    """End the turn as soon as its request is closed and its commands are gone."""
+    """End the turn as soon as its request is closed and its commands are gone.
+
+    A function may still call lent tools, until a second `Cancel` says that nobody is left to answer.
+    """
 
 
 class Verdict(Message, frozen=True):
@@ -117,6 +120,8 @@ Instruction: TypeAlias = Steer | Recorded | Verdict | ToolResult | Proceed | Can
 
 # From the agent.
 
+Unpriced: TypeAlias = Literal["NO_USAGE", "PROVIDER_MODEL_UNPRICED", "CACHE_PRICE_UNKNOWN"]
+
 
 class Said(Message, frozen=True):
     """A message joined the conversation. The agent goes on only once it is `Recorded`."""
@@ -132,6 +137,8 @@ class Said(Message, frozen=True):
     price: Price | None = None
     duration_ms: int | None = None
     """How long the request took."""
+    unpriced: Unpriced | None = None
+    """Why a response has no `price`."""
 
 
 class ToolWanted(Message, frozen=True):

@@ -17,6 +17,7 @@ from ...protocol.turns import (
 )
 from ..channel import Channel
 from ..loop_turns import LoopTurns
+from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
 from .gate import Gate
 from .quiet import quietly
@@ -54,9 +55,12 @@ class ModelAgent:
         (await self._client(model)).prices.vet()
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
-        toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, report)
+        loan = Loan(turn, report)
+        toolbox = Toolbox(() if turn.repair else self._tools, turn.setup, turn.access, report, loan)
         channel = Channel(report, turn.steers)
-        return self._turns.start(partial(self._converse, turn, channel, toolbox), channel, toolbox.settle)
+        return self._turns.start(
+            partial(self._converse, turn, channel, toolbox, loan), channel, toolbox.settle
+        )
 
     async def close(self) -> None:
         await self._turns.close()
@@ -65,14 +69,14 @@ class ModelAgent:
         clients, self._clients = self._clients, {}
         await asyncio.gather(*(client.close() for client in clients.values()))
 
-    async def _converse(self, turn: Turn, channel: Channel, toolbox: Toolbox) -> TurnEnd:
+    async def _converse(self, turn: Turn, channel: Channel, toolbox: Toolbox, loan: Loan) -> TurnEnd:
         client = await self._client(turn.setup.model or "")
         from .conversation import Conversation
 
         if self._more_tools and not turn.repair:
             toolbox.add(await self._more_tools(turn, channel.report))
         return await Conversation(
-            turn, client, self._gate(client.name), toolbox, channel, self._settings
+            turn, client, self._gate(client.name), toolbox, loan, channel, self._settings
         ).run()
 
     def _gate(self, model: str) -> Gate:

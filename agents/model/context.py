@@ -36,6 +36,8 @@ class Context:
         self._counted_tokens = self._counted_bytes = 0
         """How much of it the provider has counted."""
         self._dropped = False
+        self.pinned: list[ModelRequestPart] | None = None
+        """If set, the only user parts after the prompt that must stay: the conversation has no end."""
 
     def add(self, message: ModelMessage, usage: Usage | None = None) -> None:
         self.messages.append(message)
@@ -103,9 +105,10 @@ class Context:
         return dataclasses.replace(part, content=f"{start}\n{note}".lstrip(), metadata=reference)
 
     def _drop(self, end: int, target: int) -> None:
-        """Take out responses before `end`, oldest first, each with its results. What the user said stays."""
-        kept, dropping, before = self.messages[:1], False, self.size
-        for message in self.messages[1:end]:
+        """Take out responses before `end`, oldest first, each with its results and what need not stay."""
+        start = min(1 + self._dropped, end)
+        kept, dropping, before = self.messages[:start], self.size > target, self.size
+        for message in self.messages[start:end]:
             if isinstance(message, ModelResponse):
                 dropping = self.size > target
             if not dropping:
@@ -113,7 +116,7 @@ class Context:
             elif isinstance(message, ModelResponse):
                 self.size -= _size(message)
             else:
-                said = [part for part in message.parts if isinstance(part, UserPromptPart)]
+                said = [part for part in message.parts if self._stays(part)]
                 kept += [ModelRequest(said)] if said else []
                 self.size -= _size(message) - sum(map(_bytes, said))
         if self.size < before and not self._dropped:
@@ -121,6 +124,11 @@ class Context:
             kept.insert(1, ModelRequest([UserPromptPart(prompt("trimmed_steps"))]))
             self.size += _size(kept[1])
         self.messages = kept + self.messages[end:]
+
+    def _stays(self, part: ModelRequestPart) -> bool:
+        if self.pinned is None:
+            return isinstance(part, UserPromptPart)
+        return any(part is each for each in self.pinned)
 
 
 def _large(part: ModelRequestPart | ModelResponsePart) -> bool:

@@ -19,8 +19,9 @@ from ...protocol.base import Json
 from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
 from ...protocol.turns import Answered, Failed, Said, Turn
-from ...protocol.values import parse_json, plain_json, well_formed
+from ...protocol.values import as_text, parse_json, plain_json, well_formed
 from ..channel import Channel
+from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
 from .client import Client
 from .gate import Gate
@@ -33,43 +34,73 @@ class Conversation:
     _requester: Requester
 
     def __init__(
-        self, turn: Turn, client: Client, gate: Gate, toolbox: Toolbox, channel: Channel, settings: Settings
+        self,
+        turn: Turn,
+        client: Client,
+        gate: Gate,
+        toolbox: Toolbox,
+        loan: Loan,
+        channel: Channel,
+        settings: Settings,
     ) -> None:
         self._turn = turn
         self._client = client
         self._toolbox = toolbox
+        self._loan = loan
         self._channel = channel
         self._gate = gate
         self._settings = settings
         self._max_turns = settings.max_turns
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
         self._messages += messages_of(entry for entry in turn.history if entry.repair == turn.repair)
-        self._responses = [message for message in self._messages if isinstance(message, ModelResponse)]
+        earlier = () if turn.role else self._messages
+        self._responses = [message for message in earlier if isinstance(message, ModelResponse)]
+        """Those that count against `max_turns`."""
+        self._dismissed = False
+        """A lent tool has ended the turn."""
 
     async def run(self) -> Answered | Failed:
-        turn, tools = self._turn, self._toolbox.offered
-        instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(tools))
-        self._requester = Requester(
-            turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
-        )
+        await self._prepare()
         resumed = True
         while True:
+            parts: Sequence[ModelRequestPart] = ()
             if isinstance(last := self._messages[-1], ModelResponse):
-                if end := self._ending(last):
+                # However an earlier turn ended, a steer begins a new one.
+                begins = resumed and self._turn.role and self._channel.steers
+                if not begins and (end := self._ending(last)):
                     return end
                 if calls := last.tool_calls:
                     # Calls from before an interruption may have run already.
-                    self._say([_unknown(call) for call in calls] if resumed else await self._run_all(calls))
+                    parts = [_unknown(call) for call in calls] if resumed else await self._run_all(calls)
                 elif not self._channel.steers:
-                    self._say([UserPromptPart(prompt("nudge"))])
+                    parts = [UserPromptPart(prompt("nudge"))]
+                if self._dismissed:
+                    self._say(parts)
+                    await self._channel.recorded()
+                    return Answered(last.text or "")
             resumed = False
-            self._take_steers()
+            await self._lead_in(parts)
             await self._channel.recorded()
             heard = await self._requester.next()
             if isinstance(heard, Failed):
                 return heard
             self._hear(heard)
             await self._channel.recorded()
+
+    async def _prepare(self) -> None:
+        turn, own = self._turn, self._toolbox.offered
+        instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(own))
+        tools = (*own, *self._loan.offered)
+        self._requester = Requester(
+            turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
+        )
+        if turn.role:
+            # A turn that goes on after an interruption still needs the steer that began it.
+            places = [] if turn.steers else [at for at, entry in enumerate(turn.history, 1) if entry.steers]
+            steered = [self._messages[at] for at in places[-1:]]
+            self._requester.context.pinned = [
+                part for message in steered if isinstance(message, ModelRequest) for part in message.parts
+            ]
 
     def _ending(self, response: ModelResponse) -> Answered | Failed | None:
         """How the turn ends with this response, or None if it goes on."""
@@ -92,21 +123,37 @@ class Conversation:
         if self._turn.repair:
             return Answered(text) if text else Failed(f"{name} gave no text when asked to repair its answer.")
         if not response.tool_calls and not self._channel.steers:
-            if text:
+            if text or self._turn.role:
                 return Answered(text)
             if len(self._responses) > 1 and _is_empty(self._responses[-2]):
                 return Failed(f"{name} gave an empty response twice. Reword the task, or use another model.")
         if len(self._responses) >= self._max_turns:
+            if self._turn.role and not response.tool_calls:
+                return Answered(text)  # The steer that is waiting gets a turn of its own.
             remedy = "Split the task, or raise the `max_turns` setting."
             return Failed(f"{name} had not finished after {self._max_turns} requests. {remedy}", text)
         return None
 
-    def _take_steers(self) -> None:
-        if self._channel.steers and not self._turn.repair:
-            steers, self._channel.steers = self._channel.steers, []
-            self._say([UserPromptPart(well_formed(steer)) for steer in steers], steers=len(steers))
+    async def _lead_in(self, parts: Sequence[ModelRequestPart]) -> None:
+        """Store what precedes a request: `parts`, any steers, and last the owner's briefing."""
+        try:
+            briefing = [UserPromptPart(text)] if (text := await self._loan.briefing()) else []
+        except asyncio.CancelledError:
+            self._say(parts)
+            raise
+        if self._turn.repair or not self._channel.steers:
+            self._say([*parts, *briefing])
+            return
+        steers = [UserPromptPart(well_formed(steer)) for steer in self._channel.steers]
+        self._channel.steers = []
+        if (pinned := self._requester.context.pinned) is not None:
+            pinned += steers
+        self._say(parts)
+        self._say([*steers, *briefing], steers=len(steers))
 
     def _say(self, parts: Sequence[ModelRequestPart], steers: int = 0) -> None:
+        if not parts:
+            return
         message = ModelRequest(parts)
         self._messages.append(message)
         self._requester.context.add(message)
@@ -119,8 +166,9 @@ class Conversation:
         entry = entry_of(response, repair=self._turn.repair)
         tools = tuple(call.tool_name for call in response.tool_calls)
         model = self._turn.setup.model
+        unpriced = None if heard.price else self._client.prices.why_unknown(heard.usage)
         self._channel.say(
-            Said(entry, model, heard.usage, response.text, tools, heard.price, heard.duration_ms)
+            Said(entry, model, heard.usage, response.text, tools, heard.price, heard.duration_ms, unpriced)
         )
 
     async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
@@ -137,12 +185,25 @@ class Conversation:
         return results
 
     async def _run(self, call: ToolCallPart) -> ToolReturnPart:
+        if self._toolbox.lends(call.tool_name):
+            return await self._run_lent(call)
+        if self._dismissed:
+            return _result(call, prompt("turn_ended"), "failed")
         try:
             arguments = _arguments(call)
         except BadInput as error:
             return _result(call, error.message, "failed")
         result = await self._toolbox.call(call.tool_name, arguments)
         return _result(call, result["output"] or "(no output)", "success" if result["ok"] else "failed")
+
+    async def _run_lent(self, call: ToolCallPart) -> ToolReturnPart:
+        try:
+            arguments = _arguments(call)
+        except BadInput as error:
+            return _result(call, as_text(lent_refusal("SCHEMA_VIOLATION", error.message)), "failed")
+        outcome = await self._toolbox.call_lent(call.tool_name, arguments)
+        self._dismissed |= outcome.ends_turn
+        return _result(call, outcome.shown, "success" if outcome.result.get("ok") else "failed")
 
 
 def _is_empty(response: ModelResponse) -> bool:

@@ -30,10 +30,12 @@ def instructions_for(turn: Turn, *, has_tools: bool) -> str:
 def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
     """What most children share comes first, so that a provider can cache it."""
     access, setup = turn.access, turn.setup
-    yield prompt("role")
+    if turn.role is None:
+        yield prompt("role")
+    yield prompt("material")
     yield _project_instructions(access)
     if not has_tools:
-        yield prompt("no_tools")
+        yield "" if any(tool.offered for tool in turn.lent) else prompt("no_tools")
     elif setup.read_only:
         yield prompt("may_read")
     else:

@@ -11,6 +11,7 @@ from pydantic_ai.usage import RequestUsage
 from ...protocol.errors import Refusal
 from ...protocol.settings import PriceEntry, Settings
 from ...protocol.tasks import Price, Usage
+from ...protocol.turns import Unpriced
 
 
 def entry_for(book: Sequence[PriceEntry], name: str, day: date) -> PriceEntry | None:
@@ -76,6 +77,13 @@ class Prices:
             )
         except (LookupError, ValueError):
             return None
+
+    def why_unknown(self, usage: Usage | None) -> Unpriced:
+        """For a response that has no price."""
+        if usage is None:
+            return "NO_USAGE"
+        uncached = Usage.of(usage.input_tokens, usage.output_tokens)
+        return "CACHE_PRICE_UNKNOWN" if self.of(uncached) else "PROVIDER_MODEL_UNPRICED"
 
     def likely(self, input: int, output: int) -> float:
         """In the `cost_currency`. A model with no price in it is never under a cost limit, so 0 will do."""

@@ -7,11 +7,11 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from ...protocol.base import Json
-from .toolbox import Toolbox, refused
+from .toolbox import TURN_OVER, Toolbox, refused
 
 
 def turn_over() -> dict[str, Json]:
-    return refused("CANCELLED", "The task is cancelled or has ended, so it can use no more tools.")
+    return refused("CANCELLED", TURN_OVER)
 
 
 class Bridge:
@@ -22,15 +22,24 @@ class Bridge:
         self._loop = loop
         self._lock = threading.Lock()
         self._shut = False
-        self._flying: set[asyncio.Task[dict[str, Json]]] = set()
+        self._narrowed = False
+        self._flying: dict[asyncio.Task[dict[str, Json]], str] = {}
+        """With the name of its tool."""
 
     def call(self, name: str, arguments: dict[str, Json]) -> Future[dict[str, Json]]:
         """Cancelling the future cancels the call."""
         answer: Future[dict[str, Json]] = Future()
         with self._lock:
-            if self._shut or not self._post(lambda: self._begin(name, arguments, answer)):
+            barred = self._shut or (self._narrowed and not self._toolbox.lends(name))
+            if barred or not self._post(lambda: self._begin(name, arguments, answer)):
                 answer.set_result(turn_over())
         return answer
+
+    def narrow(self) -> None:
+        """As `shut`, but calls of lent tools go on."""
+        with self._lock:
+            self._narrowed = True
+        self._post(self._cancel_own)
 
     def shut(self, then: Callable[[], None] | None = None) -> None:
         """Refuse new calls and cancel the others. `then` is called once their commands are gone."""
@@ -48,15 +57,21 @@ class Bridge:
 
     def _begin(self, name: str, arguments: dict[str, Json], answer: Future[dict[str, Json]]) -> None:
         task = self._loop.create_task(self._toolbox.call(name, arguments))
-        self._flying.add(task)
+        self._flying[task] = name
 
         def landed(_: object) -> None:
-            self._flying.discard(task)
+            del self._flying[task]
             with suppress(InvalidStateError):
                 answer.set_result(turn_over() if task.cancelled() else task.result())
 
         task.add_done_callback(landed)
         answer.add_done_callback(lambda _: answer.cancelled() and self._post(task.cancel))
+
+    def _cancel_own(self) -> None:
+        for task, name in self._flying.items():
+            if not (self._toolbox.lends(name) or task.cancelling()):
+                task.cancel()
+        self._toolbox.withdraw()
 
     def _drain(self, then: Callable[[], None] | None) -> None:
         for task in self._flying:

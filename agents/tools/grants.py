@@ -17,7 +17,11 @@ def granted_argv(command: str, patterns: Sequence[str]) -> list[str] | None:
     if not patterns or len(command) > _MAX_CHARS or not _PLAIN.fullmatch(command):
         return None
     argv = shlex.split(command)
-    return argv if argv and any(_matches(argv, pattern) for pattern in patterns) else None
+    return argv if argv and grants(patterns, argv) else None
+
+
+def grants(patterns: Sequence[str], argv: list[str]) -> bool:
+    return any(_matches(argv, pattern) for pattern in patterns)
 
 
 def _matches(argv: list[str], pattern: str) -> bool:

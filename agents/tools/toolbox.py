@@ -2,27 +2,39 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
-from ...protocol.base import PERMISSIONS, Json
+from ...protocol.base import PERMISSIONS, Json, Permission
 from ...protocol.errors import CallboardError, Refusal, suggest
 from ...protocol.ports import Tool
 from ...protocol.tasks import Setup
-from ...protocol.turns import Access, MayHaveWritten, Report, ToolDenied, ToolRan, ToolWanted, Verdict
+from ...protocol.turns import (
+    Access,
+    MayHaveWritten,
+    Report,
+    ToolDenied,
+    ToolRan,
+    ToolResult,
+    ToolWanted,
+    Verdict,
+)
 from ...protocol.values import as_text, clip, plain_json, well_formed
 from ...sandbox.checker import Checker
 from ...sandbox.outputs import keep_output
 from .files import EDIT, READ, WRITE
 from .finding import finding_tools
-from .grants import granted_argv
+from .grants import granted_argv, grants
 from .hosted import HostTool
+from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
 from .mcp_names import McpNamed
 from .names import translate
 from .shell import SHELL
 
 MAX_OUTPUT_CHARS = 60_000
 """For any tool. The standard ones stay below it by paging."""
+TURN_OVER = "The task is cancelled or has ended, so it can use no more tools."
 
 
 def standard_tools(checker: Checker) -> tuple[Tool, ...]:
@@ -36,13 +48,23 @@ def refused(code: str, message: str) -> dict[str, Json]:
 
 class Toolbox:
     def __init__(
-        self, tools: Iterable[Tool], setup: Setup, access: Access, report: Callable[[Report], None]
+        self,
+        tools: Iterable[Tool],
+        setup: Setup,
+        access: Access,
+        report: Callable[[Report], None],
+        loan: Loan | None = None,
+        requests: Iterator[int] | None = None,
     ) -> None:
+        """`requests` numbers the approvals, if something else in the turn asks for them too."""
+        self._loan = loan
+        self._lent = loan.tools if loan else {}
+        self._withdrawn = False
         self._tools = {tool.name: tool for tool in tools}
         self._access = access
         self._report = report
         self._verdicts: dict[int, asyncio.Future[bool]] = {}
-        self._requests = itertools.count(1)
+        self._requests = requests or itertools.count(1)
         self._wrote = False
         self._setup = setup
         self._verified = setup.verification is not None
@@ -54,7 +76,7 @@ class Toolbox:
         self._tools |= {tool.name: tool for tool in tools}
         setup = self._setup
         named = set(self._tools) if setup.tools is None else self._named(setup.tools)
-        named -= self._named(setup.denied_tools)
+        named -= {*self._named(setup.denied_tools), *self._lent}
         self.offered = tuple(
             tool
             for tool in self._tools.values()
@@ -64,6 +86,11 @@ class Toolbox:
     async def call(self, name: str, arguments: Json) -> dict[str, Json]:
         """Give `ok` and `output`, with `code` and `message` if not ok. Only cancellation is raised."""
         try:
+            if self.lends(name):
+                outcome = await self.call_lent(name, arguments)
+                return {"output": outcome.shown} | outcome.result
+            if self._loan:
+                self._loan.busy()
             tool = self._find(name)
             if not isinstance(arguments, dict):
                 raise Refusal("BAD_ARGUMENTS", f"The arguments of {name} must be a JSON object.")
@@ -86,11 +113,36 @@ class Toolbox:
         except BaseException as error:  # A host's tool that exits must not stop the I/O loop.
             return refused("TOOL_FAILED", f"{name} failed: {type(error).__name__}: {error}")
 
-    def settle(self, verdict: Verdict) -> None:
+    def lends(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._lent
+
+    async def call_lent(self, name: str, given: object) -> LentOutcome:
+        """The task's options do not govern a lent tool, and its level only the command that one runs."""
+        assert self._loan
+        tool, ends_turn = self._lent[name], False
+        try:
+            arguments = plain_arguments(tool, given)
+            if (words := command_of(tool, arguments)) and self._setup.kind != "rehearsal":
+                await self._admit_command(name, arguments, words)
+            answer = await self._loan.forward(name, arguments)
+            result, ends_turn = answer.result, answer.ends_turn
+        except CallboardError as error:
+            result = lent_refusal(error.code, error.message)
+        return LentOutcome(result, await self._bounded(as_text(result)), ends_turn)
+
+    def settle(self, answer: Verdict | ToolResult) -> None:
         """Call it on the I/O loop."""
-        waiting = self._verdicts.pop(verdict.request, None)
-        if waiting and not waiting.done():
-            waiting.set_result(verdict.approved)
+        if isinstance(answer, ToolResult):
+            if self._loan:
+                self._loan.settle(answer)
+        elif (waiting := self._verdicts.pop(answer.request, None)) and not waiting.done():
+            waiting.set_result(answer.approved)
+
+    def withdraw(self) -> None:
+        """The turn is cancelled, so no verdict will come. Call it on the I/O loop."""
+        self._withdrawn = True
+        for request in list(self._verdicts):
+            self.settle(Verdict(request, False))
 
     def _named(self, names: tuple[str, ...]) -> set[str]:
         if "*" in names:
@@ -104,7 +156,7 @@ class Toolbox:
         for tool in self.offered:
             if tool.name == name:
                 return tool
-        names = [tool.name for tool in self.offered]
+        names = [tool.name for tool in (*self.offered, *(self._loan.offered if self._loan else ()))]
         choice = f"Its tools are {', '.join(names)}." if names else "It has no tools."
         if name in self._tools:
             raise Refusal("TOOL_NOT_OFFERED", f"This task may not use {name}. {choice}")
@@ -125,15 +177,32 @@ class Toolbox:
                 "one at a time and with no pipes, redirection or substitution."
             )
         subject = arguments if isinstance(tool, McpNamed) else command or arguments.get("path")
-        detail = well_formed(clip(str(subject or ""), 500))
-        if self._access.attended:
-            wanted = ToolWanted(next(self._requests), tool.name, plain_json(arguments, "The call"), detail)
+        await self._ask(tool.name, tool.needs, arguments, str(subject or ""), message)
+
+    async def _admit_command(self, name: str, arguments: dict[str, Json], words: list[str]) -> None:
+        level, allow = self._access.permissions, self._access.allow
+        if level == "shell" or grants(allow, words):
+            return
+        message = f"{name} needs the 'shell' permission, and this run has '{level}'."
+        if allow:
+            message += f" It may only run commands that match {' or '.join(map(repr, allow))}."
+        await self._ask(name, "shell", arguments, shlex.join(words), message)
+
+    async def _ask(
+        self, name: str, needs: Permission, arguments: dict[str, Json], subject: str, message: str
+    ) -> None:
+        """Return if a call beyond the grant is approved, and else refuse it with `message`."""
+        detail = well_formed(clip(subject, 500))
+        if self._access.attended and not self._withdrawn:
+            wanted = ToolWanted(next(self._requests), name, plain_json(arguments, "The call"), detail)
             verdict = self._verdicts[wanted.request] = asyncio.get_running_loop().create_future()
             self._report(wanted)
             if await verdict:
                 return
             message += " This call was put up for approval, and turned down."
-        self._report(ToolDenied(tool.name, tool.needs, detail))
+        if self._withdrawn:
+            raise Refusal("CANCELLED", TURN_OVER)
+        self._report(ToolDenied(name, needs, detail))
         raise Refusal("PERMISSION_DENIED", message)
 
     async def _bounded(self, output: str) -> str:
