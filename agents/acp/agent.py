@@ -10,6 +10,7 @@ from ...protocol.ports import Working
 from ...protocol.settings import AcpCommand
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
+    Failed,
     Report,
     Turn,
     TurnEnd,
@@ -49,7 +50,7 @@ class AcpAgent:
             await asyncio.to_thread(require_read_only, name)
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
-        channel, gate = Channel(report, turn.steers), Gate(turn.setup, turn.access, report)
+        channel, gate = Channel(report, turn.steers), Gate(turn, report)
         return self._turns.start(partial(self._converse, turn, channel, gate), channel, gate.settle)
 
     async def close(self) -> None:
@@ -77,4 +78,18 @@ class AcpAgent:
         await self._load()
         from .conversation import Conversation
 
-        return await Conversation(turn, self._command(turn.setup), channel, gate).run()
+        command = self._command(turn.setup)
+        if not turn.lent:
+            return await Conversation(turn, command, channel, gate, []).run()
+        try:
+            await asyncio.to_thread(import_module, ".lending", __package__)
+        except ImportError as error:
+            return Failed(
+                f"The ACP agent '{turn.setup.agent}' gets this task's tools over MCP, but the MCP SDK is "
+                f"missing or too old ({error}). Run pip install 'callboard[mcp]'",
+                fatal=True,
+            )
+        from .lending import Lender
+
+        async with Lender(gate.loan, gate.toolbox).serving() as server:
+            return await Conversation(turn, command, channel, gate, [server]).run()

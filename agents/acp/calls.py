@@ -1,9 +1,12 @@
 """An outside agent's tool call, pieced together from its updates."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
 from ...protocol.base import Json, Permission
+from ...protocol.turns import LentTool
 from ...protocol.values import as_text, clip
 
 _NEEDS: dict[str, Permission] = {
@@ -11,6 +14,11 @@ _NEEDS: dict[str, Permission] = {
     **dict.fromkeys(("edit", "delete", "move"), "write"),
 }
 _PATH_KEYS = ("path", "file_path", "filePath", "filepath")
+LENDER = "callboard"
+"""The name of the MCP server that has the lent tools."""
+_LENT_NAME = re.compile(
+    rf"(?:Tool: )?(?:mcp[_.]+)?{LENDER}(?:__|[_./:])([\w-]+)|([\w-]+) \({LENDER} MCP Server\)"
+)
 
 
 def table(value: Json) -> dict[str, Json]:
@@ -69,6 +77,13 @@ class ToolCall:
     def runs_command(self) -> bool:
         """Not every agent gives its shell a kind, and other tools may have a `command` too."""
         return self.kind == "execute" or (self.kind == "other" and self.name.lower() in ("bash", "shell"))
+
+    def is_among(self, lent: Iterable[LentTool]) -> bool:
+        """Each agent has its own way to join the names of a server and a tool."""
+        found = _LENT_NAME.fullmatch(self.name) if self.kind == "other" else None
+        name = found and (found[1] or found[2])
+        # A shell with no kind may take its title from the model.
+        return any(tool.name == name and (tool.runs_command or not self.command) for tool in lent)
 
     @property
     def paths(self) -> list[str]:

@@ -16,11 +16,11 @@ from ...protocol.values import as_text, clip, well_formed
 from ...sandbox.waiting import see_through
 from ..channel import Channel
 from ..model.instructions import prompt
-from .calls import string, table, tables
+from .calls import LENDER, string, table, tables
 from .gate import Gate
 from .launch import Launch, plan_launch
 from .process import AgentProcess
-from .transcript import Transcript, read_past
+from .transcript import Transcript, read_past, recap
 
 START_SECONDS = 120.0
 """For each request before the prompt. Dozens of agents may be starting on a few cores."""
@@ -41,7 +41,11 @@ class _Unfit(Exception):
 class Conversation:
     _peer: Connection
 
-    def __init__(self, turn: Turn, command: AcpCommand, channel: Channel, gate: Gate) -> None:
+    def __init__(
+        self, turn: Turn, command: AcpCommand, channel: Channel, gate: Gate, servers: list[Json]
+    ) -> None:
+        """`servers` are the MCP servers of its session."""
+        self._servers = servers
         self._turn = turn
         self._command = command
         self._channel = channel
@@ -107,7 +111,8 @@ class Conversation:
             steers, self._channel.steers = self._channel.steers, list[str]()
             transcript.prompted(steers)
             await self._channel.recorded()
-            text = well_formed("\n\n".join(filter(None, [*opening, *steers])))
+            state = await self._gate.loan.briefing()
+            text = well_formed("\n\n".join(filter(None, [*opening, *steers, state])))
             asked = {"sessionId": transcript.session, "prompt": [{"type": "text", "text": text}]}
             self._prompting = True
             try:
@@ -127,7 +132,7 @@ class Conversation:
         if stop != "end_turn":
             why = _STOPS.get(stop, f"stopped for the unknown reason {clip(stop, 60)!r}")
             return Failed(f"{self._who} {why}.", text, limit_reached=stop.startswith("max_"))
-        if text.strip():
+        if text.strip() or self._turn.role:
             return Answered(text)
         after = f", after it was denied the '{rejected}' permission" if rejected else ""
         return Failed(f"{self._who} stopped without an answer{after}.")
@@ -138,7 +143,7 @@ class Conversation:
         reply = await self._request("initialize", hello, START_SECONDS)
         if (version := reply.get("protocolVersion")) != PROTOCOL_VERSION:
             raise _Unfit(f"speaks version {clip(as_text(version), 20)} of ACP, not {PROTOCOL_VERSION}")
-        past, place = self._past, {"cwd": cwd, "mcpServers": list[Json]()}
+        past, place = self._past, {"cwd": cwd, "mcpServers": self._servers}
         if past.session and await self._restore(past.session, table(reply.get("agentCapabilities")), place):
             self._transcript.session = past.session
             if past.answer is not None:
@@ -152,6 +157,11 @@ class Conversation:
         if not past.session:
             return list(self._briefing())
         self._channel.report(Remarked(f"{self._who} could not continue a session, so a task began afresh."))
+        if self._turn.role:
+            # Earlier turns are done with, so only the steers that had no answer are asked again.
+            earlier = prompt("acp_recap", text=recap(self._turn.history))
+            unfinished = [prompt("acp_afresh"), *past.unanswered] if past.answer is None else []
+            return [*self._briefing(), earlier, *unfinished]
         return [*self._briefing(), prompt("acp_afresh"), *past.steers]
 
     async def _restore(self, session: str, offers: dict[str, Json], place: dict[str, Json]) -> bool:
@@ -168,10 +178,13 @@ class Conversation:
 
     def _briefing(self) -> Iterator[str]:
         setup = self._turn.setup
-        yield prompt("acp_task")
+        if self._turn.role is None:
+            yield prompt("acp_task")
         if self._gate.sealed:
             yield prompt("may_read")
         yield setup.instructions.strip()
+        if lent := self._gate.loan.offered:
+            yield prompt("acp_lent", server=LENDER, tools=", ".join(tool.name for tool in lent))
         yield self._turn.prompt
         yield from self._schema()
 
@@ -196,6 +209,8 @@ class Conversation:
             return {"outcome": await self._permit(message)}
         if not is_notification:
             raise RequestError.method_not_found(method)
+        if self._prompting:
+            self._gate.loan.busy()
         # Outside a prompt, updates are a replay; those of another session are a sub-agent's.
         ours = self._prompting and message.get("sessionId") == self._transcript.session
         if method == "session/update" and ours:

@@ -7,20 +7,34 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...protocol.base import PERMISSIONS, Permission
-from ...protocol.tasks import Setup
-from ...protocol.turns import Access, MayHaveWritten, Report, ToolDenied, ToolRan, ToolWanted, Verdict
+from ...protocol.turns import (
+    Access,
+    MayHaveWritten,
+    Report,
+    ToolDenied,
+    ToolRan,
+    ToolResult,
+    ToolWanted,
+    Turn,
+    Verdict,
+)
 from ...sandbox.paths import PROTECTED_NAMES
 from ..tools.grants import granted_argv
+from ..tools.lent import Loan
+from ..tools.toolbox import Toolbox
 from .calls import ToolCall
 
 
 class Gate:
-    def __init__(self, setup: Setup, access: Access, report: Callable[[Report], None]) -> None:
-        self._setup = setup
-        self._access = access
+    def __init__(self, turn: Turn, report: Callable[[Report], None]) -> None:
+        self._setup = turn.setup
+        self._access = turn.access
         self._report = report
         self._verdicts: dict[int, asyncio.Future[bool]] = {}
         self._requests = itertools.count(1)
+        self.loan = Loan(turn, report)
+        self.toolbox = Toolbox((), turn.setup, turn.access, report, self.loan, self._requests)
+        """It has only the lent tools, and gates their calls as they arrive over MCP."""
         self._wrote = False
         self._withdrawn = False
         self.sealed = False
@@ -28,6 +42,8 @@ class Gate:
 
     async def admits(self, call: ToolCall, *, possible: bool) -> bool:
         """`possible` says whether the agent offers a way to allow just this call."""
+        if possible and self._lent(call):
+            return True
         needs = call.needs
         if needs == "write" and not await asyncio.to_thread(_ordinary, call.paths, self._access):
             needs = "shell"
@@ -41,13 +57,15 @@ class Gate:
     def withdraw(self) -> None:
         """The turn is cancelled, so no verdict will come."""
         self._withdrawn = True
+        self.toolbox.withdraw()
         for request in list(self._verdicts):
             self.settle(Verdict(request, False))
 
-    def settle(self, verdict: Verdict) -> None:
-        waiting = self._verdicts.pop(verdict.request, None)
-        if waiting and not waiting.done():
-            waiting.set_result(verdict.approved)
+    def settle(self, answer: Verdict | ToolResult) -> None:
+        if isinstance(answer, ToolResult) or answer.request not in self._verdicts:
+            self.toolbox.settle(answer)
+        elif not (waiting := self._verdicts.pop(answer.request)).done():
+            waiting.set_result(answer.approved)
 
     def may_run(self, call: ToolCall) -> None:
         """An agent need not ask, so any call that it announces may run."""
@@ -61,7 +79,10 @@ class Gate:
                 self._report(ToolRan(call.name, self._mutates(call), path))
 
     def _mutates(self, call: ToolCall) -> bool:
-        return call.needs != "read" and not self.sealed
+        return call.needs != "read" and not self.sealed and not self._lent(call)
+
+    def _lent(self, call: ToolCall) -> bool:
+        return call.is_among(self.loan.tools.values())
 
     def _granted(self, call: ToolCall, needs: Permission) -> bool:
         if self._setup.read_only:

@@ -14,6 +14,8 @@ from .gate import Gate
 
 MAX_PART_CHARS = 60_000
 """For thoughts and tools. The agent keeps its own conversation, so ours is only for people to read."""
+_RECAP_CHARS = 40_000
+_RECAP_PART_CHARS = {"user-prompt": 8000, "text": 4000, "tool-call": 1000, "tool-return": 1000}
 
 
 @dataclass
@@ -40,6 +42,22 @@ def read_past(history: Sequence[Entry]) -> Past:
             past.steers += texts
             past.unanswered += texts
     return past
+
+
+def recap(history: Sequence[Entry]) -> str:
+    """The end of a conversation as text, for a session that has to do without the rest."""
+    lines: list[str] = []
+    room = _RECAP_CHARS
+    for entry in reversed(history):
+        for part in reversed(tables(table(msgspec.json.decode(entry.message)).get("parts"))):
+            kind, said = string(part.get("part_kind")), as_text(part.get("content", part.get("args", "")))
+            if said and kind in _RECAP_PART_CHARS:
+                label = f"{kind} {string(part.get('tool_name'))}".strip()
+                lines.append(f"[{label}] {clip(said, _RECAP_PART_CHARS[kind])}")
+                room -= len(lines[-1])
+        if room <= 0:
+            break
+    return "\n".join(reversed(lines))
 
 
 class Transcript:
@@ -97,7 +115,9 @@ class Transcript:
     def flush(self, *, final: bool = False) -> None:
         said = {"thinking": clip("".join(self._thoughts), MAX_PART_CHARS), "text": self.text}
         self._thoughts, self._words = [], []
-        if parts := [{"part_kind": kind, "content": text} for kind, text in said.items() if text.strip()]:
+        # A final entry ends with the answer, even an empty one.
+        kept = [kind for kind, text in said.items() if text.strip() or (final and kind == "text")]
+        if parts := [{"part_kind": kind, "content": said[kind]} for kind in kept]:
             self._say(parts, text=said["text"] or None, final=final)
 
     def _progress(self, call: ToolCall) -> None:

@@ -16,7 +16,16 @@ from pydantic_ai.tools import ToolDefinition
 from ...protocol.ports import Tool
 from ...protocol.settings import Settings
 from ...protocol.tasks import Amount, Price, Usage
-from ...protocol.turns import Failed, OutOfQuota, Remarked, RequestDropped, RequestWanted, Turn, Waiting
+from ...protocol.turns import (
+    Failed,
+    LentTool,
+    OutOfQuota,
+    Remarked,
+    RequestDropped,
+    RequestWanted,
+    Turn,
+    Waiting,
+)
 from ...sandbox.outputs import keep_output
 from ..channel import Channel
 from . import failures
@@ -59,7 +68,7 @@ class Requester:
         settings: Settings,
         messages: Sequence[ModelMessage],
         instructions: str,
-        tools: Sequence[Tool],
+        tools: Sequence[Tool | LentTool],
     ) -> None:
         self._turn = turn
         self._client = client
@@ -246,7 +255,7 @@ class Requester:
         return shrank
 
 
-def _definition(tool: Tool) -> ToolDefinition:
+def _definition(tool: Tool | LentTool) -> ToolDefinition:
     # Not strict, or the schema would be rewritten. The toolbox checks the arguments.
     return ToolDefinition(
         name=tool.name, description=tool.description, parameters_json_schema=tool.parameters, strict=False

@@ -1,17 +1,23 @@
 """A small agent on the ACP SDK, which obeys the `DO verb argument` lines of its prompts.
 
-python acp_agent.py FOLDER [resume|load]
+python acp_agent.py FOLDER [resume|load|none] [SCRIPT.py]
 
 It keeps its sessions in FOLDER, and answers with JSON: what each step gave, and all the session's prompts.
+
+`DO call TOOL JSON` calls a tool of the session's MCP server, and `DO tools` lists them. With SCRIPT.py, that
+file's `async def play(prompt, call)` is run for each prompt instead of the `DO` lines, and
+`await call(TOOL, **arguments)` gives the tool's result.
 """
 
 import asyncio
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import uuid
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import acp
@@ -24,7 +30,8 @@ OPTIONS = [
 
 
 class Agent:
-    def __init__(self, folder, offers=None):
+    def __init__(self, folder, offers=None, script=None):
+        self.play = script and runpy.run_path(script)["play"]
         self.folder = Path(folder)
         self.offers = offers
         self.cancelled = asyncio.Event()
@@ -39,18 +46,20 @@ class Agent:
         )
         return schema.InitializeResponse(protocol_version=protocol_version, agent_capabilities=offers)
 
-    async def new_session(self, cwd, **_):
+    async def new_session(self, cwd, mcp_servers=(), **_):
+        self.servers = mcp_servers
         self.session, self.prompts = uuid.uuid4().hex, []
         return schema.NewSessionResponse(session_id=self.session)
 
-    async def resume_session(self, session_id, cwd, **_):
+    async def resume_session(self, session_id, cwd, mcp_servers=(), **_):
+        self.servers = mcp_servers
         if not (self.folder / session_id).exists():
             raise acp.RequestError.resource_not_found(session_id)
         self.session, self.prompts = session_id, json.loads((self.folder / session_id).read_text())
         return schema.ResumeSessionResponse()
 
-    async def load_session(self, cwd, session_id, **_):
-        await self.resume_session(session_id, cwd)
+    async def load_session(self, cwd, session_id, mcp_servers=(), **_):
+        await self.resume_session(session_id, cwd, mcp_servers)
         await self.say("A replay.")
         return schema.LoadSessionResponse()
 
@@ -62,7 +71,13 @@ class Agent:
         self.prompts.append(prompt[0].text)
         (self.folder / session_id).write_text(json.dumps(self.prompts))
         steps = re.findall(r"^DO (\w+) ?(.*)$", prompt[0].text, re.MULTILINE)
-        gave = [await getattr(self, f"do_{verb}")(argument) for verb, argument in steps]
+        async with AsyncExitStack() as stack:
+            if self.servers:
+                self.mcp = await stack.enter_async_context(connect(self.servers[0]))
+            if self.play:
+                gave = await self.play(prompt[0].text, self.call)
+            else:
+                gave = [await getattr(self, f"do_{verb}")(argument) for verb, argument in steps]
         answer = json.dumps({"gave": gave, "prompts": self.prompts})
         await self.say(answer[:5])
         await self.say(answer[5:])
@@ -75,13 +90,13 @@ class Agent:
     async def update(self, update):
         await self.client.session_update(session_id=self.session, update=update)
 
-    async def tool(self, kind, arguments, work, ask=True):
+    async def tool(self, kind, arguments, work, ask=True, title="Tool"):
         """As with real agents, the permission request holds nothing but the call's id."""
         call = {"tool_call_id": uuid.uuid4().hex}
         await self.say("Let me see.")
         await self.update(
             schema.ToolCallStart(
-                session_update="tool_call", title="Tool", kind=kind, raw_input=arguments, **call
+                session_update="tool_call", title=title, kind=kind, raw_input=arguments, **call
             )
         )
         choice, status = "unasked", "failed"
@@ -102,6 +117,20 @@ class Agent:
             )
         )
         return choice
+
+    async def call(self, tool, /, **arguments):
+        """Call a tool over MCP, asking first as real agents do."""
+        title = f"mcp__{self.servers[0].name}__{tool}"
+        if (choice := await self.tool("other", arguments, lambda: None, title=title)) != "allow_once":
+            return choice
+        return json.loads((await self.mcp.call_tool(tool, arguments)).content[0].text)
+
+    async def do_call(self, line):
+        tool, _, arguments = line.partition(" ")
+        return await self.call(tool, **json.loads(arguments or "{}"))
+
+    async def do_tools(self, _):
+        return [tool.name for tool in (await self.mcp.list_tools()).tools]
 
     async def do_read(self, path):
         return await self.tool("read", {"path": path}, Path(path).exists)
@@ -132,8 +161,14 @@ class Agent:
             await self.cancelled.wait()
 
 
-def command(folder, *offers):
-    return [sys.executable, __file__, str(folder), *offers]
+def connect(server):
+    from mcp import Client, StdioServerParameters, stdio_client
+
+    return Client(stdio_client(StdioServerParameters(command=server.command, args=server.args)))
+
+
+def command(folder, *options):
+    return [sys.executable, __file__, str(folder), *map(str, options)]
 
 
 if __name__ == "__main__":
