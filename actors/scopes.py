@@ -1,33 +1,14 @@
 """Write scopes: tickets whose paths overlap take turns."""
 
-from collections import Counter
+from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import count
 from typing import TypeAlias
 
 Ticket: TypeAlias = tuple[str, str]
 """An owner, and one of its tickets."""
-
-
-class _Paths:
-    """Two paths overlap if one is the other, or a folder above it."""
-
-    def __init__(self) -> None:
-        self._exact: Counter[str] = Counter()
-        self._above: Counter[str] = Counter()
-
-    def change(self, paths: tuple[str, ...], by: int) -> None:
-        for path in paths:
-            for counts, keys in ((self._exact, (path,)), (self._above, _folders_above(path))):
-                for key in keys:
-                    counts[key] += by
-                    if not counts[key]:
-                        del counts[key]
-
-    def overlaps(self, paths: tuple[str, ...]) -> bool:
-        exact = self._exact
-        return any(
-            p in exact or p in self._above or not exact.keys().isdisjoint(_folders_above(p)) for p in paths
-        )
+_Index: TypeAlias = dict[str, OrderedDict[int, Ticket]]
+"""By path, tickets by their numbers, oldest first."""
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -36,55 +17,82 @@ def _folders_above(path: str) -> Iterator[str]:
         yield path
 
 
-def overlap(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
-    paths = _Paths()
-    paths.change(one, 1)
-    return paths.overlaps(other)
-
-
 class Scopes:
-    """A ticket also waits for earlier ones that wait, so narrow scopes cannot starve a wide one."""
+    """Two paths overlap if one is the other, or a folder above it.
+
+    A ticket holds its paths once no older ticket's overlap them, whether that one holds or waits. So
+    narrow scopes cannot starve a wide one.
+    """
 
     def __init__(self) -> None:
         self.held: dict[Ticket, tuple[str, ...]] = {}
-        self.waiting: dict[Ticket, tuple[tuple[str, ...], float]] = {}
-        """With when each was asked for, oldest first."""
-        self._held_paths = _Paths()
-        self._waiting_paths = _Paths()
+        self.waiting: dict[Ticket, tuple[str, ...]] = {}
+        """Oldest first."""
+        self._numbers: dict[Ticket, int] = {}
+        self._counter = count()
+        self._at: _Index = {}
+        self._below: _Index = {}
 
-    def take(self, ticket: Ticket, paths: tuple[str, ...], now: float) -> bool:
-        """Give whether the ticket holds them. If not, it waits for a `give_up` to name it."""
-        if ticket in self.held:
-            return True
-        if self._held_paths.overlaps(paths) or self._waiting_paths.overlaps(paths):
-            self.waiting[ticket] = paths, now
-            self._waiting_paths.change(paths, 1)
-            return False
-        self.held[ticket] = paths
-        self._held_paths.change(paths, 1)
-        return True
+    def paths_of(self, ticket: Ticket) -> tuple[str, ...]:
+        return self.held.get(ticket) or self.waiting.get(ticket, ())
 
-    def give_up(self, tickets: list[Ticket]) -> list[tuple[Ticket, float]]:
-        """Give the waiting tickets that hold their scopes as a result."""
-        changed = False
+    def take(self, ticket: Ticket, paths: tuple[str, ...]) -> None:
+        """The ticket holds them, or waits for a `give_up` to name it. If it has asked before, that stands."""
+        if ticket in self._numbers:
+            return
+        number = self._numbers[ticket] = next(self._counter)
+        for index, key in self._entries(paths):
+            index.setdefault(key, OrderedDict())[number] = ticket
+        (self.waiting if any(self._ahead(ticket, paths)) else self.held)[ticket] = paths
+
+    def give_up(self, tickets: list[Ticket]) -> list[Ticket]:
+        """Give the waiting tickets that hold their scopes as a result, oldest first."""
+        left: dict[str, int] = {}
         for ticket in tickets:
-            if paths := self.held.pop(ticket, None):
-                self._held_paths.change(paths, -1)
-            elif waited := self.waiting.pop(ticket, None):
-                self._waiting_paths.change(paths := waited[0], -1)
-            changed = changed or bool(paths)
-        freed: list[tuple[Ticket, float]] = []
-        ahead, passed_over = _Paths(), set[tuple[str, ...]]()
-        for ticket, (paths, since) in list(self.waiting.items()) if changed else ():
-            if paths in passed_over:
-                continue
-            if self._held_paths.overlaps(paths) or ahead.overlaps(paths):
-                ahead.change(paths, 1)
-                passed_over.add(paths)
-            else:
-                del self.waiting[ticket]
-                self._waiting_paths.change(paths, -1)
-                self.held[ticket] = paths
-                self._held_paths.change(paths, 1)
-                freed.append((ticket, since))
+            if paths := self.held.pop(ticket, None) or self.waiting.pop(ticket, None):
+                number = self._numbers.pop(ticket)
+                for index, key in self._entries(paths):
+                    del index[key][number]
+                    if not index[key]:
+                        del index[key]
+                left.update({path: min(number, left.get(path, number)) for path in paths})
+        behind = {ticket for path, number in left.items() for ticket in self._next_at(path, number)}
+        freed = [t for t in behind if t in self.waiting and not any(self._ahead(t, self.waiting[t]))]
+        freed.sort(key=self._numbers.__getitem__)
+        for ticket in freed:
+            self.held[ticket] = self.waiting.pop(ticket)
         return freed
+
+    def blocker(self, ticket: Ticket) -> Ticket:
+        """Give a ticket that this waiting one waits for: a holder, if there is one."""
+        return min(self._ahead(ticket, self.waiting[ticket]), key=lambda other: other not in self.held)
+
+    def _entries(self, paths: tuple[str, ...]) -> Iterator[tuple[_Index, str]]:
+        for path in set(paths):
+            yield self._at, path
+        for folder in {folder for path in paths for folder in _folders_above(path)}:
+            yield self._below, folder
+
+    def _oldest_over(self, path: str) -> list[tuple[int, Ticket]]:
+        """The oldest ticket at the path, and at each folder above it."""
+        return [next(iter(self._at[key].items())) for key in (path, *_folders_above(path)) if key in self._at]
+
+    def _ahead(self, ticket: Ticket, paths: tuple[str, ...]) -> Iterator[Ticket]:
+        mine = self._numbers[ticket]
+        for path in paths:
+            oldest = self._oldest_over(path)
+            if path in self._below:
+                oldest.append(next(iter(self._below[path].items())))
+            yield from (other for number, other in oldest if number < mine)
+
+    def _next_at(self, path: str, gone: int) -> Iterator[Ticket]:
+        """The tickets that may have waited for nothing but number `gone` at this path."""
+        cover = min(self._oldest_over(path), default=None)
+        if cover:
+            if cover[0] < gone:
+                return
+            yield cover[1]
+        for number, ticket in self._below[path].items() if path in self._below else ():
+            if cover and number > cover[0]:
+                return
+            yield ticket

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ..protocol.messages import Address, Join, Leave, SlotGranted
+from ..protocol.messages import Address, Explain, Explained, Join, Leave, SlotGranted
 from .slots import SlotRequest, Slots
 from .stage import Description, Stage, StageActor
 
@@ -19,9 +19,13 @@ class Semaphore(StageActor):
         self._on_end = on_end
         self._on_wait = on_wait
 
-    def on_receive(self, message: Join | SlotRequest) -> None:
+    def on_receive(self, message: Join | Explain | SlotRequest) -> None:
         if isinstance(message, Join):
             self._owners[message.owner] = message.reply_to
+            return
+        if isinstance(message, Explain):
+            why = self._slots.why(message.owner, message.ticket)
+            self._owners[message.owner](Explained(message.call, why))
             return
         for owner, answer in self._slots.decide(message, time.monotonic()):
             if isinstance(answer, SlotGranted):
@@ -33,8 +37,8 @@ class Semaphore(StageActor):
 
     def describe(self) -> Description:
         slots = self._slots
-        waits_for = "a slot to be freed" if slots.queues else None
-        return Description("semaphore", None, f"{len(slots.held)}/{slots.limit} slots", waits_for)
+        waits_for = "a slot to be freed" if slots.queued else None
+        return Description("semaphore", None, f"{slots.used}/{slots.limit} slots", waits_for)
 
     def on_stop(self) -> None:
         self._on_end("the Semaphore actor was stopped")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..protocol.status import ActorView, CapacityView
+from ..protocol.status import ActorView, CapacityView, Holder, Waiters
 from .group import json_option
 from .text import duration, one_line, say, say_json, short_id, table
 
@@ -95,13 +95,18 @@ def _actors_text(views: list[ActorView]) -> str:
 
 def _capacity_text(view: CapacityView, holders: bool) -> str:
     parts = [f"Slots: {view.used} of {view.limit} in use, {view.queued} queued"]
+    if view.members or view.leads:
+        parts[0] += (
+            f"\nTeams: {view.leaves} of {view.leaf_limit} leaves, {view.members} resident members,"
+            f" {view.leads} of {view.lead_limit} lead slots"
+        )
     if holders and view.holders:
-        rows = [(short_id(h.run_id), h.task_id, duration(h.held_ms), h.name or "-") for h in view.holders]
+        rows = [(_lane(h), h.task_id, duration(h.held_ms), h.name or "-") for h in view.holders]
         parts.append(table(("RUN", "TASK", "HELD", "NAME"), rows))
     if view.queue:
         rows = [
             (
-                short_id(w.run_id),
+                _lane(w),
                 w.workflow or "-",
                 str(w.count),
                 w.next_task_id,
@@ -112,6 +117,10 @@ def _capacity_text(view: CapacityView, holders: bool) -> str:
         ]
         parts.append(table(("WAITING RUN", "WORKFLOW", "TASKS", "NEXT", "LONGEST", "BECAUSE"), rows))
     return "\n\n".join(parts)
+
+
+def _lane(entry: Holder | Waiters) -> str:
+    return " ".join(filter(None, (short_id(entry.run_id), one_line(entry.member or "", 32))))
 
 
 COMMANDS = (actors, capacity, top)

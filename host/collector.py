@@ -43,10 +43,17 @@ class HostCollector(Collector):
 
     def _metrics(self, runs: Sequence[Snapshot], views: Sequence[ActorView]) -> Iterable[Metric]:
         slots = self._parts.slots
-        queued = sum(map(len, list(slots.queues.values()))) + len(slots.scopes.waiting)
         yield GaugeMetricFamily("callboard_resident_slots_limit", "The resident allowance.", slots.limit)
-        yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", len(slots.held))
-        yield GaugeMetricFamily("callboard_admission_queue_depth", "Tasks that wait for a slot.", queued)
+        yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", slots.used)
+        yield GaugeMetricFamily(
+            "callboard_admission_queue_depth", "Requests that wait for a slot.", slots.queued
+        )
+        yield GaugeMetricFamily("callboard_team_leaves", "Leaves that hold a slot.", slots.leaves)
+        yield GaugeMetricFamily("callboard_team_leaves_limit", "The most leaves at once.", slots.leaf_limit)
+        yield GaugeMetricFamily(
+            "callboard_team_members_resident", "Members that hold a slot.", len(slots.members)
+        )
+        yield GaugeMetricFamily("callboard_interactive_slots_used", "Leads in a turn.", slots.leads)
         questions = sum(run.open_questions for run in runs)
         yield GaugeMetricFamily("callboard_open_questions", "Questions that wait for a person.", questions)
         stuck = sum(view.stuck_ms is not None for view in views)

@@ -4,10 +4,9 @@ Each container is copied in one step and then read, so a view may be a moment ou
 """
 
 import time
-from collections import Counter
+from typing import Protocol, runtime_checkable
 
-from ..actors.runs.run import Run
-from ..actors.scopes import overlap
+from ..actors.stage import Description
 from ..actors.supervisor import Supervisor
 from ..protocol.status import ActorView, CapacityView, Holder, Waiters
 from .parts import Parts
@@ -57,46 +56,51 @@ def _journal_view(parts: Parts, now: float) -> ActorView:
     )
 
 
+@runtime_checkable
+class _Owner(Protocol):
+    """The actor of a run or a team."""
+
+    def describe(self) -> Description: ...
+    def task_name(self, task_id: str, /) -> str | None: ...
+
+
 def capacity_view(parts: Parts) -> CapacityView:
-    slots, now = parts.slots, time.monotonic()
-    runs = {actor.describe().id: actor for actor in list(parts.stage.actors) if isinstance(actor, Run)}
-    held = slots.held.copy()
-    holders = tuple(
-        Holder(
-            owner,
-            ticket,
-            runs[owner].task_name(ticket) if owner in runs else None,
-            _ms(now - hold.granted_at),
-        )
-        for (owner, ticket), hold in held.items()
-    )
+    slots = parts.slots
+    survey, now = slots.survey(), time.monotonic()
+    owners = {actor.describe().id: actor for actor in list(parts.stage.actors) if isinstance(actor, _Owner)}
+    holders = [
+        Holder(owner, f"member:{member}", member, _ms(now - since), "member", member)
+        for (owner, member), since in survey.members.items()
+    ]
+    for (owner, ticket), hold in survey.held.items():
+        if hold.seat in ("task", "lead", "leaf"):
+            name = owners[owner].task_name(ticket) if owner in owners else None
+            holders.append(Holder(owner, ticket, name, _ms(now - hold.granted_at), hold.seat, hold.member))
     queue = tuple(
         Waiters(
             run_id=owner,
-            workflow=runs[owner].describe().name if owner in runs else None,
-            count=len(waiting),
-            next_task_id=waiting[0][0],
-            longest_ms=_ms(now - min(asked_at for _, asked_at in waiting)),
-            reason=f"all {slots.limit} slots are in use",
+            workflow=owners[owner].describe().name if owner in owners else None,
+            count=size,
+            next_task_id=next_ticket,
+            longest_ms=_ms(now - since),
+            reason=why.reason.partition(": ")[2],
+            code=why.code,
+            member=member,
         )
-        for owner, tickets in list(slots.queues.items())
-        if (waiting := tickets.copy())
+        for (owner, member), size, next_ticket, since, why in survey.backlogs
     )
-    queue += _scope_waiters(parts, runs, now)
-    return CapacityView(slots.limit, len(held), sum(each.count for each in queue), holders, queue)
-
-
-def _scope_waiters(parts: Parts, runs: dict[str, Run], now: float) -> tuple[Waiters, ...]:
-    held, waiting = parts.slots.scopes.held.copy(), parts.slots.scopes.waiting.copy()
-    counts = Counter(owner for owner, _ in waiting)
-    found: dict[str, Waiters] = {}
-    for (owner, ticket), (paths, since) in waiting.items():
-        if owner not in found:
-            holders = (f"{task} of {run}" for (run, task), theirs in held.items() if overlap(paths, theirs))
-            reason = f"its write scope overlaps that of {next(holders, 'a task ahead of it')}"
-            workflow = runs[owner].describe().name if owner in runs else None
-            found[owner] = Waiters(owner, workflow, counts[owner], ticket, _ms(now - since), reason)
-    return tuple(found.values())
+    return CapacityView(
+        limit=slots.limit,
+        used=survey.used,
+        queued=sum(each.count for each in queue),
+        holders=tuple(holders),
+        queue=queue,
+        leaves=survey.leaves,
+        leaf_limit=slots.leaf_limit,
+        members=len(survey.members),
+        leads=survey.leads,
+        lead_limit=slots.lead_limit,
+    )
 
 
 def _ms(seconds: float) -> int:

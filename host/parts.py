@@ -64,7 +64,7 @@ class Parts:
             self.metrics = Metrics()
             self.stage = stage = Stage()
             stack.callback(stage.close)
-            self.slots = Slots(settings.capacity.slots)
+            self.slots = Slots.of(settings.capacity)
             semaphore = Semaphore.start(stage, self.slots, self._part_lost, self.metrics.waited)
             stack.callback(semaphore.stop)
             self.pulse = Pulse(self.metrics.committed)

@@ -1,5 +1,7 @@
 """What a live host tells an operator about itself."""
 
+from typing import Literal
+
 from .base import Data
 
 
@@ -28,10 +30,13 @@ class Holder(Data, frozen=True):
     task_id: str
     name: str | None
     held_ms: int
+    seat: Literal["task", "lead", "member", "leaf"] = "task"
+    """A member has one entry, `member:<name>`, for its turn and for owning leaves."""
+    member: str | None = None
 
 
 class Waiters(Data, frozen=True):
-    """One run's requests for slots."""
+    """One run's or member's requests for slots."""
 
     run_id: str
     workflow: str | None
@@ -39,12 +44,22 @@ class Waiters(Data, frozen=True):
     next_task_id: str
     longest_ms: int
     reason: str
+    code: str
+    """That of the next request's `Why`."""
+    member: str | None = None
 
 
 class CapacityView(Data, frozen=True):
     limit: int
     used: int
+    """Resident slots: tasks, leaves and members."""
     queued: int
     holders: tuple[Holder, ...]
     queue: tuple[Waiters, ...]
     """In the order of their turns."""
+    leaves: int
+    leaf_limit: int
+    members: int
+    leads: int
+    lead_limit: int
+    """The interactive slots, which `limit` and `used` leave out."""
