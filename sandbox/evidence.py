@@ -5,11 +5,13 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Iterable
 
 from ..protocol.errors import Refusal
 from ..protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
 from ..protocol.turns import Access
 from .confinement import run_confined
+from .listing import contents
 from .paths import Bounds
 
 OUTPUT_BYTES = 256 * 1024
@@ -23,10 +25,12 @@ async def run_check(check: Check, access: Access, evidence_id: str) -> Evidence:
     return (await run_check_with_output(check, access, evidence_id))[0]
 
 
-async def run_check_with_output(check: Check, access: Access, evidence_id: str) -> tuple[Evidence, str, str]:
-    """Also give the head and tail of stdout and stderr, which is more than the record keeps."""
+async def run_check_with_output(
+    check: Check, access: Access, evidence_id: str, stream_bytes: int = OUTPUT_BYTES
+) -> tuple[Evidence, str, str]:
+    """Also give the head and tail of stdout and stderr, about `stream_bytes` of each."""
     cwd = await asyncio.to_thread(locate, check, access)
-    before = await asyncio.to_thread(_digests, check.artifacts, access)
+    before = await asyncio.to_thread(digests, check.artifacts, access)
     streams = {1: _Tally(), 2: _Tally()}
     started_at = time.time_ns() // 1_000_000
     try:
@@ -35,7 +39,7 @@ async def run_check_with_output(check: Check, access: Access, evidence_id: str) 
             cwd,
             access,
             seconds=check.timeout_ms / 1000,
-            stream_bytes=OUTPUT_BYTES,
+            stream_bytes=stream_bytes,
             on_output=lambda fd, chunk: streams[fd].add(chunk),
         )
     except Refusal as refusal:
@@ -52,7 +56,7 @@ async def run_check_with_output(check: Check, access: Access, evidence_id: str) 
         else:
             status, code = "failed" if done.exit_code else "completed", done.exit_code
     ended_at = time.time_ns() // 1_000_000
-    after = await asyncio.to_thread(_digests, check.artifacts, access)
+    after = await asyncio.to_thread(digests, check.artifacts, access)
     evidence = Evidence(
         id=evidence_id,
         argv=check.argv,
@@ -100,15 +104,34 @@ def digest_of(real: str) -> Digest | None:
         return None
 
 
-def _digests(paths: tuple[str, ...], access: Access) -> list[Digest | None]:
+def digests(paths: Iterable[str], access: Access) -> list[Digest | None]:
+    """Hash files and folders of the workspace. None is for nothing to hash, or an empty folder. It blocks."""
     bounds = Bounds(access)
-    digests: list[Digest | None] = []
+    found: list[Digest | None] = []
     for path in paths:
         try:
-            digests.append(digest_of(bounds.resolve(path)))
-        except Refusal:  # The command has put a link to the outside there.
-            digests.append(None)
-    return digests
+            real = bounds.resolve(path)
+        except Refusal:  # A command has put a link to the outside there.
+            found.append(None)
+        else:
+            found.append(_tree_digest(real, bounds) if os.path.isdir(real) else digest_of(real))
+    return found
+
+
+def _tree_digest(folder: str, bounds: Bounds) -> Digest | None:
+    """Covers each file's relative path and content, and each symlink's text. The size is the files'."""
+    paths, size, tree = contents(folder, bounds), 0, hashlib.sha256()
+    for path in paths:
+        if digest := digest_of(path):
+            size += digest.size
+            content = f"file {digest.sha256}"
+        else:
+            try:
+                content = f"link {os.readlink(path)}"
+            except OSError:
+                content = "unreadable"
+        tree.update(os.fsencode(f"{path[len(folder) :].lstrip('/')}\0{content}\0"))
+    return Digest(size, tree.hexdigest()) if paths else None
 
 
 class _Tally:

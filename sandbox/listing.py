@@ -15,6 +15,7 @@ DEPENDENCY_FOLDERS = frozenset(
     }
 )
 _SKIPPED = DEPENDENCY_FOLDERS | {".git", ".hg", ".svn"}
+_LITTER = frozenset({".coverage", ".eslintcache", ".DS_Store"})
 # A folder's own git settings must not get a program run by a mere listing.
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit")
 
@@ -43,6 +44,23 @@ def files_under(folder: str, bounds: Bounds, environment: Mapping[str, str]) -> 
             elif stat.S_ISDIR(mode) and real == path != here:
                 pending.append(path)
     return files
+
+
+def contents(folder: str, bounds: Bounds) -> list[str]:
+    """Give the files and symlinks below `folder`, sorted, whether or not git ignores them.
+
+    What tools leave behind as they run is left out: caches, dependencies and version control.
+    """
+    found: list[str] = []
+    pending = [folder]
+    while pending:
+        for path in filter(bounds.holds, _entries(pending.pop())):
+            is_link = os.path.islink(path)
+            if not is_link and os.path.isdir(path):
+                pending.append(path)
+            elif (is_link or os.path.isfile(path)) and os.path.basename(path) not in _LITTER:
+                found.append(path)
+    return sorted(found, key=os.fsencode)
 
 
 def _entries(folder: str) -> list[str]:

@@ -13,7 +13,7 @@ from callboard.protocol.errors import Refusal
 from callboard.protocol.evidence import ArtifactState, Check, Digest, Verification
 from callboard.protocol.turns import Access
 from callboard.sandbox.baseline import MAX_NAMED, UNNAMED, changes_since, excuse, take_baseline
-from callboard.sandbox.evidence import run_check
+from callboard.sandbox.evidence import digests, run_check, run_check_with_output
 from callboard.sandbox.verification import precheck
 from support.workspaces import commit, fifo, git, put, running
 
@@ -56,8 +56,32 @@ def test_there_is_no_shell_and_no_input(access):
     assert (evidence.status, evidence.exit_code, evidence.stdout.size) == ("completed", 0, 0)
 
 
+def test_a_folders_digest_follows_its_names_contents_and_links(access, folder):
+    put(folder, {"one/a": "1", "one/sub/b": "22", "two/sub/b": "22", "two/a": "1", "empty/__pycache__/a": ""})
+    one, *others = digests(("one", "two/", "empty", "missing", ".."), access)
+    assert (one.size, others) == (3, [one, None, None, None])
+    changes = ["echo 2 > a", "mv a c", "touch d", "ln -s ../../secret l", "ln -sfn .. l", "rm sub/b"]
+    seen = [evidence_of(sh(each, cwd="one", artifacts=("one",)), access).artifacts[0] for each in changes]
+    assert len({one, *(state.after for state in seen)}) == len(changes) + 1
+
+
+def test_what_a_check_leaves_behind_does_not_change_a_folders_digest(access, folder):
+    before = digests((".",), access)
+    litter = ("sub/__pycache__/a.pyc", ".pytest_cache/v", ".git/HEAD", "node_modules/x", ".coverage")
+    put(folder, dict.fromkeys((*litter, ".callboard/log"), "x"))
+    fifo(folder / "pipe")
+    assert digests((".",), access) == before != [None]
+
+
+def test_the_output_given_back_is_cut_but_the_record_covers_it_all(access):
+    evidence, stdout, _ = asyncio.run(run_check_with_output(sh("seq 10000"), access, "e-1", stream_bytes=100))
+    assert (evidence.stdout.size, stdout[:2], stdout.split()[-1]) == (48894, "1\n", "10000")
+    assert len(stdout) < 400
+
+
 def test_artifacts_are_hashed_before_and_after(access, folder):
-    put(folder, {"gone": "g", "sub/x": ""})
+    put(folder, {"gone": "g"})
+    (folder / "sub").mkdir()
     fifo(folder / "pipe")
     script = "cd ..; printf b > a.txt; printf n > new; rm gone; ln -s ../secret link"
     check = sh(script, cwd="sub", artifacts=("a.txt", "new", "gone", "pipe", "sub", "link"))
