@@ -72,7 +72,7 @@ class Child(StageActor):
         self._worktree_note_at = assignment.worktree_note_at
         self._repairs = assignment.repairs
         self._place = assignment.place
-        self._run = run
+        self._run, self._parent = run, assignment.parent
         self._agent = wiring.agents[self._turn.setup.kind]
         self._history = list(self._turn.history)
         self._steers = list(self._turn.steers)
@@ -362,7 +362,9 @@ class Child(StageActor):
     def describe(self) -> Description:
         state = "stopping" if self._stopping else "repairing" if self._repairing else "working"
         turn = self._turn
-        return Description(turn.task_id, turn.name, state, self._waits_for, parent=turn.run_id)
+        return Description(
+            turn.task_id, turn.name, state, self._waits_for, parent=self._parent or turn.run_id
+        )
 
     def on_stop(self) -> None:
         self._leave("its Child actor was stopped")

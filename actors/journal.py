@@ -10,11 +10,12 @@ import pykka
 
 from ..protocol.errors import StorageError
 from ..protocol.fold import fold
-from ..protocol.messages import Amend, Append, CommitFailed, Committed
+from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order
 from ..protocol.snapshot import brief_snapshot, full_snapshot
 from ..storage.reader import Reader
 from ..storage.writer import Writer
 from .runs.edges import amend
+from .teams.commands import obey
 
 _MOST_APPENDS = 256
 
@@ -89,7 +90,8 @@ class Journal(pykka.ThreadingActor):
     def _amend(self, request: Amend) -> None:
         try:
             state = fold(Reader(self._writer.root).records(request.run_id))
-            records = amend(state, request.change, int(time.time() * 1000))
+            change, now = request.change, int(time.time() * 1000)
+            records = obey(state, change, now)[1] if isinstance(change, Order) else amend(state, change, now)
             if records:
                 self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
         except StorageError as error:

@@ -9,8 +9,10 @@ from ..protocol.base import Message
 from ..protocol.errors import StorageError
 from ..protocol.events import RunEnding
 from ..protocol.snapshot import Snapshot
-from .runs.run import Observer, Run, RunOver, StartRun
+from .runs.run import Run
+from .runs.shell import Observer, RunOver, StartRun
 from .stage import Description, StageActor, address_of
+from .teams.team import Team
 from .wiring import Wiring
 
 _LOOK_AGAIN_SECONDS = 0.01
@@ -62,7 +64,8 @@ class Supervisor(StageActor):
                 if self._lost:
                     observer.finished(self._lost)
                 else:
-                    ref = Run.start(self._wiring, message, self._semaphore, self._journal, self.address)
+                    actor = Team if opening.launch.cast else Run
+                    ref = actor.start(self._wiring, message, self._semaphore, self._journal, self.address)
                     self._runs[opening.launch.run_id] = _Watched(address_of(ref), observer)
             case Forward(run_id, request):
                 if run := self._runs.get(run_id):

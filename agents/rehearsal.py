@@ -7,7 +7,7 @@ import msgspec
 
 from ..protocol.base import Json
 from ..protocol.errors import CallboardError
-from ..protocol.ports import Working
+from ..protocol.ports import Agent, Working
 from ..protocol.tasks import Setup
 from ..protocol.turns import Answered, Cancel, Cancelled, Failed, Instruction, Report, Turn, TurnEnd
 from ..sandbox.checker import Checker
@@ -18,7 +18,11 @@ _CACHED_SCHEMAS = 256
 class RehearsalAgent:
     converses = False
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, checker: Checker) -> None:
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, checker: Checker, player: Agent | None = None
+    ) -> None:
+        """`player` takes the turns of a team."""
+        self._player = player
         self._loop = loop
         self._checker = checker
         # Both are touched only on the loop.
@@ -29,6 +33,8 @@ class RehearsalAgent:
         """Any set-up can be rehearsed."""
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
+        if turn.role and self._player:
+            return self._player.start(turn, report)
         rehearsal = _Rehearsal(self._loop, report)
         self._loop.call_soon_threadsafe(self._begin, turn, rehearsal)
         return rehearsal
@@ -38,6 +44,8 @@ class RehearsalAgent:
             task.cancel()
         await asyncio.gather(*self._making, return_exceptions=True)
         self._answers.clear()
+        if self._player:
+            await self._player.close()
 
     def _begin(self, turn: Turn, rehearsal: "_Rehearsal") -> None:
         schema = turn.setup.output_schema

@@ -23,7 +23,7 @@ from .introspection import actor_views
 from .parts import Parts
 
 log = logging.getLogger("callboard")
-_KINDS = ("Supervisor", "Semaphore", "Journal", "Run", "Child")
+_KINDS = ("Supervisor", "Semaphore", "Journal", "Run", "Team", "Member", "Child")
 _LOOK_FOR_CLOSE_SECONDS = 0.05
 
 

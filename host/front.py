@@ -4,10 +4,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from ..protocol import control as c
 from ..protocol.errors import BadInput
+from ..protocol.launch import Cast
 from ..protocol.questions import Question
 from ..protocol.snapshot import Snapshot
 from ..protocol.status import ActorView, CapacityView
@@ -52,6 +53,37 @@ class Front(ABC):
             terms_of(**terms),
             target=None if target is None else located(target),
             source=source and well_formed(source),
+            workspace=None if workspace is None else str(workspace_at(workspace)),
+            key=None if key is None else well_formed(str(key)),
+            generated=generated,
+        )
+        return self._handle(self.request(request))
+
+    def start_team(
+        self,
+        goal: str,
+        *,
+        lead: str | None = None,
+        member: str | None = None,
+        leaf: str | None = None,
+        workspace: PathLike | None = None,
+        key: str | None = None,
+        generated: bool = False,
+        **terms: Any,
+    ) -> RunHandle:
+        """Start a team, and return once it is recorded. The other keywords are those of `start`.
+
+        A role is played by the function, ACP agent, agent type, tier or model that it names; by default,
+        by the default agent or model.
+        """
+        named = {"goal": goal, "lead": lead or "", "member": member or "", "leaf": leaf or ""}
+        for name, value in cast("dict[str, object]", named).items():
+            if not isinstance(value, str):
+                raise BadInput("BAD_CALL", f"{name} must be text. A function is named by its key in agents=.")
+        request = c.StartTeam(
+            terms_of(**terms),
+            well_formed(goal),
+            Cast(*(name and well_formed(name) for name in (lead, member, leaf))),
             workspace=None if workspace is None else str(workspace_at(workspace)),
             key=None if key is None else well_formed(str(key)),
             generated=generated,

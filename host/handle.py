@@ -10,9 +10,10 @@ from ..protocol.events import Event, Record
 from ..protocol.snapshot import Snapshot
 from ..protocol.values import plain_json, well_formed
 from ..storage.reader import Reader, find_task
+from .team_controls import TeamControls
 
 
-class RunHandle(ABC):
+class RunHandle(TeamControls, ABC):
     """Any thread may use it. The controls return False if they do not apply to the run as it is."""
 
     def __init__(self, run_id: str, reader: Reader, call: Callable[[Request], Any]) -> None:

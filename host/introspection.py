@@ -6,9 +6,14 @@ Each container is copied in one step and then read, so a view may be a moment ou
 import time
 from typing import Protocol, runtime_checkable
 
+from msgspec.structs import replace
+
 from ..actors.stage import Description
 from ..actors.supervisor import Supervisor
+from ..protocol.snapshot import Snapshot
 from ..protocol.status import ActorView, CapacityView, Holder, Waiters
+from ..protocol.teams.plans import leaf_name
+from ..protocol.teams.waits import QUEUED
 from .parts import Parts
 
 STUCK_SECONDS = 1.0
@@ -105,3 +110,16 @@ def capacity_view(parts: Parts) -> CapacityView:
 
 def _ms(seconds: float) -> int:
     return max(0, round(seconds * 1000))
+
+
+def with_slot_waits(snapshot: Snapshot, parts: Parts) -> Snapshot:
+    """Give each of a live team's queued works the Semaphore's own reason."""
+    if (team := snapshot.team) is None:
+        return snapshot
+    works = tuple(
+        replace(work, wait=parts.slots.why(snapshot.run_id, leaf_name(work.work_id)) or QUEUED)
+        if work.wait is QUEUED
+        else work
+        for work in team.works
+    )
+    return replace(snapshot, team=replace(team, works=works))

@@ -3,11 +3,13 @@
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from ..actors.io_loop import IoLoop
+from ..actors.runs.memo import Memo
+from ..actors.runs.past import Past
 from ..protocol.errors import BadInput, Refusal
-from ..protocol.launch import Origin
+from ..protocol.launch import Launch, Origin
 from ..protocol.scripts import Inspection, Source
 from ..protocol.values import well_formed
 from ..sandbox.checker import Checker
@@ -25,6 +27,17 @@ class Found:
     warnings: tuple[str, ...]
     name: str | None = None
     """Its name in the workflows folder, if it lies there."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `resume` makes of a stored run."""
+
+    how: Literal["continued", "linked", "complete"]
+    launch: Launch
+    found: Found
+    memo: Memo
+    past: Past | None = None
 
 
 class Kit:
@@ -55,6 +68,8 @@ class Kit:
 
     def read(self, text: str, stored: Source | None = None) -> Found:
         """Lint text that was given inline, or that an earlier run `stored`."""
+        if stored and stored.form == "goal":
+            return Found(stored, "team", False, ())
         text = well_formed(text.removeprefix("\ufeff"))
         file, path = (stored.file, stored.path) if stored else ("inline.js", None)
         return _found(

@@ -14,7 +14,7 @@ from ..actors.runs.opening import Opening
 from ..actors.runs.past import Past
 from ..actors.runs.routing import NO_MODEL, Roster, refuse_unmetered
 from ..agents.definitions import find_agent_type, load_agent_types
-from ..protocol.control import Rerun, Resumed, ResumeRun, Start, Terms
+from ..protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ..protocol.errors import BadInput, Refusal, suggest
 from ..protocol.fold import TERMINAL
 from ..protocol.launch import Launch, new_run_id, options_of, with_options
@@ -27,6 +27,7 @@ from .kit import Found
 from .live_runs import LiveRuns
 from .parts import Parts
 from .resuming import newest_of, plan_resume, same_work, wanted_launch
+from .teams import cast_roles, goal_source, inheritance
 
 _MOST_WARNINGS = 20
 # A script that spells out `provider:model` for its tasks needs no default.
@@ -44,14 +45,14 @@ class Launcher:
         # From looking a run up to its first commit, so that two callers cannot both find it absent.
         self.once = threading.Lock()
 
-    def start(self, request: Start, guest: bool) -> str:
+    def start(self, request: Start | StartTeam, guest: bool) -> str:
         """A `guest` is another process, whose run gets none of the host's own permissions."""
         if request.key is None:
             return self._start(request, guest)
         with self.once:
             return self._reader.run_of_key(request.key) or self._start(request, guest)
 
-    def _start(self, request: Start, guest: bool) -> str:
+    def _start(self, request: Start | StartTeam, guest: bool) -> str:
         terms, workspace = request.terms, self._workspace_of(request.workspace)
         options = options_of(self._settings)
         if guest:
@@ -60,7 +61,9 @@ class Launcher:
                 # Nothing of the host's may quietly stand in for a model that the guest asked for.
                 options = replace(options, default_agent=None, tiers={})
         options = with_options(options, terms.options)
-        if request.target is None:
+        if isinstance(request, StartTeam):
+            found = goal_source(request.goal)
+        elif request.target is None:
             found = self._kit.read(request.source or "")
         else:
             found = self._kit.find(request.target, workspace)
@@ -74,6 +77,7 @@ class Launcher:
             catalog_name=found.name,
             key=request.key,
             generated=request.generated,
+            cast=request.cast if isinstance(request, StartTeam) else None,
         )
         return self._open(launch, found, terms)
 
@@ -98,6 +102,7 @@ class Launcher:
             source_run_id=earlier.run_id,
             generated=earlier.generated,
             needs_approval=earlier.needs_approval,
+            cast=earlier.cast,
         )
         return self._open(launch, found, terms)
 
@@ -185,7 +190,7 @@ class Launcher:
             known = [*own, *types]
             message = f"default_agent is '{default}', which is not an agent here.{suggest(default, known)}"
             raise BadInput("UNKNOWN_AGENT", f"{message} Known: {', '.join(known)}.")
-        text = f"{launch.source.text} {launch.args}"
+        text = repr(launch.cast) if launch.cast else f"{launch.source.text} {launch.args}"
         named = [name for name in own if name == default or _quoted(name, text)]
         if found.starts_agents and not options.rehearsal:
             self._vet_agents(launch, roster, named)
@@ -204,11 +209,19 @@ class Launcher:
             needs_approval=launch.needs_approval or (needs_approval and not past),
             approvals_by="approver" if by_approver else "person" if attended else None,
         )
+        notes = [*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
+        roles = cast_roles(launch, roster, settings, notes.append) if launch.cast else {}
+        for setup in roles.values():
+            self._kit.check(self._parts.agents[setup.kind].vet(setup))
+            if setup.kind == "model" and setup.model and options.max_cost is not None:
+                self._kit.check(self._parts.vet_price(setup.model))
         if just_before:
             just_before()
+        inherited = inheritance(self._reader, launch) if launch.cast and launch.ancestors and not past else ()
         memo = Memo() if memo is None else memo
-        notes = (*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS])
-        self._runs.start(Opening(launch, roster, notes, memo, past, lift, terms.approved))
+        self._runs.start(
+            Opening(launch, roster, tuple(notes), memo, past, lift, terms.approved, roles, inherited)
+        )
         return launch.run_id
 
     def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:

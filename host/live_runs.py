@@ -5,11 +5,10 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from ..actors.runs.opening import Opening
-from ..actors.runs.run import StartRun
+from ..actors.runs.shell import StartRun
 from ..actors.supervisor import Forward
 from ..protocol.errors import StorageError
-from ..protocol.events import RunEnding
-from ..protocol.messages import Amend, Answer, Control, Drain, Interrupt, RecordAnswer, Supersede
+from ..protocol.messages import Amend, Amendment, Answer, Control, Drain, Interrupt
 from ..protocol.snapshot import Snapshot
 from .approver import Approver
 from .parts import Parts
@@ -64,7 +63,7 @@ class LiveRuns:
     def wait_for_all(self, seconds: float) -> None:
         wait([watch.over for watch in self.watches.copy().values()], seconds)
 
-    def amend(self, run_id: str, change: RunEnding | Supersede | RecordAnswer) -> Snapshot:
+    def amend(self, run_id: str, change: Amendment) -> Snapshot:
         """Change a run that is not live."""
         done: Future[object] = Future()
         self._parts.journal(Amend(run_id, change, done.set_result))

@@ -11,6 +11,7 @@ from ..actors.semaphore import Semaphore
 from ..actors.slots import Slots
 from ..actors.stage import Stage, address_of
 from ..actors.supervisor import PartLost, Shutdown, Supervisor
+from ..actors.teams.rehearsal import play
 from ..actors.wiring import Wiring
 from ..agents.acp.agent import AcpAgent
 from ..agents.function import FunctionAgent
@@ -20,7 +21,7 @@ from ..agents.tools.hosted import host_tools
 from ..agents.tools.mcp_servers import McpServers
 from ..agents.tools.toolbox import standard_tools
 from ..protocol.ports import Agent
-from ..protocol.settings import Settings
+from ..protocol.settings import REHEARSAL, Settings
 from ..protocol.tasks import AgentKind
 from ..storage.writer import Writer
 from .kit import Kit
@@ -55,7 +56,7 @@ class Parts:
                 "function": self.functions,
                 "model": models,
                 "acp": AcpAgent(settings.acp, loop),
-                "rehearsal": RehearsalAgent(loop, kit.checker),
+                "rehearsal": RehearsalAgent(loop, kit.checker, FunctionAgent({REHEARSAL: play}, (), loop)),
             }
             self.vet_price = models.vet_price
             for agent in self.agents.values():

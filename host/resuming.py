@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec import UNSET
@@ -25,16 +23,8 @@ from ..protocol.settings import Settings
 from ..storage.files import read_user_text
 from ..storage.reader import Reader
 from .inputs import workspace_at
-from .kit import Found, Kit
-
-
-@dataclass(frozen=True)
-class Plan:
-    how: Literal["continued", "linked", "complete"]
-    launch: Launch
-    found: Found
-    memo: Memo
-    past: Past | None = None
+from .kit import Found, Kit, Plan
+from .teams import plan_team_resume, resumed_team
 
 
 def newest_of(reader: Reader, run_id: str) -> str:
@@ -49,6 +39,8 @@ def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> t
     """The newest launch of the named run's line, with the changes that the request makes."""
     asked = reader.find(request.run_id)
     named = reader.launch(newest_of(reader, asked))
+    if named.cast:
+        return resumed_team(named, request), Found(named.source, "team", False, ())
     workspace = workspace_at(named.workspace)
     if request.script is not None and request.stored:
         raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
@@ -117,6 +109,8 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
     """For a run that no host is working on. Writes nothing."""
     wanted, found = wanted_launch(reader, kit, request, live=False)
     last = reader.launch(wanted.run_id)
+    if last.cast:
+        return plan_team_resume(reader, settings, wanted, found)
     nested_edit = request.script is not None and any(map(_has_changed, _nested_sources(reader, last)))
     if same_work(wanted, last) and not (request.redo or nested_edit):
         brief = reader.brief(last.run_id)

@@ -5,17 +5,19 @@ from collections.abc import Generator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
-from typing import assert_never
+from typing import assert_never, cast
 
+from ..actors.teams.commands import obey
 from ..protocol import control as c
 from ..protocol import messages as m
-from ..protocol.errors import HostGone
+from ..protocol.base import Json
+from ..protocol.errors import BadInput, HostGone
 from ..protocol.events import RunEnding
 from ..protocol.fold import TERMINAL
 from ..protocol.snapshot import Snapshot
 from ..storage.reader import Reader, not_open
 from .answers import checked_answer
-from .introspection import actor_views, capacity_view
+from .introspection import actor_views, capacity_view, with_slot_waits
 from .launcher import Launcher
 from .live_runs import LiveRuns
 from .parts import Parts
@@ -36,7 +38,7 @@ class Service:
     def serve(self, request: c.Request, guest: bool = False) -> object:
         """Give a value of the type that `control.RESULTS` names."""
         match request:
-            case c.Start():
+            case c.Start() | c.StartTeam():
                 with self._open():
                     return self._launcher.start(request, guest)
             case c.Rerun():
@@ -51,13 +53,16 @@ class Service:
             case c.AnswerQuestion():
                 with self._open():
                     return self._answer(request)
+            case c.OrderTeam(run_id, order):
+                with self._open():
+                    return self._order(run_id, order)
             case c.Steering():
                 return self._steer(request)
             case c.SendMessage(run_id, task_id, content):
                 return bool(self._runs.ask(run_id, partial(m.Send, task_id, content)))
             case c.GetSnapshot(run_id, brief):
                 live = self._runs.ask(run_id, partial(m.Describe, brief))
-                return live if isinstance(live, Snapshot) else None
+                return with_slot_waits(live, self._parts) if isinstance(live, Snapshot) else None
             case c.AwaitEnd(run_id, seconds):
                 return self._await_end(run_id, seconds)
             case c.GetActors():
@@ -114,6 +119,21 @@ class Service:
             if self._reader.brief(run_id).status in TERMINAL:
                 return False
             return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
+
+    def _order(self, run_id: str, order: m.Order) -> dict[str, Json]:
+        if self._reader.brief(run_id).goal is None:
+            raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run, not a team.")
+        while True:
+            if result := self._runs.ask(run_id, partial(m.GiveOrder, order)):
+                return cast("dict[str, Json]", result)
+            if watch := self._runs.watches.get(run_id):
+                wait([watch.over])
+            with self._launcher.once:
+                if not self._runs.is_live(run_id):
+                    result, records = obey(self._reader.state(run_id), order, 0)
+                    if records:
+                        self._runs.amend(run_id, order)
+                    return result
 
     def _answer(self, request: c.AnswerQuestion) -> str:
         question = self._reader.question(request.question_id)

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from ..actors.runs.run import Observer
+from ..actors.runs.shell import Observer
 from ..protocol import events
 from ..protocol.errors import StorageError
 from ..protocol.events import Record

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..actors.runs.run import Observer
+from ..actors.runs.shell import Observer
 from ..protocol.launch import Launch
 
 

@@ -138,7 +138,7 @@ class _Auditor:
         yield from self._needs_idle(fact.task_id, f"the child {fact.child_id}")
         yield from self._gate(f"{fact.child_id} starts")
         # An interrupted task's handle was given at its first start edge.
-        if fact.task_id not in self._child_of:
+        if fact.call and fact.task_id not in self._child_of:
             yield from self._needs_unanswered(fact.task_id, fact.call)
         self._children.add(fact.child_id)
         self._open[fact.child_id], self._child_of[fact.task_id] = fact.task_id, fact.child_id

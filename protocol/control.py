@@ -5,6 +5,8 @@ from typing import Any, Literal, TypeAlias
 from msgspec import UNSET
 
 from .base import Data, Json, Message
+from .launch import Cast
+from .messages import Order
 from .snapshot import Snapshot
 from .status import ActorView, CapacityView
 
@@ -29,6 +31,20 @@ class Start(Message, frozen=True):
     workspace: str | None = None
     key: str | None = None
     generated: bool = False
+
+
+class StartTeam(Message, frozen=True):
+    terms: Terms
+    goal: str
+    cast: Cast
+    workspace: str | None = None
+    key: str | None = None
+    generated: bool = False
+
+
+class OrderTeam(Message, frozen=True):
+    run_id: str
+    order: Order
 
 
 class Rerun(Message, frozen=True):
@@ -98,6 +114,8 @@ class GetCapacity(Message, frozen=True):
 
 Request: TypeAlias = (
     Start
+    | StartTeam
+    | OrderTeam
     | Rerun
     | ResumeRun
     | TakeUp
@@ -112,6 +130,8 @@ Request: TypeAlias = (
 
 RESULTS: dict[type, Any] = {
     Start: str,
+    StartTeam: str,
+    OrderTeam: dict[str, Any],
     Rerun: str,
     ResumeRun: Resumed,
     TakeUp: bool,

@@ -11,6 +11,9 @@ from .notes import Fact, Note
 from .questions import QuestionKind
 from .scripts import Budget, Fault
 from .tasks import Amount, Place, Price, TaskResult, Usage
+from .teams.facts import TeamFact
+
+PauseCause: TypeAlias = Literal["budget", "quota", "stalled"]
 
 
 class RunStarted(Fact, frozen=True, tag="workflow-started"):
@@ -39,7 +42,7 @@ class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):
 
 class RunPaused(Fact, frozen=True, tag="workflow-paused"):
     run_id: str
-    cause: Literal["budget", "quota"] | None = None
+    cause: PauseCause | None = None
     """Set if the run paused itself. It then lets go of its children and script until it is resumed."""
     wait_reason: str | None = None
 
@@ -97,9 +100,10 @@ class AgentStarted(Fact, frozen=True, tag="agent-started"):
     child_id: str
     provider: str
     """A model's provider, or "function" or "rehearsal"."""
-    cache_key: str
-    call: CallMark
     prompt: str
+    cache_key: str = ""
+    call: CallMark | None = None
+    """The script's. In a team there is none."""
     phase: str | None = None
     model: str | None = None
     worktree: Place | None = None
@@ -117,10 +121,10 @@ class AgentCompleted(Fact, frozen=True, tag="agent-completed"):
 
 
 class AgentWaiting(Fact, frozen=True, tag="agent-waiting"):
-    """A child gave up its slot while it waits for a person."""
+    """A child gave up its slot while it waits for a person or, in a team, for its next turn."""
 
     task_id: str
-    question_id: str
+    question_id: str | None = None
 
 
 class AgentContinued(Fact, frozen=True, tag="agent-continued"):
@@ -240,6 +244,8 @@ class ModelResponded(Fact, frozen=True, tag="model-request"):
     price: Price | None = None
     """None if it is unknown."""
     duration_ms: int | None = None
+    unpriced: str | None = None
+    """Why: NO_USAGE, PROVIDER_MODEL_UNPRICED or CACHE_PRICE_UNKNOWN."""
 
 
 class AgentMessaged(Fact, frozen=True, tag="agent-message"):
@@ -309,6 +315,7 @@ RunFact: TypeAlias = (
     | ArtifactWritten
     | Replied
     | Note
+    | TeamFact
 )
 
 

@@ -10,6 +10,9 @@ from .base import Json, Permission
 from .events import Record, RunEnding, RunStarted
 from .questions import Question
 from .tasks import NO_SPEND, Amount, Place, Spend, TaskResult
+from .teams.facts import TeamDefined, TeamFact
+from .teams.fold import apply_to_team, start_afresh
+from .teams.state import TeamState
 
 RunStatus: TypeAlias = Literal["running", "paused", "interrupted", "completed", "failed", "stopped", "denied"]
 TERMINAL: tuple[RunStatus, ...] = ("completed", "failed", "stopped", "denied")
@@ -62,6 +65,8 @@ class RunState:
     """The worktrees in which the script's checks ran, by path."""
     spend: Spend = NO_SPEND
     spend_by_model: dict[str, Spend] = field(default_factory=dict[str, Spend])
+    unpriced: Counter[str] = field(default_factory=Counter[str])
+    """Requests with no price, by reason."""
     max_tokens: int | None = None
     max_cost: float | None = None
     reserved: dict[str, events.RequestReserved] = field(default_factory=dict[str, events.RequestReserved])
@@ -83,6 +88,7 @@ class RunState:
     warnings: dict[str, None] = field(default_factory=dict[str, None])
     dropped: Counter[str] = field(default_factory=Counter[str])
     refusals: list[events.ToolRefused] = field(default_factory=list[events.ToolRefused])
+    team: TeamState | None = None
 
     @property
     def run_id(self) -> str:
@@ -156,6 +162,11 @@ def apply(state: RunState, record: Record) -> None:
         case _:
             if isinstance(fact, notes.Note):
                 _apply_note(state, fact)
+            elif isinstance(fact, TeamFact):
+                if state.team is None:
+                    assert isinstance(fact, TeamDefined)
+                    state.team = TeamState(fact.goal)
+                apply_to_team(state.team, fact, record.time)
             else:
                 _change_status(state, fact)
 
@@ -164,6 +175,8 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
     match fact:
         case events.RunStarted() | events.RunResumed():
             state.status, state.pause = "running", None
+            if state.team:
+                start_afresh(state.team)
         case events.RunRecovered():
             lose_host(state)
             state.permissions, state.max_tokens, state.max_cost = (
@@ -205,6 +218,10 @@ def _count_response(state: RunState, fact: events.ModelResponded) -> None:
     task.last_tools = fact.tools
     state.spend += spend
     state.spend_by_model[fact.model] = state.spend_by_model.get(fact.model, NO_SPEND) + spend
+    if state.team:
+        state.team.requests.append(fact)
+    if fact.unpriced:
+        state.unpriced[fact.unpriced] += 1
     if reserved := state.reserved.pop(fact.task_id, None):
         state.assumed += Amount(
             0 if fact.usage else reserved.most.tokens, 0 if fact.price else reserved.most.cost

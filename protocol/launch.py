@@ -13,7 +13,7 @@ from .scripts import Source
 from .settings import REHEARSAL, Settings, Tier, with_settings
 from .tasks import Amount
 
-Origin: TypeAlias = Literal["file", "inline", "project", "run-snapshot"]
+Origin: TypeAlias = Literal["file", "inline", "project", "run-snapshot", "team"]
 
 
 class Options(Data, frozen=True):
@@ -28,6 +28,7 @@ class Options(Data, frozen=True):
     aliases: dict[str, Tier]
     max_tokens: int | None = None
     max_cost: float | None = None
+    max_members: int | None = None
 
     @property
     def rehearsal(self) -> bool:
@@ -48,6 +49,14 @@ def with_options(options: Options, changes: Mapping[str, object]) -> Options:
 
 def new_run_id() -> str:
     return f"run-{uuid.uuid4()}"
+
+
+class Cast(Data, frozen=True):
+    """Who plays each role of a team: an agent's name, an agent type, a tier or a model."""
+
+    lead: str | None = None
+    member: str | None = None
+    leaf: str | None = None
 
 
 class Launch(Data, frozen=True):
@@ -79,6 +88,8 @@ class Launch(Data, frozen=True):
     """The names or ids of tasks whose earlier results it does not reuse."""
     carried: Amount = Amount()
     """What its ancestors used, which counts against its limits too."""
+    cast: Cast | None = None
+    """Set for a team, whose `source.text` is its goal."""
 
     @property
     def script_run_id(self) -> str:

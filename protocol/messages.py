@@ -126,11 +126,21 @@ class RecordAnswer(Message, frozen=True):
     value: Json
 
 
+class Order(Data, frozen=True):
+    """A person's call of a team's tool."""
+
+    tool: str
+    arguments: dict[str, Json]
+
+
+Amendment: TypeAlias = RunEnding | Supersede | RecordAnswer | Order
+
+
 class Amend(Message, frozen=True):
     """Add to the stream of a run that has no actor. Answered with its snapshot, or a `StorageError`."""
 
     run_id: str
-    change: RunEnding | Supersede | RecordAnswer
+    change: Amendment
     answer: Answer
 
 
@@ -160,6 +170,8 @@ class Assignment(Data, frozen=True):
     tools_ran: tuple[ToolRan, ...] = ()
     follow_ups: tuple[str, ...] = ()
     """What its verification had recorded before an interruption."""
+    parent: str | None = None
+    """The actor that starts it, if that is not its run."""
 
 
 class StopChild(Message, frozen=True):
@@ -299,7 +311,14 @@ class GiveAnswer(Message, frozen=True):
     answer: Answer
 
 
-Control: TypeAlias = Pause | Resume | Stop | Describe | Send | GiveAnswer
+class GiveOrder(Message, frozen=True):
+    """Answered with the tool's result, or False if no team can take it."""
+
+    order: Order
+    answer: Answer
+
+
+Control: TypeAlias = Pause | Resume | Stop | Describe | Send | GiveAnswer | GiveOrder
 
 
 class Interrupt(Message, frozen=True):

@@ -31,8 +31,8 @@ class Source(Data, frozen=True):
     file: str
     """How messages name it."""
     text: str
-    form: Literal["dialect", "wf"]
-    """With `export const meta` and globals, or with `async function run(wf, args)`."""
+    form: Literal["dialect", "wf", "goal"]
+    """With `export const meta` and globals; with `async function run(wf, args)`; or a team's goal."""
     path: str | None = None
     """Absolute, if it came from a file."""
     blanks: tuple[tuple[int, int], ...] = ()

@@ -7,10 +7,13 @@ from typing import Literal, Protocol, TypeAlias
 import msgspec
 
 from .base import Data, Json, Permission
+from .events import PauseCause
 from .fold import TERMINAL, RunState, RunStatus, TaskState
 from .launch import Origin
 from .questions import Question
 from .tasks import Spend, TaskResult, Usage
+from .teams.state import TeamState
+from .teams.view import TeamView, team_view
 from .values import clip
 
 ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
@@ -37,7 +40,7 @@ class Item(Data, frozen=True):
 
 
 class Counts(Data, frozen=True):
-    """Of tasks. `pending` includes queued ones only in a snapshot that the live host made."""
+    """Of tasks, or of a team's works. `pending` includes queued tasks only if the live host made it."""
 
     total: int
     pending: int
@@ -107,7 +110,7 @@ class Snapshot(Data, frozen=True):
     ended_at: int | None = None
     phase: str | None = None
     wait_reason: str | None = None
-    paused_for: Literal["budget", "quota"] | None = None
+    paused_for: PauseCause | None = None
     max_tokens: int | None = None
     max_cost: float | None = None
     result: Json = None
@@ -120,6 +123,9 @@ class Snapshot(Data, frozen=True):
     outcome: Outcome | None = None
     artifacts: tuple[Artifact, ...] | None = None
     warnings: tuple[str, ...] | None = None
+    goal: str | None = None
+    """Set for a team, and only for a team. It may be cut short."""
+    team: TeamView | None = None
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -139,13 +145,13 @@ class Queued(Protocol):
 
 def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) -> Snapshot:
     """Costs the same however long the run is. `queued` counts tasks that have had no child yet."""
-    start, ended, over = state.start, state.ended, state.status in TERMINAL
-    done, active, total = ended.total(), len(state.active), len(state.tasks) + queued
-    failed, stopped = ended["failed"], ended["stopped"]
+    start, team, over = state.start, state.team, state.status in TERMINAL
+    counts = _work_counts(team, bool(state.active)) if team else _task_counts(state, queued)
+    done = counts.total - counts.pending - counts.running
     summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
     outcome = None
     if over:
-        partial = "partial" if failed or stopped else "completed"
+        partial = "partial" if counts.failed or counts.cancelled or _gave_up(team) else "completed"
         unfinished = "failed" if state.status == "failed" else "interrupted"
         status = partial if state.status == "completed" else unfinished
         outcome = Outcome(status, summary or state.error or "", state.spend.usage)
@@ -159,16 +165,13 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         permissions=state.permissions,
         started_at=state.started_at,
         total_spawned=state.children,
-        active_agents=active,
+        active_agents=len(state.active),
         event_count=state.event_count,
-        process=Process(
-            Counts(total, total - done - active, active, done - failed - stopped, failed, stopped),
-            done / total if total else float(over),
-        ),
+        process=Process(counts, done / counts.total if counts.total else float(over)),
         cost=Cost(
             wall_clock_duration_ms=state.updated_at - state.started_at,
             agents_started=state.children,
-            agents_completed=done,
+            agents_completed=state.ended.total(),
             cache_hits=state.hits,
             peak_concurrency=state.peak,
             model_requests=state.spend.requests,
@@ -190,7 +193,24 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         resumed_from_run_id=start.resumed_from_run_id,
         open_questions=len(state.questions),
         outcome=outcome,
+        goal=team and clip(team.goal, _BRIEF_CHARS),
     )
+
+
+def _task_counts(state: RunState, queued: int) -> Counts:
+    done, active, total = state.ended.total(), len(state.active), len(state.tasks) + queued
+    failed, stopped = state.ended["failed"], state.ended["stopped"]
+    return Counts(total, total - done - active, active, done - failed - stopped, failed, stopped)
+
+
+def _work_counts(team: TeamState, at_work: bool) -> Counts:
+    total, cancelled = len(team.works), team.stages["cancelled"]
+    running = team.stages["executing"] if at_work else 0
+    return Counts(total, team.unsettled - running, running, total - team.unsettled - cancelled, 0, cancelled)
+
+
+def _gave_up(team: TeamState | None) -> bool:
+    return team is not None and any(mission.cancelled is not None for mission in team.missions.values())
 
 
 def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Sequence[str] = ()) -> Snapshot:
@@ -219,6 +239,12 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
                 TaskError(r.task_id, r.name, r.status, r.error or r.stop_reason or "") for r in lost
             ),
         )
+        if team := state.team:
+            outcome = msgspec.structs.replace(
+                outcome,
+                coverage=tuple(work.id for work in team.works.values() if work.verified),
+                unresolved=tuple(work.id for work in team.works.values() if not work.verified),
+            )
     return msgspec.structs.replace(
         brief,
         process=msgspec.structs.replace(brief.process, items=items),
@@ -228,6 +254,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
         artifacts=artifacts,
         questions=tuple(state.questions.values()),
         warnings=_warnings(state),
+        team=state.team and team_view(state, state.team, over=state.status in TERMINAL),
     )
 
 

@@ -1,23 +1,18 @@
 """A run's children, from their start edges to their end edges."""
 
-from collections import Counter, deque
-from typing import TypeAlias, assert_never
+from collections import deque
 
 from msgspec.structs import replace
 
-from ...protocol import events, turns
+from ...protocol import events
 from ...protocol.messages import (
     Answer,
     Assignment,
-    BaselineTaken,
-    Checked,
     ChildEnded,
-    Line,
-    SentBack,
     StopChild,
 )
 from ...protocol.scripts import Fault
-from ...protocol.turns import Access, Recorded, Said, Steer, Turn
+from ...protocol.turns import Access, Said, Steer, Turn
 from .admission import Admission, OpenTask
 from .edges import end_edge, end_task
 from .effects import Respond, StartChild, TellChild
@@ -25,24 +20,8 @@ from .ledger import Ledger
 from .outbox import Outbox
 from .past import Trail
 from .replies import Replies
+from .reports import Reports
 from .routing import provider_of
-
-_TELL_AGAIN_MS = 30_000
-
-Reported: TypeAlias = (
-    Said
-    | turns.RequestWanted
-    | turns.RequestDropped
-    | turns.Waiting
-    | turns.ToolDenied
-    | turns.ToolRan
-    | turns.MayHaveWritten
-    | turns.Remarked
-    | BaselineTaken
-    | Checked
-    | SentBack
-)
-"""What a child reports that does not bear on the run as a whole."""
 
 
 class Children:
@@ -56,9 +35,7 @@ class Children:
         self._admission = admission
         self._access = access
         self.running: dict[str, OpenTask] = {}
-        self.backing_off: dict[str, str] = {}
-        """By task, why its child waits for its provider."""
-        self._wait_told_at: int | None = None
+        self.reports = Reports(out, ledger)
         self._sends: dict[str, deque[tuple[int | Answer, str]]] = {}
         """By task, the senders and texts of messages that its child has not confirmed."""
 
@@ -112,76 +89,10 @@ class Children:
             task.wants_handle = False
             self._replies.news(task.call.id, {"taskId": task.id, "name": task.name})
 
-    def reported(self, task: OpenTask, news: Reported) -> None:
-        out, id = self._out, task.id
-        match news:
-            case Said():
-                self._said(task, news)
-            case turns.RequestWanted():
-                self._ledger.waiting[id] = news
-            case turns.RequestDropped(maybe_paid):
-                self._ledger.release(id, maybe_paid)
-            case turns.Waiting(reason):
-                self._waits(id, reason)
-            case turns.ToolDenied():
-                out.record(events.ToolRefused(id, news.tool, news.needs, news.detail))
-            case turns.ToolRan():
-                out.record(events.ToolUsed(id, news.tool, news.mutates, news.path))
-            case turns.MayHaveWritten():
-                if id not in self._state.writers:
-                    out.record(events.AgentWrote(id))
-            case turns.Remarked(warning):
-                out.warn(warning)
-            case BaselineTaken(baseline):
-                out.record(events.BaselineRecorded(id, baseline))
-            case Checked(evidence):
-                out.record(events.EvidenceRecorded(evidence, id))
-            case SentBack(reasons, follow_up):
-                out.record(events.VerificationFailed(id, reasons, follow_up))
-            case _:
-                assert_never(news)
-
-    def _waits(self, task_id: str, reason: str | None) -> None:
-        if reason is None:
-            self.backing_off.pop(task_id, None)
-            return
-        self.backing_off[task_id] = reason
-        if self._wait_told_at is None or self._out.now - self._wait_told_at >= _TELL_AGAIN_MS:
-            self._wait_told_at = self._out.now
-            self._out.record(events.ProviderAwaited(reason))
-
-    def wait_reasons(self) -> list[str]:
-        """Why children that hold slots are not at work. Only the live run knows."""
-        reasons = Counter(self.backing_off.values()) + Counter(
-            {"room in the budget": len(self._ledger.waiting)}
-        )
-        return [f"{count} waiting for {reason}" for reason, count in reasons.items()]
-
-    def at_rest(self, task_id: str) -> bool:
-        """Whether interrupting this child now would lose nothing that is paid for."""
-        waits = task_id in self.backing_off and task_id not in self._state.reserved
-        return waits or task_id in self._ledger.waiting or task_id not in self._state.active
-
-    def _said(self, task: OpenTask, said: Said) -> None:
-        self._out.lines.append(Line(task.id, task.lines, said.entry))
+    def said(self, task: OpenTask, said: Said) -> None:
+        self.reports.said(task.id, task.lines, said)
         task.lines += 1
         task.last_text = said.text or task.last_text
-        if said.model:
-            child_id = self._state.tasks[task.id].child_id
-            assert child_id
-            self._out.record(
-                events.ModelResponded(
-                    task.id,
-                    child_id,
-                    said.model,
-                    said.usage,
-                    said.tools,
-                    said.entry.repair,
-                    said.price,
-                    said.duration_ms,
-                )
-            )
-        self._out.do(TellChild(task.id, Recorded()))
 
     def send(self, task_id: str, content: str, sender: int | Answer) -> None:
         """`sender` is a call of the script, or somebody outside."""
@@ -228,10 +139,7 @@ class Children:
         task = self.running.pop(end.task_id)
         self._admission.drop(task.id)
         self._admission.release(task.id)
-        self._ledger.release(task.id, maybe_paid=True)
-        self.backing_off.pop(task.id, None)
-        if end.warning:
-            self._out.warn(end.warning)
+        self.reports.child_ended(task.id, end.warning)
         # A conversation is stored, so the same child can go on after an interruption.
         if end.status != "interrupted" or task.setup.kind not in ("model", "acp"):
             self._out.record(end_edge(self._state.tasks[task.id], end, self._out.now, task.setup.effort))

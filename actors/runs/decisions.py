@@ -12,7 +12,8 @@ from ...protocol.limits import MAX_SUMMARY_CHARS
 from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
 from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
-from ...protocol.turns import Access, OutOfQuota, ToolWanted
+from ...protocol.tasks import TaskResult
+from ...protocol.turns import Busy, OutOfQuota, Said, ToolCalled, ToolWanted
 from ...protocol.values import as_text, clip
 from .admission import Admission
 from .calls import Calls, cannot_go_on
@@ -21,7 +22,7 @@ from .children import Children
 from .edges import record_ending, why_children_stop
 from .effects import Finish, Respond, Sweep
 from .ledger import Ledger
-from .opening import Opening, open_stream
+from .opening import Opening, access_of, open_stream
 from .questions import Questions
 from .replies import Replies
 from .script_line import ScriptLine
@@ -56,16 +57,7 @@ class RunDecisions:
         launch, memo, past = opening.launch, opening.memo, opening.past
         self.out = out = open_stream(opening, now)
         self.state = out.state
-        options = launch.options
-        attended = launch.approvals_by is not None
-        self.access = Access(
-            launch.workspace,
-            options.permissions,
-            options.allow,
-            (root,),
-            attended,
-            commands=settings.commands,
-        )
+        self.access = access_of(launch, settings, root)
         self.ledger = ledger = Ledger(out, launch.carried, settings.cost_currency)
         self._replies = replies = Replies(out, memo, ledger.budget)
         self.admission = admission = Admission(out)
@@ -135,17 +127,17 @@ class RunDecisions:
                 self._start_draining(reason)
             case m.Interrupt(reason):
                 self._interrupted(reason)
-            case m.Pause() | m.Resume() | m.Stop() | m.Describe() | m.Send() | m.GiveAnswer():
+            case m.Pause() | m.Resume() | m.Stop() | m.Describe() | m.Send() | m.GiveAnswer() | m.GiveOrder():
                 self._control(message)
             case _:
                 assert_never(message)
         self._go_on()
 
     def brief(self) -> Snapshot:
-        return brief_snapshot(self.state, self.admission.fresh, self.children.wait_reasons())
+        return brief_snapshot(self.state, self.admission.fresh, self.children.reports.wait_reasons())
 
     def _full(self) -> Snapshot:
-        return full_snapshot(self.state, self.admission.queued.values(), self.children.wait_reasons())
+        return full_snapshot(self.state, self.admission.queued.values(), self.children.reports.wait_reasons())
 
     def _control(self, request: m.Control) -> None:
         going, accepted = not self._replies.closed, True
@@ -207,8 +199,12 @@ class RunDecisions:
                 self._questions.tool_wanted(task, report)
             case OutOfQuota(reason):
                 self._pause_itself("quota", f"the provider's quota: {reason}")
+            case Said():
+                self.children.said(task, report)
+            case ToolCalled() | Busy():
+                raise AssertionError("A workflow lends its children no tool.")
             case _:
-                self.children.reported(task, report)
+                self.children.reports.take(task_id, report)
 
     def _pause_itself(self, cause: Literal["budget", "quota"], reason: str) -> None:
         """The wait may be days, so the run lets go of its slots and its script, as if its host had closed."""
@@ -305,7 +301,8 @@ class RunDecisions:
 
     def _at_rest(self) -> bool:
         script_rests = self.script.quiet or self.script.phase == "unstarted"
-        return script_rests and not self.checks.running and all(map(self.children.at_rest, self.state.active))
+        children_rest = all(map(self.children.reports.at_rest, self.state.active))
+        return script_rests and children_rest and not self.checks.running
 
     def _finish(self) -> None:
         if self._sweep == "due":
@@ -313,6 +310,8 @@ class RunDecisions:
                 *self.checks.places,
                 *filter(None, (task.worktree for task in self.state.tasks.values())),
             }
+            # A verification also sees changes that git ignores.
+            places -= {task.worktree for task in self.state.tasks.values() if _changed_files(task.result)}
             shared = () if self._interrupt else tuple(place for place in places if place.name)
             self._sweep = "under way" if shared else "done"
             if shared:
@@ -331,3 +330,7 @@ class RunDecisions:
             self.out.record(events.RunCompleted(clip(as_text(value), MAX_SUMMARY_CHARS), value))
         self._finished = True
         self.out.do(Finish(self._full()))
+
+
+def _changed_files(result: TaskResult | None) -> bool:
+    return bool(result and result.verification and result.verification.changed_paths)

@@ -7,6 +7,7 @@ from ...protocol.events import AgentCompleted, Record, RunEnding
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.messages import ChildEnded, RecordAnswer, Supersede
 from ...protocol.tasks import TaskResult
+from ...protocol.teams.facts import AttemptClosed
 from .outbox import Outbox
 
 
@@ -69,6 +70,9 @@ def close_children(out: Outbox, reason: str, keep_models: bool) -> None:
 
 def record_ending(out: Outbox, ending: RunEnding) -> None:
     """End a run that did not complete, and with it every task that has no result."""
+    for work in out.state.team.works.values() if out.state.team else ():
+        if work.attempt:
+            out.record(AttemptClosed(work.id, work.attempt.id, "cancelled", "TEAM_ENDED", ending.reason))
     for task in out.state.tasks.values():
         if task.result is None:
             end_task(out, task, why_children_stop(ending))

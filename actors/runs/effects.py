@@ -5,21 +5,19 @@ from typing import TypeAlias
 from ...protocol.base import Json, Message
 from ...protocol.evidence import Check
 from ...protocol.messages import (
-    AbortExpired,
     AcquireSlot,
     Answer,
     Assignment,
-    PatienceOver,
+    Explain,
     ReleaseSlot,
     StopChild,
-    WaitExpired,
     Withdraw,
 )
 from ...protocol.questions import Question
 from ...protocol.scripts import Boot, Delivery, Fault
 from ...protocol.snapshot import Snapshot
 from ...protocol.tasks import Place, Setup
-from ...protocol.turns import Proceed, Recorded, Steer, Verdict
+from ...protocol.turns import Proceed, Recorded, Steer, ToolResult, Verdict
 
 
 class StartScript(Message, frozen=True):
@@ -40,7 +38,7 @@ class StartChild(Message, frozen=True):
 
 class TellChild(Message, frozen=True):
     task_id: str
-    message: Steer | Recorded | Verdict | Proceed | StopChild
+    message: Steer | Recorded | Verdict | ToolResult | Proceed | StopChild
 
 
 class Vet(Message, frozen=True):
@@ -97,7 +95,7 @@ Errand: TypeAlias = LoadWorkflow | ReadFile | WriteArtifact | PrepareQuestion
 
 class StartTimer(Message, frozen=True):
     seconds: float
-    message: WaitExpired | PatienceOver | AbortExpired
+    message: Message
 
 
 class Announce(Message, frozen=True):
@@ -117,10 +115,15 @@ class Finish(Message, frozen=True):
     snapshot: Snapshot
 
 
+class TeamEffect(Message, frozen=True):
+    """The base of those that only a Team carries out."""
+
+
+SharedEffect: TypeAlias = (
+    AcquireSlot | ReleaseSlot | Withdraw | Explain | StartTimer | Announce | Respond | Finish
+)
 Effect: TypeAlias = (
-    AcquireSlot
-    | ReleaseSlot
-    | Withdraw
+    SharedEffect
     | StartScript
     | Delivery
     | AbortScript
@@ -131,8 +134,5 @@ Effect: TypeAlias = (
     | RunCheck
     | Sweep
     | Errand
-    | StartTimer
-    | Announce
-    | Respond
-    | Finish
+    | TeamEffect
 )

@@ -109,7 +109,7 @@ class Memo:
                         call.replied_at = replies
                         if call.hit.run_id == run_id:
                             call.hit.rank = now
-                case events.AgentStarted() if fact.task_id not in by_id:
+                case events.AgentStarted() if fact.call and fact.task_id not in by_id:
                     note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
                     keys[fact.task_id] = fact.cache_key
                     self.last_task = max(self.last_task, task_number(fact.task_id))

@@ -1,11 +1,16 @@
 """How a run's stream begins, or goes on after an interruption."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...protocol import events
 from ...protocol.events import Record
 from ...protocol.fold import fold
 from ...protocol.launch import Launch
+from ...protocol.settings import Settings
+from ...protocol.tasks import Setup
+from ...protocol.teams.facts import TeamFact
+from ...protocol.turns import Access, Role
 from .edges import close_children
 from .memo import Memo
 from .outbox import Outbox
@@ -26,6 +31,17 @@ class Opening:
     lift_pause: bool = True
     approved: bool = False
     """Whoever starts it approves it, if it needs that."""
+    roles: Mapping[Role, Setup] = field(default_factory=dict[Role, Setup])
+    """For a team, the agents that play it."""
+    inherited: tuple[TeamFact, ...] = ()
+    """The facts of an ended team that this one takes over."""
+
+
+def access_of(launch: Launch, settings: Settings, root: str) -> Access:
+    options, attended = launch.options, launch.approvals_by is not None
+    return Access(
+        launch.workspace, options.permissions, options.allow, (root,), attended, commands=settings.commands
+    )
 
 
 def open_stream(opening: Opening, now: int) -> Outbox:
@@ -34,7 +50,8 @@ def open_stream(opening: Opening, now: int) -> Outbox:
     if opening.past:
         out = Outbox(opening.past.state)
         out.now = now
-        close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
+        if not launch.cast:
+            close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
         out.record(
             events.RunRecovered(launch.run_id, options.permissions, options.max_tokens, options.max_cost)
         )

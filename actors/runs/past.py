@@ -41,6 +41,8 @@ class Past:
         self.questions: list[events.QuestionAsked] = []
         self.messages: defaultdict[str, list[str]] = defaultdict(list)
         self.trails: defaultdict[str, Trail] = defaultdict(Trail)
+        self.prompts: dict[str, str] = {}
+        """Of a team's tasks, which no script asks for again."""
         asker: dict[str, str] = {}
         unused: defaultdict[str, list[str]] = defaultdict(list)
         for record in stream:
@@ -52,9 +54,11 @@ class Past:
                 case events.Replied():
                     self.replies.append(fact)
                     self.marks[fact.call.id] = fact.call
-                case events.AgentStarted() | events.CacheHit():
+                case events.AgentStarted() | events.CacheHit() if fact.call:
                     self.tasks[fact.call.id] = Bound(fact.task_id, fact.cache_key)
                     self.marks[fact.call.id] = fact.call
+                case events.AgentStarted():
+                    self.prompts[fact.task_id] = fact.prompt
                 case events.QuestionAsked():
                     self.questions.append(fact)
                     if fact.call:

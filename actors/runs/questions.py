@@ -17,7 +17,8 @@ from ...protocol.events import (
     QuestionWithdrawn,
 )
 from ...protocol.evidence import Check
-from ...protocol.launch import Launch
+from ...protocol.fold import RunState
+from ...protocol.launch import Launch, Options
 from ...protocol.messages import ErrandDone, PatienceOver
 from ...protocol.scripts import Fault
 from ...protocol.turns import ToolWanted, Verdict
@@ -32,7 +33,20 @@ from .replies import Replies
 from .requests import AskCall
 
 # An approver that answers sooner than this does not cost its child the slot.
-_PATIENCE_SECONDS = 1.0
+PATIENCE_SECONDS = 1.0
+
+
+def question_id(state: RunState) -> str:
+    """For the run's next question."""
+    return f"q-{state.run_id.removeprefix('run-')[:8]}-{state.questions_asked + 1}"
+
+
+def terms_of(options: Options) -> tuple[str, str]:
+    """What an approval of a run is for, and for nothing else: as a key, and in words."""
+    commands = f", and the commands {', '.join(map(repr, options.allow))}" if options.allow else ""
+    return fingerprint(
+        (options.permissions, options.allow)
+    ), f"the permission '{options.permissions}'{commands}"
 
 
 @dataclass(frozen=True)
@@ -76,8 +90,7 @@ class Questions:
             if each.question_id in state.questions or each.question_id in state.answers
         ]
         self._by_call = {each.call.id: each.question_id for each in standing if each.call}
-        # An approval is for these terms only.
-        self._terms = fingerprint((launch.options.permissions, launch.options.allow))
+        self._terms, self._terms_text = terms_of(launch.options)
         self._approval = next((each.question_id for each in standing if each.cache_key == self._terms), None)
         unused: set[str] = past.unused_answers if past else set()
         self._left_over = {
@@ -88,7 +101,7 @@ class Questions:
         """Approvals whose children were interrupted. A child that makes the same call takes one over."""
 
     def _open(self, fact: QuestionAsked) -> str:
-        id = f"q-{self._state.run_id.removeprefix('run-')[:8]}-{self._state.questions_asked + 1}"
+        id = question_id(self._state)
         self._out.record(replace(fact, question_id=id))
         self._announce(id)
         return id
@@ -122,9 +135,8 @@ class Questions:
                 self._out.record(QuestionWithdrawn(id))
             if not (approved or self._launch.approvals_by):
                 return False
-            source, options = self._launch.source, self._launch.options
-            commands = f", and the commands {', '.join(map(repr, options.allow))}" if options.allow else ""
-            text = f"Run {source.name} ({source.file}) with the permission '{options.permissions}'{commands}?"
+            source = self._launch.source
+            text = f"Run {source.name} ({source.file}) with {self._terms_text}?"
             self._approval = self._open(QuestionAsked("", "run", text, self._terms, source=source.text))
         elif self._approval in self._state.questions:
             self._announce(self._approval)
@@ -214,7 +226,7 @@ class Questions:
         else:
             self._announce(id)
         self._askers[id] = _ToolCall(task, wanted.request)
-        self._out.do(StartTimer(_PATIENCE_SECONDS, PatienceOver(task.id)))
+        self._out.do(StartTimer(PATIENCE_SECONDS, PatienceOver(task.id)))
 
     def _decide(self, task: OpenTask, verdict: Verdict) -> None:
         if task.id in self._state.active:
@@ -237,7 +249,7 @@ class Questions:
         for verdict in self._verdicts.pop(task.id, ()):
             self._out.do(TellChild(task.id, verdict))
         if self._asked_by(task.id):
-            self._out.do(StartTimer(_PATIENCE_SECONDS, PatienceOver(task.id)))
+            self._out.do(StartTimer(PATIENCE_SECONDS, PatienceOver(task.id)))
 
     def withdraw_those_of(self, task_id: str) -> None:
         self._verdicts.pop(task_id, None)

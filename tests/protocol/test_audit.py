@@ -12,7 +12,7 @@ from callboard.protocol.tasks import TaskResult
 CALL = e.CallMark(1, 0, 0)
 RESULT = TaskResult("task-1", "a", "completed", "ok", 0, 0, 0, "executed", (), "c1")
 BEGIN = e.RunStarted("run-1", "w", "inline", "read")
-START = e.AgentStarted("task-1", "a", "c1", "function", "key-1", CALL, "go")
+START = e.AgentStarted("task-1", "a", "c1", "function", "go", "key-1", CALL)
 SECOND_START = replace(START, child_id="c2")
 END = e.AgentCompleted("task-1", "completed", "c1", result=RESULT)
 INTERRUPTED = e.AgentCompleted("task-1", "failed", "c1")

@@ -1,0 +1,111 @@
+"""Recording what children report as they work, in a run or a team."""
+
+from collections import Counter
+from typing import TypeAlias, assert_never
+
+from ...protocol import events, turns
+from ...protocol.messages import BaselineTaken, Checked, Line, SentBack
+from ...protocol.turns import Recorded, Said
+from .effects import TellChild
+from .ledger import Ledger
+from .outbox import Outbox
+
+_TELL_AGAIN_MS = 30_000
+
+Reported: TypeAlias = (
+    turns.RequestWanted
+    | turns.RequestDropped
+    | turns.Waiting
+    | turns.ToolDenied
+    | turns.ToolRan
+    | turns.MayHaveWritten
+    | turns.Remarked
+    | BaselineTaken
+    | Checked
+    | SentBack
+)
+"""What a child reports that does not bear on the run as a whole."""
+
+
+class Reports:
+    def __init__(self, out: Outbox, ledger: Ledger) -> None:
+        self._out = out
+        self._state = out.state
+        self._ledger = ledger
+        self.backing_off: dict[str, str] = {}
+        """By task, why its child waits for its provider."""
+        self._wait_told_at: int | None = None
+
+    def take(self, id: str, news: Reported) -> None:
+        out = self._out
+        match news:
+            case turns.RequestWanted():
+                self._ledger.waiting[id] = news
+            case turns.RequestDropped(maybe_paid):
+                self._ledger.release(id, maybe_paid)
+            case turns.Waiting(reason):
+                self._waits(id, reason)
+            case turns.ToolDenied():
+                out.record(events.ToolRefused(id, news.tool, news.needs, news.detail))
+            case turns.ToolRan():
+                out.record(events.ToolUsed(id, news.tool, news.mutates, news.path))
+            case turns.MayHaveWritten():
+                if id not in self._state.writers:
+                    out.record(events.AgentWrote(id))
+            case turns.Remarked(warning):
+                out.warn(warning)
+            case BaselineTaken(baseline):
+                out.record(events.BaselineRecorded(id, baseline))
+            case Checked(evidence):
+                out.record(events.EvidenceRecorded(evidence, id))
+            case SentBack(reasons, follow_up):
+                out.record(events.VerificationFailed(id, reasons, follow_up))
+            case _:
+                assert_never(news)
+
+    def _waits(self, task_id: str, reason: str | None) -> None:
+        if reason is None:
+            self.backing_off.pop(task_id, None)
+            return
+        self.backing_off[task_id] = reason
+        if self._wait_told_at is None or self._out.now - self._wait_told_at >= _TELL_AGAIN_MS:
+            self._wait_told_at = self._out.now
+            self._out.record(events.ProviderAwaited(reason))
+
+    def wait_reasons(self) -> list[str]:
+        """Why children that hold slots are not at work. Only the live run knows."""
+        reasons = Counter(self.backing_off.values()) + Counter(
+            {"room in the budget": len(self._ledger.waiting)}
+        )
+        return [f"{count} waiting for {reason}" for reason, count in reasons.items()]
+
+    def at_rest(self, task_id: str) -> bool:
+        """Whether interrupting this child now would lose nothing that is paid for."""
+        waits = task_id in self.backing_off and task_id not in self._state.reserved
+        return waits or task_id in self._ledger.waiting or task_id not in self._state.active
+
+    def said(self, task_id: str, index: int, said: Said) -> None:
+        self._out.lines.append(Line(task_id, index, said.entry))
+        if said.model:
+            child_id = self._state.tasks[task_id].child_id
+            assert child_id
+            self._out.record(
+                events.ModelResponded(
+                    task_id,
+                    child_id,
+                    said.model,
+                    said.usage,
+                    said.tools,
+                    said.entry.repair,
+                    said.price,
+                    said.duration_ms,
+                    said.unpriced,
+                )
+            )
+        self._out.do(TellChild(task_id, Recorded()))
+
+    def child_ended(self, task_id: str, warning: str | None) -> None:
+        self._ledger.release(task_id, maybe_paid=True)
+        self.backing_off.pop(task_id, None)
+        if warning:
+            self._out.warn(warning)

@@ -1,0 +1,1 @@
+"""A team: its actors, and their decisions by subject."""

@@ -1,0 +1,55 @@
+"""How a team's stream begins, or goes on after its host was lost."""
+
+from ...protocol.teams import facts as f
+from ...protocol.teams.plans import LEAD, USER, leaf_name
+from ..runs.opening import Opening, open_stream
+from ..runs.outbox import Outbox
+from .crew import Crew
+from .desk import Desk
+from .interrupts import revive
+from .news import close_attempt
+from .wording import mission_text, prompt
+
+
+def open_team(opening: Opening, now: int) -> Outbox:
+    out = open_stream(opening, now)
+    if opening.inherited:
+        for fact in opening.inherited:
+            out.record(fact)
+    elif not opening.past:
+        out.record(f.TeamDefined(opening.launch.source.text, by=USER))
+        out.record(f.MemberCreated(LEAD, "Leads the team."))
+        out.record(f.MessagePosted(LEAD, "notice", "The team has no members yet. Begin."))
+    return out
+
+
+def recover(desk: Desk, crew: Crew, opening: Opening, lifted: bool) -> None:
+    """`lifted` says that a person has just ended a pause which the team made itself."""
+    team, restarted = desk.team, prompt("restarted").template
+    for member in team.members.values():
+        if member.in_turn:
+            desk.record(f.TurnEnded(member.name))
+            if not team.unread(member.name) or crew.converses("lead" if member.name == LEAD else "member"):
+                desk.tell(member.name, "recovery", restarted, "turn")
+        if (lifted and member.phase == "failed") or (opening.inherited and not member.available):
+            revive(desk, member)
+        if opening.inherited and (member.name == LEAD or member.missions):
+            missions = [team.missions[id] for id in member.missions if team.missions[id].cancelled is None]
+            orders = (mission_text(each.order, each.plan_revision) for each in missions)
+            desk.tell(member.name, "recovery", "\n\n".join((prompt("taken_over").template, *orders)), "team")
+    for work in team.works.values():
+        if (attempt := work.attempt) is None or attempt.state == "waiting":
+            continue
+        if not team.members[work.owner].available:
+            detail = f"{work.owner} is {team.members[work.owner].phase}, so nobody could take its leaf back."
+            close_attempt(desk, work, "failed", "PARENT_AGENT_UNAVAILABLE", detail, tell=False)
+        elif crew.converses("leaf"):
+            desk.record(f.AttemptWaiting(work.id, attempt.id, "its host was restarted"))
+            desk.tell(leaf_name(work.id), "recovery", restarted, "turn")
+        else:
+            detail = "Its host was lost, and a function cannot go on where it was."
+            close_attempt(desk, work, "failed", "CHILD_LOST", detail, tell=False)
+            desk.out.warn(
+                f"{attempt.id} of '{work.id}' was lost with its host (CHILD_LOST), and is made again."
+            )
+    desk.look_at_all()

@@ -1,0 +1,1 @@
+"""A team's facts, the state that they fold into, and how users see it."""

@@ -1,0 +1,226 @@
+"""The fold from a team's facts to its state."""
+
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from . import facts as f
+from .plans import USER, Deliverable
+from .state import Attempt, Change, Failure, Inbox, Intent, Member, Mission, Part, TeamState, Work
+
+HOST_LOST = ("CHILD_LOST", "PARENT_AGENT_UNAVAILABLE", "TEAM_ENDED")
+"""An attempt that ends so says nothing of its work, and costs it no budget."""
+
+
+def apply_to_team(team: TeamState, fact: f.TeamFact, time: int) -> None:
+    match fact:
+        case f.MessagePosted():
+            team.inboxes.setdefault(fact.to, Inbox()).letters.append(fact)
+            if fact.by == USER:
+                start_afresh(team)
+        case f.InboxRead():
+            team.inboxes[fact.reader].cursor = fact.cursor
+        case f.TeamDefined():
+            team.goal = fact.goal
+        case f.TeamStalled():
+            team.stall = fact.reason
+        case f.TeamFinished():
+            team.summary = fact.summary
+        case f.MissionAssigned():
+            team.missions[fact.mission_id] = mission = Mission(fact)
+            team.members[fact.member].missions.append(mission.id)
+            _log(team, mission, fact, time)
+        case f.MissionCancelled():
+            team.missions[fact.mission_id].cancelled = fact.reason
+            _log(team, team.missions[fact.mission_id], fact, time)
+        case f.PlanSubmitted():
+            _plan(team, fact, time)
+        case f.MemberCreated() | f.MemberChanged() | f.TurnStarted() | f.TurnEnded():
+            _change_member(team, fact, time)
+        case _:
+            work = team.works[fact.work_id]
+            _count(team, work, -1)
+            _change_work(team, work, fact, time)
+            _count(team, work, 1)
+            change = _log(team, work, fact, time)
+            if isinstance(fact, f.WorkReported | f.WorkJudged) and fact.outcome in ("produced", "accepted"):
+                team.progress = change
+                start_afresh(team)
+
+
+def start_afresh(team: TeamState) -> None:
+    """After progress, or a person's word, a stall is a new one."""
+    team.stall, team.idle_turns = None, 0
+
+
+def _log(team: TeamState, record: Member | Mission | Work, fact: f.TeamFact, time: int) -> Change:
+    change = Change(
+        time,
+        str(fact.__struct_config__.tag),
+        fact.by,
+        fact.call,
+        record.revision if isinstance(record, Work) else getattr(fact, "plan_revision", None),
+        record.id if isinstance(record, Work) else None,
+        getattr(fact, "attempt_id", None),
+    )
+    record.log.append(change)
+    team.log.append(change)
+    return change
+
+
+def _count(team: TeamState, work: Work, by: int) -> None:
+    team.stages[work.stage] += by
+    if not work.settled:
+        team.unsettled += by
+        team.missions[work.mission_id].unsettled += by
+    if by > 0:
+        open_works = team.members[work.owner].open_works
+        if work.settled:
+            open_works.pop(work.id, None)
+        else:
+            open_works[work.id] = None
+
+
+def _change_member(team: TeamState, fact: f.MemberFact, time: int) -> None:
+    if isinstance(fact, f.MemberCreated):
+        team.members[fact.member] = Member(fact.member, fact.description, fact.write_scopes)
+    member = team.members[fact.member]
+    match fact:
+        case f.MemberCreated():
+            _log(team, member, fact, time)
+        case f.MemberChanged():
+            member.phase, member.paused, member.reason = fact.phase, fact.paused, fact.reason
+            member.failures = 0
+            _log(team, member, fact, time)
+        case f.TurnStarted():
+            member.task_id, member.in_turn = fact.task_id, True
+            member.turns += 1
+            team.idle_turns += 1
+            team.parts[fact.task_id] = Part(member.name)
+            if member.phase == "provisioning":
+                member.phase = "active"
+        case f.TurnEnded():
+            member.in_turn, member.last_text = False, fact.text or member.last_text
+            member.failures = member.failures + 1 if fact.error else 0
+        case _:
+            assert_never(fact)
+
+
+def _plan(team: TeamState, fact: f.PlanSubmitted, time: int) -> None:
+    mission = team.missions[fact.mission_id]
+    mission.plan_revision = fact.plan_revision
+    mission.plans.append((time, tuple(spec.work_id for spec in fact.deliverables)))
+    _log(team, mission, fact, time)
+    for spec in fact.deliverables:
+        _log(team, _list_work(team, mission, spec), fact, time)
+    for spec in fact.deliverables:
+        for dependency in spec.dependencies:
+            team.works[dependency.work_id].dependants[spec.work_id] = None
+
+
+def _list_work(team: TeamState, mission: Mission, spec: Deliverable) -> Work:
+    if work := team.works.get(spec.work_id):
+        _count(team, work, -1)
+        del team.missions[work.mission_id].works[work.id]
+        for dependency in work.spec.dependencies:
+            team.works[dependency.work_id].dependants.pop(work.id, None)
+    else:
+        work = team.works[spec.work_id] = Work(spec, mission.order.member, mission.id, len(team.works))
+        team.members[work.owner].works.append(work.id)
+    work.spec, work.mission_id, work.revision = spec, mission.id, mission.plan_revision
+    work.stage = "self_running" if spec.execution == "self" else "planned"
+    work.intent = work.last_code = work.task_id = work.receipt = work.cancelled_for = None
+    work.tries, work.repeated, work.stale = 0, False, ()
+    mission.works[work.id] = None
+    _count(team, work, 1)
+    return work
+
+
+def _change_work(team: TeamState, work: Work, fact: f.WorkFact, time: int) -> None:
+    match fact:
+        case f.WorkAuthorized():
+            work.intent = Intent(fact.intent_id)
+            team.intents += 1
+            if work.stage == "planned":
+                work.stage = "ready"
+        case f.IntentWithdrawn():
+            assert work.intent
+            work.intent.state = "cancelled"
+        case f.WorkBriefed():
+            work.spec = replace(work.spec, brief=fact.brief)
+        case f.WorkContinued():
+            work.stage = "self_running" if work.spec.execution == "self" else "ready"
+        case f.WorkCancelled():
+            work.stage, work.cancelled_for, work.task_id, work.stale = "cancelled", fact.reason, None, ()
+            if work.intent and work.intent.state == "authorized":
+                work.intent.state = "cancelled"
+        case f.AttemptReserved() | f.AttemptWaiting() | f.AttemptResumed() | f.AttemptClosed():
+            _change_attempt(team, work, fact, time)
+        case f.WorkReported():
+            if work.attempt:
+                work.attempt.receipt = fact
+            else:
+                work.tries += 1
+            if fact.outcome == "produced":
+                work.stage, work.receipt = "awaiting_verification", fact
+        case f.LateResult():
+            work.late.append(fact)
+        case f.CheckRan(run=run):
+            team.runs[run.evidence.id] = run
+            work.runs.append(run.evidence.id)
+        case f.WorkJudged():
+            work.stage, work.stale = fact.outcome, ()
+            work.verdicts.append(fact)
+            if fact.outcome == "accepted":
+                work.task_id = None
+        case f.EvidenceStale():
+            work.stale = fact.paths
+        case f.FailureNoted():
+            failure = team.failures.pop(fact.fingerprint, None) or Failure(fact, time, time)
+            failure.last, failure.last_at, failure.count = fact, time, failure.count + 1
+            team.failures[fact.fingerprint] = failure
+        case f.RepeatForced():
+            team.failures[fact.fingerprint].forced += 1
+        case f.FileCopied():
+            pass
+        case _:
+            assert_never(fact)
+
+
+def _change_attempt(
+    team: TeamState,
+    work: Work,
+    fact: f.AttemptReserved | f.AttemptWaiting | f.AttemptResumed | f.AttemptClosed,
+    time: int,
+) -> None:
+    mission = team.missions[work.mission_id]
+    if isinstance(fact, f.AttemptReserved):
+        assert work.intent
+        work.attempt = Attempt(fact, time, fact.lease_epoch)
+        work.attempts.append(work.attempt)
+        work.stage, work.epoch, work.task_id = "executing", fact.lease_epoch, fact.task_id
+        work.intent.state = "consumed"
+        work.tries += 1
+        mission.attempts += 1
+        team.attempts += 1
+        team.parts[fact.task_id] = Part(work.owner, work.id)
+        return
+    attempt = work.attempt
+    assert attempt
+    match fact:
+        case f.AttemptWaiting():
+            attempt.state, attempt.detail = "waiting", fact.reason
+        case f.AttemptResumed():
+            attempt.state, attempt.detail = "executing", None
+            attempt.epoch = work.epoch = fact.lease_epoch
+        case f.AttemptClosed():
+            attempt.state, attempt.code, attempt.detail = fact.outcome, fact.code, fact.detail
+            attempt.ended_at, work.attempt = time, None
+            if fact.outcome != "produced":
+                work.stage, work.task_id = "ready", None
+            if fact.code in HOST_LOST:
+                work.tries -= 1
+                mission.attempts -= 1
+            elif fact.outcome != "cancelled":
+                work.repeated = fact.outcome == "failed" and fact.code == work.last_code
+                work.last_code = fact.code

@@ -1,0 +1,75 @@
+"""What a team's facts are made of: deliverables, artifacts and check runs."""
+
+from typing import Literal, TypeAlias
+
+from ..base import Data
+from ..evidence import Evidence
+
+LEAD = "lead"
+USER = "user"
+RUNTIME = "runtime"
+
+Requirement: TypeAlias = Literal["published-interface", "verified-result"]
+Scope: TypeAlias = Literal["offline", "batch"]
+Outcome: TypeAlias = Literal["produced", "failed", "cancelled"]
+
+
+def leaf_name(work_id: str) -> str:
+    """How a work's leaf is known as a sender, an addressee and a holder of slots."""
+    return f"work:{work_id}"
+
+
+class Dependency(Data, frozen=True):
+    work_id: str
+    version: int
+    requires: Requirement
+
+
+class DeclaredCheck(Data, frozen=True):
+    check_id: str
+    command: str
+    argv: tuple[str, ...]
+    acceptance_indexes: tuple[int, ...]
+
+
+class Deliverable(Data, frozen=True):
+    """Its paths are normalised, and relative to the workspace."""
+
+    work_id: str
+    title: str
+    deliverable: str
+    outputs: tuple[str, ...]
+    acceptance: tuple[str, ...]
+    execution: Literal["delegate", "self"]
+    max_attempts: int
+    claims: tuple[str, ...]
+    """Its outputs and write scopes with links resolved: what an attempt holds."""
+    inputs: tuple[str, ...] = ()
+    write_scopes: tuple[str, ...] = ()
+    part_of: str | None = None
+    priority: int = 0
+    brief: str | None = None
+    dependencies: tuple[Dependency, ...] = ()
+    checks: tuple[DeclaredCheck, ...] = ()
+
+
+class MissionBudget(Data, frozen=True):
+    max_concurrent_leaves: int | None = None
+    max_attempts: int | None = None
+
+
+class Produced(Data, frozen=True):
+    path: str
+    version: int
+
+
+class CheckRun(Data, frozen=True):
+    """The host ran a declared check. Its id is its evidence's."""
+
+    work_id: str
+    plan_revision: int
+    check_id: str
+    acceptance_indexes: tuple[int, ...]
+    scope: Scope
+    evidence: Evidence
+    attempt_id: str | None = None

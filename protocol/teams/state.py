@@ -1,0 +1,216 @@
+"""What is known of a team. Only `fold` changes it."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..base import Data
+from ..events import ModelResponded
+from . import facts as f
+from .plans import CheckRun, Deliverable, Outcome
+
+Stage: TypeAlias = Literal[
+    "planned",
+    "ready",
+    "executing",
+    "self_running",
+    "awaiting_verification",
+    "accepted",
+    "rejected",
+    "cancelled",
+]
+"""A work's state but for `blocked`, which follows from its dependencies and failures: see `waits`."""
+
+LOGGED = 40
+
+
+class Change(Data, frozen=True):
+    """Who changed a record, and how."""
+
+    time: int
+    type: str
+    by: str
+    call: str | None = None
+    plan_revision: int | None = None
+    work_id: str | None = None
+    attempt_id: str | None = None
+
+
+def _log() -> deque[Change]:
+    return deque(maxlen=LOGGED)
+
+
+@dataclass(slots=True)
+class Inbox:
+    letters: list[f.MessagePosted] = field(default_factory=list[f.MessagePosted])
+    cursor: int = 0
+
+    @property
+    def unread(self) -> int:
+        return len(self.letters) - self.cursor
+
+
+@dataclass(slots=True)
+class Member:
+    name: str
+    description: str
+    write_scopes: tuple[str, ...] | None
+    phase: f.Phase = "provisioning"
+    paused: bool = False
+    reason: str | None = None
+    task_id: str | None = None
+    in_turn: bool = False
+    turns: int = 0
+    failures: int = 0
+    """Of its latest turns, how many in a row have failed."""
+    last_text: str = ""
+    missions: list[str] = field(default_factory=list[str])
+    works: list[str] = field(default_factory=list[str])
+    open_works: dict[str, None] = field(default_factory=dict[str, None])
+    """Those that are not settled, oldest first."""
+    log: deque[Change] = field(default_factory=_log)
+
+    @property
+    def available(self) -> bool:
+        return self.phase in ("provisioning", "active")
+
+
+@dataclass(slots=True)
+class Mission:
+    order: f.MissionAssigned
+    plan_revision: int = 0
+    cancelled: str | None = None
+    attempts: int = 0
+    unsettled: int = 0
+    works: dict[str, None] = field(default_factory=dict[str, None])
+    plans: list[tuple[int, tuple[str, ...]]] = field(default_factory=list[tuple[int, tuple[str, ...]]])
+    """When each revision was submitted, and the works that it listed."""
+    log: deque[Change] = field(default_factory=_log)
+
+    @property
+    def id(self) -> str:
+        return self.order.mission_id
+
+    @property
+    def unplanned(self) -> bool:
+        return not self.plan_revision and self.cancelled is None
+
+
+@dataclass(slots=True)
+class Attempt:
+    reservation: f.AttemptReserved
+    started_at: int
+    epoch: int
+    state: Literal["executing", "waiting"] | Outcome = "executing"
+    code: str | None = None
+    detail: str | None = None
+    """Why it waits, or why it was closed."""
+    receipt: f.WorkReported | None = None
+    ended_at: int | None = None
+
+    @property
+    def id(self) -> str:
+        return self.reservation.attempt_id
+
+
+@dataclass(slots=True)
+class Intent:
+    id: str
+    state: Literal["authorized", "consumed", "cancelled"] = "authorized"
+
+
+@dataclass(slots=True)
+class Work:
+    spec: Deliverable
+    owner: str
+    mission_id: str
+    number: int
+    revision: int = 0
+    stage: Stage = "planned"
+    intent: Intent | None = None
+    epoch: int = 0
+    attempt: Attempt | None = None
+    """The open one."""
+    attempts: list[Attempt] = field(default_factory=list[Attempt])
+    tries: int = 0
+    """Attempts at this revision, or for `self` work, receipts."""
+    last_code: str | None = None
+    repeated: bool = False
+    """Its last two attempts failed with `last_code`."""
+    task_id: str | None = None
+    """The child whose conversation the next attempt may go on with."""
+    receipt: f.WorkReported | None = None
+    verdicts: list[f.WorkJudged] = field(default_factory=list[f.WorkJudged])
+    runs: list[str] = field(default_factory=list[str])
+    stale: tuple[str, ...] = ()
+    cancelled_for: str | None = None
+    late: list[f.LateResult] = field(default_factory=list[f.LateResult])
+    dependants: dict[str, None] = field(default_factory=dict[str, None])
+    log: deque[Change] = field(default_factory=_log)
+
+    @property
+    def id(self) -> str:
+        return self.spec.work_id
+
+    @property
+    def verified(self) -> bool:
+        return self.stage == "accepted" and not self.stale
+
+    @property
+    def settled(self) -> bool:
+        return self.verified or self.stage == "cancelled"
+
+    @property
+    def authorized(self) -> bool:
+        return self.intent is not None and self.intent.state != "cancelled"
+
+    @property
+    def version(self) -> int:
+        return max((each.version for each in self.receipt.artifacts), default=0) if self.receipt else 0
+
+
+@dataclass(slots=True)
+class Failure:
+    last: f.FailureNoted
+    first_at: int
+    last_at: int
+    count: int = 0
+    forced: int = 0
+
+
+class Part(NamedTuple):
+    """Whose a task is: a member's own turns, or its leaf's."""
+
+    member: str
+    work_id: str | None = None
+
+
+@dataclass(slots=True)
+class TeamState:
+    goal: str
+    members: dict[str, Member] = field(default_factory=dict[str, Member])
+    """The lead too."""
+    inboxes: dict[str, Inbox] = field(default_factory=dict[str, Inbox])
+    missions: dict[str, Mission] = field(default_factory=dict[str, Mission])
+    works: dict[str, Work] = field(default_factory=dict[str, Work])
+    stages: Counter[str] = field(default_factory=Counter[str])
+    unsettled: int = 0
+    runs: dict[str, CheckRun] = field(default_factory=dict[str, CheckRun])
+    failures: dict[str, Failure] = field(default_factory=dict[str, Failure])
+    """By fingerprint, the latest last."""
+    parts: dict[str, Part] = field(default_factory=dict[str, Part])
+    """By task."""
+    intents: int = 0
+    attempts: int = 0
+    progress: Change | None = None
+    idle_turns: int = 0
+    """Since the last progress."""
+    stall: str | None = None
+    """What the lead has been told since then."""
+    summary: str | None = None
+    requests: deque[ModelResponded] = field(default_factory=lambda: deque(maxlen=LOGGED))
+    """The latest."""
+    log: deque[Change] = field(default_factory=_log)
+
+    def unread(self, reader: str) -> int:
+        return inbox.unread if (inbox := self.inboxes.get(reader)) else 0
