@@ -1,7 +1,7 @@
 """Write scopes: tickets whose paths overlap take turns."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import TypeAlias
 
@@ -66,6 +66,22 @@ class Scopes:
     def blocker(self, ticket: Ticket) -> Ticket:
         """Give a ticket that this waiting one waits for: a holder, if there is one."""
         return min(self._ahead(ticket, self.waiting[ticket]), key=lambda other: other not in self.held)
+
+    def stuck_behind(self, stays: Callable[[Ticket], bool]) -> dict[Ticket, Ticket]:
+        """By waiting ticket, one that `stays` and that it waits for, directly or through others."""
+        stuck: dict[Ticket, Ticket] = {}
+        at: dict[str, Ticket] = {}
+        below: dict[str, Ticket] = {}
+        for ticket in self._numbers:
+            paths = self.paths_of(ticket)
+            above = [folder for path in paths for folder in _folders_above(path)]
+            causes = [*map(at.get, (*paths, *above)), *map(below.get, paths)]
+            if cause := next(filter(None, causes), None):
+                stuck[ticket] = cause
+            if cause := cause or (ticket if stays(ticket) else None):
+                at |= dict.fromkeys(paths, cause)
+                below |= dict.fromkeys(above, cause)
+        return stuck
 
     def _entries(self, paths: tuple[str, ...]) -> Iterator[tuple[_Index, str]]:
         for path in set(paths):

@@ -8,6 +8,7 @@ from typing import Self, TypeAlias, assert_never
 from ..protocol.messages import AcquireSlot, Leave, ReleaseSlot, Seat, SlotGranted, Withdraw, Withdrawn
 from ..protocol.settings import Capacity
 from ..protocol.status import Why
+from .deadlock import EVERY_TICKET, deadlock
 from .lanes import Ask, Backlog, Hold, Lane, LaneKey, Line, Survey
 from .scopes import Scopes, Ticket
 
@@ -261,10 +262,20 @@ class Slots:
     def why(self, owner: str, ticket: str) -> Why | None:
         """None if the ticket does not wait. A reason reads "what it waits for: the cause"."""
         with self._lock:
+            if ticket == EVERY_TICKET:
+                return self._why_deadlocked(owner)
             if (owner, ticket) in self.scopes.waiting:
                 return self._why_scopes((owner, ticket))
             ask = self._ask_of((owner, ticket))
             return self._why_queued(ask.request) if ask else None
+
+    def _why_deadlocked(self, owner: str) -> Why | None:
+        if not (found := deadlock(owner, self._asks, {run for run, _ in self.held}, self.scopes)):
+            return None
+        (_, name), (run, other) = found
+        return Why(
+            "WRITE_SCOPE_CONFLICT", f"files: {name} needs some that the waiting {other} of {run} keeps"
+        )
 
     def _why_scopes(self, ticket: Ticket) -> Why:
         run, name = other = self.scopes.blocker(ticket)

@@ -31,7 +31,7 @@ from .jobs import Jobs
 from .leases import Leases
 from .recovery import open_team, recover
 from .seats import Seats
-from .stalls import held_by_a_person, stall_reason, will_be_seated
+from .stalls import Prospects, held_by_a_person, stall_reason
 from .turns import Turns
 from .wording import prompt
 
@@ -73,6 +73,7 @@ class TeamDecisions:
         self._turns = Turns(desk, crew, seats, approvals)
         self._leases = Leases(desk, crew, self._held_up)
         self._calls = Calls(desk, crew, jobs)
+        self._prospects = Prospects(out, seats, jobs)
         self._interrupt: str | None = None
         self._drain: str | None = None
         self._closed = self._finished = False
@@ -264,9 +265,13 @@ class TeamDecisions:
             self._pause_itself("stalled", f"a person, as {most} turns have brought no receipt or acceptance.")
 
     def _notice_a_stall(self) -> None:
-        if self.jobs.waiting or will_be_seated(self.seats) or held_by_a_person(self.team):
+        if (
+            self.jobs.waiting
+            or (blocker := self._prospects.dead_end()) is None
+            or held_by_a_person(self.team)
+        ):
             return
-        reason = stall_reason(self.team)
+        reason = stall_reason(self.team) + blocker
         if self._dispatch.out_of_agents:
             self._pause_itself(
                 "budget", f"a higher --max-agents: the team has had its {self._max_agents} leaves"

@@ -26,8 +26,8 @@ class Dispatch:
         self, desk: Desk, crew: Crew, seats: Seats, jobs: Jobs, approvals: Approvals, max_agents: int
     ) -> None:
         self._agents_left = max_agents - sum(bool(part.work_id) for part in desk.team.parts.values())
-        self.out_of_agents = False
-        """A work needs a new leaf, and the team has had as many as it may."""
+        self.out_of_agents: set[str] = set()
+        """The works that need a new leaf, when the team has had as many as it may."""
         self._desk = desk
         self._team = desk.team
         self._crew = crew
@@ -76,6 +76,7 @@ class Dispatch:
 
     def _settle(self, work: Work, may_start: bool) -> None:
         ticket, seats = leaf_name(work.id), self._seats
+        self.out_of_agents.discard(work.id)
         if hand := self._crew.by_ticket.get(ticket):
             self._watch(work, hand, may_start)
             return
@@ -83,7 +84,8 @@ class Dispatch:
             self._retire(work, ticket)
         wanted = may_start and wait_of(self._team, work) is QUEUED
         if wanted and self._agents_left <= 0 and ticket not in self._crew.open_tasks:
-            wanted, self.out_of_agents = False, True
+            wanted = False
+            self.out_of_agents.add(work.id)
         if wanted and not (work.attempt or work.id in self._counted or self._has_room(work.mission_id)):
             wanted = False
             heapq.heappush(self._held_back[work.mission_id], (*_urgency(work), work.id))

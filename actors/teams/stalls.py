@@ -1,7 +1,11 @@
 """Noticing that nobody in a team can act."""
 
+from ...protocol.status import Why
 from ...protocol.teams.state import TeamState
-from .identity import overlapping
+from ..deadlock import EVERY_TICKET
+from ..runs.outbox import Outbox
+from .effects import AskWhy, Job
+from .jobs import Jobs
 from .missions import unfinished
 from .seats import Seats
 
@@ -11,19 +15,32 @@ def held_by_a_person(team: TeamState) -> list[str]:
     return [m.name for m in team.members.values() if m.paused and (team.unread(m.name) or m.open_works)]
 
 
-def will_be_seated(seats: Seats) -> bool:
-    """Whether any request can be granted while the team's waiting attempts keep their scopes."""
-    if seats.held:
-        return True
-    kept = tuple(
-        path for ticket, paths in seats.resting.items() if ticket not in seats.asked for path in paths
-    )
-    for ticket, request in seats.asked.items():
-        if ticket in seats.resting or not overlapping(request.scopes, kept):
-            return True
-        # Later requests wait behind this one.
-        kept += request.scopes
-    return False
+class Prospects:
+    """Whether a team with no child at work will get a slot. Only the Semaphore sees all who keep scopes."""
+
+    def __init__(self, out: Outbox, seats: Seats, jobs: Jobs) -> None:
+        self._state = out.state
+        self._seats = seats
+        self._jobs = jobs
+        self._asked_at: int | None = None
+        """The stream's length at the last question. The answer holds until the next event."""
+        self._why: Why | None = None
+
+    def dead_end(self) -> str | None:
+        """None while there is hope. Otherwise what blocks the team's requests, or "" if it has none."""
+        seats = self._seats
+        if seats.held or (seats.asked and not seats.resting):
+            return None
+        if not seats.asked:
+            return ""
+        if self._asked_at != self._state.event_count:
+            self._asked_at, self._why = self._state.event_count, None
+            self._jobs.start(self._ask(), lambda _: None)
+        return self._why and f" Its queued work waits for {self._why.reason}."
+
+    def _ask(self) -> Job:
+        self._why = yield AskWhy(EVERY_TICKET)
+        return {}
 
 
 def stall_reason(team: TeamState) -> str:
