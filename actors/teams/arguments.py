@@ -1,6 +1,6 @@
 """The arguments of the team's tools. A struct gives the schema, and its docstring what a model reads."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
@@ -21,7 +21,8 @@ Argv: TypeAlias = Annotated[
 
 
 class Arguments(Struct, frozen=True):
-    pass
+    verbatim: ClassVar[tuple[str, ...]] = ()
+    """Fields that are never repaired: permission is asked for them as they were sent."""
 
 
 class Define(Arguments, frozen=True):
@@ -171,6 +172,8 @@ class SubagentStart(Arguments, frozen=True):
 
 class ExecCheck(Arguments, frozen=True):
     """Run one of a work's declared checks and record it as evidence. Gives a run_id for team_work_verify."""
+
+    verbatim = ("command", "argv")
 
     work_id: Id
     command: Line

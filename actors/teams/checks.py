@@ -43,11 +43,12 @@ def exec_check(desk: Desk, caller: Caller, args: a.ExecCheck) -> Job:
     revision, attempt_id = work.revision, work.attempts[-1].id if work.attempts else None
 
     if any(team.runs[id].evidence.status != "completed" for id in work.runs):
-        fingerprint = _fingerprint(work, check, (yield Hash(_bearing_on(desk, work, check))))
-        if failure := team.failures.get(fingerprint):
+        hashes = yield Hash(_bearing_on(desk, work, check))
+        known = (team.failures.get(_fingerprint(work, check, hashes, timed)) for timed in (False, True))
+        if failure := next(filter(None, known), None):
             _refuse_repeat(failure, args.force_reason)
             if args.force_reason:
-                desk.record(f.RepeatForced(work.id, fingerprint, args.force_reason))
+                desk.record(f.RepeatForced(work.id, failure.last.fingerprint, args.force_reason))
 
     evidence, stdout, stderr = yield Execute(check)
     evidence = replace(evidence, id=f"check-{len(team.runs) + 1}")
@@ -66,7 +67,8 @@ def exec_check(desk: Desk, caller: Caller, args: a.ExecCheck) -> Job:
         result["warnings"] = [f"These do not exist, so this run cannot vouch for them: {', '.join(missing)}."]
     if evidence.status == "completed":
         return result
-    fingerprint = _fingerprint(work, check, (yield Hash(_bearing_on(desk, work, check))))
+    hashes = yield Hash(_bearing_on(desk, work, check))
+    fingerprint = _fingerprint(work, check, hashes, evidence.status == "timeout")
     code, kind, advice = _classify(evidence)
     detail = f"`{clip(shlex.join(check.argv), 200)}` ended {evidence.status}, exit code {evidence.exit_code}."
     desk.record(f.FailureNoted(work.id, fingerprint, "team_exec_check", code, kind, detail, advice))
@@ -93,7 +95,9 @@ def _bearing_on(desk: Desk, work: Work, check: Check) -> tuple[str, ...]:
     return tuple(sorted({relative(path, desk.workspace) for path in paths} - {"."}))
 
 
-def _fingerprint(work: Work, check: Check, hashes: dict[str, str | None]) -> str:
+def _fingerprint(work: Work, check: Check, hashes: dict[str, str | None], timed_out: bool) -> str:
+    """Another time limit is a change only for a check that ran out of time."""
+    check = check if timed_out else replace(check, timeout_ms=_DEFAULT_TIMEOUT_MS)
     versions = work.receipt.artifacts if work.receipt else ()
     return hashlib.sha256(msgspec.json.encode((work.id, work.revision, check, versions, hashes))).hexdigest()[
         :16

@@ -95,12 +95,9 @@ def check_identity(
             if shared >= rules.overlap_threshold and (work or order[id] < order[spec.work_id]):
                 if own and not old:
                     raise _reuse(spec, id, "has the same outputs as")
-                if (
-                    work
-                    and not own
-                    and stage != "cancelled"
-                    and not (old and old.spec.outputs == spec.outputs)
-                ):
+                # Cancelled work has given its outputs up, and another member may have taken them.
+                kept = old and old.stage != "cancelled" and old.spec.outputs == spec.outputs
+                if work and not own and stage != "cancelled" and not kept:
                     raise Refused(
                         "IDENTITY_SCOPE_OWNER_CONFLICT",
                         f"'{spec.work_id}' has the outputs of '{id}', which belongs to {work.owner}.",

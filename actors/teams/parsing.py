@@ -10,7 +10,7 @@ from msgspec import inspect as types
 from ...protocol.base import Json
 from ...protocol.errors import suggest
 from ...protocol.values import clip
-from .arguments import Arguments
+from .arguments import Arguments, Artifact
 from .desk import Refused, Result
 
 A = TypeVar("A", bound=Arguments)
@@ -58,17 +58,21 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
         if isinstance(shape, types.VarTupleType):
             items = cast("list[Json]", value) if isinstance(value, list) else [value]
             return [tidy(item, shape.item_type, f"{path}[{at}]") for at, item in enumerate(items)]
+        if isinstance(shape, types.StrType) and type(value) is int:
+            return str(value)
+        if isinstance(shape, types.StructType) and shape.cls is Artifact and isinstance(value, str):
+            return {"path": value}
         if not (isinstance(shape, types.StructType) and isinstance(value, dict)):
             return value
-        known, kept = {each.encode_name: each.type for each in shape.fields}, dict[str, Json]()
+        known, kept = {each.encode_name: each for each in shape.fields}, dict[str, Json]()
         for key, inner in cast("dict[str, Json]", value).items():
             place = clip(f"{path}.{key}".removeprefix("."), 100)
             if key not in known:
                 dropped.append(place)
                 if key not in _IDENTITY and len(warnings) < 10:
                     warnings.append(f"The unknown argument {place} was ignored.{suggest(key, known)}")
-            elif inner is not None:
-                kept[key] = tidy(inner, known[key], place)
+            elif inner is not None and (inner != "" or known[key].required):
+                kept[key] = inner if place in arguments.verbatim else tidy(inner, known[key].type, place)
         return kept
 
     try:
