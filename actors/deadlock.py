@@ -17,8 +17,12 @@ def deadlock(
     for nothing waits for a person, or will notice its own stall, so it is no part of a deadlock.
     """
     idle = {each for each, tickets in asks.items() if tickets and each not in at_work}
+
+    def stays(ticket: Ticket) -> bool:
+        return ticket[0] in idle and ticket[1] not in asks[ticket[0]]
+
     while owner in idle:
-        stuck = scopes.stuck_behind(lambda ticket: ticket[0] in idle and ticket[1] not in asks[ticket[0]])
+        stuck = scopes.stuck_behind(stays)
         moving = {each for each in idle if any((each, name) not in stuck for name in asks[each])}
         if not moving:
             ticket = owner, next(iter(asks[owner]))

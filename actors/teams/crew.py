@@ -44,6 +44,10 @@ class Hand:
     verdicts: list[Verdict] = field(default_factory=list[Verdict])
     """Those that wait for it to have a slot again."""
 
+    def was_cut_short(self, end: ChildEnded) -> bool:
+        """An agent that is told to stop may end politely, or fail. Neither says that it was done."""
+        return end.status == "interrupted" or end.fatal or (self.stopping and not self.leaving)
+
 
 class Crew:
     def __init__(self, desk: Desk, opening: Opening, access: Access, ledger: Ledger, jobs: Jobs) -> None:

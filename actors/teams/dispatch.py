@@ -147,16 +147,21 @@ class Dispatch:
                     work.id, id, work.intent.id, work.revision, work.epoch + 1, task_id, child_id
                 )
             )
+            mission = self._team.missions[work.mission_id]
+            if mission.attempts == mission.order.budget.max_attempts:
+                # Its other works are blocked now, and must leave the queue.
+                desk.changed_works |= mission.works
         caller = Caller("leaf", work.owner, work.id, work.attempts[-1].id, work.epoch)
         self._crew.start(task_id, child_id, caller, prompt, work.spec.claims)
 
     def ended(self, hand: Hand, end: ChildEnded) -> None:
         """An attempt that its host cut short is left open, for recovery to adopt or fail."""
         work = self._team.works[hand.caller.work_id or ""]
-        cut_short = end.status == "interrupted" or end.fatal
-        if hand.leaving or not cut_short:
+        attempt, cut_short = work.attempt, hand.was_cut_short(end)
+        # Left unread, the messages that it has had would set a waiting attempt going again.
+        if hand.leaving or not cut_short or (attempt and attempt.state == "waiting"):
             hand.reading.done()
-        if (attempt := work.attempt) and attempt.state == "executing" and not cut_short:
+        if attempt and attempt.state == "executing" and not cut_short:
             if end.status == "failed":
                 close_attempt(self._desk, work, "failed", "CHILD_FAILED", end.reason or "")
             elif self._team.unread(hand.ticket):

@@ -57,9 +57,9 @@ class Turns:
         self._seats.give_up(hand.ticket)
         if not member.in_turn:
             hand.reading.done()
-        elif end.status == "failed" and not end.fatal:
+        elif end.status == "failed" and not hand.was_cut_short(end):
             self._failed(member, clip(end.reason or "It failed.", 1000))
-        elif hand.leaving or not (end.status == "interrupted" or end.fatal):
+        elif hand.leaving or not hand.was_cut_short(end):
             hand.reading.done()
             desk.record(f.TurnEnded(member.name, clip(end.text, _KEPT_CHARS)))
 
