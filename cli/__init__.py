@@ -3,11 +3,13 @@
 A command imports `host` only when it runs, so that one which just reads the store starts quickly.
 """
 
-from . import doctor, isolated, reading, running, spending, steering, watching
+from . import doctor, isolated, reading, running, spending, steering, team_orders, teams, watching
 from .group import main
 
-for _module in (running, steering, reading, isolated, spending, watching, doctor):
+for _module in (running, steering, reading, isolated, spending, watching, doctor, teams):
     for _command in _module.COMMANDS:
         main.add_command(_command)
+for _command in team_orders.COMMANDS:
+    teams.team.add_command(_command)
 
 __all__ = ["main"]

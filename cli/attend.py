@@ -1,7 +1,6 @@
 """Staying with a run to its end: its host, the signals that interrupt it, and the exit status."""
 
 import os
-import shlex
 import signal
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -15,8 +14,8 @@ from ..protocol.snapshot import Snapshot
 from ..storage.reader import Reader
 from .following import Follower
 from .prompts import Prompter
-from .summary import result_text, status_of, summary
-from .text import count, say, say_json, short_id
+from .summary import limit_flag, result_text, status_of, summary
+from .text import command_for, count, say, say_json, short_id
 
 _TICK_SECONDS = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -33,20 +32,20 @@ def attend(joiner: Joiner, run_id: str, *, ours: bool, since: int, as_json: bool
             if joiner.own:
                 joiner.own.close()
             final = reader.snapshot(run_id)
-    status = report(final, as_json)
+    status = report(final, reader, as_json)
     if failure:
         say(f"Error: {failure}", err=True)
     if final.status not in TERMINAL:
         status = 128 + caught[0] if caught else 4 if final.paused_for and not failure else 1
     if ours and status_of(final) not in ("completed", "denied"):
-        say(f"To go on, reusing what is finished: {_command(joiner)} resume {short_id(run_id)}", err=True)
+        say(_way_on(final, command_for(reader.root)), err=True)
     if joiner.own and not (caught or failure):
         _hand_over(joiner)
     return status
 
 
-def report(final: Snapshot, as_json: bool) -> int:
-    say(summary(final), err=True)
+def report(final: Snapshot, reader: Reader, as_json: bool) -> int:
+    say(summary(final, reader), err=True)
     with suppress(BrokenPipeError):
         if as_json:
             say_json(final.to_json())
@@ -82,19 +81,22 @@ def _see_through(joiner: Joiner, run_id: str, ours: bool, follower: Follower, ca
 
 def _hand_over(joiner: Joiner) -> None:
     assert joiner.own
-    if others := [actor for actor in joiner.own.actors() if actor.kind == "Run"]:
+    if others := [actor for actor in joiner.own.actors() if actor.kind in ("Run", "Team")]:
         say(f"Handing {count(len(others), 'joined run')} over, once their requests have ended…", err=True)
     with suppress(KeyboardInterrupt):
         joiner.own.drain()
 
 
-def _command(joiner: Joiner) -> str:
-    root = joiner.host.root
-    return (
-        "callboard"
-        if str(root) == os.path.realpath(".callboard")
-        else f"callboard --root {shlex.quote(str(root))}"
-    )
+def _way_on(run: Snapshot, program: str) -> str:
+    name, lines = short_id(run.run_id), []
+    if run.paused_for == "stalled":
+        lines = [
+            f"See why: {program} team show {name}",
+            f"Say what to do: {program} team instruct {name} TEXT",
+        ]
+    more = f" {limit_flag(run)} MORE" if run.paused_for == "budget" else ""
+    when = " once the provider's quota is back" if run.paused_for == "quota" else ""
+    return "\n".join([*lines, f"To go on{when}, reusing what is finished: {program} resume {name}{more}"])
 
 
 @contextmanager

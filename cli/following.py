@@ -55,10 +55,12 @@ class Follower:
     def redraw(self) -> None:
         if self._live and self._state:
             from .board import board
+            from .team_tree import tree
 
             brief = self._reader.brief(self._run_id)
             with self._folding:
-                view = board(self._state, brief, *self._live.console.size)
+                team, (width, height) = self._state.team, self._live.console.size
+                view = tree(team, brief, height) if team else board(self._state, brief, width, height)
             with suppress(OSError):
                 self._live.start()
                 self._live.update(view, refresh=True)

@@ -38,7 +38,7 @@ class _Group(click.Group):
 @click.version_option(package_name="callboard")
 @click.pass_context
 def main(ctx: click.Context, root: Path) -> None:
-    """Run workflows of many AI agents, and look at what they did.
+    """Run workflows and teams of many AI agents, and look at what they did.
 
     A RUN is a run's id, a unique prefix of it, or `last`.
     """

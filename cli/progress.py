@@ -3,13 +3,22 @@
 from ..protocol import events, notes
 from ..protocol.events import Record
 from ..protocol.fold import RunState
+from ..protocol.teams.facts import TeamFact
 from .summary import REHEARSAL_LABEL
+from .team_progress import team_line
 from .text import count, duration, one_line
 
 
 def progress_line(state: RunState, record: Record, every_task: bool) -> str | None:
     """`state` already includes `record`. Without `every_task`, only tasks that failed get a line."""
-    text = _describe(state, record.fact, every_task)
+    fact = record.fact
+    if isinstance(fact, TeamFact):
+        inherited = state.start.resumed_from_run_id and record.time == state.started_at
+        text = None if inherited else team_line(fact, every_task)
+    elif state.team and isinstance(fact, events.AgentStarted | events.AgentContinued | events.AgentCompleted):
+        text = None
+    else:
+        text = _describe(state, fact, every_task)
     return text and f"[{duration(record.time - state.started_at):>6}] {text}"
 
 
@@ -20,6 +29,8 @@ def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | 
             return f"{one_line(fact.workflow)} ({fact.run_id}): {model}; permissions: {fact.permissions}"
         case events.RunRecovered():
             done = count(state.ended.total(), "finished task")
+            if state.team:
+                done = count(sum(work.verified for work in state.team.works.values()), "accepted work")
             label = f" {REHEARSAL_LABEL};" if state.start.rehearsal else ""
             title = f"{one_line(state.start.workflow)} ({fact.run_id})"
             return f"{title} goes on with {done};{label} permissions: {fact.permissions}"
@@ -44,6 +55,8 @@ def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | 
             return f"sent back {name} ({fact.task_id}): {one_line(' '.join(fact.reasons))}"
         case events.EvidenceRecorded(evidence) if every_task:
             return f"check {evidence.status}: {one_line(' '.join(evidence.argv), 120)}"
+        case events.RunPaused(cause="stalled"):
+            return "pausing, as nobody in the team can act"
         case events.RunPaused(cause=cause) if cause:
             return f"pausing for its {cause}, once the requests in flight have ended"
         case events.RunPaused():

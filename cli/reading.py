@@ -13,7 +13,7 @@ from ..storage.reader import Reader
 from ..storage.transcript import TaskDetail, task_detail
 from .group import json_option
 from .summary import REHEARSAL_LABEL, question_text, result_text, status_of, summary, tokens_of
-from .text import count, duration, one_line, say, say_json, short_id, table
+from .text import command_for, count, duration, one_line, say, say_json, short_id, table
 
 _LISTED = 20
 
@@ -25,14 +25,20 @@ _LISTED = 20
 @click.pass_obj
 def runs(root: Path, limit: int | None, everything: bool, as_json: bool) -> None:
     """List runs, newest first."""
-    found = Reader(root).runs()
+    if (found := Reader(root).runs()) or as_json:
+        list_runs(found, limit, everything, as_json, ("RUN", "WORKFLOW", "STATUS", "TASKS"))
+    else:
+        say(f"No runs in {root} yet. `callboard run SCRIPT` starts one.")
+
+
+def list_runs(
+    found: list[Snapshot], limit: int | None, everything: bool, as_json: bool, header: tuple[str, ...]
+) -> None:
     shown = found[: None if everything else limit or (None if as_json else _LISTED)]
     if as_json:
         say_json(shown)
-    elif not found:
-        say(f"No runs in {root} yet. `callboard run SCRIPT` starts one.")
     else:
-        say(table(("RUN", "WORKFLOW", "STATUS", "TASKS", "TOKENS", "STARTED", "TOOK"), [*map(_row, shown)]))
+        say(table((*header, "TOKENS", "STARTED", "TOOK"), [*map(_row, shown)]))
         if hidden := len(found) - len(shown):
             say(f"{hidden:,} more: --all lists them.")
 
@@ -66,22 +72,22 @@ def show(root: Path, run: str, task: str | None, as_json: bool) -> None:
         else:
             say(_task_text(detail))
     elif as_json:
-        say_json(_snapshot(reader, run_id).to_json())
+        say_json(freshest(reader, run_id).to_json())
     else:
-        say(_run_text(_snapshot(reader, run_id)))
+        say(_run_text(freshest(reader, run_id), reader))
 
 
-def _snapshot(reader: Reader, run_id: str) -> Snapshot:
+def freshest(reader: Reader, run_id: str) -> Snapshot:
     """Only a live host knows the queued tasks. If it is slow to say, the store's word will do."""
-    if reader.brief(run_id).status in ("running", "paused"):
+    if (brief := reader.brief(run_id)).status in ("running", "paused"):
         from ..host.client import Client
 
         with suppress(CallboardError):
-            return Client(reader.root, timeout=0.5).get(run_id).snapshot()
+            return Client(reader.root, timeout=0.5 if brief.goal is None else 3).get(run_id).snapshot()
     return reader.snapshot(run_id)
 
 
-def _run_text(run: Snapshot) -> str:
+def _run_text(run: Snapshot, reader: Reader) -> str:
     rows = [
         (
             item.id,
@@ -94,9 +100,13 @@ def _run_text(run: Snapshot) -> str:
         for item in run.process.items or ()
         if item.kind == "agent"
     ]
-    parts = [summary(run), *map(question_text, run.questions or ())]
+    parts = [summary(run, reader), *map(question_text, run.questions or ())]
     if rows:
         parts.append(table(("TASK", "PHASE", "STATUS", "TOKENS", "TOOK", "NAME"), rows))
+    if run.team:
+        parts.append(
+            f"Its plans, works and evidence: {command_for(reader.root)} team show {short_id(run.run_id)}"
+        )
     if run.status == "completed":
         parts.append(f"Result:\n{result_text(run)}")
     return "\n\n".join(parts)

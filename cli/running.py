@@ -16,8 +16,11 @@ from .text import count, say, say_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_ARGS = click.option(
+    "--args", metavar="JSON|@FILE|TEXT", help="The script's `args`. @@ stands for a plain @."
+)
+_MAX_MEMBERS = click.option("--max-members", type=click.IntRange(min=1), metavar="N", help="[default: 24]")
 _RUN_OPTIONS = (
-    click.option("--args", metavar="JSON|@FILE|TEXT", help="The script's `args`. @@ stands for a plain @."),
     click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5, or rehearsal."),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
     click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'."),
@@ -41,6 +44,14 @@ _RUN_OPTIONS = (
 
 
 def run_options(command: F) -> F:
+    return _ARGS(_shared_options(command))
+
+
+def team_options(command: F) -> F:
+    return _MAX_MEMBERS(_shared_options(command))
+
+
+def _shared_options(command: F) -> F:
     for option in reversed(_RUN_OPTIONS):
         command = option(command)
     return command
@@ -58,7 +69,7 @@ def run(root: Path, target: str, as_json: bool, metrics_port: int | None, **give
     """
     from ..host.front import located
 
-    _to_the_end(root, c.Start(_terms(**given), located(target)), as_json, metrics_port)
+    to_the_end(root, c.Start(terms_from(**given), located(target)), as_json, metrics_port)
 
 
 @click.command()
@@ -71,7 +82,7 @@ def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **gi
     A RUN executes the source stored with it; a NAME, today's file. Args and options are the earlier
     run's unless you give them.
     """
-    _to_the_end(root, c.Rerun(_terms(**given), well_formed(target)), as_json, metrics_port)
+    to_the_end(root, c.Rerun(terms_from(**given), well_formed(target)), as_json, metrics_port)
 
 
 @click.command()
@@ -103,9 +114,9 @@ def resume(
     from ..host.front import resume_request
     from ..storage.reader import Reader
 
-    request = resume_request(Reader(root).find(run), script, stored, redo, _terms(**given))
+    request = resume_request(Reader(root).find(run), script, stored, redo, terms_from(**given))
     if not dry_run:
-        _to_the_end(root, request, as_json, metrics_port)
+        to_the_end(root, request, as_json, metrics_port)
         return
     from ..host import dry_run as trial
     from ..host.inputs import load_settings
@@ -117,7 +128,7 @@ def resume(
         say(dry_run_text(found))
 
 
-def _terms(
+def terms_from(
     args: str | None, yes: bool, attended: bool | None, allow: tuple[str, ...], **options: Any
 ) -> c.Terms:
     from ..host.front import terms_of
@@ -131,10 +142,14 @@ def _terms(
     )
 
 
-def _to_the_end(
-    root: Path, request: c.Start | c.Rerun | c.ResumeRun, as_json: bool, metrics_port: int | None
+def to_the_end(
+    root: Path,
+    request: c.Start | c.StartTeam | c.Rerun | c.ResumeRun,
+    as_json: bool,
+    metrics_port: int | None,
 ) -> None:
     from ..host.joining import Joiner
+    from ..storage.reader import Reader
     from .attend import attend, report
 
     since = int(time.time() * 1000)
@@ -154,8 +169,10 @@ def _to_the_end(
             if as_json:
                 say_json(joiner.host.get(run_id).snapshot().to_json())
         elif how == "complete":
-            say("Nothing is left to do. --redo NAME runs a task again, and `rerun` all of them.", err=True)
-            report(joiner.host.get(run_id).snapshot(), as_json)
+            final = joiner.host.get(run_id).snapshot()
+            again = "--redo NAME runs a task again, and `rerun` all of them."
+            say(f"Nothing is left to do. {'`rerun` starts afresh.' if final.team else again}", err=True)
+            report(final, Reader(root), as_json)
         else:
             raise SystemExit(attend(joiner, run_id, ours=how != "running", since=since, as_json=as_json))
 

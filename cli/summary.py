@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 from ..protocol.questions import Question
 from ..protocol.snapshot import Cost, Item, Snapshot
 from ..protocol.tasks import NO_SPEND
+from ..protocol.teams.view import TeamView
 from ..protocol.values import as_text
+from ..storage.reader import Reader
+from .team_text import tally
 from .text import count, duration, estimate, one_line, pretty_json, short_id
 
 if TYPE_CHECKING:
@@ -30,7 +33,12 @@ def result_text(run: Snapshot) -> str:
     return run.result if isinstance(run.result, str) else pretty_json(run.result)
 
 
-def summary(run: Snapshot) -> str:
+def limit_flag(run: Snapshot) -> str:
+    """The limit that a run has paused for."""
+    return "--max-cost" if "--max-cost" in (run.wait_reason or "") else "--max-tokens"
+
+
+def summary(run: Snapshot, reader: Reader) -> str:
     counts, cost = run.process.counts, run.cost
     tasks = [
         f"{number:,} {word}"
@@ -43,41 +51,59 @@ def summary(run: Snapshot) -> str:
         )
         if number
     ]
-    status = "completed, but not every task did," if status_of(run) == "partial" else run.status
+    partly = "completed, but gave some work up," if run.team else "completed, but not every task did,"
+    status = partly if status_of(run) == "partial" else run.status
     lines = [
         f"{one_line(run.workflow)} {status} after {duration(cost.wall_clock_duration_ms)} ({run.run_id})"
     ]
     if run.rehearsal:
         lines.append(REHEARSAL_LABEL)
-    lines.append(
-        f"Tasks: {', '.join(tasks)}; {cost.peak_concurrency} at once at most" if tasks else "Tasks: none"
-    )
+    if run.team:
+        lines.append(f"Works: {tally(run.team)}")
+    else:
+        peak = f"{cost.peak_concurrency} at once at most"
+        lines.append(f"Tasks: {', '.join(tasks)}; {peak}" if tasks else "Tasks: none")
     if run.resumed_from_run_id:
-        lines.append(
-            f"Resumed from {short_id(run.resumed_from_run_id)}: {count(cost.cache_hits, 'result')} reused"
-        )
+        kept = "its plans and accepted work" if run.team else count(cost.cache_hits, "result")
+        lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")
     if cost.model_requests:
         unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
         if (spend := sum((cost.by_model or {}).values(), NO_SPEND)).estimate:
             lines.append(f"Estimated cost: {estimate(spend)}")
     if run.wait_reason:
-        lines.append(f"Waiting: {run.wait_reason}")
+        lines.append(f"Waiting: {indent(run.wait_reason, '  ').lstrip()}")
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
-    trees = {r.worktree.path: r for r in (run.outcome and run.outcome.results) or () if r.worktree}
-    if changed := [one_line(result.name, 60) for path, result in trees.items() if os.path.isdir(path)]:
+    if changed := _worktrees(run, reader):
         how = f"callboard diff {short_id(run.run_id)}, then callboard merge {short_id(run.run_id)}"
         lines.append(f"Changes wait in {count(len(changed), 'worktree')} ({', '.join(changed[:10])}): {how}")
     lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]
-    lines += _lost_tasks(run)
+    lines += _given_up(run.team) if run.team else _lost_tasks(run)
     if run.error:
         lines.append(
             f"{'Reason' if run.status == 'stopped' else 'Error'}: {indent(run.error, '  ').lstrip()}"
         )
     if run.paused_for == "budget":
-        flag = "--max-cost" if "--max-cost" in (run.wait_reason or "") else "--max-tokens"
+        flag = limit_flag(run)
         lines.append(f"A higher limit is needed: add {flag} MORE to `resume`, or the run pauses again.")
     return "\n".join(lines)
+
+
+def _worktrees(run: Snapshot, reader: Reader) -> list[str]:
+    """The names of those that an ended run has left."""
+    if not run.outcome or not (reader.root / "worktrees").is_dir():
+        return []
+    trees = dict.fromkeys(reader.state(run.run_id).check_places, "checks")
+    trees |= {r.worktree.path: r.name for r in run.outcome.results or () if r.worktree}
+    return [one_line(name, 60) for path, name in trees.items() if os.path.isdir(path)]
+
+
+def _given_up(team: TeamView) -> list[str]:
+    lost = {
+        "missions": [each.mission_id for each in team.missions if each.state == "cancelled"],
+        "works": [each.work_id for each in team.works if each.state == "cancelled"],
+    }
+    return [f"Cancelled {kind}: {one_line(', '.join(ids), 1000)}" for kind, ids in lost.items() if ids]
 
 
 def _lost_tasks(run: Snapshot) -> list[str]:
@@ -114,6 +140,12 @@ def dry_run_text(found: "DryRun") -> str:
         "linked": "would go on as a new run, linked to it",
         "complete": "is complete: nothing would run",
     }
+    if found.team:
+        return (
+            f"{found.run_id} {how[found.how]}.\n"
+            f"Would keep {count(len(found.reused), 'accepted work')}{_names(found.reused)}\n"
+            f"Still unfinished: {count(len(found.first), 'work')}{_names(found.first)}"
+        )
     lines = [
         f"{found.run_id} {how[found.how]}.",
         f"Would reuse {count(len(found.reused), 'result')}{_names(found.reused)}",

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 import msgspec
@@ -76,6 +78,12 @@ def estimate(spend: Spend) -> str:
 
 def short_id(run_id: str) -> str:
     return run_id[:12]
+
+
+def command_for(root: Path) -> str:
+    """How to call this program on `root` from here."""
+    usual = str(root) == os.path.realpath(".callboard")
+    return "callboard" if usual else f"callboard --root {shlex.quote(str(root))}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

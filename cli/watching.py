@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from ..protocol.status import ActorView, CapacityView, Holder, Waiters
+from ..storage.reader import Reader
 from .group import json_option
+from .reading import freshest
+from .team_text import waits_text
 from .text import duration, one_line, say, say_json, short_id, table
 
 if TYPE_CHECKING:
@@ -40,11 +44,21 @@ def actors(root: Path, as_json: bool) -> None:
 @click.pass_obj
 def capacity(root: Path, as_json: bool) -> None:
     """Show the live host's slots, who holds them and who waits."""
-    view = _client(root).capacity()
+    client, reader = _client(root), Reader(root)
+    view = client.capacity()
+    live = [freshest(reader, actor.id) for actor in client.actors() if actor.kind == "Team"]
+    teams = {run.run_id: run.team.works for run in live if run.team}
     if as_json:
-        say_json(view)
+        waiting = [
+            {"runId": id, "workId": w.work_id, "owner": w.owner, "state": w.state, "wait": w.wait}
+            for id, works in teams.items()
+            for w in works
+            if w.wait
+        ]
+        say_json(msgspec.to_builtins(view) | {"waitingWorks": waiting})
     else:
-        say(_capacity_text(view, holders=True))
+        waits = (waits_text(f"Waiting works of {short_id(id)}", works) for id, works in teams.items())
+        say("\n\n".join(filter(None, (_capacity_text(view, holders=True), *waits))))
 
 
 @click.command()

@@ -61,10 +61,29 @@ class HostCollector(Collector):
 
         statuses = dict.fromkeys(get_args(RunStatus), 0) | Counter(run.status for run in runs)
         yield _by_label("callboard_runs", "The data root's runs.", "status", statuses)
+        yield from _team_gauges(runs)
         depths = {kind.lower(): sum(v.mailbox_depth for v in views if v.kind == kind) for kind in _KINDS}
         yield _by_label("callboard_mailbox_depth", "Messages that wait, by kind of actor.", "actor", depths)
         for metric in self._parts.metrics.all:
             yield from metric.collect()
+
+
+def _team_gauges(runs: Sequence[Snapshot]) -> Iterable[Metric]:
+    """A team that goes on in a linked stream counts once, as that stream."""
+    superseded = {run.resumed_from_run_id for run in runs}
+    teams = [run for run in runs if run.goal is not None and run.run_id not in superseded]
+    statuses = dict.fromkeys(get_args(RunStatus), 0) | Counter(team.status for team in teams)
+    yield _by_label("callboard_teams", "The data root's teams.", "status", statuses)
+    stalled = sum(team.paused_for == "stalled" for team in teams)
+    yield GaugeMetricFamily("callboard_teams_stalled", "Teams paused because nobody can act.", stalled)
+    counts = [team.process.counts for team in teams]
+    works = {
+        "unfinished": sum(each.pending for each in counts),
+        "executing": sum(each.running for each in counts),
+        "accepted": sum(each.completed for each in counts),
+        "cancelled": sum(each.cancelled for each in counts),
+    }
+    yield _by_label("callboard_team_works", "The works of the data root's teams.", "state", works)
 
 
 def _by_label(name: str, help: str, label: str, values: Mapping[str, int]) -> Metric:

@@ -38,6 +38,8 @@ class DryRun(Data, frozen=True):
     """The commands that the script would run first."""
     error: str | None = None
     """How the script would fail before any of that."""
+    team: bool = False
+    """Then `reused` holds its accepted works, and `first` all that are unfinished."""
 
 
 def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
@@ -47,12 +49,15 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
     with Kit(root) as kit:
         plan = plan_resume(reader, kit, settings, request)
         launch = plan.launch
+        run_id = launch.ancestors[-1] if plan.how == "linked" else launch.run_id
+        if launch.cast is not None:
+            return _of_team(reader, run_id, plan.how)
         seen = (
             reader.snapshot(launch.run_id) if plan.how == "complete" else _play(kit, plan, settings, checks)
         )
     tasks = [item for item in seen.process.items or () if item.kind == "agent"]
     return DryRun(
-        run_id=launch.ancestors[-1] if plan.how == "linked" else launch.run_id,
+        run_id=run_id,
         how=plan.how,
         reused=tuple(item for item in tasks if item.status != "pending"),
         first=tuple(item for item in tasks if item.status == "pending"),
@@ -60,6 +65,14 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
         checks=tuple(checks),
         error=seen.error,
     )
+
+
+def _of_team(reader: Reader, run_id: str, how: str) -> DryRun:
+    team = reader.state(run_id).team
+    works = list(team.works.values()) if team else []
+    kept = tuple(Item(work.id, work.id, "agent", "completed") for work in works if work.verified)
+    left = tuple(Item(work.id, work.id, "agent", "pending") for work in works if not work.settled)
+    return DryRun(run_id, how, kept, left, (), (), team=True)
 
 
 def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapshot:

@@ -62,7 +62,7 @@ class Joiner:
 
     def _as_guest(self, request: c.Request) -> c.Request:
         """Another host does not know this workspace or its settings, so the request carries them."""
-        if not isinstance(request, c.Start | c.Rerun | c.ResumeRun):
+        if not isinstance(request, c.Start | c.StartTeam | c.Rerun | c.ResumeRun):
             return request
         ours = load_settings(self._workspace, {})
         terms = replace(request.terms, always_approve=ours.approval_mode == "always")

@@ -4,10 +4,18 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Histogram
 
-from ..protocol.events import AgentCompleted, ModelResponded, Record
+from ..protocol.events import AgentCompleted, ModelResponded, Record, RunStarted
+from ..protocol.teams.facts import AttemptClosed, CheckRan, WorkJudged
 
 _WAIT_BUCKETS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600)
 _COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+
+
+def _counter(name: str, help: str, label: str, values: str) -> Counter:
+    counter = Counter(f"callboard_{name}", help, [label], registry=None)
+    for value in values.split():
+        counter.labels(value)
+    return counter
 
 
 class Metrics:
@@ -41,7 +49,15 @@ class Metrics:
         )
         for status in ("completed", "failed", "stopped", "interrupted"):
             self._children.labels(status)
-        self.all = (self._wait, self._commit, self._children, self._tokens, self._cost, self._unpriced)
+        self._attempts = _counter("team_attempts", "Closed attempts.", "outcome", "produced failed cancelled")
+        self._verdicts = _counter("team_verdicts", "Verdicts on work.", "outcome", "accepted rejected")
+        self._checks = _counter(
+            "team_checks", "Check runs.", "status", "completed failed timeout spawn-error"
+        )
+        self.all = (
+            *(self._wait, self._commit, self._children, self._tokens, self._cost, self._unpriced),
+            *(self._attempts, self._verdicts, self._checks),
+        )
 
     def waited(self, seconds: float) -> None:
         self._wait.observe(seconds)
@@ -50,12 +66,20 @@ class Metrics:
         self._commit.observe(seconds)
 
     def count(self, records: Sequence[Record]) -> None:
+        # A linked team's first append repeats the facts of the team before it.
+        fresh = not (records and isinstance(records[0].fact, RunStarted))
         for record in records:
             match fact := record.fact:
                 case AgentCompleted(result=result):
                     self._children.labels(result.status if result else "interrupted").inc()
                 case ModelResponded():
                     self._count_request(fact)
+                case AttemptClosed() if fresh:
+                    self._attempts.labels(fact.outcome).inc()
+                case WorkJudged() if fresh:
+                    self._verdicts.labels(fact.outcome).inc()
+                case CheckRan() if fresh:
+                    self._checks.labels(fact.run.evidence.status).inc()
                 case _:
                     pass
 

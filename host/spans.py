@@ -30,7 +30,9 @@ class Spans:
     def __init__(self, observer: Observer, launch: Launch) -> None:
         self._observer = observer
         self._tracer = trace.get_tracer("callboard")
-        attributes = {"callboard.run.id": launch.run_id, "callboard.workflow": launch.source.name}
+        # A team is named by its goal, which is a prompt.
+        name = launch.source.name if launch.cast is None else "team"
+        attributes = {"callboard.run.id": launch.run_id, "callboard.workflow": name}
         self._run = self._tracer.start_span("callboard.run", attributes=attributes)
         self._tasks: dict[str, Span] = {}
         self._news: SimpleQueue[Sequence[Record] | Snapshot | StorageError] = SimpleQueue()

@@ -12,6 +12,8 @@ from . import events
 from .base import Data
 from .events import Record, RunFact
 from .snapshot import Snapshot
+from .teams import facts as f
+from .teams.plans import CheckRun, Deliverable
 
 Invariant: TypeAlias = Literal[
     "whole-stream",
@@ -23,6 +25,8 @@ Invariant: TypeAlias = Literal[
     "ending-holds",
     "one-repair",
     "one-answer",
+    "authorised-attempts",
+    "accepted-on-evidence",
     "row-is-fold",
     "sound-store",
 ]
@@ -64,6 +68,63 @@ def _recorded_part(brief: Snapshot) -> Snapshot:
     return replace(brief, process=replace(brief.process, counts=counts, progress=0), wait_reason=None)
 
 
+class _TeamAuditor:
+    def __init__(self) -> None:
+        self._plans: dict[str, tuple[int, Deliverable]] = {}
+        self._intents: dict[str, str] = {}
+        """By work, the intent in force."""
+        self._open: dict[str, str] = {}
+        self._runs: dict[str, CheckRun] = {}
+
+    def take(self, fact: RunFact) -> _Found:
+        match fact:
+            case f.PlanSubmitted():
+                for spec in fact.deliverables:
+                    self._plans[spec.work_id] = fact.plan_revision, spec
+                    self._intents.pop(spec.work_id, None)
+            case f.WorkAuthorized():
+                self._intents[fact.work_id] = fact.intent_id
+            case f.IntentWithdrawn() | f.WorkCancelled():
+                self._intents.pop(fact.work_id, None)
+            case f.AttemptReserved(work_id=work, attempt_id=attempt):
+                revision = self._plans[work][0] if work in self._plans else None
+                if (self._intents.get(work), revision) != (fact.intent_id, fact.plan_revision):
+                    yield "authorised-attempts", f"{attempt} of '{work}' has no intent at its plan revision."
+                if work in self._open:
+                    yield "authorised-attempts", f"'{work}' gets {attempt} while {self._open[work]} is open."
+                self._open[work] = attempt
+            case f.AttemptClosed(work_id=work, attempt_id=attempt):
+                if self._open.pop(work, None) != attempt:
+                    yield "authorised-attempts", f"{attempt} of '{work}' is closed, but is not open."
+            case f.CheckRan(run=run):
+                self._runs[run.evidence.id] = run
+            case f.WorkJudged(outcome="accepted"):
+                for gap in self._gaps(fact):
+                    yield "accepted-on-evidence", f"'{fact.work_id}' is accepted, but {gap}."
+            case _:
+                pass
+
+    def _gaps(self, verdict: f.WorkJudged) -> Iterator[str]:
+        if verdict.work_id not in self._plans:
+            yield "is in no plan"
+            return
+        revision, spec = self._plans[verdict.work_id]
+        covered, hashed = set[int](), set[str]()
+        for id in verdict.run_ids:
+            run = self._runs.get(id)
+            if run is None or (run.work_id, run.plan_revision) != (spec.work_id, revision):
+                yield f"{id} is no recorded run of it at revision {revision}"
+            elif run.evidence.status != "completed" or run.evidence.exit_code:
+                yield f"{id} did not pass"
+            else:
+                covered.update(run.acceptance_indexes)
+                hashed.update(each.path for each in run.evidence.artifacts if each.after)
+        if missed := [str(index) for index in range(len(spec.acceptance)) if index not in covered]:
+            yield f"no passing run covers criterion {', '.join(missed)}"
+        if missed := [path for path in spec.outputs if path not in hashed]:
+            yield f"no passing run hashed {', '.join(missed)}"
+
+
 class _Auditor:
     def __init__(self) -> None:
         self.begun = False
@@ -78,6 +139,7 @@ class _Auditor:
         self._repaired: set[str] = set()
         self._replied: set[int] = set()
         self._questions: set[str] = set()
+        self._team = _TeamAuditor()
 
     def take(self, record: Record) -> _Found:
         if record.seq != self._next_seq:
@@ -88,6 +150,7 @@ class _Auditor:
             yield "whole-stream", "An event follows the run's end."
         self.begun, self._next_seq = True, record.seq + 1
         yield from self._fact(record.fact)
+        yield from self._team.take(record.fact)
 
     def _fact(self, fact: RunFact) -> _Found:
         match fact:

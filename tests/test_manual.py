@@ -34,6 +34,10 @@ def test_the_embedding_example(tmp_path):
     assert (done.status, done.out.splitlines()[-1].split()[0]) == (0, "workflow-completed")
 
 
+def test_the_team_of_functions(tmp_path):
+    assert python(tmp_path, blocks("docs/teams.md", "python")[0]).out == "completed {'accepted': 1}\n"
+
+
 def test_the_scripts_of_both_forms(tmp_path):
     for script in blocks("docs/workflows.md", "js"):
         (tmp_path / "example.js").write_text(script)
@@ -44,6 +48,7 @@ def test_the_scripts_of_both_forms(tmp_path):
 def test_the_reference_names_every_command_setting_and_event():
     reference = page("docs/reference.md")
     names = [*main.commands, *Settings.__struct_fields__]
+    names += [f"team {name}" for name in main.commands["team"].commands]
     assert [name for name in names if f"`{name}" not in reference] == []
     tags = [fact.__struct_config__.tag for fact in get_args(RunFact)]
     assert [tag for tag in tags if f"{tag[tag.index('-') :]}`" not in reference] == []

@@ -67,6 +67,7 @@ def test_a_shared_worktree_stays_while_its_run_can_be_resumed(runtime, cli, repo
 
 def test_what_only_a_check_changed_is_shown_and_merged(runtime, cli, repo):
     finish(runtime, dialect("await check({argv: ['touch', 'made'], worktree: 'w'})"))
+    assert "Changes wait in 1 worktree (checks)" in cli("show", "last").stdout
     [tree] = shown(cli)
     assert (tree["status"], shown(cli, "last", tree["tasks"][0]["id"])) == ("checks_only", [tree])
     assert "(checks in w)" in cli("merge", "last").stdout
