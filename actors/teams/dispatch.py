@@ -47,7 +47,8 @@ class Dispatch:
         ranks: Counter[str] = Counter()
         queue: list[tuple[int, int, Work]] = []
         for work in sorted(map(self._team.works.__getitem__, changed), key=_urgency):
-            if wait_of(self._team, work) is QUEUED:
+            # Open attempts go first: after a restart they must have their scopes and budgets back.
+            if not work.attempt and wait_of(self._team, work) is QUEUED:
                 ranks[work.owner] += 1
                 queue.append((ranks[work.owner], work.number, work))
             else:
