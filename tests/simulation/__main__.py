@@ -5,22 +5,22 @@ import sys
 from collections import Counter
 from multiprocessing import Pool
 
-from .seeds import failure_of
-from .world import World
+from .seeds import FIRST_TEAM_SEED, failure_of, world_of
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
+    parser.add_argument("--seeds", type=int, default=10_000, help="how many to run; one in five has teams")
     parser.add_argument("--seed", type=int, help="the one to replay")
     arguments = parser.parse_args()
     if arguments.seed is not None:
-        World(arguments.seed, trace=print).play()
+        world_of(arguments.seed, trace=print).play()
         print(f"Seed {arguments.seed} passed.")
         return 0
-    rules = Counter()
+    rules, with_teams = Counter(), arguments.seeds // 5
+    seeds = [*range(arguments.seeds - with_teams), *range(FIRST_TEAM_SEED, FIRST_TEAM_SEED + with_teams)]
     with Pool() as pool:
-        for failure in filter(None, pool.imap(failure_of, range(arguments.seeds), chunksize=50)):
+        for failure in filter(None, pool.imap(failure_of, seeds, chunksize=50)):
             rules[failure.rule] += 1
             if rules[failure.rule] <= 3:
                 print(failure, flush=True)

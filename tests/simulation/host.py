@@ -41,9 +41,17 @@ class Host:
         if isinstance(request, m.Join):
             self._owners[request.owner] = request.reply_to
             return
-        slots = self.slots
-        for owner, answer in slots.decide(request):
+        if isinstance(request, m.Explain):
+            why = self.slots.why(request.owner, request.ticket)
+            self._owners[request.owner](m.Explained(request.call, why))
+            return
+        answers = self.slots.decide(request)
+        for owner, answer in answers:
             self._owners[owner](answer)
+        self._check_slots(request, answers)
+
+    def _check_slots(self, request, answers):
+        slots = self.slots
         require(len(slots.held) <= slots.limit, "slot-limit", len(slots.held))
         require(not slots.queues or len(slots.held) == slots.limit, "no-idle-slot", request)
 
@@ -72,7 +80,7 @@ class Run:
         self._host, self._launch = host, opening.launch
         self.id = opening.launch.run_id
         self.stream = host.store.stream(self.id)
-        self._logic = RunDecisions(opening, _SETTINGS, "root", host.world.tick())
+        self._logic = self._decisions(opening)
         self._out = self._logic.out
         self._children = {}
         self._script = None
@@ -85,6 +93,9 @@ class Run:
         self.tell = host.scheduler.mailbox(self.id, self._receive)
         host.semaphore(m.Join(self.id, self.tell))
         self.tell("flush")
+
+    def _decisions(self, opening):
+        return RunDecisions(opening, _SETTINGS, "root", self._host.world.tick())
 
     def ask(self, kind, *arguments):
         """Send a control, as a caller outside the actors does."""
@@ -130,7 +141,7 @@ class Run:
             match effect:
                 case Delivery():
                     deliveries.append(effect)
-                case m.AcquireSlot() | m.ReleaseSlot() | m.Withdraw():
+                case m.AcquireSlot() | m.ReleaseSlot() | m.Withdraw() | m.Explain():
                     self._host.semaphore(effect)
                 case e.StartChild(assignment):
                     self._start_child(assignment.turn)
@@ -171,7 +182,10 @@ class Run:
         require(not self._pause_acknowledged, "pause-holds", turn.task_id)
         require(turn.task_id not in self._children, "one-child-at-a-time", turn.task_id)
         require(turn.task_id in self.stream.state.active, "start-edge-comes-first", turn.task_id)
-        self._children[turn.task_id] = Child(self._host, turn, self.tell)
+        self._children[turn.task_id] = self._child(turn)
+
+    def _child(self, turn):
+        return Child(self._host, turn, self.tell)
 
     def _announced(self, question):
         verdict = self._host.rng.random() < 0.9
@@ -184,7 +198,7 @@ class Run:
         require(not self._children, "nothing-outlives-its-run", list(self._children))
         require(snapshot.event_count == state.event_count, "durable-before-reply", "the last snapshot")
         require(state.status in (*TERMINAL, "interrupted", "paused"), "progress", state.status)
-        if state.status == "completed":
+        if state.status == "completed" and self._script:
             notes = [record.fact for record in self.stream.records if isinstance(record.fact, Note)]
             require(notes == self._script.notes, "notes-once", (notes, self._script.notes))
         del self._host.runs[self.id]

@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 from .scheduler import Violation
+from .team_world import TeamWorld
 from .world import World
+
+FIRST_TEAM_SEED = 1_000_000
+"""Seeds from here on have teams beside their workflows."""
 
 
 @dataclass
@@ -18,9 +22,13 @@ class Failure:
         )
 
 
+def world_of(seed, trace=None):
+    return (World if seed < FIRST_TEAM_SEED else TeamWorld)(seed, trace)
+
+
 def failure_of(seed):
     try:
-        World(seed).play()
+        world_of(seed).play()
     except Violation as violation:
         return Failure(seed, violation.rule, str(violation))
     except Exception as error:

@@ -25,7 +25,7 @@ from .store import Store
 
 _ROSTER = Roster(("function",), {})
 _OPTIONS = options_of(Settings(model="test:model"))
-_MOST_STEPS = 100_000
+_MOST_STEPS = 300_000
 
 
 def _found(text, _=None):
@@ -55,6 +55,10 @@ def _last_overrun(family):
 
 
 class World:
+    host_kind = Host
+    span = 1
+    """Stretches the time before a host meets its fate."""
+
     def __init__(self, seed, trace=None):
         self.rng = random.Random(seed)
         self.trace = trace
@@ -86,7 +90,7 @@ class World:
     def play(self):
         """The last host is left in peace, so every run must come to an end."""
         for hosts_left in reversed(range(self.rng.randint(2, 5))):
-            host = Host(self, troubled=hosts_left > 0)
+            host = self.host_kind(self, troubled=hosts_left > 0)
             if self.trace:
                 self.trace(f"--- a host with {host.slots.limit} slots")
             try:
@@ -98,13 +102,19 @@ class World:
                     self.trace("--- crash")
             for first in self._firsts:
                 if family := self._family(first):
-                    check_family(family)
+                    self._check(family)
                     used = sum(used_by(stream.state, "USD").tokens for stream in family)
                     most = self._limit + _last_overrun(family)
                     require(not self._limited or used <= most, "limit-holds", (used, most))
                     self._meddle_without_host(family[-1], may_stop=hosts_left > 0)
+        self._check_the_end()
+
+    def _check_the_end(self):
         for first in self._firsts:
             require(self._family(first)[-1].row.outcome, "progress", f"{first.run_id} never ended")
+
+    def _check(self, family):
+        check_family(family)
 
     def _take_up(self, host, first):
         """As the launcher does."""
@@ -137,8 +147,8 @@ class World:
         rng, troubled = self.rng, host.troubled
         fate = rng.choice(["crash", "crash", "crash", "close", "drain", "stop", None]) if troubled else None
         if fate == "crash" and rng.random() < 0.7:
-            host.commits_left, fate = rng.randrange(1, 80) / 2, None
-        fated_step, meddling = rng.randrange(200), rng.choice([0, 0.02, 0.08])
+            host.commits_left, fate = rng.randrange(1, 80 * self.span) / 2, None
+        fated_step, meddling = rng.randrange(200 * self.span), rng.choice([0, 0.02, 0.08])
         # Chance alone would seldom strike in the short while that a run is ending, or a child is unseated.
         moment = rng.choice([None, None, _is_ending, _has_answer_but_no_slot])
         if fate and moment is _is_ending:
@@ -155,8 +165,11 @@ class World:
             host.check_at_rest()
             if not host.runs:
                 return
-            require(not host.closing and self._unblock(host), "progress", f"{list(host.runs)} hang")
+            require(self._may_go_on(host), "progress", f"{list(host.runs)} hang")
         require(False, "progress", "the host never comes to rest")
+
+    def _may_go_on(self, host):
+        return not host.closing and self._unblock(host)
 
     def _befall(self, host, fate):
         for run in host.runs.values():
