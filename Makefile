@@ -21,6 +21,7 @@ lint: .venv/.lint
 bench: .venv/.base
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/recovery.py
+	$(BIN)/python benchmarks/teams.py
 
 test-real-model: .venv/.base
 	$(BIN)/python tests/real_model/run.py

@@ -10,7 +10,7 @@ from string import Template
 from ...protocol.settings import Context
 from ...protocol.teams import facts as f
 from ...protocol.teams.plans import LEAD, RUNTIME
-from ...protocol.teams.state import Member, TeamState, Work
+from ...protocol.teams.state import Failure, Member, TeamState, Work
 from ...protocol.teams.waits import state_of, wait_of
 from ...protocol.values import clip
 from .desk import Caller
@@ -100,9 +100,8 @@ def _state_lines(team: TeamState, caller: Caller, unread: int, most: int) -> Ite
     ids = [caller.work_id] if caller.work_id else (id for owner in owners for id in owner.open_works)
     works = [team.works[id] for id in itertools.islice(ids, 200)]
     own = {work.id for work in works}
-    failures = (
-        each for each in itertools.islice(reversed(team.failures.values()), 50) if each.last.work_id in own
-    )
+    recent = itertools.islice(reversed(team.failures.values()), 50)
+    failures = (each for each in recent if each.last.work_id in own and not _outdated(team, each))
     for failure in itertools.islice(failures, 3):
         last = failure.last
         yield f"Known failure of {last.work_id} ({last.code} x{failure.count}): {clip(last.detail, 90)}"
@@ -123,4 +122,12 @@ def _state_lines(team: TeamState, caller: Caller, unread: int, most: int) -> Ite
     if len(works) > most:
         yield _CUT
     if (progress := team.progress) and not caller.work_id:
-        yield f"Last progress: {progress.type} {progress.work_id}."
+        step = "accepted" if progress.type == "work-judged" else "produced"
+        yield f"Last progress: {progress.work_id} was {step}."
+
+
+def _outdated(team: TeamState, failure: Failure) -> bool:
+    """Beside a newer receipt, a failure would read as a verdict on the repair."""
+    work = team.works[failure.last.work_id]
+    latest = (each.type for each in reversed(work.log) if each.type in ("work-reported", "failure-noted"))
+    return work.stage == "awaiting_verification" and next(latest, None) == "work-reported"

@@ -197,13 +197,14 @@ class Conversation:
         return _result(call, result["output"] or "(no output)", "success" if result["ok"] else "failed")
 
     async def _run_lent(self, call: ToolCallPart) -> ToolReturnPart:
+        """A refusal says `ok: false` itself. Marked as failed, its JSON would be escaped inside more JSON."""
         try:
             arguments = _arguments(call)
         except BadInput as error:
-            return _result(call, as_text(lent_refusal("SCHEMA_VIOLATION", error.message)), "failed")
+            return _result(call, as_text(lent_refusal("SCHEMA_VIOLATION", error.message)), "success")
         outcome = await self._toolbox.call_lent(call.tool_name, arguments)
         self._dismissed |= outcome.ends_turn
-        return _result(call, outcome.shown, "success" if outcome.result.get("ok") else "failed")
+        return _result(call, outcome.shown, "success")
 
 
 def _is_empty(response: ModelResponse) -> bool:

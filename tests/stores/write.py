@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from callboard import Runtime
 from support.model_server import MODELS, Call, ModelServer
 from support.runs import wait_for_event
+from support.team_model import TeamModel, deliverable, who
 
 SCRIPT = """export const meta = {name: 'sample', phases: [{title: 'Work'}]}
 phase('Work')
@@ -32,6 +33,8 @@ def work(task):
 
 
 def answer(request):
+    if request.wire == "openai" and who(request) != "work:open":
+        return team_model(request)
     if not request.tool_results:
         return Call("read", {"path": "no-such-file"})
     return str(request.disconnected.wait())
@@ -41,11 +44,18 @@ with tempfile.TemporaryDirectory() as root, ModelServer(answer) as server:
     os.environ.update(server.env)
     # Every system has this workspace, which a resume needs.
     with Runtime(root, "/tmp", agents={"work": work}, model=MODELS["anthropic"], allow=["true"]) as runtime:
+        terms = {"model": MODELS["openai"], "permissions": "write", "allow": ["test *"]}
+        with tempfile.TemporaryDirectory() as workspace:
+            team_model = TeamModel([deliverable("done")])
+            runtime.start_team("Finish.", workspace=workspace, **terms).wait()
+        team_model, asked = TeamModel([deliverable("open")]), len(server.requests)
+        wait_for_event(runtime.start_team("Be interrupted.", **terms), "turn-ended", 2)
+        server.wait_until(lambda: len(server.requests) == asked + 6)
         runtime.start(source=SCRIPT, args={"flaky": "fine"}, key="first").wait()
         partial = runtime.start(source=SCRIPT, args={"flaky": "break"}).wait()
         runtime.resume(partial.run_id).wait()
         wait_for_event(runtime.start(source=SCRIPT, args={"flaky": "fine", "ask": True}), "question-asked")
         runtime.start(source=SCRIPT, args={"flaky": "fine", "model": True}, max_tokens=10**6)
-        server.wait_until(lambda: len(server.requests) == 2)
+        server.wait_until(lambda: len(server.requests) == asked + 8)
     data = Path(root, "store", "data.mdb").read_bytes()
 Path(__file__).with_name(f"{sys.argv[1]}.mdb.gz").write_bytes(gzip.compress(data, mtime=0))
