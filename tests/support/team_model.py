@@ -44,7 +44,7 @@ def latest(request):
 
 
 class TeamModel:
-    """The lead has one member, `maker`, plan `deliverables`. `files(work_id, repair)` is what a leaf writes."""
+    """One member, `maker`, plans `deliverables`. `files(work_id, repair)` is what a leaf writes."""
 
     def __init__(self, deliverables, files=lambda work_id, repair: {f"{work_id}.txt": "Made."}):
         self.works = {each["work_id"]: each for each in deliverables}
