@@ -22,8 +22,8 @@ class Prospects:
         self._state = out.state
         self._seats = seats
         self._jobs = jobs
-        self._asked_at: int | None = None
-        """The stream's length at the last question. The answer holds until the next event."""
+        self._asked_at: tuple[int, list[int]] | None = None
+        """The stream's length and the requests at the last question. The answer holds until one changes."""
         self._why: Why | None = None
 
     def dead_end(self) -> str | None:
@@ -33,8 +33,9 @@ class Prospects:
             return None
         if not seats.asked:
             return ""
-        if self._asked_at != self._state.event_count:
-            self._asked_at, self._why = self._state.event_count, None
+        now = self._state.event_count, [request.serial for request in seats.asked.values()]
+        if self._asked_at != now:
+            self._asked_at, self._why = now, None
             self._jobs.start(self._ask(), lambda _: None)
         return self._why and f" Its queued work waits for {self._why.reason}."
 

@@ -91,3 +91,7 @@ def test_a_bug_planted_in_a_team_is_caught(monkeypatch, owner, method, bug, rule
     assert caught, "no seed noticed it"
     monkeypatch.undo()
     assert failure_of(caught.seed) is None
+
+
+def test_a_stall_is_noticed_when_the_requests_change_with_no_event():
+    assert failure_of(FIRST_TEAM_SEED + 10_313) is None
