@@ -77,7 +77,7 @@ def assign_mission(desk: Desk, _: Caller, args: a.MissionAssign) -> Result:
 def cancel_mission(desk: Desk, caller: Caller, args: a.MissionCancel) -> Result:
     mission = desk.mission(args.mission_id, caller)
     unfinished = [work for id in mission.works if not (work := desk.team.works[id]).settled]
-    if mission.cancelled is None and (unfinished or mission.unplanned):
+    if unfinished or mission.unplanned:
         desk.record(f.MissionCancelled(mission.id, args.reason))
         for work in unfinished:
             cancel_work(desk, work, args.reason)

@@ -31,11 +31,13 @@ def blocked(team: TeamState, work: Work) -> Why | None:
         return None
     if work.repeated:
         return Why("REPEATED_IDENTICAL_FAILURE", f"a new plan, as it failed twice with {work.last_code}")
+    if work.stage == "ready" and (spent := out_of_attempts(team, work)):
+        return spent
     for dependency in work.spec.dependencies:
         if reason := unmet(team, dependency):
             stale = team.works[dependency.work_id].stale
             return Why("EVIDENCE_STALE" if stale else "DEPENDENCY_UNMET", reason)
-    return out_of_attempts(team, work) if work.stage == "ready" else None
+    return None
 
 
 def out_of_attempts(team: TeamState, work: Work) -> Why | None:

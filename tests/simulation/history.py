@@ -34,13 +34,14 @@ def check_family(streams):
 def _work(stream):
     """Each task that had a child and each `ask`: its id, site, words, and whether it came to good."""
     state, seen = stream.state, set()
+    withdrawn = {r.fact.question_id for r in stream.records if isinstance(r.fact, events.QuestionWithdrawn)}
     for record in stream.records:
         match fact := record.fact:
             case events.AgentStarted() if fact.task_id not in seen:
                 seen.add(fact.task_id)
                 result = state.tasks[fact.task_id].result
                 yield fact.task_id, fact.name, fact.prompt, bool(result and result.succeeded)
-            case events.QuestionAsked(kind="ask"):
+            case events.QuestionAsked(kind="ask") if fact.question_id not in withdrawn:
                 yield fact.question_id, fact.text.split()[0], fact.text, fact.question_id in state.answers
 
 
