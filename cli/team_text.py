@@ -46,7 +46,7 @@ def member_text(team: TeamView, member: MemberView) -> str:
         f"Responsibility: {member.description}",
         member.reason and f"Cause: {member.reason}",
         member.wait and f"Waits for {_why(member.wait)}",
-        scopes is not None and f"Write scopes: {', '.join(scopes) or 'none'}",
+        None if scopes is None else f"Write scopes: {', '.join(scopes) or 'none'}",
         f"Its own turns: {_cost(member.own_spend)}",
         f"Its leaves: {_cost(member.leaf_spend)}",
         member.task_id and f"Conversation: {member.task_id}, {count(member.turns, 'turn')}",
@@ -71,7 +71,7 @@ def work_text(team: TeamView, work: WorkView) -> str:
         *(f"Needs the {d.requires} of {d.work_id}, version {d.version}" for d in plan.dependencies),
         work.intent and f"Intent {work.intent.intent_id}: {work.intent.state}",
         work.receipt and f"Receipt (a claim, not evidence): {_receipt(work.receipt)}",
-        work.stale and f"STALE: {', '.join(work.stale)} changed after acceptance",
+        f"STALE: {', '.join(work.stale)} changed after acceptance" if work.stale else None,
         f"Cost: {_cost(work.spend)}",
     ]
     attempts = [
