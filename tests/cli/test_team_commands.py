@@ -18,7 +18,7 @@ from callboard.protocol.teams.state import Work
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard, start
-from support.model_server import MODELS
+from support.model_server import MODELS, Reply
 from support.runs import dialect
 
 REHEARSE = ("--model", "rehearsal")
@@ -51,7 +51,7 @@ def test_a_rehearsal_shows_the_cycle_and_reading_it_writes_nothing(rehearsed):
     assert (folder / ".callboard/store/data.mdb").read_bytes() == stored
 
 
-def test_the_audit_finds_attempts_and_acceptances_without_grounds(rehearsed):
+def test_invariant_13_and_14_the_audit_finds_attempts_and_acceptances_without_grounds(rehearsed):
     reader = Reader(rehearsed[0] / ".callboard")
     records = list(reader.records(reader.find("last")))
 

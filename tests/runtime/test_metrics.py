@@ -93,7 +93,7 @@ def test_model_runs_count_their_tokens_and_cost_and_an_unknown_price_is_not_zero
     assert seen["callboard_journal_commit_seconds_count"] >= 4
     assert seen["callboard_journal_commit_seconds_sum"] > 0
     actors = {key[1] for key in seen if key[0] == "callboard_mailbox_depth"}
-    assert actors == {"supervisor", "semaphore", "journal", "run", "child"}
+    assert actors == {"supervisor", "semaphore", "journal", "run", "team", "member", "child"}
     assert not re.search(r"(run|task|child)-\w", str(seen))
 
 
