@@ -3,10 +3,28 @@
 A command imports `host` only when it runs, so that one which just reads the store starts quickly.
 """
 
-from . import doctor, isolated, reading, running, spending, steering, team_orders, teams, watching
+from . import (
+    authoring,
+    catalog,
+    doctor,
+    isolated,
+    mcp,
+    reading,
+    retention,
+    review,
+    running,
+    spending,
+    steering,
+    team_orders,
+    teams,
+    watching,
+)
 from .group import main
 
-for _module in (running, steering, reading, isolated, spending, watching, doctor, teams):
+for _module in (
+    *(running, steering, reading, isolated, spending, watching, doctor, teams),
+    *(catalog, retention, authoring, review, mcp),
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)
 for _command in team_orders.COMMANDS:

@@ -37,6 +37,7 @@ class Front(ABC):
         target: PathLike | None = None,
         *,
         source: str | None = None,
+        manifest: object = None,
         workspace: PathLike | None = None,
         key: str | None = None,
         generated: bool = False,
@@ -45,10 +46,13 @@ class Front(ABC):
         """Start the script at a path or of a name, or the text `source`, and return once it is recorded.
 
         The same `key` gives the same run. `generated` says that a model wrote the script, so it needs
-        approval. See `terms_of` for the other keywords. Raises `BadInput` if nothing can run.
+        approval. `manifest` is a capsule's, for `source`. See `terms_of` for the other keywords. Raises
+        `BadInput` if nothing can run.
         """
         if (target is None) == (source is None):
             raise BadInput("BAD_CALL", "start() takes a script's path or name, or source=, but not both.")
+        if manifest is not None and source is None:
+            raise BadInput("BAD_CALL", "start() takes manifest= only with source=.")
         request = c.Start(
             terms_of(**terms),
             target=None if target is None else located(target),
@@ -56,6 +60,7 @@ class Front(ABC):
             workspace=None if workspace is None else str(workspace_at(workspace)),
             key=None if key is None else well_formed(str(key)),
             generated=generated,
+            manifest=plain_json(manifest, "The manifest"),
         )
         return self._handle(self.request(request))
 

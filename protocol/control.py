@@ -31,6 +31,10 @@ class Start(Message, frozen=True):
     workspace: str | None = None
     key: str | None = None
     generated: bool = False
+    manifest: Json = None
+    """A capsule's manifest, for `source`."""
+    function: str | None = None
+    """In place of a script: the name under which the host's own program handed it a Python function."""
 
 
 class StartTeam(Message, frozen=True):

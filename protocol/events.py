@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from .base import Json, Permission
+from .catalog import Execution
 from .evidence import Evidence
 from .launch import Origin
 from .notes import Fact, Note
@@ -29,6 +30,7 @@ class RunStarted(Fact, frozen=True, tag="workflow-started"):
     redo: tuple[str, ...] = ()
     max_tokens: int | None = None
     max_cost: float | None = None
+    execution: Execution = "capability-generated"
 
 
 class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):

@@ -8,12 +8,13 @@ from msgspec import UNSET
 from msgspec.structs import asdict
 
 from .base import Data, Json, Permission
+from .catalog import Execution, Shelf
 from .errors import BadInput, suggest
 from .scripts import Source
 from .settings import REHEARSAL, Settings, Tier, with_settings
 from .tasks import Amount
 
-Origin: TypeAlias = Literal["file", "inline", "project", "run-snapshot", "team"]
+Origin: TypeAlias = Literal[Shelf, "file", "inline", "run-snapshot", "team"]
 
 
 class Options(Data, frozen=True):
@@ -95,3 +96,9 @@ class Launch(Data, frozen=True):
     def script_run_id(self) -> str:
         """Scripts put their run's id in prompts, so a resumed run must show the same one."""
         return self.ancestors[0] if self.ancestors else self.run_id
+
+    @property
+    def execution(self) -> Execution:
+        if self.source.form == "python":
+            return "trusted-local"
+        return "trusted-package" if self.origin in ("built-in", "pattern") else "capability-generated"

@@ -10,3 +10,5 @@ MAX_DEPTH = 200
 MAX_FILE_BYTES = 8 * MIB
 """For a file that `readFile` or a file tool reads whole."""
 MAX_SUMMARY_CHARS = 50_000
+MAX_CATALOG_ENTRIES = 1000
+"""That a listing shows. A name beyond them still runs."""

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET, Raw
 
 from .base import Data, Json, Message
+from .capsule import Manifest, Wrapper
 from .errors import BadInput
 from .notes import Fact, Note
 
@@ -31,8 +32,8 @@ class Source(Data, frozen=True):
     file: str
     """How messages name it."""
     text: str
-    form: Literal["dialect", "wf", "goal"]
-    """With `export const meta` and globals; with `async function run(wf, args)`; or a team's goal."""
+    form: Literal["dialect", "wf", "python", "goal"]
+    """With `export const meta`; with `async function run(wf, args)`; trusted Python; or a team's goal."""
     path: str | None = None
     """Absolute, if it came from a file."""
     blanks: tuple[tuple[int, int], ...] = ()
@@ -40,6 +41,12 @@ class Source(Data, frozen=True):
     description: str | None = None
     phases: tuple[str, ...] = ()
     """The titles in `meta.phases`."""
+    capsule: Wrapper | None = None
+    """What its capsule says of it, if it came in one."""
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.capsule.manifest if self.capsule else None
 
 
 class Inspection(Data, frozen=True):

@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 import msgspec
 
 from .base import Data, Json, Permission
+from .catalog import Execution
 from .events import PauseCause
 from .fold import TERMINAL, RunState, RunStatus, TaskState
 from .launch import Origin
@@ -96,7 +97,7 @@ class Snapshot(Data, frozen=True):
     display_name: str
     status: RunStatus
     source: Origin
-    execution: Literal["capability-generated"]
+    execution: Execution
     permissions: Permission
     started_at: int
     total_spawned: int
@@ -161,7 +162,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         display_name=start.workflow,
         status=state.status,
         source=start.source,
-        execution="capability-generated",
+        execution=start.execution,
         permissions=state.permissions,
         started_at=state.started_at,
         total_spawned=state.children,

@@ -69,6 +69,7 @@ def open_stream(opening: Opening, now: int) -> Outbox:
             redo=launch.redo,
             max_tokens=options.max_tokens,
             max_cost=options.max_cost,
+            execution=launch.execution,
             source_run_id=launch.source_run_id,
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
         )

@@ -1,0 +1,3 @@
+"""The commands that have a model write a workflow."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The commands that name and remove runs."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The command that reviews a git diff."""
+
+COMMANDS = ()

@@ -1,0 +1,1 @@
+"""Callboard as an MCP server."""
