@@ -106,7 +106,7 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
                         checks.append(shlex.join(check.argv))
                     case e.WriteArtifact(call):
                         inbox.put(ErrandDone(call, "(not written in a dry run)"))
-                    case e.LoadWorkflow() | e.ReadFile() | e.PrepareQuestion():
+                    case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.PrepareQuestion():
                         inbox.put(kit.check(run_errand(kit, effect, launch, logic.access)))
                     case _:
                         pass

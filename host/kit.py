@@ -8,13 +8,19 @@ from typing import Any, Literal, Self, TypeVar
 from ..actors.io_loop import IoLoop
 from ..actors.runs.memo import Memo
 from ..actors.runs.past import Past
+from ..protocol.base import Json
+from ..protocol.capsule import read_wrapper
+from ..protocol.catalog import Listing
 from ..protocol.errors import BadInput, Refusal
 from ..protocol.launch import Launch, Origin
 from ..protocol.scripts import Inspection, Source
+from ..protocol.settings import Settings
 from ..protocol.values import well_formed
 from ..sandbox.checker import Checker
 from ..sandbox.engine import QuickJsEngine
-from ..workflows.resolver import FileResolver
+from ..workflows.listing import listing
+from ..workflows.resolver import CatalogResolver
+from .inputs import load_settings
 
 T = TypeVar("T")
 
@@ -26,7 +32,7 @@ class Found:
     starts_agents: bool
     warnings: tuple[str, ...]
     name: str | None = None
-    """Its name in the workflows folder, if it lies there."""
+    """Its name in the catalog, if it is there."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Kit:
         self.root = root
         self.io = IoLoop()
         self.checker = Checker()
-        self.resolver = FileResolver(self.checker, root)
+        self.resolver = CatalogResolver(self.checker, root)
         self.engine = QuickJsEngine(self.io.loop)
 
     def check(self, check: Coroutine[Any, Any, T]) -> T:
@@ -55,26 +61,32 @@ class Kit:
         except Refusal as refusal:
             raise BadInput(refusal.code, refusal.message) from None
 
+    def listing(self, workspace: Path, settings: Settings | None = None) -> Listing:
+        return self.check(listing(self.resolver, workspace, settings or load_settings(workspace, {})))
+
     def inspect(self, target: str, workspace: Path) -> Inspection:
-        return self.check(
-            self.resolver.inspect(self.resolver.find(target, workspace, [workspace]), workspace)
-        )
+        found = self.check(self.resolver.find(target, workspace, [workspace]))
+        return self.check(self.resolver.inspect(found, workspace))
 
     def find(self, target: str, workspace: Path) -> Found:
-        inspection = self.inspect(target, workspace)
-        path = Path(inspection.runnable().path or "")
-        named = self.resolver.names(workspace).get(path.stem) == path
-        return _found(inspection, "project" if named else "file", path.stem if named else None)
+        found = self.check(self.resolver.find(target, workspace, [workspace]))
+        inspection = self.check(self.resolver.inspect(found, workspace))
+        return (
+            _found(inspection, "file")
+            if isinstance(found, Path)
+            else _found(inspection, found.shelf, found.name)
+        )
 
-    def read(self, text: str, stored: Source | None = None) -> Found:
+    def read(self, text: str, stored: Source | None = None, manifest: Json = None) -> Found:
         """Lint text that was given inline, or that an earlier run `stored`."""
         if stored and stored.form == "goal":
             return Found(stored, "team", False, ())
         text = well_formed(text.removeprefix("\ufeff"))
-        file, path = (stored.file, stored.path) if stored else ("inline.js", None)
-        return _found(
-            self.check(self.checker.inspect(text, file, path)), "run-snapshot" if stored else "inline"
-        )
+        if stored:
+            linted = self.resolver.lint(text, stored.capsule, stored.file, stored.path)
+            return _found(self.check(linted), "run-snapshot")
+        wrapper = None if manifest is None else read_wrapper({"manifest": manifest}, "The inline script")
+        return _found(self.check(self.resolver.lint(text, wrapper, "inline.js")), "inline")
 
     def close(self) -> None:
         self.io.submit(self.checker.close()).result()

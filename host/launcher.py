@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import wait
 from pathlib import Path
+from typing import get_args
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from ..actors.runs.opening import Opening
 from ..actors.runs.past import Past
 from ..actors.runs.routing import NO_MODEL, Roster, refuse_unmetered
 from ..agents.definitions import find_agent_type, load_agent_types
+from ..protocol.catalog import Shelf
 from ..protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ..protocol.errors import BadInput, Refusal, suggest
 from ..protocol.fold import TERMINAL
@@ -22,6 +24,7 @@ from ..protocol.messages import Resume, Supersede
 from ..protocol.settings import Settings
 from ..protocol.tasks import Setup
 from ..storage.reader import Reader
+from ..workflows.preflight import preflight, with_defaults
 from .inputs import workspace_at
 from .kit import Found
 from .live_runs import LiveRuns
@@ -64,7 +67,7 @@ class Launcher:
         if isinstance(request, StartTeam):
             found = goal_source(request.goal)
         elif request.target is None:
-            found = self._kit.read(request.source or "")
+            found = self._kit.read(request.source or "", manifest=request.manifest)
         else:
             found = self._kit.find(request.target, workspace)
         launch = Launch(
@@ -79,11 +82,11 @@ class Launcher:
             generated=request.generated,
             cast=request.cast if isinstance(request, StartTeam) else None,
         )
-        return self._open(launch, found, terms)
+        return self._open(with_defaults(launch, terms.options), found, terms)
 
     def rerun(self, request: Rerun, guest: bool) -> str:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
-        if target == "last" or target not in self._kit.resolver.names(workspace):
+        if target == "last" or target not in self._kit.resolver.catalog(workspace).names():
             earlier = self._reader.launch(self._reader.find(target))
             found = self._kit.read(earlier.source.text, earlier.source)
         elif earlier := self._last_launch_of(target, workspace):
@@ -104,6 +107,8 @@ class Launcher:
             needs_approval=earlier.needs_approval,
             cast=earlier.cast,
         )
+        if found.name:
+            launch = with_defaults(launch, terms.options)
         return self._open(launch, found, terms)
 
     def resume(self, request: ResumeRun) -> Resumed:
@@ -185,6 +190,8 @@ class Launcher:
             self._parts.server_names,
             settings.free_agents,
         )
+        if not past:
+            self._kit.check(preflight(launch, roster, settings, self._kit.checker))
         own = (*functions, *settings.acp)
         if default and default not in own and not find_agent_type(types, default):
             known = [*own, *types]
@@ -246,7 +253,8 @@ class Launcher:
         return self._workspace if given is None else workspace_at(given)
 
     def _last_launch_of(self, name: str, workspace: Path) -> Launch | None:
-        launches = (self._reader.launch(run.run_id) for run in self._reader.runs() if run.source == "project")
+        named = (run for run in self._reader.runs() if run.source in get_args(Shelf))
+        launches = (self._reader.launch(run.run_id) for run in named)
         return next((e for e in launches if (e.catalog_name, e.workspace) == (name, str(workspace))), None)
 
 

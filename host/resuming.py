@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import msgspec
 from msgspec import UNSET
@@ -17,11 +16,10 @@ from ..protocol.errors import BadInput, suggest
 from ..protocol.events import Replied
 from ..protocol.fold import TERMINAL, lose_host
 from ..protocol.launch import Launch, new_run_id, with_options
-from ..protocol.limits import MAX_SCRIPT_BYTES
 from ..protocol.scripts import Source
 from ..protocol.settings import Settings
-from ..storage.files import read_user_text
 from ..storage.reader import Reader
+from ..workflows.resolver import has_changed
 from .inputs import workspace_at
 from .kit import Found, Kit, Plan
 from .teams import plan_team_resume, resumed_team
@@ -67,11 +65,6 @@ def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> t
     return launch, found
 
 
-def _has_changed(source: Source) -> bool:
-    path = Path(source.path or "")
-    return path.is_file() and read_user_text(path, MAX_SCRIPT_BYTES, source.file) != source.text
-
-
 def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
     for record in reader.records(launch.run_id) if "workflow" in launch.source.text else ():
         if isinstance(record.fact, Replied) and record.fact.value:
@@ -80,7 +73,7 @@ def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
 
 
 def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
-    for source in filter(_has_changed, (launch.source, *_nested_sources(reader, launch))):
+    for source in filter(has_changed, (launch.source, *_nested_sources(reader, launch))):
         raise BadInput(
             "SCRIPT_CHANGED",
             f"{source.file} has changed since {launch.run_id} started. Pass --script {launch.source.file}"
@@ -95,6 +88,7 @@ def same_work(one: Launch, other: Launch) -> bool:
         options = launch.options
         return (
             launch.source.text,
+            launch.source.manifest,
             launch.args,
             options.model,
             options.default_agent,
@@ -111,7 +105,7 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
     last = reader.launch(wanted.run_id)
     if last.cast:
         return plan_team_resume(reader, settings, wanted, found)
-    nested_edit = request.script is not None and any(map(_has_changed, _nested_sources(reader, last)))
+    nested_edit = request.script is not None and any(map(has_changed, _nested_sources(reader, last)))
     if same_work(wanted, last) and not (request.redo or nested_edit):
         brief = reader.brief(last.run_id)
         if brief.outcome and brief.outcome.status == "completed":

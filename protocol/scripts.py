@@ -93,6 +93,7 @@ class Call(Fact, frozen=True, tag="call"):
     | send | `{taskId, content}` | null |
     | stop | `{taskId, reason}` | null |
     | load | `{name}` or `{scriptPath}` | the `Source` of a nested workflow |
+    | checkArgs | `{name, schema, args?}` | null, if they fit a nested capsule's `inputSchema` |
     | artifact | `{name, value}` | `{name, path}` |
     | readFile | `{path}` | its text |
     | ask | `{question, schema?}` | the answer |

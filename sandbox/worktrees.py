@@ -39,6 +39,13 @@ async def vet(workspace: str) -> None:
     )
 
 
+async def in_work_tree(workspace: str) -> bool:
+    try:
+        return (await _git(workspace, "rev-parse", "--is-inside-work-tree")).strip() == "true"
+    except Refusal:
+        return False
+
+
 async def _refuse_clash(workspace: str, prefix: str) -> None:
     """Git cannot have both a branch and branches under its name."""
     ref = f"refs/heads/{prefix}"

@@ -10,7 +10,7 @@ from support.agents import Gate, echo, fail
 def _no_real_settings(monkeypatch, tmp_path_factory):
     """No test sees the developer's keys, model or agent definitions."""
     for name in list(os.environ):
-        if name.startswith("CALLBOARD_") or name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN")):
+        if name.startswith(("CALLBOARD_", "DSH_")) or name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
 

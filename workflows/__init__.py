@@ -1,1 +1,1 @@
-"""Finding workflows by path or name."""
+"""The catalog, authoring, and the built-in and Python workflows."""

@@ -45,7 +45,8 @@ class OpenTask:
 class Admission:
     """Tasks leave in call order. None asks for a slot before its set-up is known to work."""
 
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Outbox, at_once: int | None = None) -> None:
+        """`at_once` is the most slots that the run may hold or ask for."""
         self._out = out
         self._owner = out.state.run_id
         self.queued: dict[str, OpenTask] = {}
@@ -59,6 +60,9 @@ class Admission:
         self._vetting: set[str] = set()
         self._withdrawals: deque[Answer | None] = deque()
         self._closed = False
+        self._at_once = at_once
+        self._asked: set[str] = set()
+        self._held: set[str] = set()
 
     @property
     def fresh(self) -> int:
@@ -113,35 +117,53 @@ class Admission:
         return self._out.state.status == "running" and not self._withdrawals and not self._closed
 
     @property
+    def _may_ask(self) -> bool:
+        return self._open and not self._full
+
+    @property
+    def _full(self) -> bool:
+        return self._at_once is not None and len(self._asked) + len(self._held) >= self._at_once
+
+    @property
     def vetting(self) -> bool:
-        return bool(self._unasked) and self._open
+        return bool(self._unasked) and self._may_ask
+
+    def wait_reasons(self) -> list[str]:
+        held_back = self._unasked and self._open and self._full
+        return [f"at the manifest's maxConcurrency of {self._at_once}"] if held_back else []
 
     def advance(self) -> list[tuple[OpenTask, Fault]]:
         """Ask for the slots that can be asked for. Give the tasks whose set-up was refused."""
         refused: list[tuple[OpenTask, Fault]] = []
-        while self._unasked and self._open and self._unasked[0].setup_key in self._verdicts:
+        while self._unasked and self._may_ask and self._unasked[0].setup_key in self._verdicts:
             task = self._unasked.popleft()
             verdict = self._verdicts[task.setup_key]
             if fault := verdict.fault:
                 if self.drop(task.id):
                     refused.append((task, fault))
             elif task.id in self.queued or task.id in self._returning:
+                self._asked.add(task.id)
                 self._out.do(AcquireSlot(self._owner, task.id, task.id in self._returning, verdict.scopes))
         return refused
 
     def granted(self, ticket: str) -> OpenTask | None:
         """Give the task that may go on, or hand back a grant that came too late."""
+        self._asked.discard(ticket)
         if self._open and (task := self.drop(ticket)):
+            self._held.add(ticket)
             return task
         self.release(ticket, keep_scopes=ticket in self._returning)
         return None
 
     def release(self, ticket: str, keep_scopes: bool = False) -> None:
+        self._asked.discard(ticket)
+        self._held.discard(ticket)
         self._out.do(ReleaseSlot(self._owner, ticket, keep_scopes))
 
     def withdraw(self, answer: Answer | None = None) -> None:
         """Take back every request. `answer` gets True once the Semaphore has confirmed it."""
         self._withdrawals.append(answer)
+        self._asked.clear()
         self._unasked = deque([*self._returning.values(), *self.queued.values()])
         self._out.do(Withdraw(self._owner))
 

@@ -15,7 +15,7 @@ from ...protocol.values import clip
 from . import requests
 from .checks import Checks
 from .children import Children
-from .effects import Errand, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
+from .effects import CheckArgs, Errand, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
 from .outbox import Outbox
 from .past import Past
 from .questions import Questions
@@ -122,6 +122,9 @@ class Calls:
                 if not (target := load.script_path or load.name):
                     raise Refusal("BAD_CALL", "workflow() needs a name or {scriptPath}.")
                 self._errand(LoadWorkflow(call.id, target))
+            case "checkArgs":
+                given = read("workflow", payload, requests.CheckArgsCall)
+                self._errand(CheckArgs(call.id, given.name, given.schema, given.args))
             case "readFile":
                 self._errand(ReadFile(call.id, read(op, payload, requests.ReadFileCall).path))
             case "artifact":

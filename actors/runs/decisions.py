@@ -60,7 +60,8 @@ class RunDecisions:
         self.access = access_of(launch, settings, root)
         self.ledger = ledger = Ledger(out, launch.carried, settings.cost_currency)
         self._replies = replies = Replies(out, memo, ledger.budget)
-        self.admission = admission = Admission(out)
+        manifest = launch.source.manifest
+        self.admission = admission = Admission(out, manifest.max_concurrency if manifest else None)
         self.children = Children(out, replies, admission, ledger, self.access)
         self._tasks = Tasks(out, replies, admission, launch, self.access, opening.roster, memo)
         self._questions = Questions(out, replies, admission, launch, memo, past)
@@ -134,10 +135,13 @@ class RunDecisions:
         self._go_on()
 
     def brief(self) -> Snapshot:
-        return brief_snapshot(self.state, self.admission.fresh, self.children.reports.wait_reasons())
+        return brief_snapshot(self.state, self.admission.fresh, self._waits())
 
     def _full(self) -> Snapshot:
-        return full_snapshot(self.state, self.admission.queued.values(), self.children.reports.wait_reasons())
+        return full_snapshot(self.state, self.admission.queued.values(), self._waits())
+
+    def _waits(self) -> list[str]:
+        return [*self.children.reports.wait_reasons(), *self.admission.wait_reasons()]
 
     def _control(self, request: m.Control) -> None:
         going, accepted = not self._replies.closed, True

@@ -71,6 +71,15 @@ class LoadWorkflow(Message, frozen=True):
     target: str
 
 
+class CheckArgs(Message, frozen=True):
+    """Of a nested capsule."""
+
+    call: int
+    name: str
+    schema: Json
+    args: Json
+
+
 class ReadFile(Message, frozen=True):
     call: int
     path: str
@@ -89,7 +98,7 @@ class PrepareQuestion(Message, frozen=True):
     schema: Json
 
 
-Errand: TypeAlias = LoadWorkflow | ReadFile | WriteArtifact | PrepareQuestion
+Errand: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
 """Answered by `ErrandDone`."""
 
 

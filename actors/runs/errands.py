@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, assert_never
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ...protocol.base import Json
-from ...protocol.errors import CallboardError
+from ...protocol.capsule import json_schema
+from ...protocol.errors import BadInput, CallboardError
 from ...protocol.launch import Launch
 from ...protocol.messages import CheckDone, ErrandDone, Swept, Vetted
 from ...protocol.ports import Resolver
@@ -17,13 +19,23 @@ from ...protocol.scripts import Fault
 from ...protocol.tasks import Place
 from ...protocol.turns import Access
 from ...sandbox import worktrees
-from ...sandbox.checker import Checker
+from ...sandbox.checker import Checker, Invalid
 from ...sandbox.evidence import run_check_with_output
 from ...sandbox.paths import Bounds, read_text
 from ...sandbox.verification import precheck
 from ...storage.artifacts import write_artifact
 from ..wiring import Wiring
-from .effects import Errand, LoadWorkflow, PrepareQuestion, ReadFile, RunCheck, Sweep, Vet, WriteArtifact
+from .effects import (
+    CheckArgs,
+    Errand,
+    LoadWorkflow,
+    PrepareQuestion,
+    ReadFile,
+    RunCheck,
+    Sweep,
+    Vet,
+    WriteArtifact,
+)
 
 
 class Means(Protocol):
@@ -89,6 +101,12 @@ async def sweep(request: Sweep, workspace: str) -> Swept:
     return Swept()
 
 
+async def check_args(checker: Checker, name: str, input_schema: Json, args: Json) -> None:
+    verdict = await checker.validate(json_schema(input_schema), "", {} if args is UNSET else args)
+    if isinstance(verdict, Invalid):
+        raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}. {verdict.reason}")
+
+
 async def run_errand(wiring: Means, errand: Errand, launch: Launch, access: Access) -> ErrandDone:
     try:
         return ErrandDone(errand.call, await _value(wiring, errand, launch, access))
@@ -104,6 +122,8 @@ async def _value(wiring: Means, errand: Errand, launch: Launch, access: Access) 
         case LoadWorkflow(target=target):
             found = await wiring.resolver.resolve(target, launch.workspace, launch.source.path)
             return found.runnable()
+        case CheckArgs(name=name, schema=schema, args=args):
+            return await check_args(wiring.checker, name, schema, args)
         case ReadFile(path=path):
             return await asyncio.to_thread(read_text, path, access)
         case WriteArtifact(name=name, value=value):

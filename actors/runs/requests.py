@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
-from msgspec import Meta
+from msgspec import UNSET, Meta
 
 from ...protocol.base import Data, Json
 from ...protocol.errors import Refusal, suggest
@@ -37,7 +37,7 @@ class TaskRequest(Data, frozen=True):
     model_hint: Tier | None = None
     effort: Text | None = None
     max_tokens: Annotated[int, Meta(ge=1, le=2**53)] | None = None
-    read_only: bool = False
+    read_only: bool | None = None
     isolation: Literal["shared-cwd", "worktree"] | None = None
     worktree: Text | None = None
     write_scopes: tuple[Text, ...] | None = None
@@ -74,6 +74,12 @@ class StopCall(TaskCall, frozen=True):
 class LoadCall(Data, frozen=True):
     name: Text | None = None
     script_path: Text | None = None
+
+
+class CheckArgsCall(Data, frozen=True):
+    name: Text
+    schema: dict[str, Json]
+    args: Json = UNSET
 
 
 class ArtifactCall(Data, frozen=True):

@@ -85,7 +85,7 @@ def route(
         effort=effort,
         max_tokens=request.max_tokens,
         output_schema=request.output_schema,
-        read_only=request.read_only or kind.read_only,
+        read_only=bool(request.read_only) or kind.read_only,
         tools=tools,
         denied_tools=denied,
         worktree=worktree and not options.rehearsal,

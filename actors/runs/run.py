@@ -58,7 +58,9 @@ class Run(Shell):
                     self._errand(check(self._wiring, effect, self._logic.access))
                 case e.Sweep():
                     self._errand(sweep(effect, self._launch.workspace))
-                case e.LoadWorkflow() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion():
+                case (
+                    e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion()
+                ):
                     self._errand(run_errand(self._wiring, effect, self._launch, self._logic.access))
                 case _:
                     assert not isinstance(effect, e.TeamEffect)

@@ -1,5 +1,7 @@
 """A run's tasks, from the call that asks for one to its place in the queue, or to an earlier result."""
 
+from msgspec.structs import replace
+
 from ...protocol.errors import Refusal
 from ...protocol.events import CacheHit, CallMark
 from ...protocol.fold import TaskState
@@ -34,6 +36,7 @@ class Tasks:
         self._admission = admission
         self._launch = launch
         self._options = launch.options
+        self._manifest = launch.source.manifest
         self._access = access
         self._roster = roster
         self._memo = memo
@@ -50,6 +53,11 @@ class Tasks:
             task_id, stale = hit.result.task_id, bool(self._state.writers)
             self._out.record(CacheHit(task_id, key, hit.run_id, call, hit.result, phase, stale))
             self._reply_from(self._state.tasks[task_id], call.id, op == "spawnAgent")
+        elif self._manifest and self._executed >= self._manifest.max_agents:
+            raise Refusal(
+                "MAX_AGENTS",
+                f"The run has used up the {self._manifest.max_agents} agents of its manifest's maxAgents.",
+            )
         elif self._executed >= (most := self._options.max_agents):
             raise Refusal(
                 "MAX_AGENTS",
@@ -116,6 +124,12 @@ class Tasks:
         return self._memo.find(task.hit.cache_key) if task.hit else None
 
     def _resolve(self, request: TaskRequest) -> tuple[str, int, str, Setup]:
+        if self._manifest and self._manifest.read_only:
+            if request.read_only is False:
+                raise Refusal(
+                    "READ_ONLY", "A task has readOnly: false, but the workflow's manifest is read-only."
+                )
+            request = replace(request, read_only=True)
         queued = self._admission.queued
         prompt, note_at = compose_prompt(request, lambda id: id in self._state.tasks or id in queued)
         return (

@@ -3,7 +3,7 @@
 
 (function (engine) {
   const { budget, call, encode, encodeFields, exec, fatalError, isObject, log, misuse, note, own } = engine;
-  const { parallel, pipelineFor, quote, rejecting, watched } = engine;
+  const { parallel, parse, pipelineFor, quote, rejecting, watched } = engine;
   const NOT_BLANK = /\S/;
 
   const isText = (value) => typeof value === "string" && exec(NOT_BLANK, value) !== null;
@@ -37,6 +37,11 @@
       // The script may yet have an agent write the file.
       delete sources[payload];
       throw error;
+    }
+    const schema = source.capsule?.manifest.inputSchema;
+    if (schema !== undefined) {
+      const given = argsText === undefined ? undefined : parse(argsText);
+      await call("checkArgs", encodeFields({ name: source.name, schema, args: given }, "workflow()"), phase);
     }
     mark("nested-started", source.name);
     try {

@@ -1,0 +1,78 @@
+"""What a capsule asks of its run, applied or refused before the run exists."""
+
+from collections.abc import Mapping
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ..actors.runs.errands import check_args
+from ..actors.runs.routing import Roster
+from ..agents.tools.names import translate
+from ..protocol.capsule import Requires
+from ..protocol.errors import BadInput, Refusal
+from ..protocol.launch import Launch
+from ..protocol.scripts import Source
+from ..protocol.settings import Settings
+from ..sandbox import worktrees
+from ..sandbox.checker import Checker
+
+
+def with_defaults(launch: Launch, given: Mapping[str, object]) -> Launch:
+    """`given` are the options that whoever starts the run has set."""
+    manifest, options = launch.source.manifest, launch.options
+    if manifest and manifest.token_budget and "max_tokens" not in given:
+        budget = min(manifest.token_budget, options.max_tokens or manifest.token_budget)
+        launch = replace(launch, options=replace(options, max_tokens=budget))
+    if launch.execution == "trusted-package" and isinstance(launch.args, str):
+        launch = replace(launch, args={"request": launch.args})
+    return launch
+
+
+async def preflight(launch: Launch, roster: Roster, settings: Settings, checker: Checker) -> None:
+    source = launch.source
+    if not (wrapper := source.capsule):
+        return
+    if launch.execution != "trusted-package" and launch.origin != "run-snapshot":
+        most = max(settings.max_agents, launch.options.max_agents)
+        refuse_above_ceilings(source, most, settings.capacity.slots)
+    if (schema := wrapper.manifest.input_schema) is not UNSET:
+        await check_args(checker, source.name, schema, launch.args)
+    if wrapper.requires and (unmet := await _unmet(wrapper.requires, launch.workspace, roster)):
+        raise BadInput("UNMET_REQUIREMENT", f"{source.name} requires {'; '.join(unmet)}.")
+
+
+def refuse_above_ceilings(source: Source, max_agents: int, slots: int) -> None:
+    if not (manifest := source.manifest):
+        return
+    for field, asked, ceiling, setting in (
+        ("maxAgents", manifest.max_agents, max_agents, "the max_agents setting"),
+        ("maxConcurrency", manifest.max_concurrency, slots, "the number of slots"),
+    ):
+        if asked > ceiling:
+            raise BadInput(
+                "BAD_CAPSULE", f"{source.file}: manifest.{field}: {asked} is above {setting}, {ceiling}."
+            )
+
+
+async def _unmet(requires: Requires, workspace: str, roster: Roster) -> list[str]:
+    unmet: list[str] = []
+    environment = requires.environment or ()
+    if "git-repo" in environment and not await worktrees.in_work_tree(workspace):
+        unmet.append(f"a git repository, and {workspace} is in none")
+    elif "worktree-capable" in environment:
+        try:
+            await worktrees.vet(workspace)
+        except Refusal as refusal:
+            unmet.append(f"worktrees ({refusal.message.removesuffix('.')})")
+    unmet += [f"the tool '{n}', which this host lacks" for n in requires.tools or () if not _has(n, roster)]
+    unmet += [
+        f"the MCP server '{name}' (add it to .mcp.json or callboard.toml)"
+        for name in requires.mcp or ()
+        if name not in roster.servers
+    ]
+    return unmet + [f"the skill '{name}', and Callboard has no skills" for name in requires.skills or ()]
+
+
+def _has(tool: str, roster: Roster) -> bool:
+    of_a_server = any(tool.startswith(f"mcp__{server}__") for server in roster.servers)
+    return tool in roster.tools or of_a_server or bool(translate([tool]).known)
