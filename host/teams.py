@@ -74,7 +74,10 @@ def cast_roles(
             setup, instructions=instructions, agent=REHEARSAL if options.rehearsal else setup.agent
         )
     if not (options.permissions == "shell" or options.allow or launch.approvals_by or options.rehearsal):
-        warn("No check may run, so no work can be accepted. Pass --allow 'pytest *', or --permissions shell.")
+        warn(
+            "The team began with no permission to run a check, without which no work is accepted."
+            " --allow 'pytest *' or --permissions shell gives it, on `resume` too."
+        )
     return roles
 
 

@@ -46,7 +46,7 @@ Share: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
 class Scheduler(Struct, frozen=True):
     lease_ttl_ms: Count = 1_800_000
     max_idle_turns: Count = 200
-    """Of a team's lead and members together, with no receipt or acceptance between them."""
+    """Of a team's lead and members together, with no new result or acceptance between them."""
 
 
 class Identity(Struct, frozen=True):

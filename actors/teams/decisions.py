@@ -56,7 +56,7 @@ TeamMessage: TypeAlias = (
 class TeamDecisions:
     def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
         launch = opening.launch
-        paused_itself = bool(opening.past and opening.past.state.pause and opening.past.state.pause.cause)
+        pause = opening.past.state.pause if opening.past else None
         self.out = out = open_team(opening, now)
         self.state = out.state
         self.access = access_of(launch, settings, root)
@@ -78,7 +78,7 @@ class TeamDecisions:
         self._drain: str | None = None
         self._closed = self._finished = False
         if self.team.summary is None:
-            recover(desk, crew, opening, lifted=paused_itself and self.state.pause is None)
+            recover(desk, crew, opening, lifted=pause.cause if pause and not self.state.pause else None)
             jobs.start(refresh(desk, self.team.works.values()), lambda _: None)
         if self._approvals.approved is None and not launch.approvals_by:
             self._end("failed", "The team needs approval, and nobody can give it. Give the host an approver.")
@@ -262,7 +262,9 @@ class TeamDecisions:
         elif lead.phase == "failed":
             self._end("failed", f"The lead has failed. {lead.reason}")
         elif self.team.idle_turns > most:
-            self._pause_itself("stalled", f"a person, as {most} turns have brought no receipt or acceptance.")
+            self._pause_itself(
+                "stalled", f"a person, as {most} turns have brought no new result or acceptance."
+            )
 
     def _notice_a_stall(self) -> None:
         if (

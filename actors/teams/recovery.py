@@ -1,5 +1,6 @@
 """How a team's stream begins, or goes on after its host was lost."""
 
+from ...protocol.events import PauseCause
 from ...protocol.teams import facts as f
 from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ..runs.opening import Opening, open_stream
@@ -23,8 +24,8 @@ def open_team(opening: Opening, now: int) -> Outbox:
     return out
 
 
-def recover(desk: Desk, crew: Crew, opening: Opening, lifted: bool) -> None:
-    """`lifted` says that a person has just ended a pause which the team made itself."""
+def recover(desk: Desk, crew: Crew, opening: Opening, lifted: PauseCause | None) -> None:
+    """`lifted` is the cause of a pause that the team made itself, if a person has just ended one."""
     team, restarted = desk.team, prompt("restarted").template
     for member in team.members.values():
         if member.in_turn:
@@ -33,6 +34,10 @@ def recover(desk: Desk, crew: Crew, opening: Opening, lifted: bool) -> None:
                 desk.tell(member.name, "recovery", restarted, "turn")
         if (lifted and member.phase == "failed") or (opening.inherited and not member.available):
             revive(desk, member)
+        if lifted == "stalled" and member.available and member.open_works:
+            options = opening.launch.options
+            grants = ", ".join([options.permissions, *(f"commands like `{each}`" for each in options.allow)])
+            desk.tell(member.name, "recovery", prompt("unstalled").substitute(grants=grants), "team")
         if opening.inherited and (member.name == LEAD or member.missions):
             missions = [team.missions[id] for id in member.missions if team.missions[id].cancelled is None]
             orders = (mission_text(each.order, each.plan_revision) for each in missions)

@@ -44,8 +44,10 @@ def apply_to_team(team: TeamState, fact: f.TeamFact, time: int) -> None:
             _count(team, work, 1)
             change = _log(team, work, fact, time)
             if isinstance(fact, f.WorkReported | f.WorkJudged) and fact.outcome in ("produced", "accepted"):
-                team.progress = change
-                start_afresh(team)
+                team.progress, team.stall = change, None
+                # Nothing bounds a member's own receipts, or those of one work that is planned again.
+                if fact.outcome == "accepted" or len(work.attempts) == 1:
+                    team.idle_turns = 0
 
 
 def start_afresh(team: TeamState) -> None:

@@ -71,7 +71,9 @@ def wait_of(team: TeamState, work: Work) -> Why | None:
     if work.stale:
         return Why("EVIDENCE_STALE", f"{work.owner} to verify it again: {', '.join(work.stale)} changed")
     if work.attempt and not team.unread(leaf_name(work.id)):
-        return Why("ATTEMPT_WAITING", f"{work.owner} to continue it: {work.attempt.detail}")
+        return Why(
+            "ATTEMPT_WAITING", f"{work.owner} to continue it: {(work.attempt.detail or '').removesuffix('.')}"
+        )
     match work.stage:
         case "awaiting_verification":
             return Why("AWAITING_VERIFICATION", f"{work.owner} to verify it")
@@ -107,7 +109,9 @@ def member_wait(team: TeamState, member: Member) -> Why | None:
             return Why("planning", f"its own plan for '{mission.id}'")
     for work in map(team.works.__getitem__, member.open_works):
         if why := wait_of(team, work):
-            return Why(_WORDS.get(why.code, "repair"), f"{why.reason} ('{work.id}')")
+            own = why.reason.removeprefix(f"{member.name} to ")
+            reason = why.reason if own == why.reason else f"a turn in which to {own}"
+            return Why(_WORDS.get(why.code, "repair"), f"{reason} ('{work.id}')")
     if member.open_works:
         return Why("leaves", "its leaves")
     return Why("members", "its members") if member.name == LEAD else Why("idle", "a message")

@@ -1,7 +1,7 @@
 from support.teams import Team, check_of, deliverable
 
 
-def test_12_the_runtime_says_who_is_calling(host):
+def test_invariant_12_the_runtime_says_who_is_calling(host):
     team = Team.start(host)
     ann, bob = team.hire(), team.hire("bob")
     ann.delegate("a", "b")
@@ -18,7 +18,7 @@ def test_12_the_runtime_says_who_is_calling(host):
     assert (team.lead.news()[-1]["topic"], team.member("lead").inbox[-1].by) == ("message", "bob")
 
 
-def test_13_a_leaf_starts_only_on_a_current_intent_and_a_durable_reservation(host):
+def test_invariant_13_a_leaf_starts_only_on_a_current_intent_and_a_durable_reservation(host):
     team = Team.start(host)
     ann = team.hire()
     team.lead.refused("UNKNOWN_WORK", "subagent_start", work_id="ann")
@@ -33,7 +33,7 @@ def test_13_a_leaf_starts_only_on_a_current_intent_and_a_durable_reservation(hos
     assert (stored.task_id, stored.intent_id, stored.plan_revision) == (task.id, intent["intent_id"], 2)
 
 
-def test_14_acceptance_takes_recorded_checks_over_artifacts_that_still_match(host, tmp_path):
+def test_invariant_14_acceptance_takes_recorded_checks_over_artifacts_that_still_match(host, tmp_path):
     team = Team.start(host)
     ann = team.hire()
     ann.delegate(deliverable("a", outputs=["a.txt", "more.txt"]))

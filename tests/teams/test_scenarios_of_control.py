@@ -117,6 +117,8 @@ def test_a_stall_is_told_to_the_lead_once_and_then_pauses_the_team(host, instruc
     if instructed:
         assert "[instruction from user]\n  Authorise it" in ann.prompt
     else:
+        assert "a person has resumed it" in ann.prompt
+        ann.end()
         assert "ann to authorise it" in team.lead.prompt
 
 
