@@ -8,14 +8,13 @@ from typing import assert_never
 
 import pykka
 
-from ..protocol.errors import StorageError
+from ..protocol.errors import CallboardError, StorageError
 from ..protocol.fold import fold
-from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order
+from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order, Tidy
 from ..protocol.snapshot import brief_snapshot, full_snapshot
 from ..storage.reader import Reader
 from ..storage.writer import Writer
 from .runs.edges import amend
-from .teams.commands import obey
 
 _MOST_APPENDS = 256
 
@@ -48,7 +47,7 @@ class Journal(pykka.ThreadingActor):
     def on_start(self) -> None:
         self._pulse.thread.set_result(threading.current_thread())
 
-    def on_receive(self, message: Append | Amend) -> None:
+    def on_receive(self, message: Append | Amend | Tidy) -> None:
         match message:
             case Append():
                 if message.launch:
@@ -60,6 +59,12 @@ class Journal(pykka.ThreadingActor):
             case Amend():
                 self._flush()
                 self._amend(message)
+            case Tidy(job, answer):
+                self._flush()
+                try:
+                    answer(self._writer.tidy(job))
+                except CallboardError as error:
+                    answer(error)
             case _:
                 assert_never(message)
 
@@ -91,10 +96,15 @@ class Journal(pykka.ThreadingActor):
         try:
             state = fold(Reader(self._writer.root).records(request.run_id))
             change, now = request.change, int(time.time() * 1000)
-            records = obey(state, change, now)[1] if isinstance(change, Order) else amend(state, change, now)
+            if isinstance(change, Order):
+                from .teams.commands import obey
+
+                records = obey(state, change, now)[1]
+            else:
+                records = amend(state, change, now)
             if records:
                 self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
-        except StorageError as error:
+        except CallboardError as error:
             request.answer(error)
         else:
             request.answer(full_snapshot(state))

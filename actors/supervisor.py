@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 from ..protocol import messages as m
 from ..protocol.base import Message
@@ -12,8 +12,10 @@ from ..protocol.snapshot import Snapshot
 from .runs.run import Run
 from .runs.shell import Observer, RunOver, StartRun
 from .stage import Description, StageActor, address_of
-from .teams.team import Team
 from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from .teams.team import Team
 
 _LOOK_AGAIN_SECONDS = 0.01
 
@@ -49,6 +51,13 @@ class _Watched:
     winding_up: bool = False
 
 
+def _team_actor() -> "type[Team]":
+    """Imported on first use, so that a host with no team starts sooner."""
+    from .teams.team import Team
+
+    return Team
+
+
 class Supervisor(StageActor):
     def __init__(self, wiring: Wiring, semaphore: m.Address, journal: m.Address) -> None:
         super().__init__(wiring.stage)
@@ -64,7 +73,7 @@ class Supervisor(StageActor):
                 if self._lost:
                     observer.finished(self._lost)
                 else:
-                    actor = Team if opening.launch.cast else Run
+                    actor = _team_actor() if opening.launch.cast else Run
                     ref = actor.start(self._wiring, message, self._semaphore, self._journal, self.address)
                     self._runs[opening.launch.run_id] = _Watched(address_of(ref), observer)
             case Forward(run_id, request):

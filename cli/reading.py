@@ -25,21 +25,32 @@ _LISTED = 20
 @click.pass_obj
 def runs(root: Path, limit: int | None, everything: bool, as_json: bool) -> None:
     """List runs, newest first."""
-    if (found := Reader(root).runs()) or as_json:
-        list_runs(found, limit, everything, as_json, ("RUN", "WORKFLOW", "STATUS", "TASKS"))
+    reader = Reader(root)
+    if (found := reader.runs(_most(limit, everything, as_json))) or as_json:
+        list_runs(found, limit, everything, as_json, ("RUN", "WORKFLOW", "STATUS", "TASKS"), reader.count())
     else:
         say(f"No runs in {root} yet. `callboard run SCRIPT` starts one.")
 
 
+def _most(limit: int | None, everything: bool, as_json: bool) -> int | None:
+    return None if everything else limit or (None if as_json else _LISTED)
+
+
 def list_runs(
-    found: list[Snapshot], limit: int | None, everything: bool, as_json: bool, header: tuple[str, ...]
+    found: list[Snapshot],
+    limit: int | None,
+    everything: bool,
+    as_json: bool,
+    header: tuple[str, ...],
+    total: int = 0,
 ) -> None:
-    shown = found[: None if everything else limit or (None if as_json else _LISTED)]
+    """`total` is how many there are, if `found` holds only the newest."""
+    shown = found[: _most(limit, everything, as_json)]
     if as_json:
         say_json(shown)
     else:
         say(table((*header, "TOKENS", "STARTED", "TOOK"), [*map(_row, shown)]))
-        if hidden := len(found) - len(shown):
+        if hidden := max(total, len(found)) - len(shown):
             say(f"{hidden:,} more: --all lists them.")
 
 

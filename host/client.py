@@ -36,7 +36,9 @@ class Client(Front):
         brief = isinstance(request, c.AwaitEnd) or (
             isinstance(request, c.Steering) and request.action == "interrupt"
         )
-        timeout = _BRIEF_SECONDS if brief else self._timeout
+        # A removal takes as long as there is to remove.
+        long = isinstance(request, c.Prune | c.DeleteRun)
+        timeout = _BRIEF_SECONDS if brief else self._timeout and self._timeout * (10 if long else 1)
         try:
             with socket.socket(socket.AF_UNIX) as line:
                 line.settimeout(timeout)

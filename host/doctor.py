@@ -17,7 +17,7 @@ from ..protocol.settings import Settings
 from ..protocol.snapshot import Snapshot, brief_snapshot, without_host
 from ..sandbox.confinement import describe_confinement
 from ..storage.lock import live_host
-from ..storage.reader import Reader
+from ..storage.reader import Reader, unless_deleted
 from .client import Client
 from .inputs import SETTINGS_FILE, load_settings
 from .wire import socket_path
@@ -66,11 +66,13 @@ def diagnose(root: Path, workspace: Path) -> Diagnosis:
     breaches: list[Breach] = []
     try:
         runs = reader.runs()
+        warnings += _leftovers(reader)
     except StorageError as error:
         runs, breaches = [], [_damage(error)]
     for run in runs:
         try:
-            breaches += _audit_run(reader, run)
+            with unless_deleted():
+                breaches += _audit_run(reader, run)
         except StorageError as error:
             breaches.append(_damage(error, run.run_id))
     warnings += _unfinished(reader, runs)
@@ -175,6 +177,12 @@ _SETUP_CHECKS: list[Callable[[_Site], Iterator[Concern]]] = [
 ]
 
 
+def _leftovers(reader: Reader) -> Iterator[Concern]:
+    for removal in reader.removals():
+        message = f"{removal.run_id} was deleted, but not all of its space is free yet."
+        yield Concern("REMOVAL_UNFINISHED", message, "The next host to start finishes that.", removal.run_id)
+
+
 def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:
     superseded = {run.resumed_from_run_id for run in runs}
     for run in runs:
@@ -185,7 +193,7 @@ def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:
             message = f"{id} ({run.workflow}) is {run.status}."
             yield Concern("RESUMABLE", message, f"callboard resume {id}", id)
         # A stream that cannot be folded is among the breaches already.
-        with suppress(StorageError, KeyError, AssertionError):
+        with suppress(StorageError, KeyError, AssertionError), unless_deleted():
             for question in reader.state(id).questions if run.open_questions else ():
                 message = f"{id} ({run.workflow}) waits for an answer to {question}."
                 remedy = (

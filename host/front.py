@@ -1,8 +1,11 @@
 """The methods that a `Runtime` and a connection to one have in common."""
 
 import os
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -10,6 +13,7 @@ from ..protocol import control as c
 from ..protocol.errors import BadInput
 from ..protocol.launch import Cast
 from ..protocol.questions import Question
+from ..protocol.retention import DEFAULT_KEEP, Pruned
 from ..protocol.snapshot import Snapshot
 from ..protocol.status import ActorView, CapacityView
 from ..protocol.values import plain_json, well_formed
@@ -18,6 +22,9 @@ from .handle import RunHandle
 from .inputs import script_args, workspace_at
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_MAX_NAME_CHARS = 200
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LIKE_AN_ID = re.compile(r"last|run-[0-9a-f]{8}[0-9a-f-]*")
 
 
 class Front(ABC):
@@ -121,12 +128,34 @@ class Front(ABC):
         return self._handle(self.request(request).run_id)
 
     def get(self, run_id: str) -> RunHandle:
-        """The handle of any run in the root, by its id, a unique prefix of it, or "last"."""
+        """The handle of any run in the root, by its id, a unique prefix of it, its name, or "last"."""
         return self._handle(self._reader.find(run_id))
 
-    def runs(self) -> list[Snapshot]:
-        """Brief snapshots of every run in the root, newest first."""
-        return self._reader.runs()
+    def runs(self, limit: int | None = None) -> list[Snapshot]:
+        """Brief snapshots of the root's runs, newest first: all, or at most `limit`."""
+        return self._reader.runs(None if limit is None else _count(limit, "limit"))
+
+    def name_run(self, run_id: str, name: str) -> None:
+        """Set a run's `display_name`. The name then stands for its id, as long as no other run has it."""
+        self.request(name_request(self._reader.find(run_id), name))
+
+    def delete_run(self, run_id: str, force: bool = False) -> None:
+        """Remove a run with its files. Raises `Refusal` if it is live, or a later run resumed it.
+
+        It takes `force` to delete a run that is interrupted or paused, that has unmerged work, or that
+        resumed other runs, which go with it.
+        """
+        self.request(c.DeleteRun(self._reader.find(run_id), bool(force)))
+
+    def prune(
+        self, keep: int = DEFAULT_KEEP, older_than: timedelta | float | None = None, dry_run: bool = False
+    ) -> Pruned:
+        """Remove the ended runs beyond the newest `keep`; with `older_than` (seconds), only those that old.
+
+        It never takes a run that is live, interrupted or paused, that has unmerged work, or that a kept
+        run resumed.
+        """
+        return self.request(prune_request(keep, older_than, dry_run))
 
     def questions(self) -> list[Question]:
         """Every run's open questions, oldest first."""
@@ -151,6 +180,28 @@ def terms_of(
     """
     given = {key: value for key, value in options.items() if value is not None}
     return c.Terms(plain_json(given, "The run's options"), script_args(args), approved, attended)
+
+
+def name_request(run_id: str, name: object) -> c.NameRun:
+    text = well_formed(name).strip() if isinstance(name, str) else ""
+    if not 0 < len(text) <= _MAX_NAME_CHARS or _CONTROL.search(text):
+        raise BadInput("BAD_NAME", f"A run's name is one line of text, of 1 to {_MAX_NAME_CHARS} characters.")
+    if _LIKE_AN_ID.fullmatch(text):
+        raise BadInput("BAD_NAME", f"'{text}' could be taken for another run. Choose a different name.")
+    return c.NameRun(run_id, text)
+
+
+def prune_request(keep: object, older_than: object, dry_run: bool) -> c.Prune:
+    age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    if age is not None and (isinstance(age, bool) or not isinstance(age, int | float) or not 0 <= age < 1e15):
+        raise BadInput("BAD_CALL", "older_than must be a timedelta or a number of seconds, 0 or more.")
+    return c.Prune(_count(keep, "keep"), age, bool(dry_run))
+
+
+def _count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise BadInput("BAD_CALL", f"{name} must be a whole number, 0 or more.")
+    return min(value, sys.maxsize)
 
 
 def resume_request(

@@ -2,24 +2,40 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 
 from ..actors.runs.opening import Opening
 from ..actors.runs.shell import StartRun
 from ..actors.supervisor import Forward
-from ..protocol.errors import StorageError
-from ..protocol.messages import Amend, Amendment, Answer, Control, Drain, Interrupt
-from ..protocol.snapshot import Snapshot
+from ..protocol.errors import CallboardError, StorageError
+from ..protocol.messages import Amend, Amendment, Answer, Control, Drain, Interrupt, Tidy
+from ..protocol.retention import Upkeep
+from ..protocol.snapshot import Snapshot, named
+from ..storage.reader import Reader
 from .approver import Approver
 from .parts import Parts
 from .tracing import traced
 from .watch import Watch
 
 
+class _NamingWatch(Watch):
+    """A run's actor does not know what a person has called it. The store does."""
+
+    reader: Reader
+
+    def finished(self, outcome: Snapshot | StorageError) -> None:
+        if isinstance(outcome, Snapshot):
+            with suppress(CallboardError):
+                outcome = named(outcome, self.reader.name_of(outcome.run_id))
+        super().finished(outcome)
+
+
 class LiveRuns:
     def __init__(self, parts: Parts, approver: Approver | None) -> None:
         self._parts = parts
         self._approver = approver
+        self._reader = Reader(parts.kit.root)
         self.watches: dict[str, Watch] = {}
 
     @property
@@ -34,7 +50,9 @@ class LiveRuns:
         """Return once the run's first events are durable."""
         run_id = opening.launch.run_id
         consult = self._approver.consult if self._approver else None
-        self.watches[run_id] = watch = Watch(self._parts.metrics.count, consult or (lambda _: None))
+        watch = _NamingWatch(self._parts.metrics.count, consult or (lambda _: None))
+        watch.reader = self._reader
+        self.watches[run_id] = watch
         watch.over.add_done_callback(partial(self._forget, run_id))
         self._parts.tell(StartRun(opening, traced(watch, opening.launch)))
         watch.wait_past(0)
@@ -65,14 +83,22 @@ class LiveRuns:
 
     def amend(self, run_id: str, change: Amendment) -> Snapshot:
         """Change a run that is not live."""
+        outcome = self._ask_journal(partial(Amend, run_id, change))
+        assert isinstance(outcome, Snapshot)
+        self.watches.pop(run_id, None)
+        return outcome
+
+    def tidy(self, job: Upkeep) -> None:
+        """One transaction at a time, so that the live runs' commits get in between."""
+        while not self._ask_journal(partial(Tidy, job)):
+            pass
+
+    def _ask_journal(self, request: Callable[[Answer], Amend | Tidy]) -> object:
         done: Future[object] = Future()
-        self._parts.journal(Amend(run_id, change, done.set_result))
+        self._parts.journal(request(done.set_result))
         while not wait([done], 1).done:
             if not self._parts.journal_ref.is_alive():
                 raise StorageError("HOST_BROKEN", "Internal error: the Journal actor is gone.")
-        outcome = done.result()
-        if isinstance(outcome, StorageError):
+        if isinstance(outcome := done.result(), CallboardError):
             raise outcome
-        assert isinstance(outcome, Snapshot)
-        self.watches.pop(run_id, None)
         return outcome

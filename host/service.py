@@ -7,20 +7,20 @@ from contextlib import contextmanager
 from functools import partial
 from typing import assert_never, cast
 
-from ..actors.teams.commands import obey
 from ..protocol import control as c
 from ..protocol import messages as m
 from ..protocol.base import Json
 from ..protocol.errors import BadInput, HostGone
 from ..protocol.events import RunEnding
 from ..protocol.fold import TERMINAL
-from ..protocol.snapshot import Snapshot
+from ..protocol.snapshot import Snapshot, named
 from ..storage.reader import Reader, not_open
 from .answers import checked_answer
 from .introspection import actor_views, capacity_view, with_slot_waits
 from .launcher import Launcher
 from .live_runs import LiveRuns
 from .parts import Parts
+from .retention import Retention
 
 
 class Service:
@@ -34,6 +34,8 @@ class Service:
         self._gate = threading.Condition()
         self._inside = 0
         self._closed = False
+        self._retention = Retention(self._reader, runs, launcher.once)
+        self._retention.finish_removals()
 
     def serve(self, request: c.Request, guest: bool = False) -> object:
         """Give a value of the type that `control.RESULTS` names."""
@@ -61,8 +63,16 @@ class Service:
             case c.SendMessage(run_id, task_id, content):
                 return bool(self._runs.ask(run_id, partial(m.Send, task_id, content)))
             case c.GetSnapshot(run_id, brief):
-                live = self._runs.ask(run_id, partial(m.Describe, brief))
-                return with_slot_waits(live, self._parts) if isinstance(live, Snapshot) else None
+                return self._snapshot(run_id, brief)
+            case c.NameRun(run_id, name):
+                with self._open():
+                    return self._retention.name(run_id, name)
+            case c.DeleteRun(run_id, force):
+                with self._open():
+                    return self._retention.delete(run_id, force)
+            case c.Prune():
+                with self._open():
+                    return self._retention.prune(request)
             case c.AwaitEnd(run_id, seconds):
                 return self._await_end(run_id, seconds)
             case c.GetActors():
@@ -90,6 +100,15 @@ class Service:
             with self._gate:
                 self._inside -= 1
                 self._gate.notify_all()
+
+    def _snapshot(self, run_id: str, brief: bool) -> Snapshot | None:
+        """None leaves it to the asker, who has the store or the run's last snapshot."""
+        live = self._runs.ask(run_id, partial(m.Describe, brief))
+        name = self._reader.name_of(run_id)
+        if isinstance(live, Snapshot):
+            return named(with_slot_waits(live, self._parts), name)
+        # It may have got its name after that last snapshot.
+        return self._reader.snapshot(run_id) if name and not brief else None
 
     def _steer(self, request: c.Steering) -> bool:
         run_id, reason = request.run_id, request.reason
@@ -121,6 +140,8 @@ class Service:
             return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
 
     def _order(self, run_id: str, order: m.Order) -> dict[str, Json]:
+        from ..actors.teams.commands import obey
+
         if self._reader.brief(run_id).goal is None:
             raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run, not a team.")
         while True:

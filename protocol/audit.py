@@ -62,10 +62,11 @@ def row_differences(row: Snapshot, folded: Snapshot) -> list[str]:
 
 
 def _recorded_part(brief: Snapshot) -> Snapshot:
-    """Queued tasks leave no event, so whatever counts them is left out."""
+    """Queued tasks and a given name leave no event, so whatever shows them is left out."""
     counts = brief.process.counts
     counts = replace(counts, total=counts.total - counts.pending, pending=0)
-    return replace(brief, process=replace(brief.process, counts=counts, progress=0), wait_reason=None)
+    process = replace(brief.process, counts=counts, progress=0)
+    return replace(brief, process=process, wait_reason=None, display_name=brief.workflow)
 
 
 class _TeamAuditor:

@@ -7,6 +7,7 @@ from msgspec import UNSET
 from .base import Data, Json, Message
 from .launch import Cast
 from .messages import Order
+from .retention import DEFAULT_KEEP, Pruned
 from .snapshot import Snapshot
 from .status import ActorView, CapacityView
 
@@ -108,6 +109,23 @@ class AwaitEnd(Message, frozen=True):
     seconds: float
 
 
+class NameRun(Message, frozen=True):
+    run_id: str
+    name: str
+
+
+class DeleteRun(Message, frozen=True):
+    run_id: str
+    force: bool = False
+
+
+class Prune(Message, frozen=True):
+    keep: int = DEFAULT_KEEP
+    older_than: float | None = None
+    """In seconds."""
+    dry_run: bool = False
+
+
 class GetActors(Message, frozen=True):
     pass
 
@@ -128,6 +146,9 @@ Request: TypeAlias = (
     | AnswerQuestion
     | GetSnapshot
     | AwaitEnd
+    | NameRun
+    | DeleteRun
+    | Prune
     | GetActors
     | GetCapacity
 )
@@ -144,6 +165,9 @@ RESULTS: dict[type, Any] = {
     AnswerQuestion: str,
     GetSnapshot: Snapshot | None,
     AwaitEnd: bool,
+    NameRun: None,
+    DeleteRun: tuple[str, ...],
+    Prune: Pruned,
     GetActors: list[ActorView],
     GetCapacity: CapacityView,
 }

@@ -89,6 +89,8 @@ class RunState:
     dropped: Counter[str] = field(default_factory=Counter[str])
     refusals: list[events.ToolRefused] = field(default_factory=list[events.ToolRefused])
     team: TeamState | None = None
+    name: str | None = None
+    """What a person called it. That is no event, since a run that has ended takes none: a reader sets it."""
 
     @property
     def run_id(self) -> str:

@@ -9,6 +9,7 @@ from .base import Data, Json, Message
 from .events import Record, RunEnding
 from .evidence import Evidence, VerificationReport
 from .launch import Launch
+from .retention import Upkeep
 from .scripts import Fault
 from .snapshot import Snapshot
 from .status import Why
@@ -141,6 +142,13 @@ class Amend(Message, frozen=True):
 
     run_id: str
     change: Amendment
+    answer: Answer
+
+
+class Tidy(Message, frozen=True):
+    """One transaction of naming or removal. Answered with whether the job is done, or a `CallboardError`."""
+
+    job: Upkeep
     answer: Answer
 
 

@@ -159,7 +159,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
     return Snapshot(
         run_id=start.run_id,
         workflow=start.workflow,
-        display_name=start.workflow,
+        display_name=state.name or start.workflow,
         status=state.status,
         source=start.source,
         execution=start.execution,
@@ -257,6 +257,10 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
         warnings=_warnings(state),
         team=state.team and team_view(state, state.team, over=state.status in TERMINAL),
     )
+
+
+def named(run: Snapshot, name: str | None) -> Snapshot:
+    return msgspec.structs.replace(run, display_name=name) if name else run
 
 
 def without_host(brief: Snapshot) -> Snapshot:

@@ -20,6 +20,8 @@ class Row(Data, frozen=True):
     """The host that wrote last. A run is only as alive as this host."""
     order: int
     """Counts the root's runs as they start."""
+    name: str | None = None
+    """What a person called it."""
 
 
 def pack(value: object) -> bytes:
@@ -37,6 +39,18 @@ def unpack(packed: bytes | memoryview, kind: type[T]) -> T:
 
 def start_key(key: str) -> bytes:
     return b"key/" + hashlib.sha256(key.encode()).hexdigest().encode()
+
+
+def order_key(row: Row) -> bytes:
+    return f"{row.order:012}/{row.snapshot.run_id}".encode()
+
+
+def name_prefix(name: str) -> bytes:
+    return b"name/" + hashlib.sha256(name.encode(errors="replace")).hexdigest().encode() + b"/"
+
+
+def successor_key(run_id: str) -> bytes:
+    return f"next/{run_id}".encode()
 
 
 def events_key(run_id: str, first_seq: int) -> bytes:

@@ -1,18 +1,27 @@
 """Opening a root's LMDB environment: its tables, its format version, and sharing it in a process."""
 
 import threading
-from collections.abc import Generator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import lmdb
 import msgspec
 
-from ..protocol.errors import StorageError
+from ..protocol.errors import BadInput, StorageError
 from ..protocol.limits import MIB
 
 FORMAT = 1
 _TABLES = (b"meta", b"rows", b"launches", b"events", b"lines")
+
+
+class Indexes(NamedTuple):
+    """The tables that a store may lack until a writer has opened it."""
+
+    order: Any
+    lookups: Any
+    removals: Any
 
 
 class Tables:
@@ -41,6 +50,10 @@ class Tables:
             self.meta, self.rows, self.launches, self.events, self.lines = (
                 self.env.open_db(name, create=False) for name in _TABLES
             )
+            self.indexes: Indexes | None = None
+            with suppress(lmdb.NotFoundError):
+                names = (name.encode() for name in Indexes._fields)
+                self.indexes = Indexes(*(self.env.open_db(name, create=self.writable) for name in names))
         except BaseException:
             self.env.close()
             raise
@@ -120,7 +133,8 @@ def storage_errors(root: Path) -> Generator[None]:
         yield
     except lmdb.MapFullError:
         raise StorageError(
-            "STORE_FULL", f"The store in {root} has reached its size limit. Raise `max_store_mb`."
+            "STORE_FULL",
+            f"The store in {root} has reached its size limit. Raise `max_store_mb`, or `callboard prune`.",
         ) from None
     except (
         lmdb.InvalidError,
@@ -141,6 +155,18 @@ def storage_errors(root: Path) -> Generator[None]:
             f"Cannot use the data root {root}: {cause}. Check that its disk is not full and that you may"
             " write there. What was recorded before is safe.",
         ) from None
+
+
+def scan(cursor: lmdb.Cursor, prefix: bytes, start: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
+    if cursor.set_range(start or prefix):
+        for key, value in cursor:
+            if not bytes(key).startswith(prefix):
+                return
+            yield bytes(key), bytes(value)
+
+
+def unknown_run(root: Path, name: str) -> BadInput:
+    return BadInput("UNKNOWN_RUN", f"There is no run '{name[:200]}' in {root}. `callboard runs` lists them.")
 
 
 def damaged(root: Path, detail: str) -> StorageError:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import lmdb
 
@@ -12,10 +14,11 @@ from ..protocol.events import Record
 from ..protocol.fold import RunState, fold, lose_host
 from ..protocol.launch import Launch
 from ..protocol.questions import Question
-from ..protocol.snapshot import Snapshot, full_snapshot, without_host
+from ..protocol.retention import Removal
+from ..protocol.snapshot import Snapshot, full_snapshot, named, without_host
 from ..protocol.turns import Entry
 from . import codec
-from .environment import NoStore, Tables, damaged, storage_errors, tables
+from .environment import Indexes, NoStore, Tables, damaged, scan, storage_errors, tables, unknown_run
 from .lock import live_host
 
 _PAGE_BYTES = 1 << 20
@@ -28,37 +31,82 @@ class Reader:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
 
-    def runs(self) -> list[Snapshot]:
-        """Brief snapshots, newest first."""
+    def runs(self, limit: int | None = None, skip: int = 0) -> list[Snapshot]:
+        """Brief snapshots, newest first. With a `limit`, only the rows that are given are read."""
         try:
             with self._reading() as (db, txn):
-                rows = [codec.unpack(value, codec.Row) for _, value in txn.cursor(db.rows)]
+                total = txn.stat(db.rows)["entries"]
+                stop = total if limit is None else min(skip + limit, total)
+                if stop - skip < total and (indexes := _complete(db, txn)):
+                    keys = islice(txn.cursor(indexes.order).iterprev(values=False), min(skip, stop), stop)
+                    ids = [bytes(cast("bytes", key)).partition(b"/")[2] for key in keys]
+                    rows = [codec.unpack(txn.get(id, b"", db=db.rows), codec.Row) for id in ids]
+                else:
+                    rows = _rows(db, txn)[skip:stop]
                 host = live_host(self.root)
         except NoStore:
             return []
-        rows.sort(key=lambda row: -row.order)
-        return [row.snapshot if row.host == host else without_host(row.snapshot) for row in rows]
+        return [_shown(row, host) for row in rows]
+
+    def count(self) -> int:
+        """How many runs there are."""
+        try:
+            with self._reading() as (db, txn):
+                return txn.stat(db.rows)["entries"]
+        except NoStore:
+            return 0
 
     def find(self, name: str) -> str:
-        """The id that `name` stands for: a whole id, a unique prefix (`run-` is optional), or `last`."""
+        """The id that `name` stands for.
+
+        That is `last`, a given name, a whole id, or a unique prefix of one (`run-` is optional).
+        """
         if name == "last":
-            found = [run.run_id for run in self.runs()[:1]]
+            found = [run.run_id for run in self.runs(1)]
         else:
-            found = self._ids_starting(name) or self._ids_starting(f"run-{name}")
+            found = self._ids_named(name) or self._ids_starting(name) or self._ids_starting(f"run-{name}")
         if len(found) == 1:
             return found[0]
         if found:
             raise BadInput("AMBIGUOUS_RUN", f"'{name}' matches several runs: {', '.join(found[:5])}.")
-        raise BadInput(
-            "UNKNOWN_RUN", f"There is no run '{name}' in {self.root}. `callboard runs` lists them."
-        )
+        raise unknown_run(self.root, name)
+
+    def _ids_named(self, name: str) -> list[str]:
+        """A linked run inherits its name, which then stands for the newest of the line."""
+        with suppress(NoStore), self._reading() as (db, txn):
+            if db.indexes:
+                lookups = db.indexes.lookups
+                ids = [id for _, id in scan(txn.cursor(lookups), codec.name_prefix(name))]
+                return [
+                    i.decode() for i in ids if txn.get(codec.successor_key(i.decode()), db=lookups) not in ids
+                ]
+        return []
+
+    def name_of(self, run_id: str) -> str | None:
+        """The name that a person gave it."""
+        return self._row(run_id).name
+
+    def successor(self, run_id: str) -> str | None:
+        """The linked run that resumed this one."""
+        with self._reading_run(run_id) as (db, txn):
+            if indexes := _complete(db, txn):
+                return bytes(txn.get(codec.successor_key(run_id), b"", db=indexes.lookups)).decode() or None
+            runs = (row.snapshot for row in _rows(db, txn, b'"resumedFromRunId"'))
+            return next((run.run_id for run in runs if run.resumed_from_run_id == run_id), None)
+
+    def removals(self) -> list[Removal]:
+        """The deleted runs of which something is left."""
+        with suppress(NoStore), self._reading() as (db, txn):
+            if db.indexes:
+                return [codec.unpack(value, Removal) for _, value in txn.cursor(db.indexes.removals)]
+        return []
 
     def _ids_starting(self, prefix: str) -> list[str]:
         if not (0 < len(prefix) < 100 and prefix.isascii()):
             return []
         try:
             with self._reading() as (db, txn):
-                return [bytes(key).decode() for key, _ in _scan(txn.cursor(db.rows), prefix.encode())]
+                return [bytes(key).decode() for key, _ in scan(txn.cursor(db.rows), prefix.encode())]
         except NoStore:
             return []
 
@@ -69,8 +117,13 @@ class Reader:
 
     def questions(self) -> list[Question]:
         """Those that are open, oldest first."""
-        states = (self.state(run.run_id) for run in self.runs() if run.open_questions)
-        found = [question for state in states for question in state.questions.values()]
+        asking: list[codec.Row] = []
+        with suppress(NoStore), self._reading() as (db, txn):
+            asking = _rows(db, txn, b'"openQuestions"')
+        found: list[Question] = []
+        for row in asking:
+            with unless_deleted():
+                found += self.state(row.snapshot.run_id).questions.values()
         return sorted(found, key=lambda question: question.asked_at)
 
     def question(self, id: str) -> Question:
@@ -85,15 +138,14 @@ class Reader:
         return self._row(run_id).host == live_host(self.root)
 
     def brief(self, run_id: str) -> Snapshot:
-        row = self._row(run_id)
-        return row.snapshot if row.host == live_host(self.root) else without_host(row.snapshot)
+        return _shown(self._row(run_id), live_host(self.root))
 
     def _row(self, run_id: str) -> codec.Row:
-        with self._reading() as (db, txn):
+        with self._reading_run(run_id) as (db, txn):
             return codec.unpack(txn.get(run_id.encode(), b"", db=db.rows), codec.Row)
 
     def launch(self, run_id: str) -> Launch:
-        with self._reading() as (db, txn):
+        with self._reading_run(run_id) as (db, txn):
             return codec.unpack(txn.get(run_id.encode(), b"", db=db.launches), Launch)
 
     def records(self, run_id: str, start: int = 0) -> Iterator[Record]:
@@ -105,8 +157,8 @@ class Reader:
     def _page(self, run_id: str, start: int) -> list[Record]:
         page: list[Record] = []
         size = 0
-        with self._reading() as (db, txn):
-            for _, value in _scan(
+        with self._reading_run(run_id) as (db, txn):
+            for _, value in scan(
                 txn.cursor(db.events), f"{run_id}/".encode(), codec.events_key(run_id, start)
             ):
                 records = codec.unpack(value, list[Record])
@@ -134,8 +186,10 @@ class Reader:
 
     def state(self, run_id: str) -> RunState:
         # Asked first: a host that ends during the fold leaves its own last word in the stream.
-        live = self.is_live(run_id)
+        row = self._row(run_id)
+        live = row.host == live_host(self.root)
         state = fold(self.records(run_id))
+        state.name = row.name
         if not live:
             lose_host(state)
         return state
@@ -144,14 +198,27 @@ class Reader:
         return full_snapshot(self.state(run_id))
 
     def conversation(self, run_id: str, task_id: str) -> list[Entry]:
-        with self._reading() as (db, txn):
-            found = _scan(txn.cursor(db.lines), codec.lines_prefix(run_id, task_id))
+        with self._reading_run(run_id) as (db, txn):
+            found = scan(txn.cursor(db.lines), codec.lines_prefix(run_id, task_id))
             return [codec.unpack(value, Entry) for _, value in found]
 
     @contextmanager
     def _reading(self) -> Generator[tuple[Tables, lmdb.Transaction]]:
         with storage_errors(self.root), tables(self.root) as db, db.env.begin() as txn:
             yield db, txn
+
+    @contextmanager
+    def _reading_run(self, run_id: str) -> Generator[tuple[Tables, lmdb.Transaction]]:
+        """A run is there exactly as long as its row is, whatever else is left of it."""
+        with suppress(NoStore), self._reading() as (db, txn):
+            if (
+                0 < len(run_id) < 100
+                and run_id.isascii()
+                and txn.get(run_id.encode(), db=db.rows) is not None
+            ):
+                yield db, txn
+                return
+        raise unknown_run(self.root, run_id)
 
 
 def not_open(id: str, hint: str = "") -> BadInput:
@@ -174,9 +241,28 @@ def find_task(state: RunState, name: str) -> str:
     raise BadInput("UNKNOWN_TASK", f"{state.run_id} has started no task '{name}'.{hint}")
 
 
-def _scan(cursor: lmdb.Cursor, prefix: bytes, start: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
-    if cursor.set_range(start or prefix):
-        for key, value in cursor:
-            if not bytes(key).startswith(prefix):
-                return
-            yield bytes(key), bytes(value)
+@contextmanager
+def unless_deleted() -> Generator[None]:
+    """For reading a run that was listed a moment ago."""
+    try:
+        yield
+    except BadInput as error:
+        if error.code != "UNKNOWN_RUN":
+            raise
+
+
+def _complete(db: Tables, txn: lmdb.Transaction) -> Indexes | None:
+    """The indexes, if they cover every run."""
+    if db.indexes and txn.stat(db.indexes.order)["entries"] == txn.stat(db.rows)["entries"]:
+        return db.indexes
+    return None
+
+
+def _rows(db: Tables, txn: lmdb.Transaction, holding: bytes = b"") -> list[codec.Row]:
+    """Newest first. A field that is not set is not stored, so `holding` can pass over most rows unread."""
+    rows = (codec.unpack(value, codec.Row) for _, value in txn.cursor(db.rows) if holding in bytes(value))
+    return sorted(rows, key=lambda row: -row.order)
+
+
+def _shown(row: codec.Row, host: str | None) -> Snapshot:
+    return named(row.snapshot if row.host == host else without_host(row.snapshot), row.name)

@@ -1,16 +1,26 @@
 """The one writer of a data root."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import lmdb
+from msgspec.structs import replace
 
+from ..protocol.launch import Launch
+from ..protocol.limits import MIB
 from ..protocol.messages import Append
+from ..protocol.retention import Erase, Hide, Removal, SetName, Upkeep
+from ..protocol.snapshot import Snapshot
 from . import codec
-from .environment import storage_errors, tables
+from .environment import storage_errors, tables, unknown_run
 from .lock import RootLock
 
+# Values in one transaction, behind which the live runs' commits wait.
+_MOST_ERASED = 200
+# LMDB needs room even to delete, so runs may not fill the whole map.
+_RESERVE_MB = 16
 _GITIGNORE = "# Callboard's data. Only workflows/ is meant for version control.\n/*\n!/workflows/\n"
 
 
@@ -19,21 +29,26 @@ class Writer:
 
     def __init__(self, root: Path, max_store_mb: int, wait_seconds: float = 0) -> None:
         self.root = root
+        self._limit = max_store_mb * MIB
+        self._rows: dict[str, codec.Row] = {}
         with ExitStack() as stack, storage_errors(root):
             root.mkdir(parents=True, exist_ok=True)
             self._lock = RootLock(root, wait_seconds)
             stack.callback(self._lock.release)
-            self._tables = stack.enter_context(tables(root, max_store_mb))
+            self._tables = stack.enter_context(tables(root, max_store_mb + _RESERVE_MB))
+            assert self._tables.indexes
+            self._indexes = self._tables.indexes
+            self._page_bytes = self._tables.env.stat()["psize"]
+            self._build_indexes()
             ignore = root / ".gitignore"
             if not ignore.exists() or not ignore.stat().st_size:
                 ignore.write_text(_GITIGNORE)
             self._held = stack.pop_all()
-        self._orders: dict[str, int] = {}
 
     def commit(self, appends: Sequence[Append]) -> None:
         """Write all of these in one transaction, and return once it is on the disk."""
         db = self._tables
-        with storage_errors(self.root), db.env.begin(write=True) as txn:
+        with self._writing() as txn:
             for append in appends:
                 run_id = append.row.run_id
                 if append.launch:
@@ -47,21 +62,122 @@ class Writer:
                 for line in append.lines:
                     key = codec.line_key(run_id, line.task_id, line.index)
                     txn.put(key, codec.pack(line.entry), db=db.lines)
-            for run_id, row in {append.row.run_id: append.row for append in appends}.items():
-                packed = codec.pack(codec.Row(row, self._lock.host, self._order(txn, run_id)))
-                txn.put(run_id.encode(), packed, db=db.rows)
-                if row.ended_at:
-                    del self._orders[run_id]
+            for run_id, snapshot in {append.row.run_id: append.row for append in appends}.items():
+                row = replace(self._row_of(txn, snapshot), snapshot=snapshot, host=self._lock.host)
+                txn.put(run_id.encode(), codec.pack(row), db=db.rows)
+                if snapshot.ended_at:
+                    del self._rows[run_id]
+            self._keep_reserve(txn)
 
-    def _order(self, txn: lmdb.Transaction, run_id: str) -> int:
-        if run_id not in self._orders:
-            if stored := txn.get(run_id.encode(), db=self._tables.rows):
-                self._orders[run_id] = codec.unpack(stored, codec.Row).order
-            else:
-                order = int(bytes(txn.get(b"runs", b"0", db=self._tables.meta))) + 1
-                txn.put(b"runs", b"%d" % order, db=self._tables.meta)
-                self._orders[run_id] = order
-        return self._orders[run_id]
+    def _keep_reserve(self, txn: lmdb.Transaction) -> None:
+        db = self._tables
+        if db.env.info()["last_pgno"] * self._page_bytes + _RESERVE_MB * MIB > self._limit:
+            stats = [
+                txn.stat(each)
+                for each in (db.meta, db.rows, db.launches, db.events, db.lines, *self._indexes)
+            ]
+            pages = sum(each["branch_pages"] + each["leaf_pages"] + each["overflow_pages"] for each in stats)
+            if pages * self._page_bytes > self._limit:
+                raise lmdb.MapFullError
+
+    def _row_of(self, txn: lmdb.Transaction, run: Snapshot) -> codec.Row:
+        """For its order and name. A new run gets the next place, and the name of the run that it resumes."""
+        if not (row := self._rows.get(run.run_id) or self._stored(txn, run.run_id)):
+            order = int(bytes(txn.get(b"runs", b"0", db=self._tables.meta))) + 1
+            txn.put(b"runs", b"%d" % order, db=self._tables.meta)
+            before = self._stored(txn, run.resumed_from_run_id) if run.resumed_from_run_id else None
+            row = codec.Row(run, self._lock.host, order, before.name if before else None)
+            self._index(txn, row)
+        self._rows[run.run_id] = row
+        return row
+
+    def _stored(self, txn: lmdb.Transaction, run_id: str) -> codec.Row | None:
+        found = txn.get(run_id.encode(), db=self._tables.rows)
+        return codec.unpack(found, codec.Row) if found else None
+
+    def _entries(self, row: codec.Row) -> Iterator[tuple[Any, bytes, bytes]]:
+        """The table, key and value of each index entry that stands for the row."""
+        run, id = row.snapshot, row.snapshot.run_id.encode()
+        yield self._indexes.order, codec.order_key(row), b""
+        if row.name:
+            yield self._indexes.lookups, codec.name_prefix(row.name) + id, id
+        if run.resumed_from_run_id:
+            yield self._indexes.lookups, codec.successor_key(run.resumed_from_run_id), id
+
+    def _index(self, txn: lmdb.Transaction, row: codec.Row) -> None:
+        for table, key, value in self._entries(row):
+            txn.put(key, value, db=table)
+
+    def _take_row(self, txn: lmdb.Transaction, run_id: str) -> codec.Row:
+        """Remove it, with its index entries."""
+        if not (row := self._stored(txn, run_id)):
+            raise unknown_run(self.root, run_id)
+        for table, key, _ in self._entries(row):
+            txn.delete(key, db=table)
+        txn.delete(run_id.encode(), db=self._tables.rows)
+        self._rows.pop(run_id, None)
+        return row
+
+    def _build_indexes(self) -> None:
+        db = self._tables
+        with db.env.begin() as txn:
+            if txn.stat(self._indexes.order)["entries"] == txn.stat(db.rows)["entries"]:
+                return
+        with self._writing() as txn:
+            txn.drop(self._indexes.order, delete=False)
+            txn.drop(self._indexes.lookups, delete=False)
+            for _, value in txn.cursor(db.rows):
+                self._index(txn, codec.unpack(value, codec.Row))
+
+    def tidy(self, job: Upkeep) -> bool:
+        """Do one transaction of the job, and give whether that finished it."""
+        with self._writing() as txn:
+            match job:
+                case SetName(run_id, name):
+                    row = replace(self._take_row(txn, run_id), name=name)
+                    txn.put(run_id.encode(), codec.pack(row), db=self._tables.rows)
+                    self._index(txn, row)
+                case Hide(removals):
+                    for removal in removals:
+                        self._hide(txn, removal)
+                case Erase(run_ids):
+                    return self._erase(txn, run_ids)
+        return True
+
+    def _hide(self, txn: lmdb.Transaction, removal: Removal) -> None:
+        db, id = self._tables, removal.run_id.encode()
+        self._take_row(txn, removal.run_id)
+        launch = codec.unpack(txn.get(id, b"", db=db.launches), Launch)
+        if launch.key is not None:
+            txn.delete(codec.start_key(launch.key), db=db.meta)
+        txn.delete(id, db=db.launches)
+        txn.put(id, codec.pack(removal), db=self._indexes.removals)
+
+    def _erase(self, txn: lmdb.Transaction, run_ids: Sequence[str]) -> bool:
+        db, left = self._tables, _MOST_ERASED
+        for id in map(str.encode, run_ids):
+            if txn.get(id, db=self._indexes.removals) is None:
+                continue
+            for table in (db.events, db.lines):
+                cursor = txn.cursor(table)
+                cursor.set_range(id + b"/")
+                while bytes(cursor.key()).startswith(id + b"/"):
+                    if not left:
+                        return False
+                    cursor.delete()
+                    left -= 1
+            txn.delete(id, db=self._indexes.removals)
+        return True
+
+    @contextmanager
+    def _writing(self) -> Generator[lmdb.Transaction]:
+        try:
+            with storage_errors(self.root), self._tables.env.begin(write=True) as txn:
+                yield txn
+        except BaseException:
+            # They may hold what was just rolled back.
+            self._rows.clear()
+            raise
 
     def close(self) -> None:
         self._held.close()
