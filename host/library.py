@@ -17,7 +17,7 @@ from ..protocol.errors import BadInput, suggest
 from ..protocol.scripts import Source
 from ..protocol.settings import Settings
 from ..protocol.values import clip, well_formed
-from ..storage.reader import Reader
+from ..storage.reader import Reader, unless_deleted
 from ..workflows.catalog import Catalog, Shelved, name_of
 from ..workflows.resolver import shown_as
 from ..workflows.saving import Shelves, capsule_bytes, name_from
@@ -126,13 +126,19 @@ class Library:
 
     def kind_of(self, target: str) -> Literal["run", "saved"]:
         """What `target` names, for a command that takes both. Refuses one that names both."""
-        run_id = self._run(target)
-        if run_id and (saved := self._shelves.matching(target, None)):
+        saved = self._shelves.matching(target, None)
+        try:
+            is_run = bool(self._run(target))
+        except BadInput:
+            if not saved:
+                raise
+            is_run = True
+        if is_run and saved:
             raise BadInput(
                 "AMBIGUOUS_TARGET",
-                f"'{target}' is both {run_id} and {self._shown(saved[0])}. Say which, with --run or --saved.",
+                f"'{target}' matches both a run and {self._shown(saved[0])}. Add --run or --saved.",
             )
-        if run_id:
+        if is_run:
             return "run"
         try:
             self._entry(target, None)
@@ -145,26 +151,45 @@ class Library:
             # A script also answers to its `meta.name`.
             with suppress(BadInput), self._kit() as kit:
                 file = kit.check(kit.resolver.find(name, self.workspace, []))
-                if file in self._shelves.matching(file.name, scope) and isinstance(file, Shelved):
+                if isinstance(file, Shelved) and file in self._shelves.matching(file.name, scope):
                     return file
         return self._shelves.entry(name, scope)
 
     def _run(self, target: str) -> str | None:
         try:
-            return Reader(self.root).find(target)
+            return Reader(self.root).find(well_formed(target))
         except BadInput as error:
             if error.code != "UNKNOWN_RUN":
                 raise
         return None
 
+    def _run_names(self) -> set[str]:
+        reader, names = Reader(self.root), set[str]()
+        for run in reader.runs():
+            with unless_deleted():
+                if name := reader.name_of(run.run_id):
+                    names.add(name)
+        return names
+
     def _hold(self, target: str) -> _Held:
-        """As for `rerun`, a catalog name comes before a run's."""
+        """As for `rerun`, a catalog name comes before the start of a run's id."""
         named = target in self._catalog.names() or os.path.isfile(self.workspace / target)
+        if named and target in self._run_names():
+            raise BadInput(
+                "AMBIGUOUS_TARGET",
+                f"'{target}' names both a run and a workflow. Give the run's id, or the workflow's path.",
+            )
         if (target == "last" or not named) and (run_id := self._run(target)):
             reader = Reader(self.root)
             launch = reader.launch(run_id)
             if launch.source.form == "goal":
                 raise BadInput("NOT_A_WORKFLOW", f"{run_id} is a team, which has no script to save.")
+            if launch.source.form == "python" and launch.source.path is None:
+                raise BadInput(
+                    "NOT_A_WORKFLOW",
+                    f"{run_id} ran the function {launch.source.file}, which needs the rest of its program."
+                    " Put it in a file as `async def run(wf, args)`, and save that.",
+                )
             many = reader.brief(run_id).process.counts.total > self._settings().max_agents
             name = launch.catalog_name or launch.source.name
             return _Held(launch.source, name, run_id, launch.options.max_agents if many else 0)
@@ -178,8 +203,7 @@ class Library:
         return _Held(found.source, found.name or found.source.name)
 
     def _unknown(self, target: str) -> BadInput:
-        known = [*self._catalog.names(), *(run.display_name for run in Reader(self.root).runs())]
-        hint = suggest(target, (name for name in known if name != target))
+        hint = suggest(target, [*self._catalog.names(), *self._run_names()])
         return BadInput(
             "NO_SUCH_WORKFLOW",
             f"There is no run or saved workflow '{clip(well_formed(target), 100)}'.{hint}"
