@@ -78,7 +78,7 @@ class Writer:
             ]
             pages = sum(each["branch_pages"] + each["leaf_pages"] + each["overflow_pages"] for each in stats)
             if pages * self._page_bytes > self._limit:
-                raise lmdb.MapFullError
+                raise lmdb.MapFullError("only the reserve is left")
 
     def _row_of(self, txn: lmdb.Transaction, run: Snapshot) -> codec.Row:
         """For its order and name. A new run gets the next place, and the name of the run that it resumes."""

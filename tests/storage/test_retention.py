@@ -12,6 +12,7 @@ from callboard import CallboardError, connect
 from callboard.cli import main
 from callboard.cli.retention import delete_run, rename_run
 from callboard.host.doctor import diagnose
+from callboard.host.isolated import merge
 from callboard.protocol.retention import Erase, Hide, Removal
 from callboard.storage import codec, writer
 from callboard.storage.environment import tables
@@ -97,7 +98,8 @@ def test_deleting_leaves_nothing_and_frees_the_key(host, serve, root):
     serve(lambda request: "hello")
     runtime = host(default_agent=None, model="openai-chat:m")
     talk, files = finish(runtime, ONE).run_id, finish(runtime, WITH_FILES, key="k").run_id
-    assert Reader(root).conversation(talk, "task-1") and list(root.glob("artifacts/*/*"))
+    assert Reader(root).conversation(talk, "task-1")
+    assert list(root.glob("artifacts/*/*"))
     (root / "outputs" / talk / "task-1").mkdir(parents=True)
     runtime.name_run(files, "mine")
     connect(root).delete_run("mine")
@@ -172,6 +174,17 @@ def test_unmerged_work_is_kept_unless_forced(host, tmp_path, root, file):
     assert "callboard" not in git(tmp_path, "branch") + git(tmp_path, "worktree", "list")
 
 
+def test_a_run_whose_work_was_merged_is_pruned(host, tmp_path, root):
+    make_repository(tmp_path, {"a.txt": "a"})
+    runtime = host({"echo": lambda task: str(Path(task.workspace, "new.txt").write_text("work"))})
+    body = "await agent('a', {isolation: 'worktree'}); throw Error('late')"
+    run = finish(runtime, dialect(body), permissions="write")
+    assert merge(Reader(root), run.run_id, None).merged
+    assert runtime.prune(0).deleted == (run.run_id,)
+    assert (tmp_path / "new.txt").read_text() == "work"
+    assert_empty(root)
+
+
 def test_a_removal_cut_short_shows_nothing_and_the_next_host_ends_it(host, root, monkeypatch):
     with host() as runtime:
         run_id = finish(runtime, fan_out(10, agent="echo")).run_id
@@ -207,10 +220,7 @@ def test_space_is_reused(runtime, root):
 def test_a_full_store_can_be_pruned(host):
     filler = dialect("for (let n = 0; n < 5; n++) await agent(n + 'x'.repeat(5000))")
     runtime = host(max_store_mb=1)
-    with pytest.raises(CallboardError) as full:
-        for _ in range(100):
-            finish(runtime, filler)
-    assert full.value.code == "STORE_FULL"
+    assert refusal(lambda: [finish(runtime, filler) for _ in range(100)]).code == "STORE_FULL"
     assert runtime.prune(0).deleted
     assert finish(runtime, filler).status == "completed"
 
