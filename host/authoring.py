@@ -1,0 +1,266 @@
+"""Having a model write a workflow: a scout, then an author who is told what is wrong with each draft."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any, cast
+
+import msgspec
+from msgspec import UNSET, structs
+
+from ..actors.runs.ledger import used_by
+from ..protocol.base import Json
+from ..protocol.capsule import NAME_RULE, PATTERNS, Capsule, Intent, Provenance, read_capsule
+from ..protocol.catalog import Scope
+from ..protocol.errors import BadInput, CallboardError
+from ..protocol.fold import TERMINAL
+from ..protocol.launch import options_of, with_options
+from ..protocol.settings import Settings
+from ..protocol.snapshot import Snapshot
+from ..protocol.tasks import Amount
+from ..protocol.values import clip, well_formed
+from ..storage.reader import Reader
+from .drafts import AuthoringFailed, Draft, Naming
+from .front import Front, terms_of
+from .handle import RunHandle
+from .inputs import load_settings, script_args, workspace_at
+from .library import Library, provenance
+from .runtime import Runtime
+from .smoke import smoke
+
+ATTEMPTS = 3
+MAX_REQUEST_CHARS = 100_000
+_MOST_QUOTED_CHARS = 8000
+_ENVELOPE = {"format": "dsh.workflow", "version": 1, "workflowApiVersion": 1, "minDshVersion": "0.1.0"}
+_AUTHORS_KEYS = ("manifest", "source", "intent", "inputs", "requires")
+_NEEDS_A_MODEL = (
+    "Writing a workflow needs a real model, {}. Pass --model NAME, such as anthropic:claude-sonnet-4-5,"
+    " or set CALLBOARD_MODEL."
+)
+_ONLY_PLACEHOLDERS = _NEEDS_A_MODEL.format("and a rehearsal gives only placeholders")
+
+
+def guide() -> str:
+    return _text("guide.md")
+
+
+def author(
+    host: Front,
+    request: str,
+    *,
+    workspace: Path,
+    name: str | None = None,
+    revise: str | None = None,
+    args: object = None,
+    scope: Scope | None = None,
+    replace: bool = False,
+    on_run: Callable[[RunHandle], None] | None = None,
+    **terms: Any,
+) -> Draft:
+    """Give a draft that passed lint and a rehearsal on `args`. It saves nothing.
+
+    With `revise`, a workflow's name, path or run, `request` is the change. `scope` and `replace` say how the
+    draft will be saved, so that it gets a name that is free. `on_run` is given each run as it starts, and may
+    block. `terms` are those of `Front.start`; their limits cover all the runs together.
+
+    Raises `BadInput` before anything is spent, and `AuthoringFailed` afterwards.
+    """
+    request, workspace, args = _vetted(request), workspace_at(workspace), script_args(args)
+    settings = host.settings if isinstance(host, Runtime) else load_settings(workspace, {})
+    runs = _Runs(host, workspace, settings, terms, on_run)
+    old, origin, old_scope = (None, {}, None) if revise is None else _revised(host, workspace, revise)
+    scope = scope or old_scope or "project"
+    naming = Naming(host.root, workspace, scope, replace)
+    if name is not None:
+        naming.vet(name)
+    elif old:
+        name = naming.free(old.manifest.name)
+
+    rejected: dict[str, Json] | None = None
+    try:
+        subject = f"\nIt is a change to a workflow: {old.manifest.description}\n" if old else ""
+        survey = runs.result("scout", _prompt("scout", request=request, subject=subject))
+        brief = _brief(request, str(survey), old, name, args, settings)
+        repair = problems = ""
+        for attempt in range(1, ATTEMPTS + 1):
+            reply = runs.result("author", _prompt("author", **brief, repair=repair))
+            rejected = _ENVELOPE | _named(reply, name, naming)
+            try:
+                capsule = read_capsule(rejected, "The draft")
+                tried = smoke(capsule, args, host.root, workspace, settings)
+            except BadInput as error:
+                problems = clip(error.message, _MOST_QUOTED_CHARS)
+                repair = _prompt("repair", draft=_json(reply), problems=problems)
+                continue
+            replaces = naming.replaces(capsule.manifest.name)
+            made = provenance(**origin, replaces_workflow_name=capsule.manifest.name if replaces else None)
+            return Draft(
+                capsule=_signed(capsule, request, old, made),
+                scope=scope,
+                replaces=replaces,
+                rehearsed_args=tried.args,
+                rehearsed_agents=tried.agents,
+                permissions=tried.permissions,
+                allow=tried.allow,
+                warnings=tried.warnings,
+                attempts=attempt,
+                run_ids=tuple(runs.ids),
+            )
+        raise AuthoringFailed(
+            "NO_VALID_DRAFT", f"None of {ATTEMPTS} drafts passed its checks. The last one:\n{problems}"
+        )
+    except CallboardError as error:
+        if not runs.ids:
+            raise
+        failure = AuthoringFailed(error.code, error.message)
+        failure.run_ids, failure.rejected = tuple(runs.ids), rejected
+        raise failure from None
+
+
+class _Runs:
+    """Starts the scout and the authors in turn, each with what the others have left of the limits."""
+
+    def __init__(
+        self,
+        host: Front,
+        workspace: Path,
+        settings: Settings,
+        terms: dict[str, Any],
+        on_run: Callable[[RunHandle], None] | None,
+    ) -> None:
+        self._host, self._workspace, self._settings, self._on_run = host, workspace, settings, on_run
+        self._terms = terms | {"permissions": "read", "allow": ()}
+        self._options = with_options(options_of(settings), terms_of(**terms).options)
+        if self._options.rehearsal:
+            raise BadInput("NO_MODEL", _ONLY_PLACEHOLDERS)
+        self._used = Amount()
+        self.ids: list[str] = []
+
+    def result(self, role: str, prompt: str) -> Json:
+        # An ACP agent picks its own model, and refuses a tier.
+        args = {"prompt": prompt, "tiered": self._options.default_agent not in self._settings.acp}
+        terms: dict[str, Any] = self._terms | self._left()
+        try:
+            run = self._host.start(source=_text(f"{role}.js"), workspace=self._workspace, args=args, **terms)
+        except BadInput as error:
+            if error.code == "NO_MODEL":
+                raise BadInput("NO_MODEL", _NEEDS_A_MODEL.format("and none is set")) from None
+            raise
+        self.ids.append(run.id)
+        final = self._see_through(run)
+        self._used += used_by(Reader(self._host.root).state(run.id), self._settings.cost_currency)
+        if final.rehearsal:
+            raise AuthoringFailed("NO_MODEL", _ONLY_PLACEHOLDERS)
+        if final.paused_for == "budget":
+            raise self._spent()
+        if final.status != "completed":
+            errors = (final.outcome and final.outcome.errors) or ()
+            why = (errors and errors[0].message) or final.error or final.wait_reason or final.status
+            raise AuthoringFailed("AGENT_FAILED", f"The {role} did not finish ({run.id}): {why}")
+        return final.result
+
+    def _see_through(self, run: RunHandle) -> Snapshot:
+        final = None
+        try:
+            if self._on_run:
+                self._on_run(run)
+            return (final := run.wait())
+        finally:
+            # Nobody would read its answer, so no later host may resume it and pay for one.
+            if final is None or final.status not in TERMINAL:
+                with suppress(CallboardError):
+                    run.stop("The authoring that it belonged to has ended.")
+
+    def _left(self) -> dict[str, float]:
+        limits = {
+            "max_tokens": (self._options.max_tokens, self._used.tokens),
+            "max_cost": (self._options.max_cost, self._used.cost),
+        }
+        left = {key: most - used for key, (most, used) in limits.items() if most is not None}
+        if any(amount <= 0 for amount in left.values()):
+            raise self._spent()
+        return left
+
+    def _spent(self) -> AuthoringFailed:
+        limits = {"--max-tokens": self._options.max_tokens, "--max-cost": self._options.max_cost}
+        given = " or ".join(f"{flag} {most}" for flag, most in limits.items() if most is not None)
+        return AuthoringFailed(
+            "LIMIT_REACHED",
+            f"After {self._used.tokens:,} tokens, the next request does not fit {given or 'the limit'}."
+            " Try again with a higher limit.",
+        )
+
+
+def _vetted(request: str) -> str:
+    if len(request) > MAX_REQUEST_CHARS:
+        raise BadInput(
+            "BAD_CALL", f"The request is over {MAX_REQUEST_CHARS:,} characters. Name files in it instead."
+        )
+    if not (request := well_formed(request.removeprefix("\ufeff").strip())):
+        raise BadInput("BAD_CALL", "The request is empty. Say what the workflow should do.")
+    return request
+
+
+def _revised(host: Front, workspace: Path, target: str) -> tuple[Capsule, dict[str, str], Scope]:
+    """The capsule, what its revision's provenance says of it, and its scope."""
+    library = Library(host.root, workspace)
+    old = library.load(target)
+    origin = {"revision_of": old.manifest.name}
+    with suppress(BadInput):
+        return old, origin, "personal" if library.entries(target)[0].source == "personal" else "project"
+    with suppress(BadInput):
+        origin["from_run_id"] = host.get(target).id
+    return old, origin, "project"
+
+
+def _brief(
+    request: str, survey: str, old: Capsule | None, name: str | None, args: Json, settings: Settings
+) -> dict[str, object]:
+    given = args is not UNSET and f"these args: {clip(_json(args), _MOST_QUOTED_CHARS)}"
+    return {
+        "guide": guide(),
+        "request": request,
+        "survey": survey,
+        "revision": _prompt("revision", capsule=_json(_authors_part(msgspec.to_builtins(old))))
+        if old
+        else "",
+        "name_rule": NAME_RULE,
+        "name": f" It must be `{name}`." if name else "",
+        "max_agents": settings.max_agents,
+        "slots": settings.capacity.slots,
+        "patterns": ", ".join(PATTERNS),
+        "args": given or "your first example, or else on `{}`",
+    }
+
+
+def _authors_part(fields: dict[str, Json]) -> dict[str, Json]:
+    """Provenance above all is the host's to write."""
+    return {key: fields[key] for key in _AUTHORS_KEYS if fields.get(key) is not None}
+
+
+def _named(reply: dict[str, Json], name: str | None, naming: Naming) -> dict[str, Json]:
+    fields = _authors_part(reply)
+    if isinstance(fields.get("manifest"), dict):
+        manifest = cast("dict[str, Json]", fields["manifest"])
+        fields["manifest"] = manifest | {"name": name or naming.free(str(manifest.get("name") or ""))}
+    return fields
+
+
+def _signed(capsule: Capsule, request: str, old: Capsule | None, made: Provenance) -> Capsule:
+    first = (old.intent.original_request if old.intent else UNSET) if old else request
+    intent = structs.replace(capsule.intent or Intent(capsule.manifest.description), original_request=first)
+    return structs.replace(capsule, intent=intent, provenance=made)
+
+
+def _json(value: Json) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _text(file: str) -> str:
+    return (files("callboard.workflows") / "authoring" / file).read_text("utf-8")
+
+
+def _prompt(template: str, /, **values: object) -> str:
+    return Template(_text(f"{template}.md")).substitute(values)
