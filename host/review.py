@@ -1,0 +1,73 @@
+"""The args with which any front end starts `scoped-review` on a git diff."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import get_args
+
+from ..protocol.base import Json
+from ..protocol.errors import BadInput, Refusal
+from ..protocol.values import well_formed
+from ..sandbox.plumbing import Git
+from ..workflows.review_diff import Change, capture, shown
+from ..workflows.review_packets import Risk, packets_of
+from .inputs import workspace_at
+
+WORKFLOW = "scoped-review"
+_MAX_LISTED = 50
+
+
+def review_args(
+    workspace: str | os.PathLike[str],
+    base: str | None = None,
+    commit: str | None = None,
+    *,
+    lean: bool = False,
+    risk: Risk = "medium",
+    requirements: Iterable[str] = (),
+    test_evidence: Iterable[str] = (),
+    focus: str | None = None,
+) -> Json | None:
+    """None if nothing has changed. This blocks, and raises `BadInput` if there can be no review.
+
+    The diff is the whole repository's: of one `commit`, or of the files as they stand against HEAD or
+    the point where HEAD forked from `base`.
+    """
+    if base is not None and commit is not None:
+        raise BadInput("BAD_CALL", "A review takes a base or a commit, but not both.")
+    if risk not in get_args(Risk):
+        raise BadInput("BAD_CALL", "A review's risk is low, medium or high.")
+    folder = workspace_at(workspace)
+    try:
+        git = Git.around(str(folder))
+        diff = capture(git, base, commit)
+    except Refusal as refusal:
+        raise BadInput(refusal.code, f"There is no diff to review. {refusal.message}") from None
+    if not diff.changes:
+        return None
+    return {
+        "range": diff.range,
+        "context": _context(folder.relative_to(git.top), commit is not None, diff.changes),
+        "packets": packets_of(diff.changes, risk),
+        "omitted": [{"path": each.path, "reason": each.omitted} for each in diff.changes if each.omitted],
+        "requirements": _texts(requirements),
+        "testEvidence": _texts(test_evidence),
+        "lean": lean,
+        "reviewFocus": well_formed(focus or "").strip(),
+    }
+
+
+def _texts(given: Iterable[str]) -> list[str]:
+    texts = (given,) if isinstance(given, str) else given
+    return list(dict.fromkeys(well_formed(text).strip() for text in texts if text.strip()))
+
+
+def _context(inside: Path, past: bool, changes: list[Change]) -> str:
+    lines = ["Paths are from the top of the repository. Read callers and definitions with your tools."]
+    if inside.parts:
+        lines.append(f"Your tools start in its folder {shown(str(inside))}/, and may see nothing outside it.")
+    if past:
+        lines.append("The files on disk may differ from this commit's. Where they do, trust the packet.")
+    more = f" and {len(changes) - _MAX_LISTED:,} more" if len(changes) > _MAX_LISTED else ""
+    lines.append(f"Changed in all: {', '.join(each.path for each in changes[:_MAX_LISTED])}{more}.")
+    return "\n".join(lines)

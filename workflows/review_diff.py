@@ -1,0 +1,165 @@
+"""Capturing a git diff for review, file by file. No real index is written. Everything here blocks."""
+
+import itertools
+import json
+import os
+import re
+from dataclasses import dataclass
+
+from ..protocol.errors import BadInput
+from ..protocol.limits import MIB
+from ..protocol.values import clip, well_formed
+from ..sandbox.plumbing import Git
+
+MAX_FILES = 2000
+MAX_FILE_DIFF_BYTES = MIB
+MAX_DIFF_BYTES = 4 * MIB
+MAX_UNTRACKED_BYTES = 64 * MIB
+
+# Plumbing ignores most of the user's settings, and these overrule the rest.
+_DIFF = (
+    *("-c", "core.bigFileThreshold=8m", "-c", "diff.suppressBlankEmpty=false", "diff-tree", "-r", "-M"),
+    *(f"-l{MAX_FILES}", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=none"),
+)
+_HOW = {"A": "added", "D": "deleted", "M": "modified", "T": "its type changed"}
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    path: str
+    """From the top of the repository, quoted if it would not print as one line."""
+    how: str
+    hunks: str = ""
+    omitted: str | None = None
+    """Why its content is left out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    range: str
+    """What was compared, in words."""
+    changes: list[Change]
+
+
+def capture(git: Git, base: str | None, commit: str | None) -> Diff:
+    """One commit; or the files as they stand, against HEAD or where it forked from `base`."""
+    empty = git.line("hash-object", "-t", "tree", "--stdin")
+    if commit is not None:
+        new = _commit(git, commit)
+        return Diff(f"commit {new[:12]}", _changes(git, _parent(git, new) or empty, new))
+    if base is None:
+        old, words = git.find("HEAD^{commit}") or empty, "uncommitted changes"
+    else:
+        old = _fork(git, base)
+        words = f"changes since {shown(base)} ({old[:12]}), uncommitted ones included"
+    new, left_out = _as_it_stands(git)
+    return Diff(words, _changes(git, old, new) + left_out)
+
+
+def too_large(what: str) -> BadInput:
+    return BadInput(
+        "DIFF_TOO_LARGE",
+        f"The diff is too large to review: {what}. Review it a commit at a time with --commit, choose a"
+        " nearer base, or add generated files to .gitignore.",
+    )
+
+
+def shown(name: str) -> str:
+    text = os.fsencode(name).decode(errors="backslashreplace")
+    return text if text.isprintable() else json.dumps(text)
+
+
+def _commit(git: Git, name: str) -> str:
+    one = not name.startswith(("-", "^")) and ".." not in name and "\0" not in name
+    # In two steps, since a suffix would become part of a name such as `:/text`.
+    named = one and git.run("rev-parse", "--quiet", "--verify", name, accept=128).decode().strip()
+    if found := named and git.find(f"{named}^{{commit}}"):
+        return found
+    raise BadInput(
+        "NO_SUCH_COMMIT",
+        f"'{clip(well_formed(name), 200)}' names no commit in {git.top}. Give one branch, tag or commit id.",
+    )
+
+
+def _parent(git: Git, commit: str) -> str:
+    """The first, or nothing for a root commit."""
+    # From the commit's own text: in a shallow clone, git passes the oldest commit off as a root.
+    second = git.line("cat-file", "commit", commit).split("\n")[1]
+    if not second.startswith("parent "):
+        return ""
+    if found := git.find(f"{second.removeprefix('parent ')}^{{commit}}"):
+        return found
+    raise BadInput("NO_SUCH_COMMIT", f"This clone lacks the parent of {commit[:12]}: git fetch --deepen 1")
+
+
+def _fork(git: Git, base: str) -> str:
+    other, head = _commit(git, base), git.find("HEAD^{commit}")
+    if found := head and git.run("merge-base", other, head, accept=1).decode().strip():
+        return found
+    raise BadInput(
+        "NO_MERGE_BASE",
+        f"'{shown(base)}' and HEAD share no commit. Choose another base, or deepen a shallow clone.",
+    )
+
+
+def _as_it_stands(checkout: Git) -> tuple[str, list[Change]]:
+    """The tree of the files, and the untracked ones that are not in it."""
+    with checkout.scratch() as git:
+        git.run("add", "--update")
+        untracked = git.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
+        if len(untracked) > MAX_FILES:
+            raise too_large(f"{len(untracked):,} files are untracked, and the limit is {MAX_FILES:,}")
+        sizes: dict[str, int] = {}
+        left_out: list[Change] = []
+        for name in untracked:
+            path = git.top / name
+            if name.endswith("/"):
+                reason = "a repository of its own"
+            elif not (os.path.islink(path) or os.access(path, os.R_OK)):
+                reason = "unreadable"
+            elif (size := path.lstat().st_size) > MAX_FILE_DIFF_BYTES:
+                reason = f"over {MAX_FILE_DIFF_BYTES // MIB} MiB"
+            else:
+                sizes[name] = size
+                continue
+            left_out.append(Change(shown(name), "added", omitted=reason))
+        if sum(sizes.values()) > MAX_UNTRACKED_BYTES:
+            raise too_large(f"the untracked files hold more than {MAX_UNTRACKED_BYTES // MIB} MiB")
+        git.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", paths=sizes)
+        return git.line("write-tree"), left_out
+
+
+def _changes(git: Git, old: str, new: str) -> list[Change]:
+    named = _names(git.run(*_DIFF, "--raw", "-z", old, new))
+    if len(named) > MAX_FILES:
+        raise too_large(f"{len(named):,} files changed, and the limit is {MAX_FILES:,}")
+    sections = re.split(rb"(?m)^diff --git ", git.run(*_DIFF, "-p", "-U5", old, new))[1:]
+    # Patches come in the order of the names. A file whose type changed has two, under one heading.
+    patches = (list(same) for _, same in itertools.groupby(sections, lambda each: each.partition(b"\n")[0]))
+    changes = [_change(path, how, parts) for (path, how), parts in zip(named, patches, strict=True)]
+    if (size := sum(len(each.hunks.encode()) for each in changes)) > MAX_DIFF_BYTES:
+        raise too_large(f"it holds {size / MIB:.1f} MiB, and the limit is {MAX_DIFF_BYTES // MIB} MiB")
+    return changes
+
+
+def _names(raw: bytes) -> list[tuple[str, str]]:
+    """Each file's path, and how it changed."""
+    named: list[tuple[str, str]] = []
+    fields = iter(os.fsdecode(raw).split("\0")[:-1])
+    for record in fields:
+        old_mode, new_mode, _, _, status = record.removeprefix(":").split()
+        how = f"renamed from {shown(next(fields))}" if status[0] == "R" else _HOW[status[0]]
+        if old_mode != new_mode and int(old_mode) and int(new_mode):
+            how += f", mode {old_mode} to {new_mode}"
+        how += {"120000": ", a symbolic link", "160000": ", a submodule"}.get(new_mode, "")
+        named.append((shown(next(fields)), how))
+    return named
+
+
+def _change(path: str, how: str, patches: list[bytes]) -> Change:
+    if any(re.search(rb"(?m)^Binary files ", patch) for patch in patches):
+        return Change(path, how, omitted="binary, or over 8 MiB")
+    hunks = b"".join(patch[at + 1 :] for patch in patches if (at := patch.find(b"\n@@ ")) >= 0)
+    if len(hunks) > MAX_FILE_DIFF_BYTES:
+        return Change(path, how, omitted=f"its diff is over {MAX_FILE_DIFF_BYTES // MIB} MiB")
+    return Change(path, how, hunks.decode(errors="replace"))
