@@ -36,12 +36,12 @@ def draft():
 def model(serve):
     """Serves a scout, an author who gives these replies in turn, and the agents of what they wrote."""
 
-    def start(*replies):
+    def start(*replies, scout="Two Markdown files."):
         left, prompts = list(replies), []
 
         def script(request):
             if request.prompt.startswith("You are the scout"):
-                return "Two Markdown files."
+                return scout
             if not request.prompt.startswith("You are the author"):
                 return "Seven."
             prompts.append(request.prompt)

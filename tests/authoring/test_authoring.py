@@ -12,7 +12,7 @@ from callboard.host.library import Library
 from callboard.protocol.capsule import Capsule, read_wrapper
 from callboard.protocol.errors import BadInput
 from callboard.protocol.settings import Settings
-from support.model_server import MODELS, Reply
+from support.model_server import MODELS, Reply, Tokens
 
 META = "export const meta = { name: 'count-words' }\n"
 
@@ -139,10 +139,11 @@ def test_a_failed_author_aborts(writer, model, tmp_path):
 
 @pytest.mark.parametrize(("limit", "most"), [("max_tokens", 1500), ("max_cost", 1.5)])
 def test_one_limit_covers_all_the_runs(host, model, tmp_path, limit, most):
-    served, price = model(), {"provider": "*", "model": "*", "input": 1000, "output": 1000}
+    served = model(scout=Reply("Files.", usage=Tokens(800, 100)))
+    price = {"provider": "*", "model": "*", "input": 1000, "output": 1000}
     writer = host(default_agent=None, model=MODELS["openai"], prices=[price], max_response_tokens=100)
     with pytest.raises(AuthoringFailed) as raised:
         author(writer, "Count", workspace=tmp_path, **{limit: most})
     assert (raised.value.code, served.prompts) == ("LIMIT_REACHED", [])
-    left = pytest.approx(most * 0.99)  # The scout used 15 tokens.
+    left = pytest.approx(most * 0.4)  # The scout used 900 tokens.
     assert [(getattr(r, limit), r.status) for r in writer.runs()] == [(left, "stopped"), (most, "completed")]
