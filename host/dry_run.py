@@ -15,12 +15,14 @@ from ..actors.runs.routing import Roster
 from ..agents.definitions import load_agent_types
 from ..protocol.base import Data
 from ..protocol.control import ResumeRun
+from ..protocol.errors import BadInput
 from ..protocol.messages import ErrandDone, Vetted
 from ..protocol.ports import Script
 from ..protocol.scripts import Delivery, ScriptGone
 from ..protocol.settings import Settings
 from ..protocol.snapshot import Item, Snapshot, full_snapshot
 from ..storage.reader import Reader
+from .engines import Engines
 from .kit import Kit
 from .resuming import Plan, plan_resume
 
@@ -52,6 +54,12 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
         run_id = launch.ancestors[-1] if plan.how == "linked" else launch.run_id
         if launch.cast is not None:
             return _of_team(reader, run_id, plan.how)
+        if plan.how != "complete" and kit.grants.lacks(launch.source) and not request.terms.approved:
+            raise BadInput(
+                "NOT_GRANTED",
+                f"A dry run executes {launch.source.file}, which is Python with the host's full authority,"
+                " and this text of it has no grant. Read it, then pass --yes to allow this dry run.",
+            )
         seen = (
             reader.snapshot(launch.run_id) if plan.how == "complete" else _play(kit, plan, settings, checks)
         )
@@ -87,6 +95,7 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
     )
     now = int(time.time() * 1000)
     logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(kit.root), now)
+    engine = Engines(kit.io.loop, kit.functions, None, settings.grace_seconds)
     out, inbox = logic.out, SimpleQueue[RunMessage]()
     script: Script | None = None
     gone = False
@@ -99,7 +108,7 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
                     case Delivery():
                         deliveries.append(effect)
                     case e.StartScript(boot):
-                        script = kit.engine.start(boot, inbox.put)
+                        script = engine.start(boot, inbox.put)
                     case e.Vet(setup_key):
                         inbox.put(Vetted(setup_key, None))
                     case e.RunCheck(check=check):

@@ -17,9 +17,11 @@ from ..protocol.scripts import Inspection, Source
 from ..protocol.settings import Settings
 from ..protocol.values import well_formed
 from ..sandbox.checker import Checker
-from ..sandbox.engine import QuickJsEngine
+from ..sandbox.python_source import mentions_agents
 from ..workflows.listing import listing
+from ..workflows.python.functions import Function, Functions, is_function, source_of
 from ..workflows.resolver import CatalogResolver
+from .grants import Grants
 from .inputs import load_settings
 
 T = TypeVar("T")
@@ -33,6 +35,8 @@ class Found:
     warnings: tuple[str, ...]
     name: str | None = None
     """Its name in the catalog, if it is there."""
+    function: Function | None = None
+    """The host's own, which `source` only shows."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,8 @@ class Kit:
         self.io = IoLoop()
         self.checker = Checker()
         self.resolver = CatalogResolver(self.checker, root)
-        self.engine = QuickJsEngine(self.io.loop)
+        self.grants = Grants(root)
+        self.functions = Functions()
 
     def check(self, check: Coroutine[Any, Any, T]) -> T:
         """Wait for a check of the user's input."""
@@ -69,6 +74,8 @@ class Kit:
         return self.check(self.resolver.inspect(found, workspace))
 
     def find(self, target: str, workspace: Path) -> Found:
+        if function := self.functions.offered.get(target):
+            return _of_function(function, "inline")
         found = self.check(self.resolver.find(target, workspace, [workspace]))
         inspection = self.check(self.resolver.inspect(found, workspace))
         return (
@@ -76,6 +83,11 @@ class Kit:
             if isinstance(found, Path)
             else _found(inspection, found.shelf, found.name)
         )
+
+    def read_stored(self, launch: Launch) -> Found:
+        if is_function(launch.source):
+            return _of_function(self.functions.again(launch.source, launch.script_run_id), "run-snapshot")
+        return self.read(launch.source.text, launch.source)
 
     def read(self, text: str, stored: Source | None = None, manifest: Json = None) -> Found:
         """Lint text that was given inline, or that an earlier run `stored`."""
@@ -97,6 +109,11 @@ class Kit:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _of_function(function: Function, origin: Origin) -> Found:
+    source = source_of(function)
+    return Found(source, origin, mentions_agents(source.text), (), function=function)
 
 
 def _found(inspection: Inspection, origin: Origin, name: str | None = None) -> Found:

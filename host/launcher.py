@@ -34,7 +34,7 @@ from .teams import cast_roles, goal_source, inheritance
 
 _MOST_WARNINGS = 20
 # A script that spells out `provider:model` for its tasks needs no default.
-_NAMES_A_MODEL = re.compile(r"""\bprovider\s*:|\bmodel\s*:\s*['"`][\w/-]+:""")
+_NAMES_A_MODEL = re.compile(r"""\bprovider\s*[:=]|\bmodel\s*[:=]\s*['"`][\w/-]+:""")
 
 
 class Launcher:
@@ -66,6 +66,10 @@ class Launcher:
         options = with_options(options, terms.options)
         if isinstance(request, StartTeam):
             found = goal_source(request.goal)
+        elif request.function is not None:
+            if guest or request.function not in self._kit.functions.offered:
+                raise BadInput("BAD_CALL", "Only a host's own program can start a function, with start().")
+            found = self._kit.find(request.function, workspace)
         elif request.target is None:
             found = self._kit.read(request.source or "", manifest=request.manifest)
         else:
@@ -88,7 +92,7 @@ class Launcher:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
         if target == "last" or target not in self._kit.resolver.catalog(workspace).names():
             earlier = self._reader.launch(self._reader.find(target))
-            found = self._kit.read(earlier.source.text, earlier.source)
+            found = self._kit.read_stored(earlier)
         elif earlier := self._last_launch_of(target, workspace):
             found = self._kit.find(target, workspace)
         else:
@@ -203,7 +207,10 @@ class Launcher:
             self._vet_agents(launch, roster, named)
 
         mode = "always" if terms.always_approve else self._settings.approval_mode
-        needs_approval = mode == "always" or (mode != "never" and launch.generated)
+        python = launch.source.form == "python"
+        asks = mode == "always" or (launch.generated and (python or mode != "never"))
+        inherits = launch.needs_approval and (past is not None or not self._granted_since(launch))
+        needs_approval = inherits or (asks and not past) or self._kit.grants.lacks(launch.source)
         attended = self._settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
         attended = attended or bool(past and past.awaits_verdicts)
@@ -213,7 +220,7 @@ class Launcher:
             functions=tuple(name for name in named if name in functions),
             tools=self._parts.tool_names,
             servers=self._parts.server_names,
-            needs_approval=launch.needs_approval or (needs_approval and not past),
+            needs_approval=needs_approval,
             approvals_by="approver" if by_approver else "person" if attended else None,
         )
         notes = [*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
@@ -222,6 +229,8 @@ class Launcher:
             self._kit.check(self._parts.agents[setup.kind].vet(setup))
             if setup.kind == "model" and setup.model and options.max_cost is not None:
                 self._kit.check(self._parts.vet_price(setup.model))
+        if found.function:
+            self._kit.functions.by_run[launch.script_run_id] = found.function
         if just_before:
             just_before()
         inherited = inheritance(self._reader, launch) if launch.cast and launch.ancestors and not past else ()
@@ -230,6 +239,14 @@ class Launcher:
             Opening(launch, roster, tuple(notes), memo, past, lift, terms.approved, roles, inherited)
         )
         return launch.run_id
+
+    def _granted_since(self, launch: Launch) -> bool:
+        """Whether the run that this one follows was a Python file's, and got the approval that it needed."""
+        if not (earlier := launch.ancestors[-1] if launch.ancestors else launch.source_run_id):
+            return False
+        source = self._reader.launch(earlier).source
+        is_file = source.form == "python" and source.path is not None
+        return is_file and not launch.generated and self._reader.brief(earlier).status != "denied"
 
     def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:
         """Refuse now what is sure to fail at its first task. `named` are the host's agents that it names."""

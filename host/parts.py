@@ -24,6 +24,7 @@ from ..protocol.ports import Agent
 from ..protocol.settings import REHEARSAL, Settings
 from ..protocol.tasks import AgentKind
 from ..storage.writer import Writer
+from .engines import Engines
 from .kit import Kit
 from .metrics import Metrics
 
@@ -79,7 +80,7 @@ class Parts:
                 settings,
                 stage,
                 kit.io,
-                kit.engine,
+                Engines(loop, kit.functions, kit.grants, settings.grace_seconds),
                 kit.resolver,
                 kit.checker,
                 self.agents,

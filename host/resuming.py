@@ -19,6 +19,7 @@ from ..protocol.launch import Launch, new_run_id, with_options
 from ..protocol.scripts import Source
 from ..protocol.settings import Settings
 from ..storage.reader import Reader
+from ..workflows.python.functions import is_function
 from ..workflows.resolver import has_changed
 from .inputs import workspace_at
 from .kit import Found, Kit, Plan
@@ -47,8 +48,7 @@ def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> t
     else:
         if not (request.stored or live):
             _refuse_changed_files(reader, named)
-        source = reader.launch(asked).source if request.stored else named.source
-        found = kit.read(source.text, source)
+        found = kit.read_stored(reader.launch(asked) if request.stored else named)
     terms = request.terms
     launch = replace(
         named,
@@ -89,6 +89,7 @@ def same_work(one: Launch, other: Launch) -> bool:
         return (
             launch.source.text,
             launch.source.manifest,
+            is_function(launch.source),
             launch.args,
             options.model,
             options.default_agent,

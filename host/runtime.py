@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,13 +11,15 @@ from typing import Any, Self
 from prometheus_client import CollectorRegistry
 
 from ..agents.function import Task, is_async
-from ..protocol.control import Request, TakeUp
+from ..protocol.control import Request, Start, TakeUp
 from ..protocol.errors import BadInput, CallboardError
 from ..protocol.fold import TERMINAL
 from ..protocol.questions import Question
+from ..protocol.values import well_formed
+from ..workflows.python.functions import Function
 from .approver import Approver
 from .collector import HostCollector, serving_metrics
-from .front import Front, PathLike
+from .front import Front, PathLike, terms_of
 from .handle import RunHandle
 from .inputs import load_settings, workspace_at
 from .launcher import Launcher
@@ -36,6 +38,7 @@ class Runtime(Front):
     It holds the root until `close()`. Any top-level setting of `callboard.toml` can be a keyword.
     `agents` names Python functions, plain or async, that scripts can pick with `agentType`.
     `tools` are functions that model children may call.
+    `workflows` are functions that earlier runs were started with, so that those can be resumed or rerun.
     `approver` decides on runs that need approval, and on tool calls beyond a run's permissions.
     """
 
@@ -46,6 +49,7 @@ class Runtime(Front):
         *,
         agents: Mapping[str, Callable[[Task], Any]] | None = None,
         tools: Sequence[Callable[..., Any]] = (),
+        workflows: Sequence[Function] = (),
         approver: Callable[[Question], Any] | None = None,
         **settings: Any,
     ) -> None:
@@ -74,6 +78,8 @@ class Runtime(Front):
         self.metrics_port: int | None = None
         self._resume_due = self.settings.resume
         try:
+            for workflow in workflows:
+                parts.kit.functions.add(workflow)
             self._listen()
             # Under `async with`, the functions of a resumed run must find the host's loop in place.
             if not (self._has_async_functions and _running_loop()):
@@ -106,6 +112,55 @@ class Runtime(Front):
         if self._resume_due:
             self._resume_all()
         return self._service.serve(request)
+
+    def start(
+        self,
+        target: PathLike | Function | None = None,
+        *,
+        source: str | None = None,
+        manifest: object = None,
+        workspace: PathLike | None = None,
+        key: str | None = None,
+        generated: bool = False,
+        **terms: Any,
+    ) -> RunHandle:
+        """As `Front.start`. `target` may also be an `async def` of (wf, args), which needs no grant."""
+        if not callable(target):
+            return super().start(
+                target,
+                source=source,
+                manifest=manifest,
+                workspace=workspace,
+                key=key,
+                generated=generated,
+                **terms,
+            )
+        if source is not None or manifest is not None:
+            raise BadInput("BAD_CALL", "start() takes neither source= nor manifest= with a function.")
+        with self._parts.kit.functions.offering(target) as name:
+            request = Start(
+                terms_of(**terms),
+                function=name,
+                workspace=None if workspace is None else str(workspace_at(workspace)),
+                key=None if key is None else well_formed(str(key)),
+                generated=generated,
+            )
+            return self._handle(self.request(request))
+
+    def resume(
+        self,
+        run_id: str,
+        *,
+        script: PathLike | Function | None = None,
+        stored: bool = False,
+        redo: Iterable[str] = (),
+        **terms: Any,
+    ) -> RunHandle:
+        """As `Front.resume`. `script` may also be a workflow function."""
+        if not callable(script):
+            return super().resume(run_id, script=script, stored=stored, redo=redo, **terms)
+        with self._parts.kit.functions.offering(script) as name:
+            return super().resume(run_id, script=name, stored=stored, redo=redo, **terms)
 
     def _handle(self, run_id: str) -> RunHandle:
         return LocalHandle(run_id, self._reader, self.request, self._runs.watches, self._on_agents_loop)

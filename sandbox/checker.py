@@ -85,8 +85,14 @@ class Checker:
         """Lint a script and read its `meta`, without running any of it."""
         # One character past the limit is enough to be refused.
         text = text[: MAX_SCRIPT_BYTES + 1]
+        module = "python_source" if file.endswith(".py") else "lint"
         found = await self.call(
-            "sandbox.lint:inspect_as_json", text, file, path, seconds=LINT_SECONDS, what=f"Reading {file}"
+            f"sandbox.{module}:inspect_as_json",
+            text,
+            file,
+            path,
+            seconds=LINT_SECONDS,
+            what=f"Reading {file}",
         )
         return msgspec.convert(found, Inspection)
 

@@ -34,6 +34,8 @@ from .requests import AskCall
 
 # An approver that answers sooner than this does not cost its child the slot.
 PATIENCE_SECONDS = 1.0
+_PYTHON = " It is Python: it runs with the host's full authority, which no permission limits."
+_GRANT = " Approving lets this exact text run again without asking."
 
 
 def question_id(state: RunState) -> str:
@@ -137,6 +139,8 @@ class Questions:
                 return False
             source = self._launch.source
             text = f"Run {source.name} ({source.file}) with {self._terms_text}?"
+            if source.form == "python":
+                text += _PYTHON + (_GRANT if source.path else "")
             self._approval = self._open(QuestionAsked("", "run", text, self._terms, source=source.text))
         elif self._approval in self._state.questions:
             self._announce(self._approval)

@@ -1,0 +1,218 @@
+"""`Workflow`: the `wf` that a Python workflow is given."""
+
+import inspect
+import json
+import math
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, TypeVar, Unpack, cast, overload
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ...protocol import notes
+from ...protocol.base import Json
+from ...protocol.scripts import Source
+from ...protocol.tasks import TaskResult
+from ...protocol.values import clip, well_formed
+from .errors import WorkflowError, misuse
+from .fanout import advance, as_stage, items_of
+from .line import PHASE, Line, as_data
+from .nesting import Nesting
+from .shapes import Artifact, CheckResult, Synthesis, TaskHandle, TaskOptions, TaskSnapshot, camel_case
+
+T = TypeVar("T")
+
+
+class TokenBudget:
+    """The run's tokens, as of the last reply."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    @property
+    def total(self) -> int | None:
+        return self._line.budget.total
+
+    def spent(self) -> int:
+        return self._line.budget.spent
+
+    def remaining(self) -> float:
+        """Infinite if the run has no limit."""
+        now = self._line.budget
+        return math.inf if now.total is None else max(0, now.total - now.spent - now.reserved)
+
+
+class Workflow:
+    """A call that is refused raises `WorkflowError`. Like any coroutine, a call starts when it is awaited."""
+
+    def __init__(self, line: Line, nesting: Nesting, run_id: str, args: Json) -> None:
+        self._line = line
+        self._nesting = nesting
+        self.run_id = run_id
+        self.args = args
+        self.budget = TokenBudget(line)
+
+    async def run_agent(self, prompt: str, **options: Unpack[TaskOptions]) -> TaskResult | None:
+        """Run a task to its end. Gives None if it failed, was stopped or could not start."""
+        try:
+            result = await self._result("runAgent", _task("run_agent()", prompt, options))
+        except WorkflowError as error:
+            if error.fatal:
+                raise
+            return None
+        return result if result.succeeded else None
+
+    async def spawn_agent(self, prompt: str, **options: Unpack[TaskOptions]) -> TaskHandle:
+        """Return once the task has started."""
+        return await self._line.call("spawnAgent", _task("spawn_agent()", prompt, options), TaskHandle)
+
+    async def wait(self, task: TaskHandle | str, *, timeout_ms: float | None = None) -> TaskResult:
+        """Give the task's result, of any status. After a timeout the task goes on."""
+        return await self._result("wait", {"taskId": _id(task), "timeoutMs": timeout_ms})
+
+    async def snapshot(self, task: TaskHandle | str) -> TaskSnapshot:
+        return await self._line.call("snapshot", {"taskId": _id(task)}, TaskSnapshot)
+
+    output = snapshot
+
+    async def send(self, task: TaskHandle | str, content: str) -> None:
+        await self._line.call("send", {"taskId": _id(task), "content": content})
+
+    async def stop(self, task: TaskHandle | str, reason: str) -> None:
+        await self._line.call("stop", {"taskId": _id(task), "reason": reason})
+
+    async def parallel(
+        self, jobs: Iterable[Awaitable[T] | Callable[[], Awaitable[T]]], *, concurrency: int | None = None
+    ) -> list[T | None]:
+        """Run coroutines, or functions that give one. An ordinary error makes its result None."""
+        items = items_of(jobs, "parallel()")
+        for index, job in enumerate(items):
+            if not (callable(job) or inspect.isawaitable(job)):
+                raise misuse(f"parallel() needs a coroutine or a function at index {index}.")
+        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+            raise misuse("The concurrency of parallel() must be a whole number above 0.")
+        return await advance(self._line, items, [_begin], concurrency or len(items))
+
+    async def pipeline(self, items: Iterable[Any], *stages: Callable[..., Any]) -> list[Any]:
+        """Take each item through `stage(previous, item, index)`. A stage may take fewer arguments."""
+        listed = items_of(items, "pipeline()")
+        for number, stage in enumerate(stages, 1):
+            if not callable(stage):
+                raise misuse(f"Stage {number} of pipeline() must be a function.")
+        return await advance(self._line, listed, [as_stage(stage) for stage in stages], len(listed))
+
+    @overload
+    def phase(self, name: str) -> AbstractContextManager[None]: ...
+
+    @overload
+    def phase(self, name: str, body: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
+
+    def phase(self, name: str, body: Callable[[], Any] | None = None) -> Any:
+        """Group tasks: `with wf.phase(name):`, or `await wf.phase(name, body)`."""
+        name = _text(name, "phase() needs a name.")
+
+        async def run() -> Any:
+            with self._phase(name):
+                begun = _begin(body)
+                return await begun if inspect.isawaitable(begun) else begun
+
+        return self._phase(name) if body is None else run()
+
+    @contextmanager
+    def _phase(self, name: str) -> Generator[None]:
+        self._line.note(notes.PhaseStarted(name))
+        token = PHASE.set(name)
+        try:
+            yield
+        finally:
+            self._line.note(notes.PhaseCompleted(name))
+            # The garbage collector ends an abandoned coroutine in another context.
+            with suppress(ValueError):
+                PHASE.reset(token)
+
+    async def synthesize(self, inputs: Json, rubric: str) -> Synthesis:
+        """Have a read-only agent of the deep tier make one answer of the inputs."""
+        rubric = _text(rubric, "synthesize() needs a rubric.")
+        data = as_data(inputs, "The inputs of synthesize()")
+        material = data if isinstance(data, str) else json.dumps(data, indent=2, ensure_ascii=False)
+        prompt = (
+            "Synthesize the inputs into one answer that follows the rubric."
+            f"\n\nRubric:\n{rubric}\n\nInputs:\n{material}"
+        )
+        self._line.note(notes.SynthesisStarted(rubric))
+        task = {"name": "synthesis", "readOnly": True, "modelHint": "deep", "prompt": prompt}
+        result = await self._result("runAgent", task)
+        self._line.note(notes.SynthesisCompleted(result.task_id))
+        return Synthesis(result.final_text)
+
+    async def workflow(self, target: str, args: Json = UNSET) -> Json:
+        """Run a sandboxed script, by name or path, inside this run. It cannot be Python."""
+        args = args if args is UNSET else as_data(args, "The args of workflow()")
+        source: Source = await self._line.call("load", {"name": target}, Source)
+        if source.manifest and (schema := source.manifest.input_schema) is not UNSET:
+            given = {} if args is UNSET else {"args": args}
+            await self._line.call("checkArgs", {"name": source.name, "schema": schema, **given})
+        self._line.note(notes.NestedStarted(source.name))
+        try:
+            return await self._nesting.run(self._line, source, args)
+        finally:
+            self._line.note(notes.NestedCompleted(source.name))
+
+    async def artifact(self, name: str, value: Json) -> Artifact:
+        return await self._line.call("artifact", {"name": name, "value": value}, Artifact)
+
+    def log(self, message: object, data: Json = UNSET) -> None:
+        copied = data if data is UNSET else as_data(data, "The data of log()")
+        self._line.note(notes.Logged(as_data(str(message), "The message of log()"), copied))
+
+    async def ask(self, question: str, *, schema: dict[str, Json] | None = None) -> Json:
+        """Wait for a person's answer: text, or data that fits `schema`."""
+        return await self._line.call("ask", {"question": question, "schema": schema})
+
+    async def check(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        artifacts: Sequence[str] | None = None,
+        timeout_ms: int | None = None,
+        worktree: str | None = None,
+    ) -> CheckResult:
+        """Have the host run a command, with no shell, and record it as evidence."""
+        spec = {
+            "argv": argv,
+            "cwd": cwd,
+            "artifacts": artifacts,
+            "timeoutMs": timeout_ms,
+            "worktree": worktree,
+        }
+        return await self._line.call("check", spec, CheckResult)
+
+    async def read_file(self, path: str) -> str:
+        """Its text is journaled, so a resumed run sees what the first one saw."""
+        return await self._line.call("readFile", {"path": path}, str)
+
+    async def _result(self, op: str, payload: Json) -> TaskResult:
+        result: TaskResult = await self._line.call(op, payload, TaskResult)
+        return replace(result, structured=None) if result.structured is UNSET else result
+
+
+def _task(what: str, prompt: object, options: TaskOptions) -> dict[str, Json]:
+    text = _text(prompt, f"{what} needs a prompt: text that is not blank. The rest are keywords.")
+    name = options.get("name") or clip(text.lstrip()[:200].partition("\n")[0].strip(), 60)
+    return cast("dict[str, Json]", camel_case(options, TaskOptions, what)) | {"name": name, "prompt": text}
+
+
+def _text(value: object, rule: str) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise misuse(rule)
+    return well_formed(value)
+
+
+def _id(task: TaskHandle | str) -> str:
+    return task.task_id if isinstance(task, TaskHandle) else task
+
+
+def _begin(job: Any, *_: object) -> Any:
+    return job() if callable(job) else job
