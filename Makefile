@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test simulate lint bench test-real-model test-prometheus test-acp
+.PHONY: demo test simulate lint bench test-real-model test-prometheus test-acp test-mcp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
@@ -28,6 +28,9 @@ test-real-model: .venv/.base
 
 test-acp: .venv/.test
 	$(BIN)/python tests/real_acp/run.py
+
+test-mcp: .venv/.test
+	$(BIN)/python tests/real_mcp/run.py
 
 test-prometheus: .venv/.base
 	$(BIN)/python tests/real_prometheus/run.py

@@ -1,5 +1,6 @@
 """How a command gets a host: it joins the one that holds the root, or else becomes it."""
 
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -24,11 +25,13 @@ _PATIENCE_SECONDS = 30
 
 class Joiner:
     def __init__(self, root: Path, workspace: Path, **settings: Any) -> None:
-        """`settings` apply if this process becomes the host."""
+        """`settings` apply if this process becomes the host. Any thread may make a request."""
         self._root = root
         self._workspace = workspace
         self._settings = settings
         self._client = Client(root)
+        self._becoming = threading.Lock()
+        self._closed = False
         self.own: Runtime | None = None
 
     @property
@@ -58,14 +61,19 @@ class Joiner:
     def _become_host(self) -> None:
         from .runtime import Runtime
 
-        self.own = Runtime(self._root, self._workspace, wait_for_root=0, **self._settings)
+        with self._becoming:
+            if self._closed:
+                raise HostGone("CLOSED", "This process is closing.")
+            if self.own is None:
+                self.own = Runtime(self._root, self._workspace, wait_for_root=0, **self._settings)
 
     def _as_guest(self, request: c.Request) -> c.Request:
         """Another host does not know this workspace or its settings, so the request carries them."""
         if not isinstance(request, c.Start | c.StartTeam | c.Rerun | c.ResumeRun):
             return request
         ours = load_settings(self._workspace, {})
-        terms = replace(request.terms, always_approve=ours.approval_mode == "always")
+        always = request.terms.always_approve or ours.approval_mode == "always"
+        terms = replace(request.terms, always_approve=always)
         if isinstance(request, c.ResumeRun):
             return replace(request, terms=terms)
         if isinstance(request, c.Rerun):
@@ -81,9 +89,17 @@ class Joiner:
             request, terms=terms, workspace=str(self._workspace), key=request.key or str(uuid.uuid4())
         )
 
+    def close(self, drain: bool = False) -> None:
+        """If this process is the host, its runs are left to be resumed."""
+        with self._becoming:
+            self._closed = True
+        if self.own:
+            if drain:
+                self.own.drain()
+            self.own.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.own:
-            self.own.close()
+        self.close()

@@ -13,11 +13,20 @@ OPENCODE = CACHE / "opencode" / "node_modules" / f"opencode-linux-{_ARCH}" / "bi
 
 
 def install() -> None:
-    dsh, opencode = CACHE / "dsh", CACHE / "opencode"
+    install_dsh()
+    install_npm(CACHE / "opencode", "opencode-ai@1.19.5")
+
+
+def install_dsh() -> None:
+    dsh = CACHE / "dsh"
     pip = [dsh / "bin" / "python", "-m", "pip", "install", "-q", "--only-binary", ":all:"]
     _once(dsh, [sys.executable, "-m", "venv", dsh], [*pip, "deepseek-harness-sdk==0.2.1rc2"])
-    npm = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", opencode]
-    _once(opencode, [*npm, "opencode-ai@1.19.5"])
+
+
+def install_npm(folder: Path, package: str) -> None:
+    _once(
+        folder, ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder, package]
+    )
 
 
 def _once(folder: Path, *commands: list[str | Path]) -> None:

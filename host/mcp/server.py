@@ -1,0 +1,117 @@
+"""`callboard mcp`: the tools on stdio, and the life of the process that serves them."""
+
+import inspect
+import os
+import signal
+import threading
+from collections.abc import Mapping
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.server.request_state import RequestStateSecurity
+from mcp_types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
+from pydantic import ValidationError
+
+from ...protocol.errors import CallboardError, suggest
+from ...protocol.values import clip, well_formed
+from ..library import Library
+from .drafting import Drafter
+from .following import Follower
+from .managing import ManageTool
+from .mandate import Mandate
+from .person import InputWanted
+from .team_tools import TeamTools
+from .workflow_tools import WorkflowTools
+
+_ERROR_CHARS = 6_000
+_SECONDS_TO_ANSWER = 86_400
+_READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+
+
+class _Server(MCPServer):
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        # The SDK drops unknown arguments, and a model must not believe that `permissions` was honoured.
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := next((key for key in arguments if key not in known), None)):
+                return _refusal(
+                    "BAD_CALL",
+                    f"{name} has no argument '{clip(unknown, 100)}'.{suggest(unknown, known)} It takes"
+                    f" {', '.join(known)}. Only the person sets approval, model, permissions and limits.",
+                )
+        try:
+            return await super().call_tool(name, arguments, context)
+        except ToolError as error:
+            match cause := error.__cause__:
+                case InputWanted():
+                    return cause.result
+                case CallboardError():
+                    return _refusal(cause.code, cause.message)
+                case ValidationError():
+                    faults = (f"{each['loc'][0]}: {each['msg']}." for each in cause.errors())
+                    return _refusal("BAD_CALL", " ".join(faults))
+                case _:
+                    raise
+
+
+def _refusal(code: str, message: str) -> CallToolResult:
+    text = f"{code}: {clip(well_formed(message), _ERROR_CHARS)}"
+    return CallToolResult(content=[TextContent(type="text", text=text)], is_error=True)
+
+
+def _server(mandate: Mandate) -> MCPServer:
+    server = _Server(
+        "callboard",
+        instructions=(files(__package__ or "") / "instructions.md").read_text("utf-8"),
+        version=version("callboard"),
+        log_level="WARNING",
+        request_state_security=RequestStateSecurity.ephemeral(ttl=_SECONDS_TO_ANSWER),
+    )
+    library, drafter = Library(mandate.root, mandate.workspace), Drafter(mandate)
+    follower = Follower(mandate, drafter)
+    workflows, teams = WorkflowTools(mandate, library, follower, drafter), TeamTools(mandate, follower)
+    writes = mandate.settings.permissions != "read" or bool(mandate.settings.allow)
+    acts = ToolAnnotations(read_only_hint=False, destructive_hint=writes)
+    manage = ManageTool(mandate, library, follower, drafter).workflow_manage
+    for tool, annotations in (
+        (workflows.workflow_list, _READS),
+        (workflows.workflow_guide, _READS),
+        (workflows.run_workflow, acts),
+        (manage, ToolAnnotations(read_only_hint=False, destructive_hint=True)),
+        (teams.team_start, acts),
+        (teams.team_inspect, _READS),
+        (teams.team_instruct, acts),
+    ):
+        server.add_tool(
+            tool, description=inspect.getdoc(tool), annotations=annotations, structured_output=False
+        )
+    return server
+
+
+def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
+    """Until the client closes stdin. If this process is the host, its runs are left to be resumed."""
+    mandate = Mandate(root, workspace, flags)
+    server = _server(mandate)
+
+    def leave(number: int) -> None:
+        try:
+            mandate.keeper.stop()
+            mandate.joiner.close()
+        finally:
+            # The SDK's thread that reads stdin cannot be cancelled, and would hold up a plain exit.
+            os._exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda caught, _: threading.Thread(target=leave, args=(caught,)).start())
+    mandate.keeper.start()
+    try:
+        server.run()
+    finally:
+        mandate.keeper.stop()
+        mandate.joiner.close(drain=True)

@@ -1,0 +1,82 @@
+"""The tools that start, inspect and instruct a team."""
+
+import asyncio
+from typing import Annotated, TypeAlias
+
+from mcp.server.mcpserver import Context
+from pydantic import Field
+
+from ...protocol.errors import BadInput, suggest
+from ...protocol.values import clip
+from . import reports
+from .arguments import WAIT_SECONDS, Offset, Timeout, Wait
+from .following import Follower
+from .mandate import Mandate
+from .person import Person
+
+Team: TypeAlias = Annotated[str, Field(description="Its runId, a unique prefix, or `last`.")]
+Player: TypeAlias = Annotated[str | None, Field(description="An agent type, tier or model for the role.")]
+
+
+class TeamTools:
+    def __init__(self, mandate: Mandate, follower: Follower) -> None:
+        self._mandate = mandate
+        self._follower = follower
+
+    async def team_start(
+        self,
+        context: Context,
+        goal: Annotated[
+            str, Field(description="All that the team needs to know, and how to check its work.")
+        ],
+        lead: Player = None,
+        member: Player = None,
+        leaf: Player = None,
+        wait: Wait = False,
+        timeout_seconds: Timeout = WAIT_SECONDS,
+    ) -> str:
+        """Start a team, for a large goal whose steps are not known yet: a lead gives missions to members,
+        who plan work and accept it only on checks that pass. The person is asked to approve it.
+        workflow_manage waits for, pauses, resumes and stops a team too.
+        """
+
+        def begin() -> str:
+            return self._mandate.start_team(goal, lead=lead, member=member, leaf=leaf).id
+
+        return await self._follower.follow(Person(context), begin, timeout_seconds if wait else 0)
+
+    async def team_inspect(
+        self,
+        team: Team = "last",
+        part: Annotated[str | None, Field(description="A member's name, or work:ID, for all of it.")] = None,
+        offset: Offset = 0,
+    ) -> str:
+        """Show a team's members and works, and what each waits for. This wakes no agent."""
+        run = await asyncio.to_thread(lambda: self._mandate.get(self._find(team)).snapshot())
+        assert run.team
+        if part is None:
+            return reports.page(reports.account(run, self._mandate) | reports.team(run.team), offset)
+        parts: dict[str, object] = {f"work:{work.work_id}": work for work in run.team.works}
+        parts |= {member.name: member for member in run.team.members}
+        if (found := parts.get(part) or parts.get(f"work:{part}")) is None:
+            message = f"The team has no member or work '{clip(part, 100)}'.{suggest(part, parts)}"
+            raise BadInput("NOT_FOUND", f"{message} Leave out part to list them.")
+        return reports.page(found, offset)
+
+    async def team_instruct(
+        self,
+        text: str,
+        team: Team = "last",
+        to: Annotated[str, Field(description="`lead`, or a member's name.")] = "lead",
+    ) -> str:
+        """Send an instruction to a team's lead or to one of its members."""
+        return reports.page(
+            await asyncio.to_thread(lambda: self._mandate.get(self._find(team)).instruct(text, to))
+        )
+
+    def _find(self, name: str) -> str:
+        reader = self._mandate.reader
+        runs = reader.runs() if name == "last" else [reader.brief(reader.find(name))]
+        if found := next((run for run in runs if run.goal is not None), None):
+            return found.run_id
+        raise BadInput("NOT_A_TEAM", f"'{name}' is no team. workflow_manage(action='runs') lists them.")

@@ -1,0 +1,69 @@
+"""The tools that list workflows, teach how to write one, and run one."""
+
+import asyncio
+from importlib.resources import files
+from typing import Annotated, Any
+
+from mcp.server.mcpserver import Context
+from pydantic import Field
+
+from ...protocol.control import Start
+from ...protocol.errors import BadInput
+from ..front import terms_of
+from ..library import Library
+from . import reports
+from .arguments import WAIT_SECONDS, Args, Offset, Timeout, Wait, catalog_name
+from .drafting import Drafter
+from .following import Follower
+from .mandate import Mandate
+from .person import Person
+
+
+class WorkflowTools:
+    def __init__(self, mandate: Mandate, library: Library, follower: Follower, drafter: Drafter) -> None:
+        self._mandate = mandate
+        self._library = library
+        self._follower = follower
+        self._drafter = drafter
+
+    async def workflow_list(self, offset: Offset = 0) -> str:
+        """List the built-in and saved workflows that run_workflow can start by name, with their args."""
+        return reports.page(reports.catalog(await asyncio.to_thread(self._library.list)), offset)
+
+    def workflow_guide(self, offset: Offset = 0) -> str:
+        """The full guide to writing a workflow script. Read it before you write your first."""
+        guide = files("callboard.workflows") / "authoring" / "guide.md"
+        return reports.page(guide.read_text("utf-8"), offset)
+
+    async def run_workflow(
+        self,
+        context: Context,
+        name: Annotated[str | None, Field(description="A name from workflow_list.")] = None,
+        source: Annotated[
+            str | None, Field(description="A script that you wrote: see workflow_guide.")
+        ] = None,
+        manifest: Annotated[dict[str, Any] | None, Field(description="A capsule's, for source.")] = None,
+        request: Annotated[
+            str | None, Field(description="A task in words, for which Callboard writes and runs a script.")
+        ] = None,
+        args: Args = None,
+        wait: Wait = False,
+        timeout_seconds: Timeout = WAIT_SECONDS,
+    ) -> str:
+        """Run a workflow: a script that hands work to many agents. Give exactly one of name, source and
+        request. The person is asked to approve it. It runs in the background unless you set wait;
+        workflow_manage waits for it, shows it and stops it.
+        """
+        if [name, source, request].count(None) != 2:
+            raise BadInput("BAD_CALL", "Give exactly one of name, source and request.")
+        if manifest is not None and source is None:
+            raise BadInput("BAD_CALL", "Give manifest only with source.")
+
+        def begin() -> str:
+            if name is not None:
+                return self._mandate.request(Start(terms_of(args), catalog_name(name)))
+            if request is not None:
+                return self._drafter.write_and_run(request, args)
+            return self._mandate.start(source=source, manifest=manifest, args=args).id
+
+        return await self._follower.follow(Person(context), begin, timeout_seconds if wait else 0)
