@@ -9,10 +9,14 @@ if TYPE_CHECKING:
     from .host.client import Client, connect
     from .host.handle import RunHandle
     from .host.runtime import Runtime
-    from .protocol.errors import BadInput, CallboardError, HostGone, RootBusy, StorageError
+    from .protocol.errors import BadInput, CallboardError, HostGone, Refusal, RootBusy, StorageError
     from .protocol.events import Event
     from .protocol.questions import Question
+    from .protocol.retention import Pruned
     from .protocol.snapshot import Snapshot
+    from .protocol.tasks import TaskResult
+    from .workflows.python.errors import WorkflowError
+    from .workflows.python.workflow import Workflow
 
 __all__ = [
     "BadInput",
@@ -20,13 +24,18 @@ __all__ = [
     "Client",
     "Event",
     "HostGone",
+    "Pruned",
     "Question",
+    "Refusal",
     "RootBusy",
     "RunHandle",
     "Runtime",
     "Snapshot",
     "StorageError",
     "Task",
+    "TaskResult",
+    "Workflow",
+    "WorkflowError",
     "connect",
     "read_only",
 ]
@@ -42,7 +51,13 @@ _HOMES = {
     "Runtime": "host.runtime",
     "Snapshot": "protocol.snapshot",
     "Task": "agents.function",
-} | dict.fromkeys(("BadInput", "CallboardError", "HostGone", "RootBusy", "StorageError"), "protocol.errors")
+    "Pruned": "protocol.retention",
+    "TaskResult": "protocol.tasks",
+    "Workflow": "workflows.python.workflow",
+    "WorkflowError": "workflows.python.errors",
+} | dict.fromkeys(
+    ("BadInput", "CallboardError", "HostGone", "Refusal", "RootBusy", "StorageError"), "protocol.errors"
+)
 
 
 def __getattr__(name: str) -> object:

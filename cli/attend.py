@@ -40,7 +40,7 @@ def attend(joiner: Joiner, run_id: str, *, ours: bool, since: int, as_json: bool
     if ours and status_of(final) not in ("completed", "denied"):
         say(_way_on(final, command_for(reader.root)), err=True)
     if joiner.own and not (caught or failure):
-        _hand_over(joiner)
+        hand_over(joiner)
     return status
 
 
@@ -79,8 +79,10 @@ def _see_through(joiner: Joiner, run_id: str, ours: bool, follower: Follower, ca
         run = joiner.host.get(run_id)
 
 
-def _hand_over(joiner: Joiner) -> None:
-    assert joiner.own
+def hand_over(joiner: Joiner) -> None:
+    """Runs that joined this process finish their requests, and go on in their own."""
+    if not joiner.own:
+        return
     if others := [actor for actor in joiner.own.actors() if actor.kind in ("Run", "Team")]:
         say(f"Handing {count(len(others), 'joined run')} over, once their requests have ended…", err=True)
     with suppress(KeyboardInterrupt):

@@ -4,7 +4,6 @@ import shlex
 import sys
 import termios
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -100,6 +99,7 @@ def _write(
     from ..host.joined_front import JoinedFront
     from ..host.joining import Joiner
     from ..host.library import Library
+    from .attend import hand_over
 
     terms, here = terms_from(**given), Path.cwd()
     try:
@@ -118,7 +118,7 @@ def _write(
                 attended=terms.attended,
                 **terms.options,
             )
-            _hand_over(joiner)
+            hand_over(joiner)
     except AuthoringFailed as failure:
         say(f"Error: {failure}", err=True)
         kept = keep(root, failure.rejected, failure.run_ids[-1]) if failure.rejected else None
@@ -175,13 +175,6 @@ def _follow(joiner: "Joiner", run: "RunHandle") -> None:
             except TimeoutError:
                 if not prompter.attend():
                     follower.redraw()
-
-
-def _hand_over(joiner: "Joiner") -> None:
-    """Runs that joined this process meanwhile finish their requests, and go on in their own."""
-    if joiner.own:
-        with suppress(KeyboardInterrupt):
-            joiner.own.drain()
 
 
 def _approves(draft: "Draft", then_run: bool) -> bool:

@@ -40,6 +40,6 @@ class _Group(click.Group):
 def main(ctx: click.Context, root: Path) -> None:
     """Run workflows and teams of many AI agents, and look at what they did.
 
-    A RUN is a run's id, a unique prefix of it, or `last`.
+    A RUN is a run's id, a unique prefix of it, its name, or `last`.
     """
     ctx.obj = root.expanduser().resolve()

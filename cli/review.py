@@ -1,7 +1,5 @@
 """The command that reviews a git diff."""
 
-import io
-from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +7,6 @@ import click
 import msgspec
 
 from ..protocol import control as c
-from .review_text import review_text
 from .running import run_options, terms_from, to_the_end
 from .text import count, say, say_json
 
@@ -69,24 +66,7 @@ def review(
     files = count(len({path for packet in args["packets"] for path in packet["scopePaths"]}), "file")
     say(f"Reviewing {args['range']}: {files} in {count(len(args['packets']), 'packet')}.", err=True)
     request = c.Start(msgspec.structs.replace(terms, args=args), WORKFLOW)
-    if as_json:
-        to_the_end(root, request, True, metrics_port)
-    else:
-        _in_words(root, request, metrics_port)
-
-
-def _in_words(root: Path, request: c.Start, metrics_port: int | None) -> None:
-    """`to_the_end` prints the final snapshot and exits, so its output is taken and reworded."""
-    printed = io.BytesIO()
-    with io.TextIOWrapper(printed, "utf-8") as stream:
-        try:
-            with redirect_stdout(stream):
-                to_the_end(root, request, True, metrics_port)
-        except SystemExit:
-            if result := msgspec.json.decode(printed.getvalue() or b"{}").get("result"):
-                with suppress(BrokenPipeError):
-                    say(review_text(result))
-            raise
+    to_the_end(root, request, as_json, metrics_port)
 
 
 # The diff is the run's args.

@@ -1,6 +1,7 @@
 """A run's snapshot, its questions and a dry run of it, in words."""
 
 import os
+from contextlib import suppress
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from ..protocol.tasks import NO_SPEND
 from ..protocol.teams.view import TeamView
 from ..protocol.values import as_text
 from ..storage.reader import Reader
+from .review_text import review_text
 from .team_text import tally
 from .text import count, duration, estimate, one_line, pretty_json, short_id
 
@@ -30,6 +32,10 @@ def tokens_of(cost: Cost) -> str:
 
 
 def result_text(run: Snapshot) -> str:
+    if run.workflow == "scoped-review":
+        # A script of the user's may bear the name, and give something else.
+        with suppress(KeyError, TypeError):
+            return review_text(run.result)
     return run.result if isinstance(run.result, str) else pretty_json(run.result)
 
 

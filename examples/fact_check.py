@@ -5,7 +5,7 @@ callboard run examples/fact_check.py --yes --args '{"files": ["README.md"]}'
 
 from typing import Any
 
-from callboard.workflows.python.workflow import Workflow
+from callboard import Workflow
 
 meta = {"name": "fact-check", "phases": ["Read", "Check"]}
 

@@ -214,6 +214,11 @@ def resume_request(
 
 def located(target: PathLike) -> str:
     """A file seen from the current directory, as the host can find it. Anything else is left to the host."""
+    if callable(target):
+        message = (
+            "A function cannot be sent to another process. Give it to a Runtime, or save it as a .py file."
+        )
+        raise BadInput("BAD_CALL", message)
     path = os.path.expanduser(target)
     return well_formed(
         os.path.abspath(path) if os.path.exists(path) and not os.path.isdir(path) else os.fspath(target)

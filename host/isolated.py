@@ -153,11 +153,10 @@ def _clear(checkout: Git, launch: Launch, site: _Site, changes: Changes) -> str 
 
 def _sites(reader: Reader, launch: Launch, task: str | None) -> list[_Site]:
     """The worktrees of the run and its ancestors. Linked runs share them, so later runs have a say too."""
-    line = [run for run in reader.runs() if run.run_id == launch.run_id or run.resumed_from_run_id]
-    line = [run for run in line if reader.launch(run.run_id).script_run_id == launch.script_run_id]
     own = [reader.state(run_id) for run_id in (*launch.ancestors, launch.run_id)]
-    known = {state.run_id for state in own}
-    later = [reader.state(run.run_id) for run in reversed(line) if run.run_id not in known]
+    later: list[RunState] = []
+    while successor := reader.successor((later or own)[-1].run_id):
+        later.append(reader.state(successor))
     sites: dict[str, _Site] = {}
     for state in own:
         _note_work(state, sites)

@@ -23,7 +23,7 @@ from ..protocol.launch import Launch, new_run_id, options_of, with_options
 from ..protocol.messages import Resume, Supersede
 from ..protocol.settings import Settings
 from ..protocol.tasks import Setup
-from ..storage.reader import Reader
+from ..storage.reader import Reader, unless_deleted
 from ..workflows.preflight import preflight, with_defaults
 from .inputs import workspace_at
 from .kit import Found
@@ -270,9 +270,12 @@ class Launcher:
         return self._workspace if given is None else workspace_at(given)
 
     def _last_launch_of(self, name: str, workspace: Path) -> Launch | None:
-        named = (run for run in self._reader.runs() if run.source in get_args(Shelf))
-        launches = (self._reader.launch(run.run_id) for run in named)
-        return next((e for e in launches if (e.catalog_name, e.workspace) == (name, str(workspace))), None)
+        for run in self._reader.runs():
+            with unless_deleted():
+                launch = self._reader.launch(run.run_id) if run.source in get_args(Shelf) else None
+                if launch and (launch.catalog_name, launch.workspace) == (name, str(workspace)):
+                    return launch
+        return None
 
 
 def _quoted(name: str, text: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import structs
 
-from ..protocol.capsule import SUFFIX, Capsule, Manifest, Provenance, Wrapper
+from ..protocol.capsule import NO_LIMIT, NO_PHASES, SUFFIX, Capsule, Manifest, Provenance, Wrapper
 from ..protocol.catalog import CatalogEntry, Listing, Scope
 from ..protocol.errors import BadInput, suggest
 from ..protocol.scripts import Source
@@ -37,8 +37,6 @@ class _Held:
     source: Source
     name: str
     run_id: str | None = None
-    max_agents: int = 0
-    """What its run was allowed, if it needed more than the settings give."""
 
 
 class Library:
@@ -190,9 +188,8 @@ class Library:
                     f"{run_id} ran the function {launch.source.file}, which needs the rest of its program."
                     " Put it in a file as `async def run(wf, args)`, and save that.",
                 )
-            many = reader.brief(run_id).process.counts.total > self._settings().max_agents
             name = launch.catalog_name or launch.source.name
-            return _Held(launch.source, name, run_id, launch.options.max_agents if many else 0)
+            return _Held(launch.source, name, run_id)
         try:
             with self._kit() as kit:
                 found = kit.find(target, self.workspace)
@@ -214,17 +211,15 @@ class Library:
         source = held.source
         if wrapper := source.capsule:
             return Capsule.of(wrapper, source.text)
-        settings = self._settings()
-        max_agents = max(settings.max_agents, held.max_agents)
         manifest = Manifest(
             name=name_from(held.name) or "workflow",
             description=(source.description or "").strip() or f"Saved from {source.file}",
             # The format demands a phase and a pattern. Neither changes what a run does.
-            phases=tuple(filter(str.strip, source.phases)) or ("main",),
+            phases=tuple(filter(str.strip, source.phases)) or NO_PHASES,
             patterns=("fan-out-and-synthesize",),
             read_only=False,
-            max_agents=max_agents,
-            max_concurrency=min(settings.capacity.slots, max_agents),
+            max_agents=NO_LIMIT,
+            max_concurrency=NO_LIMIT,
         )
         return Capsule.of(Wrapper(manifest), source.text)
 

@@ -28,9 +28,8 @@ from .teams import plan_team_resume, resumed_team
 
 def newest_of(reader: Reader, run_id: str) -> str:
     """Follow a run's resumptions to the last, which knows all that the others did."""
-    successors = {run.resumed_from_run_id: run.run_id for run in reader.runs()}
-    while run_id in successors:
-        run_id = successors[run_id]
+    while later := reader.successor(run_id):
+        run_id = later
     return run_id
 
 

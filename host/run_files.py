@@ -11,7 +11,7 @@ from ..protocol.retention import Removal
 from ..protocol.tasks import Worktree
 from ..sandbox import worktrees
 from ..sandbox.plumbing import Git
-from ..sandbox.worktree_changes import _left_behind, changes_of  # pyright: ignore[reportPrivateUsage]
+from ..sandbox.worktree_changes import changes_of, left_behind
 from ..storage.reader import Reader
 
 _FOLDERS = ("artifacts", "outputs", "worktrees")
@@ -61,7 +61,7 @@ def _loss(workspace: str, worktree: Worktree, outputs: set[str]) -> str | None:
     if not os.path.lexists(worktree.path):
         return None
     paths = [os.path.relpath(Path(workspace).resolve() / path, checkout.top) for path in outputs]
-    reason = _left_behind(checkout, Git(Path(worktree.path)), changes, paths)
+    reason = left_behind(checkout, Git(Path(worktree.path)), changes, paths)
     return reason and f"its worktree {worktree.path} may hold work ({reason})"
 
 

@@ -23,10 +23,14 @@ PATTERNS: tuple[Pattern, ...] = get_args(Pattern)
 SUFFIX = ".workflow.json"
 NAME = r"^[a-z][a-z0-9-]{0,63}\Z"
 NAME_RULE = "1 to 64 of a-z, 0-9 and -, with a letter first"
+NO_LIMIT = 2**53 - 1
+"""As a maximum in a manifest, it leaves the limit to the host."""
+NO_PHASES = ("main",)
+"""The format demands a phase, so a script that declares none is saved with this one."""
 
 Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
 Texts: TypeAlias = tuple[Text, ...]
-Positive: TypeAlias = Annotated[int, Meta(ge=1, le=2**53 - 1)]
+Positive: TypeAlias = Annotated[int, Meta(ge=1, le=NO_LIMIT)]
 
 
 class Strict(Data, frozen=True, forbid_unknown_fields=True):

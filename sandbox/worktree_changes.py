@@ -94,7 +94,7 @@ def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> 
     """
     git = Git(Path(changes.worktree.path))
     if os.path.lexists(git.top):
-        if reason := _left_behind(checkout, git, changes, outputs):
+        if reason := left_behind(checkout, git, changes, outputs):
             return reason
         # Moved aside at a stroke: half a removal would look like a child that deleted files.
         record, mark = git.own_folder(), f".removed-{os.urandom(4).hex()}"
@@ -110,7 +110,7 @@ def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> 
     return None
 
 
-def _left_behind(checkout: Git, git: Git, changes: Changes, outputs: Collection[str]) -> str | None:
+def left_behind(checkout: Git, git: Git, changes: Changes, outputs: Collection[str]) -> str | None:
     record = git.own_folder()
     if record.parent.name != "worktrees":
         return "it is a repository of its own"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..actors.runs.errands import check_args
 from ..actors.runs.routing import Roster
 from ..agents.tools.names import translate
-from ..protocol.capsule import Requires
+from ..protocol.capsule import NO_LIMIT, Requires
 from ..protocol.errors import BadInput, Refusal
 from ..protocol.launch import Launch
 from ..protocol.scripts import Source
@@ -48,7 +48,7 @@ def refuse_above_ceilings(source: Source, max_agents: int, slots: int) -> None:
         ("maxAgents", manifest.max_agents, max_agents, "the max_agents setting"),
         ("maxConcurrency", manifest.max_concurrency, slots, "the number of slots"),
     ):
-        if asked > ceiling:
+        if ceiling < asked < NO_LIMIT:
             raise BadInput(
                 "BAD_CAPSULE", f"{source.file}: manifest.{field}: {asked} is above {setting}, {ceiling}."
             )

@@ -86,7 +86,8 @@ class CatalogResolver:
             inspection.source,
             name=manifest.name,
             description=manifest.description,
-            phases=inspection.source.phases or manifest.phases,
+            phases=inspection.source.phases
+            or (() if manifest.phases == capsule.NO_PHASES else manifest.phases),
             capsule=wrapper,
         )
         return replace(inspection, source=source)

@@ -82,16 +82,22 @@ def test_a_saved_run_is_a_capsule_with_provenance(runtime, library, ours):
 def test_a_bare_script_keeps_its_limits_and_may_write(runtime, library, tmp_path):
     (tmp_path / "Wide Job.js").write_text(wf("return wf.runAgent({name: 'a', prompt: 'b', readOnly: false})"))
     manifest = library.load("Wide Job.js").manifest
-    assert (manifest.read_only, manifest.max_agents, manifest.max_concurrency) == (False, 1000, 35)
+    assert (manifest.read_only, manifest.max_agents, manifest.max_concurrency) == (
+        False,
+        2**53 - 1,
+        2**53 - 1,
+    )
     assert library.save("Wide Job.js").name == "wide-job.workflow.json"
     assert runtime.start("wide-job", permissions="write").wait(PATIENCE).result["status"] == "completed"
 
 
-def test_a_run_that_needed_more_agents_than_the_setting_keeps_them(runtime, library, tmp_path):
+def test_a_saved_bare_script_takes_the_limits_of_each_run(host, library):
+    runtime = host(max_agents=2)
     finish(runtime, fan_out(3, "echo"), max_agents=5)
-    assert library.load("last").manifest.max_agents == 1000
-    (tmp_path / "callboard.toml").write_text("max_agents = 2")
-    assert library.load("last").manifest.max_agents == 5
+    library.save("last", "job")
+    assert "--max-agents" in runtime.start("job").wait(PATIENCE).error
+    done = runtime.start("job", max_agents=3).wait(PATIENCE)
+    assert [item.title for item in done.process.items] == done.result == ["t0", "t1", "t2"]
 
 
 def test_rerun_by_id_uses_the_stored_capsule_and_by_name_the_new_one(runtime, library):
