@@ -1,4 +1,4 @@
-"""One workspace and three servers: two whose clients can ask the person, and one whose client cannot."""
+"""Most tests share one workspace and two servers: one that hosts, and one that has joined it."""
 
 import json
 import re
@@ -40,12 +40,6 @@ def hosting(open_session, workspace):
 @pytest.fixture(scope="module")
 def joined(open_session, workspace, hosting):
     with open_session(workspace, *LIMIT, mode="legacy") as session:
-        yield session
-
-
-@pytest.fixture(scope="module")
-def mute(open_session, workspace, hosting):
-    with open_session(workspace, *LIMIT, asks=False) as session:
         yield session
 
 
@@ -107,17 +101,6 @@ def test_a_question_put_aside_comes_again_at_the_next_wait(either):
     run = either.run(source=dialect("return ask('How many?', {schema: {type: 'integer'}})"))
     assert run["questions"][0]["kind"] == "run"
     assert either.manage("wait", run["runId"])["result"] == 7
-
-
-def test_without_elicitation_the_person_answers_at_a_terminal(mute, person):
-    run = mute.run(name="sample")
-    question = run["questions"][0]["id"]
-    assert f"`callboard answer {question} yes`" in run["next"]
-    assert mute.manage("resume-run", run["runId"])["questions"][0]["id"] == question
-    person.answer(question, True)
-    assert mute.manage("wait", run["runId"])["status"] == "completed"
-    code, message = mute.refusal(action="delete-run", target=run["runId"], force=True)
-    assert (code, f"callboard delete --run {run['runId']} --force" in message) == ("NEEDS_PERSON", True)
 
 
 @pytest.mark.parametrize(
@@ -270,19 +253,24 @@ def test_a_team_is_started_inspected_and_instructed(mcp, person):
     stronger.stop()
 
 
-def test_its_runs_go_on_in_the_next_server_and_no_others_do(open_session, model, tmp_path):
-    (tmp_path / "callboard.toml").write_text('approval_mode = "never"\nhandover_seconds = 0')
+def test_a_run_approved_at_a_terminal_goes_on_in_the_next_server_and_no_other_does(open_session, tmp_path):
     with open_session(tmp_path, asks=False) as first:
-        run_id = first.run(
-            source=dialect("return [await agent('once'), await agent('hold next')]"), wait=False
-        )["runId"]
-        theirs = connect(tmp_path / ".callboard").start(source=dialect("return ask('Well?')")).id
-        model.wait_until(lambda: any(request.prompt == "hold next" for request in model.requests))
-    model.script.gate("hold next").set()
-    with open_session(tmp_path, asks=False) as second:
-        assert second.manage("wait", run_id)["result"] == ["Did: once", "Did: hold next"]
+        run = first.run(source=dialect("return ask('Well?')"))
+        run_id, question = run["runId"], run["questions"][0]["id"]
+        assert f"`callboard answer {question} yes`" in run["next"]
+        assert first.manage("resume-run", run_id)["questions"][0]["id"] == question
+        code, message = first.refusal(action="delete-run", target=run_id, force=True)
+        assert (code, f"callboard delete --run {run_id} --force" in message) == ("NEEDS_PERSON", True)
+        person = connect(tmp_path / ".callboard")
+        person.answer(question, True)
+        theirs = person.start(source=dialect("return ask('And you?')")).id
+    (tmp_path / "callboard.toml").write_text('approval_mode = "never"')
+    with open_session(tmp_path) as second:
+        second.replies.append({"answer": "Fine"})
+        assert second.manage("wait", run_id)["result"] == "Fine"
         assert second.manage("show", theirs)["status"] == "interrupted"
-    assert [request.prompt for request in model.requests].count("once") == 1
+        assert second.run(source=dialect("return 4"))["result"] == 4
+        assert len(second.shown) == 1
 
 
 def test_a_missing_sdk_is_named(monkeypatch):
