@@ -36,6 +36,7 @@ def _of_run(question: Question, launch: Launch, currency: str) -> list[str]:
     ]
     if launch.source.form == "python":
         lines.append("This is Python. It runs outside the sandbox, with all of your own authority.")
+        lines.append(_set_in(question.text))
     if launch.cast:
         if roles := [f"{role}: {name}" for role, name in asdict(launch.cast).items() if name]:
             lines += ["Roles:", _set_in("\n".join(roles))]

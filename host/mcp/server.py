@@ -113,5 +113,7 @@ def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
     try:
         server.run()
     finally:
+        # The SDK diverts stdout only while it serves, and what a Python workflow printed may be buffered yet.
+        os.dup2(2, 1)
         mandate.keeper.stop()
         mandate.joiner.close(drain=True)

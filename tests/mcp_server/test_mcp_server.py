@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 import threading
 
@@ -13,6 +14,7 @@ from callboard.cli import main
 from callboard.host.mcp.reports import PAGE_CHARS
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve
+from support.command import collect, start
 from support.model_server import MODELS
 from support.runs import dialect, wf
 
@@ -278,3 +280,22 @@ def test_a_missing_sdk_is_named(monkeypatch):
     done = CliRunner().invoke(main, ["mcp"])
     assert (done.exit_code, done.stdout) == (2, "")
     assert "pip install 'callboard[mcp]'" in done.stderr
+
+
+def test_what_a_python_workflow_prints_stays_off_stdout(tmp_path):
+    shelve(tmp_path / ".callboard", "async def run(wf, args):\n    print('noise')\n", "loud.py")
+    server = start(tmp_path, "mcp", stdin=subprocess.PIPE)
+
+    def exchange(**message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+        return json.loads(server.stdout.readline())
+
+    client = {"capabilities": {"elicitation": {}}, "clientInfo": {"name": "test", "version": "1"}}
+    exchange(id=1, method="initialize", params={"protocolVersion": "2025-06-18", **client})
+    print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=server.stdin)
+    call = {"name": "run_workflow", "arguments": {"name": "loud", "wait": True}}
+    asked = exchange(id=2, method="tools/call", params=call)
+    reply = exchange(id=asked["id"], result={"action": "accept", "content": {"approve": True}})
+    assert json.loads(reply["result"]["content"][0]["text"])["status"] == "completed"
+    done = collect(server)
+    assert (done.status, done.out, done.err) == (0, "", "noise\n")
