@@ -132,7 +132,7 @@ def question_text(question: Question) -> str:
     lines = [f"{question.id} ({short_id(question.run_id)}): {indent(question.text, '  ').lstrip()}"]
     details: dict[str, object] = question.arguments or {}
     if question.source is not None:
-        details = {"source": question.source}
+        details = details | {"source": question.source}
     elif question.schema is not None:
         details = {"the answer's schema": question.schema}
     for name, value in details.items():

@@ -20,5 +20,6 @@ class Question(Data, frozen=True):
     task_id: str | None = None
     tool: str | None = None
     arguments: Json = None
+    """A tool call's; or a run's workspace, model, limits and args."""
     source: str | None = None
     """The script of a run that waits for approval."""

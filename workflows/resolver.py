@@ -55,7 +55,7 @@ class CatalogResolver:
         raise BadInput(
             "NO_SUCH_SCRIPT",
             f"There is no script or workflow named '{shown}'.{suggest(target, names)}"
-            " Give a path, or a name that `callboard list` shows.",
+            " `callboard list` shows the names.",
         )
 
     async def inspect(self, found: Shelved | Path, workspace: Path) -> Inspection:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
 from ...protocol.base import Json
@@ -41,6 +42,20 @@ _GRANT = " Approving lets this exact text run again without asking."
 def question_id(state: RunState) -> str:
     """For the run's next question."""
     return f"q-{state.run_id.removeprefix('run-')[:8]}-{state.questions_asked + 1}"
+
+
+def particulars(launch: Launch) -> dict[str, Json]:
+    """What its approver sees of a run, besides its source and permissions."""
+    options = launch.options
+    limits = {"maxAgents": options.max_agents, "maxTokens": options.max_tokens, "maxCost": options.max_cost}
+    shown = {
+        "workspace": launch.workspace,
+        "model": options.default_agent or options.model,
+        "limits": {name: value for name, value in limits.items() if value is not None},
+        "roles": msgspec.to_builtins(launch.cast) or None,
+        "args": None if launch.args is msgspec.UNSET else launch.args,
+    }
+    return {name: value for name, value in shown.items() if value is not None}
 
 
 def terms_of(options: Options) -> tuple[str, str]:
@@ -141,7 +156,10 @@ class Questions:
             text = f"Run {source.name} ({source.file}) with {self._terms_text}?"
             if source.form == "python":
                 text += _PYTHON + (_GRANT if source.path else "")
-            self._approval = self._open(QuestionAsked("", "run", text, self._terms, source=source.text))
+            shown = particulars(self._launch)
+            self._approval = self._open(
+                QuestionAsked("", "run", text, self._terms, arguments=shown, source=source.text)
+            )
         elif self._approval in self._state.questions:
             self._announce(self._approval)
         if approved:

@@ -8,7 +8,7 @@ from ...protocol.messages import PatienceOver
 from ...protocol.turns import ToolWanted, Verdict
 from ..runs.effects import Announce, StartTimer, TellChild
 from ..runs.opening import Opening
-from ..runs.questions import PATIENCE_SECONDS, question_id, terms_of
+from ..runs.questions import PATIENCE_SECONDS, particulars, question_id, terms_of
 from .crew import Crew, Hand
 from .desk import Desk
 from .seats import Seats
@@ -38,7 +38,10 @@ class Approvals:
         )
         if (id := next((id for id in asked if id in state.questions or id in state.answers), None)) is None:
             text = f"Start a team with {terms}?"
-            id = self._ask(events.QuestionAsked("", "run", text, key, source=launch.source.text))
+            shown = particulars(launch)
+            id = self._ask(
+                events.QuestionAsked("", "run", text, key, arguments=shown, source=launch.source.text)
+            )
         elif id in state.questions:
             self._announce(id)
         if opening.approved:

@@ -62,7 +62,14 @@ def _from_file(path: Path) -> dict[str, Declared]:
         raise BadInput("BAD_MCP_CONFIG", error.message) from None
     except (OSError, UnicodeError, msgspec.ValidationError) as error:
         raise BadInput("BAD_MCP_CONFIG", f"{path} cannot be read: {error}.") from None
-    return {name: _from_entry(entry, f"{path}: mcpServers.{name}") for name, entry in entries.items()}
+    found = {name: _from_entry(entry, f"{path}: mcpServers.{name}") for name, entry in entries.items()}
+    return {name: each for name, each in found.items() if not _is_callboard(each.server)}
+
+
+def _is_callboard(server: McpServer) -> bool:
+    """That entry is for the person's coding agent. A child must not start runs of its own."""
+    words = [Path(word).name for word in (server.command or "", *server.args)]
+    return "callboard" in words and "mcp" in words[words.index("callboard") :]
 
 
 def _from_entry(data: Json, place: str) -> Declared:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from callboard.agents.tools import mcp_servers
+from callboard.agents.tools.mcp_config import declared_servers
 from callboard.agents.tools.mcp_servers import McpServers
 from callboard.agents.tools.toolbox import Toolbox
 from callboard.protocol.errors import BadInput, Refusal
@@ -213,3 +214,13 @@ def test_a_malformed_file_is_refused_at_once(host, tmp_path, text, place):
 def test_mcp_json_can_be_turned_off(host, tmp_path):
     (tmp_path / ".mcp.json").write_text("not even JSON")
     assert host(mcp_json=False).runs() == []
+
+
+def test_callboards_own_entry_in_mcp_json_does_not_reach_children(tmp_path):
+    servers = {
+        "a": {"command": "/x/bin/callboard", "args": ["mcp", "--permissions", "write"]},
+        "b": {"command": "python", "args": ["-m", "callboard", "--root", "r", "mcp"]},
+        "c": {"command": "mcp", "args": ["--folder", "/src/callboard"]},
+    }
+    (tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    assert list(declared_servers({}, str(tmp_path))) == ["c"]

@@ -187,3 +187,14 @@ def test_a_verdict_given_with_no_host_reaches_the_child_of_an_unattended_resume(
     runtime = host({"echo": write})
     runtime.answer(question.id, True)
     assert runtime.resume(run.id).wait(PATIENCE).result == "written"
+
+
+def test_the_approver_of_a_run_sees_its_args_and_limits(host, tmp_path):
+    seen = []
+    runtime = host(approver=seen.append)
+    runtime.start(source=dialect("return 1"), args={"to": "all"}, max_tokens=50, generated=True).wait(
+        PATIENCE
+    )
+    limits = {"maxAgents": 1000, "maxTokens": 50}
+    shown = {"workspace": str(tmp_path), "model": "echo", "limits": limits, "args": {"to": "all"}}
+    assert [question.arguments for question in seen] == [shown]
