@@ -12,7 +12,7 @@ from ..protocol.base import PERMISSIONS
 from ..protocol.values import well_formed
 from .group import json_option
 from .summary import dry_run_text
-from .text import count, say, say_json
+from .text import count, say, say_json, stdout_for_results
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -121,7 +121,8 @@ def resume(
     from ..host import dry_run as trial
     from ..host.inputs import load_settings
 
-    found = trial.dry_run(root, load_settings(Path.cwd(), {}), request)
+    with stdout_for_results():
+        found = trial.dry_run(root, load_settings(Path.cwd(), {}), request)
     if as_json:
         say_json(found)
     else:
@@ -153,7 +154,7 @@ def to_the_end(
     from .attend import attend, report
 
     since = int(time.time() * 1000)
-    with Joiner(root, Path.cwd(), metrics_port=metrics_port) as joiner:
+    with stdout_for_results(), Joiner(root, Path.cwd(), metrics_port=metrics_port) as joiner:
         answer: str | c.Resumed = joiner.request(request)
         run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)
         if joiner.own and joiner.own.metrics_port:

@@ -3,8 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import TextIO
 
 import click
 import msgspec
@@ -34,13 +37,27 @@ def one_line(text: str, limit: int = 200, keep_end: bool = False) -> str:
     return clip(line, limit)
 
 
+_results: list[TextIO] = []
+
+
+@contextmanager
+def stdout_for_results() -> Generator[None]:
+    """What a Python workflow prints goes to stderr meanwhile."""
+    _results.append(_results[-1] if _results else sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _results.pop()
+
+
 def say(text: str, err: bool = False) -> None:
     _write(safe(text), err)
 
 
 def _write(text: str | bytes, err: bool) -> None:
     try:
-        click.echo(text, err=err)
+        click.echo(text, _results[-1] if _results and not err else None, err=err)
     except OSError as error:
         # Or the interpreter would fail once more, as it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)

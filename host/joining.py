@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from ..protocol import control as c
-from ..protocol.errors import HostGone, RootBusy
+from ..protocol.errors import BadInput, HostGone, RootBusy
 from ..protocol.launch import Options, options_of
 from ..protocol.settings import Settings
 from .client import Client
@@ -44,6 +44,11 @@ class Joiner:
         while self.own is None:
             try:
                 return self._client.request(as_guest)
+            except BadInput as error:
+                if error.code != "MISSING_KEY":
+                    raise
+                whose = f"Another process holds {self._root} and would do the work, so set it for that one."
+                raise BadInput(error.code, f"{error.message.removesuffix(' Set it.')} {whose}") from None
             except HostGone as gone:
                 # A rerun that may have started must not be asked for twice.
                 if gone.code == "HOST_LOST" and isinstance(request, c.Rerun):

@@ -24,7 +24,7 @@ from ..protocol.messages import Resume, Supersede
 from ..protocol.settings import Settings
 from ..protocol.tasks import Setup
 from ..storage.reader import Reader, unless_deleted
-from ..workflows.preflight import preflight, with_defaults
+from ..workflows.preflight import preflight, with_defaults, with_text_as_args
 from .inputs import workspace_at
 from .kit import Found
 from .live_runs import LiveRuns
@@ -195,6 +195,7 @@ class Launcher:
             settings.free_agents,
         )
         if not past:
+            launch = with_text_as_args(launch)
             self._kit.check(preflight(launch, roster, settings, self._kit.checker))
         own = (*functions, *settings.acp)
         if default and default not in own and not find_agent_type(types, default):

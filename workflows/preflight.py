@@ -23,8 +23,16 @@ def with_defaults(launch: Launch, given: Mapping[str, object]) -> Launch:
     if manifest and manifest.token_budget and "max_tokens" not in given:
         budget = min(manifest.token_budget, options.max_tokens or manifest.token_budget)
         launch = replace(launch, options=replace(options, max_tokens=budget))
-    if launch.execution == "trusted-package" and isinstance(launch.args, str):
-        launch = replace(launch, args={"request": launch.args})
+    return launch
+
+
+def with_text_as_args(launch: Launch) -> Launch:
+    """Plain text stands for the `request` or `question` of a capsule that takes one."""
+    manifest = launch.source.manifest
+    if isinstance(launch.args, str) and manifest and manifest.input_schema:
+        for name in ("request", "question"):
+            if name in manifest.input_schema.get("properties", ()):
+                return replace(launch, args={name: launch.args})
     return launch
 
 

@@ -101,7 +101,7 @@ class Shelves:
         self.vet_name(new)
         path = file.path.with_name(new + file.path.name.removeprefix(file.name))
         with self._changing(file.path):
-            others = [other.path for other in self.matching(new, _scope(file.shelf))]
+            others = [other.path for other in self.matching(new, _scope(file.shelf)) if other != file]
             # Where case does not count, `Job.js` is `job.js`, and may become it.
             if os.path.lexists(path) and file.name.lower() != new:
                 others.append(path)

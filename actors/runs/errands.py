@@ -104,7 +104,8 @@ async def sweep(request: Sweep, workspace: str) -> Swept:
 async def check_args(checker: Checker, name: str, input_schema: Json, args: Json) -> None:
     verdict = await checker.validate(json_schema(input_schema), "", {} if args is UNSET else args)
     if isinstance(verdict, Invalid):
-        raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}. {verdict.reason}")
+        faults = verdict.reason.partition("\n")[2] or verdict.reason
+        raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}:\n{faults}")
 
 
 async def run_errand(wiring: Means, errand: Errand, launch: Launch, access: Access) -> ErrandDone:

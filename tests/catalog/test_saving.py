@@ -286,3 +286,15 @@ def test_a_kill_at_any_step_of_a_save_leaves_the_old_entry_or_the_new(tmp_path, 
         shelves.publish("job", ".py", b"newer", "project", True)
         assert not list(folder.rglob(".draft"))
     assert [text for text, _ in itertools.groupby(seen)] == [b"old", b"new"]
+
+
+def test_a_misnamed_capsule_is_mended_by_renaming_it_to_its_own_name(runtime, library, tmp_path):
+    shelve(tmp_path / ".callboard", capsule("explain"), "other.workflow.json")
+    library.rename("other", "other")
+    assert runtime.start("other").wait(PATIENCE).result == "sample"
+
+
+def test_a_saved_built_in_still_takes_plain_text(runtime, library):
+    runtime.start("tournament", args="Why?").wait(PATIENCE)
+    library.save("last", "mine")
+    assert "Why?" in runtime.start("mine", args="Why?").wait(PATIENCE).result["text"]

@@ -7,7 +7,9 @@ import threading
 
 import pytest
 
-from callboard import connect
+from callboard import BadInput, Runtime, connect
+from callboard.host.joining import Joiner
+from callboard.protocol.control import Start, Terms
 from support.agents import PATIENCE
 from support.command import callboard, collect, start
 from support.model_server import MODELS, Call, Reply, Tokens
@@ -156,3 +158,16 @@ def test_usage_splits_by_run_task_and_model_and_guesses_nothing(host, serve, tmp
 def test_with_no_host_the_admin_commands_say_so(tmp_path, command):
     done = callboard(tmp_path, command)
     assert (done.status, "No Callboard host is running" in done.err) == (2, True)
+
+
+def test_a_key_that_the_joined_host_lacks_is_said_to_be_that_hosts(runtime, tmp_path):
+    (tmp_path / "a.js").write_text(dialect("return agent('a')"))
+    runtime.close()
+    with (
+        Runtime(workspace=tmp_path),
+        Joiner(runtime.root, tmp_path) as joiner,
+        pytest.raises(BadInput) as refused,
+    ):
+        joiner.request(Start(Terms({"model": "anthropic:claude-sonnet-4-5"}), "a.js"))
+    assert refused.value.code == "MISSING_KEY"
+    assert "Another process holds" in refused.value.message

@@ -11,6 +11,7 @@ import pytest
 from callboard.workflows.python import loop
 from callboard.workflows.python.errors import WorkflowError
 from support.agents import PATIENCE
+from support.command import callboard
 from support.runs import child_processes, data_of, dialect, wait_for_event
 
 
@@ -249,3 +250,32 @@ def test_a_function_that_will_not_end_is_abandoned_and_named(host, caplog):
     release.set()
     thread.join(PATIENCE)
     assert not thread.is_alive()
+
+
+TYPED = """
+from __future__ import annotations
+from pathlib import Path
+from pydantic import BaseModel
+
+class Outer(BaseModel):
+    inner: Inner
+
+class Inner(BaseModel):
+    n: int
+
+async def run(wf, args):
+    print("a stray line")
+    async with wf.phase("Ask"):
+        result = await wf.run_agent("Count", output_schema=Outer)
+    return [Outer.model_validate(result.structured), await wf.read_file(Path("a.txt"))]
+"""
+
+
+def test_a_workflow_may_use_models_paths_and_print(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED)
+    (tmp_path / "a.txt").write_text("text")
+    done = callboard(tmp_path, "run", "typed.py", "--model", "rehearsal", "--yes", "--json")
+    model, text = done.json["result"]
+    assert (type(model["inner"]["n"]), text) == (int, "text")
+    assert done.json["process"]["items"][1]["phase"] == "Ask"
+    assert "a stray line" in done.err

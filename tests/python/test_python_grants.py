@@ -81,7 +81,9 @@ def test_invariant_07_python_runs_only_after_a_grant_for_its_hash(host, file, tm
     assert granted.wait(PATIENCE).result == {"text": "one"}
     digest = hashlib.sha256(file.text.encode()).hexdigest()
     assert [each.name for each in (runtime.root / "grants").iterdir()] == [digest]
-    assert not [name for name in set(sys.modules) - modules if "marking" in name]
+    assert not [
+        name for name in set(sys.modules) - modules if "marking" in name or "callboard_workflow" in name
+    ]
     assert list(file.path.parent.iterdir()) == [file.path]
 
     file.write("two")

@@ -41,6 +41,6 @@ ${candidate.finalText}`,
         : "The verifier failed. Give the answer, and present none of its claims as checked.",
     }),
   );
-  if (!text.trim()) throw new Error("The synthesis gave no answer. Resume the run to try it again.");
+  if (!text.trim()) throw new Error("The synthesis gave no answer. `resume --redo synthesis` asks it again.");
   return attack ? { text } : { text: `UNVERIFIED: the verifier failed.\n\n${text}`, failed: ["verifier"] };
 }

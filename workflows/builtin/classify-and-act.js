@@ -51,6 +51,6 @@ ${request}`,
       rubric: "Answer the request from the work, conclusion first. Keep its citations and its doubts.",
     }),
   );
-  if (!text.trim()) throw new Error("The synthesis gave no answer. Resume the run to try it again.");
+  if (!text.trim()) throw new Error("The synthesis gave no answer. `resume --redo synthesis` asks it again.");
   return { text };
 }

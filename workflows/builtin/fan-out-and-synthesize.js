@@ -43,6 +43,6 @@ ${request}`,
         "better evidence. Name each failed angle as not examined.",
     }),
   );
-  if (!text.trim()) throw new Error("The synthesis gave no answer. Resume the run to try it again.");
+  if (!text.trim()) throw new Error("The synthesis gave no answer. `resume --redo synthesis` asks it again.");
   return failed.length ? { text, failed } : { text };
 }

@@ -54,6 +54,6 @@ ${proposals.join("\n\n")}`,
         "better. Name any generator that failed.",
     }),
   );
-  if (!text.trim()) throw new Error("The synthesis gave no answer. Resume the run to try it again.");
+  if (!text.trim()) throw new Error("The synthesis gave no answer. `resume --redo synthesis` asks it again.");
   return failed.length ? { text, failed } : { text };
 }

@@ -42,7 +42,7 @@ ${reports.map((report, i) => `## Round ${i + 1}\n${report}`).join("\n\n") || "No
       rubric: "List each finding once with its evidence, the most important first. Apply later rounds' corrections.",
     }),
   );
-  if (!text.trim()) throw new Error("The synthesis gave no answer. Resume the run to try it again.");
+  if (!text.trim()) throw new Error("The synthesis gave no answer. `resume --redo synthesis` asks it again.");
   const answer = { text: finished ? text : `INCOMPLETE: ${cut}.\n\n${text}` };
   return failed.length ? { ...answer, failed } : answer;
 }

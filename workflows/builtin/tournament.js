@@ -39,6 +39,6 @@ ${request}`,
         "lose: name it as absent.",
     }),
   );
-  if (!text.trim()) throw new Error("The judge gave no answer. Resume the run to try it again.");
+  if (!text.trim()) throw new Error("The judge gave no answer. `resume --redo synthesis` asks it again.");
   return failed.length ? { text, failed } : { text };
 }

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
+from types import ModuleType
 from typing import Any
 
 from msgspec import UNSET
@@ -37,10 +39,16 @@ class Program:
     """Gives the entry point. Called on the workflow's thread."""
 
 
+def _module_name() -> str:
+    return f"callboard_workflow_{threading.get_ident()}"
+
+
 def execute(source: Source) -> Callable[..., Any]:
     """Run the stored text's top level in a namespace of its own, and give its `run`."""
-    # Dataclasses look their module up by name, and nothing is added to `sys.modules`: so it borrows one.
-    names: dict[str, Any] = {"__name__": __package__, "__package__": "", "__file__": source.path}
+    # Dataclasses and validators look their module up by name, to read their type hints.
+    module = sys.modules[_module_name()] = ModuleType(_module_name())
+    module.__file__ = source.path
+    names = vars(module)
     exec(compile(source.text, source.file, "exec", dont_inherit=True), names)
     if not callable(run := names.get("run")):
         raise WorkflowError("NO_ENTRY_POINT", "The file must define `async def run(wf, args)`.", fatal=True)
@@ -129,6 +137,7 @@ class PythonScript:
                 reason = self._places.describe(error)
             self._on_io(self._leave, reason)
             loop.cancel_all()
+        sys.modules.pop(_module_name(), None)
 
     def _serve(self, loop: Loop, line: Line) -> str | None:
         """Gives the reason if it is the workflow that cannot go on."""

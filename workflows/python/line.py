@@ -2,7 +2,9 @@
 
 import asyncio
 import dataclasses
+import sys
 from contextvars import ContextVar
+from pathlib import PurePath
 from typing import Any, cast
 
 import msgspec
@@ -19,7 +21,7 @@ PHASE: ContextVar[str | None] = ContextVar("callboard_phase", default=None)
 
 
 def as_data(value: object, what: str) -> Json:
-    """Copy a value as JSON data. The results of `wf` calls and dataclasses count as objects."""
+    """Copy a value as JSON data. The results of `wf` calls, dataclasses and models count as objects."""
     try:
         return plain_json(_opened(value), what)
     except RecursionError:
@@ -39,7 +41,16 @@ def _opened(value: object) -> object:
         return msgspec.to_builtins(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: _opened(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return value
+    if isinstance(value, PurePath):
+        return str(value)
+    # Pydantic takes long to import, and is there already if the workflow has a model.
+    if pydantic := sys.modules.get("pydantic"):
+        model: Any = value
+        if isinstance(value, pydantic.BaseModel):
+            return model.model_dump(mode="json")
+        if isinstance(value, type) and issubclass(value, pydantic.BaseModel):
+            return model.model_json_schema()
+    return cast("object", value)
 
 
 class Line:

@@ -49,7 +49,7 @@ class TaskOptions(TypedDict, total=False):
     verification: VerificationOptions
     tools: Sequence[str]
     disallowed_tools: Sequence[str]
-    output_schema: dict[str, Json]
+    output_schema: dict[str, Json] | type
 
 
 _INNER: dict[str, type] = {"verification": VerificationOptions, "checks": CheckOptions}

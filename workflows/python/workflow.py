@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import PurePath
 from typing import Any, TypeVar, Unpack, cast, overload
 
 from msgspec import UNSET
@@ -41,6 +42,25 @@ class TokenBudget:
         """Infinite if the run has no limit."""
         now = self._line.budget
         return math.inf if now.total is None else max(0, now.total - now.spent - now.reserved)
+
+
+class PhaseBlock:
+    """For `with` or `async with`."""
+
+    def __init__(self, block: AbstractContextManager[None]) -> None:
+        self._block = block
+
+    def __enter__(self) -> None:
+        self._block.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._block.__exit__(*error)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *error: Any) -> None:
+        self.__exit__(*error)
 
 
 class Workflow:
@@ -103,7 +123,7 @@ class Workflow:
         return await advance(self._line, listed, [as_stage(stage) for stage in stages], len(listed))
 
     @overload
-    def phase(self, name: str) -> AbstractContextManager[None]: ...
+    def phase(self, name: str) -> PhaseBlock: ...
 
     @overload
     def phase(self, name: str, body: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]: ...
@@ -117,7 +137,7 @@ class Workflow:
                 begun = _begin(body)
                 return await begun if inspect.isawaitable(begun) else begun
 
-        return self._phase(name) if body is None else run()
+        return PhaseBlock(self._phase(name)) if body is None else run()
 
     @contextmanager
     def _phase(self, name: str) -> Generator[None]:
@@ -189,7 +209,7 @@ class Workflow:
         }
         return await self._line.call("check", spec, CheckResult)
 
-    async def read_file(self, path: str) -> str:
+    async def read_file(self, path: str | PurePath) -> str:
         """Its text is journaled, so a resumed run sees what the first one saw."""
         return await self._line.call("readFile", {"path": path}, str)
 
