@@ -7,14 +7,16 @@ from collections.abc import Callable
 from ...protocol.base import Json
 from ...protocol.control import AnswerQuestion
 from ...protocol.errors import BadInput
+from ...protocol.questions import Question
 from ...protocol.snapshot import Snapshot
 from . import reports
 from .approvals import wording
 from .drafting import Drafter
-from .mandate import Mandate
+from .mandate import SEND_AGAIN, Mandate
 from .person import Person
 
 _LOOK_SECONDS = 0.05
+_RECHECK_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 5
 _STILL_WRITING = "A model is writing it. workflow_manage(action='wait') on this runId leads to what it wrote."
 _WRITES = "This run begins the writing of a workflow. Up to three more read-only runs follow, unasked.\n"
@@ -29,7 +31,13 @@ class Follower:
         self._drafter = drafter
 
     async def follow(
-        self, person: Person, begin: Callable[[], str], seconds: float, *, for_answers: bool = False
+        self,
+        person: Person,
+        begin: Callable[[], str],
+        wait: bool,
+        *,
+        for_answers: bool = False,
+        offset: int = 0,
     ) -> str:
         """`begin` gives the run's id, and is called in the first round only.
 
@@ -37,14 +45,17 @@ class Follower:
         then they may answer it elsewhere.
         """
         run_id = person.run_id or await asyncio.to_thread(begin)
-        deadline, progress = time.monotonic() + seconds, _Progress(person)
+        if await asyncio.to_thread(self._is_stray, run_id):
+            return reports.page(await asyncio.to_thread(self.account, run_id), offset)
+        deadline, progress = person.deadline if wait else 0, _Progress(person)
         put_aside = False
         while True:
             person.run_id = run_id
             drafting = self._drafter.drafting_of(run_id)
             if drafting and drafting.sequel.done():
                 if not isinstance(sequel := drafting.sequel.result(), str):
-                    return reports.page(sequel)
+                    again = f"Call workflow_manage(action='wait', target='{run_id}')"
+                    return reports.page(sequel, offset, again)
                 run_id = sequel
                 continue
             run = await asyncio.to_thread(self._reader.brief, drafting.run_ids[-1] if drafting else run_id)
@@ -64,15 +75,28 @@ class Follower:
         if drafting and run.status != "denied":
             asked = {key: told[key] for key in ("questions", "next") if "questions" in told}
             told = {"runId": run_id, "status": "writing", "next": _STILL_WRITING} | asked
-        return reports.page(told)
+        return reports.page(told, offset)
 
     def account(self, run_id: str) -> dict[str, Json]:
-        return reports.account(self._mandate.get(run_id).snapshot(), self._mandate)
+        run = self._mandate.get(run_id).snapshot()
+        if self._is_stray(run_id):
+            return reports.row(run) | {"next": SEND_AGAIN}
+        if self._drafter.drafting_of(run_id) and not (run.questions or run.status == "denied"):
+            # Its result is a scout's notes or an unchecked draft, and not what was asked for.
+            return reports.row(run) | {"next": _STILL_WRITING}
+        return reports.account(run, self._mandate)
+
+    def _is_stray(self, run_id: str) -> bool:
+        """Whether it belongs to the writing of a workflow that this server does not do."""
+        return not self._drafter.drafting_of(run_id) and self._mandate.is_authoring(run_id)
 
     def _is_going(self, run: Snapshot) -> bool:
         if run.status == "interrupted":
             return self._mandate.keeper.will_take_up(run.run_id)
         return run.status == "running"
+
+    def _is_open(self, run_id: str, question: Question) -> bool:
+        return question.id in self._reader.state(run_id).questions
 
     async def _put_question(self, person: Person, run_id: str) -> bool:
         """Put the oldest. Gives False if it stays open."""
@@ -84,7 +108,14 @@ class Follower:
         if question.kind == "run" and self._drafter.drafting_of(question.run_id):
             message = _WRITES + message
         typed = question.kind == "ask"
-        if (answer := await (person.answers if typed else person.approves)(message)) is None:
+        asking = asyncio.create_task((person.answers if typed else person.approves)(message))
+        try:
+            while not (await asyncio.wait([asking], timeout=_RECHECK_SECONDS))[0]:
+                if not await asyncio.to_thread(self._is_open, run_id, question):
+                    return True
+        finally:
+            asking.cancel()
+        if (answer := asking.result()) is None:
             return False
         try:
             await asyncio.to_thread(self._mandate.joiner.request, AnswerQuestion(question.id, answer, typed))

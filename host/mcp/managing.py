@@ -29,6 +29,37 @@ Action: TypeAlias = Literal[
 ]  # fmt: skip
 _FOLLOWED = ("wait", "rerun", "resume-run", "revise")
 _READS = ("runs", "show", "result", "tasks", "task", "source")
+_TAKES: dict[Action, tuple[str, ...]] = {
+    "runs": ("offset",),
+    "show": ("target", "offset"),
+    "wait": ("target", "wait", "timeout_seconds", "offset"),
+    "result": ("target", "offset"),
+    "tasks": ("target", "offset"),
+    "task": ("target", "name", "offset"),
+    "source": ("target", "offset"),
+    "pause": ("target",),
+    "resume": ("target",),
+    "stop": ("target", "value"),
+    "rerun": ("target", "args", "wait", "timeout_seconds"),
+    "resume-run": ("target", "args", "wait", "timeout_seconds"),
+    "save": ("target", "name", "scope", "force", "timeout_seconds"),
+    "revise": ("target", "value", "args", "wait", "timeout_seconds"),
+    "rename-saved": ("target", "name", "scope", "timeout_seconds"),
+    "rename-run": ("target", "value"),
+    "delete-saved": ("target", "scope", "timeout_seconds"),
+    "delete-run": ("target", "force", "timeout_seconds"),
+    "prune": ("keep", "older_than_days", "dry_run", "timeout_seconds", "offset"),
+}
+
+
+def _refuse_others(action: Action, **given: object) -> None:
+    """Each is true if it was given. A default does not count, since some clients fill in every argument."""
+    if others := [name for name, is_given in given.items() if is_given and name not in _TAKES[action]]:
+        raise BadInput(
+            "BAD_CALL",
+            f"'{action}' does not take {', '.join(others)}, and was not carried out."
+            f" It takes {', '.join(_TAKES[action])}.",
+        )
 
 
 @dataclass(frozen=True)
@@ -93,13 +124,28 @@ class ManageTool:
         rename-run(target, value); delete-saved(target, scope); delete-run(target, force);
         prune(keep, older_than_days, dry_run). Whatever replaces or deletes asks the person first.
         """
-        call, person = _Call(action, target, name, value, scope, force), Person(context)
-        if dry_run and action != "prune":
-            raise BadInput("BAD_CALL", f"Only 'prune' has a dry run. '{action}' was not carried out.")
+        call, person = _Call(action, target, name, value, scope, force), Person(context, timeout_seconds)
+        _refuse_others(
+            action,
+            target=target,
+            name=name,
+            value=value,
+            scope=scope,
+            args=args is not None,
+            wait=wait,
+            timeout_seconds=timeout_seconds != WAIT_SECONDS,
+            force=force,
+            keep=keep != DEFAULT_KEEP,
+            older_than_days=older_than_days is not None,
+            dry_run=dry_run,
+            offset=offset,
+        )
+        if action == "prune" and offset and not dry_run:
+            raise BadInput("BAD_CALL", "'prune' takes offset only with dry_run, and was not carried out.")
         if action in _FOLLOWED:
-            seconds = timeout_seconds if wait or action == "wait" else 0
+            waits = action == "wait"
             return await self._follower.follow(
-                person, lambda: self._begin(call, args), seconds, for_answers=action == "wait"
+                person, lambda: self._begin(call, args), wait or waits, for_answers=waits, offset=offset
             )
         if action in _READS:
             return reports.page(await asyncio.to_thread(self._read, call), offset)
@@ -109,7 +155,7 @@ class ManageTool:
             change = await asyncio.to_thread(self._change, call)
         if change.question:
             await person.confirm(change.question, f"{self._mandate.command} {shlex.join(change.command)}")
-        return reports.page(await asyncio.to_thread(change.make))
+        return reports.page(await asyncio.to_thread(change.make), offset)
 
     def _run(self, call: _Call) -> str:
         """Only looking takes the latest run by default."""
@@ -130,20 +176,23 @@ class ManageTool:
     def _read(self, call: _Call) -> object:
         if call.action == "runs":
             return [reports.row(run) for run in self._reader.runs()]
-        if call.action == "source" and call.target in self._mandate.catalog.names():
-            return self._library.load(call.needs("target")).source
+        if call.action == "source":
+            if (target := well_formed(call.target or "last")) in self._mandate.catalog.names():
+                return self._library.load(target).source
+            return self._reader.launch(self._mandate.run_named(target)).source.text
         run_id = self._run(call)
         match call.action:
             case "show":
                 return self._follower.account(run_id)
-            case "source":
-                return self._reader.launch(run_id).source.text
             case "task":
                 return task_detail(self._reader, run_id, call.needs("name"))
             case "tasks":
                 items = self._mandate.get(run_id).snapshot().process.items or ()
                 return [item for item in items if item.kind == "agent"]
             case _:
+                if self._drafter.drafting_of(run_id):
+                    raise BadInput("NO_RESULT", f"{run_id} only helps to write a workflow. Use 'wait'.")
+                self._mandate.refuse_authoring(run_id)
                 if (run := self._reader.snapshot(run_id)).status != "completed":
                     raise BadInput("NO_RESULT", f"{run_id} is {run.status}, so it has no result. Use 'show'.")
                 return run.result

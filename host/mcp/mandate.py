@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from ...protocol import control as c
 from ...protocol.base import PERMISSIONS, Json
-from ...protocol.errors import BadInput
+from ...protocol.errors import BadInput, suggest
 from ...protocol.settings import with_settings
+from ...protocol.values import clip
 from ...workflows.catalog import Catalog
 from ..client import Client
 from ..inputs import load_settings, workspace_at
@@ -19,6 +20,11 @@ from ..resuming import newest_of
 from .keeper import Keeper
 
 _IMPOSED = ("permissions", "allow", "max_agents", "max_tokens", "max_cost", "max_members")
+_AUTHORING = ("authoring-scout", "authoring-draft")
+SEND_AGAIN = (
+    "It is one step in the writing of a workflow, which only the server or command that began it can finish."
+    " If that has ended, send the request again: run_workflow(request), or 'revise'."
+)
 
 
 class Mandate(Client):
@@ -51,6 +57,7 @@ class Mandate(Client):
                 return self._resume(request)
             case c.OrderTeam(run_id):
                 self._refuse_excess(run_id, "team instruct")
+                self._refuse_unapproved(run_id)
             case c.Steering(run_id, "resume"):
                 self._refuse_to_lift(run_id)
                 if lifted := self.joiner.request(request):
@@ -82,6 +89,27 @@ class Mandate(Client):
             terms = replace(terms, approved=True, attended=False)
         return self.joiner.request(replace(request, terms=terms, generated=True))
 
+    def is_authoring(self, run_id: str) -> bool:
+        launch = self.reader.launch(run_id)
+        return launch.origin != "team" and not launch.catalog_name and launch.source.name in _AUTHORING
+
+    def refuse_authoring(self, run_id: str) -> None:
+        if self.is_authoring(run_id):
+            raise BadInput("AUTHORING_RUN", f"{run_id} is of no use by itself. {SEND_AGAIN}")
+
+    def run_named(self, target: str) -> str:
+        """For a target that could have been a workflow's name too."""
+        try:
+            return self.reader.find(target)
+        except BadInput as error:
+            if error.code != "UNKNOWN_RUN":
+                raise
+            raise BadInput(
+                "NO_SUCH_SCRIPT",
+                f"There is no workflow or run '{clip(target, 100)}'.{suggest(target, self.catalog.names())}"
+                " workflow_list and workflow_manage(action='runs') list them.",
+            ) from None
+
     def _is_python(self, name: str | None) -> bool:
         file = self.catalog.names().get(name or "")
         return file is not None and file.path.suffix == ".py"
@@ -90,7 +118,8 @@ class Mandate(Client):
         target = request.target
         if target != "last" and target in self.catalog.names():
             return c.Rerun(self._terms(request.terms, self.options, self._is_python(target)), target)
-        earlier = self.reader.launch(self.reader.find(target))
+        earlier = self.reader.launch(self.run_named(target))
+        self.refuse_authoring(earlier.run_id)
         if earlier.workspace != str(self.workspace):
             raise self._beyond(earlier.run_id, f"works in {earlier.workspace}", "rerun")
         python = earlier.source.form == "python"
@@ -125,7 +154,17 @@ class Mandate(Client):
         if excess := self.excess(run_id):
             raise self._beyond(run_id, excess, command)
 
+    def _refuse_unapproved(self, run_id: str) -> None:
+        """The person approves the goal that they are shown, so nothing may be added to it before."""
+        if any(question.kind == "run" for question in self.reader.state(run_id).questions.values()):
+            raise BadInput(
+                "NOT_APPROVED",
+                f"The person has not approved {run_id}, so nothing was sent. workflow_manage(action='wait')"
+                " asks them. To change the goal, stop the team and start another.",
+            )
+
     def _refuse_to_lift(self, run_id: str) -> None:
+        self.refuse_authoring(run_id)
         self._refuse_excess(run_id, "resume")
         if self.reader.brief(run_id).paused_for == "budget":
             raise BadInput("BUDGET_REACHED", f"{run_id} has reached its limit. {self.how_to_raise(run_id)}")

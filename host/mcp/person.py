@@ -5,7 +5,9 @@ and the client makes it again with the answer. A `Resolve` parameter hides that 
 before the tool runs, whereas a run's questions come while the tool waits for it.
 """
 
+import asyncio
 import hashlib
+import time
 from typing import Any, Literal
 
 import msgspec
@@ -37,10 +39,11 @@ class _Carried(msgspec.Struct):
 
 
 class Person:
-    """For one round of one tool call."""
+    """For one round of one tool call, which has `seconds` to return."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, seconds: float) -> None:
         self.context = context
+        self.deadline = time.monotonic() + seconds
         state = context.request_state
         self._carried = msgspec.json.decode(state, type=_Carried) if state else _Carried()
 
@@ -54,7 +57,7 @@ class Person:
         self._carried.run_id = run_id
 
     async def approves(self, message: str) -> bool | None:
-        """None if they cannot be asked, or have put the question aside."""
+        """None if they cannot be asked, have put the question aside, or have not answered in time."""
         answer = await self._ask(message, "approve", {"type": "boolean", "title": "Approve"})
         return answer if isinstance(answer, bool) else None
 
@@ -88,9 +91,12 @@ class Person:
     async def _elicit(self, message: str, schema: dict[str, Any]) -> ElicitResult | None:
         context, carried = self.context, self._carried
         if not is_version_at_least(context.protocol_version or "", "2026-07-28"):
+            if (left := self.deadline - time.monotonic()) <= 0:
+                return None
             try:
-                return await context.session.elicit_form(message, schema, context.request_id)
-            except MCPError:
+                async with asyncio.timeout(left):
+                    return await context.session.elicit_form(message, schema, context.request_id)
+            except (MCPError, TimeoutError):
                 return None
         # An answer counts only for the very words that were shown.
         digest = hashlib.sha256(message.encode()).hexdigest()

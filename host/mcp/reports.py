@@ -19,7 +19,7 @@ _LINE_CHARS = 200
 _FEW = 5
 
 
-def page(value: object, offset: int = 0) -> str:
+def page(value: object, offset: int = 0, again: str = "Repeat the call") -> str:
     """Text as it is, anything else as JSON."""
     text = as_text(value)
     if not offset and len(text) <= PAGE_CHARS:
@@ -27,7 +27,7 @@ def page(value: object, offset: int = 0) -> str:
     if offset >= len(text):
         raise BadInput("BAD_CALL", f"offset {offset} is past the end: there are {len(text)} characters.")
     end = min(offset + PAGE_CHARS, len(text))
-    more = f"Repeat the call with offset={end} for more." if end < len(text) else "This is the end."
+    more = f"{again} with offset={end} for more." if end < len(text) else "This is the end."
     return f"{text[offset:end]}\n\n[Characters {offset} to {end} of {len(text)}. {more}]"
 
 
@@ -102,6 +102,11 @@ def _way_on(run: Snapshot, mandate: Mandate) -> str | None:
         )
     if run.paused_for == "budget":
         return f"It has reached its limit. {mandate.how_to_raise(run.run_id)}"
+    if run.paused_for == "stalled":
+        return (
+            "The team cannot go on by itself. team_inspect shows why. Say what to do with team_instruct and"
+            " then call workflow_manage(action='resume'), or end it with workflow_manage(action='stop')."
+        )
     if run.status == "denied":
         return "The person did not approve it. Ask them what to change before you try again."
     if run.status == "running":

@@ -43,7 +43,7 @@ class TeamTools:
         def begin() -> str:
             return self._mandate.start_team(goal, lead=lead, member=member, leaf=leaf).id
 
-        return await self._follower.follow(Person(context), begin, timeout_seconds if wait else 0)
+        return await self._follower.follow(Person(context, timeout_seconds), begin, wait)
 
     async def team_inspect(
         self,

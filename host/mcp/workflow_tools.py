@@ -66,4 +66,4 @@ class WorkflowTools:
                 return self._drafter.write_and_run(request, args)
             return self._mandate.start(source=source, manifest=manifest, args=args).id
 
-        return await self._follower.follow(Person(context), begin, timeout_seconds if wait else 0)
+        return await self._follower.follow(Person(context, timeout_seconds), begin, wait)

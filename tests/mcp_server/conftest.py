@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
+import anyio
 import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
@@ -15,16 +16,26 @@ from support.model_server import MODELS, ModelServer
 
 
 class Session:
-    """`replies` are the person's next answers; without one, they approve. `shown` is what they saw."""
+    """`replies` are the person's next answers; without one, they approve. `shown` is what they saw.
+
+    With the reply `ignore`, they leave the question open until the server withdraws it.
+    """
 
     def __init__(self, portal, workspace):
         self.portal, self.workspace = portal, workspace
         self.client = None
         self.replies, self.shown = [], []
+        self.ignoring, self.withdrawn = threading.Event(), threading.Event()
 
     async def person(self, context, params):
         self.shown.append(params.message)
         reply = self.replies.pop(0) if self.replies else {"approve": True}
+        if reply == "ignore":
+            self.ignoring.set()
+            try:
+                await anyio.sleep_forever()
+            finally:
+                self.withdrawn.set()
         return (
             ElicitResult(action=reply)
             if isinstance(reply, str)

@@ -105,6 +105,44 @@ def test_a_question_put_aside_comes_again_at_the_next_wait(either):
     assert either.manage("wait", run["runId"])["result"] == 7
 
 
+def test_an_open_question_ends_with_the_timeout_or_an_answer_from_elsewhere(joined, person):
+    joined.replies += ["ignore", "ignore"]
+    run = joined.run(source=dialect("return 5"), wait=False, timeout_seconds=0.6)
+    assert joined.withdrawn.wait(PATIENCE)
+    joined.ignoring.clear()
+    joined.withdrawn.clear()
+    waiting = joined.soon("workflow_manage", action="wait", target=run["runId"])
+    assert joined.ignoring.wait(PATIENCE)
+    person.answer(run["questions"][0]["id"], True)
+    assert json.loads(waiting.result(PATIENCE).content[0].text)["result"] == 5
+    assert joined.withdrawn.wait(PATIENCE)
+    joined.replies.append("ignore")
+    assert joined.refusal(action="delete-run", target=run["runId"], timeout_seconds=0.2)[0] == "NEEDS_PERSON"
+    joined.replies.clear()
+
+
+@pytest.mark.parametrize(
+    ("action", "extra"),
+    [
+        ("prune", {"target": "last"}),
+        ("prune", {"offset": 1}),
+        ("runs", {"keep": 0}),
+        ("stop", {"dry_run": True}),
+        ("delete-run", {"older_than_days": 0}),
+        ("resume", {"args": {}}),
+    ],
+)
+def test_an_argument_that_the_action_does_not_take_is_refused(mcp, action, extra):
+    code, message = mcp.refusal(action=action, **extra)
+    assert (code, next(iter(extra)) in message, mcp.shown) == ("BAD_CALL", True, [])
+
+
+@pytest.mark.parametrize("action", ["source", "rerun"])
+def test_a_mistyped_workflow_gets_a_suggestion(mcp, action):
+    code, message = mcp.refusal(action=action, target="gret")
+    assert (code, "Did you mean 'greet'?" in message) == ("NO_SUCH_SCRIPT", True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [
@@ -239,11 +277,21 @@ def test_a_request_is_written_and_run_after_an_approval_of_each(mcp, model):
     assert mcp.run(request="Count the geese")["result"] == "Did: As written"
     assert ["Count the geese" in each for each in mcp.shown] == [True, False]
     assert "As written" in mcp.shown[1]
+    author, scout = (run["runId"] for run in mcp.manage("runs")[1:3])
+    for step in (author, scout):
+        assert "result" not in mcp.manage("show", step)
+        assert mcp.refusal(action="result", target=step)[0] == "NO_RESULT"
+        assert mcp.refusal(action="rerun", target=step)[0] == "AUTHORING_RUN"
     assert mcp.manage("revise", "sample", value="Shorter", wait=True)["source"] == written["source"]
 
 
 def test_a_team_is_started_inspected_and_instructed(mcp, person):
+    mcp.replies.append("cancel")
     team = mcp.call("team_start", goal="Tidy the docs")["runId"]
+    assert mcp.refusal("team_instruct", text="Unseen")[0] == "NOT_APPROVED"
+    stalled = mcp.manage("wait", team)
+    assert (stalled["status"], "team_instruct" in stalled["next"]) == ("paused", True)
+    assert "Unseen" not in mcp.text("team_inspect", part="lead")
     assert "Goal:\n| Tidy the docs" in mcp.shown[0]
     assert mcp.call("team_instruct", text="Begin with the index")["ok"]
     assert [member["name"] for member in mcp.call("team_inspect")["members"]] == ["lead"]
@@ -266,11 +314,16 @@ def test_a_run_approved_at_a_terminal_goes_on_in_the_next_server_and_no_other_do
         person = connect(tmp_path / ".callboard")
         person.answer(question, True)
         theirs = person.start(source=dialect("return ask('And you?')")).id
+        orphan = first.run(request="Count the geese")["runId"]
     (tmp_path / "callboard.toml").write_text('approval_mode = "never"')
     with open_session(tmp_path) as second:
         second.replies.append({"answer": "Fine"})
         assert second.manage("wait", run_id)["result"] == "Fine"
         assert second.manage("show", theirs)["status"] == "interrupted"
+        for action in ("wait", "show"):
+            assert "send the request again" in second.manage(action, orphan)["next"]
+        for action in ("resume", "resume-run", "rerun", "result"):
+            assert second.refusal(action=action, target=orphan)[0] == "AUTHORING_RUN"
         assert second.run(source=dialect("return 4"))["result"] == 4
         assert len(second.shown) == 1
 
