@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test simulate lint bench test-real-model test-prometheus test-acp test-mcp
+.PHONY: page demo test simulate lint bench test-real-model test-prometheus test-acp test-mcp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
@@ -17,6 +17,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+# Needs Node. The bundle is committed, so that installing Callboard does not.
+page:
+	cd host/web/page && npm install --no-package-lock --no-audit --no-fund --silent && node build.mjs
 
 bench: .venv/.base
 	$(BIN)/python benchmarks/run.py

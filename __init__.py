@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .host.client import Client, connect
     from .host.handle import RunHandle
     from .host.runtime import Runtime
+    from .host.web.app import Workbench
     from .protocol.errors import BadInput, CallboardError, HostGone, Refusal, RootBusy, StorageError
     from .protocol.events import Event
     from .protocol.questions import Question
@@ -34,6 +35,7 @@ __all__ = [
     "StorageError",
     "Task",
     "TaskResult",
+    "Workbench",
     "Workflow",
     "WorkflowError",
     "connect",
@@ -53,6 +55,7 @@ _HOMES = {
     "Task": "agents.function",
     "Pruned": "protocol.retention",
     "TaskResult": "protocol.tasks",
+    "Workbench": "host.web.app",
     "Workflow": "workflows.python.workflow",
     "WorkflowError": "workflows.python.errors",
 } | dict.fromkeys(

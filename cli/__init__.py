@@ -13,6 +13,7 @@ from . import (
     retention,
     review,
     running,
+    serving,
     spending,
     steering,
     team_orders,
@@ -23,7 +24,7 @@ from .group import main
 
 for _module in (
     *(running, steering, reading, isolated, spending, watching, doctor, teams),
-    *(catalog, retention, authoring, review, mcp),
+    *(catalog, retention, authoring, review, mcp, serving),
 ):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -8,10 +8,12 @@ from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
+from ..actors.runs.run import Run
 from ..actors.stage import Description
 from ..actors.supervisor import Supervisor
+from ..protocol.control import GetQueue
 from ..protocol.snapshot import Snapshot
-from ..protocol.status import ActorView, CapacityView, Holder, Waiters
+from ..protocol.status import ActorView, CapacityView, Holder, Queue, QueuedTask, ScopeHolder, Waiters
 from ..protocol.teams.plans import leaf_name
 from ..protocol.teams.waits import QUEUED
 from .parts import Parts
@@ -105,7 +107,30 @@ def capacity_view(parts: Parts) -> CapacityView:
         members=len(survey.members),
         leads=survey.leads,
         lead_limit=slots.lead_limit,
+        scope_holders=tuple(
+            ScopeHolder(*ticket, paths) for ticket, paths in slots.scopes.held.copy().items()
+        ),
     )
+
+
+def queue_of(parts: Parts, request: GetQueue) -> Queue:
+    for actor in list(parts.stage.actors):
+        if isinstance(actor, Run) and (told := actor.describe()).id == request.run_id:
+            tasks, held_back = actor.queued()
+            if request.phase is not None or request.named:
+                tasks = [
+                    t
+                    for t in tasks
+                    if request.phase in (None, t.phase) and request.named in t.name.casefold()
+                ]
+            shown: list[QueuedTask] = []
+            for task in tasks[request.skip :][: request.count]:
+                why = parts.slots.why(told.id, task.id)
+                shown.append(
+                    QueuedTask(task.id, task.name, task.phase, task.call, why.reason if why else held_back)
+                )
+            return Queue(len(tasks), tuple(shown))
+    return Queue(0, ())
 
 
 def _ms(seconds: float) -> int:

@@ -1,8 +1,8 @@
-"""A `Joiner` as a `Front`, for a command that starts several runs."""
+"""A `Joiner` as a `Front`, for a command that makes many requests."""
 
 from typing import Any
 
-from ..protocol.control import Request
+from ..protocol.control import Read, Request
 from .front import Front
 from .handle import RunHandle
 from .joining import Joiner
@@ -14,7 +14,8 @@ class JoinedFront(Front):
         self._joiner = joiner
 
     def request(self, request: Request) -> Any:
-        return self._joiner.request(request)
+        # A read must not make this process the host, which writes.
+        return (self._joiner.host if isinstance(request, Read) else self._joiner).request(request)
 
     def _handle(self, run_id: str) -> RunHandle:
         return self._joiner.host.get(run_id)

@@ -101,7 +101,12 @@ class Runtime(Front):
 
     def _resume_all(self) -> None:
         due, self._resume_due = self._resume_due, False
-        for run in reversed(self.runs()) if due else ():
+        if due:
+            self.resume_interrupted()
+
+    def resume_interrupted(self) -> None:
+        """Go on with every run that has lost its host, as `resume=True` does at the start. A pause holds."""
+        for run in reversed(self.runs()):
             if run.status not in TERMINAL:
                 try:
                     self.request(TakeUp(run.run_id))

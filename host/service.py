@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import assert_never, cast
 
+from prometheus_client import generate_latest
+
 from ..protocol import control as c
 from ..protocol import messages as m
 from ..protocol.base import Json
@@ -16,7 +18,8 @@ from ..protocol.fold import TERMINAL
 from ..protocol.snapshot import Snapshot, named
 from ..storage.reader import Reader, not_open
 from .answers import checked_answer
-from .introspection import actor_views, capacity_view, with_slot_waits
+from .collector import HostCollector
+from .introspection import actor_views, capacity_view, queue_of, with_slot_waits
 from .launcher import Launcher
 from .live_runs import LiveRuns
 from .parts import Parts
@@ -79,6 +82,10 @@ class Service:
                 return actor_views(self._parts)
             case c.GetCapacity():
                 return capacity_view(self._parts)
+            case c.GetQueue():
+                return queue_of(self._parts, request)
+            case c.GetMetrics():
+                return generate_latest(HostCollector(self._parts)).decode()
             case _:
                 assert_never(request)
 

@@ -9,7 +9,7 @@ from .launch import Cast
 from .messages import Order
 from .retention import DEFAULT_KEEP, Pruned
 from .snapshot import Snapshot
-from .status import ActorView, CapacityView
+from .status import ActorView, CapacityView, Queue
 
 
 class Terms(Data, frozen=True):
@@ -134,6 +134,21 @@ class GetCapacity(Message, frozen=True):
     pass
 
 
+class GetQueue(Message, frozen=True):
+    run_id: str
+    skip: int
+    count: int
+    phase: str | None = None
+    named: str = ""
+    """Only the tasks that have this in their case-folded name."""
+
+
+class GetMetrics(Message, frozen=True):
+    pass
+
+
+Read: TypeAlias = GetSnapshot | GetActors | GetCapacity | GetQueue | GetMetrics
+
 Request: TypeAlias = (
     Start
     | StartTeam
@@ -144,13 +159,11 @@ Request: TypeAlias = (
     | Steering
     | SendMessage
     | AnswerQuestion
-    | GetSnapshot
     | AwaitEnd
     | NameRun
     | DeleteRun
     | Prune
-    | GetActors
-    | GetCapacity
+    | Read
 )
 
 RESULTS: dict[type, Any] = {
@@ -170,5 +183,7 @@ RESULTS: dict[type, Any] = {
     Prune: Pruned,
     GetActors: list[ActorView],
     GetCapacity: CapacityView,
+    GetQueue: Queue,
+    GetMetrics: str,
 }
 """The type of each request's result."""

@@ -12,3 +12,5 @@ MAX_FILE_BYTES = 8 * MIB
 MAX_SUMMARY_CHARS = 50_000
 MAX_CATALOG_ENTRIES = 1000
 """That a listing shows. A name beyond them still runs."""
+MAX_REQUEST_BYTES = MIB
+"""For the body of a request to the workbench."""

@@ -129,6 +129,12 @@ class McpServer(Struct, frozen=True):
     """The permission that its tools need. By default: read for those marked read-only, else write."""
 
 
+class WorkbenchAccess(Struct, frozen=True):
+    allowed_hosts: tuple[Name, ...] = ()
+    """The names that it may be reached by, besides loopback's."""
+    open_metrics: bool = False
+
+
 class Settings(Struct, frozen=True):
     model: Name | None = None
     default_agent: Name | None = None
@@ -162,6 +168,7 @@ class Settings(Struct, frozen=True):
     wait_for_root: Annotated[float, Meta(ge=0)] = 0
     metrics_port: Annotated[int, Meta(ge=0, le=65_535)] | None = None
     metrics_host: Name = "127.0.0.1"
+    workbench: WorkbenchAccess = WorkbenchAccess()
     max_store_mb: Count = 262_144
     capacity: Capacity = Capacity()
     max_members: Count | None = None

@@ -254,7 +254,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
         outcome=outcome,
         artifacts=artifacts,
         questions=tuple(state.questions.values()),
-        warnings=_warnings(state),
+        warnings=warnings_of(state),
         team=state.team and team_view(state, state.team, over=state.status in TERMINAL),
     )
 
@@ -323,6 +323,16 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
 def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
     used = dict.fromkeys(item.phase for item in agents if item.phase)
     busy = {item.phase for item in agents if item.status in ("pending", "running")}
+    return [
+        Item(f"phase-{name}", name, "phase", status)
+        for name, status in phase_statuses(state, used, busy).items()
+    ]
+
+
+def phase_statuses(
+    state: RunState, used: Collection[str], busy: Collection[str | None]
+) -> dict[str, ItemStatus]:
+    """`used` are the phases that have tasks, and `busy` those with a task that has not ended."""
 
     def status(name: str) -> ItemStatus:
         if name not in state.phases and name not in used:
@@ -333,11 +343,10 @@ def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
             return "failed" if state.status == "failed" else "cancelled"
         return "pending" if state.status == "interrupted" else "running"
 
-    names = dict.fromkeys([*state.start.phases, *state.phases, *used])
-    return [Item(f"phase-{name}", name, "phase", status(name)) for name in names]
+    return {name: status(name) for name in (*state.start.phases, *state.phases, *used)}
 
 
-def _warnings(state: RunState) -> tuple[str, ...]:
+def warnings_of(state: RunState) -> tuple[str, ...]:
     # A refusal that failed the run is its error already.
     lines = [w for w in state.warnings if w.partition(": ")[2] not in (state.error or "") or ": " not in w]
     if stale := [task.name for task in state.tasks.values() if task.hit and task.hit.possibly_stale]:

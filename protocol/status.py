@@ -3,6 +3,7 @@
 from typing import Literal
 
 from .base import Data
+from .events import CallMark
 
 
 class ActorView(Data, frozen=True):
@@ -49,6 +50,12 @@ class Waiters(Data, frozen=True):
     member: str | None = None
 
 
+class ScopeHolder(Data, frozen=True):
+    run_id: str
+    task_id: str
+    paths: tuple[str, ...]
+
+
 class CapacityView(Data, frozen=True):
     limit: int
     used: int
@@ -63,3 +70,20 @@ class CapacityView(Data, frozen=True):
     leads: int
     lead_limit: int
     """The interactive slots, which `limit` and `used` leave out."""
+    scope_holders: tuple[ScopeHolder, ...] = ()
+
+
+class QueuedTask(Data, frozen=True):
+    id: str
+    name: str
+    phase: str | None
+    call: CallMark
+    wait: str
+    """What it waits for."""
+
+
+class Queue(Data, frozen=True):
+    """Some of a run's tasks that have had no child yet."""
+
+    total: int
+    tasks: tuple[QueuedTask, ...]

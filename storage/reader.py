@@ -48,6 +48,14 @@ class Reader:
             return []
         return [_shown(row, host) for row in rows]
 
+    def revision(self) -> int:
+        """The id of the store's last transaction, which every write raises."""
+        try:
+            with self._reading() as (_, txn):
+                return txn.id()
+        except NoStore:
+            return 0
+
     def count(self) -> int:
         """How many runs there are."""
         try:
@@ -153,6 +161,15 @@ class Reader:
         while page := self._page(run_id, start):
             yield from page
             start = page[-1].seq + 1
+
+    def records_from(self, run_id: str, start: int) -> Iterator[Record]:
+        """The stream from any event on."""
+        with self._reading_run(run_id) as (db, txn):
+            # Events are stored in batches, under the number of the first.
+            cursor = txn.cursor(db.events)
+            _ = cursor.prev() if cursor.set_range(codec.events_key(run_id, start + 1)) else cursor.last()
+            first = int(bytes(cursor.key()).rpartition(b"/")[2])
+        return (record for record in self.records(run_id, first) if record.seq >= start)
 
     def _page(self, run_id: str, start: int) -> list[Record]:
         page: list[Record] = []

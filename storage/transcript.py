@@ -7,6 +7,7 @@ import msgspec
 
 from ..protocol.base import Data, Json
 from ..protocol.events import AgentStarted, ModelResponded
+from ..protocol.fold import TaskState
 from ..protocol.snapshot import ItemStatus, item_status, shown_result
 from ..protocol.tasks import TaskResult, Usage
 from ..protocol.turns import Entry
@@ -43,23 +44,28 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
         for record in reader.records(run_id)
         if isinstance(record.fact, AgentStarted | ModelResponded) and record.fact.task_id == task.id
     ]
-    remarks = [Remark("user", fact.prompt) for fact in facts[:1] if isinstance(fact, AgentStarted)]
-    said = list(_remarks(reader.conversation(run_id, task.id)))
-    if not said and task.result and task.result.final_text:
-        said = [Remark("assistant", task.result.final_text)]
     return TaskDetail(
         run_id=run_id,
         task_id=task.id,
         name=task.name,
         status=item_status(state, task),
         provider=task.provider,
-        conversation=(*remarks, *said),
+        conversation=tuple(remarks_of(reader, run_id, task, facts)),
         requests=tuple(fact for fact in facts if isinstance(fact, ModelResponded)),
         usage=task.spend.usage,
         phase=task.phase,
         model=task.model,
         result=shown_result(task),
     )
+
+
+def remarks_of(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object]) -> list[Remark]:
+    """`facts` are the task's own, of which its start edge holds the prompt."""
+    prompts = [Remark("user", fact.prompt) for fact in facts if isinstance(fact, AgentStarted)]
+    said = list(_remarks(reader.conversation(run_id, task.id)))
+    if not said and task.result and task.result.final_text:
+        said = [Remark("assistant", task.result.final_text)]
+    return [*prompts[:1], *said]
 
 
 def _remarks(entries: Iterable[Entry]) -> Iterator[Remark]:

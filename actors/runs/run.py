@@ -11,6 +11,7 @@ from ..child import Child
 from ..stage import Description, address_of
 from ..wiring import Wiring
 from . import effects as e
+from .admission import OpenTask
 from .decisions import RunDecisions, RunMessage
 from .errands import check, run_errand, sweep, vet
 from .shell import Shell, StartRun, now_ms
@@ -103,6 +104,19 @@ class Run(Shell):
             )
         status = "ending" if state.ending else "replaying" if logic.script.replaying else state.status
         return Description(state.run_id, state.start.workflow, status, ", ".join(waits) or None)
+
+    def queued(self) -> tuple[list[OpenTask], str]:
+        """For any thread: the tasks that have had no child, and what holds back those not yet asked for."""
+        logic = self._logic
+        tasks = [task for task in list(logic.admission.queued.values()) if task.id not in logic.state.tasks]
+        if logic.state.status == "paused":
+            return tasks, "the run to be resumed"
+        return (
+            tasks,
+            "room under the manifest's maxConcurrency"
+            if logic.admission.wait_reasons()
+            else "a check of its set-up",
+        )
 
     def task_name(self, task_id: str) -> str | None:
         task = self._logic.children.open(task_id)

@@ -1,0 +1,1 @@
+"""The workbench: a page and an HTTP API over one host."""

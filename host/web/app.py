@@ -1,0 +1,178 @@
+"""The workbench as an ASGI application: which route does what."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ...protocol.control import GetMetrics
+from ...protocol.errors import BadInput, CallboardError
+from ..front import Front, PathLike
+from ..inputs import load_settings, workspace_at
+from ..library import Library
+from ..runtime import Runtime
+from . import controls, overview, runs, streams, tasks, teams
+from .exchange import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
+from .guard import Guard
+from .site import Site
+
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_SHORTEST_TOKEN = 16
+
+
+class Workbench:
+    """Serve it, or mount it under any path. Its page is at `/?token=` and `token`.
+
+    `host` is a `Runtime`, or what `connect` gives. The other arguments override the `workbench` settings.
+    """
+
+    def __init__(
+        self,
+        host: Front,
+        *,
+        token: str | None = None,
+        workspace: PathLike | None = None,
+        allowed_hosts: Iterable[str] = (),
+        open_metrics: bool | None = None,
+    ) -> None:
+        self.token = secrets.token_urlsafe(24) if token is None else token
+        if len(self.token) < _SHORTEST_TOKEN or not re.fullmatch(r"[A-Za-z0-9_-]+", self.token):
+            raise BadInput("BAD_TOKEN", f"A token is {_SHORTEST_TOKEN} or more letters, digits, - and _.")
+        own = host if isinstance(host, Runtime) else None
+        folder = workspace_at(workspace or (own.workspace if own else "."))
+        settings = own.settings if own else load_settings(folder, {})
+        app = Starlette(routes=_routes(Site(host, folder, settings)), exception_handlers=_HANDLERS)
+        is_open = settings.workbench.open_metrics if open_metrics is None else open_metrics
+        hosts = (*settings.workbench.allowed_hosts, *allowed_hosts)
+        self._app = Guard(app, self.token, hosts, ("/health", "/metrics") if is_open else ("/health",))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+
+def _routes(site: Site) -> list[Route]:
+    def named(request: Request) -> list[Any]:
+        return [
+            site.reader.find(value) if key == "run" else value for key, value in request.path_params.items()
+        ]
+
+    def get(path: str, read: Callable[..., object], query: type[Query] | None = None) -> Route:
+        def endpoint(request: Request) -> Response:
+            given = query_of(request, query or Query)
+            found = read(site, *named(request), *([given] if query else []))
+            return found if isinstance(found, Response) else as_json(found)
+
+        return Route(path, endpoint)
+
+    def post(path: str, act: Callable[..., object], body: type[Body] = Body) -> Route:
+        def carry_out(request: Request, given: Body) -> object:
+            try:
+                return act(site, *named(request), given)
+            finally:
+                site.changed()
+
+        async def endpoint(request: Request) -> Response:
+            return as_json(await run_in_threadpool(carry_out, request, await body_of(request, body)))
+
+        return Route(path, endpoint, methods=["POST"])
+
+    def stream(path: str, follow: Callable[..., Response]) -> Route:
+        def endpoint(request: Request) -> Response:
+            return follow(site, *named(request), request)
+
+        return Route(path, endpoint)
+
+    return [
+        get("/", partial(_asset, name="index.html")),
+        get("/assets/{name}", _asset),
+        get("/health", _health),
+        get("/metrics", _metrics),
+        get("/state", overview.state),
+        get("/state/detail", overview.detail, overview.DetailQuery),
+        get("/catalog", _catalog),
+        get("/questions/{id}", overview.question),
+        get("/runs/{run}", runs.run),
+        *(get(f"/runs/{{run}}/{which}", partial(runs.document, which), From) for which in runs.DOCUMENTS),
+        get("/runs/{run}/log", runs.log, Paged),
+        get("/runs/{run}/artifacts/{name:path}", runs.artifact, From),
+        get("/runs/{run}/tasks", tasks.timeline, tasks.TasksQuery),
+        get("/runs/{run}/tasks/{task}", tasks.task, tasks.TaskQuery),
+        get("/runs/{run}/tasks/{task}/remarks/{number:int}", tasks.remark, From),
+        get("/runs/{run}/tasks/{task}/diff", tasks.diff, From),
+        get("/teams/{run}", teams.team, teams.TeamQuery),
+        get("/teams/{run}/members/{name:path}", teams.member, teams.TeamQuery),
+        get("/teams/{run}/works/{id:path}", teams.work),
+        stream("/events", streams.changes),
+        stream("/runs/{run}/events", streams.events),
+        post("/runs", controls.start_run, controls.StartRun),
+        post("/runs/{run}/pause", controls.pause),
+        post("/runs/{run}/resume", controls.resume, controls.Resume),
+        post("/runs/{run}/stop", controls.stop),
+        post("/runs/{run}/tasks/{task}/send", controls.send, controls.Say),
+        post("/teams", controls.start_team, controls.StartTeam),
+        post("/teams/{run}/instruct", controls.instruct, controls.Instruct),
+        post("/teams/{run}/continue", controls.continue_work, controls.Continue),
+        post("/teams/{run}/interrupt", controls.interrupt, controls.Interrupt),
+        post("/teams/{run}/member", controls.steer_member, controls.OfMember),
+        post("/questions/{id}/answer", controls.answer, controls.Answer),
+    ]
+
+
+def _asset(site: Site, name: str) -> Response:
+    if name not in site.assets:
+        raise HTTPException(404)
+    content = site.assets[name]
+    if name == "index.html":
+        content = content.replace(b"{{revision}}", site.page_revision.encode())
+    return Response(content, media_type=_TYPES[Path(name).suffix])
+
+
+def _health(site: Site) -> Response:
+    found = overview.health(site)
+    return as_json(found, 200 if found.ok else 503)
+
+
+def _metrics(site: Site) -> Response:
+    return Response(site.host.request(GetMetrics()), media_type="text/plain; version=0.0.4")
+
+
+def _catalog(site: Site) -> dict[str, object]:
+    settings = site.settings
+    found = Library(site.host.root, site.workspace, settings=settings).list()
+    defaults = {
+        "model": settings.default_agent or settings.model,
+        "permissions": settings.permissions,
+        "allow": settings.allow,
+        "maxCost": settings.max_cost,
+        "maxTokens": settings.max_tokens,
+        "currency": settings.cost_currency,
+    }
+    return {"entries": found.entries, "truncated": found.truncated, "defaults": defaults}
+
+
+def _ours(_: Request, error: Exception) -> Response:
+    assert isinstance(error, CallboardError)
+    return failure(error)
+
+
+def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    answer = refusal(error.status_code, "NO_SUCH_ROUTE", f"There is no such {request.method} route.")
+    answer.headers.update(error.headers or {})
+    return answer
+
+
+_HANDLERS: dict[Any, Callable[[Request, Exception], Response]] = {
+    CallboardError: _ours,
+    HTTPException: _no_route,
+}

@@ -1,0 +1,140 @@
+"""The POST routes. Each acts as the user."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from ...protocol import control as c
+from ...protocol.base import Json, Permission
+from ...protocol.errors import Refusal
+from ...protocol.settings import Count
+from ..front import resume_request, terms_of
+from .exchange import Body
+from .site import Site
+
+Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
+Done: TypeAlias = dict[str, Any]
+
+
+class Limits(Body, frozen=True):
+    max_agents: Count | None = None
+    max_tokens: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    max_cost: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+
+
+class Terms(Limits, frozen=True):
+    model: Text | None = None
+    permissions: Permission | None = None
+    allow: tuple[Text, ...] | None = None
+    key: Text | None = None
+
+
+class StartRun(Terms, frozen=True, kw_only=True):
+    name: Text
+    args: Json = None
+
+
+class StartTeam(Terms, frozen=True, kw_only=True):
+    goal: Text
+
+
+class Resume(Limits, frozen=True):
+    script: Literal["stored", "edited"] | None = None
+    """Which text to go on with, if its file has changed."""
+
+
+class Say(Body, frozen=True):
+    text: Text
+
+
+class Instruct(Say, frozen=True):
+    to: Text = "lead"
+
+
+class Continue(Say, frozen=True):
+    work_id: Text
+
+
+class Interrupt(Body, frozen=True):
+    scope: Literal["turn", "attempt", "work", "members", "team"]
+    work_id: Text | None = None
+    member: Text | None = None
+
+
+class OfMember(Body, frozen=True):
+    member: Text
+    action: Literal["pause", "resume", "stop"]
+
+
+class Answer(Body, frozen=True):
+    value: Json
+    typed: bool = False
+    """`value` is text as a person typed it, to be read as the question needs."""
+
+
+def start_run(site: Site, body: StartRun) -> Done:
+    given = asdict(body)
+    return {"runId": site.host.start(given.pop("name"), **_on_site(site, given)).id}
+
+
+def start_team(site: Site, body: StartTeam) -> Done:
+    given = asdict(body)
+    return {"runId": site.host.start_team(given.pop("goal"), **_on_site(site, given)).id}
+
+
+def _on_site(site: Site, given: dict[str, Any]) -> dict[str, Any]:
+    # Whoever starts it from here can answer its questions here.
+    return given | {"workspace": site.workspace, "attended": True}
+
+
+def pause(site: Site, run_id: str, _: Body) -> Done:
+    return _accepted(site.host.get(run_id).pause(), "It is not running, so it cannot be paused.")
+
+
+def stop(site: Site, run_id: str, _: Body) -> Done:
+    return _accepted(site.host.get(run_id).stop(), "It has ended already.")
+
+
+def resume(site: Site, run_id: str, body: Resume) -> c.Resumed:
+    limits = asdict(body)
+    which = limits.pop("script")
+    script = site.reader.launch(run_id).source.path if which == "edited" else None
+    return site.host.request(
+        resume_request(run_id, script, which == "stored", (), terms_of(attended=True, **limits))
+    )
+
+
+def send(site: Site, run_id: str, task: str, body: Say) -> Done:
+    return _accepted(
+        site.host.get(run_id).send(task, body.text), "The task is not running, or takes no messages."
+    )
+
+
+def instruct(site: Site, run_id: str, body: Instruct) -> Done:
+    return site.host.get(run_id).instruct(body.text, body.to)
+
+
+def continue_work(site: Site, run_id: str, body: Continue) -> Done:
+    return site.host.get(run_id).continue_work(body.work_id, body.text)
+
+
+def interrupt(site: Site, run_id: str, body: Interrupt) -> Done:
+    return site.host.get(run_id).interrupt(body.scope, body.work_id, member=body.member)
+
+
+def steer_member(site: Site, run_id: str, body: OfMember) -> Done:
+    team = site.host.get(run_id)
+    return {"pause": team.pause_member, "resume": team.resume_member, "stop": team.stop_member}[body.action](
+        body.member
+    )
+
+
+def answer(site: Site, id: str, body: Answer) -> Done:
+    return {"runId": site.host.request(c.AnswerQuestion(id, body.value, body.typed))}
+
+
+def _accepted(accepted: bool, otherwise: str) -> Done:
+    if not accepted:
+        raise Refusal("NOT_APPLICABLE", otherwise)
+    return {"ok": True}

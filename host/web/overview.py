@@ -1,0 +1,257 @@
+"""The routes about the whole root: `/health`, `/state` and its details."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal, get_args
+
+from msgspec.structs import astuple, replace
+
+from ...protocol.base import Data, Json
+from ...protocol.errors import BadInput, StorageError
+from ...protocol.fold import TERMINAL, RunStatus
+from ...protocol.questions import Question, QuestionKind
+from ...protocol.snapshot import Snapshot
+from ...protocol.status import CapacityView, ScopeHolder
+from ...protocol.tasks import Spend, Usage
+from ...protocol.teams.facts import FailureClass
+from ...protocol.teams.findings import FINDING_KINDS, ErrorGroup, Finding
+from ...protocol.teams.view import TeamView
+from ...protocol.values import clip
+from ...sandbox.confinement import describe_confinement
+from ...storage.reader import unless_deleted
+from .exchange import Page, Paged, page_of
+from .site import Roll, Site, now_ms
+from .teams import MemberRow, WorkRow, member_row, work_row
+
+_RUNS = 20
+_TEAMS = 3
+_TEAMS_IN_DETAIL = 20
+_ROWS = 20
+_PREVIEWS = 5
+_CHARS = 200
+_KINDS: dict[str, Sequence[str]] = {
+    "findings": FINDING_KINDS,
+    "errors": get_args(FailureClass),
+    "usage": ("model", "owner", "work"),
+    "runs": get_args(RunStatus),
+}
+
+
+class Health(Data, frozen=True):
+    ok: bool
+    durability: Literal["fsync"]
+    read_only_reason: str | None
+    missing_capabilities: list[str]
+
+
+class UsageRow(Data, frozen=True):
+    """Unknown usage and cost are null. Costs are estimates, by currency."""
+
+    requests: int
+    usage: Usage | None
+    cost: dict[str, float] | None
+    unmeasured_requests: int
+    unpriced_requests: int
+    run_id: str | None = None
+    name: str | None = None
+
+
+class QuestionRow(Data, frozen=True):
+    id: str
+    run_id: str
+    workflow: str
+    kind: QuestionKind
+    text: str
+    asked_at: int
+
+
+class TeamFinding(Finding, frozen=True, kw_only=True):
+    team: str
+
+
+class TeamError(ErrorGroup, frozen=True):
+    team: str
+
+
+class Findings(Data, frozen=True):
+    counts: dict[str, int]
+    previews: list[TeamFinding]
+
+
+class State(Data, frozen=True):
+    """Each list is cut short, so that its size does not grow with the root's."""
+
+    revision: int
+    page_revision: str
+    now: int
+    workspace: str
+    capacity: CapacityView | None
+    scope_holders: Sequence[ScopeHolder]
+    runs: list[Snapshot]
+    run_counts: dict[str, int]
+    open_questions: int
+    questions: list[QuestionRow]
+    usage: UsageRow
+    teams: list[Snapshot]
+    members: list[MemberRow]
+    works: list[WorkRow]
+    findings: Findings
+    errors: list[TeamError]
+
+
+class DetailQuery(Paged, frozen=True, kw_only=True):
+    section: Literal["findings", "errors", "usage", "runs"]
+    kind: str | None = None
+    team: str | None = None
+    owner: str | None = None
+
+
+def health(site: Site) -> Health:
+    """Anybody may ask, so it names no path and no run."""
+    reason = None if site.capacity() else "No host holds the data root."
+    try:
+        site.reader.revision()
+    except StorageError as error:
+        reason = f"The store cannot be read ({error.code})."
+    settings = site.settings
+    lacks = {
+        "model": not (settings.model or settings.default_agent),
+        "confinement": not describe_confinement(settings.commands)[0],
+    }
+    return Health(reason is None, "fsync", reason, [name for name, lacking in lacks.items() if lacking])
+
+
+def state(site: Site) -> State:
+    roll, capacity = site.roll(), site.capacity()
+    runs = sorted(roll.runs, key=_urgency)
+    teams = dict(_teams(site, roll, runs, _TEAMS))
+    findings = [found for id, team in teams.items() for found in _findings(id, team)]
+    works = [(id, work) for id, team in teams.items() for work in team.works]
+    works.sort(key=lambda pair: pair[1].state in ("accepted", "cancelled"))
+    errors = [error for id, team in teams.items() for error in _errors(id, team)]
+    return State(
+        revision=roll.revision,
+        page_revision=site.page_revision,
+        now=now_ms(),
+        workspace=str(site.workspace),
+        capacity=capacity and replace(capacity, queue=capacity.queue[:_ROWS], scope_holders=()),
+        scope_holders=[
+            replace(each, paths=each.paths[:_PREVIEWS])
+            for each in (capacity.scope_holders if capacity else ())
+        ][:_ROWS],
+        runs=[_compact(run) for run in runs[:_RUNS]],
+        run_counts=roll.counts,
+        open_questions=sum(run.open_questions for run in runs),
+        questions=_questions(site, runs),
+        usage=usage_row(roll.spend),
+        teams=[_compact(run) for run in runs if run.run_id in teams],
+        members=[member_row(id, member) for id, team in teams.items() for member in team.members][:_ROWS],
+        works=[work_row(id, work) for id, work in works[:_ROWS]],
+        findings=Findings(
+            dict.fromkeys(FINDING_KINDS, 0) | Counter(each.kind for each in findings),
+            [replace(each, text=clip(each.text, _CHARS)) for each in findings[:_PREVIEWS]],
+        ),
+        errors=[replace(each, detail=clip(each.detail, _CHARS)) for each in errors[:_PREVIEWS]],
+    )
+
+
+def detail(site: Site, query: DetailQuery) -> Page[Json]:
+    if query.kind is not None and query.kind not in (kinds := _KINDS[query.section]):
+        raise BadInput("BAD_PARAMETER", f"Bad parameter `kind`: use one of {', '.join(kinds)}.")
+    roll = site.roll()
+    runs = roll.runs if query.team is None else [_team_named(site, query.team)]
+    if query.section == "runs":
+        page = page_of([run for run in runs if query.kind in (None, run.status)], query)
+        return replace(page, items=[_compact(run) for run in page.items])
+    if query.section == "usage" and (query.kind or ("owner" if query.owner else "model")) == "model":
+        if query.owner:
+            raise BadInput("BAD_PARAMETER", "Bad parameter `owner`: usage by model has no owners.")
+        spends = [(run.run_id, *pair) for run in runs for pair in (run.cost.by_model or {}).items()]
+        return page_of([usage_row(spend, run_id, model) for run_id, model, spend in spends], query)
+    items: list[tuple[str, Json]] = []
+    for id, team in _teams(site, None if query.team else roll, runs, _TEAMS_IN_DETAIL):
+        if query.section != "usage":
+            found = _findings(id, team) if query.section == "findings" else _errors(id, team)
+            items += [(each.owner, each) for each in found if query.kind in (None, each.kind)]
+        elif query.kind == "work":
+            items += [(work.owner, usage_row(work.spend, id, work.work_id)) for work in team.works]
+        else:
+            items += [(name, usage_row(spend, id, name)) for name, spend in team.usage.by_owner.items()]
+    return page_of([item for owner, item in items if query.owner in (None, owner)], query)
+
+
+def question(site: Site, id: str) -> Question:
+    """Whole, since an approver must see all that is approved."""
+    for run in site.roll().runs:
+        if run.open_questions:
+            with unless_deleted(), site.traces.of(run.run_id) as trace:
+                if found := trace.state.questions.get(id):
+                    return found
+    return site.reader.question(id)
+
+
+def usage_row(spend: Spend, run_id: str | None = None, name: str | None = None) -> UsageRow:
+    unknown = spend.unmeasured_requests, spend.unpriced_requests
+    return UsageRow(spend.requests, spend.usage, spend.estimate or None, *unknown, run_id, name)
+
+
+def _urgency(run: Snapshot) -> int:
+    return 2 if run.status in TERMINAL else 1 if run.status == "interrupted" else 0
+
+
+def _compact(run: Snapshot) -> Snapshot:
+    def short(text: str | None) -> str | None:
+        return text and clip(text, _CHARS)
+
+    return replace(
+        run,
+        workflow=clip(run.workflow, _CHARS),
+        display_name=clip(run.display_name, _CHARS),
+        phase=short(run.phase),
+        error=short(run.error),
+        wait_reason=short(run.wait_reason),
+        result_summary=None,
+        outcome=run.outcome and replace(run.outcome, summary=""),
+    )
+
+
+def _team_named(site: Site, name: str) -> Snapshot:
+    with suppress(BadInput):
+        if (run := site.reader.brief(site.reader.find(name))).goal is not None:
+            return run
+    raise BadInput("BAD_PARAMETER", f"Bad parameter `team`: there is no team '{clip(name, 80)}'.")
+
+
+def _teams(site: Site, roll: Roll | None, runs: list[Snapshot], most: int) -> Iterator[tuple[str, TeamView]]:
+    """With a `roll`, a team that goes on in a linked stream counts once, as that stream."""
+    ids = [
+        run.run_id for run in runs if run.goal is not None and not (roll and run.run_id in roll.superseded)
+    ]
+    for id in ids[:most]:
+        team = None
+        with unless_deleted(), site.traces.of(id) as trace:
+            team = trace.team
+        if team:
+            yield id, team
+
+
+def _findings(id: str, team: TeamView) -> list[TeamFinding]:
+    found = (each for kind in FINDING_KINDS for each in team.findings[kind])
+    return [TeamFinding(*astuple(each), team=id) for each in found]
+
+
+def _errors(id: str, team: TeamView) -> list[TeamError]:
+    return [TeamError(*astuple(each), team=id) for each in team.errors]
+
+
+def _questions(site: Site, runs: list[Snapshot]) -> list[QuestionRow]:
+    rows: list[QuestionRow] = []
+    for run in [run for run in reversed(runs) if run.open_questions][:_ROWS]:
+        with unless_deleted(), site.traces.of(run.run_id) as trace:
+            name = clip(run.display_name, 80)
+            rows += [
+                QuestionRow(each.id, run.run_id, name, each.kind, clip(each.text, _CHARS), each.asked_at)
+                for each in trace.state.questions.values()
+            ]
+    return sorted(rows, key=lambda row: row.asked_at)[:_ROWS]

@@ -1,0 +1,44 @@
+// A check that the host ran, with all that it recorded.
+import { Badge, Code, Figure, Table } from "./parts.jsx";
+import { clock, duration, number } from "./words.js";
+
+const hash = (digest) => (digest ? digest.sha256.slice(0, 12) : "absent");
+
+export function Evidence({ evidence, children }) {
+  const { id, argv, status, exitCode, startedAt, endedAt, artifacts, confined } = evidence;
+  return (
+    <article class="card evidence" aria-label={`Evidence ${id}`}>
+      <p>
+        <Badge state={status === "completed" ? "passed" : status} /> <code>{argv.join(" ")}</code>
+      </p>
+      <p class="dim">
+        {id} · exit code {exitCode ?? "unknown"} · {clock(startedAt)}, for {duration(endedAt - startedAt)} ·{" "}
+        {confined ? "confined" : "not confined"}
+      </p>
+      {children}
+      {["stdout", "stderr"].map(
+        (stream) =>
+          evidence[stream].size > 0 && (
+            <details open={status !== "completed"}>
+              <summary>
+                {stream} <span class="dim">{number(evidence[stream].size)} bytes</span>
+              </summary>
+              <Code>{evidence[stream].tail}</Code>
+            </details>
+          ),
+      )}
+      {artifacts.length > 0 && (
+        <Table heads={["File", "Hash before", "Hash after", "Bytes#"]}>
+          {artifacts.map(({ path, before, after }) => (
+            <tr>
+              <td class="mono">{path}</td>
+              <td class="mono">{hash(before)}</td>
+              <td class="mono">{hash(after)}</td>
+              <Figure>{after ? number(after.size) : "absent"}</Figure>
+            </tr>
+          ))}
+        </Table>
+      )}
+    </article>
+  );
+}

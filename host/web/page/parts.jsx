@@ -1,0 +1,304 @@
+// The pieces that every view is made of. Text from the server is only ever a child or an attribute.
+import { useState } from "preact/hooks";
+import { usePane } from "./layout.js";
+import { at, useAct, useRead } from "./server.js";
+import { labelOf, number, toneOf } from "./words.js";
+
+export function Link({ to, ...rest }) {
+  return <a href={usePane().href(to)} {...rest} />;
+}
+
+export const Badge = ({ state }) => <span class={`badge ${toneOf(state)}`}>{labelOf(state)}</span>;
+
+export const Empty = ({ children }) => <p class="empty">{children}</p>;
+
+export const Notice = ({ tone = "wary", children }) => <div class={`notice ${tone}`}>{children}</div>;
+
+export const Problem = ({ error }) =>
+  error && (
+    <div class="notice bad" role="alert">
+      {error.message}
+    </div>
+  );
+
+/** Shows what was read, or why there is nothing. A lost connection has its own banner. */
+export function Loaded({ read, children }) {
+  const gone = read.error?.code.startsWith("UNKNOWN_");
+  if (read.data && !gone)
+    return (
+      <>
+        {read.error?.code !== "UNREACHABLE" && <Problem error={read.error} />}
+        {children(read.data)}
+      </>
+    );
+  if (!read.error) return <Empty>Loading…</Empty>;
+  return (
+    <div class="dead-end">
+      <Problem error={read.error} />
+      {gone && <Link to={["overview"]}>Back to the overview</Link>}
+    </div>
+  );
+}
+
+export const Section = ({ title, aside, children }) => (
+  <section class="section">
+    <header>
+      <h3>{title}</h3>
+      {aside && <span class="dim">{aside}</span>}
+    </header>
+    {children}
+  </section>
+);
+
+export const Facts = ({ facts }) => (
+  <dl class="facts">
+    {Object.entries(facts).map(
+      ([name, value]) =>
+        value != null && (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd class={value === "unknown" ? "dim" : ""}>{value}</dd>
+          </div>
+        ),
+    )}
+  </dl>
+);
+
+export const Figure = ({ children }) => (
+  <td class={children === "unknown" ? "figure dim" : "figure"}>{children}</td>
+);
+
+/** A heading that ends in # stands over figures. */
+export const Table = ({ heads, children }) => (
+  <div class="table">
+    <table>
+      <thead>
+        <tr>
+          {heads.map((head) => (
+            <th scope="col" class={head.endsWith("#") ? "figure" : ""}>
+              {head.replace("#", "")}
+            </th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>{children}</tbody>
+    </table>
+  </div>
+);
+
+export const List = ({ items }) => (
+  <ul class="plain">
+    {items.map((item) => (
+      <li>{item}</li>
+    ))}
+  </ul>
+);
+
+/** `tabs` holds [name, label, count]. */
+export const Tabs = ({ base, tabs, current }) => (
+  <nav class="tabs" aria-label="Views">
+    {tabs.map(([name, label, count]) => (
+      <Link key={name} to={[...base, name]} aria-current={name === current ? "page" : undefined}>
+        {label}
+        {count > 0 && <span class="count">{number(count)}</span>}
+      </Link>
+    ))}
+  </nav>
+);
+
+export function Pager({ page: { page, pages, total }, go }) {
+  if (pages < 2 && page < 2) return null;
+  const step = (to, label, enabled) => (
+    <button onClick={() => go(to)} disabled={!enabled}>
+      {label}
+    </button>
+  );
+  return (
+    <nav class="pager" aria-label="Pages">
+      <span class="dim">
+        Page {number(page)} of {number(pages)} · {number(total)} in all
+      </span>
+      {step(1, "First", page > 1)}
+      {step(Math.min(page - 1, pages), "Previous", page > 1)}
+      {step(page + 1, "Next", page < pages)}
+      {step(pages, "Last", page !== pages)}
+    </nav>
+  );
+}
+
+/** Reads a route that gives pages. */
+export function Paged({ parts, parameters, empty, children }) {
+  const [page, setPage] = useState(1);
+  return (
+    <Loaded read={useRead(at(parts, { ...parameters, page }))}>
+      {(found) => (
+        <>
+          {found.total ? children(found.items) : <Empty>{empty}</Empty>}
+          <Pager page={found} go={setPage} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+export function Progress({ counts: { total, completed, running, failed, cancelled } }) {
+  const share = (value) => ({ width: `${total ? (100 * value) / total : 0}%` });
+  return (
+    <span class="progress">
+      <span class="track" aria-hidden="true">
+        <span class="good" style={share(completed)} />
+        <span class="bad" style={share(failed)} />
+        <span class="calm" style={share(cancelled)} />
+        <span class="busy" style={share(running)} />
+      </span>
+      <span>
+        {number(completed)}/{number(total)}
+        {failed > 0 && <span class="failures"> · {number(failed)} failed</span>}
+      </span>
+    </span>
+  );
+}
+
+export const Code = ({ children }) => (
+  <pre class="code" tabindex="0">
+    {children}
+  </pre>
+);
+
+/** Text of any length, a part at a time. */
+export function LongText({ parts, absent, live = false, numbered = false }) {
+  const [offset, setOffset] = useState(0);
+  return (
+    <Loaded read={useRead(at(parts, { offset }), live)}>
+      {(part) =>
+        part.present === false ? (
+          <Empty>{absent}</Empty>
+        ) : (
+          <>
+            <Code>{numbered && !offset ? withLines(part.text) : part.text}</Code>
+            <More part={part} offset={offset} go={setOffset} />
+          </>
+        )
+      }
+    </Loaded>
+  );
+}
+
+const withLines = (text) => text.split(/(?<=\n)/).map((line) => <span class="line">{line}</span>);
+
+export const More = ({ part, offset, go }) =>
+  (offset > 0 || part.next !== null) && (
+    <nav class="pager" aria-label="Parts">
+      <span class="dim">
+        Characters {number(offset + 1)} to {number(part.next ?? part.size)} of {number(part.size)}
+      </span>
+      <button onClick={() => go(0)} disabled={!offset}>
+        First
+      </button>
+      <button onClick={() => go(part.next)} disabled={part.next === null}>
+        Next
+      </button>
+    </nav>
+  );
+
+/** With `sure`, it asks that question first. */
+export function Button({ onClick, sure, children, ...rest }) {
+  const [asking, setAsking] = useState(false);
+  if (!asking)
+    return (
+      <button class={sure ? "danger" : ""} onClick={sure ? () => setAsking(true) : onClick} {...rest}>
+        {children}
+      </button>
+    );
+  return (
+    <span
+      class="sure"
+      role="group"
+      aria-label={sure}
+      onKeyDown={(e) => e.key === "Escape" && setAsking(false)}
+    >
+      {sure}
+      <button class="danger solid" onClick={() => (setAsking(false), onClick())}>
+        {children}
+      </button>
+      <button ref={focusOnce} onClick={() => setAsking(false)}>
+        Keep it
+      </button>
+    </span>
+  );
+}
+
+const focusOnce = (element) => element?.focus();
+
+/** `trail` holds the [route, label] of each view above this one. */
+export const Heading = ({ trail = [], title, badges, children }) => (
+  <header class="heading">
+    <div>
+      <nav class="trail" aria-label="Breadcrumb">
+        {[[["overview"], "Overview"], ...trail].map(([to, label]) => (
+          <Link to={to}>{label}</Link>
+        ))}
+      </nav>
+      <h2>
+        <span class="name">{title}</span> {badges}
+      </h2>
+    </div>
+    <div class="controls">{children}</div>
+  </header>
+);
+
+/** A pane's content scrolls above its message box. */
+export const View = ({ box, children }) => (
+  <>
+    <div class="view" tabindex="-1">
+      {children}
+    </div>
+    {box}
+  </>
+);
+
+/** `to` holds [value, label] for each who can be written to. `post` gives [path, body] for a message. */
+export function MessageBox({ to, post, nobody }) {
+  const [text, setText] = useState("");
+  const [chosen, choose] = useState(null);
+  const [sent, setSent] = useState(null);
+  const { act, busy, error } = useAct();
+  // Once a message is begun, its addressee never changes by itself.
+  const target = text || to.some(([value]) => value === chosen) ? chosen : to[0]?.[0];
+  const label = to.find(([value]) => value === target)?.[1];
+  async function submit(event) {
+    event.preventDefault();
+    if (!text.trim() || !label || busy) return;
+    if (await act(...post(target, text))) (setText(""), setSent(label));
+  }
+  return (
+    <form class="box" onSubmit={submit}>
+      <Problem error={error} />
+      {(to.length > 1 || (!label && to.length > 0)) && (
+        <select aria-label="To" value={label ? target : ""} onChange={(e) => choose(e.target.value)}>
+          {!label && <option value="">(ended)</option>}
+          {to.map(([value, name]) => (
+            <option key={value} value={value}>
+              {name}
+            </option>
+          ))}
+        </select>
+      )}
+      <textarea
+        rows="1"
+        aria-label="Message"
+        placeholder={label ? `Message ${label}` : nobody}
+        disabled={!label && !text}
+        value={text}
+        onInput={(e) => (setText(e.target.value), choose(target), setSent(null))}
+        onKeyDown={(e) => e.key === "Enter" && !e.shiftKey && !e.isComposing && submit(e)}
+      />
+      <span class="dim" role="status">
+        {sent && `Sent to ${sent}`}
+      </span>
+      <button class="primary" disabled={!label || busy || !text.trim()}>
+        Send
+      </button>
+    </form>
+  );
+}

@@ -1,0 +1,127 @@
+// One run: its phases and timeline, result, script, args, log and artifacts.
+import { useState } from "preact/hooks";
+import { Evidence } from "./evidence.jsx";
+import { Code, Empty, Loaded, LongText, MessageBox, Paged, Tabs, View } from "./parts.jsx";
+import { at, useRead } from "./server.js";
+import { Standing } from "./standing.jsx";
+import { Team, Usage } from "./team.jsx";
+import { Timeline } from "./timeline.jsx";
+import { asText, clock } from "./words.js";
+
+export function Run({ id, tab }) {
+  const read = useRead(at(["runs", id]));
+  if (read.data?.run.goal !== undefined) return <Team id={id} tab={tab} />;
+  tab ??= "timeline";
+  const box = read.data && (
+    <MessageBox
+      to={Object.entries(read.data.active)}
+      nobody="No task is running to take a message"
+      post={(task, text) => [at(["runs", read.data.run.runId, "tasks", task, "send"]), { text }]}
+    />
+  );
+  return (
+    <View box={box}>
+      <Loaded read={read}>
+        {(detail) => (
+          <>
+            <Standing detail={detail} />
+            <Tabs
+              base={["run", id]}
+              current={tab}
+              tabs={[
+                ["timeline", "Timeline"],
+                ["result", "Result"],
+                ["script", "Script"],
+                ["args", "Args"],
+                ["log", "Log", detail.logLines],
+                ["artifacts", "Artifacts", detail.artifacts.length],
+                ["cost", "Cost"],
+              ]}
+            />
+            <Tab key={tab} tab={tab} id={detail.run.runId} detail={detail} />
+          </>
+        )}
+      </Loaded>
+    </View>
+  );
+}
+
+function Tab({ tab, id, detail }) {
+  switch (tab) {
+    case "result":
+      return (
+        <LongText
+          key={detail.run.status}
+          parts={["runs", id, tab]}
+          absent="A run has a result once it has completed."
+        />
+      );
+    case "script":
+      return <LongText parts={["runs", id, tab]} numbered />;
+    case "args":
+      return <LongText parts={["runs", id, tab]} absent="It was started with no args." />;
+    case "log":
+      return <Log id={id} />;
+    case "artifacts":
+      return detail.artifacts.length ? (
+        detail.artifacts.map((name) => <Artifact key={name} id={id} name={name} />)
+      ) : (
+        <Empty>The script has written no artifact.</Empty>
+      );
+    case "cost":
+      return (
+        <Usage
+          head="Model"
+          rows={Object.entries(detail.run.cost.byModel ?? {}).map(([name, spend]) => ({ name, ...spend }))}
+        />
+      );
+    default:
+      return <Timeline id={id} phases={detail.phases} />;
+  }
+}
+
+function Artifact({ id, name }) {
+  const [open, setOpen] = useState(false);
+  return (
+    <details class="card" onToggle={(e) => setOpen(e.target.open)}>
+      <summary>{name}</summary>
+      {open && <LongText parts={["runs", id, "artifacts", name]} />}
+    </details>
+  );
+}
+
+export const Log = ({ id }) => (
+  <Paged parts={["runs", id, "log"]} parameters={{ page_size: 50 }} empty="Nothing has been logged.">
+    {(events) => (
+      <ol class="log">
+        {events.map((event) => (
+          <Happening key={event.seq} event={event} />
+        ))}
+      </ol>
+    )}
+  </Paged>
+);
+
+export function Happening({ event: { time, type, data } }) {
+  const text =
+    data.message ??
+    data.error ??
+    data.reason ??
+    data.waitReason ??
+    data.text ??
+    data.content ??
+    data.reasons?.join(" ");
+  const more = data.data ?? data.value;
+  return (
+    <li>
+      <time class="dim">{clock(time)}</time>
+      <span class="dim">{type.replace(/^workflow-/, "").replaceAll("-", " ")}</span>
+      <div class="prose">
+        {text}
+        {type === "tool-refused" && `${data.tool} needs the permission ${data.needs}: ${data.detail}`}
+        {more !== undefined && <Code>{asText(more)}</Code>}
+        {data.evidence && <Evidence evidence={data.evidence} />}
+      </div>
+    </li>
+  );
+}

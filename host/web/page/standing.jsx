@@ -1,0 +1,108 @@
+// The top of a run's or a team's view: where it stands, why it waits, and its controls.
+import { routeOf, usePane } from "./layout.js";
+import { waitText } from "./overview.jsx";
+import { Badge, Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
+import { Question } from "./question.jsx";
+import { at, useAct } from "./server.js";
+import { cost, count, elapsed, isOver, moment, number, shortId, statusOf, tokens } from "./words.js";
+
+export function Standing({ detail }) {
+  const { run, usage, successor, warnings } = detail;
+  const { act, busy, error } = useAct();
+  const { go } = usePane();
+  const [kind] = routeOf(run);
+  const steer = (action, body) => act(at(["runs", run.runId, action]), body);
+  async function resume(body) {
+    const resumed = await steer("resume", body);
+    if (resumed && resumed.runId !== run.runId) go([kind, resumed.runId]);
+  }
+  const resumable =
+    !successor &&
+    !["running", "completed", "denied"].includes(statusOf(run)) &&
+    !(kind === "team" && run.status === "completed");
+  const other = (id) => id && <Link to={[kind, id]}>{shortId(id)}</Link>;
+  return (
+    <>
+      <Heading
+        title={run.displayName}
+        badges={[<Badge state={statusOf(run)} />, " ", run.rehearsal && <Badge state="rehearsal" />]}
+      >
+        {(run.status === "running" || (resumable && run.pausedFor !== "budget")) && (
+          <button
+            class={resumable ? "primary" : ""}
+            aria-disabled={busy}
+            onClick={() => busy || (resumable ? resume({}) : steer("pause"))}
+          >
+            {resumable ? "Resume" : "Pause"}
+          </button>
+        )}
+        {!isOver(run) && (
+          <Button sure="Cancel its agents?" disabled={busy} onClick={() => steer("stop")}>
+            Stop
+          </Button>
+        )}
+      </Heading>
+      <Problem error={error} />
+      {error?.code === "SCRIPT_CHANGED" && (
+        <div class="controls">
+          <button onClick={() => resume({ script: "edited" })}>Resume with the edited script</button>
+          <button onClick={() => resume({ script: "stored" })}>Resume with the stored one</button>
+        </div>
+      )}
+      {run.waitReason && (
+        <Notice tone={run.status === "paused" || run.openQuestions ? "wary" : "calm"}>
+          {waitText(run)}
+          {run.pausedFor === "budget" && !successor && <HigherLimits run={run} resume={resume} />}
+        </Notice>
+      )}
+      {run.status === "interrupted" && !successor && (
+        <Notice>Its host closed or died. Resuming it repeats no finished work.</Notice>
+      )}
+      {run.error && <Notice tone={run.status === "failed" ? "bad" : "calm"}>{run.error}</Notice>}
+      {detail.questions.map((id) => (
+        <Question key={id} id={id} />
+      ))}
+      <Facts
+        facts={{
+          [kind === "team" ? "Accepted" : "Tasks"]: <Progress counts={run.process.counts} />,
+          "Estimated cost": run.maxCost ? `${cost(usage)} of ${run.maxCost}` : cost(usage),
+          Tokens: run.maxTokens ? `${tokens(usage)} of ${number(run.maxTokens)}` : tokens(usage),
+          Time: elapsed(run, detail.now),
+          Started: moment(run.startedAt),
+          Model: run.model,
+          Permissions: run.permissions,
+          Id: <span title={run.runId}>{shortId(run.runId)}</span>,
+          Resumes: other(run.resumedFromRunId),
+          "Goes on as": other(successor),
+        }}
+      />
+      {warnings.length > 0 && (
+        <details class="warnings">
+          <summary>{count(warnings.length, "warning")}</summary>
+          <List items={warnings} />
+        </details>
+      )}
+    </>
+  );
+}
+
+function HigherLimits({ run, resume }) {
+  function submit(event) {
+    event.preventDefault();
+    const given = [...new FormData(event.target)].filter(([, text]) => text);
+    resume(Object.fromEntries(given.map(([name, text]) => [name, Number(text)])));
+  }
+  const field = (name, label, step) => (
+    <label>
+      {label} <input name={name} type="number" min="0" step={step} placeholder={run[name]} />
+    </label>
+  );
+  return (
+    <form class="controls" onSubmit={submit}>
+      {run.maxCost && field("maxCost", "Cost limit", "any")}
+      {run.maxTokens && field("maxTokens", "Token limit", 1)}
+      {run.waitReason.includes("--max-agents") && field("maxAgents", "Agent limit", 1)}
+      <button class="primary">Resume</button>
+    </form>
+  );
+}

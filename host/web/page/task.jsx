@@ -1,0 +1,288 @@
+// One child: its live conversation, evidence, diff and usage.
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { Evidence } from "./evidence.jsx";
+import {
+  Badge,
+  Code,
+  Empty,
+  Facts,
+  Figure,
+  Heading,
+  Link,
+  List,
+  Loaded,
+  LongText,
+  MessageBox,
+  More,
+  Notice,
+  Section,
+  Table,
+  Tabs,
+  View,
+} from "./parts.jsx";
+import { Happening } from "./run.jsx";
+import { at, useRead } from "./server.js";
+import { timeAtWork } from "./timeline.jsx";
+import { clock, cost, duration, number, shortId, tokens } from "./words.js";
+
+const EARLIER = 60;
+const ROLES = {
+  user: "Told",
+  assistant: "Agent",
+  thinking: "Thinking",
+  "tool-call": "Calls",
+  "tool-result": "Result of",
+};
+
+export function Task({ runId, id, tab = "conversation" }) {
+  const [start, setStart] = useState(null);
+  const parts = ["runs", runId, "tasks", id];
+  const read = useRead(at(parts, { start }));
+  return (
+    <View box={read.data && <Box detail={read.data} />}>
+      <Loaded read={read}>
+        {(detail) => {
+          const { task, member, workId, events } = detail;
+          const trail = [
+            [[member ? "team" : "run", runId], detail.workflow],
+            member && [["member", runId, member], member],
+            workId && [["work", runId, workId], workId],
+          ];
+          const checks = events.filter((event) => event.type === "evidence-recorded");
+          return (
+            <>
+              <Heading
+                trail={trail.filter(Boolean)}
+                title={task.name}
+                badges={<Badge state={task.status} />}
+              />
+              {task.note && (
+                <Notice tone={task.status === "failed" ? "bad" : "calm"}>
+                  {task.status === "waiting" ? `Waits for ${task.note}.` : task.note}
+                </Notice>
+              )}
+              {detail.replayedFrom && (
+                <Notice tone="reused">
+                  This result was reused, at no cost, from{" "}
+                  <Link to={["task", detail.replayedFrom, task.taskId]}>{shortId(detail.replayedFrom)}</Link>.
+                </Notice>
+              )}
+              <Facts
+                facts={{
+                  Agent: detail.model ?? detail.provider,
+                  Phase: task.phase,
+                  "At work": duration(timeAtWork(task, detail.until)),
+                  "Estimated cost": cost(task.usage),
+                  Tokens: tokens(task.usage),
+                  Id: task.taskId,
+                }}
+              />
+              <Tabs
+                base={["task", runId, id]}
+                current={tab}
+                tabs={[
+                  ["conversation", "Conversation"],
+                  ["evidence", "Evidence", checks.length],
+                  ["diff", "Diff"],
+                  ["usage", "Usage", task.usage.requests],
+                ]}
+              />
+              {tab === "evidence" ? (
+                <Proof detail={detail} checks={checks} />
+              ) : tab === "diff" ? (
+                detail.hasWorktree ? (
+                  <Diff key={task.status} parts={parts} />
+                ) : (
+                  <Empty>It has no worktree of its own, so its changes are not kept apart.</Empty>
+                )
+              ) : tab === "usage" ? (
+                <Requests events={events.filter((event) => event.type === "model-request")} />
+              ) : (
+                <Conversation parts={parts} detail={detail} setStart={setStart} />
+              )}
+            </>
+          );
+        }}
+      </Loaded>
+    </View>
+  );
+}
+
+function Box({ detail: { runId, task, member, workId, takesMessages } }) {
+  const open = member ? !task.endedAt : takesMessages;
+  function post(_, text) {
+    if (workId) return [at(["teams", runId, "continue"]), { workId, text }];
+    return member
+      ? [at(["teams", runId, "instruct"]), { to: member, text }]
+      : [at(["runs", runId, "tasks", task.taskId, "send"]), { text }];
+  }
+  return (
+    <MessageBox
+      to={open ? [[task.taskId, task.name]] : []}
+      nobody="It is not running, so it takes no message"
+      post={post}
+    />
+  );
+}
+
+function Conversation({
+  parts,
+  detail: { conversation, start, total, structured, takesMessages },
+  setStart,
+}) {
+  const list = useRef();
+  // A reader who is at the end stays there as the conversation grows.
+  const view = list.current?.closest(".view");
+  const atEnd = view && view.scrollHeight - view.scrollTop - view.clientHeight < 40;
+  useLayoutEffect(() => void (atEnd && view.scrollTo(0, view.scrollHeight)), [total]);
+  const later = total - start - conversation.length;
+  return (
+    <>
+      {start > 0 && (
+        <button onClick={() => setStart(Math.max(0, start - EARLIER))}>Show earlier ({number(start)})</button>
+      )}
+      <ol class="conversation" ref={list}>
+        {conversation.map((said, i) => (
+          <Remark key={start + i} said={said} parts={[...parts, "remarks", start + i]} />
+        ))}
+        {takesMessages && !later && <li class="dim working">At work…</li>}
+      </ol>
+      {later > 0 && (
+        <button onClick={() => setStart(later > EARLIER ? start + EARLIER : null)}>
+          Show later ({number(later)})
+        </button>
+      )}
+      {structured && !later && (
+        <Section title="Validated answer">
+          <Code>{structured.text}</Code>
+        </Section>
+      )}
+    </>
+  );
+}
+
+function Remark({ said: { role, text, tool, repair, size }, parts }) {
+  const [whole, setWhole] = useState(false);
+  const spoken = role === "user" || role === "assistant";
+  const body = whole ? (
+    <LongText parts={parts} />
+  ) : (
+    <>
+      {spoken ? <p class="prose">{text}</p> : <Code>{text}</Code>}
+      {size > text.length && (
+        <button onClick={() => setWhole(true)}>Show all {number(size)} characters</button>
+      )}
+    </>
+  );
+  const who = (
+    <b>
+      {ROLES[role]} {tool} {repair && "(format repair)"}
+    </b>
+  );
+  return (
+    <li class={role}>
+      {spoken ? (
+        [who, body]
+      ) : (
+        <details>
+          <summary>
+            {who} <span class="dim mono">{text.slice(0, 200)}</span>
+          </summary>
+          {body}
+        </details>
+      )}
+    </li>
+  );
+}
+
+function Proof({ detail: { verification, events, workId, runId }, checks }) {
+  const others = events.filter((event) => ["verification-failed", "tool-refused"].includes(event.type));
+  if (!verification && !checks.length && !others.length)
+    return workId ? (
+      <Empty>
+        In a team, evidence belongs to the work: see <Link to={["work", runId, workId]}>{workId}</Link>.
+      </Empty>
+    ) : (
+      <Empty>Nothing was checked, so its answer is only its own word.</Empty>
+    );
+  return (
+    <>
+      {verification && (
+        <Notice tone={verification.ok ? "good" : "bad"}>
+          {verification.ok ? "It passed its verification." : "It did not pass its verification."}
+          <List items={verification.reasons} />
+          {verification.changedPaths.length > 0 && <div>Changed: {verification.changedPaths.join(", ")}</div>}
+        </Notice>
+      )}
+      {checks.map((event) => (
+        <Evidence key={event.seq} evidence={event.data.evidence} />
+      ))}
+      <ol class="log">
+        {others.map((event) => (
+          <Happening key={event.seq} event={event} />
+        ))}
+      </ol>
+    </>
+  );
+}
+
+const lineTone = (line) =>
+  /^(diff |@@|\+\+\+|---|index )/.test(line) ? "place" : { "+": "added", "-": "removed" }[line[0]];
+
+function Diff({ parts }) {
+  const [offset, setOffset] = useState(0);
+  return (
+    <Loaded read={useRead(at([...parts, "diff"], { offset }), false)}>
+      {({ worktree, patch }) =>
+        worktree ? (
+          <>
+            <Table heads={["File", "Change", "Added#", "Removed#"]}>
+              {worktree.files.slice(0, 200).map((file) => (
+                <tr>
+                  <td class="mono">{file.oldPath ? `${file.oldPath} → ${file.path}` : file.path}</td>
+                  <td>{file.status}</td>
+                  <Figure>{file.added ?? "binary"}</Figure>
+                  <Figure>{file.removed ?? "binary"}</Figure>
+                </tr>
+              ))}
+            </Table>
+            <Code>
+              {patch.text.split(/(?<=\n)/).map((line) => (
+                <span class={`patch ${lineTone(line) ?? ""}`}>{line}</span>
+              ))}
+            </Code>
+            <More part={patch} offset={offset} go={setOffset} />
+            <p class="dim">
+              Take it with{" "}
+              <code>
+                callboard merge {shortId(parts[1])} {parts[3]}
+              </code>
+              .
+            </p>
+          </>
+        ) : (
+          <Empty>Its worktree has no unmerged change.</Empty>
+        )
+      }
+    </Loaded>
+  );
+}
+
+const Requests = ({ events }) =>
+  events.length ? (
+    <Table heads={["At", "Model", "Input#", "Cached#", "Output#", "Took#", "Cost#"]}>
+      {events.map(({ seq, time, data: { model, usage, price, durationMs } }) => (
+        <tr key={seq}>
+          <td>{clock(time)}</td>
+          <td>{model}</td>
+          <Figure>{number(usage && usage.inputTokens + usage.cacheWriteTokens)}</Figure>
+          <Figure>{number(usage?.cacheReadTokens)}</Figure>
+          <Figure>{number(usage?.outputTokens)}</Figure>
+          <Figure>{durationMs === undefined ? "unknown" : duration(durationMs)}</Figure>
+          <Figure>{cost({ cost: price && { [price.currency]: price.amount } })}</Figure>
+        </tr>
+      ))}
+    </Table>
+  ) : (
+    <Empty>No model request is recorded. Functions and ACP agents report no usage.</Empty>
+  );

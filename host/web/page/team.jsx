@@ -1,0 +1,338 @@
+// One team: its members and leaves, work by state, dependencies, missions, findings, errors and cost.
+import { useState } from "preact/hooks";
+import { Graph } from "./graph.jsx";
+import {
+  Badge,
+  Empty,
+  Figure,
+  Link,
+  List,
+  Loaded,
+  MessageBox,
+  Notice,
+  Paged,
+  Pager,
+  Section,
+  Table,
+  Tabs,
+  View,
+} from "./parts.jsx";
+import { Log } from "./run.jsx";
+import { at, useRead } from "./server.js";
+import { Standing } from "./standing.jsx";
+import { Timeline } from "./timeline.jsx";
+import { clock, cost, count, isOver, number, tokens } from "./words.js";
+
+const COLUMNS = [
+  ["To do", "planned, queued or blocked"],
+  ["In progress", "somebody is at work on it", "executing", "self_running"],
+  ["Produced", "claimed, and not yet proven", "awaiting_verification"],
+  ["Accepted", "proven by recorded checks", "accepted"],
+  ["Set back", "rejected, stale or cancelled", "rejected", "stale", "cancelled"],
+];
+
+export const stateOf = (work) => (work.stale === true || work.stale?.length ? "stale" : work.state);
+export const memberState = (member, over) =>
+  member.paused
+    ? "paused"
+    : member.inTurn
+      ? "in a turn"
+      : member.phase !== "active"
+        ? member.phase
+        : over
+          ? "done"
+          : "waiting";
+
+export function Team({ id, tab = "members" }) {
+  const [page, setPage] = useState(1);
+  const [ofRun, ofTeam] = [useRead(at(["runs", id])), useRead(at(["teams", id], { page }))];
+  const open = ofRun.data && !isOver(ofRun.data.run);
+  const box = ofRun.data && ofTeam.data && (
+    <MessageBox
+      to={open ? ofTeam.data.members.map(({ name }) => [name, name]) : []}
+      nobody="The team has ended"
+      post={(to, text) => [at(["teams", id, "instruct"]), { to, text }]}
+    />
+  );
+  return (
+    <View box={box}>
+      <Loaded read={ofRun}>
+        {(detail) => (
+          <>
+            <Standing detail={detail} />
+            <Loaded read={ofTeam}>
+              {(team) => (
+                <>
+                  <p class="prose goal" tabindex="0">
+                    {team.goal}
+                  </p>
+                  {team.summary && <Notice tone="good">{team.summary}</Notice>}
+                  <Tabs
+                    base={["team", id]}
+                    current={tab}
+                    tabs={[
+                      ["members", "Members", team.members.length],
+                      ["work", "Work", team.works.total],
+                      ["graph", "Dependencies"],
+                      ["missions", "Missions", team.missions.length],
+                      ["findings", "Findings"],
+                      ["errors", "Errors", team.errors],
+                      ["cost", "Cost"],
+                      ["timeline", "Timeline"],
+                      ["log", "Log", detail.logLines],
+                    ]}
+                  />
+                  <Tab key={tab} tab={tab} id={detail.run.runId} team={team} over={!open} />
+                  {["members", "work", "graph"].includes(tab) && <Pager page={team.works} go={setPage} />}
+                </>
+              )}
+            </Loaded>
+          </>
+        )}
+      </Loaded>
+    </View>
+  );
+}
+
+function Tab({ tab, id, team, over }) {
+  switch (tab) {
+    case "work":
+      return <Board id={id} team={team} />;
+    case "graph":
+      return <Graph id={id} works={team.works.items} />;
+    case "missions":
+      return <Missions id={id} missions={team.missions} />;
+    case "findings":
+      return <Findings team={id} />;
+    case "errors":
+      return <Errors team={id} />;
+    case "cost":
+      return [
+        ["owner", "Member"],
+        ["work", "Work"],
+        ["model", "Model"],
+      ].map(([kind, head]) => (
+        <Paged
+          key={kind}
+          parts={["state", "detail"]}
+          parameters={{ section: "usage", team: id, kind }}
+          empty={`Nothing is recorded by ${head.toLowerCase()}.`}
+        >
+          {(rows) => <Usage head={head} rows={rows} />}
+        </Paged>
+      ));
+    case "timeline":
+      return <Timeline id={id} />;
+    case "log":
+      return <Log id={id} />;
+    default:
+      return <Tree id={id} team={team} over={over} />;
+  }
+}
+
+function Tree({
+  id,
+  team: {
+    members: [lead, ...members],
+    works,
+  },
+  over,
+}) {
+  const head = (member) => (
+    <div class="node">
+      <Link class="strong" to={["member", id, member.name]}>
+        {member.name}
+      </Link>
+      <Badge state={memberState(member, over)} />
+      <span class="why">{member.wait ? `Waits for ${member.wait.reason}` : member.description}</span>
+      <span class="figure dim">cost {cost(member.spend)}</span>
+    </div>
+  );
+  return (
+    <div class="tree">
+      {head(lead)}
+      {members.length ? (
+        <ul>
+          {members.map((member) => (
+            <li key={member.name}>
+              {head(member)}
+              <Leaves id={id} works={works.items.filter((work) => work.owner === member.name)} />
+            </li>
+          ))}
+        </ul>
+      ) : (
+        <Empty>The lead has taken on no member yet.</Empty>
+      )}
+    </div>
+  );
+}
+
+export const Leaves = ({ id, works }) => (
+  <ul>
+    {works.map((work) => (
+      <li key={work.workId}>
+        <div class="node">
+          <Link to={["work", id, work.workId]}>{work.workId}</Link>
+          <Badge state={stateOf(work)} />
+          <span class="why">{work.wait ? `Waits for ${work.wait.reason}` : work.title}</span>
+          {work.taskId && (
+            <Link class="figure" to={["task", id, work.taskId]} aria-label={`The leaf of ${work.workId}`}>
+              leaf ›
+            </Link>
+          )}
+        </div>
+      </li>
+    ))}
+  </ul>
+);
+
+function Board({ id, team: { works } }) {
+  if (!works.total) return <Empty>No member has planned any work yet.</Empty>;
+  const columnOf = (work) =>
+    Math.max(
+      0,
+      COLUMNS.findIndex((column) => column.includes(stateOf(work))),
+    );
+  return (
+    <div class="board">
+      {COLUMNS.map(([title, meaning], index) => {
+        const here = works.items.filter((work) => columnOf(work) === index);
+        return (
+          <section key={title} aria-label={title} class={`column-${index}`}>
+            <h3>
+              {title} <span class="count">{here.length}</span>
+            </h3>
+            <small class="dim">{meaning}</small>
+            {here.map((work) => (
+              <Link key={work.workId} class="card" to={["work", id, work.workId]}>
+                <b>{work.title}</b>
+                <small class="dim">
+                  {work.workId} · {work.owner}
+                  {work.scope && ` · ${work.scope} evidence`}
+                </small>
+                {(index === 0 || index === 4) && <Badge state={stateOf(work)} />}
+                {work.wait && <span class="why">Waits for {work.wait.reason}</span>}
+              </Link>
+            ))}
+          </section>
+        );
+      })}
+    </div>
+  );
+}
+
+export const Missions = ({ id, missions }) =>
+  missions.length ? (
+    missions.map((mission) => (
+      <article class="card" key={mission.missionId}>
+        <p>
+          <b>{mission.title}</b> <Badge state={mission.state} />{" "}
+          <span class="dim">
+            {mission.missionId}, of <Link to={["member", id, mission.member]}>{mission.member}</Link> ·{" "}
+            {count(mission.attempts, "attempt")}
+          </span>
+        </p>
+        <p class="prose">{mission.goal}</p>
+        {[
+          ["Done when", mission.acceptance],
+          ["Boundaries", mission.boundaries],
+          ["Inputs", mission.inputs],
+        ].map(
+          ([name, items]) =>
+            items.length > 0 && (
+              <div class="detail">
+                <span class="dim">{name}</span>
+                <List items={items} />
+              </div>
+            ),
+        )}
+        {mission.plans.map((plan) => (
+          <div class="detail">
+            <span class="dim">
+              Plan {plan.planRevision}, {clock(plan.submittedAt)}
+            </span>
+            <span class="links">
+              {plan.workIds.map((work) => (
+                <Link to={["work", id, work]}>{work}</Link>
+              ))}
+            </span>
+          </div>
+        ))}
+      </article>
+    ))
+  ) : (
+    <Empty>No mission has been assigned.</Empty>
+  );
+
+export const Findings = ({ team, owner }) => (
+  <Paged
+    parts={["state", "detail"]}
+    parameters={{ section: "findings", team, owner }}
+    empty="With no work, there is nothing to find."
+  >
+    {(findings) => (
+      <Table heads={["Work", "Finding", "What is proven, or missing", "Evidence"]}>
+        {findings.map((each) => (
+          <tr key={each.workId}>
+            <td>
+              <Link to={["work", team, each.workId]}>{each.workId}</Link>
+            </td>
+            <td>
+              <Badge state={each.kind} />
+            </td>
+            <td>{each.text}</td>
+            <td class="dim">{each.runIds ? `${each.runIds.join(", ")} (${each.scope})` : "none"}</td>
+          </tr>
+        ))}
+      </Table>
+    )}
+  </Paged>
+);
+
+export const Errors = ({ team, owner }) => (
+  <Paged
+    parts={["state", "detail"]}
+    parameters={{ section: "errors", team, owner }}
+    empty="No failure has been recorded."
+  >
+    {(errors) => (
+      <Table heads={["Work", "Error", "Times#", "Last#"]}>
+        {errors.map((each) => (
+          <tr key={each.fingerprint}>
+            <td>
+              <Link to={["work", team, each.workId]}>{each.workId}</Link>
+            </td>
+            <td>
+              <code>{each.code}</code>{" "}
+              <span class="dim">
+                {each.kind}, in {each.tool}
+              </span>
+              <div class="prose">{each.detail}</div>
+              <div class="why">{each.advice}</div>
+            </td>
+            <Figure>{number(each.count)}</Figure>
+            <Figure>{clock(each.lastAt)}</Figure>
+          </tr>
+        ))}
+      </Table>
+    )}
+  </Paged>
+);
+
+export const Usage = ({ head, rows }) =>
+  rows.length ? (
+    <Section title={`By ${head.toLowerCase()}`}>
+      <Table heads={[head, "Requests#", "Tokens#", "Estimated cost#"]}>
+        {rows.map((row) => (
+          <tr key={row.name}>
+            <td>{row.name}</td>
+            <Figure>{number(row.requests)}</Figure>
+            <Figure>{tokens(row)}</Figure>
+            <Figure>{cost(row)}</Figure>
+          </tr>
+        ))}
+      </Table>
+    </Section>
+  ) : (
+    <Empty>No model request is recorded. Functions and ACP agents report no usage.</Empty>
+  );

@@ -1,0 +1,66 @@
+// Numbers and states in words. What is not known reads "unknown", never 0.
+
+export const number = (value) => (value == null ? "unknown" : value.toLocaleString("en"));
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const shortId = (id) => id.slice(0, 12);
+export const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: false });
+export const moment = (time) =>
+  new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const isOver = (run) => ["completed", "failed", "stopped", "denied"].includes(run.status);
+export const statusOf = (run) => (run.outcome?.status === "partial" ? "partial" : run.status);
+
+export function duration(ms) {
+  const seconds = Math.max(0, ms) / 1000;
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+}
+
+export function elapsed(run, now) {
+  const going = run.status === "running" || run.status === "paused";
+  return duration(going ? now - run.startedAt : run.cost.wallClockDurationMs);
+}
+
+function money(amount, currency) {
+  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
+  const figure = amount > 0 && amount < 0.0001 ? "<0.0001" : amount.toFixed(digits);
+  return currency === "USD" ? `$${figure}` : `${figure} ${currency}`;
+}
+
+/** Of one spend, or the sum of several. Currencies are never added to each other. */
+export function cost(...spends) {
+  const sums = new Map();
+  for (const spend of spends) {
+    for (const [currency, amount] of Object.entries(spend.estimate ?? spend.cost ?? {}))
+      sums.set(currency, (sums.get(currency) ?? 0) + amount);
+  }
+  if (!sums.size) return "unknown";
+  const known = [...sums].map(([currency, amount]) => money(amount, currency)).join(" + ");
+  return spends.some((spend) => spend.unpricedRequests) ? `${known} + unknown` : known;
+}
+
+export const runCost = (run) => cost(...Object.values(run.cost.byModel ?? {}));
+
+export function tokens(spend) {
+  const known = number(spend.usage?.totalTokens);
+  return spend.usage && spend.unmeasuredRequests ? `${known} + unknown` : known;
+}
+
+const TONES = {
+  busy: ["running", "executing", "self_running", "in a turn", "in_progress"],
+  good: ["completed", "accepted", "verified", "passed"],
+  wary: ["paused", "partial", "interrupted", "blocked", "stale", "unfinished", "rehearsal"],
+  claim: ["awaiting_verification", "produced"],
+  bad: ["failed", "denied", "rejected", "invalidated", "timeout", "spawn-error"],
+  reused: ["replayed"],
+};
+const LABELS = {
+  awaiting_verification: "produced",
+  self_running: "with its owner",
+  in_progress: "in progress",
+};
+
+export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "calm";
+export const labelOf = (state) => LABELS[state] ?? state;

@@ -1,0 +1,206 @@
+// One work: its plan, its attempts, what was claimed, and the evidence and verdicts on it.
+import { Evidence } from "./evidence.jsx";
+import {
+  Badge,
+  Button,
+  Empty,
+  Facts,
+  Figure,
+  Heading,
+  Link,
+  List,
+  Loaded,
+  MessageBox,
+  Notice,
+  Problem,
+  Section,
+  Table,
+  View,
+} from "./parts.jsx";
+import { at, useAct, useRead } from "./server.js";
+import { stateOf } from "./team.jsx";
+import { clock, cost, duration, isOver, tokens } from "./words.js";
+
+export function Work({ team, id }) {
+  const read = useRead(at(["teams", team, "works", id]));
+  const run = useRead(at(["runs", team])).data?.run;
+  const { act, busy, error } = useAct();
+  const interrupt = (scope) => act(at(["teams", team, "interrupt"]), { scope, workId: id });
+  const work = read.data;
+  const open = work && run && !isOver(run);
+  const hasLeaf =
+    open &&
+    (work.attempts.at(-1)?.endedAt === null || (work.state === "rejected" && work.attempts.length > 0));
+  const to = open ? [hasLeaf && ["leaf", "its leaf"], ["owner", work.owner]].filter(Boolean) : [];
+  const post = (whom, text) =>
+    whom === "leaf"
+      ? [at(["teams", team, "continue"]), { workId: id, text }]
+      : [at(["teams", team, "instruct"]), { to: work.owner, text: `About '${id}': ${text}` }];
+  return (
+    <View box={work && <MessageBox to={to} nobody="The team has ended" post={post} />}>
+      <Loaded read={read}>
+        {() => (
+          <>
+            <Heading
+              trail={[
+                [["team", team], run?.displayName ?? "Team"],
+                [["member", team, work.owner], work.owner],
+              ]}
+              title={work.title}
+              badges={<Badge state={stateOf(work)} />}
+            >
+              {open && work.state === "executing" && (
+                <button disabled={busy} onClick={() => interrupt("turn")}>
+                  Stop turn
+                </button>
+              )}
+              {open && !["accepted", "cancelled"].includes(stateOf(work)) && (
+                <Button sure="Give it up for good?" disabled={busy} onClick={() => interrupt("work")}>
+                  Cancel work
+                </Button>
+              )}
+            </Heading>
+            <Problem error={error} />
+            {work.stale.length > 0 && (
+              <Notice>Its evidence is stale: {work.stale.join(", ")} changed after it was accepted.</Notice>
+            )}
+            {work.wait && <Notice tone="calm">Waits for {work.wait.reason}.</Notice>}
+            <Facts
+              facts={{
+                Id: id,
+                Mission: work.missionId,
+                "Plan revision": work.planRevision,
+                Intent: work.intent ? `${work.intent.intentId}, ${work.intent.state}` : "none",
+                "Estimated cost": cost(work.spend),
+                Tokens: tokens(work.spend),
+              }}
+            />
+            <Plan team={team} plan={work.plan} />
+            <Section title="Receipt" aside="a claim, and no evidence">
+              {work.receipt ? <Receipt receipt={work.receipt} /> : <Empty>Nothing has been reported.</Empty>}
+            </Section>
+            <Section title="Evidence" aside="checks that the host ran, the latest first">
+              {work.runs.length ? (
+                work.runs.toReversed().map((each) => <Check key={each.evidence.id} run={each} work={work} />)
+              ) : (
+                <Empty>No check has been run.</Empty>
+              )}
+            </Section>
+            <Section title="Verdicts">
+              {work.verdicts.length ? (
+                work.verdicts.toReversed().map((verdict) => (
+                  <p class="prose">
+                    <Badge state={verdict.outcome} /> by {verdict.by}
+                    {verdict.runIds && `, on ${verdict.runIds.join(", ")}`}
+                    {verdict.scope && ` (${verdict.scope} evidence)`}. {verdict.note}
+                  </p>
+                ))
+              ) : (
+                <Empty>It has not been judged.</Empty>
+              )}
+            </Section>
+            <Attempts team={team} work={work} />
+          </>
+        )}
+      </Loaded>
+    </View>
+  );
+}
+
+const Plan = ({ team, plan }) => (
+  <article class="card">
+    <p class="prose">{plan.deliverable}</p>
+    <div class="detail">
+      <span class="dim">Outputs</span>
+      <span class="mono">{plan.outputs.join(", ")}</span>
+    </div>
+    <div class="detail">
+      <span class="dim">Done when</span>
+      <ol class="plain">
+        {plan.acceptance.map((each) => (
+          <li>{each}</li>
+        ))}
+      </ol>
+    </div>
+    {plan.checks && (
+      <div class="detail">
+        <span class="dim">Checks</span>
+        <List
+          items={plan.checks.map((each) => (
+            <code>{[each.command, ...each.argv].join(" ")}</code>
+          ))}
+        />
+      </div>
+    )}
+    {plan.dependencies && (
+      <div class="detail">
+        <span class="dim">Needs</span>
+        <List
+          items={plan.dependencies.map((each) => [
+            <Link to={["work", team, each.workId]}>{each.workId}</Link>,
+            each.requires === "verified-result" ? ", accepted" : ", produced",
+          ])}
+        />
+      </div>
+    )}
+  </article>
+);
+
+const Receipt = ({ receipt }) => (
+  <article class="card">
+    <p class="prose">
+      <Badge state={receipt.outcome} /> {receipt.summary}
+    </p>
+    {receipt.artifacts && (
+      <p class="mono dim">{receipt.artifacts.map(({ path, version }) => `${path} v${version}`).join(", ")}</p>
+    )}
+    {receipt.unresolved && (
+      <div class="detail">
+        <span class="dim">Unresolved</span>
+        <List items={receipt.unresolved} />
+      </div>
+    )}
+  </article>
+);
+
+function Check({ run, work }) {
+  const cited = work.state === "accepted" && work.verdicts.at(-1).runIds?.includes(run.evidence.id);
+  const stale = run.planRevision !== work.planRevision || (cited && work.stale.length > 0);
+  return (
+    <Evidence evidence={run.evidence}>
+      <p>
+        Scope: <b>{run.scope}</b> · covers {run.acceptanceIndexes.length > 1 ? "criteria" : "criterion"}{" "}
+        {run.acceptanceIndexes.map((index) => index + 1).join(", ")} · plan revision {run.planRevision}
+        {cited && " · the acceptance rests on it"} {stale && <Badge state="stale" />}
+      </p>
+    </Evidence>
+  );
+}
+
+const Attempts = ({ team, work }) => (
+  <Section title="Attempts">
+    {work.attempts.length ? (
+      <Table heads={["Attempt", "State", "Detail", "Started#", "Took#"]}>
+        {work.attempts.map((each) => (
+          <tr key={each.attemptId}>
+            <td>
+              <Link to={["task", team, each.taskId]}>{each.attemptId}</Link>
+            </td>
+            <td>
+              <Badge state={each.state} />
+            </td>
+            <td>
+              {each.code && <code>{each.code}</code>} {each.detail}
+            </td>
+            <Figure>{clock(each.startedAt)}</Figure>
+            <Figure>{each.endedAt && duration(each.endedAt - each.startedAt)}</Figure>
+          </tr>
+        ))}
+      </Table>
+    ) : (
+      <Empty>
+        {work.plan.execution === "self" ? "Its owner does it without a leaf." : "No leaf has started on it."}
+      </Empty>
+    )}
+  </Section>
+);

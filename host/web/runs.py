@@ -1,0 +1,119 @@
+"""The routes about one run: its phases, script, result, log and artifacts."""
+
+from collections import Counter
+from pathlib import Path
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ...protocol.base import Data, Json
+from ...protocol.errors import BadInput
+from ...protocol.events import Event
+from ...protocol.snapshot import ItemStatus, Snapshot, item_status, phase_statuses, warnings_of
+from ...protocol.values import as_text, clip
+from .exchange import Excerpt, From, Page, Paged, excerpt, page_of
+from .overview import UsageRow, usage_row
+from .site import Site, now_ms
+
+DOCUMENTS = ("script", "args", "result")
+_MOST = 100
+_CHARS = 4000
+
+
+class Phase(Data, frozen=True):
+    name: str
+    status: ItemStatus
+    counts: dict[str, int]
+    """Of its tasks that have started."""
+
+
+class RunDetail(Data, frozen=True):
+    run: Snapshot
+    now: int
+    updated_at: int
+    successor: str | None
+    """The linked run that resumed it."""
+    usage: UsageRow
+    phases: list[Phase]
+    warnings: list[str]
+    questions: list[str]
+    active: dict[str, str]
+    """The names of the tasks that can take a message, by id."""
+    artifacts: list[str]
+    log_lines: int
+
+
+class Document(Excerpt, frozen=True):
+    name: str
+    present: bool
+
+
+def run(site: Site, run_id: str) -> RunDetail:
+    brief = site.reader.brief(run_id)
+    with site.traces.of(run_id) as trace:
+        state = trace.state
+        tallies: dict[str, Counter[str]] = {}
+        for task in state.tasks.values():
+            if task.phase:
+                tallies.setdefault(task.phase, Counter())[item_status(state, task)] += 1
+        busy = {name for name, tally in tallies.items() if tally["pending"] or tally["running"]}
+        phases = phase_statuses(state, tallies, busy).items()
+        return RunDetail(
+            run=replace(brief, error=brief.error and clip(brief.error, _CHARS)),
+            now=now_ms(),
+            updated_at=state.updated_at,
+            successor=site.reader.successor(run_id),
+            usage=usage_row(state.spend),
+            phases=[Phase(name, status, tallies.get(name, {})) for name, status in phases][:_MOST],
+            warnings=[clip(line, _CHARS) for line in warnings_of(state)[:_MOST]],
+            questions=list(state.questions)[:_MOST],
+            active={id: task.name for id, task in state.tasks.items() if id in state.active},
+            artifacts=list(state.artifacts)[: 10 * _MOST],
+            log_lines=len(trace.log),
+        )
+
+
+def document(which: str, site: Site, run_id: str, query: From) -> Document:
+    name, value = which, UNSET
+    if which == "result":
+        with site.traces.of(run_id) as trace:
+            value = trace.state.result if trace.state.status == "completed" else UNSET
+    else:
+        launch = site.reader.launch(run_id)
+        name, value = (launch.source.file, launch.source.text) if which == "script" else (name, launch.args)
+    return _document(name, value, query)
+
+
+def artifact(site: Site, run_id: str, name: str, query: From) -> Document:
+    with site.traces.of(run_id) as trace:
+        path = trace.state.artifacts.get(name)
+    if path is None:
+        raise BadInput("UNKNOWN_ARTIFACT", f"{run_id} has no artifact '{clip(name, 80)}'.")
+    try:
+        # By the root as it is now, which may have been moved since.
+        text = (site.reader.root / "artifacts" / run_id / Path(path).name).read_text("utf-8", "replace")
+    except OSError as error:
+        raise BadInput("UNKNOWN_ARTIFACT", f"Cannot read {path}: {error.strerror}.") from None
+    return _document(name, text, query)
+
+
+def log(site: Site, run_id: str, query: Paged) -> Page[Event]:
+    """Newest first."""
+    with site.traces.of(run_id) as trace:
+        page = page_of(trace.log[::-1], query)
+    return Page([bounded(record.event()) for record in page.items], page.page, page.pages, page.total)
+
+
+def bounded(event: Event) -> Event:
+    """A field that is too long becomes the beginning of its text. The event stream has it whole."""
+
+    def short(name: str, value: Json) -> Json:
+        text = as_text(value)
+        return value if len(text) <= _CHARS or name == "evidence" else clip(text, _CHARS)
+
+    return replace(event, data={name: short(name, value) for name, value in event.data.items()})
+
+
+def _document(name: str, value: Json, query: From) -> Document:
+    part = excerpt("" if value is UNSET else value, query.offset)
+    return Document(part.text, part.size, part.next, name, value is not UNSET)

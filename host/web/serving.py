@@ -1,0 +1,97 @@
+"""What `callboard serve` does: hold or join a data root, and serve its workbench."""
+
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import uvicorn
+
+from ...protocol.control import GetCapacity
+from ...protocol.errors import BadInput, CallboardError
+from ..joined_front import JoinedFront
+from ..joining import Joiner
+from .app import Workbench
+
+_LOOK_SECONDS = 0.5
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+def serve(
+    joiner: Joiner,
+    workspace: Path,
+    address: tuple[str, int],
+    allowed_hosts: Sequence[str],
+    open_metrics: bool | None,
+    ready: Callable[[str], None],
+) -> None:
+    """Ends when uvicorn has had a signal, which it then raises again. `ready` gets the page's address."""
+    with _listening(*address) as listener:
+        joiner.request(GetCapacity())
+        name = "127.0.0.1" if address[0] in _EVERY_ADDRESS else address[0]
+        front = JoinedFront(joiner)
+        app = Workbench(
+            front,
+            token=os.environ.get("CALLBOARD_TOKEN", "").strip() or _kept_token(front.root),
+            workspace=workspace,
+            allowed_hosts=(name, *allowed_hosts),
+            open_metrics=open_metrics,
+        )
+        if joiner.own:
+            joiner.own.resume_interrupted()
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
+        )
+        with _taking_over(joiner):
+            ready(
+                f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/?token={app.token}"
+            )
+            uvicorn.Server(config).run([listener])
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise BadInput(
+            "CANNOT_LISTEN",
+            f"Cannot listen on {host}:{port}: {cause}. With --port 0 the system picks a port.",
+        ) from None
+
+
+def _kept_token(root: Path) -> str:
+    """It outlasts a restart, so that open pages and scrapers go on. Only its owner can read it."""
+    path = root / "control" / "token"
+    try:
+        path.parent.mkdir(0o700, exist_ok=True)
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+") as file:
+            # A file that others could read, such as one that came with a clone, holds no secret.
+            if os.fstat(file.fileno()).st_mode & 0o077 or not (token := file.read().strip()):
+                os.fchmod(file.fileno(), 0o600)
+                file.seek(0)
+                file.truncate()
+                file.write(token := secrets.token_urlsafe(24))
+    except OSError as error:
+        raise BadInput("BAD_TOKEN", f"Cannot keep the token in {path}: {error.strerror}.") from None
+    return token
+
+
+@contextmanager
+def _taking_over(joiner: Joiner) -> Generator[None]:
+    """Become the host once the one that was joined has gone. What a person interrupted there stays so."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while joiner.own is None and not over.wait(_LOOK_SECONDS):
+            with suppress(CallboardError):
+                joiner.request(GetCapacity())
+
+    threading.Thread(target=watch, name="callboard-takeover", daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

@@ -1,0 +1,227 @@
+"""The routes about a run's tasks: the timeline, and one task's conversation, evidence and diff."""
+
+from contextlib import suppress
+from itertools import pairwise
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import UNSET, Meta
+from msgspec.structs import replace
+
+from ...protocol import events as e
+from ...protocol.base import Data
+from ...protocol.control import GetQueue
+from ...protocol.errors import BadInput, HostGone
+from ...protocol.events import Event
+from ...protocol.evidence import VerificationReport
+from ...protocol.fold import TERMINAL, RunState, TaskState
+from ...protocol.snapshot import item_status
+from ...protocol.status import Queue
+from ...protocol.values import clip
+from ...storage.reader import find_task
+from ...storage.transcript import Remark, remarks_of
+from .. import isolated
+from .exchange import Excerpt, From, Number, Offset, Page, Query, excerpt, pages
+from .overview import UsageRow, usage_row
+from .runs import bounded
+from .site import Site, now_ms
+from .traces import Doing, Trace
+
+Shown: TypeAlias = Literal["waiting", "running", "completed", "replayed", "failed", "stopped"]
+_SHOWN: dict[str, Shown] = {"running": "running", "failed": "failed", "cancelled": "stopped"}
+_MOST_SPANS = 100
+_REMARKS = 60
+_REMARK_CHARS = 10_000
+_EVENTS = 200
+
+
+class Span(Data, frozen=True):
+    kind: Doing
+    start: int
+    end: int | None
+
+
+class TaskRow(Data, frozen=True):
+    task_id: str
+    name: str
+    phase: str | None
+    status: Shown
+    spans: list[Span]
+    started: bool
+    ended_at: int | None = None
+    usage: UsageRow | None = None
+    note: str | None = None
+    """What it waits for, or why it failed."""
+
+
+class TasksQuery(Query, frozen=True):
+    page: Number = 1
+    page_size: Annotated[int, Meta(ge=1, le=200)] = 50
+    status: Shown | None = None
+    phase: str | None = None
+    q: str = ""
+
+
+class Timeline(Page[TaskRow], frozen=True):
+    until: int
+    """Where an open span ends."""
+
+
+class TaskQuery(Query, frozen=True):
+    start: Offset | None = None
+    """Of the conversation. By default it is given up to its end."""
+
+
+class Said(Remark, frozen=True, kw_only=True):
+    size: int
+
+
+class TaskDetail(Data, frozen=True):
+    run_id: str
+    workflow: str
+    task: TaskRow
+    until: int
+    provider: str
+    model: str | None
+    takes_messages: bool
+    replayed_from: str | None
+    member: str | None
+    work_id: str | None
+    has_worktree: bool
+    structured: Excerpt | None
+    verification: VerificationReport | None
+    conversation: list[Said]
+    start: int
+    total: int
+    events: list[Event]
+    """Its latest model requests, evidence, refusals and messages."""
+
+
+class Diff(Data, frozen=True):
+    worktree: isolated.Isolated | None
+    patch: Excerpt
+
+
+def timeline(site: Site, run_id: str, query: TasksQuery) -> Timeline:
+    """In the order of their starts, and then those that are queued."""
+    start, size, wanted = (query.page - 1) * query.page_size, query.page_size, query.q.casefold()
+    with site.traces.of(run_id) as trace:
+        state = trace.state
+        tasks = list(state.tasks.values())
+        if query.status or query.phase is not None or wanted:
+            tasks = [
+                task
+                for task in tasks
+                if query.status in (None, _shown(state, task))
+                and query.phase in (None, task.phase)
+                and wanted in task.name.casefold()
+            ]
+        rows, queue = [_row(trace, task) for task in tasks[start : start + size]], Queue(0, ())
+        if query.status in (None, "waiting") and not trace.hostless and state.status not in TERMINAL:
+            with suppress(HostGone):
+                skip = max(0, start - len(tasks))
+                queue = site.host.request(GetQueue(run_id, skip, size - len(rows), query.phase, wanted))
+        for each in queue.tasks:
+            spans = [Span("queued", trace.asked_at(each.call), None)]
+            rows.append(
+                TaskRow(each.id, clip(each.name, 200), each.phase, "waiting", spans, False, note=each.wait)
+            )
+        total = len(tasks) + queue.total
+        return Timeline(rows, query.page, pages(total, size), total, _until(trace))
+
+
+def task(site: Site, run_id: str, name: str, query: TaskQuery) -> TaskDetail:
+    with site.traces.of(run_id) as trace:
+        state = trace.state
+        task = state.tasks[find_task(state, name)]
+        records, result = trace.records.get(task.id, []), task.result
+        said = _conversation(site, trace, task)
+        start = max(0, len(said) - _REMARKS) if query.start is None else query.start
+        member, work_id = state.team.parts[task.id] if state.team else (None, None)
+        others = [each for each in records if not isinstance(each.fact, e.AgentStarted)]
+        return TaskDetail(
+            run_id=run_id,
+            workflow=site.reader.brief(run_id).display_name,
+            task=replace(_row(trace, task), note=_note(state, task)),
+            until=_until(trace),
+            provider=task.provider,
+            model=task.model,
+            takes_messages=task.id in state.active,
+            replayed_from=task.hit and task.hit.from_run_id,
+            member=member,
+            work_id=work_id,
+            has_worktree=task.worktree is not None,
+            structured=excerpt(result.structured) if result and result.structured is not UNSET else None,
+            verification=result and result.verification,
+            conversation=[
+                Said(each.role, clip(each.text, _REMARK_CHARS), each.tool, each.repair, size=len(each.text))
+                for each in said[start : start + _REMARKS]
+            ],
+            start=start,
+            total=len(said),
+            events=[bounded(each.event()) for each in others[-_EVENTS:]],
+        )
+
+
+def remark(site: Site, run_id: str, name: str, number: int, query: From) -> Excerpt:
+    """One that was too long to be given with the others."""
+    with site.traces.of(run_id) as trace:
+        said = _conversation(site, trace, trace.state.tasks[find_task(trace.state, name)])
+    if number >= len(said):
+        raise BadInput("UNKNOWN_REMARK", f"The conversation has {len(said)} remarks, counted from 0.")
+    return excerpt(said[number].text, query.offset)
+
+
+def _conversation(site: Site, trace: Trace, task: TaskState) -> list[Remark]:
+    facts = (each.fact for each in trace.records.get(task.id, ()))
+    return remarks_of(site.reader, trace.state.run_id, task, facts)
+
+
+def diff(site: Site, run_id: str, name: str, query: From) -> Diff:
+    for worktree, patch in isolated.diff(site.reader, run_id, name, binary=False):
+        return Diff(worktree, excerpt(patch.decode(errors="replace"), query.offset))
+    return Diff(None, excerpt(""))
+
+
+def _until(trace: Trace) -> int:
+    return now_ms() if trace.state.status in ("running", "paused") else trace.state.updated_at
+
+
+def _shown(state: RunState, task: TaskState) -> Shown:
+    done = "replayed" if task.hit else "completed"
+    return _SHOWN.get(item_status(state, task), done if task.result else "waiting")
+
+
+def _row(trace: Trace, task: TaskState) -> TaskRow:
+    marks = trace.marks[task.id][-_MOST_SPANS:]
+    spans = [
+        Span(kind, start, end)
+        for (start, kind), (end, _) in pairwise([*marks, (None, None)])
+        if kind and start
+    ]
+    note = _note(trace.state, task)
+    return TaskRow(
+        task.id,
+        clip(task.name, 200),
+        task.phase,
+        _shown(trace.state, task),
+        spans,
+        started=True,
+        ended_at=marks[-1][0] if task.result else None,
+        usage=usage_row(task.spend),
+        note=note and clip(note, 300),
+    )
+
+
+def _note(state: RunState, task: TaskState) -> str | None:
+    if result := task.result:
+        doubts = " ".join(result.verification_warnings or ())
+        unverified = doubts and f"Unverified: {doubts}"
+        note = result.error or unverified or (None if result.succeeded else result.stop_reason)
+        return clip(note, _REMARK_CHARS) if note else None
+    if task.id in state.active or state.status in TERMINAL:
+        return None
+    if asked := [id for id, question in state.questions.items() if question.task_id == task.id]:
+        return f"a person's answer to {asked[0]}"
+    if state.status != "running":
+        return "the run to be resumed"
+    return "its next turn" if state.team else "a slot"
