@@ -56,8 +56,11 @@ const audience = { type: 'string', enum: ['customers', 'operators'] }
 return ask('Who are these release notes for?', { schema: { type: 'object', required: ['audience'],
   properties: { audience, highlights: { type: 'array', items: { type: 'string' } } } } })
 """
-QUERY = "def find(db, name):\n    sql = f\"SELECT * FROM items WHERE name = '{name}'\"\n    return db.execute(sql)\n"
-BOUND = 'def find(db, name):\n    sql = "SELECT * FROM items WHERE name = ?"\n    return db.execute(sql, [name])\n'
+QUERY = """def find(db, name):
+    sql = f"SELECT * FROM items WHERE name = '{name}'"
+    return db.execute(sql)
+"""
+BOUND = QUERY.replace('f"S', '"S').replace("'{name}'", "?").replace("(sql)", "(sql, [name])")
 PLANS = {
     "backend": {
         "schema": (),
@@ -132,7 +135,7 @@ class Model:
             request.disconnected.wait()
         if file in self.failing:
             return "I could not tell."
-        return '{"flaws": ["%s:2 builds SQL from name"]}' % file if dice.random() < 0.2 else '{"flaws": []}'
+        return json.dumps({"flaws": [f"{file}:2 builds SQL from name"] if dice.random() < 0.2 else []})
 
     def _team(self, request):
         role, _, id = who(request).partition(":")
@@ -214,7 +217,6 @@ def scene():
         linked.wait()
         settled = {"accepted": 3, "awaiting_verification": 1, "rejected": 1, "executing": 2}
         until(lambda: settled.items() <= team.snapshot().team.counts.items())
-        (shop / "audit.py").write_text("edited")
         paused = runtime.start("security-audit", args={"files": FILES[:9]}, max_tokens=60_000)
         runtime.name_run(paused.id, "nightly-audit")
         paused.wait()

@@ -1,6 +1,6 @@
 // A check that the host ran, with all that it recorded.
 import { Badge, Code, Figure, Table } from "./parts.jsx";
-import { clock, duration, number } from "./words.js";
+import { clock, commandOf, duration, number } from "./words.js";
 
 const hash = (digest) => (digest ? digest.sha256.slice(0, 12) : "absent");
 
@@ -9,7 +9,7 @@ export function Evidence({ evidence, children }) {
   return (
     <article class="card evidence" aria-label={`Evidence ${id}`}>
       <p>
-        <Badge state={status === "completed" ? "passed" : status} /> <code>{argv.join(" ")}</code>
+        <Badge state={status === "completed" ? "passed" : status} /> <code>{commandOf(argv)}</code>
       </p>
       <p class="dim">
         {id} · exit code {exitCode ?? "unknown"} · {clock(startedAt)}, for {duration(endedAt - startedAt)} ·{" "}

@@ -3,30 +3,37 @@ import { Badge, Empty, Link } from "./parts.jsx";
 import { stateOf } from "./team.jsx";
 import { count } from "./words.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [190, 52, 250, 66];
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [176, 52, 232, 66];
 
 function placesOf(works) {
   const byId = new Map(works.map((work) => [work.workId, work]));
-  const [places, filled] = [new Map(), []];
-  function place(id) {
-    if (!places.has(id)) {
-      const needs = byId
-        .get(id)
-        .dependencies.filter((each) => byId.has(each.workId))
-        .map((each) => place(each.workId));
-      const column = Math.max(-1, ...needs.map((each) => each.column)) + 1;
-      const row = Math.max(
-        filled[column] ?? 0,
-        needs.length ? Math.min(...needs.map((each) => each.row)) : 0,
-      );
-      filled[column] = row + 1;
-      places.set(id, { column, row, x: column * ACROSS, y: row * DOWN });
+  const needsOf = (id) =>
+    byId
+      .get(id)
+      .dependencies.map((each) => each.workId)
+      .filter((each) => byId.has(each));
+  const [depths, columns, places] = [new Map(), [], new Map()];
+  function depthOf(id) {
+    if (!depths.has(id)) {
+      depths.set(id, Math.max(-1, ...needsOf(id).map(depthOf)) + 1);
+      (columns[depths.get(id)] ??= []).push(id);
     }
-    return places.get(id);
+    return depths.get(id);
   }
   // By id, so that a work keeps its place when its state changes.
-  [...byId.keys()].sort().forEach(place);
-  return { places, width: filled.length * ACROSS - ACROSS + WIDTH, height: Math.max(...filled) * DOWN };
+  [...byId.keys()].sort().forEach(depthOf);
+  // Each goes as level as it can with what it needs, so that few lines cross.
+  const levelOf = (id) => needsOf(id).reduce((sum, each, _, all) => sum + places.get(each).y / all.length, 0);
+  let height = 0;
+  columns.forEach((ids, column) => {
+    let free = 0;
+    for (const id of ids.sort((a, b) => levelOf(a) - levelOf(b))) {
+      const y = Math.max(free, levelOf(id));
+      places.set(id, { x: column * ACROSS, y });
+      height = Math.max(height, (free = y + DOWN));
+    }
+  });
+  return { places, width: columns.length * ACROSS - ACROSS + WIDTH, height };
 }
 
 export function Graph({ id, works }) {

@@ -59,22 +59,28 @@ export function Overview({ state }) {
           ))}
         </Section>
       )}
-      <Section
-        title="Runs and teams"
-        aside={total > runs.length && <Link to={["runs"]}>All {number(total)}</Link>}
-      >
-        {runs.length ? (
-          <Runs runs={runs} now={state.now} />
-        ) : (
-          <Empty>
-            Nothing has run here yet. <Link to={["new", "run"]}>Start a workflow</Link> or{" "}
-            <Link to={["new", "team"]}>a team</Link>: the model <code>rehearsal</code> needs no key and spends
-            nothing.
-          </Empty>
-        )}
-      </Section>
-      {capacity && <Slots state={state} />}
-      {capacity && <Queue state={state} />}
+      <div class="halves">
+        {" "}
+        <Section
+          title="Runs and teams"
+          aside={total > runs.length && <Link to={["runs"]}>All {number(total)}</Link>}
+        >
+          {runs.length ? (
+            <Runs runs={runs} now={state.now} />
+          ) : (
+            <Empty>
+              Nothing has run here yet. <Link to={["new", "run"]}>Start a workflow</Link> or{" "}
+              <Link to={["new", "team"]}>a team</Link>: the model <code>rehearsal</code> needs no key and
+              spends nothing.
+            </Empty>
+          )}
+        </Section>
+        <div class="pool">
+          {" "}
+          {capacity && <Slots state={state} />}
+          {capacity && <Queue state={state} />}
+        </div>
+      </div>{" "}
     </>
   );
 }
@@ -189,7 +195,6 @@ const Runs = ({ runs, now }) => (
             </Link>
             <small class="dim" title={moment(run.startedAt)}>
               {" "}
-              {run.goal !== undefined && "team · "}
               {shortId(run.runId)}
             </small>
             {run.waitReason && <div class="why">{waitText(run)}</div>}

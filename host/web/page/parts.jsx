@@ -247,10 +247,16 @@ export const Heading = ({ trail = [], title, badges, children }) => (
   </header>
 );
 
+// The link that led to a view is gone, and the keyboard must not fall back to the top of the page.
+let navigated = false;
+addEventListener("hashchange", () => (navigated = true));
+const keepFocus = (view) =>
+  void (navigated && setTimeout(() => document.activeElement === document.body && view?.focus()));
+
 /** A pane's content scrolls above its message box. */
 export const View = ({ box, children }) => (
   <>
-    <div class="view" tabindex="-1">
+    <div class="view" tabindex="-1" ref={keepFocus}>
       {children}
     </div>
     {box}

@@ -65,7 +65,8 @@ export function Standing({ detail }) {
       <Facts
         facts={{
           [kind === "team" ? "Accepted" : "Tasks"]: <Progress counts={run.process.counts} />,
-          "Estimated cost": run.maxCost ? `${cost(usage)} of ${run.maxCost}` : cost(usage),
+          "Estimated cost": cost(usage),
+          "Cost limit": run.maxCost?.toFixed(run.maxCost < 0.1 ? 4 : 2),
           Tokens: run.maxTokens ? `${tokens(usage)} of ${number(run.maxTokens)}` : tokens(usage),
           Time: elapsed(run, detail.now),
           Started: moment(run.startedAt),

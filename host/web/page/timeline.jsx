@@ -25,7 +25,7 @@ export function Timeline({ id, phases = [] }) {
               <small class="dim">
                 {Object.entries(counts)
                   .map(([state, n]) => `${number(n)} ${state}`)
-                  .join(", ") || "no task has started"}
+                  .join(", ") || (status === "completed" ? "no task" : "no task has started")}
               </small>
             </button>
           ))}

@@ -7,6 +7,8 @@ export const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: f
 export const moment = (time) =>
   new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const commandOf = (argv) =>
+  argv.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
 export const isOver = (run) => ["completed", "failed", "stopped", "denied"].includes(run.status);
 export const statusOf = (run) => (run.outcome?.status === "partial" ? "partial" : run.status);
 

@@ -19,7 +19,7 @@ import {
 } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
 import { stateOf } from "./team.jsx";
-import { clock, cost, duration, isOver, tokens } from "./words.js";
+import { clock, commandOf, cost, duration, isOver, tokens } from "./words.js";
 
 export function Work({ team, id }) {
   const read = useRead(at(["teams", team, "works", id]));
@@ -127,7 +127,7 @@ const Plan = ({ team, plan }) => (
         <span class="dim">Checks</span>
         <List
           items={plan.checks.map((each) => (
-            <code>{[each.command, ...each.argv].join(" ")}</code>
+            <code>{commandOf([each.command, ...each.argv])}</code>
           ))}
         />
       </div>
