@@ -31,7 +31,7 @@ class Holder(Data, frozen=True):
     task_id: str
     name: str | None
     held_ms: int
-    seat: Literal["task", "lead", "member", "leaf"] = "task"
+    seat: Literal["task", "lead", "member", "leaf"]
     """A member has one entry, `member:<name>`, for its turn and for owning leaves."""
     member: str | None = None
 
