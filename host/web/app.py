@@ -27,7 +27,7 @@ from .guard import Guard
 from .site import Site
 
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_SHORTEST_TOKEN = 16
+TOKEN = re.compile(r"[A-Za-z0-9_-]{16,}")
 
 
 class Workbench:
@@ -46,12 +46,13 @@ class Workbench:
         open_metrics: bool | None = None,
     ) -> None:
         self.token = secrets.token_urlsafe(24) if token is None else token
-        if len(self.token) < _SHORTEST_TOKEN or not re.fullmatch(r"[A-Za-z0-9_-]+", self.token):
-            raise BadInput("BAD_TOKEN", f"A token is {_SHORTEST_TOKEN} or more letters, digits, - and _.")
+        if not TOKEN.fullmatch(self.token):
+            raise BadInput("BAD_TOKEN", "The workbench's token must be 16 or more letters, digits, - and _.")
         own = host if isinstance(host, Runtime) else None
         folder = workspace_at(workspace or (own.workspace if own else "."))
         settings = own.settings if own else load_settings(folder, {})
-        app = Starlette(routes=_routes(Site(host, folder, settings)), exception_handlers=_HANDLERS)
+        self.routes = _routes(Site(host, folder, settings))
+        app = Starlette(routes=self.routes, exception_handlers=_HANDLERS)
         is_open = settings.workbench.open_metrics if open_metrics is None else open_metrics
         hosts = (*settings.workbench.allowed_hosts, *allowed_hosts)
         self._app = Guard(app, self.token, hosts, ("/health", "/metrics") if is_open else ("/health",))
@@ -107,7 +108,7 @@ def _routes(site: Site) -> list[Route]:
         get("/runs/{run}/artifacts/{name:path}", runs.artifact, From),
         get("/runs/{run}/tasks", tasks.timeline, tasks.TasksQuery),
         get("/runs/{run}/tasks/{task}", tasks.task, tasks.TaskQuery),
-        get("/runs/{run}/tasks/{task}/remarks/{number:int}", tasks.remark, From),
+        get("/runs/{run}/tasks/{task}/remarks/{number}", tasks.remark, From),
         get("/runs/{run}/tasks/{task}/diff", tasks.diff, From),
         get("/teams/{run}", teams.team, teams.TeamQuery),
         get("/teams/{run}/members/{name:path}", teams.member, teams.TeamQuery),

@@ -6,7 +6,7 @@ from typing import Annotated, Generic, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...protocol.base import Data, Json
@@ -79,12 +79,14 @@ def query_of(request: Request, kind: type[T]) -> T:
 
 async def body_of(request: Request, kind: type[T]) -> T:
     data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > MAX_REQUEST_BYTES:
-            raise BadInput("BODY_TOO_LARGE", f"The body is larger than {MAX_REQUEST_BYTES // MIB} MiB.")
     try:
+        async for chunk in request.stream():
+            data += chunk
+            if len(data) > MAX_REQUEST_BYTES:
+                raise BadInput("BODY_TOO_LARGE", f"The body is larger than {MAX_REQUEST_BYTES // MIB} MiB.")
         text = data.decode("utf-8-sig")
+    except ClientDisconnect:
+        raise BadInput("BAD_JSON", "The connection ended before the body did.") from None
     except UnicodeDecodeError:
         raise BadInput("NOT_UTF8", "The body is not UTF-8 text.") from None
     return _convert(parse_json(text.strip() or "{}", "The body"), kind, "BAD_FIELD", "field", strict=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, get_args
 
+import msgspec
 from msgspec.structs import astuple, replace
 
 from ...protocol.base import Data, Json
@@ -30,6 +31,9 @@ _TEAMS_IN_DETAIL = 20
 _ROWS = 20
 _PREVIEWS = 5
 _CHARS = 200
+_LIST_BYTES = 36_000
+_SHARES = {"runs": 4, "questions": 2}
+"""Of those bytes, where not all fits. Every other list has one share."""
 _KINDS: dict[str, Sequence[str]] = {
     "findings": FINDING_KINDS,
     "errors": get_args(FailureClass),
@@ -130,12 +134,12 @@ def state(site: Site) -> State:
     works = [(id, work) for id, team in teams.items() for work in team.works]
     works.sort(key=lambda pair: pair[1].state in ("accepted", "cancelled"))
     errors = [error for id, team in teams.items() for error in _errors(id, team)]
-    return State(
+    whole = State(
         revision=roll.revision,
         page_revision=site.page_revision,
         now=now_ms(),
         workspace=str(site.workspace),
-        capacity=capacity and replace(capacity, queue=capacity.queue[:_ROWS], scope_holders=()),
+        capacity=capacity and _compact_capacity(capacity),
         scope_holders=[
             replace(each, paths=each.paths[:_PREVIEWS])
             for each in (capacity.scope_holders if capacity else ())
@@ -150,9 +154,49 @@ def state(site: Site) -> State:
         works=[work_row(id, work) for id, work in works[:_ROWS]],
         findings=Findings(
             dict.fromkeys(FINDING_KINDS, 0) | Counter(each.kind for each in findings),
-            [replace(each, text=clip(each.text, _CHARS)) for each in findings[:_PREVIEWS]],
+            [
+                replace(each, title=_short(each.title), text=_short(each.text))
+                for each in findings[:_PREVIEWS]
+            ],
         ),
-        errors=[replace(each, detail=clip(each.detail, _CHARS)) for each in errors[:_PREVIEWS]],
+        errors=[replace(each, detail=_short(each.detail)) for each in errors[:_PREVIEWS]],
+    )
+    return _fitted(whole)
+
+
+def _fitted(whole: State) -> State:
+    """Some rows can be of any size, so the list that is most over its share loses its last, in turn."""
+    names = ("runs", "questions", "teams", "members", "works", "errors", "scope_holders")
+    lists = {name: list(getattr(whole, name)) for name in names}
+    lists["previews"] = list(whole.findings.previews)
+    lists["queue"] = list(whole.capacity.queue if whole.capacity else ())
+    sizes = {name: [len(msgspec.json.encode(row)) for row in rows] for name, rows in lists.items()}
+    while sum(map(sum, sizes.values())) > _LIST_BYTES:
+        name = max(sizes, key=lambda name: sum(sizes[name]) / _SHARES.get(name, 1))
+        del lists[name][-1], sizes[name][-1]
+    findings = replace(whole.findings, previews=lists.pop("previews"))
+    queue = tuple(lists.pop("queue"))
+    capacity = whole.capacity and replace(whole.capacity, queue=queue)
+    return replace(whole, findings=findings, capacity=capacity, **lists)
+
+
+def _short(text: str, size: int = _CHARS) -> str:
+    """About `size` bytes of JSON, in which one character may take six."""
+    text = clip(text, size)
+    while (taken := len(msgspec.json.encode(text))) > size + 4:
+        text = clip(text, min(len(text) - 1, len(text) * size // taken))
+    return text
+
+
+def _compact_capacity(capacity: CapacityView) -> CapacityView:
+    return replace(
+        capacity,
+        holders=tuple(replace(each, name=each.name and _short(each.name, 100)) for each in capacity.holders),
+        queue=tuple(
+            replace(each, workflow=each.workflow and _short(each.workflow), reason=_short(each.reason))
+            for each in capacity.queue[:_ROWS]
+        ),
+        scope_holders=(),
     )
 
 
@@ -162,6 +206,8 @@ def detail(site: Site, query: DetailQuery) -> Page[Json]:
     roll = site.roll()
     runs = roll.runs if query.team is None else [_team_named(site, query.team)]
     if query.section == "runs":
+        if query.owner:
+            raise BadInput("BAD_PARAMETER", "Bad parameter `owner`: runs have no owners.")
         page = page_of([run for run in runs if query.kind in (None, run.status)], query)
         return replace(page, items=[_compact(run) for run in page.items])
     if query.section == "usage" and (query.kind or ("owner" if query.owner else "model")) == "model":
@@ -202,12 +248,13 @@ def _urgency(run: Snapshot) -> int:
 
 def _compact(run: Snapshot) -> Snapshot:
     def short(text: str | None) -> str | None:
-        return text and clip(text, _CHARS)
+        return text and _short(text)
 
     return replace(
         run,
-        workflow=clip(run.workflow, _CHARS),
-        display_name=clip(run.display_name, _CHARS),
+        workflow=_short(run.workflow),
+        display_name=_short(run.display_name),
+        goal=short(run.goal),
         phase=short(run.phase),
         error=short(run.error),
         wait_reason=short(run.wait_reason),
@@ -249,9 +296,9 @@ def _questions(site: Site, runs: list[Snapshot]) -> list[QuestionRow]:
     rows: list[QuestionRow] = []
     for run in [run for run in reversed(runs) if run.open_questions][:_ROWS]:
         with unless_deleted(), site.traces.of(run.run_id) as trace:
-            name = clip(run.display_name, 80)
+            name = _short(run.display_name, 80)
             rows += [
-                QuestionRow(each.id, run.run_id, name, each.kind, clip(each.text, _CHARS), each.asked_at)
+                QuestionRow(each.id, run.run_id, name, each.kind, _short(each.text), each.asked_at)
                 for each in trace.state.questions.values()
             ]
     return sorted(rows, key=lambda row: row.asked_at)[:_ROWS]

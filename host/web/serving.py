@@ -1,5 +1,6 @@
 """What `callboard serve` does: hold or join a data root, and serve its workbench."""
 
+import fcntl
 import os
 import secrets
 import socket
@@ -14,7 +15,7 @@ from ...protocol.control import GetCapacity
 from ...protocol.errors import BadInput, CallboardError
 from ..joined_front import JoinedFront
 from ..joining import Joiner
-from .app import Workbench
+from .app import TOKEN, Workbench
 
 _LOOK_SECONDS = 0.5
 _EVERY_ADDRESS = ("0.0.0.0", "::")
@@ -46,9 +47,8 @@ def serve(
             app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
         )
         with _taking_over(joiner):
-            ready(
-                f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/?token={app.token}"
-            )
+            shown = f"[{name}]" if ":" in name else name
+            ready(f"http://{shown}:{listener.getsockname()[1]}/?token={app.token}")
             uvicorn.Server(config).run([listener])
 
 
@@ -68,9 +68,13 @@ def _kept_token(root: Path) -> str:
     path = root / "control" / "token"
     try:
         path.parent.mkdir(0o700, exist_ok=True)
-        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+") as file:
+        handle = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        with open(handle, "r+", encoding="utf-8", errors="replace") as file:
+            # Two that start together must agree on it.
+            fcntl.flock(file, fcntl.LOCK_EX)
+            token = file.read().lstrip("\ufeff").strip()
             # A file that others could read, such as one that came with a clone, holds no secret.
-            if os.fstat(file.fileno()).st_mode & 0o077 or not (token := file.read().strip()):
+            if os.fstat(file.fileno()).st_mode & 0o077 or not TOKEN.fullmatch(token):
                 os.fchmod(file.fileno(), 0o600)
                 file.seek(0)
                 file.truncate()

@@ -12,6 +12,7 @@ from ...protocol.settings import Settings
 from ...protocol.snapshot import Snapshot
 from ...protocol.status import CapacityView
 from ...protocol.tasks import NO_SPEND, Spend
+from ...storage.lock import live_host
 from ...storage.reader import Reader
 from ..front import Front
 from .traces import Traces
@@ -49,7 +50,8 @@ class Site:
     def capacity(self) -> CapacityView | None:
         """None while no host answers."""
         try:
-            return self.host.capacity()
+            # A closed `Runtime` still answers, with the slots that it had.
+            return self.host.capacity() if live_host(self.reader.root) else None
         except HostGone:
             return None
 

@@ -162,13 +162,13 @@ def task(site: Site, run_id: str, name: str, query: TaskQuery) -> TaskDetail:
         )
 
 
-def remark(site: Site, run_id: str, name: str, number: int, query: From) -> Excerpt:
+def remark(site: Site, run_id: str, name: str, number: str, query: From) -> Excerpt:
     """One that was too long to be given with the others."""
     with site.traces.of(run_id) as trace:
         said = _conversation(site, trace, trace.state.tasks[find_task(trace.state, name)])
-    if number >= len(said):
+    if number not in map(str, range(len(said))):
         raise BadInput("UNKNOWN_REMARK", f"The conversation has {len(said)} remarks, counted from 0.")
-    return excerpt(said[number].text, query.offset)
+    return excerpt(said[int(number)].text, query.offset)
 
 
 def _conversation(site: Site, trace: Trace, task: TaskState) -> list[Remark]:
