@@ -22,14 +22,41 @@ export const addressOf = (panes) =>
 
 export const resized = (panes, count) => Array.from({ length: count }, (_, i) => panes[i] ?? HOME);
 
+let closing = null;
+
+/** The address alone cannot say which of two like panes was closed. */
+export const willClose = (index) => void (closing = index);
+
+/** A pane keeps its key, and so its drafts, when one before it is closed. */
 export function usePanes() {
-  const [panes, setPanes] = useState(panesNow);
+  const [layout, setLayout] = useState(() => ({ panes: panesNow(), keys: [0, 1, 2, 3] }));
   useEffect(() => {
-    const follow = () => setPanes(panesNow());
+    function follow() {
+      const [panes, closed] = [panesNow(), closing];
+      closing = null;
+      setLayout(({ panes: before, keys }) => ({
+        panes,
+        keys:
+          closed !== null && panes.length < before.length
+            ? [...keys.filter((_, i) => i !== closed), keys[closed]]
+            : keys,
+      }));
+    }
+    follow();
     addEventListener("hashchange", follow);
     return () => removeEventListener("hashchange", follow);
   }, []);
-  return panes;
+  return layout;
+}
+
+/** When what had the focus goes (a link, an answered question), the keyboard stays in its pane. */
+export function keepFocusInPanes() {
+  let focused, pane;
+  addEventListener("focusin", ({ target }) => ([focused, pane] = [target, target.closest?.(".pane")]));
+  new MutationObserver(() => {
+    if (pane && !focused.isConnected && document.activeElement === document.body)
+      (pane.isConnected ? pane : document).querySelector(".view")?.focus({ preventScroll: true });
+  }).observe(document.body, { childList: true, subtree: true });
 }
 
 export const PaneContext = createContext();

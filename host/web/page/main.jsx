@@ -3,7 +3,16 @@ import { render } from "preact";
 import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import "./base.css";
 import "./views.css";
-import { addressOf, PaneContext, resized, routeOf, usePane, usePanes } from "./layout.js";
+import {
+  addressOf,
+  keepFocusInPanes,
+  PaneContext,
+  resized,
+  routeOf,
+  usePane,
+  usePanes,
+  willClose,
+} from "./layout.js";
 import { Member } from "./member.jsx";
 import { AllRuns, Overview } from "./overview.jsx";
 import { Link, Loaded, Problem, View } from "./parts.jsx";
@@ -19,7 +28,7 @@ const BEHIND_MS = 4000;
 const THEMES = ["auto", "light", "dark"];
 
 function Workbench() {
-  const panes = usePanes();
+  const { panes, keys } = usePanes();
   const read = useRead("state");
   const asking = read.data?.openQuestions ?? 0;
   useEffect(() => void (document.title = asking ? `(${asking}) Callboard` : "Callboard"), [asking]);
@@ -31,7 +40,7 @@ function Workbench() {
       <Signs state={read.data} />
       <main class={`panes of-${panes.length}`}>
         {panes.map((route, index) => (
-          <PaneContext.Provider key={index} value={{ panes, index }}>
+          <PaneContext.Provider key={keys[index]} value={{ panes, index }}>
             <section class="pane" aria-label={`Pane ${index + 1}`}>
               {panes.length > 1 && <PaneBar panes={panes} index={index} state={read.data} />}
               <Content
@@ -190,6 +199,7 @@ function PaneBar({ panes, index, state }) {
       <a
         class="close"
         href={addressOf(panes.filter((_, i) => i !== index))}
+        onClick={() => willClose(index)}
         aria-label="Close this pane"
         title="Close this pane. Its work goes on."
       >
@@ -202,4 +212,5 @@ function PaneBar({ panes, index, state }) {
 // From here on a cookie holds the token, so an address can be shared without it.
 history.replaceState(null, "", location.pathname + location.hash);
 connect();
+keepFocusInPanes();
 render(<Workbench />, document.body);

@@ -1,5 +1,5 @@
 // The pieces that every view is made of. Text from the server is only ever a child or an attribute.
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { usePane } from "./layout.js";
 import { at, useAct, useRead } from "./server.js";
 import { labelOf, number, toneOf } from "./words.js";
@@ -201,12 +201,17 @@ export const More = ({ part, offset, go }) =>
     </nav>
   );
 
-/** With `sure`, it asks that question first. */
+/** With `sure`, it asks that question first, and takes the focus back if the answer is no. */
 export function Button({ onClick, sure, children, ...rest }) {
-  const [asking, setAsking] = useState(false);
+  const [asking, setAsking] = useState(null);
   if (!asking)
     return (
-      <button class={sure ? "danger" : ""} onClick={sure ? () => setAsking(true) : onClick} {...rest}>
+      <button
+        class={sure ? "danger" : ""}
+        ref={asking === false ? focusOnce : null}
+        onClick={sure ? () => setAsking(true) : onClick}
+        {...rest}
+      >
         {children}
       </button>
     );
@@ -218,7 +223,7 @@ export function Button({ onClick, sure, children, ...rest }) {
       onKeyDown={(e) => e.key === "Escape" && setAsking(false)}
     >
       {sure}
-      <button class="danger solid" onClick={() => (setAsking(false), onClick())}>
+      <button class="danger solid" onClick={() => (setAsking(null), onClick())}>
         {children}
       </button>
       <button ref={focusOnce} onClick={() => setAsking(false)}>
@@ -247,16 +252,10 @@ export const Heading = ({ trail = [], title, badges, children }) => (
   </header>
 );
 
-// The link that led to a view is gone, and the keyboard must not fall back to the top of the page.
-let navigated = false;
-addEventListener("hashchange", () => (navigated = true));
-const keepFocus = (view) =>
-  void (navigated && setTimeout(() => document.activeElement === document.body && view?.focus()));
-
 /** A pane's content scrolls above its message box. */
 export const View = ({ box, children }) => (
   <>
-    <div class="view" tabindex="-1" ref={keepFocus}>
+    <div class="view" tabindex="-1">
       {children}
     </div>
     {box}
@@ -268,6 +267,7 @@ export function MessageBox({ to, post, nobody }) {
   const [text, setText] = useState("");
   const [chosen, choose] = useState(null);
   const [sent, setSent] = useState(null);
+  const field = useRef();
   const { act, busy, error } = useAct();
   // Once a message is begun, its addressee never changes by itself.
   const target = text || to.some(([value]) => value === chosen) ? chosen : to[0]?.[0];
@@ -275,7 +275,11 @@ export function MessageBox({ to, post, nobody }) {
   async function submit(event) {
     event.preventDefault();
     if (!text.trim() || !label || busy) return;
-    if (await act(...post(target, text))) (setText(""), setSent(label));
+    field.current.focus();
+    if (!(await act(...post(target, text)))) return;
+    // What was typed meanwhile is the next message.
+    setText((now) => (now.startsWith(text) ? now.slice(text.length) : now));
+    setSent(label);
   }
   return (
     <form class="box" onSubmit={submit}>
@@ -291,6 +295,7 @@ export function MessageBox({ to, post, nobody }) {
         </select>
       )}
       <textarea
+        ref={field}
         rows="1"
         aria-label="Message"
         placeholder={label ? `Message ${label}` : nobody}
