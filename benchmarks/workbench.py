@@ -1,7 +1,7 @@
 """How soon the page of a large run is usable, and what an open page costs a run. It needs Chromium.
 
-Each sample has a new host process, which serves the workbench and runs tasks that return at once. Samples with
-and without a page take turns. The browser shares the machine, so its work counts too.
+Each sample has a new host process, which serves the workbench and runs tasks that return at once. Samples
+with and without a page take turns. The browser shares the machine, so its work counts too.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from callboard import Runtime, Task, Workbench
 
 HERE = Path(__file__).parent
 RESULT_BYTES = 200
-SCRIPT = "await agent('wait', { agentType: 'hold' })\n"
+HOLD = "await agent('wait', { agentType: 'hold' })\n"
 
 
 def work(task: Task) -> str:
@@ -50,7 +50,7 @@ def host(tasks: int) -> None:
         serving = threading.Thread(target=server.run, args=([listener],))
         serving.start()
         try:
-            run = runtime.start(source=f"{meta}\n{SCRIPT}{body}", args={"tasks": tasks})
+            run = runtime.start(source=f"{meta}\n{HOLD}{body}", args={"tasks": tasks})
             print(f"http://127.0.0.1:{listener.getsockname()[1]}/?token={app.token}#run/{run.id}", flush=True)
             sys.stdin.readline()
             began, used = time.perf_counter(), time.process_time()

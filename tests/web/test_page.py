@@ -222,7 +222,8 @@ def test_a_team_is_drilled_into_instructed_and_has_work_cancelled(visit, host):
     link(page, "ann").click()
     link(page.locator(".tree"), "going").click()
     say(page, "Use tabs.")
-    assert "Use tabs." in team["going"].turn.task.inbox.get(timeout=PATIENCE)
+    team["going"].end()
+    assert "Use tabs." in team["going"].prompt
     button(page, "Cancel work").click()
     button(page.get_by_role("group", name="Give it up for good?"), "Cancel work").click()
     expect(status(page)).to_have_text("cancelled")
