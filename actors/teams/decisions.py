@@ -13,6 +13,7 @@ from ...protocol.events import PauseCause, RunEnding
 from ...protocol.limits import MAX_SUMMARY_CHARS
 from ...protocol.settings import Settings
 from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
+from ...protocol.status import Why
 from ...protocol.teams import facts as f
 from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ...protocol.values import clip
@@ -63,13 +64,13 @@ class TeamDecisions:
         settings = replace(settings, max_members=launch.options.max_members)
         self._desk = desk = Desk(out, settings, launch.workspace)
         self.team = desk.team
-        self._max_agents = launch.options.max_agents
+        self._more_agents = f"a higher --max-agents: the team has had its {launch.options.max_agents} leaves"
         self.ledger = Ledger(out, launch.carried, settings.cost_currency)
         self.seats = seats = Seats(out)
         self.jobs = jobs = Jobs(desk)
         self.crew = crew = Crew(desk, opening, self.access, self.ledger, jobs)
         self._approvals = approvals = Approvals(desk, crew, seats, opening)
-        self._dispatch = Dispatch(desk, crew, seats, jobs, approvals, self._max_agents)
+        self._dispatch = Dispatch(desk, crew, seats, jobs, approvals, launch.options.max_agents)
         self._turns = Turns(desk, crew, seats, approvals)
         self._leases = Leases(desk, crew, self._held_up)
         self._calls = Calls(desk, crew, jobs)
@@ -129,7 +130,12 @@ class TeamDecisions:
         return brief_snapshot(self.state, 0, self.wait_reasons())
 
     def _full(self) -> Snapshot:
-        return full_snapshot(self.state, (), self.wait_reasons())
+        snapshot, held = full_snapshot(self.state, (), self.wait_reasons()), self._dispatch.out_of_agents
+        if not (held and snapshot.team):
+            return snapshot
+        why = Why("MAX_AGENTS", self._more_agents)
+        works = (replace(w, wait=why) if w.wait and w.work_id in held else w for w in snapshot.team.works)
+        return replace(snapshot, team=replace(snapshot.team, works=tuple(works)))
 
     def wait_reasons(self) -> list[str]:
         queued = [f"{len(self.seats.asked)} queued for a slot"] if self.seats.asked else []
@@ -275,9 +281,7 @@ class TeamDecisions:
             return
         reason = stall_reason(self.team) + blocker
         if self._dispatch.out_of_agents:
-            self._pause_itself(
-                "budget", f"a higher --max-agents: the team has had its {self._max_agents} leaves"
-            )
+            self._pause_itself("budget", self._more_agents)
         elif self.team.stall is None:
             self._desk.record(f.TeamStalled(reason))
             self._desk.tell(LEAD, "notice", prompt("stalled").substitute(reason=reason), "stall")

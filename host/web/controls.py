@@ -112,11 +112,11 @@ def send(site: Site, run_id: str, task: str, body: Say) -> Done:
 
 
 def instruct(site: Site, run_id: str, body: Instruct) -> Done:
-    return site.host.get(run_id).instruct(body.text, body.to)
+    return _delivered(site, run_id, site.host.get(run_id).instruct(body.text, body.to))
 
 
 def continue_work(site: Site, run_id: str, body: Continue) -> Done:
-    return site.host.get(run_id).continue_work(body.work_id, body.text)
+    return _delivered(site, run_id, site.host.get(run_id).continue_work(body.work_id, body.text))
 
 
 def interrupt(site: Site, run_id: str, body: Interrupt) -> Done:
@@ -132,6 +132,14 @@ def steer_member(site: Site, run_id: str, body: OfMember) -> Done:
 
 def answer(site: Site, id: str, body: Answer) -> Done:
     return {"runId": site.host.request(c.AnswerQuestion(id, body.value, body.typed))}
+
+
+def _delivered(site: Site, run_id: str, done: Done) -> Done:
+    if (status := site.reader.brief(run_id).status) == "running":
+        return done
+    return done | {
+        "warnings": [*done.get("warnings", ()), f"The team is {status}: resume it to have this read."]
+    }
 
 
 def _accepted(accepted: bool, otherwise: str) -> Done:

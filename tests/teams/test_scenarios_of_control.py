@@ -161,6 +161,7 @@ def test_max_agents_pauses_the_team_until_it_is_raised(host):
     ann = team.hire()
     ann.delegate("a", "b")
     team.lead.end()
+    assert team.work("b").wait.code == "MAX_AGENTS"
     team["a"].produce()
     ann.news()
     ann.end()

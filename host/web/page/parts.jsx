@@ -276,13 +276,15 @@ export function MessageBox({ to, post, nobody }) {
     event.preventDefault();
     if (!text.trim() || !label || busy) return;
     field.current.focus();
-    if (!(await act(...post(target, text)))) return;
+    const answer = await act(...post(target, text));
+    if (!answer) return;
     // What was typed meanwhile is the next message.
     setText((now) => (now.startsWith(text) ? now.slice(text.length) : now));
-    setSent(label);
+    setSent({ label, warnings: answer.warnings });
   }
   return (
     <form class="box" onSubmit={submit}>
+      {sent?.warnings?.length > 0 && <Notice>{sent.warnings.join(" ")}</Notice>}
       <Problem error={error} />
       {(to.length > 1 || (!label && to.length > 0)) && (
         <select aria-label="To" value={label ? target : ""} onChange={(e) => choose(e.target.value)}>
@@ -305,7 +307,7 @@ export function MessageBox({ to, post, nobody }) {
         onKeyDown={(e) => e.key === "Enter" && !e.shiftKey && !e.isComposing && submit(e)}
       />
       <span class="dim" role="status">
-        {sent && `Sent to ${sent}`}
+        {sent && `Sent to ${sent.label}`}
       </span>
       <button class="primary" disabled={!label || busy || !text.trim()}>
         Send
