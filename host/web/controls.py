@@ -100,9 +100,11 @@ def resume(site: Site, run_id: str, body: Resume) -> c.Resumed:
     limits = asdict(body)
     which = limits.pop("script")
     script = site.reader.launch(run_id).source.path if which == "edited" else None
-    return site.host.request(
+    resumed: c.Resumed = site.host.request(
         resume_request(run_id, script, which == "stored", (), terms_of(attended=True, **limits))
     )
+    _accepted(resumed.how != "complete", "It has completed, and nothing is left to do.")
+    return resumed
 
 
 def send(site: Site, run_id: str, task: str, body: Say) -> Done:

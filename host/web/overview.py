@@ -94,6 +94,8 @@ class State(Data, frozen=True):
     scope_holders: Sequence[ScopeHolder]
     runs: list[Snapshot]
     run_counts: dict[str, int]
+    to_resume: int
+    """How many runs wait for a person to resume them."""
     open_questions: int
     questions: list[QuestionRow]
     usage: UsageRow
@@ -128,7 +130,7 @@ def health(site: Site) -> Health:
 
 def state(site: Site) -> State:
     roll, capacity = site.roll(), site.capacity()
-    runs = sorted(roll.runs, key=_urgency)
+    runs = sorted(roll.runs, key=lambda run: _urgency(run, roll))
     teams = dict(_teams(site, roll, runs, _TEAMS))
     findings = [found for id, team in teams.items() for found in _findings(id, team)]
     works = [(id, work) for id, team in teams.items() for work in team.works]
@@ -146,6 +148,11 @@ def state(site: Site) -> State:
         ][:_ROWS],
         runs=[_compact(run) for run in runs[:_RUNS]],
         run_counts=roll.counts,
+        to_resume=sum(
+            bool(run.paused_for or run.status == "interrupted")
+            for run in runs
+            if run.run_id not in roll.superseded
+        ),
         open_questions=sum(run.open_questions for run in runs),
         questions=_questions(site, runs),
         usage=usage_row(roll.spend),
@@ -242,8 +249,8 @@ def usage_row(spend: Spend, run_id: str | None = None, name: str | None = None) 
     return UsageRow(spend.requests, spend.usage, spend.estimate or None, *unknown, run_id, name)
 
 
-def _urgency(run: Snapshot) -> int:
-    return 2 if run.status in TERMINAL else 1 if run.status == "interrupted" else 0
+def _urgency(run: Snapshot, roll: Roll) -> int:
+    return 2 if run.status in TERMINAL or run.run_id in roll.superseded else int(run.status == "interrupted")
 
 
 def _compact(run: Snapshot) -> Snapshot:

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -91,10 +92,10 @@ def artifact(site: Site, run_id: str, name: str, query: From) -> Document:
         raise BadInput("UNKNOWN_ARTIFACT", f"{run_id} has no artifact '{clip(name, 80)}'.")
     try:
         # By the root as it is now, which may have been moved since.
-        text = (site.reader.root / "artifacts" / run_id / Path(path).name).read_text("utf-8", "replace")
-    except OSError as error:
-        raise BadInput("UNKNOWN_ARTIFACT", f"Cannot read {path}: {error.strerror}.") from None
-    return _document(name, text, query)
+        value = msgspec.json.decode((site.reader.root / "artifacts" / run_id / Path(path).name).read_bytes())
+    except (OSError, ValueError) as error:
+        raise BadInput("UNKNOWN_ARTIFACT", f"Cannot read the artifact '{clip(name, 80)}': {error}.") from None
+    return _document(name, value, query)
 
 
 def log(site: Site, run_id: str, query: Paged) -> Page[Event]:

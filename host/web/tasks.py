@@ -78,6 +78,7 @@ class Said(Remark, frozen=True, kw_only=True):
 class TaskDetail(Data, frozen=True):
     run_id: str
     workflow: str
+    rehearsal: bool
     task: TaskRow
     until: int
     provider: str
@@ -142,6 +143,7 @@ def task(site: Site, run_id: str, name: str, query: TaskQuery) -> TaskDetail:
             run_id=run_id,
             workflow=site.reader.brief(run_id).display_name,
             task=replace(_row(trace, task), note=_note(state, task)),
+            rehearsal=state.start.rehearsal,
             until=_until(trace),
             provider=task.provider,
             model=task.model,

@@ -258,6 +258,8 @@ def main(folder):
         shoot("member-and-work", f"member/{team}/frontend|work/{team}/schema")
         shoot("forms", f"new/run|new/team|run/{fix}/artifacts|run/nothing", "dark")
         shoot("workbench", f"overview|run/{audit}")
+        page.set_viewport_size({"width": 1280, "height": 720})
+        shoot("four", f"overview|run/{audit}|team/{team}|task/{audit}/task-12")
 
 
 if __name__ == "__main__":

@@ -379,3 +379,24 @@ def test_the_keyboard_is_enough_and_keeps_its_place(visit, runtime, gate):
     press("Shift+Tab", "Enter")
     expect(status(page)).to_have_text("stopped")
     expect(page.locator("main :focus")).to_have_count(1)
+
+
+def test_an_edited_script_is_resumed_with_the_raised_limit(visit, host, serve, tmp_path):
+    serve(lambda request: "# Title\nText")
+    runtime = host(default_agent=None, model="openai-chat:scripted")
+    script = wf("await wf.artifact('report', (await wf.runAgent({name: 'a', prompt: 'a'})).finalText)")
+    (tmp_path / "a.js").write_text(script)
+    paused = runtime.start("a.js", max_tokens=5).wait(PATIENCE)
+    (tmp_path / "a.js").write_text(f"// Edited\n{script}")
+    page = visit(runtime, f"run/{paused.run_id}|overview")
+    needs_you = page.locator(".tile strong").first
+    expect(needs_you).to_have_text("1")
+    page.get_by_label("Token limit").fill("900000")
+    button(page, "Resume").click()
+    button(page, "Resume with the edited script").click()
+    expect(status(page)).to_have_text("completed")
+    expect(needs_you).to_have_text("0")
+    tab(page, "Artifacts").click()
+    page.locator("summary", has_text="report").click()
+    assert page.locator("details .code").text_content() == "# Title\nText"
+    visit.excuse("400")

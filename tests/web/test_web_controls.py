@@ -12,7 +12,7 @@ from support.command import callboard
 from support.model_server import Reply
 from support.runs import dialect, fan_out, finish, wait_for_event
 from support.team_model import TeamModel, deliverable, who
-from support.teams import until
+from support.teams import Team, until
 
 
 def save(folder, source):
@@ -207,3 +207,10 @@ def test_the_state_stays_small(runtime):
     assert len(response.content) < 50_000
     assert (state["openQuestions"], len(state["capacity"]["holders"]) >= 35) == (22, True)
     assert min(len(state[name]) for name in ("runs", "questions", "teams", "members")) > 0
+
+
+def test_a_message_to_a_paused_team_says_when_it_is_read(host):
+    team = Team.start(host)
+    team.run.pause()
+    sent = post(client_of(Workbench(team.runtime)), f"/teams/{team.run.id}/instruct", text="Go on.")
+    assert sent["warnings"] == ["The team is paused: resume it to have this read."]

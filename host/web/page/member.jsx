@@ -1,7 +1,6 @@
 // One member, or the lead: its missions, works, inbox, findings, errors and cost.
 import { useState } from "preact/hooks";
 import {
-  Badge,
   Button,
   Empty,
   Facts,
@@ -43,7 +42,8 @@ export function Member({ team, name }) {
               <Heading
                 trail={[[["team", team], run?.displayName ?? "Team"]]}
                 title={name}
-                badges={<Badge state={memberState(member, !open)} />}
+                state={memberState(member, !open)}
+                rehearsal={run?.rehearsal}
               >
                 {member.taskId && (
                   <Link class="button" to={["task", team, member.taskId]}>

@@ -21,7 +21,7 @@ const HUES = 6;
 export function Overview({ state }) {
   const { capacity, runs, runCounts, questions, usage } = state;
   const total = Object.values(runCounts).reduce((sum, each) => sum + each, 0);
-  const held = runs.filter((run) => run.pausedFor || run.status === "interrupted").length;
+  const held = state.toResume;
   return (
     <>
       <div class="tiles">
@@ -75,7 +75,7 @@ export function Overview({ state }) {
             </Empty>
           )}
         </Section>
-        <div class="pool">
+        <div class={capacity?.used ? "pool in-use" : "pool"}>
           {" "}
           {capacity && <Slots state={state} />}
           {capacity && <Queue state={state} />}
@@ -215,7 +215,9 @@ const Runs = ({ runs, now }) => (
 );
 
 export const waitText = (run) =>
-  run.status === "paused" && !run.pausedFor ? "Paused by a person." : `Waiting: ${run.waitReason}`;
+  run.status === "paused" && !run.pausedFor
+    ? "Paused by a person."
+    : `Waiting: ${run.waitReason.replace(/--max-(cost|token|agent)s?/g, "$1 limit")}`;
 
 export function AllRuns({ now }) {
   const [kind, setKind] = useState("");

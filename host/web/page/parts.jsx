@@ -94,9 +94,16 @@ export const List = ({ items }) => (
   </ul>
 );
 
+/** In a short pane, what a tab shows would be out of sight. */
+function makeRoomBelow(tabs) {
+  const view = tabs.closest(".view");
+  if (view.getBoundingClientRect().bottom - tabs.getBoundingClientRect().bottom > 200) return;
+  tabs.scrollIntoView({ block: "start" });
+}
+
 /** `tabs` holds [name, label, count]. */
 export const Tabs = ({ base, tabs, current }) => (
-  <nav class="tabs" aria-label="Views">
+  <nav class="tabs" aria-label="Views" onClick={(e) => makeRoomBelow(e.currentTarget)}>
     {tabs.map(([name, label, count]) => (
       <Link key={name} to={[...base, name]} aria-current={name === current ? "page" : undefined}>
         {label}
@@ -236,7 +243,7 @@ export function Button({ onClick, sure, children, ...rest }) {
 const focusOnce = (element) => element?.focus();
 
 /** `trail` holds the [route, label] of each view above this one. */
-export const Heading = ({ trail = [], title, badges, children }) => (
+export const Heading = ({ trail = [], title, state, rehearsal, children }) => (
   <header class="heading">
     <div>
       <nav class="trail" aria-label="Breadcrumb">
@@ -245,7 +252,8 @@ export const Heading = ({ trail = [], title, badges, children }) => (
         ))}
       </nav>
       <h2>
-        <span class="name">{title}</span> {badges}
+        <span class="name">{title}</span> {state && <Badge state={state} />}{" "}
+        {rehearsal && <Badge state="rehearsal" />}
       </h2>
     </div>
     <div class="controls">{children}</div>

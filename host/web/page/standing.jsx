@@ -1,10 +1,11 @@
 // The top of a run's or a team's view: where it stands, why it waits, and its controls.
+import { useRef } from "preact/hooks";
 import { routeOf, usePane } from "./layout.js";
 import { waitText } from "./overview.jsx";
-import { Badge, Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
+import { Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
 import { Question } from "./question.jsx";
 import { at, useAct } from "./server.js";
-import { cost, count, elapsed, isOver, moment, number, shortId, statusOf, tokens } from "./words.js";
+import { count, elapsed, isOver, moment, number, runCost, shortId, statusOf, tokens } from "./words.js";
 
 export function Standing({ detail }) {
   const { run, usage, successor, warnings } = detail;
@@ -12,7 +13,9 @@ export function Standing({ detail }) {
   const { go } = usePane();
   const [kind] = routeOf(run);
   const steer = (action, body) => act(at(["runs", run.runId, action]), body);
+  const asked = useRef();
   async function resume(body) {
+    asked.current = body;
     const resumed = await steer("resume", body);
     if (resumed && resumed.runId !== run.runId) go([kind, resumed.runId]);
   }
@@ -23,10 +26,7 @@ export function Standing({ detail }) {
   const other = (id) => id && <Link to={[kind, id]}>{shortId(id)}</Link>;
   return (
     <>
-      <Heading
-        title={run.displayName}
-        badges={[<Badge state={statusOf(run)} />, " ", run.rehearsal && <Badge state="rehearsal" />]}
-      >
+      <Heading title={run.displayName} state={statusOf(run)} rehearsal={run.rehearsal}>
         {(run.status === "running" || (resumable && run.pausedFor !== "budget")) && (
           <button
             class={resumable ? "primary" : ""}
@@ -42,11 +42,19 @@ export function Standing({ detail }) {
           </Button>
         )}
       </Heading>
-      <Problem error={error} />
+      <Problem
+        error={
+          error?.code === "SCRIPT_CHANGED" ? { message: "Its script has changed since it started." } : error
+        }
+      />
       {error?.code === "SCRIPT_CHANGED" && (
         <div class="controls">
-          <button onClick={() => resume({ script: "edited" })}>Resume with the edited script</button>
-          <button onClick={() => resume({ script: "stored" })}>Resume with the stored one</button>
+          <button onClick={() => resume({ ...asked.current, script: "edited" })}>
+            Resume with the edited script
+          </button>
+          <button onClick={() => resume({ ...asked.current, script: "stored" })}>
+            Resume with the stored one
+          </button>
         </div>
       )}
       {run.waitReason && (
@@ -65,9 +73,10 @@ export function Standing({ detail }) {
       <Facts
         facts={{
           [kind === "team" ? "Accepted" : "Tasks"]: <Progress counts={run.process.counts} />,
-          "Estimated cost": cost(usage),
+          "Estimated cost": runCost(run),
           "Cost limit": run.maxCost?.toFixed(run.maxCost < 0.1 ? 4 : 2),
-          Tokens: run.maxTokens ? `${tokens(usage)} of ${number(run.maxTokens)}` : tokens(usage),
+          Tokens: run.rehearsal ? null : tokens(usage),
+          "Token limit": run.maxTokens && number(run.maxTokens),
           Time: elapsed(run, detail.now),
           Started: moment(run.startedAt),
           Model: run.model,

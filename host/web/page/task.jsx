@@ -2,7 +2,6 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Evidence } from "./evidence.jsx";
 import {
-  Badge,
   Code,
   Empty,
   Facts,
@@ -54,7 +53,8 @@ export function Task({ runId, id, tab = "conversation" }) {
               <Heading
                 trail={trail.filter(Boolean)}
                 title={task.name}
-                badges={<Badge state={task.status} />}
+                state={task.status}
+                rehearsal={detail.rehearsal}
               />
               {task.note && (
                 <Notice tone={task.status === "failed" ? "bad" : "calm"}>

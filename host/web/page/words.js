@@ -43,7 +43,7 @@ export function cost(...spends) {
   return spends.some((spend) => spend.unpricedRequests) ? `${known} + unknown` : known;
 }
 
-export const runCost = (run) => cost(...Object.values(run.cost.byModel ?? {}));
+export const runCost = (run) => (run.rehearsal ? "none" : cost(...Object.values(run.cost.byModel ?? {})));
 
 export function tokens(spend) {
   const known = number(spend.usage?.totalTokens);

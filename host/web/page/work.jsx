@@ -47,7 +47,8 @@ export function Work({ team, id }) {
                 [["member", team, work.owner], work.owner],
               ]}
               title={work.title}
-              badges={<Badge state={stateOf(work)} />}
+              state={stateOf(work)}
+              rehearsal={run?.rehearsal}
             >
               {open && work.state === "executing" && (
                 <button disabled={busy} onClick={() => interrupt("turn")}>
@@ -80,7 +81,9 @@ export function Work({ team, id }) {
               {work.receipt ? <Receipt receipt={work.receipt} /> : <Empty>Nothing has been reported.</Empty>}
             </Section>
             <Section title="Evidence" aside="checks that the host ran, the latest first">
-              {work.runs.length ? (
+              {run?.rehearsal ? (
+                <Empty>In a rehearsal no check runs, and acceptance proves nothing.</Empty>
+              ) : work.runs.length ? (
                 work.runs.toReversed().map((each) => <Check key={each.evidence.id} run={each} work={work} />)
               ) : (
                 <Empty>No check has been run.</Empty>
