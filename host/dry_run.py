@@ -95,7 +95,7 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
     )
     now = int(time.time() * 1000)
     logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(kit.root), now)
-    engine = Engines(kit.io.loop, kit.functions, None, settings.grace_seconds)
+    engine = Engines(kit.io.loop, kit.functions, None, settings, kit.root)
     out, inbox = logic.out, SimpleQueue[RunMessage]()
     script: Script | None = None
     gone = False

@@ -2,32 +2,46 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
+from ..actors.runs.past import Past
 from ..protocol.ports import Script
-from ..protocol.scripts import Boot, ScriptReport
+from ..protocol.scripts import Boot, Delivery, ScriptReport
+from ..protocol.settings import Settings
 from ..sandbox.engine import QuickJsEngine
+from ..storage.reader import Reader
 from ..workflows.python.engine import Program, PythonScript, execute
 from ..workflows.python.functions import Function, Functions, file_of, is_function
 from .grants import Grants
+from .workers import Workers
 
 
 class Engines:
     """Whoever calls `start` has seen to the grant: a run starts its script only once it is approved."""
 
     def __init__(
-        self, io: asyncio.AbstractEventLoop, functions: Functions, grants: Grants | None, grace_seconds: float
+        self,
+        io: asyncio.AbstractEventLoop,
+        functions: Functions,
+        grants: Grants | None,
+        settings: Settings,
+        root: Path,
     ) -> None:
         """With `grants`, that approval is remembered."""
         self._io = io
         self._sandbox = QuickJsEngine(io)
+        self._workers = Workers(
+            self._sandbox, io, settings.max_script_workers, partial(_delivered, Reader(root))
+        )
         self._functions = functions
         self._grants = grants
-        self._grace_seconds = grace_seconds
+        self._grace_seconds = settings.grace_seconds
 
     def start(self, boot: Boot, report: Callable[[ScriptReport], None]) -> Script:
         source = boot.source
         if source.form != "python":
-            return self._sandbox.start(boot, report)
+            return self._workers.start(boot, report)
 
         def load() -> Function:
             if self._grants:
@@ -40,3 +54,7 @@ class Engines:
         else:
             program = Program(source.file, load)
         return PythonScript(program, boot, report, self._io, self._sandbox, self._grace_seconds)
+
+
+def _delivered(reader: Reader, run_id: str) -> list[Delivery]:
+    return Past(reader.records(run_id), lambda _: ()).deliveries()

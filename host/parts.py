@@ -80,7 +80,7 @@ class Parts:
                 settings,
                 stage,
                 kit.io,
-                Engines(loop, kit.functions, kit.grants, settings.grace_seconds),
+                Engines(loop, kit.functions, kit.grants, settings, root),
                 kit.resolver,
                 kit.checker,
                 self.agents,

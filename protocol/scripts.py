@@ -78,6 +78,8 @@ class Boot(Data, frozen=True):
     """For each stretch of the script between two replies."""
     memory_mb: int
     args: Json = UNSET
+    stream: str = ""
+    """The run that records its replies. `run_id` is what the script sees."""
 
 
 class Call(Fact, frozen=True, tag="call"):

@@ -162,6 +162,7 @@ class Settings(Struct, frozen=True):
     aliases: dict[str, Tier] = field(default_factory=dict[str, Tier])
     script_cpu_seconds: Seconds = 5
     script_memory_mb: Annotated[int, Meta(ge=8, le=16_384)] = 256
+    max_script_workers: Count = 48
     grace_seconds: Seconds = 3
     handover_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 10
     resume: bool = False

@@ -70,7 +70,7 @@ class RunDecisions:
         limits = settings.script_cpu_seconds, settings.script_memory_mb
         # The limit that the run began with: a replay must see what the script first saw.
         budget = Budget(self.state.start.max_tokens, reserved=launch.carried.tokens)
-        boot = Boot(launch.source, launch.script_run_id, budget, *limits, launch.args)
+        boot = Boot(launch.source, launch.script_run_id, budget, *limits, launch.args, launch.run_id)
         self.script = ScriptLine(out, replies, self.calls, boot, past)
         self._file = launch.source.file
         self._interrupt: str | None = None
