@@ -60,10 +60,13 @@ class _Inbox:
         self.envelopes: deque[Envelope[Any]] = deque()
         self.actor: StageActor | None = None
         self.allowance = 0
+        self.due = False
+        """Its actor is in line for a turn. Cleared before the turn counts its messages, so none is missed."""
 
     def put(self, envelope: Envelope[Any], /) -> None:
         self.envelopes.append(envelope)
-        if actor := self.actor:
+        if not self.due and (actor := self.actor):
+            self.due = True
             actor._stage._due.put(actor)
 
     def get(self) -> Envelope[Any]:
@@ -108,13 +111,14 @@ class StageActor(pykka.Actor):
         return pykka.ThreadingFuture()
 
     def _start_actor_loop(self) -> None:
-        self._inbox.actor = self
+        self._inbox.actor, self._inbox.due = self, True
         self._stage.actors[self] = None
         self._stage._due.put(self)
 
     def _take_turn(self) -> None:
         """Handle the messages that are here now. Those that come meanwhile wait for the next turn."""
         inbox = self._inbox
+        inbox.due = False
         if not self._begun:
             self._begun = True
             self._actor_loop_setup()
@@ -132,7 +136,10 @@ class StageActor(pykka.Actor):
 
     def _handle_receive(self, message: Any) -> Any:
         try:
-            return super()._handle_receive(message)
+            # Pykka would first try each of its own kinds of message.
+            return (
+                self.on_receive(message) if isinstance(message, Message) else super()._handle_receive(message)
+            )
         except Exception:
             raise
         except BaseException as error:
@@ -141,10 +148,11 @@ class StageActor(pykka.Actor):
 
 
 def address_of(ref: pykka.ActorRef[Any]) -> Address:
+    """`ref.tell`, less its error: a message to a stopped actor is dropped."""
+    stopped, put = ref.actor_stopped.is_set, ref.actor_inbox.put
+
     def tell(message: Message) -> None:
-        try:  # noqa: SIM105 - `suppress` would double the cost of a message
-            ref.tell(message)
-        except pykka.ActorDeadError:
-            pass
+        if not stopped():
+            put(Envelope(message))
 
     return tell
