@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: page demo test simulate lint bench test-real-model test-prometheus test-acp test-mcp
+.PHONY: page soak stress test-install demo test simulate lint bench test-real-model test-prometheus test-acp test-mcp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
@@ -20,12 +20,27 @@ lint: .venv/.lint
 
 # Needs Node. The bundle is committed, so that installing Callboard does not.
 page:
-	cd host/web/page && npm install --no-package-lock --no-audit --no-fund --silent && node build.mjs
+	cd host/web/page && npm install --no-package-lock --no-audit --no-fund --silent && node build.mjs && rm -r node_modules
 
-bench: .venv/.base
-	$(BIN)/python benchmarks/run.py
+bench: .venv/.test .cache/peers/.installed
+	$(BIN)/python benchmarks/run.py --peers .cache/peers/bin/python
 	$(BIN)/python benchmarks/recovery.py
 	$(BIN)/python benchmarks/teams.py
+	$(BIN)/python benchmarks/workbench.py
+
+.cache/peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .cache/peers
+	.cache/peers/bin/python -m pip install -q -r $<
+	@touch $@
+
+soak: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m soak --minutes $(or $(MINUTES),20) $(if $(SEED),--seed $(SEED))
+
+stress: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m stress
+
+test-install: .venv/.test
+	$(BIN)/python tests/install/run.py
 
 test-real-model: .venv/.base
 	$(BIN)/python tests/real_model/run.py

@@ -92,6 +92,9 @@ class Store:
     def runs(self):
         return [stream.row for stream in self.streams.values() if stream.row]
 
+    def successor(self, run_id):
+        return next((row.run_id for row in self.runs() if row.resumed_from_run_id == run_id), None)
+
     def find(self, run_id):
         return run_id
 
