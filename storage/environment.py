@@ -1,5 +1,6 @@
 """Opening a root's LMDB environment: its tables, its format version, and sharing it in a process."""
 
+import os
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,7 @@ class Tables:
     def __init__(self, root: Path, map_mb: int | None) -> None:
         self.writable = map_mb is not None
         self.users = 0
+        self.pid = os.getpid()
         self.env = lmdb.Environment(
             str(root / "store"),
             # A reader's map must cover whatever the writer adds while it reads; a map costs no memory.
@@ -100,12 +102,57 @@ class NoStore(Exception):
 # py-lmdb refuses to open one environment twice in a process, so readers share the writer's.
 _open: dict[Path, Tables] = {}
 _changed = threading.Condition()
+_forking: set[int] = set()
+"""The threads that are about to fork."""
+_FORK_WAIT_SECONDS = 5
+
+
+def _before_fork() -> None:
+    """Let every transaction end. In the child, closing its copy would hang, or end the parent's too."""
+    _changed.acquire()
+    _forking.add(threading.get_ident())
+    _changed.wait_for(lambda: all(map(_idle, _open.values())), _FORK_WAIT_SECONDS)
+
+
+def _after_fork_in_parent() -> None:
+    _forking.discard(threading.get_ident())
+    _changed.notify_all()
+    _changed.release()
+
+
+def _after_fork_in_child() -> None:
+    global _changed
+    _changed = threading.Condition()
+    _forking.clear()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)
+
+
+def _idle(shared: Tables) -> bool:
+    """The writer is one user for as long as it lives, and another during each transaction."""
+    return shared.users == int(shared.writable)
+
+
+def _drop_inherited(root: Path) -> None:
+    """Each read through a parent's environment would take one of its reader slots, and never give it back."""
+    if (shared := _open.get(root)) and shared.pid != os.getpid():
+        if not _idle(shared):
+            raise StorageError(
+                "STORE_UNAVAILABLE",
+                f"This process was forked while the store in {root} was in use. Start another process.",
+            )
+        _open.pop(root).env.close()
 
 
 @contextmanager
 def tables(root: Path, map_mb: int | None = None) -> Generator[Tables]:
     """Open the store: to write with `map_mb`, else to read."""
     with _changed:
+        _changed.wait_for(lambda: not _forking)
+        _drop_inherited(root)
         if map_mb:
             _changed.wait_for(lambda: root not in _open)
         elif root not in _open and not _size(root):
@@ -120,10 +167,10 @@ def tables(root: Path, map_mb: int | None = None) -> Generator[Tables]:
     finally:
         with _changed:
             shared.users -= 1
-            if not shared.users:
+            if not shared.users and _open.get(root) is shared:
                 del _open[root]
                 shared.env.close()
-                _changed.notify_all()
+            _changed.notify_all()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The one writer of a data root."""
 
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ from .lock import RootLock
 _MOST_ERASED = 200
 # LMDB needs room even to delete, so runs may not fill the whole map.
 _RESERVE_MB = 16
+_SWEEP_SECONDS = 1
 _GITIGNORE = "# Callboard's data. Only workflows/ is meant for version control.\n/*\n!/workflows/\n"
 
 
@@ -31,6 +33,7 @@ class Writer:
         self.root = root
         self._limit = max_store_mb * MIB
         self._rows: dict[str, codec.Row] = {}
+        self._swept = time.monotonic()
         with ExitStack() as stack, storage_errors(root):
             root.mkdir(parents=True, exist_ok=True)
             self._lock = RootLock(root, wait_seconds)
@@ -172,8 +175,13 @@ class Writer:
     @contextmanager
     def _writing(self) -> Generator[lmdb.Transaction]:
         try:
-            with storage_errors(self.root), self._tables.env.begin(write=True) as txn:
-                yield txn
+            with storage_errors(self.root), tables(self.root) as db:
+                if (now := time.monotonic()) - self._swept >= _SWEEP_SECONDS:
+                    # Until a killed reader's slot is cleared, no page that was freed since is used again.
+                    db.env.reader_check()
+                    self._swept = now
+                with db.env.begin(write=True) as txn:
+                    yield txn
         except BaseException:
             # They may hold what was just rolled back.
             self._rows.clear()
