@@ -1,7 +1,9 @@
-"""What a model's tokens cost: by the user's price book, or else by the rates that genai-prices ships."""
+"""What a model's tokens cost: by the user's price book, a gateway's report, or genai-prices' rates."""
 
+import math
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 from genai_prices import calc_price
 from genai_prices.types import PriceCalculation
@@ -59,9 +61,12 @@ class Prices:
             "for a million tokens as input, output, cache_read and cache_write; or limit tokens instead.",
         )
 
-    def of(self, usage: Usage) -> Price | None:
+    def of(self, usage: Usage, billed: Decimal | None = None) -> Price | None:
+        """`billed` is what a gateway says that it charged, which depends on where it sent the request."""
         if entry := self._entry():
             return _by_entry(entry, usage)
+        if billed is not None and math.isfinite(billed):
+            return Price(float(billed), "USD")
         if self._seller is None:
             return None
         read, written = usage.cache_read_tokens, usage.cache_write_tokens

@@ -181,7 +181,8 @@ class Requester:
         if usage:
             client.gauge.learn(context.size, usage)
         context.add(response, usage)
-        return Heard(response, usage, client.prices.of(usage) if usage else None, duration_ms)
+        price = client.prices.of(usage, response.usage.cost) if usage else None
+        return Heard(response, usage, price, duration_ms)
 
     def _enforcing(self) -> ModelRequestParameters:
         return dataclasses.replace(

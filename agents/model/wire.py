@@ -45,6 +45,9 @@ class Wire:
         if sdk_of(model) is None or model.provider is None:
             self._settings = ModelSettings(timeout=idle_seconds, max_retries=0)
             return
+        if sdk_of(model) == "openai":
+            # Some servers put the totals so far in every chunk, and the library would add them up.
+            vars(model)["profile"] = {**model.profile, "openai_chat_streaming_repeats_usage_totals": True}
         # The providers know how to build their clients, so these are adjusted rather than replaced.
         sdk: Any = model.provider.client
         sdk.max_retries = 0
