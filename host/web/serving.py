@@ -54,13 +54,17 @@ def serve(
 
 def _listening(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise BadInput(
             "CANNOT_LISTEN",
             f"Cannot listen on {host}:{port}: {cause}. With --port 0 the system picks a port.",
         ) from None
+    # asyncio sets this only on sockets of its own making. Without it, a body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _kept_token(root: Path) -> str:
