@@ -13,6 +13,7 @@ import pytest
 from support.agents import PATIENCE
 from support.command import REPOSITORY, callboard
 from support.model_server import MODELS
+from support.packaging import FOLDERS, tracked_files
 from support.runs import dialect, git
 
 SCRIPT = dialect("""
@@ -57,8 +58,8 @@ def test_105_model_agents_peak_at_35_and_answer_in_order(tmp_path, serve, how, w
         path.relative_to(package) for path in package.rglob("*") if path.suffix != ".pyc" and path.is_file()
     }
     folders = {path.parts[0] for path in shipped if path.parts[1:]}
-    assert folders == {"actors", "agents", "cli", "host", "protocol", "sandbox", "storage", "workflows"}
-    assert {Path(name) for name in git(REPOSITORY, "ls-files", "py.typed", *folders).split()} <= shipped
+    assert folders == FOLDERS
+    assert [name for name in tracked_files(REPOSITORY) if Path(name) not in shipped] == []
 
     wave = threading.Barrier(35, timeout=PATIENCE)
 
