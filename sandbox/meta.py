@@ -9,7 +9,8 @@ from ..protocol.values import well_formed
 from .lint_tree import ScriptTree, bare, parts
 
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]+)\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
-_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0": "\0", "\n": ""}
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
+_ESCAPED |= dict.fromkeys("\n\u2028\u2029", "")
 _ABSENT = ("null", "undefined", "void 0")
 
 
@@ -69,9 +70,15 @@ class Meta:
             key, value = member.child_by_field_name("key"), member.child_by_field_name("value")
             if member.type == "shorthand_property_identifier":
                 fields[self._tree.source(member)] = member
-            elif key and value and self._tree.source(value) not in _ABSENT:
-                fields[self._text(key) or self._tree.source(key)] = bare(value)
-        return fields
+            elif key and value:
+                fields[self._key(key)] = bare(value)
+        return {name: value for name, value in fields.items() if self._tree.source(value) not in _ABSENT}
+
+    def _key(self, node: Node) -> str:
+        if node.type == "property_identifier":
+            return _ESCAPE.sub(_unescape, self._tree.source(node))
+        literal = next(iter(parts(node)), None) if node.type == "computed_property_name" else node
+        return self._text(literal) or self._tree.source(node)
 
     def _text(self, node: Node | None) -> str | None:
         """The value of a string, a template with no `${}`, or a sum of those."""
@@ -86,7 +93,7 @@ class Meta:
             elif node.type in ("string", "template_string") and not any(
                 part.type == "template_substitution" for part in parts(node)
             ):
-                quoted = self._tree.source(node)[1:-1].replace("\r\n", "\n")
+                quoted = self._tree.source(node)[1:-1].replace("\r\n", "\n").replace("\r", "\n")
                 pieces.append(_ESCAPE.sub(_unescape, quoted))
             else:
                 return None
