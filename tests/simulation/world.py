@@ -32,7 +32,7 @@ def _found(text, _=None):
     return SimpleNamespace(source=Source("random", "random.js", text, "wf"), origin="inline", name=None)
 
 
-_KIT = SimpleNamespace(find=_found, read=_found)
+_KIT = SimpleNamespace(find=_found, read_stored=lambda launch: _found(launch.source.text))
 
 
 def _is_ending(run):
