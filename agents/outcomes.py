@@ -22,6 +22,8 @@ def returned(value: object) -> Answered | Failed:
         if value is None:
             return Answered("")
         if isinstance(value, str):
+            # Before any copy is made of it.
+            refuse_oversize(len(value), _WHAT)
             text = well_formed(str.__str__(value))
             refuse_oversize(len(text.encode()), _WHAT)
             return Answered(text)

@@ -9,12 +9,13 @@ from typing import Any, Self
 import msgspec
 
 from ..protocol import control as c
-from ..protocol.errors import CallboardError, HostGone
+from ..protocol.errors import BadInput, CallboardError, HostGone
 from ..protocol.events import Record
+from ..protocol.limits import MAX_SCRIPT_BYTES, MAX_VALUE_BYTES, MIB
 from ..protocol.snapshot import Snapshot
 from .front import Front, PathLike
 from .handle import RunHandle
-from .wire import Response, short_address, socket_path
+from .wire import MAX_REQUEST_BYTES, Response, short_address, socket_path
 
 _LOOK_AGAIN_SECONDS = 0.05
 _LONGEST_LOOK_SECONDS = 0.5
@@ -39,12 +40,20 @@ class Client(Front):
         # A removal takes as long as there is to remove.
         long = isinstance(request, c.Prune | c.DeleteRun)
         timeout = _BRIEF_SECONDS if brief else self._timeout and self._timeout * (10 if long else 1)
+        asked = msgspec.json.encode(request)
+        # The host would hang up in the middle of it, and so seem lost.
+        if len(asked) >= MAX_REQUEST_BYTES:
+            raise BadInput(
+                "VALUE_TOO_LARGE",
+                f"The request is too large. A script has a limit of {MAX_SCRIPT_BYTES // MIB} MiB, and any "
+                f"other value of {MAX_VALUE_BYTES // MIB} MiB. Put the data in a file.",
+            )
         try:
             with socket.socket(socket.AF_UNIX) as line:
                 line.settimeout(timeout)
                 with short_address(socket_path(self.root)) as address:
                     line.connect(address)
-                line.sendall(msgspec.json.encode(request) + b"\n")
+                line.sendall(asked + b"\n")
                 with line.makefile("rb") as lines:
                     text = lines.readline()
         except (TimeoutError, BlockingIOError):

@@ -10,6 +10,10 @@ from .base import Json
 from .errors import BadInput
 from .limits import MAX_DEPTH, MAX_VALUE_BYTES, MIB
 
+_UNCHANGED = frozenset[type]((int, bool, type(None)))
+_FEW = 16
+"""A longer list of only `_UNCHANGED` types is copied in one step."""
+
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot hold, with U+FFFD."""
@@ -39,9 +43,9 @@ def plain_json(value: object, what: str) -> Json:
     def copy(item: object, depth: int) -> Json:
         nonlocal size
         # Counted on the way, so that a small value which shares its parts cannot take for ever.
-        size += len(item) + 2 if isinstance(item, str) else 2
-        refuse_oversize(size, what)
         if isinstance(item, str):
+            size += len(item)
+            refuse_oversize(size, what)
             return well_formed(str.__str__(item))
         if item is None or isinstance(item, bool):
             return item
@@ -54,14 +58,27 @@ def plain_json(value: object, what: str) -> Json:
         if depth >= MAX_DEPTH:
             raise _too_deep(what)
         if isinstance(item, list | tuple):
-            return [copy(each, depth + 1) for each in cast("list[object]", item)]
+            items = cast("list[object]", item)
+            size += 2 * len(items)
+            refuse_oversize(size, what)
+            if len(items) > _FEW and _UNCHANGED.issuperset(map(type, items)):
+                return list(items)
+            return [copy(each, depth + 1) for each in items]
         if isinstance(item, dict):
             pairs = cast("dict[object, object]", item).items()
+            size += 4 * len(pairs)
+            refuse_oversize(size, what)
             return {as_text(copy(key, depth + 1)): copy(each, depth + 1) for key, each in pairs}
         raise BadInput("VALUE_NOT_JSON", f"{what} holds a {type(item).__name__}, which is not JSON data.")
 
     copied = copy(value, 0)
-    refuse_oversize(len(msgspec.json.encode(copied)), what)
+    try:
+        encoded = msgspec.json.encode(copied)
+    except ValueError:
+        raise BadInput(
+            "VALUE_NOT_JSON", f"{what} holds an integer with too many digits. Give it as text."
+        ) from None
+    refuse_oversize(len(encoded), what)
     return copied
 
 

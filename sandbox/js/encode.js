@@ -3,10 +3,11 @@
 
 (function (engine) {
   const { apply, charCodeAt, clip, exec, fatalError, getPrototypeOf, inspect, isArray, isObject } = engine;
-  const { keys, limits, list, own, slice, stringify, toWellFormed, unbound } = engine;
+  const { join, keys, limits, list, own, slice, stringify, toWellFormed, unbound } = engine;
   const { getOwnPropertyDescriptor, getOwnPropertySymbols, hasOwn, prototype: plainObjects } = Object;
   const tagOf = unbound(Object.prototype.toString);
   const IDENTIFIER = /^[A-Za-z_$][\w$]*$/;
+  const PIECE_CHARS = 4096;
 
   /** Refuses all that JSON would alter, but for `undefined` and what has a `toJSON`. */
   const STRICT = 0;
@@ -123,15 +124,29 @@
     return tag === "Error" ? " (use its message)" : "";
   }
 
+  /** Adding to one long string costs more the longer it is, so a full piece is set aside. */
+  function setAside(pieces, text) {
+    pieces ??= list();
+    pieces[pieces.length] = text;
+    return pieces;
+  }
+
+  const whole = (pieces, text) => (pieces === null ? text : join(setAside(pieces, text), ""));
+
   function writeItems(walk, array, depth) {
-    let text = "";
+    let text = "[";
+    let pieces = null;
     for (let i = 0; i < array.length; i++) {
       walk.path[depth] = i;
       if (walk.rule === STRICT && !hasOwn(array, i)) refuse(walk, depth + 1, array, "a hole");
       const item = write(walk, array[i], depth + 1) ?? counted(walk, "null");
       text += i === 0 ? item : "," + item;
+      if (text.length > PIECE_CHARS) {
+        pieces = setAside(pieces, text);
+        text = "";
+      }
     }
-    return "[" + text + "]";
+    return whole(pieces, text + "]");
   }
 
   function writeFields(walk, object, depth) {
@@ -139,15 +154,23 @@
     if (strict && getOwnPropertySymbols(object).length > 0)
       refuse(walk, depth, object, "an object with a symbol key");
     const names = keys(object);
-    let text = "";
+    let text = "{";
+    let pieces = null;
+    let comma = "";
     for (let i = 0; i < names.length; i++) {
       const name = (walk.path[depth] = names[i]);
       if (strict && !hasOwn(getOwnPropertyDescriptor(object, name), "value"))
         refuse(walk, depth + 1, object, "a getter");
       const item = write(walk, object[name], depth + 1);
-      if (item !== undefined) text += (text === "" ? "" : ",") + counted(walk, quote(name)) + ":" + item;
+      if (item === undefined) continue;
+      text += comma + counted(walk, quote(name)) + ":" + item;
+      comma = ",";
+      if (text.length > PIECE_CHARS) {
+        pieces = setAside(pieces, text);
+        text = "";
+      }
     }
-    return "{" + text + "}";
+    return whole(pieces, text + "}");
   }
 
   /** JSON text, or undefined for what JSON leaves out. `what` starts an error's sentence. */
