@@ -9,8 +9,8 @@ from ..protocol.values import well_formed
 from .lint_tree import ScriptTree, bare, parts
 
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]+)\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
-_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
-_ESCAPED |= dict.fromkeys("\n\u2028\u2029", "")
+_CONTINUED = dict.fromkeys("\n\u2028\u2029", "")
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0": "\0"} | _CONTINUED
 _ABSENT = ("null", "undefined", "void 0")
 
 
