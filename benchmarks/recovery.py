@@ -1,13 +1,13 @@
 """How long it takes to resume a large run, and to look at a host that is under full load."""
 
-import statistics
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
+
+from sampling import CALLBOARD, spread
+from workloads import result_of
 
 from callboard import Runtime, Task
 
@@ -25,7 +25,7 @@ def script(shape: str) -> str:
 
 def open_host(folder: str, last: Callable[[Task], str]) -> Runtime:
     def work(task: Task) -> str:
-        return last(task) if task.prompt == "last" else task.prompt.ljust(200, "x")
+        return last(task) if task.prompt == "last" else result_of(task.prompt)
 
     return Runtime(workspace=folder, agents={"work": work}, default_agent="work", max_agents=10**6)
 
@@ -65,7 +65,7 @@ def admin() -> None:
                 time.sleep(0.01)
             began = time.perf_counter()
             subprocess.run(
-                [Path(sys.executable).with_name("callboard"), *command],
+                [CALLBOARD, *command],
                 cwd=folder,
                 check=True,
                 capture_output=True,
@@ -77,7 +77,6 @@ if __name__ == "__main__":
     for shape in SHAPES:
         for linked in (False, True):
             samples = [resume(shape, linked) for _ in range(SAMPLES)]
-            low, median, high = (pick(samples) for pick in (min, statistics.median, max))
             how = "as a linked run" if linked else "under the same id"
-            print(f"resume of a {shape} of {FINISHED:,} {how}: {median:.2f} s ({low:.2f} to {high:.2f})")
+            print(f"resume of a {shape} of {FINISHED:,} {how}: {spread(samples, 2, 's')}")
     admin()

@@ -1,66 +1,80 @@
-"""The runtime's own cost, through the public API and the real sandbox, with every commit fsynced.
+"""Callboard beside LangGraph and DBOS, in turns, with durability on for all. It needs Linux.
 
-Each sample is a new process that runs a one-task warm-up, then times one run from `start` to its result.
-Every task returns 200 bytes at once. State goes to a temporary folder, so point $TMPDIR at a real disk.
+Each sample is a new process. A cell gives the median, then the range. State goes to a temporary folder, so
+point $TMPDIR at a real disk: on tmpfs an fsync costs nothing.
 """
 
 import argparse
 import json
-import resource
-import statistics
-import subprocess
+import os
+import platform
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from callboard import Runtime, Task
+import on_our_own
+import side_by_side
+from side_by_side import Terms
+from table import heading
 
-HERE = Path(__file__).parent
-RESULT_BYTES = 200
-TASKS = {"fanout": 2000, "chain": 300}
+ROWS = {  # With the samples that each takes by default.
+    "fanout": (side_by_side.fanout, 5),
+    "large": (on_our_own.large, 3),
+    "chain": (side_by_side.chain, 5),
+    "skew": (side_by_side.skew, 3),
+    "pipeline": (side_by_side.pipeline, 3),
+    "killed": (side_by_side.killed, 3),
+    "cold": (side_by_side.cold, 5),
+    "listing": (on_our_own.listing, 7),
+    "model": (on_our_own.model, 3),
+    "many": (on_our_own.many, 3),
+    "busy": (on_our_own.busy, 3),
+}
 
 
-def work(task: Task) -> str:
-    return task.prompt.ljust(RESULT_BYTES, "x")
-
-
-def sample(workload: str, tasks: int) -> dict[str, float]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Runtime(workspace=folder, agents={"work": work}, default_agent="work", max_agents=tasks) as runtime,
-    ):
-        runtime.start(HERE / "fanout.js", args={"tasks": 1}).wait()
-        began = time.perf_counter()
-        done = runtime.start(HERE / f"{workload}.js", args={"tasks": tasks}).wait()
-        seconds = time.perf_counter() - began
-    if done.result != tasks * RESULT_BYTES:
-        raise SystemExit(f"{workload} {done.status} with {done.result}: {done.error}")
-    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
-    return {"seconds": seconds, "megabytes": kilobytes / 1024}
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
+    parser.add_argument(
+        "--peers", type=Path, metavar="PYTHON", help="a Python that has peers.txt; else Callboard runs alone"
+    )
+    parser.add_argument("--samples", type=int, help="for each row, in place of its own 3 to 7")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiply each size, as for a smoke test")
+    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
+    given = parser.parse_args()
+    if unknown := [row for row in given.rows if row not in ROWS]:
+        parser.error(f"there is no row '{unknown[0]}'. Choose from {', '.join(ROWS)}.")
+    if given.samples is not None and given.samples < 1:
+        parser.error("--samples must be at least 1.")
+    if not 0 < given.scale <= 10:
+        parser.error("--scale must be above 0, and at most 10.")
+    if given.peers and not (given.peers.is_file() and os.access(given.peers, os.X_OK)):
+        parser.error(f"{given.peers} is not a program. Give the Python of a venv with benchmarks/peers.txt.")
+    if sys.platform != "linux":
+        parser.error("it reads memory from /proc, so it needs Linux.")
+    return given
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", choices=TASKS)
-    parser.add_argument("--tasks", type=int)
-    parser.add_argument("--samples", type=int, default=7)
-    parser.add_argument("--sample", action="store_true", help="take one sample here, and print it as JSON")
-    given = parser.parse_args()
-    for workload in [given.workload] if given.workload else TASKS:
-        tasks = given.tasks or TASKS[workload]
-        if given.sample:
-            print(json.dumps(sample(workload, tasks)))
-            continue
-        command = [sys.executable, __file__, workload, "--tasks", str(tasks), "--sample"]
-        samples = [json.loads(subprocess.check_output(command)) for _ in range(given.samples)]
-        if workload == "chain":
-            figures, unit, digits = [1000 * each["seconds"] / tasks for each in samples], "ms a step", 2
-        else:
-            figures, unit, digits = [tasks / each["seconds"] for each in samples], "tasks/s", 0
-        low, median, high = (f"{pick(figures):,.{digits}f}" for pick in (min, statistics.median, max))
-        memory = max(each["megabytes"] for each in samples)
-        print(f"{workload} of {tasks:,}: {median} {unit} ({low} to {high}), host's peak {memory:.0f} MB")
+    given, began = arguments(), time.monotonic()
+    cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+    rows = {}
+    if not given.json:
+        print(heading(), flush=True)
+    for name in dict.fromkeys(given.rows or ROWS):
+        measure, samples = ROWS[name]
+        lines = list(measure(Terms(given.peers, given.samples or samples, given.scale)))
+        rows[name] = [line.to_json() for line in lines]
+        if not given.json:
+            print(*(line.to_markdown() for line in lines), sep="\n", flush=True)
+    seconds, python = time.monotonic() - began, platform.python_version()
+    if given.json:
+        setting = {"python": python, "cores": cores, "loadBefore": load, "scale": given.scale}
+        print(json.dumps(setting | {"seconds": seconds, "rows": rows}, indent=2))
+        return
+    print(f"\nMedians, with ranges. Python {python}, {cores} cores, load {load:.1f} before; {seconds:.0f} s.")
+    if given.scale != 1:
+        print(f"Sizes are scaled by {given.scale:g}. The targets are meant for the full sizes.")
 
 
 if __name__ == "__main__":

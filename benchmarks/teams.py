@@ -8,6 +8,8 @@ import statistics
 import tempfile
 import time
 
+from sampling import spread
+
 from callboard import Runtime, Task
 
 SIZES = (100, 1000)
@@ -79,8 +81,8 @@ if __name__ == "__main__":
         walls, cpus = zip(*(measure(size) for _ in range(SAMPLES)), strict=True)
         medians.append((statistics.median(walls), statistics.median(cpus)))
         print(
-            f"team of {size:,} deliverables, each: {medians[-1][0]:.1f} ms"
-            f" ({min(walls):.1f} to {max(walls):.1f}), {medians[-1][1]:.1f} ms of the host's CPU",
+            f"team of {size:,} deliverables, each: {spread(walls, 1, 'ms')},"
+            f" {medians[-1][1]:.1f} ms of the host's CPU",
             flush=True,
         )
     wall, cpu = (large / small for small, large in zip(*medians, strict=True))

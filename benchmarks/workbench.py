@@ -16,21 +16,20 @@ import threading
 import time
 from collections.abc import Generator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import uvicorn
 from playwright.sync_api import Browser, Page, sync_playwright
+from sampling import HERE, in_turns, spread
+from workloads import RESULT_BYTES, result_of
 
 from callboard import Runtime, Task, Workbench
 
-HERE = Path(__file__).parent
-RESULT_BYTES = 200
 HOLD = "await agent('wait', { agentType: 'hold' })\n"
 
 
 def work(task: Task) -> str:
-    return task.prompt.ljust(RESULT_BYTES, "x")
+    return result_of(task.prompt)
 
 
 def host(tasks: int) -> None:
@@ -104,11 +103,6 @@ def sample(browser: Browser, tasks: int, watched: bool) -> dict[str, float]:
             return figures | {"usable": seconds}
 
 
-def spread(figures: list[float], digits: int, unit: str) -> str:
-    low, median, high = (f"{pick(figures):,.{digits}f}" for pick in (min, statistics.median, max))
-    return f"{median} {unit} ({low} to {high})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=10_000)
@@ -118,12 +112,11 @@ def main() -> None:
     if given.host:
         host(given.tasks)
         return
-    samples: dict[bool, list[dict[str, float]]] = {False: [], True: []}
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
-        for turn in range(given.samples):
-            for watched in (True, False) if turn % 2 else (False, True):
-                samples[watched].append(sample(browser, given.tasks, watched))
+        samples = in_turns(
+            (False, True), given.samples, lambda watched: sample(browser, given.tasks, watched)
+        )
     usable = spread([each["usable"] for each in samples[False]], 2, "s")
     print(f"page of a finished run of {given.tasks:,} tasks: usable after {usable}")
     rates = {watched: [each["rate"] for each in taken] for watched, taken in samples.items()}
