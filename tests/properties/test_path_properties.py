@@ -11,7 +11,7 @@ from seeded import seeded
 from callboard.actors.scopes import Scopes
 from callboard.protocol.errors import Refusal
 from callboard.protocol.turns import Access
-from callboard.sandbox.paths import Bounds, read_text
+from callboard.sandbox.paths import Bounds, read_text, write_bytes
 
 LINKS = {"in": "a/b", "out": "../top2", "loop": "loop", "data": ".root", "git": ".git", "gone": "../none"}
 NAMES = [*LINKS, "a", "ab", "b", "up", "f", "new", "..", ".", "", ".root", ".git", "top", "top2"]
@@ -55,14 +55,16 @@ def test_a_read_gives_the_file_that_the_kernel_finds_and_only_inside(top, path):
 @seeded(150)
 @given(PATHS, st.lists(st.sampled_from(["a", "a/", "a/b", "./ab", "in", "out", "f", "."]), max_size=2))
 def test_a_write_lands_only_in_its_scopes_and_through_no_link(top, path, scopes):
-    bounds = Bounds(Access(str(top), "write", hidden=(".root",), write_scopes=tuple(scopes)))
+    access = Access(str(top), "write", hidden=(".root",), write_scopes=tuple(scopes))
 
     def allowed(real):
         closed = ".git" in real.parts or real.is_relative_to(top / ".root")
         return not closed and any(real.is_relative_to(top / scope) for scope in scopes)
 
-    got = outcome(bounds.resolve_for_writing, path)
-    if not got.isupper():
+    got = outcome(Bounds(access).resolve_for_writing, path)
+    if Path(got).is_relative_to(top / "loop"):
+        assert outcome(write_bytes, path, b"", access) in ("FILE_ERROR", "NOT_A_FILE")
+    elif not got.isupper():
         assert allowed(Path(got))
         assert ".." not in Path(got).parts
         assert not any(each.is_symlink() for each in (Path(got), *Path(got).parents))
