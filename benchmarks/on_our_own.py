@@ -13,7 +13,7 @@ from workloads import SLOTS, Job
 
 from callboard.protocol.settings import Settings
 
-MODEL_ROUNDS = 6
+MODEL_ROUNDS = 20
 
 
 def large(terms: Terms) -> Iterator[Line]:

@@ -147,6 +147,7 @@ class Requester:
                     if not grant.done():
                         self._gate.pass_up()
                         continue
+                    await self._client.wire.wait_in_line()
                     self._grant = None
                     if self._gate.claim():
                         return await self._send(enforce)

@@ -20,6 +20,7 @@ from .quiet import quietly
 from .transcript import tidy
 
 _CONNECT_SECONDS = 10
+_SENDING_SECONDS = 0.002
 _EVENTS = re.compile(rb"\s*(?:data|event|id|retry)?:")
 
 
@@ -42,6 +43,7 @@ class Wire:
     def __init__(self, model: Model, idle_seconds: float) -> None:
         self._model = model
         self._settings = ModelSettings()
+        self._line = asyncio.Lock()
         if sdk_of(model) is None or model.provider is None:
             self._settings = ModelSettings(timeout=idle_seconds, max_retries=0)
             return
@@ -57,6 +59,16 @@ class Wire:
             sdk._set_open_telemetry(False)
         self._send = sdk._client.send
         sdk._client.send = self._watch
+
+    async def wait_in_line(self) -> None:
+        """Call it just before `request`, so that the one before has a moment in which to be sent.
+
+        The libraries take milliseconds to prepare each. Without this, all that are due are prepared before
+        any is sent, their replies come together, and every slot idles through every other's preparation.
+        """
+        await self._line.acquire()
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_later, _SENDING_SECONDS, self._line.release)
 
     async def request(
         self,
