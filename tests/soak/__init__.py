@@ -1,0 +1,1 @@
+"""Workflows and teams under random disturbances, for many minutes. `make soak` runs it."""
