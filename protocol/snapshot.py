@@ -1,6 +1,5 @@
 """A run as users see it, and how its state becomes that."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal, Protocol, TypeAlias
 
@@ -12,6 +11,7 @@ from .events import PauseCause
 from .fold import TERMINAL, RunState, RunStatus, TaskState
 from .launch import Origin
 from .questions import Question
+from .run_warnings import warnings_of
 from .tasks import Spend, TaskResult, Usage
 from .teams.state import TeamState
 from .teams.view import TeamView, team_view
@@ -118,6 +118,8 @@ class Snapshot(Data, frozen=True):
     result_summary: str | None = None
     error: str | None = None
     source_run_id: str | None = None
+    saved_workflow_name: str | None = None
+    """Set in a full snapshot, if the script came from the project's or the personal catalog."""
     resumed_from_run_id: str | None = None
     open_questions: int = 0
     questions: tuple[Question, ...] | None = None
@@ -249,6 +251,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
     return msgspec.structs.replace(
         brief,
         process=msgspec.structs.replace(brief.process, items=items),
+        saved_workflow_name=brief.workflow if brief.source in ("project", "personal") else None,
         result=state.result,
         result_summary=state.result_summary,
         outcome=outcome,
@@ -344,33 +347,3 @@ def phase_statuses(
         return "pending" if state.status == "interrupted" else "running"
 
     return {name: status(name) for name in (*state.start.phases, *state.phases, *used)}
-
-
-def warnings_of(state: RunState) -> tuple[str, ...]:
-    # A refusal that failed the run is its error already.
-    lines = [w for w in state.warnings if w.partition(": ")[2] not in (state.error or "") or ": " not in w]
-    if stale := [task.name for task in state.tasks.values() if task.hit and task.hit.possibly_stale]:
-        more = f" and {len(stale) - 5} more" if len(stale) > 5 else ""
-        lines.append(
-            f"Possibly stale, as files may have changed before their reuse: {', '.join(stale[:5])}{more}."
-            " `resume --redo NAME` runs one again."
-        )
-    for result in (task.result for task in state.tasks.values()):
-        if result and result.verification_warnings:
-            lines.append(
-                f"{result.name} ({result.task_id}) is unverified: {' '.join(result.verification_warnings)}"
-            )
-    if assumed := state.assumed.tokens:
-        lines.append(
-            f"Against its limits the run also counts {assumed:,} tokens, for requests that reported no usage."
-        )
-    for error, count in state.dropped.items():
-        lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {error}")
-    examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}
-    for (tool, needs), count in Counter((each.tool, each.needs) for each in state.refusals).items():
-        narrow = ", or --allow PATTERN," if needs == "shell" else ""
-        lines.append(
-            f"The {tool} tool was refused {'once' if count == 1 else f'{count} times'}"
-            f" ({clip(examples[tool, needs], 80)}). --permissions {needs}{narrow} would allow it."
-        )
-    return tuple(lines)

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput
 from ...protocol.events import Event
-from ...protocol.snapshot import ItemStatus, Snapshot, item_status, phase_statuses, warnings_of
+from ...protocol.run_warnings import warnings_of
+from ...protocol.snapshot import ItemStatus, Snapshot, item_status, phase_statuses
 from ...protocol.values import as_text, clip
 from .exchange import Excerpt, From, Page, Paged, excerpt, page_of
 from .overview import UsageRow, usage_row
