@@ -30,7 +30,7 @@ class Catalog:
         dsh = workspace / ".dsh", home("DSH_HOME", ".dsh")
         self._foreign = [each / "workflows" for each in dsh]
         self._homes: dict[Scope, tuple[Path, ...]] = {
-            "project": (workspace / ".callboard", root, dsh[0], workspace / ".claude"),
+            "project": (workspace / ".callboard", root, dsh[0], *_claude_homes(workspace)),
             "personal": (home("CALLBOARD_HOME", ".callboard"), dsh[1], Path("~/.claude").expanduser()),
         }
 
@@ -63,6 +63,15 @@ class Catalog:
         for file in sorted(self.files(), key=is_link):
             found.setdefault(file.name, file)
         return found
+
+
+def _claude_homes(workspace: Path) -> list[Path]:
+    """The nearest first, up to the top of the workspace's repository. The home folder's is personal."""
+    line = [workspace, *workspace.parents]
+    top = next((depth for depth, folder in enumerate(line) if os.path.exists(folder / ".git")), 0)
+    home = os.path.realpath(os.path.expanduser("~"))
+    above = (folder for folder in line[1 : top + 1] if os.path.realpath(folder) != home)
+    return [folder / ".claude" for folder in (workspace, *above)]
 
 
 def is_link(file: Shelved) -> bool:

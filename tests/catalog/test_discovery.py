@@ -107,3 +107,12 @@ def test_an_unknown_name_suggests_the_nearest(runtime, tmp_path):
     with pytest.raises(BadInput, match="Did you mean 'sample'") as refused:
         runtime.start("smaple")
     assert refused.value.code == "NO_SUCH_SCRIPT"
+
+
+def test_claude_folders_count_up_to_the_repositorys_top_and_the_nearest_wins(tmp_path, home):
+    top = tmp_path / "repository"
+    folders = (top / "a" / "b", top / "a", top, tmp_path)
+    paths = [str(shelve(folder / ".claude", dialect("return 1"), "job.js")) for folder in folders]
+    assert [entry.path for entry in listed(folders[0])] == paths[:1]
+    (top / ".git").mkdir()
+    assert [entry.path for entry in listed(folders[0])] == paths[:3]
