@@ -9,6 +9,7 @@ import click
 from ..protocol.catalog import CatalogEntry, Listing, Scope
 from ..protocol.errors import BadInput
 from ..protocol.limits import MAX_CATALOG_ENTRIES
+from ..protocol.values import well_formed
 from .group import json_option
 from .retention import delete_run, rename_run
 from .text import command_for, count, one_line, pretty_json, say, say_json, short_id, table
@@ -102,14 +103,16 @@ def _entry_text(entry: CatalogEntry, *shadowed: CatalogEntry) -> str:
 @click.argument("name", required=False)
 @click.option("--scope", type=_SCOPES, default="project", show_default=True, help="Where to save it.")
 @click.option("--replace", is_flag=True, help="Archive the entry that has this name.")
+@json_option
 @click.pass_obj
-def save(root: Path, target: str, name: str | None, scope: Scope, replace: bool) -> None:
+def save(root: Path, target: str, name: str | None, scope: Scope, replace: bool, as_json: bool) -> None:
     """Save a run's script, a file or another entry, to run it by NAME."""
     library = _library(root)
     path = library.save(target, name, scope=scope, replace=replace)
     saved = path.name.partition(".")[0]
     starts = library.starts(saved) == _shown(path)
-    say(f"Saved {_shown(path)}." + (f" `{command_for(root)} run {saved}` starts it." if starts else ""))
+    how = f" `{command_for(root)} run {saved}` starts it." if starts else ""
+    _done(as_json, f"Saved {_shown(path)}.{how}", path=well_formed(str(path)))
     for remark in library.remarks(path):
         say(remark, err=True)
 
@@ -126,15 +129,19 @@ def _is_run(library: "Library", target: str, run: bool, saved: bool, scope: Scop
 @_run_option
 @_saved_option
 @_scope_option
+@json_option
 @click.pass_obj
-def rename(root: Path, target: str, new: str, run: bool, saved: bool, scope: Scope | None) -> None:
+def rename(
+    root: Path, target: str, new: str, run: bool, saved: bool, scope: Scope | None, as_json: bool
+) -> None:
     """Rename a saved workflow, or give a run a name."""
     library = _library(root)
     if _is_run(library, target, run, saved, scope):
-        say(f"Named {short_id(rename_run(root, target, new))} '{one_line(new)}'.")
+        run_id = rename_run(root, target, new)
+        _done(as_json, f"Named {short_id(run_id)} '{one_line(new)}'.", runId=run_id)
         return
     path = library.rename(target, new, scope=scope)
-    say(f"Renamed {target} to {_shown(path)}.")
+    _done(as_json, f"Renamed {target} to {_shown(path)}.", path=well_formed(str(path)))
     for remark in library.remarks(path):
         say(remark, err=True)
     _say_successor(library, target)
@@ -143,11 +150,13 @@ def rename(root: Path, target: str, new: str, run: bool, saved: bool, scope: Sco
 @click.command()
 @click.argument("name")
 @_scope_option
+@json_option
 @click.pass_obj
-def archive(root: Path, name: str, scope: Scope | None) -> None:
+def archive(root: Path, name: str, scope: Scope | None, as_json: bool) -> None:
     """Take a saved workflow out of the catalog, and keep its file."""
     library = _library(root)
-    say(f"Archived {name} as {_shown(library.archive(name, scope=scope))}.")
+    path = library.archive(name, scope=scope)
+    _done(as_json, f"Archived {name} as {_shown(path)}.", path=well_formed(str(path)))
     _say_successor(library, name)
 
 
@@ -157,16 +166,29 @@ def archive(root: Path, name: str, scope: Scope | None) -> None:
 @_saved_option
 @_scope_option
 @click.option("--force", is_flag=True, help="Delete a run that has not ended.")
+@json_option
 @click.pass_obj
-def delete(root: Path, target: str, run: bool, saved: bool, scope: Scope | None, force: bool) -> None:
+def delete(
+    root: Path, target: str, run: bool, saved: bool, scope: Scope | None, force: bool, as_json: bool
+) -> None:
     """Delete a saved workflow or a run. No copy is kept."""
     library = _library(root)
     if _is_run(library, target, run, saved, scope):
-        first, *resumed = map(short_id, delete_run(root, target, force))
-        say(f"Deleted {first}" + (f", and what it resumed: {', '.join(resumed)}." if resumed else "."))
+        gone = delete_run(root, target, force)
+        first, *resumed = map(short_id, gone)
+        also = f", and what it resumed: {', '.join(resumed)}" if resumed else ""
+        _done(as_json, f"Deleted {first}{also}.", deleted=gone)
         return
-    say(f"Deleted {_shown(library.delete(target, scope=scope))}.")
+    path = library.delete(target, scope=scope)
+    _done(as_json, f"Deleted {_shown(path)}.", deleted=[well_formed(str(path))])
     _say_successor(library, target)
+
+
+def _done(as_json: bool, message: str, **fields: object) -> None:
+    if as_json:
+        say_json(fields)
+    else:
+        say(message)
 
 
 def _say_successor(library: "Library", name: str) -> None:

@@ -90,8 +90,15 @@ class Launcher:
 
     def rerun(self, request: Rerun, guest: bool) -> str:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
-        if target == "last" or target not in self._kit.resolver.catalog(workspace).names():
-            earlier = self._reader.launch(self._reader.find(target))
+        names = self._kit.resolver.catalog(workspace).names()
+        if target == "last" or target not in names:
+            try:
+                earlier = self._reader.launch(self._reader.find(target))
+            except BadInput as error:
+                if error.code != "UNKNOWN_RUN" or target == "last":
+                    raise
+                hint = suggest(target, names) or " `callboard list` shows the names."
+                raise BadInput(error.code, f"{error.message} No workflow has that name.{hint}") from None
             found = self._kit.read_stored(earlier)
         elif earlier := self._last_launch_of(target, workspace):
             found = self._kit.find(target, workspace)

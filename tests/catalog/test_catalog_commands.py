@@ -99,3 +99,21 @@ def test_save_takes_a_runs_name_unless_an_entry_has_it_too(command, runtime):
 def test_odd_names_are_refused(command, name):
     for verb, *more in (("list",), ("save",), ("rename", "job"), ("archive",), ("delete",)):
         assert len(command(verb, name, *more, status=2)) < 500
+
+
+def test_each_change_has_a_json_form(command, tmp_path, runtime):
+    def as_json(*arguments):
+        return json.loads(command(*arguments, "--json"))
+
+    first = finish(runtime, dialect("return 7"))
+    folder = tmp_path / ".callboard" / "workflows"
+    assert as_json("save", "last", "job") == {"path": str(folder / "job.workflow.json")}
+    assert "savedWorkflowName" not in as_json("show", "last")
+    assert runtime.start("job").wait(PATIENCE).to_json()["savedWorkflowName"] == "job"
+    assert "No workflow has that name. Did you mean 'job'?" in command("rerun", "jobb", status=2)
+    assert as_json("rename", "job", "work") == {"path": str(folder / "work.workflow.json")}
+    assert as_json("archive", "work") == {"path": str(*(folder / ".archive").iterdir())}
+    command("save", "last", "job")
+    assert as_json("delete", "job") == {"deleted": [str(folder / "job.workflow.json")]}
+    assert as_json("rename", first.run_id, "seven") == {"runId": first.run_id}
+    assert as_json("delete", "seven") == {"deleted": [first.run_id]}
