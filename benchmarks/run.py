@@ -26,7 +26,7 @@ ROWS = {  # With the samples that each takes by default.
     "killed": (side_by_side.killed, 3),
     "cold": (side_by_side.cold, 5),
     "listing": (on_our_own.listing, 7),
-    "model": (on_our_own.model, 3),
+    "model": (on_our_own.model, 2),
     "many": (on_our_own.many, 3),
     "busy": (on_our_own.busy, 3),
 }

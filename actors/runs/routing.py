@@ -167,6 +167,9 @@ def _choose(asked: str | None, options: Options, roster: Roster) -> tuple[str | 
         return name, _PLAIN
     if kind := find_agent_type(dict(roster.types), name):
         return default if default in own else None, kind
+    if asked == "spawn":
+        # DeepSeek Harness's scripts may name its default transport here.
+        return _choose(None, options, roster)
     known = [*own, *roster.types]
     raise Refusal(
         "UNKNOWN_AGENT",

@@ -155,3 +155,8 @@ def test_a_rehearsal_replaces_every_agent_and_touches_nothing(host, gate, tmp_pa
     done = finish(host(model="rehearsal"), script)
     assert (done.result >= 1, done.rehearsal, done.warnings, gate.entered) == (True, True, (), [])
     assert [path.name for path in tmp_path.iterdir()] == [".callboard"]
+
+
+def test_the_original_default_transport_stands_for_the_default_agent(runtime):
+    script = wf("return wf.runAgent({name: 'a', prompt: 'hello', subagentType: 'spawn'})")
+    assert result_of(runtime, script)["finalText"] == "hello"
