@@ -70,7 +70,7 @@ def main():
     adopt_orphans()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     began, stamps, failure = time.monotonic(), Stamps(folder), None
-    with ModelServer(Model(stamps)) as server:
+    with ModelServer(Model(stamps, options.seed)) as server:
         driver = Driver(folder, options.seed, server, stamps)
         try:
             soak(driver, options.minutes * 60)

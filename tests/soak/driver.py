@@ -49,7 +49,7 @@ class Driver:
 
     def open_host(self):
         self.host = HostProcess(self.folder, self.env)
-        self.host.objects()
+        self.host.blocks()  # It answers once it has taken up the interrupted runs.
         self.client = connect(self.root, wait=PATIENCE)
         self.audit()
 

@@ -1,6 +1,6 @@
 """The host under test: `python -m soak.host FOLDER`.
 
-For each line on stdin it prints how many objects it holds. It closes when stdin does.
+For each line on stdin it prints how many blocks Python has allocated. It closes when stdin does.
 """
 
 import faulthandler
@@ -21,4 +21,5 @@ faulthandler.register(signal.SIGUSR1)
 with Runtime(workspace=folder, agents=functions(Stamps(folder)), resume=True, max_script_workers=3):
     for _ in sys.stdin:
         gc.collect()
-        print(len(gc.get_objects()), flush=True)
+        # Not gc.get_objects(), which breaks a tuple that another thread is still building.
+        print(sys.getallocatedblocks(), flush=True)

@@ -116,16 +116,17 @@ def member(task):
 
 
 class Model:
-    """Plays tasks and leaves, and answers 429 until `limited_until`."""
+    """Plays tasks and leaves, and answers 429 now and then, and always until `limited_until`."""
 
-    def __init__(self, stamps):
+    def __init__(self, stamps, seed):
         self._stamps = stamps
+        self._chance = random.Random(seed)
         self.limited_until = 0
         self.refusals = 0
         self._counting = threading.Lock()
 
     def __call__(self, request):
-        if time.monotonic() < self.limited_until:
+        if time.monotonic() < self.limited_until or self._chance.random() < 0.05:
             with self._counting:
                 self.refusals += 1
             return Error(429, headers={"retry-after-ms": "200"})

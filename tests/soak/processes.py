@@ -59,7 +59,7 @@ class HostProcess:
         self.pid = self._process.pid
         self.killed = False
 
-    def objects(self):
+    def blocks(self):
         self._process.stdin.write(b"\n")
         if not (line := self._process.stdout.readline()):
             raise Breach(f"The host ended by itself, with status {self._process.wait()}.")
