@@ -44,11 +44,12 @@ def _opened(value: object) -> object:
     if isinstance(value, PurePath):
         return str(value)
     # Pydantic takes long to import, and is there already if the workflow has a model.
-    if pydantic := sys.modules.get("pydantic"):
+    # Another thread may be in the middle of importing it, and then no value is a model yet.
+    if base := getattr(sys.modules.get("pydantic.main"), "BaseModel", None):
         model: Any = value
-        if isinstance(value, pydantic.BaseModel):
+        if isinstance(value, base):
             return model.model_dump(mode="json")
-        if isinstance(value, type) and issubclass(value, pydantic.BaseModel):
+        if isinstance(value, type) and issubclass(value, base):
             return model.model_json_schema()
     return cast("object", value)
 
