@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Literal, assert_never
@@ -92,7 +93,7 @@ class QuickJsEngine:
 
 
 class _RunningScript:
-    """Any thread may call the public methods. All state belongs to the loop."""
+    """Any thread may call the public methods. All state belongs to the loop, but for what `_lock` guards."""
 
     def __init__(
         self, loop: asyncio.AbstractEventLoop, boot: Boot, report: Callable[[ScriptReport], None]
@@ -107,8 +108,9 @@ class _RunningScript:
 
         self._process: subprocess.Popen[bytes] | None = None
         self._stdin = self._stdout = -1
+        self._lock = threading.Lock()
+        """For `_unsent`, `_steps_owed` and the writing end, so that a reply need not wait for the loop."""
         self._unsent = bytearray()
-        self._awaits_room = False
         self._partial_line = bytearray()
         self._outputs: list[Call | Note] = []
         self._step_bytes = 0
@@ -145,12 +147,12 @@ class _RunningScript:
             reason = f"{self._file}: a value for the script is not JSON data: {error}"
             self._on_loop(self._leave, ScriptGone(reason))
         else:
-            self._on_loop(self._send, data)
+            self._send(data)
 
-    def _on_loop(self, method: Callable[..., None], argument: object) -> None:
+    def _on_loop(self, method: Callable[..., None], *arguments: object) -> None:
         # A loop closes only after its scripts have gone, and then there is nothing left to tell.
         with contextlib.suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(method, argument)
+            self._loop.call_soon_threadsafe(method, *arguments)
 
     def _spawn(self) -> None:
         try:
@@ -177,27 +179,37 @@ class _RunningScript:
             os.set_blocking(pipe.fileno(), False)
         self._stdin, self._stdout, _ = (pipe.fileno() for pipe in _pipes(process))
         self._loop.add_reader(self._stdout, self._read)
+        self._write_rest()
 
     def _send(self, data: bytes) -> None:
-        if self._leaving:
-            return
-        self._steps_owed += 1
-        self._unsent += data
-        if not self._awaits_room:
-            self._write()
+        with self._lock:
+            if self._leaving:
+                return
+            self._steps_owed += 1
+            behind = bool(self._unsent) or self._stdin < 0
+            self._unsent += data
+            # What is behind goes with the rest, once the process has started or its pipe has room.
+            if not behind and self._write():
+                self._on_loop(self._write_rest)
 
-    def _write(self) -> None:
+    def _write(self) -> bool:
+        """Give whether some is left."""
         try:
             del self._unsent[: os.write(self._stdin, self._unsent)]
         except BlockingIOError:
             pass
         except OSError:
             self._unsent.clear()  # The worker has died, and the reader will find out why.
-        if self._unsent and not self._awaits_room:
-            self._loop.add_writer(self._stdin, self._write)
-        elif self._awaits_room and not self._unsent:
-            self._loop.remove_writer(self._stdin)
-        self._awaits_room = bool(self._unsent)
+        return bool(self._unsent)
+
+    def _write_rest(self) -> None:
+        with self._lock:
+            if self._leaving:
+                return
+            if self._write():
+                self._loop.add_writer(self._stdin, self._write_rest)
+            else:
+                self._loop.remove_writer(self._stdin)
 
     def _read(self) -> None:
         try:
@@ -253,7 +265,8 @@ class _RunningScript:
         step = Step(delivered, tuple(self._outputs), ended, aborted)
         self._outputs.clear()
         self._step_bytes = 0
-        self._steps_owed -= 1
+        with self._lock:
+            self._steps_owed -= 1
         self._ended = self._ended or ended is not None
         self._report(step)
 
@@ -261,9 +274,10 @@ class _RunningScript:
         """End the process and report `gone`; if that is None, whatever its exit status says."""
         if self._leaving:
             return
-        self._leaving = True
+        with self._lock:
+            self._leaving = True
+            self._unsent.clear()
         self._outputs.clear()
-        self._unsent.clear()
         self._partial_line.clear()
         if self._process is None:
             self._report(gone or ScriptGone())

@@ -74,6 +74,8 @@ class Reports:
 
     def wait_reasons(self) -> list[str]:
         """Why children that hold slots are not at work. Only the live run knows."""
+        if not (self.backing_off or self._ledger.waiting):
+            return []
         reasons = Counter(self.backing_off.values()) + Counter(
             {"room in the budget": len(self._ledger.waiting)}
         )
