@@ -1,9 +1,44 @@
+import compileall
+import gc
 import os
+import subprocess
 
 import pytest
 
 from callboard import Runtime
 from support.agents import Gate, echo, fail
+from support.command import REPOSITORY
+from support.warm import EXECUTE, warm_starts
+
+
+def pytest_configure(config):
+    """Where Python is told to write no bytecode, every process would compile the package again."""
+    if not hasattr(config, "workerinput"):
+        for marker in REPOSITORY.glob("*/__init__.py"):
+            compileall.compile_dir(marker.parent, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays for good, so the garbage collector need never look through it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _warm_starts():
+    with warm_starts():
+        yield
+
+
+@pytest.fixture
+def cold(monkeypatch):
+    """Every process starts from nothing, for a test of how one starts."""
+    monkeypatch.setattr(subprocess.Popen, "_execute_child", EXECUTE)
 
 
 @pytest.fixture(autouse=True)

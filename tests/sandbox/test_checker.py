@@ -15,6 +15,8 @@ from callboard.protocol.errors import BadInput, Refusal
 from callboard.sandbox import checker as checker_module
 from callboard.sandbox.checker import MAX_PROCESSES, Checker, Invalid, Valid
 
+pytestmark = pytest.mark.usefixtures("cold")
+
 RUNAWAY = ("sandbox.schemas:validate_data", {"pattern": "^(a+)+$"}, "a" * 60 + "!")
 
 
