@@ -26,6 +26,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000, 3, 3)
         gc.enable()
 
 
@@ -48,6 +49,9 @@ def _no_real_settings(monkeypatch, tmp_path_factory):
         if name.startswith(("CALLBOARD_", "DSH_")) or name.endswith(("_API_KEY", "_BASE_URL", "_AUTH_TOKEN")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
+    # No test needs a certificate authority, and every HTTP client would read them all.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture

@@ -35,7 +35,8 @@ def test_the_stories_reach_every_kind_of_trouble():
         AgentContinued AgentMessaged TaskStopped QuestionAnswered QuestionWithdrawn RequestReserved
         RequestReleased"""
     unseen = {getattr(events, name) for name in wanted.split()}
-    for seed in range(2000):
+    # Few seeds stop a task, so one that does goes first. Any order would do, in time.
+    for seed in (423, *range(2000)):
         (world := World(seed)).play()
         unseen -= {type(record.fact) for stream in world.store.streams.values() for record in stream.records}
         if not unseen:

@@ -3,6 +3,7 @@
 It is run as a file. Each process is orphaned at once, so that the one who asked can adopt it.
 """
 
+import atexit
 import gc
 import importlib
 import io
@@ -11,6 +12,7 @@ import os
 import runpy
 import socket
 import sys
+import threading
 
 
 def serve():
@@ -77,10 +79,26 @@ def run(arguments):
         runpy.run_path(sys.argv[0], run_name="__main__")
 
 
+def leave(status):
+    """As Python ends, short of freeing every object, which would copy all the memory that is shared."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        if not stream.closed:
+            stream.flush()
+    os._exit(status)
+
+
 if __name__ == "__main__":
     if not sys.flags.safe_path:
         del sys.path[0]
     gc.disable()
     arguments = serve()
     gc.enable()
-    run(arguments)
+    try:
+        run(arguments)
+    except SystemExit as end:
+        if not isinstance(end.code, int | None):
+            raise
+        leave(end.code or 0)
+    leave(0)

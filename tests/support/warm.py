@@ -37,6 +37,7 @@ IMPORTS = {
     r"anthropic:": [*MODEL, "pydantic_ai.models.anthropic"],
     r"^-m callboard mcp ": ["callboard.host.mcp.server"],
     r"support/mcp_server\.py": ["mcp.server.mcpserver"],
+    r"support/acp_agent\.py .*\.py": ["mcp"],
     r"support/acp_agent\.py": ["acp"],
 }
 PROGRAMS = re.compile(
