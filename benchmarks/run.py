@@ -38,7 +38,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--peers", type=Path, metavar="PYTHON", help="a Python that has peers.txt; else Callboard runs alone"
     )
-    parser.add_argument("--samples", type=int, help="for each row, in place of its own 3 to 7")
+    parser.add_argument("--samples", type=int, help="for each row, in place of its own 2 to 7")
     parser.add_argument("--scale", type=float, default=1.0, help="multiply each size, as for a smoke test")
     parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
     given = parser.parse_args()

@@ -1,6 +1,7 @@
 """A bound on the scripts' processes. A script that only waits gives its process up, and is replayed later."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from ..protocol.scripts import Boot, Call, Delivery, Fault, ScriptGone, ScriptRe
 PATIENCE_SECONDS = 1.0
 """A process is taken from a script that has been quiet so long, or for one that has waited so long."""
 _LOOKS = 10
+_BATCH = 64
 # A script with a long past costs more to replay, so it counts as having been at work more lately.
 _SECONDS_A_REPLY = 0.001
 
@@ -45,9 +47,14 @@ class Workers:
         return script
 
     def want(self, script: "_Pooled") -> None:
-        if script not in self.holding and script not in self.waiting:
-            self.waiting[script] = time.monotonic()
-            self.share_out()
+        if script in self.holding:
+            return
+        if script.aborted:
+            # Its run gives it only a moment in which to see the stop.
+            self.waiting = {script: -math.inf} | {k: v for k, v in self.waiting.items() if k is not script}
+        else:
+            self.waiting.setdefault(script, time.monotonic())
+        self.share_out()
 
     def share_out(self) -> None:
         while self.waiting and len(self.holding) < self._most:
@@ -87,7 +94,7 @@ class _Pooled:
         """Steps that its process has yet to report, and how many of them the run has had before."""
         self._last_call: Call | None = None
         self._last_replayed: Call | None = None
-        self._aborted = self._closed = self._gone = False
+        self.aborted = self._closed = self._gone = False
         self._failure: str | None = None
         self.heard: int | None = None
         """How many replies it has taken. None before its first step."""
@@ -96,12 +103,14 @@ class _Pooled:
 
     @property
     def is_quiet(self) -> bool:
-        return self._script is not None and not (self._owed or self.leaving or self._aborted or self._closed)
+        return self._script is not None and not (self._owed or self.leaving or self.aborted or self._closed)
 
     def deliver(self, deliveries: Sequence[Delivery]) -> None:
-        self._ask(deliveries)
+        for batch in _batches(deliveries):
+            self._ask(batch)
 
     def abort(self, fault: Fault) -> None:
+        self.aborted = True
         self._ask(fault)
 
     def close(self) -> None:
@@ -122,7 +131,6 @@ class _Pooled:
                 return
             self._owed += 1
             if isinstance(request, Fault):
-                self._aborted = True
                 self._script.abort(request)
             else:
                 self._script.deliver(request)
@@ -153,10 +161,11 @@ class _Pooled:
 
     def _begin(self, past: Sequence[Delivery]) -> None:
         self._owed, self._last_replayed = 1, None
-        self._to_swallow = 0 if self.heard is None else 1 + bool(past)
+        batches = _batches(past)
+        self._to_swallow = 0 if self.heard is None else 1 + len(batches)
         self._script = self._workers.engine.start(self._boot, self._reported)
         backlog, self._backlog = self._backlog, []
-        for request in [past, *backlog] if past else backlog:
+        for request in (*batches, *backlog):
             self._ask(request)
 
     def _reported(self, report: ScriptReport) -> None:
@@ -195,3 +204,8 @@ class _Pooled:
             self._gone = True
             self._report(gone)
         workers.share_out()
+
+
+def _batches(deliveries: Sequence[Delivery]) -> list[Sequence[Delivery]]:
+    """What a script asks in one step has a limit, which all that it asked in a long past could pass."""
+    return [deliveries[at : at + _BATCH] for at in range(0, len(deliveries), _BATCH)]

@@ -138,7 +138,7 @@ class Threw(Message, frozen=True):
 
 
 class Step(Message, frozen=True):
-    """What the script did until it went quiet: one after `Boot`, each `deliver` and an `abort`."""
+    """What the script did until it went quiet: after `Boot`, some deliveries, or an `abort`."""
 
     delivered: int
     """How many deliveries it has taken in all."""

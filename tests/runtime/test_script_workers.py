@@ -59,3 +59,27 @@ def test_a_script_that_waits_gives_up_its_process_and_can_be_answered_stopped_or
     assert [run.snapshot().status for run in (stopped, closed)] == ["stopped", "interrupted"]
     assert max(alive for _, alive in processes) == 1
     assert all(each.returncode is not None for each, _ in processes)
+
+
+def test_a_long_past_is_replayed_in_steps_that_keep_within_the_limit(host, processes, monkeypatch):
+    monkeypatch.setattr(engine, "MAX_VALUE_BYTES", 1 << 20)
+    runtime = host({"echo": lambda _: "ok"}, max_script_workers=1, script_memory_mb=8)
+    long = dialect("for (let i = 0; i < 140; i++) await agent('x'.repeat(2e5) + i); return ask('Go on?')")
+    run = runtime.start(source=long)
+    wait_for_event(run, "question-asked")
+    runtime.start(source=dialect("return 1")).wait(PATIENCE)
+    runtime.answer(run.snapshot().questions[0].id, "yes")
+    assert (run.wait(PATIENCE).result, len(processes)) == ("yes", 3)
+
+
+def test_a_script_without_a_process_still_sees_its_stop(host, processes, gate, monkeypatch):
+    runtime = host(max_script_workers=1)
+    run = runtime.start(
+        source=dialect("try { await agent('a', {agentType: 'gate'}) } finally { log('tidy') }")
+    )
+    gate.wait_for(1)
+    wait_for_event(runtime.start(source=ASKS), "question-asked")
+    until(lambda: processes[0][0].returncode is not None)
+    monkeypatch.setattr(workers, "PATIENCE_SECONDS", 2)
+    assert run.stop()
+    assert data_of(run, "workflow-log") == [{"message": "tidy"}]
