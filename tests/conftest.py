@@ -26,7 +26,6 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(10_000, 3, 3)
         gc.enable()
 
 
