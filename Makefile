@@ -9,7 +9,7 @@ demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 simulate: .venv/.base
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(or $(SEEDS),10000))
