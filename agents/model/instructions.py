@@ -3,11 +3,12 @@
 import functools
 import json
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
-from ...protocol.turns import Access, Turn
+from ...protocol.turns import Turn
 from ...protocol.values import well_formed
 
 PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -33,7 +34,7 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
     if turn.role is None:
         yield prompt("role")
     yield prompt("material")
-    yield _project_instructions(access)
+    yield _project_instructions(access.workspace, access.hidden, (turn.run_id, int(time.monotonic())))
     if not has_tools:
         yield "" if any(tool.offered for tool in turn.lent) else prompt("no_tools")
     elif setup.read_only:
@@ -50,10 +51,12 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
     yield prompt("workspace", path=access.workspace)
 
 
-def _project_instructions(access: Access) -> str:
-    workspace = Path(os.path.realpath(access.workspace))
+@functools.lru_cache(64)
+def _project_instructions(folder: str, roots: tuple[str, ...], _when: object) -> str:
+    """Read once a second for a run: each system call gives up the GIL, and a busy loop keeps it."""
+    workspace = Path(os.path.realpath(folder))
     # A worktree lies inside the data root, which must not hide it from itself.
-    hidden = [Path(os.path.realpath(folder)) for folder in access.hidden]
+    hidden = [Path(os.path.realpath(folder)) for folder in roots]
     hidden = [folder for folder in hidden if not workspace.is_relative_to(folder)]
     for name in PROJECT_FILES:
         path = Path(os.path.realpath(workspace / name))
