@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from .base import Data, Json
-from .errors import BadInput
+from .errors import BadInput, problem_and_place
 from .limits import MAX_DEPTH
 from .settings import Tier
 from .values import clip
@@ -131,10 +131,9 @@ def _convert(data: Json, kind: type[Wrapper], shown: str) -> Wrapper:
     try:
         wrapper = msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        problem = problem.replace(r"`str` matching regex '\\S'", "text that is not blank")
+        problem, place = problem_and_place(error)
         problem = problem.replace(f"`str` matching regex {NAME!r}", NAME_RULE)
-        raise _bad(shown, place.removesuffix("`"), problem) from None
+        raise _bad(shown, place, problem) from None
     manifest = wrapper.manifest
     for place, count in (
         ("plannedAgents", manifest.planned_agents),

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from msgspec import inspect as types
 
 from .base import Permission
-from .errors import BadInput, suggest
+from .errors import BadInput, problem_and_place, suggest
 
 Tier: TypeAlias = Literal["fast", "balanced", "deep"]
 TIERS: tuple[Tier, ...] = ("fast", "balanced", "deep")
@@ -196,9 +196,9 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
     try:
         return msgspec.convert(merged, Settings)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        hint = " Use read, write or shell." if place == "permissions`" else ""
-        raise BadInput("BAD_SETTING", f"{where}: bad value for `{place}: {problem}.{hint}") from None
+        problem, place = problem_and_place(error)
+        hint = " Use read, write or shell." if place == "permissions" else ""
+        raise BadInput("BAD_SETTING", f"{where}: bad value for `{place}`: {problem}.{hint}") from None
 
 
 def _refuse_unknown(value: object, shape: types.Type, prefix: str, where: str) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta
 
 from ...protocol.base import Data, Json
-from ...protocol.errors import Refusal, suggest
+from ...protocol.errors import Refusal, problem_and_place, suggest
 from ...protocol.evidence import Check, Verification
 from ...protocol.settings import Tier
 from ...protocol.values import as_text, clip
@@ -104,9 +104,8 @@ def read(op: str, payload: Json, kind: type[T]) -> T:
     try:
         return msgspec.convert(payload, kind)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        problem = problem.replace(r"`str` matching regex '\\S'", "text that is not blank")
-        place = f" for `{place}" if place else ""
+        problem, place = problem_and_place(error)
+        place = f" for `{place}`" if place else ""
         raise Refusal("BAD_CALL", f"{op}(): bad value{place}: {clip(problem, 300)}.") from None
 
 

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from ...protocol.base import Data, Json
-from ...protocol.errors import BadInput, CallboardError, HostGone, Refusal, StorageError
+from ...protocol.errors import BadInput, CallboardError, HostGone, Refusal, StorageError, problem_and_place
 from ...protocol.limits import MAX_REQUEST_BYTES, MIB
 from ...protocol.values import clip, parse_json
 
@@ -96,9 +96,8 @@ def _convert(given: Json, kind: type[T], code: str, what: str, strict: bool) -> 
     try:
         return msgspec.convert(given, kind, strict=strict)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        problem = problem.replace(r"`str` matching regex '\\S'", "text that is not blank")
-        raise BadInput(code, f"Bad {what}{f' `{place}' if place else ''}: {clip(problem, 300)}.") from None
+        problem, place = problem_and_place(error)
+        raise BadInput(code, f"Bad {what}{f' `{place}`' if place else ''}: {clip(problem, 300)}.") from None
 
 
 def as_json(value: object, status: int = 200) -> Response:
