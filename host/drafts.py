@@ -56,7 +56,7 @@ class Naming:
     def free(self, wish: str) -> str:
         """For any other name, which gets a number rather than cost a draft."""
         stem, names = name_from(wish) or "workflow", self._catalog.names()
-        built_in = stem in names and names[stem].shelf not in ("project", "personal")
+        built_in = stem in names and names[stem].packaged
         if stem not in names or (self.replaces(stem) and not built_in):
             return stem
         return next(name for n in itertools.count(2) if (name := f"{stem[:58]}-{n}") not in names)

@@ -19,7 +19,7 @@ from ..protocol.settings import Settings
 from ..protocol.values import clip, well_formed
 from ..storage.reader import Reader, unless_deleted
 from ..workflows.catalog import Catalog, Shelved, name_of
-from ..workflows.resolver import shown_as
+from ..workflows.resolver import shown_entry
 from ..workflows.saving import Shelves, capsule_bytes, name_from
 from .inputs import load_settings, workspace_at
 from .kit import Kit
@@ -224,8 +224,7 @@ class Library:
         return Capsule.of(Wrapper(manifest), source.text)
 
     def _shown(self, file: Shelved) -> str:
-        own = file.shelf in ("project", "personal")
-        return shown_as(file.path, self.workspace) if own else "the built-in"
+        return shown_entry(file, self.workspace)
 
     def _settings(self) -> Settings:
         return self._lent_settings or load_settings(self.workspace, {})

@@ -21,6 +21,11 @@ class Shelved:
     foreign: bool = False
     """It lies in a folder of DeepSeek Harness, where a script is a Node module with the host's authority."""
 
+    @property
+    def packaged(self) -> bool:
+        """It comes with Callboard."""
+        return self.shelf in ("built-in", "pattern")
+
 
 class Catalog:
     def __init__(self, root: Path, workspace: Path) -> None:
@@ -76,7 +81,7 @@ def _claude_homes(workspace: Path) -> list[Path]:
 
 def is_link(file: Shelved) -> bool:
     # Some installers link a package's own files.
-    return file.shelf in ("project", "personal") and file.path.is_symlink()
+    return not file.packaged and file.path.is_symlink()
 
 
 def name_of(filename: str) -> str | None:

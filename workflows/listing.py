@@ -14,7 +14,7 @@ from ..protocol.settings import Settings
 from ..protocol.values import clip, well_formed
 from .catalog import Shelved
 from .preflight import refuse_above_ceilings
-from .resolver import CatalogResolver, shown_as
+from .resolver import CatalogResolver, shown_entry
 
 
 async def listing(resolver: CatalogResolver, workspace: Path, settings: Settings) -> Listing:
@@ -24,8 +24,7 @@ async def listing(resolver: CatalogResolver, workspace: Path, settings: Settings
     for file in sorted(files[:MAX_CATALOG_ENTRIES], key=lambda f: (f.name, names.get(f.name) != f)):
         entry = await _entry(resolver, file, workspace, settings)
         if (first := names.get(file.name, file)) != file:
-            own = first.shelf in ("project", "personal")
-            entry = replace(entry, shadowed_by=shown_as(first.path, workspace) if own else "the built-in")
+            entry = replace(entry, shadowed_by=shown_entry(first, workspace))
         entries.append(entry)
     return Listing(tuple(entries), len(files) > MAX_CATALOG_ENTRIES)
 
@@ -33,18 +32,17 @@ async def listing(resolver: CatalogResolver, workspace: Path, settings: Settings
 async def _entry(
     resolver: CatalogResolver, file: Shelved, workspace: Path, settings: Settings
 ) -> CatalogEntry:
-    own = file.shelf in ("project", "personal")
     trusted = file.path.suffix == ".py" or (file.foreign and file.path.suffix != ".json")
     entry = CatalogEntry(
         well_formed(file.name),
         file.shelf,
-        "trusted-package" if not own else "trusted-local" if trusted else "capability-generated",
+        "trusted-package" if file.packaged else "trusted-local" if trusted else "capability-generated",
         valid=False,
         path=well_formed(str(file.path)),
     )
     try:
         source = (await resolver.inspect(file, workspace)).runnable()
-        if own:
+        if not file.packaged:
             refuse_above_ceilings(source, settings.max_agents, settings.capacity.slots)
     except CallboardError as error:
         return replace(entry, error=clip(error.message, 1000))

@@ -48,7 +48,7 @@ class CatalogResolver:
             near = os.listdir(folder) if folder and await asyncio.to_thread(os.path.isdir, folder) else []
             hint = suggest(Path(target).name, filter(name_of, near))
             raise BadInput("NO_SUCH_SCRIPT", f"There is no script at {shown}.{hint}")
-        for file in [file for file in names.values() if not _packaged(file)][:MAX_CATALOG_ENTRIES]:
+        for file in [file for file in names.values() if not file.packaged][:MAX_CATALOG_ENTRIES]:
             with suppress(CallboardError):
                 if (await self.inspect(file, workspace)).runnable().name == target:
                     return file
@@ -64,7 +64,7 @@ class CatalogResolver:
         if isinstance(found, Shelved):
             if problem := _unusable(found):
                 raise BadInput("UNSUPPORTED_WORKFLOW", f"{shown} {problem}")
-            if _packaged(found):
+            if found.packaged:
                 # With no path, a stored run goes on with its own text after an upgrade.
                 return await self.lint(*await asyncio.to_thread(_read_built_in, path), path.name)
         text, wrapper = await asyncio.to_thread(_read, path, shown)
@@ -108,6 +108,10 @@ def shown_as(path: Path, workspace: Path) -> str:
     return well_formed(str(path.relative_to(workspace) if path.is_relative_to(workspace) else path))
 
 
+def shown_entry(file: Shelved, workspace: Path) -> str:
+    return "the built-in" if file.packaged else shown_as(file.path, workspace)
+
+
 def _file_at(target: str, bases: list[Path]) -> Path | None:
     paths = (os.path.abspath(base / os.path.expanduser(target)) for base in bases)
     return next((Path(path) for path in paths if os.path.exists(path) and not os.path.isdir(path)), None)
@@ -125,10 +129,6 @@ def _read_built_in(path: Path) -> tuple[str, Wrapper]:
     beside = path.with_suffix(".json")
     wrapper = read_wrapper(parse_json(beside.read_text("utf-8"), beside.name), beside.name)
     return path.read_text("utf-8"), wrapper
-
-
-def _packaged(file: Shelved) -> bool:
-    return file.shelf in ("built-in", "pattern")
 
 
 def _unusable(file: Shelved) -> str | None:

@@ -53,12 +53,12 @@ class Shelves:
         if not re.match(NAME, name):
             hint = f" Try '{near}'." if (near := name_from(name)) else ""
             raise BadInput("BAD_NAME", f"A workflow's name is {NAME_RULE}, not '{_shown(name)}'.{hint}")
-        if any(file.name == name and not _own(file) for file in self._catalog.files()):
+        if any(file.name == name and file.packaged for file in self._catalog.files()):
             raise BadInput("BUILT_IN", f"'{name}' is a built-in workflow. Choose another name.")
 
     def matching(self, name: str, scope: Scope | None) -> list[Shelved]:
         """The user's entries with this name or file name, the best first."""
-        files = sorted(filter(_own, self._catalog.files()), key=is_link)
+        files = sorted((file for file in self._catalog.files() if not file.packaged), key=is_link)
         return [f for f in files if name in (f.name, f.path.name) and _scope(scope or f.shelf) == f.shelf]
 
     def entry(self, name: str, scope: Scope | None) -> Shelved:
@@ -69,7 +69,7 @@ class Shelves:
         files = self._catalog.files()
         if any(file.name == name for file in files):
             raise BadInput("BUILT_IN", f"'{name}' is built in, and cannot be changed.")
-        hint = suggest(name, (file.name for file in files if _own(file)))
+        hint = suggest(name, (file.name for file in files if not file.packaged))
         raise BadInput(
             "NO_SUCH_WORKFLOW",
             f"There is no saved workflow '{_shown(name)}'.{hint} `callboard list` shows them.",
@@ -180,10 +180,6 @@ def _scope(scope: str) -> Scope:
     if scope in ("project", "personal"):
         return scope
     raise BadInput("BAD_CALL", f"A scope is project or personal, not '{_shown(scope)}'.")
-
-
-def _own(file: Shelved) -> bool:
-    return file.shelf in ("project", "personal")
 
 
 def _taken(path: Path) -> bool:
