@@ -111,8 +111,28 @@ class Commands(Struct, frozen=True):
     """Variables to pass, besides the usual ones."""
 
 
+Argv: TypeAlias = Annotated[tuple[str, ...], Meta(min_length=1)]
+Environment: TypeAlias = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str]
+
+
+class WorktreeSettings(Struct, frozen=True):
+    """What a new worktree needs besides the files of its commit."""
+
+    setup: tuple[Argv, ...] = ()
+    copy: tuple[Name, ...] = ()
+    """Ignored files to copy in, as gitignore patterns."""
+    env: Environment = field(default_factory=dict[str, str])
+
+
+class Secrets(Struct, frozen=True):
+    """Changes to the default list of files that agents cannot read, as gitignore patterns."""
+
+    deny: tuple[Name, ...] = ()
+    allow: tuple[Name, ...] = ()
+
+
 class AcpCommand(Struct, frozen=True):
-    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    command: Argv
     env: dict[str, str] = field(default_factory=dict[str, str])
     pass_env: tuple[Name, ...] = ()
 
@@ -155,6 +175,9 @@ class Settings(Struct, frozen=True):
     context_windows: dict[str, Count] = field(default_factory=dict[str, int])
     providers: dict[str, ProviderLimits] = field(default_factory=dict[str, ProviderLimits])
     commands: Commands = Commands()
+    worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
+    secrets: Secrets = Secrets()
+    untrusted: bool = False
     acp: dict[str, AcpCommand] = field(default_factory=dict[str, AcpCommand])
     mcp_json: bool = True
     mcp: dict[str, McpServer] = field(default_factory=dict[str, McpServer])

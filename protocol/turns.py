@@ -3,10 +3,25 @@
 from typing import Literal, TypeAlias
 
 from msgspec import UNSET, Raw
+from msgspec.structs import replace
 
 from .base import Data, Json, Message, Permission
-from .settings import Commands
+from .settings import Commands, Secrets
 from .tasks import Amount, Price, Setup, Usage
+
+
+class WorktreeView(Data, frozen=True):
+    """How a worktree stands in for the user's checkout. All paths are real ones."""
+
+    path: str
+    """The top of the worktree."""
+    checkout: str
+    """The top of the checkout. An agent may name the worktree's files by their paths there."""
+    branch: str
+    borrowed: tuple[str, ...] = ()
+    """The checkout's dependency folders, from its top, that can be read as if they were in the worktree."""
+    env: tuple[tuple[str, str], ...] = ()
+    """Variables for every command there."""
 
 
 class Access(Data, frozen=True):
@@ -25,6 +40,16 @@ class Access(Data, frozen=True):
     outputs: str | None = None
     """The task's own folder for tool output that is too long to show. See `sandbox.outputs`."""
     commands: Commands = Commands()
+    worktree: WorktreeView | None = None
+    """Set if `workspace` is in a worktree."""
+    secrets: Secrets | None = None
+    """None leaves secret files open."""
+    deny: tuple[str, ...] = ()
+    """The project's `permissions.deny` rules as written, such as `Read(./.env)` or `Bash(curl:*)`."""
+
+    def for_script(self) -> "Access":
+        """Secret files and deny rules bind agents, but not a script's own reads and declared checks."""
+        return replace(self, secrets=None, deny=())
 
 
 class Entry(Data, frozen=True):

@@ -19,7 +19,7 @@ from ..protocol.turns import Access
 from ..protocol.values import clip
 from .commands import DEFAULT_SECONDS, MAX_STREAM_BYTES, Finished, run_command
 from .environment import command_environment
-from .paths import PROTECTED_NAMES
+from .protected import PROTECTED_NAMES
 
 # From a user namespace of its own, a command cannot read the host's /proc/PID/environ. There is no pid
 # namespace and no new session, so that the command stays in the process group that the host ends.

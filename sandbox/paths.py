@@ -14,9 +14,9 @@ from ..protocol.limits import MAX_FILE_BYTES, MIB
 from ..protocol.turns import Access
 from ..protocol.values import clip, well_formed
 from .outputs import output_file
+from .protected import PROTECTED_NAMES
 
 _MAX_PATH_CHARS = 4096
-PROTECTED_NAMES = (".git", "callboard.toml", ".mcp.json")
 # Writers of one file share a lock, whichever child they work for.
 _WRITE_LOCKS = tuple(threading.Lock() for _ in range(64))
 

@@ -126,7 +126,7 @@ async def _value(wiring: Means, errand: Errand, launch: Launch, access: Access) 
         case CheckArgs(name=name, schema=schema, args=args):
             return await check_args(wiring.checker, name, schema, args)
         case ReadFile(path=path):
-            return await asyncio.to_thread(read_text, path, access)
+            return await asyncio.to_thread(read_text, path, access.for_script())
         case WriteArtifact(name=name, value=value):
             return str(await asyncio.to_thread(write_artifact, wiring.root, launch.run_id, name, value))
         case PrepareQuestion(schema=None):

@@ -40,7 +40,13 @@ class Opening:
 def access_of(launch: Launch, settings: Settings, root: str) -> Access:
     options, attended = launch.options, launch.approvals_by is not None
     return Access(
-        launch.workspace, options.permissions, options.allow, (root,), attended, commands=settings.commands
+        launch.workspace,
+        options.permissions,
+        options.allow,
+        (root,),
+        attended,
+        commands=settings.commands,
+        secrets=settings.secrets,
     )
 
 

@@ -18,7 +18,7 @@ from ...protocol.turns import (
     Turn,
     Verdict,
 )
-from ...sandbox.paths import PROTECTED_NAMES
+from ...sandbox.protected import PROTECTED_NAMES
 from ..tools.grants import granted_argv
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
