@@ -5,15 +5,9 @@ import stat
 import subprocess
 from collections.abc import Iterator, Mapping
 
+from .dependency_folders import DEPENDENCY_FOLDERS
 from .paths import Bounds
 
-DEPENDENCY_FOLDERS = frozenset(
-    {
-        *("node_modules", "bower_components", ".next", ".gradle", ".terraform"),
-        *(".venv", "venv", ".tox", ".nox", ".eggs", "__pycache__"),
-        *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"),
-    }
-)
 _SKIPPED = DEPENDENCY_FOLDERS | {".git", ".hg", ".svn"}
 _LITTER = frozenset({".coverage", ".eslintcache", ".DS_Store"})
 # A folder's own git settings must not get a program run by a mere listing.
