@@ -1,5 +1,6 @@
 """What it takes to read and run scripts, without a data root's lock or any actor."""
 
+import os
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..protocol.capsule import read_wrapper
 from ..protocol.catalog import Listing
 from ..protocol.errors import BadInput, Refusal
 from ..protocol.launch import Launch, Origin
+from ..protocol.provider_keys import learn_keys
 from ..protocol.scripts import Inspection, Source
 from ..protocol.settings import Settings
 from ..protocol.values import well_formed
@@ -52,6 +54,7 @@ class Plan:
 
 class Kit:
     def __init__(self, root: Path) -> None:
+        learn_keys(os.environ)
         self.root = root
         self.io = IoLoop()
         self.checker = Checker()

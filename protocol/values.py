@@ -9,6 +9,7 @@ import msgspec
 from .base import Json
 from .errors import BadInput
 from .limits import MAX_DEPTH, MAX_VALUE_BYTES, MIB
+from .provider_keys import hide_keys
 
 _UNCHANGED = frozenset[type]((int, bool, type(None)))
 _FEW = 16
@@ -23,6 +24,8 @@ def well_formed(text: str) -> str:
 
 
 def clip(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = hide_keys(text)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 

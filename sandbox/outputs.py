@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from ..protocol.provider_keys import hide_keys
 from ..protocol.turns import Access
 
 _REFERENCE = re.compile(r"output:([0-9a-f]{16})")
@@ -14,7 +15,7 @@ def keep_output(access: Access, text: str) -> str | None:
     """Give the reference, which is the same for the same text; or None if it cannot be kept. This blocks."""
     if access.outputs is None:
         return None
-    data = text.replace("\0", "\ufffd").encode()
+    data = hide_keys(text).replace("\0", "\ufffd").encode()
     path = Path(access.outputs, hashlib.sha256(data).hexdigest()[:16])
     try:
         if not path.exists() or path.stat().st_size != len(data):

@@ -6,6 +6,7 @@ from functools import partial
 
 from ...protocol.base import Json
 from ...protocol.events import CallMark, Replied
+from ...protocol.provider_keys import without_keys
 from ...protocol.scripts import Budget, Delivery, Fault
 from ...protocol.tasks import TaskResult
 from .memo import Memo
@@ -93,4 +94,5 @@ class Replies:
             self._out.record(
                 Replied(mark, budget, result.task_id if result else None, value, fault, replayed)
             )
-            self._out.do(Delivery(call, budget, result or value, fault))
+            # The store hides keys, and the script must see now what it will see on replay.
+            self._out.do(without_keys(Delivery(call, budget, result or value, fault)))

@@ -11,6 +11,7 @@ from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.usage import RequestUsage
 
 from ...protocol.errors import Refusal, suggest
+from ...protocol.provider_keys import learn_agent_keys, learn_keys
 from ...protocol.settings import Settings
 from ...protocol.values import clip
 from .client import Client
@@ -45,6 +46,9 @@ def _build(name: str) -> Model:
         variables = infer_provider_class(provider).credential_env_vars
     except (ValueError, UserError):
         raise _unknown(name) from None
+    # The host's program may have set them since it started, and a newer library may read other names.
+    learn_keys(os.environ)
+    learn_agent_keys({variable: os.environ.get(variable, "") for variable in variables})
     for variable in variables:
         key = os.environ.get(variable, "")
         # It could not go in a header, and the HTTP library's complaint would quote it.

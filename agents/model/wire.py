@@ -15,6 +15,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 
+from ...protocol.provider_keys import without_keys
 from .options import ANTHROPIC_MAX_TOKENS, sdk_of
 from .quiet import quietly
 from .transcript import tidy
@@ -78,6 +79,7 @@ class Wire:
         exchange: Exchange,
     ) -> ModelResponse:
         """Every request to a model is made here."""
+        messages, parameters = without_keys((list(messages), parameters))
         settings, token = self._settings | settings, _exchange.set(exchange)
         try:
             with quietly():

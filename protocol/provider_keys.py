@@ -1,0 +1,195 @@
+"""Redaction of the host's provider keys: each is replaced by a placeholder, `[hidden:VARIABLE]`.
+
+Keys are hidden where data leaves (a request, the store, the root's files), before any text is cut, since half
+a key would not be recognised, and before a script sees them, so that a replay sees what the live run saw.
+The keys belong to the process, as its environment does. Any thread may call these functions.
+"""
+
+import copy
+import dataclasses
+import json
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from .errors import Refusal
+
+T = TypeVar("T")
+
+MIN_KEY_CHARS = 16
+"""A shorter value, such as a local server's "ollama", would be struck out of ordinary text."""
+
+_PROVIDER_VARIABLE = re.compile(
+    r"""(\w+_)?(API_?KEY|(API|AUTH|OAUTH|ACCESS)_TOKEN)
+    | AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN_BEDROCK) | HEROKU_INFERENCE_KEY
+    | (ANTHROPIC_IDENTITY|COPILOT_GITHUB|GH|GITHUB|HF|SNOWFLAKE|VERCEL_OIDC)_TOKEN""",
+    re.VERBOSE | re.ASCII,
+)
+_AGENT_VARIABLE = re.compile(r"\w*(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH)", re.IGNORECASE | re.ASCII)
+_PLACEHOLDER = re.compile(r"\[hidden:\w+\]", re.ASCII)
+_JSON_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+
+_learning = threading.Lock()
+_keys: dict[str, str] = {}
+"""Each key's placeholder."""
+_forms: dict[str, str] = {}
+"""The same for each key as it is, and as it is inside one or two JSON strings. The longest come first."""
+_encoded_forms: dict[bytes, bytes] = {}
+
+
+def learn_keys(environment: Mapping[str, str]) -> None:
+    """Hide the values of its provider variables from now on."""
+    _learn((name, environment[name]) for name in list(environment) if _PROVIDER_VARIABLE.fullmatch(name))
+
+
+def learn_agent_keys(variables: Mapping[str, str]) -> None:
+    """For what is handed to an outside agent, which may give its key any name."""
+    _learn(each for each in variables.items() if _AGENT_VARIABLE.fullmatch(each[0]))
+
+
+def _learn(variables: Iterable[tuple[str, str]]) -> None:
+    global _keys, _forms, _encoded_forms
+    # Sorted, so that a key in two variables gets the same placeholder in every process.
+    named = ((value.strip(), f"[hidden:{name}]") for name, value in sorted(variables, reverse=True))
+    found = {key: shown for key, shown in named if len(key) >= MIN_KEY_CHARS and key.isascii()}
+    with _learning:
+        keys = found | _keys
+        forms: dict[str, str] = {}
+        for form, shown in keys.items():
+            for _ in range(3):
+                forms[form], form = shown, json.dumps(form)[1:-1]
+        # Replaced and never changed, so that readers need no lock.
+        _keys, _forms = keys, dict(sorted(forms.items(), key=lambda each: -len(each[0])))
+        _encoded_forms = {form.encode(): shown.encode() for form, shown in _forms.items()}
+
+
+def hide_keys(text: str) -> str:
+    for form, shown in _forms.items():
+        text = text.replace(form, shown)
+    return text
+
+
+def hide_keys_in_bytes(data: bytes) -> bytes:
+    for form, shown in _encoded_forms.items():
+        data = data.replace(form, shown)
+    return data
+
+
+def hide_keys_in_json(text: bytes) -> bytes:
+    """Only strings change, so it stays the same shape of JSON."""
+
+    def hide(string: re.Match[bytes]) -> bytes:
+        return json.dumps(hide_keys(json.loads(string[0]))).encode() if _holds_key(string[0]) else string[0]
+
+    return _JSON_STRING.sub(hide, text) if _holds_key(text) else text
+
+
+def without_keys(value: T) -> T:
+    """For JSON data, structs and dataclasses. Gives a copy, or the value itself if it holds no key."""
+    try:
+        if not (_forms and _holds_key(msgspec.json.encode(value, enc_hook=repr))):
+            return value
+    except (TypeError, ValueError):
+        pass  # JSON cannot express it, so only the walk can tell.
+    return _copy_hiding(value)
+
+
+def _holds_key(data: bytes) -> bool:
+    return any(map(data.__contains__, _encoded_forms))
+
+
+def _copy_hiding(value: Any) -> Any:
+    kind = cast("type[Any]", type(value))
+    if isinstance(value, str):
+        return hide_keys(value)
+    if kind is msgspec.Raw:
+        return msgspec.Raw(hide_keys_in_json(bytes(value)))
+    if kind in (list, tuple):
+        return kind(map(_copy_hiding, value))
+    if kind is dict:
+        return {_copy_hiding(name): _copy_hiding(each) for name, each in value.items()}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.replace(value, **_copy_hiding(msgspec.structs.asdict(value)))
+    if dataclasses.is_dataclass(kind):
+        value = copy.copy(value)
+        for field in dataclasses.fields(kind):
+            object.__setattr__(value, field.name, _copy_hiding(getattr(value, field.name)))
+    return value
+
+
+class KeyFilter:
+    """Hides keys in a stream of bytes, wherever its chunks end."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Give what can be passed on. An end that may be the start of a key is held back."""
+        data = hide_keys_in_bytes(self._held + chunk)
+        cut = len(data)
+        for form in _encoded_forms:
+            at = data.find(form[:1], max(len(data) - len(form), 0), cut)
+            while at >= 0 and not form.startswith(data[at:]):
+                at = data.find(form[:1], at + 1, cut)
+            cut = cut if at < 0 else at
+        self._held = data[cut:]
+        return data[:cut]
+
+    def flush(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+
+def same_but_for_keys(stored: object, given: object) -> bool:
+    """Whether two values are equal once keys are hidden, those that the host no longer has included."""
+    if stored == given:
+        return True
+    one, other = (
+        msgspec.json.encode(without_keys(each), order="sorted", enc_hook=repr).decode()
+        for each in (stored, given)
+    )
+    former_key = rf"(?:{_PLACEHOLDER.pattern}|[\w.~+/=:-]{{{MIN_KEY_CHARS},}})"
+    if not _PLACEHOLDER.search(one):
+        return False
+    return bool(re.fullmatch(former_key.join(map(re.escape, _PLACEHOLDER.split(one))), other))
+
+
+def with_keys(text: bytes) -> bytes:
+    """JSON as it was before its keys were hidden. Only for comparing with hashes that were taken then."""
+    for key, shown in _keys.items():
+        text = text.replace(shown.encode(), msgspec.json.encode(key)[1:-1])
+    return text
+
+
+def restore_keys(text: str, current: bytes, path: str) -> str:
+    """For text that goes into a file which now holds `current`: put back the keys that a read of it hid.
+
+    A key never goes into a file that did not hold it.
+    """
+
+    def restore(found: re.Match[str]) -> str:
+        held = [key for key, shown in _keys.items() if shown == found[0] and key.encode() in current]
+        if len(held) == 1:
+            return held[0]
+        if not current or (not held and found[0].encode() in current):
+            return found[0]
+        raise Refusal(
+            "HIDDEN_KEY",
+            f"{found[0]} stands for a key that cannot be put into '{path}'. Read the file again, and use edit"
+            " to change only the text around its keys.",
+        )
+
+    return _PLACEHOLDER.sub(restore, text)
+
+
+def refuse_placeholders(text: str, tool: str) -> None:
+    """For the arguments of a tool that could write a placeholder over the key that it stands for."""
+    for shown in filter(text.__contains__, _keys.values()):
+        raise Refusal(
+            "HIDDEN_KEY",
+            f"{shown} stands for a key that you are not shown, and {tool} would take it literally. To change"
+            " a file that holds it, use edit or write, which keep the key.",
+        )
