@@ -25,6 +25,7 @@ from ..protocol.settings import Settings
 from ..protocol.tasks import Setup
 from ..storage.reader import Reader, unless_deleted
 from ..workflows.preflight import preflight, with_defaults, with_text_as_args
+from .deny_rules import load_deny_rules
 from .inputs import workspace_at
 from .kit import Found
 from .live_runs import LiveRuns
@@ -228,6 +229,7 @@ class Launcher:
             functions=tuple(name for name in named if name in functions),
             tools=self._parts.tool_names,
             servers=self._parts.server_names,
+            deny=load_deny_rules(Path(launch.workspace)),
             needs_approval=needs_approval,
             approvals_by="approver" if by_approver else "person" if attended else None,
         )

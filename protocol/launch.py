@@ -91,6 +91,8 @@ class Launch(Data, frozen=True):
     """What its ancestors used, which counts against its limits too."""
     cast: Cast | None = None
     """Set for a team, whose `source.text` is its goal."""
+    deny: tuple[str, ...] = ()
+    """The `permissions.deny` rules, read again each time that the run starts or goes on."""
 
     @property
     def script_run_id(self) -> str:

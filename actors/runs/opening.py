@@ -47,6 +47,7 @@ def access_of(launch: Launch, settings: Settings, root: str) -> Access:
         attended,
         commands=settings.commands,
         secrets=settings.secrets,
+        deny=launch.deny,
     )
 
 
