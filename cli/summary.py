@@ -84,6 +84,12 @@ def summary(run: Snapshot, reader: Reader) -> str:
         how = f"callboard diff {short_id(run.run_id)}, then callboard merge {short_id(run.run_id)}"
         lines.append(f"Changes wait in {count(len(changed), 'worktree')} ({', '.join(changed[:10])}): {how}")
     lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]
+    if run.config_changes:
+        lines.append("Read these changes, to files that configure agents or run by themselves:")
+        lines += [
+            f"  {one_line(each.path, 1000)}{' (in a worktree)' * each.in_worktree}"
+            for each in run.config_changes
+        ]
     lines += _given_up(run.team) if run.team else _lost_tasks(run)
     if run.error:
         lines.append(

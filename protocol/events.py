@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from .base import Json, Permission
+from .base import Data, Json, Permission
 from .catalog import Execution
 from .evidence import Evidence
 from .launch import Origin
@@ -140,6 +140,19 @@ class AgentWrote(Fact, frozen=True, tag="agent-wrote"):
     """A task's first call of a tool that can change files."""
 
     task_id: str
+
+
+class ConfigChange(Data, frozen=True, order=True):
+    path: str
+    """From the workspace; in a worktree, from its top."""
+    in_worktree: bool = False
+
+
+class ConfigChanged(Fact, frozen=True, tag="config-changed"):
+    """Files that configure agents or run by themselves changed while a task that wrote was at work."""
+
+    task_id: str
+    files: tuple[ConfigChange, ...]
 
 
 class TaskStopped(Fact, frozen=True, tag="task-stopped"):
@@ -299,6 +312,7 @@ RunFact: TypeAlias = (
     | AgentWaiting
     | AgentContinued
     | AgentWrote
+    | ConfigChanged
     | TaskStopped
     | CacheHit
     | QuestionAsked

@@ -61,6 +61,7 @@ class RunState:
     peak: int = 0
     hits: int = 0
     writers: set[str] = field(default_factory=set[str])
+    config_changes: list[events.ConfigChange] = field(default_factory=list[events.ConfigChange])
     check_places: dict[str, Place] = field(default_factory=dict[str, Place])
     """The worktrees in which the script's checks ran, by path."""
     spend: Spend = NO_SPEND
@@ -137,6 +138,8 @@ def apply(state: RunState, record: Record) -> None:
             _activate(state, fact.task_id)
         case events.AgentWrote():
             state.writers.add(fact.task_id)
+        case events.ConfigChanged():
+            state.config_changes += fact.files
         case events.QuestionAsked():
             _ask(state, fact, record.time)
         case events.QuestionAnswered():

@@ -208,7 +208,16 @@ class SentBack(Message, frozen=True):
     follow_up: str
 
 
-ChildNews: TypeAlias = Progress | BaselineTaken | Checked | SentBack
+class ConfigFilesSeen(Message, frozen=True):
+    """The files that configure agents or run by themselves, after a child that may have written."""
+
+    changed_at: dict[str, int]
+    """When each one in the workspace last changed, in epoch milliseconds."""
+    in_worktree: tuple[str, ...] = ()
+    """Those that its worktree has changes to."""
+
+
+ChildNews: TypeAlias = Progress | BaselineTaken | Checked | SentBack | ConfigFilesSeen
 
 
 class ChildReported(Message, frozen=True):

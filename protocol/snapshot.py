@@ -7,7 +7,7 @@ import msgspec
 
 from .base import Data, Json, Permission
 from .catalog import Execution
-from .events import PauseCause
+from .events import ConfigChange, PauseCause
 from .fold import TERMINAL, RunState, RunStatus, TaskState
 from .launch import Origin
 from .questions import Question
@@ -126,6 +126,8 @@ class Snapshot(Data, frozen=True):
     outcome: Outcome | None = None
     artifacts: tuple[Artifact, ...] | None = None
     warnings: tuple[str, ...] | None = None
+    config_changes: tuple[ConfigChange, ...] | None = None
+    """Changed files that configure agents or run by themselves, if there are any."""
     goal: str | None = None
     """Set for a team, and only for a team. It may be cut short."""
     team: TeamView | None = None
@@ -258,6 +260,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
         artifacts=artifacts,
         questions=tuple(state.questions.values()),
         warnings=warnings_of(state),
+        config_changes=tuple(state.config_changes) or None,
         team=state.team and team_view(state, state.team, over=state.status in TERMINAL),
     )
 

@@ -39,15 +39,16 @@ class Git:
                 return Git(folder)
         raise Refusal("NO_GIT_REPOSITORY", f"The run's workspace, {workspace}, is not in a git repository.")
 
-    def run(self, *arguments: str, paths: Iterable[str] = (), accept: int = 0) -> bytes:
-        """`paths` go to its input. An exit code above `accept` is a refusal."""
-        settings = (word for setting in _SETTINGS for word in ("-c", setting))
+    def run(self, *arguments: str, paths: Iterable[str] = (), data: bytes = b"", accept: int = 0) -> bytes:
+        """`paths` or `data` go to its input. An exit code above `accept` is a refusal."""
+        ours = () if arguments[0] == "config" else _SETTINGS
+        settings = (word for setting in ours for word in ("-c", setting))
         index = {"GIT_INDEX_FILE": str(self.index)} if self.index else {}
         try:
             done = subprocess.run(
                 # Named outright: were a worktree's link missing, git would go up to the user's checkout.
                 ("git", *settings, "--git-dir=.git", "--work-tree=.", *arguments),
-                input=b"".join(os.fsencode(path) + b"\0" for path in paths),
+                input=data or b"".join(os.fsencode(path) + b"\0" for path in paths),
                 capture_output=True,
                 cwd=self.top,
                 env=command_environment() | _IDENTITY | index,
@@ -71,6 +72,13 @@ class Git:
     def find(self, revision: str) -> str:
         """The object's id, or nothing."""
         return self.run("rev-parse", "--quiet", "--verify", revision, accept=1).decode().strip()
+
+    def differing(self, before: str, after: str) -> list[str]:
+        return self.fields("diff-tree", "-r", "--name-only", "--no-renames", before, after)
+
+    def hooks_path(self) -> str:
+        """The user's `core.hooksPath`, or nothing."""
+        return os.fsdecode(self.run("config", "--type=path", "core.hooksPath", accept=1)).removesuffix("\n")
 
     def own_folder(self) -> Path:
         return Path(self.line("rev-parse", "--absolute-git-dir"))

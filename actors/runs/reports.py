@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TypeAlias, assert_never
 
 from ...protocol import events, turns
-from ...protocol.messages import BaselineTaken, Checked, Line, SentBack
+from ...protocol.messages import BaselineTaken, Checked, ConfigFilesSeen, Line, SentBack
 from ...protocol.turns import Recorded, Said
 from .effects import TellChild
 from .ledger import Ledger
@@ -23,6 +23,7 @@ Reported: TypeAlias = (
     | BaselineTaken
     | Checked
     | SentBack
+    | ConfigFilesSeen
 )
 """What a child reports that does not bear on the run as a whole."""
 
@@ -60,6 +61,12 @@ class Reports:
                 out.record(events.EvidenceRecorded(evidence, id))
             case SentBack(reasons, follow_up):
                 out.record(events.VerificationFailed(id, reasons, follow_up))
+            case ConfigFilesSeen(changed_at, in_worktree):
+                since = self._state.tasks[id].started_at
+                changed = [events.ConfigChange(path) for path, at in changed_at.items() if at > since]
+                changed += [events.ConfigChange(path, in_worktree=True) for path in in_worktree]
+                if new := sorted(set(changed).difference(self._state.config_changes)):
+                    out.record(events.ConfigChanged(id, tuple(new)))
             case _:
                 assert_never(news)
 
