@@ -17,6 +17,7 @@ from ..protocol.control import ResumeRun
 from ..protocol.errors import BadInput, Refusal
 from ..protocol.fold import TERMINAL, lose_host
 from ..protocol.launch import Launch, new_run_id, with_options
+from ..protocol.provider_keys import hide_keys
 from ..protocol.scripts import Source
 from ..protocol.settings import ALIASES, REHEARSAL, TIERS, Settings
 from ..protocol.tasks import Setup
@@ -41,7 +42,10 @@ def goal_source(goal: str) -> Found:
             f"The goal is longer than {MAX_GOAL_CHARS:,} characters. Put it in a file that the goal names.",
         )
     return Found(
-        Source(f"team: {clip(' '.join(goal[:200].split()), 40)}", "goal", goal, "goal"), "team", False, ()
+        Source(f"team: {clip(' '.join(hide_keys(goal)[:200].split()), 40)}", "goal", goal, "goal"),
+        "team",
+        False,
+        (),
     )
 
 

@@ -157,10 +157,10 @@ def same_but_for_keys(stored: object, given: object) -> bool:
     return bool(re.fullmatch(former_key.join(map(re.escape, _PLACEHOLDER.split(one))), other))
 
 
-def with_keys(text: bytes) -> bytes:
-    """JSON as it was before its keys were hidden. Only for comparing with hashes that were taken then."""
+def with_keys(text: str) -> str:
+    """The text as it was before its keys were hidden. Only for comparing with hashes that were taken then."""
     for key, shown in _keys.items():
-        text = text.replace(shown.encode(), msgspec.json.encode(key)[1:-1])
+        text = text.replace(shown, key)
     return text
 
 

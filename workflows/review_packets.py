@@ -1,12 +1,14 @@
 """Splitting a diff into the bounded packets that `scoped-review` takes."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ..protocol.base import Json
+from ..protocol.provider_keys import hide_keys, learn_keys
 from .review_diff import Change, too_large
 
 Risk: TypeAlias = Literal["low", "medium", "high"]
@@ -47,6 +49,7 @@ class _Packet:
 
 
 def packets_of(changes: list[Change], risk: Risk) -> list[Json]:
+    learn_keys(os.environ)
     found: list[Json] = []
     for group, members in _groups(changes).items():
         packets = _pack(members)
@@ -111,7 +114,7 @@ def _heading(change: Change) -> str:
 def _numbered(hunks: str) -> Iterator[str]:
     """With the new file's line numbers, since a model miscounts from a hunk's heading."""
     number = 0
-    for line in hunks.split("\n")[:-1]:
+    for line in hide_keys(hunks).split("\n")[:-1]:
         line = line.removesuffix("\r")
         if hunk := _HUNK.match(line):
             number = int(hunk[1])

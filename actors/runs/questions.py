@@ -174,7 +174,7 @@ class Questions:
 
     def ask(self, request: AskCall, mark: CallMark, answered: bool = False) -> None:
         rehearsal = self._launch.options.rehearsal
-        key = self._keys.take(self._keys.peek("ask", request.question, request.schema, rehearsal))
+        key = self._keys.take(self._keys.peek_question(self._memo, request, rehearsal))
         hit = self._memo.find(key)
         if answered:
             if hit:

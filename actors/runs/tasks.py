@@ -47,7 +47,7 @@ class Tasks:
 
     def request(self, request: TaskRequest, call: CallMark, phase: str | None, op: str) -> None:
         prompt, note_at, setup_key, setup = self._resolve(request)
-        key = self._keys.peek(request.name, prompt, setup_key)
+        key = self._keys.peek_task(self._memo, request, prompt, setup_key)
         phase = request.phase or phase
         if (hit := self._memo.find(key)) and hit.result:
             task_id, stale = hit.result.task_id, bool(self._state.writers)

@@ -1,12 +1,14 @@
 """The `Agent` port for programs that speak ACP. Importing this module does not load the SDK."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 
 from ...protocol.errors import Refusal, suggest
 from ...protocol.ports import Working
+from ...protocol.provider_keys import learn_agent_keys
 from ...protocol.settings import AcpCommand
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
@@ -25,6 +27,8 @@ class AcpAgent:
     converses = True
 
     def __init__(self, commands: Mapping[str, AcpCommand], loop: asyncio.AbstractEventLoop) -> None:
+        for command in commands.values():
+            learn_agent_keys({name: os.environ.get(name, "") for name in command.pass_env} | command.env)
         self._commands = commands
         self._loaded = False
         self._turns = LoopTurns(loop)

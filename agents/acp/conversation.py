@@ -10,6 +10,7 @@ from acp.connection import Connection
 
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
+from ...protocol.provider_keys import hide_keys
 from ...protocol.settings import AcpCommand
 from ...protocol.turns import Answered, Failed, Remarked, Turn, TurnEnd
 from ...protocol.values import as_text, clip, well_formed
@@ -112,7 +113,7 @@ class Conversation:
             transcript.prompted(steers)
             await self._channel.recorded()
             state = await self._gate.loan.briefing()
-            text = well_formed("\n\n".join(filter(None, [*opening, *steers, state])))
+            text = hide_keys(well_formed("\n\n".join(filter(None, [*opening, *steers, state]))))
             asked = {"sessionId": transcript.session, "prompt": [{"type": "text", "text": text}]}
             self._prompting = True
             try:

@@ -14,6 +14,7 @@ from typing import cast
 import msgspec
 
 from ...protocol.base import Json
+from ...protocol.provider_keys import hide_keys_in_bytes
 from ...protocol.values import clip, well_formed
 from ...sandbox.commands import ends, happens, lifeline
 from .calls import table
@@ -128,7 +129,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
             )
 
     def _keep(self, data: bytes) -> None:
-        self._said_besides = (self._said_besides + data)[-_KEPT_STDERR_BYTES:]
+        self._said_besides = hide_keys_in_bytes(self._said_besides + data)[-_KEPT_STDERR_BYTES:]
 
     def _break(self, fault: str) -> None:
         self.fault = fault

@@ -16,6 +16,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from ...protocol.provider_keys import hide_keys_in_bytes
 from ...protocol.settings import McpServer
 from ...sandbox.environment import command_environment
 
@@ -71,7 +72,7 @@ class ServerProcess(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
+            self._stderr = hide_keys_in_bytes(self._stderr + data)[-_KEPT_STDERR_BYTES:]
             return
         *ends, rest = data.split(b"\n")
         for end in ends:

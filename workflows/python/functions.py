@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ...protocol.errors import BadInput
+from ...protocol.provider_keys import same_but_for_keys
 from ...protocol.scripts import Source
 from ...protocol.values import well_formed
 from ...sandbox.python_source import summary
@@ -92,7 +93,7 @@ class Functions:
                 f"This run is of the Python function {stored.file}, which only its own program has. There,"
                 " call runtime.resume(run_id, script=function), or pass Runtime(workflows=[function]).",
             )
-        if source_of(function).text != stored.text:
+        if not same_but_for_keys(stored.text, source_of(function).text):
             raise BadInput(
                 "SCRIPT_CHANGED",
                 f"{stored.file} has changed since this run started. runtime.resume(run_id, script=function)"
