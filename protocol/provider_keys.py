@@ -30,6 +30,7 @@ _PROVIDER_VARIABLE = re.compile(
 )
 _AGENT_VARIABLE = re.compile(r"\w*(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH)", re.IGNORECASE | re.ASCII)
 _PLACEHOLDER = re.compile(r"\[hidden:\w+\]", re.ASCII)
+_KEY_SHAPE = rf"[\w.~+/=:-]{{{MIN_KEY_CHARS},}}?"
 _JSON_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _learning = threading.Lock()
@@ -151,10 +152,16 @@ def same_but_for_keys(stored: object, given: object) -> bool:
         msgspec.json.encode(without_keys(each), order="sorted", enc_hook=repr).decode()
         for each in (stored, given)
     )
-    former_key = rf"(?:{_PLACEHOLDER.pattern}|[\w.~+/=:-]{{{MIN_KEY_CHARS},}})"
-    if not _PLACEHOLDER.search(one):
-        return False
-    return bool(re.fullmatch(former_key.join(map(re.escape, _PLACEHOLDER.split(one))), other))
+    # What stands in the place of a placeholder's first occurrence is taken for its key.
+    for shown in dict.fromkeys(_PLACEHOLDER.findall(one)):
+        before, _, rest = one.partition(shown)
+        if not other.startswith(before):
+            return False
+        following = _PLACEHOLDER.split(rest, 1)[0][:MIN_KEY_CHARS]
+        former = re.compile(rf"{_PLACEHOLDER.pattern}|{_KEY_SHAPE}(?={re.escape(following)})")
+        if found := former.match(other, len(before)):
+            other = other.replace(found[0], shown)
+    return one == other
 
 
 def with_keys(text: str) -> str:
