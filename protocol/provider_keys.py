@@ -30,7 +30,7 @@ _PROVIDER_VARIABLE = re.compile(
 )
 _AGENT_VARIABLE = re.compile(r"\w*(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH)", re.IGNORECASE | re.ASCII)
 _PLACEHOLDER = re.compile(r"\[hidden:\w+\]", re.ASCII)
-_KEY_SHAPE = rf"[\w.~+/=:-]{{{MIN_KEY_CHARS},}}?"
+_KEY_SHAPE = re.compile(r"[\w.~+/=:-]+", re.ASCII)
 _JSON_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _learning = threading.Lock()
@@ -152,16 +152,17 @@ def same_but_for_keys(stored: object, given: object) -> bool:
         msgspec.json.encode(without_keys(each), order="sorted", enc_hook=repr).decode()
         for each in (stored, given)
     )
-    # What stands in the place of a placeholder's first occurrence is taken for its key.
-    for shown in dict.fromkeys(_PLACEHOLDER.findall(one)):
-        before, _, rest = one.partition(shown)
-        if not other.startswith(before):
+    first, *pieces = _PLACEHOLDER.split(one)
+    if not other.startswith(first):
+        return False
+    at = len(first)
+    for piece in pieces:
+        shown = _PLACEHOLDER.match(other, at)
+        end = other.find(piece, shown.end() if shown else at + MIN_KEY_CHARS)
+        if end < 0 or not (_PLACEHOLDER.fullmatch(other, at, end) or _KEY_SHAPE.fullmatch(other, at, end)):
             return False
-        following = _PLACEHOLDER.split(rest, 1)[0][:MIN_KEY_CHARS]
-        former = re.compile(rf"{_PLACEHOLDER.pattern}|{_KEY_SHAPE}(?={re.escape(following)})")
-        if found := former.match(other, len(before)):
-            other = other.replace(found[0], shown)
-    return one == other
+        at = end + len(piece)
+    return at == len(other)
 
 
 def with_keys(text: str) -> str:
