@@ -1,7 +1,22 @@
 """Reads the `permissions.deny` rules of Claude Code, such as `Read(./.env)` or `Bash(curl:*)`."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
+
+from .shell_words import commands_in, unwrapped
+
+_OUR_TOOLS = {
+    "Read": ("read", "list", "search"),
+    "Glob": ("list",),
+    "LS": ("list",),
+    "Grep": ("search",),
+    "Edit": ("write", "edit"),
+    "MultiEdit": ("edit",),
+    "Write": ("write",),
+    "Bash": ("shell",),
+}
 
 
 class DenyRule(NamedTuple):
@@ -24,3 +39,43 @@ def parse_rules(rules: Iterable[str]) -> Iterator[DenyRule]:
         tool, _, rest = text.strip().partition("(")
         pattern = rest.removesuffix(")").strip()
         yield DenyRule(text, tool.strip(), None if pattern in ("", "*") else pattern)
+
+
+def why_tool_denied(rules: Iterable[str], tool: str) -> str | None:
+    """Judge one of our tools by the rules that name a whole tool, or a whole MCP server."""
+    for rule in parse_rules(rules):
+        server = rule.tool.startswith("mcp__") and tool.startswith(f"{rule.tool}__")
+        if not rule.pattern and (
+            server or tool in _OUR_TOOLS.get(rule.tool, ()) or fnmatchcase(tool, rule.tool)
+        ):
+            return rule.reason
+    return None
+
+
+def why_command_denied(rules: Sequence[str], command: str | Sequence[str]) -> str | None:
+    """Judge a command line, or the words of a command that runs with no shell."""
+    if reason := why_tool_denied(rules, "shell"):
+        return reason
+    globs = [
+        (glob, rule)
+        for rule in parse_rules(rules)
+        if rule.tool == "Bash" and rule.pattern
+        for glob in _globs(rule.pattern)
+    ]
+    if not globs:
+        return None
+    try:
+        commands = (
+            (command.split(), *commands_in(command)) if isinstance(command, str) else unwrapped(command)
+        )
+        texts = dict.fromkeys(" ".join(words) for words in commands)
+    except RecursionError:
+        return "it is nested too deeply to be held against the project's deny rules. Write it more simply."
+    return next((rule.reason for text in texts for glob, rule in globs if fnmatchcase(text, glob)), None)
+
+
+def _globs(pattern: str) -> set[str]:
+    """Only `*` is a wildcard. A final ` *` or `:*` stands for any arguments, even none."""
+    glob = re.sub(r"[?\[]", r"[\g<0>]", " ".join(re.sub(r":\*$", " *", pattern).split()))
+    spellings = (glob, re.sub(r"[\"']", "", glob))
+    return {each for spelling in spellings for each in (spelling, spelling.removesuffix(" *"))}

@@ -3,7 +3,7 @@
 import os
 import stat
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from .dependency_folders import DEPENDENCY_FOLDERS
 from .paths import Bounds
@@ -14,7 +14,9 @@ _LITTER = frozenset({".coverage", ".eslintcache", ".DS_Store"})
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit")
 
 
-def files_under(folder: str, bounds: Bounds, environment: Mapping[str, str]) -> dict[str, str]:
+def files_under(
+    folder: str, bounds: Bounds, environment: Mapping[str, str], without: Collection[str] = ()
+) -> dict[str, str]:
     """Map the path of each regular file below `folder` to its real path. Linked folders are not entered."""
     files: dict[str, str] = {}
     pending = [folder]
@@ -24,14 +26,16 @@ def files_under(folder: str, bounds: Bounds, environment: Mapping[str, str]) -> 
         if here == folder or os.path.lexists(os.path.join(here, ".git")):
             names = _known_to_git(here, environment)
         for path in _entries(here) if names is None else _unlinked(here, names):
+            if path in without:
+                continue
             try:
                 real, mode = path, os.lstat(path).st_mode
                 if stat.S_ISLNK(mode):
-                    real = os.path.realpath(path, strict=True)
+                    real = bounds.follow(path)
                     mode = os.stat(real).st_mode
             except OSError:
                 continue
-            if not (bounds.holds(path) and bounds.holds(real)):
+            if not (bounds.holds(path) and (real is path or bounds.holds(real))):
                 continue
             if stat.S_ISREG(mode):
                 files[path] = real
@@ -59,7 +63,8 @@ def contents(folder: str, bounds: Bounds) -> list[str]:
 
 def _entries(folder: str) -> list[str]:
     try:
-        return [os.path.join(folder, name) for name in os.listdir(folder) if name not in _SKIPPED]
+        top = folder.rstrip("/")
+        return [f"{top}/{name}" for name in os.listdir(folder) if name not in _SKIPPED]
     except OSError:
         return []
 
@@ -67,9 +72,10 @@ def _entries(folder: str) -> list[str]:
 def _unlinked(folder: str, names: list[str]) -> Iterator[str]:
     """Git still lists the tracked files of a folder that has since become a symlink."""
     plain: dict[str, bool] = {}
+    top = folder.rstrip("/")
     for name in names:
-        path = os.path.normpath(os.path.join(folder, name))
-        parent = os.path.dirname(path)
+        path = f"{top}/{name}".removesuffix("/.").removesuffix("/./").removesuffix("/")
+        parent = path.rpartition("/")[0] or "/"
         if parent not in plain:
             plain[parent] = os.path.realpath(parent) == parent
         if plain[parent]:
@@ -78,16 +84,20 @@ def _unlinked(folder: str, names: list[str]) -> Iterator[str]:
 
 def _known_to_git(folder: str, environment: Mapping[str, str]) -> list[str] | None:
     """Give None outside git, and for an ignored folder: whoever names one wants to see inside."""
+    listed = run_git(folder, environment, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if listed is None or listed.returncode:
+        return None
+    ignored = None if listed.stdout else run_git(folder, environment, "check-ignore", "-q", ".")
+    return None if ignored and ignored.returncode == 0 else os.fsdecode(listed.stdout).split("\0")[:-1]
 
-    def git(*arguments: str) -> subprocess.CompletedProcess[bytes]:
+
+def run_git(
+    folder: str, environment: Mapping[str, str], *arguments: str
+) -> subprocess.CompletedProcess[bytes] | None:
+    """Give None if git cannot be started."""
+    try:
         return subprocess.run(
             (*_GIT, *arguments), cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
         )
-
-    try:
-        listed = git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        if listed.returncode or (not listed.stdout and git("check-ignore", "-q", ".").returncode == 0):
-            return None
     except OSError:
         return None
-    return os.fsdecode(listed.stdout).split("\0")[:-1]

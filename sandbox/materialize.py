@@ -14,6 +14,7 @@ from ..protocol.base import Data
 from ..protocol.errors import Refusal
 from ..protocol.evidence import Digest
 from ..protocol.turns import Access
+from .deny_rules import why_tool_denied
 from .evidence import digest_of
 from .paths import Bounds
 
@@ -22,6 +23,7 @@ _INSIDE = "OUTSIDE_ROOTS", "Name a path in the workspace."
 _PATH_REFUSALS = {
     "PATH_OUTSIDE_SCOPES": ("SCOPE_DENIED", "Copy to one of those paths, or replan the work's write scopes."),
     "PATH_PROTECTED": ("PERMISSION_DENIED", "Choose another target."),
+    "PATH_CLOSED": ("PERMISSION_DENIED", "Do without this file, or report that it is needed."),
 }
 
 
@@ -54,9 +56,11 @@ def materialize(
         raise Refusal("SCHEMA_VIOLATION", "`expect_sha256` must be 64 hexadecimal digits, as `hash` gives.")
     if op == "copy" and access.permissions == "read":
         raise _refusal("PERMISSION_DENIED", "A copy needs the `write` permission. Ask the user for it.")
+    if op == "copy" and (reason := why_tool_denied(access.deny, "write")):
+        raise _refusal("PERMISSION_DENIED", f"A copy writes a file, and {reason}")
 
     bounds = Bounds(access)
-    real = _resolve(bounds.resolve, source)
+    real = _resolve(bounds.resolve_for_reading, source)
     digest, mode = _read(real, source, max_bytes)
     if expected and digest.sha256 != expected:
         raise _refusal(
@@ -65,7 +69,7 @@ def materialize(
         )
     changed = False
     if op == "verify" and target:
-        other, _ = _read(_resolve(bounds.resolve, target), target, max_bytes)
+        other, _ = _read(_resolve(bounds.resolve_for_reading, target), target, max_bytes)
         if other != digest:
             raise _refusal(
                 "SOURCE_HASH_MISMATCH",

@@ -59,9 +59,16 @@ class _Patterns:
             except (ValueError, re.error):  # Git skips such a line, but its author meant a file.
                 self._spec += GitIgnoreSpec.from_lines([re.sub(r"([^\w/])", r"\\\1", line)])
         self.has_exceptions = any(pattern.include is False for pattern in self._spec.patterns)
+        self._searches = [each.regex.search for each in self._spec.patterns if each.include and each.regex]
 
     def match(self, path: str) -> bool:
-        return path.startswith(self.base) and self._spec.match_file(path[len(self.base) :])
+        if path.startswith(self.base):
+            name = path[len(self.base) :]
+            # Most paths match nothing, which the bare regexes tell several times sooner.
+            for search in self._searches:
+                if search(name):
+                    return self._spec.match_file(name)
+        return False
 
 
 class ClosedFiles:

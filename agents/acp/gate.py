@@ -4,12 +4,16 @@ import asyncio
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import cast
+
+from msgspec.structs import replace
 
 from ...protocol.base import PERMISSIONS, Permission
+from ...protocol.errors import Refusal
 from ...protocol.turns import (
     Access,
     MayHaveWritten,
+    Remarked,
     Report,
     ToolDenied,
     ToolRan,
@@ -18,11 +22,14 @@ from ...protocol.turns import (
     Turn,
     Verdict,
 )
-from ...sandbox.protected import PROTECTED_NAMES
+from ...sandbox.deny_rules import why_command_denied, why_tool_denied
+from ...sandbox.paths import Bounds
 from ..tools.grants import granted_argv
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
 from .calls import ToolCall
+
+_OUR_TOOLS = {"read": "read", "search": "search", "edit": "edit", "delete": "edit", "move": "edit"}
 
 
 class Gate:
@@ -44,6 +51,10 @@ class Gate:
         """`possible` says whether the agent offers a way to allow just this call."""
         if possible and self._lent(call):
             return True
+        if reason := await asyncio.to_thread(_why_closed, call, self._access):
+            # The protocol gives a rejection no text, so only the user can be told why.
+            self._report(Remarked(f"An agent was refused '{call.detail}': {reason}"))
+            return False
         needs = call.needs
         if needs == "write" and not await asyncio.to_thread(_ordinary, call.paths, self._access):
             needs = "shell"
@@ -103,16 +114,31 @@ class Gate:
 
 def _ordinary(paths: Sequence[str], access: Access) -> bool:
     """Whether the `write` level covers these files, as it would for a model's tools."""
-    workspace = Path(os.path.realpath(access.workspace))
-    # A worktree lies inside the data root, which must not hide it from itself.
-    hidden = [Path(os.path.realpath(workspace / folder)) for folder in access.hidden]
-    hidden = [folder for folder in hidden if not workspace.is_relative_to(folder)]
-    for given in paths:
-        if "\0" in given:
-            return False
-        path = Path(os.path.realpath(workspace / os.path.expanduser(given)))
-        if not path.is_relative_to(workspace) or any(map(path.is_relative_to, hidden)):
-            return False
-        if any(part.lower() in PROTECTED_NAMES for part in path.relative_to(workspace).parts):
-            return False
+    # The agent's own tools take the checkout's paths as they are, so those lie outside a worktree.
+    bounds = Bounds(replace(access.for_script(), worktree=None, write_scopes=None))
+    try:
+        for path in paths:
+            bounds.resolve_for_writing(path if "\0" in path else os.path.expanduser(path))
+    except Refusal:
+        return False
     return True
+
+
+def _why_closed(call: ToolCall, access: Access) -> str | None:
+    """What no level or approval allows: a secret file, or whatever a deny rule names."""
+    if call.runs_command:
+        given = call.arguments.get("command")
+        words = [str(word) for word in cast("list[object]", given)] if isinstance(given, list) else None
+        if reason := why_command_denied(access.deny, words or call.command or call.title):
+            return reason
+    elif reason := why_tool_denied(access.deny, _OUR_TOOLS.get(call.kind, call.name)):
+        return reason
+    bounds = Bounds(access)
+    why = bounds.closed.why_unwritable if call.needs == "write" else bounds.closed.why_unreadable
+    for given in call.paths:
+        if "\0" not in given:
+            path = os.path.join(bounds.top, os.path.expanduser(given))
+            end = "/" if os.path.isdir(path) else ""
+            if reason := why(os.path.normpath(path) + end) or why(os.path.realpath(path) + end):
+                return reason
+    return None

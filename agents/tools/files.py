@@ -9,9 +9,22 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
+from ...protocol.provider_keys import hide_keys, restore_keys
 from ...protocol.turns import Access
 from ...protocol.values import well_formed
-from ...sandbox.paths import change_bytes, read_text, refuse_oversize_file, write_bytes
+from ...sandbox.outputs import output_file
+from ...sandbox.paths import (
+    Bounds,
+    as_lines,
+    read_any,
+    read_bytes,
+    refuse_oversize_file,
+    replace_file,
+    text_only,
+    writing,
+)
+from ...sandbox.seen_files import SeenFile
+from ...sandbox.text_forms import in_form_of, is_utf8_text
 from ...sandbox.waiting import see_through
 from .typed import PAGE_CHARS, TypedTool
 
@@ -28,7 +41,8 @@ class Read(Struct, frozen=True):
 
 
 class Write(Struct, frozen=True):
-    """Create a file, with any folders above it, or replace all of it. To change part of a file, use edit."""
+    """Create a file, with any folders above it, or replace all of it. To change part of a file, use edit.
+    It is refused if the file has changed since you read it."""
 
     path: _FilePath
     content: Annotated[str, Meta(description="The whole text of the file.")]
@@ -45,7 +59,36 @@ class Edit(Struct, frozen=True):
 
 
 def _read(call: Read, access: Access) -> dict[str, Json]:
-    whole = read_text(call.path, access)
+    if kept := output_file(access, call.path):
+        return _excerpt(call, hide_keys(as_lines(read_bytes(kept, call.path))))
+    bounds = Bounds(access)
+    real = bounds.resolve_for_reading(call.path)
+    seen = SeenFile(access, bounds.relative(real))
+    data = _content(real, call.path)
+    try:
+        if data is None:
+            raise Refusal("FILE_NOT_FOUND", f"'{call.path}' does not exist.")
+        whole = hide_keys(as_lines(text_only(data, call.path)))
+    except Refusal:
+        seen.remember(data)
+        raise
+    result = _excerpt(call, whole)
+    # A look at one part does not bring an earlier read up to date.
+    if result["text"] == whole or not seen.was_read:
+        seen.remember(data)
+    return result
+
+
+def _content(real: str, path: str) -> bytes | None:
+    try:
+        return read_any(real, path)
+    except Refusal as refusal:
+        if refusal.code == "FILE_NOT_FOUND":
+            return None
+        raise
+
+
+def _excerpt(call: Read, whole: str) -> dict[str, Json]:
     lines = whole.split("\n")
     total = len(lines) - (lines[-1] == "")
     first, column = max(call.offset, 1), max(call.column, 1)
@@ -70,21 +113,48 @@ def _read(call: Read, access: Access) -> dict[str, Json]:
 
 
 def _write(call: Write, access: Access) -> dict[str, Json]:
-    data = well_formed(call.content).encode()
-    write_bytes(call.path, data, access)
+    bounds = Bounds(access)
+    with writing(call.path, bounds) as real:
+        seen = SeenFile(access, bounds.relative(real))
+        try:
+            old = _content(real, call.path)
+        except Refusal:
+            # A file that is too large to read can still be replaced.
+            if seen.was_read:
+                raise
+            old = None
+        if seen.was_read and not seen.is_current(old):
+            raise Refusal(
+                "FILE_CHANGED",
+                f"'{call.path}' has {'been deleted' if old is None else 'changed'} since you read it, so "
+                "nothing was written. Read it again, with no offset or limit, and make your change to what "
+                "is there now.",
+            )
+        data = restore_keys(well_formed(call.content), old or b"", call.path).encode()
+        if old and is_utf8_text(old):
+            data = in_form_of(old, data)
+        elif old and (seen.was_read or "\ufffd" in call.content):
+            raise _not_utf8(call.path, "writing all of it would change its encoding or lose characters")
+        replace_file(real, call.path, data)
+        if seen.was_read:
+            seen.remember(data)
     return {"ok": True, "output": f"Wrote {len(data):,} bytes to {call.path}.", "bytes": len(data)}
 
 
 def _edit(call: Edit, access: Access) -> dict[str, Json]:
-    # Bytes, so that a BOM and whatever is not UTF-8 stay as they are.
-    old = well_formed(call.old_string).encode().replace(b"\r\n", b"\n")
-    new = well_formed(call.new_string).encode().replace(b"\r\n", b"\n")
     count = 0
 
     def change(data: bytes) -> bytes:
         nonlocal count
+        # Bytes, so that a BOM and whatever is not UTF-8 stay as they are.
+        old, new = (
+            restore_keys(well_formed(text), data, call.path).encode().replace(b"\r\n", b"\n")
+            for text in (call.old_string, call.new_string)
+        )
         flat = data.replace(b"\r\n", b"\n")
         count = flat.count(old)
+        if not (new.isascii() and (count or old.isascii())) and not is_utf8_text(data):
+            raise _not_utf8(call.path, "text beyond ASCII cannot be matched or added")
         if not count:
             raise Refusal(
                 "EDIT_NO_MATCH",
@@ -100,8 +170,22 @@ def _edit(call: Edit, access: Access) -> dict[str, Json]:
         refuse_oversize_file(len(flat) + count * (len(new) - len(old)), call.path)
         return flat.replace(old, new) if flat == data else _replace_keeping_endings(data, flat, old, new)
 
-    change_bytes(call.path, change, access)
+    bounds = Bounds(access)
+    with writing(call.path, bounds) as real:
+        before = read_bytes(real, call.path)
+        replace_file(real, call.path, after := change(before))
+        # An edit shows the agent nothing, so a read that was out of date stays so.
+        if (seen := SeenFile(access, bounds.relative(real))).is_current(before):
+            seen.remember(after)
     return {"ok": True, "output": f"Edited {call.path}. Replacements: {count}.", "replacements": count}
+
+
+def _not_utf8(path: str, consequence: str) -> Refusal:
+    return Refusal(
+        "NOT_UTF8",
+        f"'{path}' is not UTF-8 text, so {consequence}. Nothing was written. "
+        "Use edit on its ASCII parts, or a command that knows its encoding.",
+    )
 
 
 def _replace_keeping_endings(data: bytes, flat: bytes, old: bytes, new: bytes) -> bytes:

@@ -1,7 +1,8 @@
 """The tools that look through many files: list and search."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Annotated
@@ -11,6 +12,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...protocol.base import Json
 from ...protocol.ports import Tool
+from ...protocol.provider_keys import hide_keys
 from ...protocol.turns import Access
 from ...protocol.values import clip
 from ...sandbox.checker import Checker
@@ -21,6 +23,7 @@ from .typed import PAGE_CHARS, TypedTool
 SECONDS = 10
 MAX_PATHS = 100_000
 MAX_MATCHES = 10_000
+_LINE_CHARS = 300
 _SHOWN_PATHS = 500
 _SHOWN_MATCHES = 200
 
@@ -49,6 +52,7 @@ class Search(Struct, frozen=True):
     path: _Where = "."
     glob: _Glob | UnsetType = UNSET
     ignore_case: bool = False
+    context: Annotated[int, Meta(ge=0, le=50, description="Lines to show before and after each match.")] = 0
     offset: _Offset = 0
     limit: _Limit | UnsetType = UNSET
 
@@ -81,15 +85,20 @@ async def _list(checker: Checker, call: List, access: Access) -> dict[str, Json]
 
 
 async def _search(checker: Checker, call: Search, access: Access) -> dict[str, Json]:
-    limit = min(call.limit or MAX_MATCHES, MAX_MATCHES)
-    arguments = (_scope(call, access), call.pattern, call.ignore_case, call.offset, limit)
-    found = await checker.call("sandbox.search:search", *arguments, seconds=SECONDS, what="The search")
-    matches: list[Json] = found["matches"]
-    skipped: list[str] = found["skipped"]
-    lines = _page(
-        (f"{match['path']}:{match['line']}:{match['text']}" for match in matches),
-        limit if call.limit else _SHOWN_MATCHES,
+    limit = min(call.limit or MAX_MATCHES, MAX_MATCHES // (1 + call.context))
+    # It ends in order before the hard limit, which only a pattern that runs away in one file reaches.
+    arguments = (
+        _scope(call, access),
+        call.pattern,
+        call.ignore_case,
+        call.context,
+        [call.offset, limit],
+        SECONDS * 0.8,
     )
+    found = await checker.call("sandbox.search:search", *arguments, seconds=SECONDS, what="The search")
+    matches = await asyncio.to_thread(lambda: [_cut(match) for match in found["matches"]])
+    skipped: list[str] = found["skipped"]
+    lines = _page(_as_grep(matches), limit if call.limit else _SHOWN_MATCHES)
     end = call.offset + len(lines)
     if not lines:
         lines.append("[No more matches.]" if call.offset else "[No matches.]")
@@ -98,6 +107,11 @@ async def _search(checker: Checker, call: Search, access: Access) -> dict[str, J
         lines.append(
             f"[Matches {call.offset + 1}-{end} of {total}. Go on with offset={end}, or narrow the search.]"
         )
+    if found["stopped"]:
+        lines.append(
+            f"[Time ran out, so {found['stopped']} and the files after it were not searched. "
+            "Narrow the search with path or glob.]"
+        )
     if skipped:
         lines.append(f"[Too large or unreadable, so not searched: {clip(', '.join(skipped), 1000)}]")
     return {
@@ -105,8 +119,42 @@ async def _search(checker: Checker, call: Search, access: Access) -> dict[str, J
         "output": "\n".join(lines),
         "matches": matches,
         "skipped": skipped,
-        "truncated": found["more"],
+        "truncated": found["more"] or bool(found["stopped"]),
     }
+
+
+def _cut(match: Json) -> Json:
+    match["text"] = _around(match["text"], match.pop("position"))
+    for side in match.keys() & {"before", "after"}:
+        match[side] = [_around(line, 0) for line in match[side]]
+    return match
+
+
+def _around(line: str, position: int) -> str:
+    if (hidden := hide_keys(line)) != line:
+        line, position = hidden, len(hide_keys(line[:position]))
+    start = max(0, min(position - _LINE_CHARS // 3, len(line) - _LINE_CHARS))
+    end = start + _LINE_CHARS
+    return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
+
+
+def _as_grep(matches: list[Json]) -> Iterator[str]:
+    """Give each match with its context, as path-line-text. No line is shown twice."""
+    shown: tuple[str, int] | None = None
+    for match, following in zip(matches, [*matches[1:], None], strict=False):
+        path, line = match["path"], match["line"]
+        before, after = match.get("before", []), match.get("after", [])
+        if following and following["path"] == path:
+            after = after[: following["line"] - line - 1]
+        first = line - len(before)
+        joins = shown is not None and shown[0] == path and shown[1] >= first - 1
+        block = ["--"] if shown and "before" in match and not joins else []
+        for number, text in enumerate((*before, match["text"], *after), first):
+            mark = ":" if number == line else "-"
+            if not (shown and joins and number <= shown[1]):
+                block.append(f"{path}{mark}{number}{mark}{text}")
+        shown = path, line + len(after)
+        yield "\n".join(block)
 
 
 def _scope(call: List | Search, access: Access) -> Json:

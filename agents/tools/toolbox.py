@@ -9,6 +9,7 @@ from typing import cast
 from ...protocol.base import PERMISSIONS, Json, Permission
 from ...protocol.errors import CallboardError, Refusal, suggest
 from ...protocol.ports import Tool
+from ...protocol.provider_keys import hide_keys, refuse_placeholders
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
     Access,
@@ -22,7 +23,9 @@ from ...protocol.turns import (
 )
 from ...protocol.values import as_text, clip, plain_json, well_formed
 from ...sandbox.checker import Checker
+from ...sandbox.deny_rules import why_command_denied, why_tool_denied
 from ...sandbox.outputs import keep_output
+from ...sandbox.seen_files import forget_reads
 from .files import EDIT, READ, WRITE
 from .finding import finding_tools
 from .grants import granted_argv, grants
@@ -67,6 +70,8 @@ class Toolbox:
         self._requests = requests or itertools.count(1)
         self._wrote = False
         self._setup = setup
+        self._starts_over = setup.kind == "function" and not self._lent
+        """Outside a team, a function begins each turn knowing nothing of what it read in an earlier one."""
         self._verified = setup.verification is not None
         self.offered: tuple[Tool, ...] = ()
         """Tools above the run's permission level are among them: a call to one is refused at the gate."""
@@ -95,7 +100,13 @@ class Toolbox:
             if not isinstance(arguments, dict):
                 raise Refusal("BAD_ARGUMENTS", f"The arguments of {name} must be a JSON object.")
             arguments = cast("dict[str, Json]", arguments)
+            if tool.needs != "read" and tool not in (WRITE, EDIT):
+                refuse_placeholders(repr(arguments), tool.name)
             await self._admit(tool, arguments)
+            if self._starts_over:
+                # Not in a thread: a second call must not read before this is done.
+                self._starts_over = False
+                forget_reads(self._access)
             if tool.needs != "read" and not self._wrote:
                 self._wrote = True
                 self._report(MayHaveWritten())
@@ -164,11 +175,15 @@ class Toolbox:
 
     async def _admit(self, tool: Tool, arguments: dict[str, Json]) -> None:
         level, allow = self._access.permissions, self._access.allow
+        command = arguments.get("command")
+        if reason := why_tool_denied(self._access.deny, tool.name):
+            raise Refusal("PERMISSION_DENIED", f"{tool.name} cannot be used: {reason}")
+        if tool is SHELL and isinstance(command, str):
+            await self._refuse_denied(command)
         # The host chose to offer its own functions, so the level does not govern them.
         if isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level):
             return
         message = f"{tool.name} needs the '{tool.needs}' permission, and this run has '{level}'."
-        command = arguments.get("command")
         if tool is SHELL and allow:
             if isinstance(command, str) and granted_argv(command, allow):
                 return
@@ -181,12 +196,19 @@ class Toolbox:
 
     async def _admit_command(self, name: str, arguments: dict[str, Json], words: list[str]) -> None:
         level, allow = self._access.permissions, self._access.allow
+        await self._refuse_denied(words)
         if level == "shell" or grants(allow, words):
             return
         message = f"{name} needs the 'shell' permission, and this run has '{level}'."
         if allow:
             message += f" It may only run commands that match {' or '.join(map(repr, allow))}."
         await self._ask(name, "shell", arguments, shlex.join(words), message)
+
+    async def _refuse_denied(self, command: str | list[str]) -> None:
+        """No level, pattern or approval outranks a deny rule."""
+        rules = self._access.deny
+        if rules and (reason := await asyncio.to_thread(why_command_denied, rules, command)):
+            raise Refusal("PERMISSION_DENIED", f"The command was not run: {reason}")
 
     async def _ask(
         self, name: str, needs: Permission, arguments: dict[str, Json], subject: str, message: str
@@ -206,6 +228,7 @@ class Toolbox:
         raise Refusal("PERMISSION_DENIED", message)
 
     async def _bounded(self, output: str) -> str:
+        output = hide_keys(output)
         if len(output) <= MAX_OUTPUT_CHARS:
             return output
         kept = MAX_OUTPUT_CHARS - 200

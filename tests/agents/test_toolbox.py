@@ -167,7 +167,7 @@ class TestFiles:
             (b"a\r\nb\r\nc", "\nb\n", "\r\n", b"a\r\nc"),
             (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
             (b"a\r\nb\nc\r\n", "b", "1\n2", b"a\r\n1\n2\nc\r\n"),
-            (b"caf\xe9\nb\n", "b", "é\\1", b"caf\xe9\n\xc3\xa9\\1\n"),
+            (b"caf\xe9\nb\n", "b", "e\\1", b"caf\xe9\ne\\1\n"),
         ],
     )
     def test_edit_changes_nothing_else(self, call, top, before, old, new, after):

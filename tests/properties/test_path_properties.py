@@ -11,13 +11,18 @@ from seeded import seeded
 from callboard.actors.scopes import Scopes
 from callboard.protocol.errors import Refusal
 from callboard.protocol.turns import Access
-from callboard.sandbox.paths import Bounds, read_text, write_bytes
+from callboard.sandbox.paths import Bounds, read_text, replace_file, writing
 
 LINKS = {"in": "a/b", "out": "../top2", "loop": "loop", "data": ".root", "git": ".git", "gone": "../none"}
 NAMES = [*LINKS, "a", "ab", "b", "up", "f", "new", "..", ".", "", ".root", ".git", "top", "top2"]
 PATHS = st.tuples(st.lists(st.sampled_from(NAMES), max_size=5), st.sampled_from(["f", "f", "new", ""])).map(
     lambda drawn: "/".join([".", *drawn[0], drawn[1]])
 )
+
+
+def write_bytes(path, data, access):
+    with writing(path, Bounds(access)) as real:
+        replace_file(real, path, data)
 
 
 @pytest.fixture(scope="module")

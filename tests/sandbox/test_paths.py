@@ -5,8 +5,13 @@ import pytest
 from callboard.protocol.errors import Refusal
 from callboard.protocol.limits import MAX_FILE_BYTES
 from callboard.protocol.turns import Access
-from callboard.sandbox.paths import read_text, write_bytes
+from callboard.sandbox.paths import Bounds, read_text, replace_file, writing
 from support.workspaces import fifo, put
+
+
+def write_bytes(path, data, access):
+    with writing(path, Bounds(access)) as real:
+        replace_file(real, path, data)
 
 
 @pytest.fixture
