@@ -46,6 +46,10 @@ class Access(Data, frozen=True):
     """None leaves secret files open."""
     deny: tuple[str, ...] = ()
     """The project's `permissions.deny` rules as written, such as `Read(./.env)` or `Bash(curl:*)`."""
+    servers: tuple[str, ...] | None = None
+    """If set, the only MCP servers that may be used."""
+    instructions: str | None = None
+    """If set, it takes the place of the workspace's AGENTS.md or CLAUDE.md."""
 
     def for_script(self) -> "Access":
         """Secret files and deny rules bind agents, but not a script's own reads and declared checks."""
