@@ -2,10 +2,13 @@
 
 import asyncio
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import asdict
+from msgspec.structs import replace as amend
 
 from ..protocol.base import Data
 from ..protocol.errors import BadInput, Refusal
@@ -14,7 +17,11 @@ from ..protocol.launch import Launch
 from ..protocol.tasks import Place, Worktree
 from ..protocol.values import well_formed
 from ..sandbox import worktrees
-from ..sandbox.merging import alone_in, merge_into
+from ..sandbox.config_files import ConfigFiles
+from ..sandbox.merge_check import MergeCheck, run_checks, tree_to_check
+from ..sandbox.merge_conflicts import ConflictForm
+from ..sandbox.merge_journal import MergeJournal, alone_in
+from ..sandbox.merging import Clash, Combination, Offer, combine, protected_in, without_protected
 from ..sandbox.plumbing import Git
 from ..sandbox.worktree_changes import (
     Changes,
@@ -26,10 +33,12 @@ from ..sandbox.worktree_changes import (
     remove_merged,
 )
 from ..storage.reader import Reader, find_task
+from .inputs import load_settings
 
 CHECKS_ONLY = "checks_only"
 """The status of a worktree in which only the script's checks ran."""
 _TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
+_CHECK_ROUNDS = 2
 
 
 class TaskName(Data, frozen=True):
@@ -57,6 +66,10 @@ class Isolated(Data, frozen=True):
     files: tuple[FileChange, ...]
     unproven: tuple[Unproven, ...]
     """The tasks that worked in it and did not complete, or did not pass their verification."""
+    config_files: tuple[str, ...]
+    """The changed files that configure agents or run by themselves."""
+    left_out: tuple[str, ...]
+    """The changed files that are protected, which a merge does not take."""
 
 
 class Merged(Isolated, frozen=True):
@@ -69,14 +82,29 @@ class Conflict(Data, frozen=True):
     tasks: tuple[TaskName, ...]
     with_checkout: bool
     """The other side is the user's own change or commit, and not another worktree."""
+    form: ConflictForm | None = None
+    beside: str | None = None
+    """With `markers`: how it was left, and where the version lies that had to give way."""
 
 
 class MergeReport(Data, frozen=True):
     run_id: str
-    merged: tuple[Merged, ...]
-    skipped: tuple[Isolated, ...]
-    conflicts: tuple[Conflict, ...]
-    """If there is any, nothing was merged."""
+    merged: tuple[Merged, ...] = ()
+    skipped: tuple[Isolated, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+    """If any has no `form`, nothing was merged."""
+    checks: tuple[MergeCheck, ...] = ()
+    """If the last did not pass, nothing was merged."""
+    checks_outdated: bool = False
+    """The checkout kept changing while they ran, so nothing was merged."""
+    interrupted_merge: Literal["finished", "undone"] | None = None
+    """What was first done about an earlier merge that did not end."""
+    edited_since: tuple[str, ...] = ()
+    """The files that undoing it left as they were, since they had been edited."""
+
+    @property
+    def ok(self) -> bool:
+        return not (self.conflicts or self.checks_outdated) and all(each.passed for each in self.checks)
 
 
 @dataclass(slots=True)
@@ -101,44 +129,130 @@ def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list
     if not sites:
         return []
     checkout = Git.around(launch.workspace)
+    config, protected = ConfigFiles.of(checkout.top), protected_in(checkout, launch.workspace, reader.root)
     return [
-        (_describe(checkout, site, changes), patch_of(checkout, changes, binary=binary))
+        (
+            _describe(checkout, site, changes, config, without_protected(checkout, changes, protected)[1]),
+            patch_of(checkout, changes, binary=binary),
+        )
         for changes, site in _changes(checkout, sites).items()
         if changes.before != changes.after
     ]
 
 
-def merge(reader: Reader, run_id: str, task: str | None) -> MergeReport:
-    """Naming a task takes its work however it ended."""
+def merge(
+    reader: Reader,
+    run_id: str,
+    task: str | None,
+    *,
+    checks: Sequence[str] = (),
+    markers: bool = False,
+    tell: Callable[[str], None] = lambda _: None,
+) -> MergeReport:
+    """Naming a task takes its work however it ended. `tell` is told what the merge waits for."""
     launch = reader.launch(run_id)
     sites = _sites(reader, launch, task)
     if not sites:
-        return MergeReport(run_id, (), (), ())
+        return MergeReport(run_id)
     if task is not None and sites[0].status == "running":
         raise Refusal(
             "TASK_RUNNING", f"A task is still at work in the worktree of '{task}'. Wait for it, or stop it."
         )
     checkout = Git.around(launch.workspace)
-    with alone_in(checkout):
-        found = _changes(checkout, sites)
-        shown = {changes: _describe(checkout, site, changes) for changes, site in found.items()}
-        offers = [each for each in found if task is not None or found[each].status in _TAKEN]
-        skipped = tuple(shown[each] for each in found if each not in offers)
-        conflicts = tuple(
-            Conflict(
-                well_formed(clash.path),
-                tuple(name for each in clash.between for name in found[each].tasks),
-                with_checkout=len(clash.between) == 1,
-            )
-            for clash in merge_into(checkout, offers)
+    with alone_in(checkout, lambda: tell("Waiting for another merge into this checkout.")):
+        merging = _Merge(checkout, launch, reader.root, markers)
+        merging.gather(sites, any_status=task is not None)
+        combination = merging.combine()
+        if checks and combination:
+            combination = merging.check(combination, checks, tell)
+        return merging.conclude(combination)
+
+
+class _Merge:
+    """The steps of one merge, and its report so far. It begins by undoing one that was interrupted."""
+
+    def __init__(self, checkout: Git, launch: Launch, root: Path, markers: bool) -> None:
+        self._checkout, self._launch, self._root, self._markers = checkout, launch, root, markers
+        self._journal = MergeJournal(checkout)
+        self._undone = self._journal.undo()
+        self._protected = protected_in(checkout, launch.workspace, root)
+        self._offers: dict[Offer, tuple[_Site, Isolated]] = {}
+        self._report = MergeReport(launch.run_id)
+        if self._undone:
+            edited = tuple(map(well_formed, self._undone.edited))
+            self._report = amend(self._report, interrupted_merge="undone", edited_since=edited)
+
+    def gather(self, sites: list[_Site], *, any_status: bool) -> None:
+        checkout, config = self._checkout, ConfigFiles.of(self._checkout.top)
+        found, branches = _changes(checkout, sites), {site.branch for site in sites}
+        if branches.intersection(self._journal.written()) and not self._undone:
+            self._report = amend(self._report, interrupted_merge="finished")
+        self._journal.forget(branches - {site.branch for site in found.values()})
+        for changes, site in found.items():
+            taken, left_out = without_protected(checkout, changes, self._protected)
+            if any_status or site.status in _TAKEN:
+                offer = Offer(taken, site.tasks[-1].id, site.tasks[-1].name)
+                self._offers[offer] = site, _describe(checkout, site, taken, config, left_out)
+            else:
+                skipped = _describe(checkout, site, changes, config, left_out)
+                self._report = amend(self._report, skipped=(*self._report.skipped, skipped))
+
+    def combine(self) -> Combination | None:
+        built_on = self._undone.built_on if self._undone else {}
+        return combine(
+            self._checkout, list(self._offers), self._protected, markers=self._markers, built_on=built_on
         )
-        if conflicts:
-            return MergeReport(run_id, (), skipped, conflicts)
+
+    def check(
+        self, combination: Combination, commands: Sequence[str], tell: Callable[[str], None]
+    ) -> Combination:
+        """Give the combination as it stands afterwards. A pass counts only if that is what was tested."""
+        workspace, tested = self._launch.workspace, None
+        settings = load_settings(Path(workspace), {})
+        for rounds in range(_CHECK_ROUNDS + 1):
+            if combination.blocked or (tree := tree_to_check(self._checkout, combination)) == tested:
+                break
+            if rounds == _CHECK_ROUNDS:
+                self._report = amend(self._report, checks_outdated=True)
+                break
+            if tested:
+                tell("Your files changed meanwhile, so the checks run again.")
+            done = asyncio.run(run_checks(commands, tree, workspace, str(self._root), settings, tell))
+            self._report, tested = amend(self._report, checks=done), tree
+            if not self._report.ok:
+                break
+            combination = self.combine() or combination
+        return combination
+
+    def conclude(self, combination: Combination | None) -> MergeReport:
+        clashes = combination.clashes if combination else ()
+        if not self._report.ok or (combination and combination.blocked):
+            return amend(
+                self._report, conflicts=tuple(self._conflict(replace(c, left=None)) for c in clashes)
+            )
+        trees = {each.changes.worktree.branch: each.changes.after for each in self._offers}
+        if combination:
+            self._journal.write(combination.start, combination.result, trees)
         merged: list[Merged] = []
-        for each in offers:
-            kept = _clear(checkout, launch, found[each], each)
-            merged.append(Merged(**asdict(shown[each]), kept=kept))
-    return MergeReport(run_id, tuple(merged), skipped, ())
+        for offer, (site, shown) in self._offers.items():
+            if shown.left_out:
+                site.wanted = "it has changes to protected files"
+            elif any(clash.between[-1] == offer for clash in clashes):
+                site.wanted = site.wanted or "it had conflicts, and the next merge removes it"
+            kept = _clear(self._checkout, self._launch, site, offer.changes)
+            merged.append(Merged(**asdict(shown), kept=kept))
+        self._journal.forget(trees)
+        return amend(self._report, merged=tuple(merged), conflicts=tuple(map(self._conflict, clashes)))
+
+    def _conflict(self, clash: Clash) -> Conflict:
+        left = clash.left
+        return Conflict(
+            well_formed(clash.path),
+            tuple(name for each in clash.between for name in self._offers[each][0].tasks),
+            with_checkout=len(clash.between) == 1,
+            form=left.form if left else None,
+            beside=well_formed(left.beside) if left and left.beside else None,
+        )
 
 
 def _clear(checkout: Git, launch: Launch, site: _Site, changes: Changes) -> str | None:
@@ -240,13 +354,30 @@ def _note_use(reader: Reader, newest: RunState, sites: dict[str, _Site]) -> None
 def _changes(checkout: Git, sites: list[_Site]) -> dict[Changes, _Site]:
     """Leaves out those that are gone: merged, or never changed."""
     found: dict[Changes, _Site] = {}
+    written = MergeJournal(checkout).written()
     for site in sites:
         if worktree := asyncio.run(worktrees.find(str(checkout.top), site.path, site.branch, site.base)):
-            found[changes_of(checkout, worktree)] = site
+            changes = changes_of(checkout, worktree)
+            if tree := written.get(site.branch):
+                # An interrupted merge wrote this much, and may have begun to remove the worktree.
+                changes = replace(changes, before=tree if os.path.lexists(site.path) else changes.after)
+            found[changes] = site
     return found
 
 
-def _describe(checkout: Git, site: _Site, changes: Changes) -> Isolated:
-    files = files_of(checkout, changes)
-    base, unproven = changes.worktree.base, tuple(site.unproven)
-    return Isolated(tuple(site.tasks), site.status, site.path, site.branch, base, files, unproven)
+def _describe(
+    checkout: Git, site: _Site, changes: Changes, config: ConfigFiles, left_out: Sequence[str]
+) -> Isolated:
+    files, protected = files_of(checkout, changes), tuple(map(well_formed, left_out))
+    paths = (path for file in files for path in (file.old_path, file.path) if path and path not in protected)
+    return Isolated(
+        tuple(site.tasks),
+        site.status,
+        site.path,
+        site.branch,
+        changes.worktree.base,
+        files,
+        tuple(site.unproven),
+        config_files=tuple(path for path in paths if path in config),
+        left_out=protected,
+    )

@@ -1,146 +1,120 @@
-"""Brings worktrees' changes into the user's files, all or none. The user's index is never written."""
+"""Works out, among git's objects, what the user's files would be with worktrees' changes. This blocks."""
 
-import fcntl
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from ..protocol.errors import Refusal
+from .merge_conflicts import LeftConflict, leave_conflicts, merge_trees
 from .plumbing import Git
+from .protected import PROTECTED_NAMES, protected_name
+from .trees import snapshot, with_paths_from
 from .worktree_changes import Changes
 
-# Where a file meets a folder, git names it after the side that it came from.
-_SIDE = re.compile(r"~[0-9a-f]{40,64}$")
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What is to be taken from one worktree."""
+
+    changes: Changes
+    task_id: str
+    task_name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Clash:
     path: str
-    between: tuple[Changes, ...]
+    between: tuple[Offer, ...]
     """With only one, the other side is the checkout."""
+    left: LeftConflict | None = None
+    """How it stands in the result, if it is there."""
 
 
-@contextmanager
-def alone_in(checkout: Git) -> Generator[None]:
-    """Wait for any other merge into this checkout."""
-    folder = os.open(checkout.own_folder(), os.O_RDONLY)
-    try:
-        # Some network file systems have no such lock, and git still refuses to overwrite a newer file.
-        with suppress(OSError):
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)
+@dataclass(frozen=True, slots=True)
+class Combination:
+    start: str
+    result: str
+    """The trees of the checkout before and after."""
+    clashes: tuple[Clash, ...]
+
+    @property
+    def blocked(self) -> bool:
+        return any(clash.left is None for clash in self.clashes)
 
 
-def merge_into(checkout: Git, offers: Sequence[Changes]) -> list[Clash]:
-    """Work out the whole result among git's objects, and write files only if nothing clashes. This blocks."""
-    touched = {each: set(_differing(checkout, each.before, each.after)) for each in offers}
+def protected_in(checkout: Git, workspace: str, root: Path) -> Callable[[str], bool]:
+    """Give a test for the paths that a merge never writes, since they could widen a later run."""
+    top = checkout.top
+    holders = {PurePath(name).parent.name for name in PROTECTED_NAMES} - {""}
+    named = (Path(folder, name) for folder in (top, workspace) for name in PROTECTED_NAMES)
+    real = {Path(os.path.realpath(place)) for place in (*named, root)}
+    places = [each for each in real if top in each.parents]
+
+    def protected(path: str) -> bool:
+        # A link in the place of `.claude` would bring settings with it.
+        if protected_name(path) or PurePath(path).name.casefold() in holders:
+            return True
+        file = top / path
+        return not file.is_relative_to(root / "workflows") and any(map(file.is_relative_to, places))
+
+    return protected
+
+
+def without_protected(
+    checkout: Git, changes: Changes, protected: Callable[[str], bool]
+) -> tuple[Changes, list[str]]:
+    """Give the changes that may be taken, and the paths left out. One that was taken by hand is not."""
+    paths = set(filter(protected, checkout.differing(changes.before, changes.after)))
+    if paths:
+        paths.intersection_update(checkout.differing(snapshot(checkout, paths), changes.after))
+    return replace(changes, after=with_paths_from(checkout, changes.after, changes.before, paths)), sorted(
+        paths
+    )
+
+
+def combine(
+    checkout: Git,
+    offers: Sequence[Offer],
+    protected: Callable[[str], bool],
+    *,
+    markers: bool,
+    built_on: Mapping[str, frozenset[str]],
+) -> Combination | None:
+    """Give None if the offers hold nothing. No file and no real index is written.
+
+    `built_on` has, by an offer's tree, the files that are known to hold its changes already.
+    """
+    touched = {each: set(checkout.differing(each.changes.before, each.changes.after)) for each in offers}
     if not any(touched.values()):
-        return []
-    with checkout.scratch() as git:
-        start = result = _as_it_stands(git, set[str]().union(*touched.values()))
-        clashes: list[Clash] = []
-        taken: list[Changes] = []
-        for offer in offers:
-            # Before 2.40, `merge-tree` cannot be told the base, so both sides are made its children.
-            base = git.commit(offer.before)
-            sides = git.commit(result, base), git.commit(offer.after, base)
-            tree, *paths = git.fields("merge-tree", "--write-tree", "--name-only", *sides, accept=1)
-            if not paths:
-                result = tree
-                taken.append(offer)
-                continue
-            # Messages follow the names, after an empty field. Some conflicts have no name of their own.
-            for path in sorted({_SIDE.sub("", each) for each in paths[: paths.index("")]} or touched[offer]):
-                others = (each for each in taken if any(_overlap(path, name) for name in touched[each]))
-                clashes.append(Clash(path, (*others, offer)))
-        if not clashes:
-            with _undoing(git.top, _differing(git, start, result)):
-                git.run("read-tree", "-m", "-u", "--no-sparse-checkout", start, result)
-        return clashes
-
-
-def _differing(git: Git, before: str, after: str) -> list[str]:
-    return git.fields("diff-tree", "-r", "--name-only", "--no-renames", before, after)
+        return None
+    start = result = snapshot(checkout, set[str]().union(*touched.values()))
+    clashes: list[Clash] = []
+    taken: list[Offer] = []
+    for offer in offers:
+        before, after = offer.changes.before, offer.changes.after
+        after = with_paths_from(checkout, after, before, built_on.get(after, ()))
+        merge = merge_trees(checkout, before, result, after)
+        found: list[tuple[str, LeftConflict | None]] = []
+        if merge.clean:
+            result = merge.tree
+        elif markers and merge.stages:
+            label = re.sub(r"\s+", " ", f"{offer.task_id} ({offer.task_name[:60]})")
+            result, left = leave_conflicts(checkout, merge, label, offer.task_id)
+            found = [(each.path, each) for each in left]
+        else:
+            # Some conflicts have no path of their own.
+            found = [(path, None) for path in merge.conflicted or sorted(touched[offer])]
+        for path, form in found:
+            others = (each for each in taken if any(_overlap(path, name) for name in touched[each]))
+            clashes.append(Clash(path, (*others, offer), form))
+        if all(form for _, form in found):
+            taken.append(offer)
+    # Git follows renames, which could carry a change into a protected file.
+    for path in filter(protected, checkout.differing(start, result)):
+        clashes += (Clash(path, (offer,)) for offer in taken)
+    return Combination(start, result, tuple(clashes))
 
 
 def _overlap(one: str, other: str) -> bool:
     return PurePath(one).is_relative_to(other) or PurePath(other).is_relative_to(one)
-
-
-def _as_it_stands(git: Git, touched: set[str]) -> str:
-    """The tree of the tracked files, and of whatever else is in the way, ignored or not."""
-    unwatched = [
-        each[2:] for each in git.fields("ls-files", "-v") if each[0] not in "HM" and each[2:] in touched
-    ]
-    for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
-        git.run("update-index", "-z", flag, "--stdin", paths=unwatched)
-    git.run("add", "--update")
-    present = {found for path in touched for found in _in_the_way(git.top, path)}
-    git.run("update-index", "-z", "--add", "--replace", "--stdin", paths=sorted(present))
-    return git.line("write-tree")
-
-
-def _in_the_way(top: Path, path: str) -> Iterator[str]:
-    """The files and links at, above or below `path`."""
-    for part in (*reversed(PurePath(path).parents[:-1]), PurePath(path)):
-        if (top / part).is_symlink() or (top / part).is_file():
-            yield str(part)
-            return
-    if os.path.lexists(top / path / ".git"):
-        return
-    for below in (top / path).rglob("*"):
-        if below.is_symlink() or below.is_file():
-            yield str(below.relative_to(top))
-
-
-@contextmanager
-def _undoing(top: Path, paths: Sequence[str]) -> Generator[None]:
-    """Put `paths` back if the block fails, as on a full disk or at Ctrl-C."""
-    old = {found for path in paths for found in _in_the_way(top, path)}
-    folders = {folder for path in paths for folder in PurePath(path).parents if not (top / folder).is_dir()}
-    saved = Path(tempfile.mkdtemp(prefix="callboard-"))
-    copies = {top / path: saved / path for path in old}
-    keep = False
-    try:
-        for path, copy in copies.items():
-            _copy(path, copy)
-        try:
-            yield
-        except BaseException:
-            keep = True
-            for path in paths:
-                if path not in old and path in _in_the_way(top, path):
-                    (top / path).unlink()
-            for folder in sorted(folders, reverse=True):
-                with suppress(OSError):
-                    (top / folder).rmdir()
-            for path, copy in copies.items():
-                if _content(path) != _content(copy):
-                    path.unlink(missing_ok=True)
-                    _copy(copy, path)
-            keep = False
-            raise
-    except OSError as error:
-        state = f"Your files as they were are in {saved}." if keep else "Nothing was changed."
-        raise Refusal("MERGE_FAILED", f"The merge could not be written: {error}. {state}") from None
-    finally:
-        if not keep:
-            shutil.rmtree(saved, ignore_errors=True)
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy2(source, target, follow_symlinks=False)
-
-
-def _content(path: Path) -> tuple[int, str | bytes] | None:
-    if not os.path.lexists(path):
-        return None
-    return path.lstat().st_mode, os.readlink(path) if path.is_symlink() else path.read_bytes()

@@ -96,3 +96,11 @@ class Git:
             with suppress(FileNotFoundError):
                 shutil.copy2(self.own_folder() / "index", index)
             yield replace(self, index=index)
+
+    @contextmanager
+    def holding(self, tree: str) -> Generator["Git"]:
+        """The same files with a new index that holds `tree`."""
+        with tempfile.TemporaryDirectory(prefix="callboard-") as folder:
+            git = replace(self, index=Path(folder, "index"))
+            git.run("read-tree", "--no-sparse-checkout", tree)
+            yield git

@@ -5,83 +5,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from callboard.cli import main
 from callboard.host import isolated
-from callboard.protocol.errors import CallboardError, Refusal
-from callboard.sandbox.plumbing import Git
+from callboard.protocol.errors import CallboardError
 from callboard.storage.reader import Reader
 from support.command import callboard
-from support.runs import dialect, finish
+from support.merges import LINES, every_kind, everything, files, trees
+from support.runs import dialect
 from support.workspaces import commit, git, put
-
-LINES = "".join(f"{number}\n" for number in range(1, 21))
-
-
-@pytest.fixture
-def repo(tmp_path):
-    repo = tmp_path / "my repö"
-    files = {"a.txt": LINES, "old.txt": "moved\n" * 9, "gone.txt": "x\n", "pkg/b.txt": "b\n"}
-    commit(repo, files | {".gitignore": "*.log\n.mypy_cache/\n"})
-    return repo
-
-
-@pytest.fixture
-def work(host, repo, tmp_path):
-    """Runs a task for each keyword, whose value is files to write or a function of the worktree."""
-
-    def work(workspace=repo, options="isolation: 'worktree'", **jobs):
-        def agent(task):
-            job = jobs[task.prompt.split()[0]]
-            job(Path(task.workspace)) if callable(job) else put(task.workspace, job)
-            return "done"
-
-        runtime = host({"echo": agent}, workspace=workspace, root=tmp_path / "root", permissions="write")
-        finish(
-            runtime, dialect(f"for (const label of {list(jobs)}) await agent(label, {{label, {options}}})")
-        )
-        runtime.close()
-
-    return work
-
-
-@pytest.fixture
-def cli(tmp_path):
-    def cli(*arguments):
-        return CliRunner().invoke(
-            main, ["--root", str(tmp_path / "root"), *arguments], catch_exceptions=False
-        )
-
-    return cli
-
-
-def everything(folder):
-    """Each file with its mode, and the index."""
-    paths = (path for path in folder.rglob("*") if ".git" not in path.parts or path.name == "index")
-    return {
-        str(path.relative_to(folder)): (path.lstat().st_mode, path.read_bytes())
-        for path in paths
-        if path.is_file()
-    }
-
-
-def files(folder):
-    return {name: value for name, value in everything(folder).items() if not name.startswith(".git/")}
-
-
-def trees(repo):
-    return git(repo, "branch", "--list", "callboard/*").count("callboard/")
-
-
-def every_kind(tree):
-    commit(tree, {"committed.txt": "c\n"})
-    (tree / "old.txt").rename(tree / "new name.txt")
-    (tree / "gone.txt").unlink()
-    (tree / "pkg/b.txt").chmod(0o755)
-    (tree / "link").symlink_to("a.txt")
-    put(tree, {"a.txt": LINES + "end\n", "x.bin": b"\0\xff", "raw.txt": b"\xe9\x1b[2J\r\n"})
-    put(tree, {"__pycache__/a.pyc": b"\0", ".mypy_cache/x": ""})
 
 
 def test_the_piped_diff_applies_and_equals_the_merge(work, cli, repo, tmp_path):
@@ -171,21 +102,6 @@ def test_the_users_own_files_are_never_overwritten(work, cli, repo, theirs, mine
     tasks = [{"id": "task-1", "name": "one", "runId": report["runId"]}]
     assert report["conflicts"] == [{"path": path, "tasks": tasks, "withCheckout": True}]
     assert everything(repo) == before
-
-
-def test_a_write_that_fails_half_way_is_undone(work, cli, repo, monkeypatch):
-    work(all=every_kind)
-    before, run = everything(repo), Git.run
-
-    def failing(self, *arguments, **options):
-        output = run(self, *arguments, **options)
-        if arguments[0] == "read-tree":
-            raise Refusal("GIT_FAILED", "No space left on device")
-        return output
-
-    monkeypatch.setattr(Git, "run", failing)
-    assert "No space left" in cli("merge", "last").stderr
-    assert (everything(repo), trees(repo)) == (before, 1)
 
 
 def test_a_failed_task_is_taken_only_by_name(work, cli, repo):

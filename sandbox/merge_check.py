@@ -1,0 +1,54 @@
+"""Runs a user's commands on the result of a merge, before any of the user's files change."""
+
+from collections.abc import Callable, Sequence
+
+from ..protocol.base import Data
+from ..protocol.evidence import Check
+from ..protocol.settings import Settings
+from . import worktrees
+from .evidence import run_check_with_output
+from .merging import Combination
+from .plumbing import Git
+from .trees import snapshot, with_paths_from
+
+_TIMEOUT_MS = 24 * 60 * 60 * 1000
+
+
+class MergeCheck(Data, frozen=True):
+    command: str
+    passed: bool
+    status: str
+    """As in a check's evidence."""
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    doubt: str | None
+    """Why it may have tested the checkout's code, and not the result."""
+
+
+def tree_to_check(checkout: Git, combination: Combination) -> str:
+    """The result, with the user's untracked files. This blocks."""
+    paths = checkout.differing(combination.start, combination.result)
+    return with_paths_from(checkout, snapshot(checkout, (), untracked=True), combination.result, paths)
+
+
+async def run_checks(
+    commands: Sequence[str],
+    tree: str,
+    workspace: str,
+    root: str,
+    settings: Settings,
+    tell: Callable[[str], None],
+) -> tuple[MergeCheck, ...]:
+    """In order and in one throw-away worktree, up to the first that does not pass."""
+    done: list[MergeCheck] = []
+    async with worktrees.trial_worktree(workspace, root, tree, settings) as access:
+        for command in commands:
+            tell(f"Checking the merged result: {command}")
+            check = Check(("sh", "-c", command), timeout_ms=_TIMEOUT_MS)
+            seen, stdout, stderr = await run_check_with_output(check, access.for_script(), "merge-check")
+            passed = seen.status == "completed" and not seen.doubt
+            done.append(MergeCheck(command, passed, seen.status, seen.exit_code, stdout, stderr, seen.doubt))
+            if not passed:
+                break
+    return tuple(done)
