@@ -63,6 +63,7 @@ def leave_conflicts(git: Git, merge: TreeMerge, label: str, suffix: str) -> tupl
     entries = entries_of(git, merge.tree)
     changes: dict[str, TreeEntry | None] = {}
     left: list[LeftConflict] = []
+    moved = {_SIDE.sub("", name) for name in merge.stages if _SIDE.search(name) and name in entries}
     for name, stages in merge.stages.items():
         entry, path = entries.get(name), _SIDE.sub("", name)
         text = git.run("cat-file", "blob", entry.id) if entry and entry.mode.startswith("100") else b""
@@ -74,7 +75,7 @@ def leave_conflicts(git: Git, merge: TreeMerge, label: str, suffix: str) -> tupl
             beside = _free_name(git, f"{path}~{suffix}", {*entries, *changes})
             changes[beside] = stages[_THEIRS]
             left.append(LeftConflict(path, "both_kept", beside))
-        elif path == name:
+        elif path not in moved:
             left.append(LeftConflict(path, "deleted_or_renamed"))
         if entry and (side := _SIDE.search(name)):
             owner = suffix if side[1] == merge.theirs else "checkout"
