@@ -7,7 +7,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pathspec import GitIgnoreSpec
 
@@ -59,14 +59,15 @@ class _Patterns:
             except (ValueError, re.error):  # Git skips such a line, but its author meant a file.
                 self._spec += GitIgnoreSpec.from_lines([re.sub(r"([^\w/])", r"\\\1", line)])
         self.has_exceptions = any(pattern.include is False for pattern in self._spec.patterns)
-        self._searches = [each.regex.search for each in self._spec.patterns if each.include and each.regex]
+        patterns = cast("Iterable[Any]", self._spec.patterns)
+        self._regexes: list[re.Pattern[str]] = [each.regex for each in patterns if each.include]
 
     def match(self, path: str) -> bool:
         if path.startswith(self.base):
             name = path[len(self.base) :]
             # Most paths match nothing, which the bare regexes tell several times sooner.
-            for search in self._searches:
-                if search(name):
+            for regex in self._regexes:
+                if regex.search(name):
                     return self._spec.match_file(name)
         return False
 
