@@ -14,7 +14,7 @@ from ..protocol import control as c
 from ..protocol.base import Json
 from ..protocol.catalog import Scope
 from ..protocol.errors import CallboardError
-from .running import run_options, terms_from, to_the_end
+from .running import run_options, terms_from, to_the_end, with_attendance
 from .text import command_for, count, one_line, say, say_json
 
 if TYPE_CHECKING:
@@ -100,10 +100,13 @@ def _write(
     from ..host.joining import Joiner
     from ..host.library import Library
     from .attend import hand_over
+    from .consent import obtain_consent
 
     terms, here = terms_from(**given), Path.cwd()
+    obtain_consent(given["untrusted"], not terms.approved)
     try:
-        with Joiner(root, here, metrics_port=metrics_port) as joiner:
+        with Joiner(root, here, metrics_port=metrics_port, untrusted=given["untrusted"]) as joiner:
+            terms = with_attendance(terms, joiner)
             draft = author(
                 JoinedFront(joiner),
                 request,
@@ -149,7 +152,7 @@ def _write(
         say(f"To save it: {command_for(root)} save {shlex.quote(_shown(kept))}{flags}", err=True)
     if path and then_run:
         approved = msgspec.structs.replace(terms, approved=True)
-        to_the_end(root, c.Start(approved, str(path), generated=True), as_json, metrics_port)
+        to_the_end(root, c.Start(approved, str(path), generated=True), as_json, metrics_port, consented=True)
     elif as_json:
         fields: dict[str, Json] = msgspec.to_builtins(draft)
         say_json({"saved": bool(path), "path": str(path or kept)} | fields)

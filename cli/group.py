@@ -11,6 +11,18 @@ from ..protocol.errors import CallboardError
 from .text import say
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+untrusted_option = click.option(
+    "--untrusted", is_flag=True, default=None, help="Ignore what callboard.toml and .mcp.json grant or start."
+)
+
+_WITHHELD = "callboard.withheld"
+_STARTING = ("run", "resume", "rerun", "review", "team", "create", "revise", "serve", "mcp")
+
+
+def allow_project_imports() -> None:
+    """Under `python -m`, Python workflows import from the current directory, once the project is trusted."""
+    if context := click.get_current_context(silent=True):
+        sys.path[:0] = context.meta.pop(_WITHHELD, [])
 
 
 class _Group(click.Group):
@@ -42,4 +54,8 @@ def main(ctx: click.Context, root: Path) -> None:
 
     A RUN is a run's id, a unique prefix of it, its name, or `last`.
     """
+    # `python -m callboard` withholds the current directory from the import path, and hands it over here.
+    ctx.meta[_WITHHELD] = ctx.obj or []
+    if ctx.invoked_subcommand not in _STARTING:
+        allow_project_imports()
     ctx.obj = root.expanduser().resolve()

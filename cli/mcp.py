@@ -7,6 +7,7 @@ import click
 
 from ..protocol.base import PERMISSIONS
 from ..protocol.errors import BadInput
+from .group import untrusted_option
 
 
 @click.command()
@@ -20,6 +21,7 @@ from ..protocol.errors import BadInput
     metavar="X",
     help="Pause a run before its estimated cost passes this.",
 )
+@untrusted_option
 @click.pass_obj
 def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
     """Serve workflows and teams to a coding agent, over MCP on stdio.
@@ -32,6 +34,10 @@ def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
     except ImportError as error:
         message = f"The MCP SDK is missing or too old ({error}). Run pip install 'callboard[mcp]'"
         raise BadInput("MCP_UNAVAILABLE", message) from None
+    from .consent import obtain_consent
+
+    # Its input is the client's, so nobody can be asked.
+    obtain_consent(flags["untrusted"], ask=False)
     serve(root, Path.cwd(), flags | {"allow": allow or None})
 
 

@@ -57,6 +57,7 @@ def review(
         requirements=requirement,
         test_evidence=test_evidence,
         focus=focus,
+        untrusted=bool(given["untrusted"]),
     )
     if args is None:
         say("Nothing to review: the diff is empty.", err=as_json)

@@ -2,17 +2,24 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from ..protocol import control as c
 from ..protocol.base import PERMISSIONS
+from ..protocol.errors import BadInput
 from ..protocol.values import well_formed
-from .group import json_option
+from .group import allow_project_imports, json_option, untrusted_option
 from .summary import dry_run_text
 from .text import count, say, say_json, stdout_for_results
+
+if TYPE_CHECKING:
+    from ..host.joining import Joiner
+    from ..protocol.launch import Launch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +46,7 @@ _RUN_OPTIONS = (
         help="Whether a call beyond the permissions waits for a person.  [default: at a terminal]",
     ),
     click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
+    untrusted_option,
     json_option,
 )
 
@@ -119,10 +127,14 @@ def resume(
         to_the_end(root, request, as_json, metrics_port)
         return
     from ..host import dry_run as trial
-    from ..host.inputs import load_settings
+    from ..host.joining import Joiner
 
+    base, untrusted = _trust_of(root, request)
+    if not (base or untrusted):
+        allow_project_imports()
     with stdout_for_results():
-        found = trial.dry_run(root, load_settings(Path.cwd(), {}), request)
+        settings = Joiner(root, Path.cwd(), review_base=base, untrusted=untrusted).settings()
+        found = trial.dry_run(root, settings, request)
     if as_json:
         say_json(found)
     else:
@@ -133,14 +145,48 @@ def terms_from(
     args: str | None, yes: bool, attended: bool | None, allow: tuple[str, ...], **options: Any
 ) -> c.Terms:
     from ..host.front import terms_of
-    from ..host.inputs import args_from_flag, load_settings
+    from ..host.inputs import args_from_flag
     from .prompts import at_a_terminal
 
-    if attended is None:
-        attended = at_a_terminal() or load_settings(Path.cwd(), {}).attended
+    if attended is None and at_a_terminal():
+        attended = True
     return terms_of(
         args if args is None else args_from_flag(args), yes, attended, allow=allow or None, **options
     )
+
+
+def with_attendance(terms: c.Terms, joiner: "Joiner") -> c.Terms:
+    """With no flag and no terminal, this workspace's setting decides, and not the host's."""
+    return replace(terms, attended=joiner.settings().attended) if terms.attended is None else terms
+
+
+def _trust_of(
+    root: Path, request: c.Start | c.StartTeam | c.Rerun | c.ResumeRun
+) -> tuple[str | None, bool | None]:
+    """The review's base, if it is one, and whether the run is untrusted. Both outlast a resume or rerun."""
+    from ..host.review import base_of
+
+    untrusted = request.terms.options.get("untrusted") or None
+    if isinstance(request, c.Rerun | c.ResumeRun) and (earlier := _earlier(root, request)):
+        return earlier.base, untrusted or earlier.options.untrusted or None
+    return base_of(request), untrusted
+
+
+def _earlier(root: Path, request: c.Rerun | c.ResumeRun) -> "Launch | None":
+    from ..host.launcher import last_launch_of
+    from ..host.resuming import newest_of
+    from ..storage.reader import Reader
+    from ..workflows.catalog import Catalog
+
+    reader, here = Reader(root), Path.cwd().resolve()
+    # The host explains a name that it does not know.
+    with suppress(BadInput):
+        if isinstance(request, c.ResumeRun):
+            return reader.launch(newest_of(reader, request.run_id))
+        if request.target != "last" and request.target in Catalog(root, here).names():
+            return last_launch_of(reader, request.target, here)
+        return reader.launch(reader.find(request.target))
+    return None
 
 
 def to_the_end(
@@ -148,14 +194,23 @@ def to_the_end(
     request: c.Start | c.StartTeam | c.Rerun | c.ResumeRun,
     as_json: bool,
     metrics_port: int | None,
+    consented: bool = False,
 ) -> None:
     from ..host.joining import Joiner
     from ..storage.reader import Reader
     from .attend import attend, report
+    from .consent import obtain_consent
 
+    base, untrusted = _trust_of(root, request)
+    if not consented:
+        obtain_consent(untrusted, not request.terms.approved, base)
     since = int(time.time() * 1000)
-    with stdout_for_results(), Joiner(root, Path.cwd(), metrics_port=metrics_port) as joiner:
-        answer: str | c.Resumed = joiner.request(request)
+    # A review's host takes up no other run, which would get the base's settings.
+    own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
+    with stdout_for_results(), Joiner(root, Path.cwd(), review_base=base, **own) as joiner:
+        answer: str | c.Resumed = joiner.request(
+            replace(request, terms=with_attendance(request.terms, joiner))
+        )
         run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)
         if joiner.own and joiner.own.metrics_port:
             say(

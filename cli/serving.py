@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from .group import untrusted_option
 from .text import say, stdout_for_results
 
 
@@ -16,15 +17,25 @@ from .text import say, stdout_for_results
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that browsers reach it by.")
 @click.option("--open-metrics", is_flag=True, default=None, help="Serve /metrics without the token.")
+@untrusted_option
 @click.pass_obj
-def serve(root: Path, port: int, host: str, allow_host: tuple[str, ...], open_metrics: bool | None) -> None:
+def serve(
+    root: Path,
+    port: int,
+    host: str,
+    allow_host: tuple[str, ...],
+    open_metrics: bool | None,
+    untrusted: bool | None,
+) -> None:
     """Be a long-lived host, with a page on which to watch and steer its runs and teams.
 
     It goes on with interrupted work. The first line of its output is the page's address, with the token.
     """
     from ..host.joining import Joiner
     from ..host.web import serving
+    from .consent import obtain_consent
 
+    obtain_consent(untrusted)
     logging.basicConfig(format="%(message)s")
 
     def ready(url: str) -> None:
@@ -38,7 +49,7 @@ def serve(root: Path, port: int, host: str, allow_host: tuple[str, ...], open_me
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
-    with stdout_for_results(), Joiner(root, Path.cwd()) as joiner:
+    with stdout_for_results(), Joiner(root, Path.cwd(), untrusted=untrusted) as joiner:
         try:
             serving.serve(joiner, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)
         finally:

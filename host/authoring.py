@@ -68,7 +68,8 @@ def author(
     Raises `BadInput` before anything is spent, and `AuthoringFailed` afterwards.
     """
     request, workspace, args = _vetted(request), workspace_at(workspace), script_args(args)
-    settings = host.settings if isinstance(host, Runtime) else load_settings(workspace, {})
+    trust = {"untrusted": terms.get("untrusted")}
+    settings = host.settings if isinstance(host, Runtime) else load_settings(workspace, trust)
     runs = _Runs(host, workspace, settings, terms, on_run)
     old, origin, old_scope = (None, {}, None) if revise is None else _revised(host, workspace, revise)
     scope = scope or old_scope or "project"

@@ -18,6 +18,7 @@ from ..protocol.snapshot import Snapshot
 from ..protocol.status import ActorView, CapacityView
 from ..protocol.values import plain_json, well_formed
 from ..storage.reader import Reader
+from ..workflows.catalog import REVIEW
 from .handle import RunHandle
 from .inputs import script_args, workspace_at
 
@@ -219,6 +220,8 @@ def located(target: PathLike) -> str:
             "A function cannot be sent to another process. Give it to a Runtime, or save it as a .py file."
         )
         raise BadInput("BAD_CALL", message)
+    if target == REVIEW:
+        return REVIEW
     path = os.path.expanduser(target)
     return well_formed(
         os.path.abspath(path) if os.path.exists(path) and not os.path.isdir(path) else os.fspath(target)

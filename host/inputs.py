@@ -14,6 +14,7 @@ from ..protocol.limits import MAX_VALUE_BYTES, MIB
 from ..protocol.settings import Settings, with_settings
 from ..protocol.values import parse_json, plain_json, well_formed
 from ..storage.files import read_user_text
+from .trust import without_grants
 
 SETTINGS_FILE = "callboard.toml"
 
@@ -21,8 +22,8 @@ _BEGINS_AS_JSON = re.compile(r"""\s*(\{|\[\s*([]\["'{\d-]|true|false|null|$))"""
 _NUMBERED_TEXT = re.compile(r"\s*\[\d+\]\s*\w")
 
 
-def load_settings(workspace: Path, keywords: Mapping[str, object]) -> Settings:
-    """Keywords come first, then `CALLBOARD_MODEL`, then the workspace's `callboard.toml`."""
+def project_settings(workspace: Path) -> Settings:
+    """What the workspace's `callboard.toml` alone says."""
     settings = Settings()
     if (path := workspace / SETTINGS_FILE).exists():
         try:
@@ -30,6 +31,14 @@ def load_settings(workspace: Path, keywords: Mapping[str, object]) -> Settings:
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise BadInput("BAD_SETTING", f"{SETTINGS_FILE} is not valid TOML: {error}.") from None
         settings = with_settings(settings, table, SETTINGS_FILE)
+    return settings
+
+
+def load_settings(workspace: Path, keywords: Mapping[str, object]) -> Settings:
+    """Keywords come first, then `CALLBOARD_MODEL`, then the workspace's `callboard.toml`."""
+    settings = project_settings(workspace)
+    if keywords.get("untrusted") or (settings.untrusted and keywords.get("untrusted") is None):
+        settings = without_grants(settings)
     from_environment = {"model": os.environ.get("CALLBOARD_MODEL", "").strip() or None}
     return with_settings(with_settings(settings, from_environment, "CALLBOARD_MODEL"), keywords, "Runtime")
 

@@ -15,6 +15,8 @@ from ..protocol.settings import Settings
 from .client import Client
 from .front import Front
 from .inputs import load_settings
+from .project import settings_folder
+from .review import base_of
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -37,6 +39,11 @@ class Joiner:
     @property
     def host(self) -> Front:
         return self.own or self._client
+
+    def settings(self, review_base: str | None = None) -> Settings:
+        """What this process takes from its workspace, whoever the host is."""
+        with settings_folder(self._workspace, review_base or self._settings.get("review_base")) as folder:
+            return load_settings(folder, {"untrusted": self._settings.get("untrusted")})
 
     def request(self, request: c.Request) -> Any:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -76,9 +83,11 @@ class Joiner:
         """Another host does not know this workspace or its settings, so the request carries them."""
         if not isinstance(request, c.Start | c.StartTeam | c.Rerun | c.ResumeRun):
             return request
-        ours = load_settings(self._workspace, {})
+        ours = self.settings(base_of(request))
         always = request.terms.always_approve or ours.approval_mode == "always"
         terms = replace(request.terms, always_approve=always)
+        if ours.untrusted:
+            terms = replace(terms, options={"untrusted": True} | terms.options)
         if isinstance(request, c.ResumeRun):
             return replace(request, terms=terms)
         if isinstance(request, c.Rerun):

@@ -1,5 +1,7 @@
 """Turning a request into a live run. All is checked first, so that bad input starts nothing."""
 
+import dataclasses
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -15,13 +17,15 @@ from ..actors.runs.opening import Opening
 from ..actors.runs.past import Past
 from ..actors.runs.routing import NO_MODEL, Roster, refuse_unmetered
 from ..agents.definitions import find_agent_type, load_agent_types
+from ..agents.model.instructions import project_instructions
 from ..protocol.catalog import Shelf
 from ..protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ..protocol.errors import BadInput, Refusal, suggest
 from ..protocol.fold import TERMINAL
 from ..protocol.launch import Launch, new_run_id, options_of, with_options
 from ..protocol.messages import Resume, Supersede
-from ..protocol.settings import Settings
+from ..protocol.provider_keys import learn_keys, without_keys
+from ..protocol.settings import Secrets
 from ..protocol.tasks import Setup
 from ..storage.reader import Reader, unless_deleted
 from ..workflows.preflight import preflight, with_defaults, with_text_as_args
@@ -30,7 +34,9 @@ from .inputs import workspace_at
 from .kit import Found
 from .live_runs import LiveRuns
 from .parts import Parts
+from .project import Project, settings_folder
 from .resuming import newest_of, plan_resume, same_work, wanted_launch
+from .review import WORKFLOW, base_of
 from .teams import cast_roles, goal_source, inheritance
 
 _MOST_WARNINGS = 20
@@ -39,12 +45,13 @@ _NAMES_A_MODEL = re.compile(r"""\bprovider\s*[:=]|\bmodel\s*[:=]\s*['"`][\w/-]+:
 
 
 class Launcher:
-    def __init__(self, parts: Parts, runs: LiveRuns, settings: Settings, workspace: Path) -> None:
+    def __init__(self, parts: Parts, runs: LiveRuns, project: Project) -> None:
         self._parts = parts
         self._kit = parts.kit
         self._runs = runs
-        self._settings = settings
-        self._workspace = workspace
+        self._project = project
+        self._settings = project.settings
+        self._workspace = project.workspace
         self._reader = Reader(parts.kit.root)
         # From looking a run up to its first commit, so that two callers cannot both find it absent.
         self.once = threading.Lock()
@@ -58,7 +65,9 @@ class Launcher:
 
     def _start(self, request: Start | StartTeam, guest: bool) -> str:
         terms, workspace = request.terms, self._workspace_of(request.workspace)
-        options = options_of(self._settings)
+        base = base_of(request)
+        project = self._project.for_run(workspace, base, bool(terms.options.get("untrusted")))
+        options = options_of(project.settings)
         if guest:
             options = replace(options, permissions="read", allow=())
             if terms.options.get("model"):
@@ -86,8 +95,9 @@ class Launcher:
             key=request.key,
             generated=request.generated,
             cast=request.cast if isinstance(request, StartTeam) else None,
+            base=base,
         )
-        return self._open(with_defaults(launch, terms.options), found, terms)
+        return self._open(with_defaults(launch, terms.options), found, terms, project=project)
 
     def rerun(self, request: Rerun, guest: bool) -> str:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
@@ -101,11 +111,14 @@ class Launcher:
                 hint = suggest(target, names) or " `callboard list` shows the names."
                 raise BadInput(error.code, f"{error.message} No workflow has that name.{hint}") from None
             found = self._kit.read_stored(earlier)
-        elif earlier := self._last_launch_of(target, workspace):
+        elif earlier := last_launch_of(self._reader, target, workspace):
             found = self._kit.find(target, workspace)
         else:
             return self._start(Start(terms, target, workspace=str(workspace)), guest)
-        stored = replace(earlier.options, model=earlier.options.model or self._settings.model)
+        base = earlier.base and (base_of(Start(terms, WORKFLOW)) or earlier.base)
+        untrusted = with_options(earlier.options, terms.options).untrusted
+        project = self._project.for_run(workspace_at(earlier.workspace), base, untrusted)
+        stored = replace(earlier.options, model=earlier.options.model or project.settings.model)
         launch = Launch(
             run_id=new_run_id(),
             source=found.source,
@@ -118,10 +131,12 @@ class Launcher:
             generated=earlier.generated,
             needs_approval=earlier.needs_approval,
             cast=earlier.cast,
+            moves=earlier.moves,
+            base=base,
         )
         if found.name:
             launch = with_defaults(launch, terms.options)
-        return self._open(launch, found, terms)
+        return self._open(launch, found, terms, project=project)
 
     def resume(self, request: ResumeRun) -> Resumed:
         self._let_pause_settle(newest_of(self._reader, self._reader.find(request.run_id)))
@@ -182,7 +197,15 @@ class Launcher:
         past: Past | None = None,
         just_before: Callable[[], object] | None = None,
         lift: bool = True,
+        project: Project | None = None,
     ) -> str:
+        if self._settings.untrusted and not launch.options.untrusted:
+            launch = replace(
+                launch, options=with_options(launch.options, terms.options | {"untrusted": True})
+            )
+        workspace = Path(launch.workspace)
+        project = project or self._project.for_run(workspace, launch.base, launch.options.untrusted)
+        settings, servers = project.shared_with(self._project, launch)
         functions, options = self._parts.function_names, launch.options
         if (
             missing := [name for name in launch.functions if name not in functions]
@@ -192,18 +215,34 @@ class Launcher:
                 f"This run needs the function agents {', '.join(missing)}. Resume it in the program that has"
                 " them, with runtime.resume(run_id) or Runtime(resume=True).",
             )
-        types, warnings = load_agent_types(launch.workspace)
-        settings, default = self._settings, options.default_agent
+        with settings_folder(workspace, launch.base) as folder:
+            types, warnings = load_agent_types(str(folder))
+            deny = load_deny_rules(folder)
+            instructions = project_instructions(str(folder), linked=True) if launch.base else None
+        if launch.base and launch.generated:
+            # A model chose the base, and must not open files by choosing an old one.
+            deny = (*deny, *load_deny_rules(workspace))
+            secrets, hosts = settings.secrets, self._settings.secrets
+            allowed = tuple(each for each in secrets.allow if each in hosts.allow)
+            settings = replace(settings, secrets=Secrets((*secrets.deny, *hosts.deny), allowed))
+        warnings += [
+            f"The MCP server '{name}' is left out: the host did not start with this run's settings."
+            for name in project.servers
+            if name not in servers
+        ]
+        default = options.default_agent
         roster = Roster(
             functions,
             types,
             tuple(settings.acp),
             self._parts.tool_names,
-            self._parts.server_names,
+            servers,
             settings.free_agents,
         )
         if not past:
-            launch = with_text_as_args(launch)
+            learn_keys(os.environ)
+            source, args = without_keys((launch.source, launch.args))
+            launch = with_text_as_args(replace(launch, source=source, args=args))
             self._kit.check(preflight(launch, roster, settings, self._kit.checker))
         own = (*functions, *settings.acp)
         if default and default not in own and not find_agent_type(types, default):
@@ -215,12 +254,12 @@ class Launcher:
         if found.starts_agents and not options.rehearsal:
             self._vet_agents(launch, roster, named)
 
-        mode = "always" if terms.always_approve else self._settings.approval_mode
+        mode = "always" if terms.always_approve else settings.approval_mode
         python = launch.source.form == "python"
         asks = mode == "always" or (launch.generated and (python or mode != "never"))
         inherits = launch.needs_approval and (past is not None or not self._granted_since(launch))
         needs_approval = inherits or (asks and not past) or self._kit.grants.lacks(launch.source)
-        attended = self._settings.attended if terms.attended is None else terms.attended
+        attended = settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
         attended = attended or bool(past and past.awaits_verdicts)
         by_approver = terms.attended is None and self._runs.has_approver
@@ -228,8 +267,8 @@ class Launcher:
             launch,
             functions=tuple(name for name in named if name in functions),
             tools=self._parts.tool_names,
-            servers=self._parts.server_names,
-            deny=load_deny_rules(Path(launch.workspace)),
+            servers=servers,
+            deny=deny,
             needs_approval=needs_approval,
             approvals_by="approver" if by_approver else "person" if attended else None,
         )
@@ -245,9 +284,9 @@ class Launcher:
             just_before()
         inherited = inheritance(self._reader, launch) if launch.cast and launch.ancestors and not past else ()
         memo = Memo() if memo is None else memo
-        self._runs.start(
-            Opening(launch, roster, tuple(notes), memo, past, lift, terms.approved, roles, inherited)
-        )
+        own_settings = settings if launch.base or project is not self._project else None
+        opening = Opening(launch, roster, tuple(notes), memo, past, lift, terms.approved, roles, inherited)
+        self._runs.start(dataclasses.replace(opening, settings=own_settings, instructions=instructions))
         return launch.run_id
 
     def _granted_since(self, launch: Launch) -> bool:
@@ -279,13 +318,14 @@ class Launcher:
     def _workspace_of(self, given: str | None) -> Path:
         return self._workspace if given is None else workspace_at(given)
 
-    def _last_launch_of(self, name: str, workspace: Path) -> Launch | None:
-        for run in self._reader.runs():
-            with unless_deleted():
-                launch = self._reader.launch(run.run_id) if run.source in get_args(Shelf) else None
-                if launch and (launch.catalog_name, launch.workspace) == (name, str(workspace)):
-                    return launch
-        return None
+
+def last_launch_of(reader: Reader, name: str, workspace: Path) -> Launch | None:
+    for run in reader.runs():
+        with unless_deleted():
+            launch = reader.launch(run.run_id) if run.source in get_args(Shelf) else None
+            if launch and (launch.catalog_name, launch.workspace) == (name, str(workspace)):
+                return launch
+    return None
 
 
 def _quoted(name: str, text: str) -> bool:

@@ -21,12 +21,13 @@ from ..agents.tools.hosted import host_tools
 from ..agents.tools.mcp_servers import McpServers
 from ..agents.tools.toolbox import standard_tools
 from ..protocol.ports import Agent
-from ..protocol.settings import REHEARSAL, Settings
+from ..protocol.settings import REHEARSAL
 from ..protocol.tasks import AgentKind
 from ..storage.writer import Writer
 from .engines import Engines
 from .kit import Kit
 from .metrics import Metrics
+from .project import Project, opened_base
 
 
 class Parts:
@@ -35,16 +36,17 @@ class Parts:
     def __init__(
         self,
         root: Path,
-        settings: Settings,
-        workspace: Path,
+        project: Project,
         functions: Mapping[str, Callable[..., Any]],
         tool_functions: Sequence[Callable[..., Any]],
     ) -> None:
         hosted = host_tools(tool_functions, lambda: self.functions)
         self.tool_names = tuple(tool.name for tool in hosted)
-        servers = McpServers(settings.mcp, str(workspace), settings.mcp_json)
-        self.server_names = tuple(servers.names)
+        settings, folder = project.settings, project.workspace
         with ExitStack() as stack:
+            if project.base and any(each.server.command for each in project.servers.values()):
+                folder = stack.enter_context(opened_base(folder, project.base)).whole_folder(folder)
+            servers = McpServers(project.servers, str(folder))
             writer = Writer(root, settings.max_store_mb, settings.wait_for_root)
             stack.callback(writer.close)
             self.kit = kit = stack.enter_context(Kit(root))

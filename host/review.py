@@ -1,19 +1,26 @@
 """The args with which any front end starts `scoped-review` on a git diff."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
 from ..protocol.base import Json
+from ..protocol.control import Request, Start
 from ..protocol.errors import BadInput, Refusal
+from ..protocol.turns import Access
 from ..protocol.values import well_formed
 from ..sandbox.plumbing import Git
-from ..workflows.review_diff import Change, capture, shown
+from ..sandbox.secret_files import closed_files
+from ..workflows.catalog import REVIEW
+from ..workflows.review_base import Base
+from ..workflows.review_diff import Change, capture, range_of, shown
 from ..workflows.review_packets import Risk, packets_of
-from .inputs import workspace_at
+from .deny_rules import load_deny_rules
+from .inputs import load_settings, workspace_at
 
-WORKFLOW = "scoped-review"
+WORKFLOW = REVIEW
 _MAX_LISTED = 50
 
 
@@ -27,11 +34,12 @@ def review_args(
     requirements: Iterable[str] = (),
     test_evidence: Iterable[str] = (),
     focus: str | None = None,
+    untrusted: bool = False,
 ) -> Json | None:
     """None if nothing has changed. This blocks, and raises `BadInput` if there can be no review.
 
     The diff is the whole repository's: of one `commit`, or of the files as they stand against HEAD or
-    the point where HEAD forked from `base`.
+    the point where HEAD forked from `base`. Secret files are named, but their content is left out.
     """
     if base is not None and commit is not None:
         raise BadInput("BAD_CALL", "A review takes a base or a commit, but not both.")
@@ -40,21 +48,44 @@ def review_args(
     folder = workspace_at(workspace)
     try:
         git = Git.around(str(folder))
-        diff = capture(git, base, commit)
+        compared = range_of(git, base, commit)
+        with Base(git, compared.base) as trusted:
+            own = trusted.settings_folder(folder)
+            secrets = load_settings(own, {"untrusted": untrusted or None}).secrets
+            closed = closed_files(Access(str(folder), "read", secrets=secrets, deny=load_deny_rules(own)))
+            changes = capture(
+                trusted, compared, lambda name: bool(closed.why_unreadable(str(git.top / name)))
+            )
     except Refusal as refusal:
         raise BadInput(refusal.code, f"There is no diff to review. {refusal.message}") from None
-    if not diff.changes:
+    if not changes:
         return None
     return {
-        "range": diff.range,
-        "context": _context(folder.relative_to(git.top), commit is not None, diff.changes),
-        "packets": packets_of(diff.changes, risk),
-        "omitted": [{"path": each.path, "reason": each.omitted} for each in diff.changes if each.omitted],
+        "base": compared.base,
+        "range": compared.words,
+        "context": _context(folder.relative_to(git.top), commit is not None, changes),
+        "packets": packets_of(changes, risk),
+        "omitted": [{"path": each.path, "reason": each.omitted} for each in changes if each.omitted],
         "requirements": _texts(requirements),
         "testEvidence": _texts(test_evidence),
         "lean": lean,
         "reviewFocus": well_formed(focus or "").strip(),
     }
+
+
+def base_of(request: Request) -> str | None:
+    """The commit whose settings must hold, if the request starts a review that names one."""
+    if not (isinstance(request, Start) and request.target == WORKFLOW):
+        return None
+    match request.terms.args:
+        case {"base": str(base)} if re.fullmatch(r"[0-9a-f]{40,64}", base):
+            return base
+        case {"base": _}:
+            raise BadInput(
+                "BAD_CALL", "A review's `base` is a commit's full id, as `git rev-parse` gives it."
+            )
+        case _:
+            return None
 
 
 def _texts(given: Iterable[str]) -> list[str]:

@@ -21,11 +21,12 @@ from .approver import Approver
 from .collector import HostCollector, serving_metrics
 from .front import Front, PathLike, terms_of
 from .handle import RunHandle
-from .inputs import load_settings, workspace_at
+from .inputs import workspace_at
 from .launcher import Launcher
 from .live_runs import LiveRuns
 from .local_handle import STALLS_AGENTS, LocalHandle
 from .parts import Parts
+from .project import Project
 from .server import ControlServer
 from .service import Service
 
@@ -40,6 +41,7 @@ class Runtime(Front):
     `tools` are functions that model children may call.
     `workflows` are functions that earlier runs were started with, so that those can be resumed or rerun.
     `approver` decides on runs that need approval, and on tool calls beyond a run's permissions.
+    `review_base` is a review's `args["base"]`: the project's settings are then read from that commit.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Runtime(Front):
         tools: Sequence[Callable[..., Any]] = (),
         workflows: Sequence[Function] = (),
         approver: Callable[[Question], Any] | None = None,
+        review_base: str | None = None,
         **settings: Any,
     ) -> None:
         self.workspace = workspace_at(workspace)
@@ -61,16 +64,17 @@ class Runtime(Front):
                 f"The data root {self.root} holds the workspace. It is a folder for Callboard's own data,"
                 " which git and agents do not see: use one such as .callboard.",
             )
-        self.settings = load_settings(self.workspace, settings)
+        project = Project(self.workspace, settings, review_base)
+        self.settings = project.settings
         functions = dict(agents or {})
         for name, function in functions.items():
             if not callable(function):
                 raise BadInput("BAD_SETTING", f"agents['{name}'] must be a function that takes a task.")
         self._has_async_functions = any(map(is_async, [*functions.values(), *tools, approver]))
         self._closing = threading.Lock()
-        self._parts = parts = Parts(self.root, self.settings, self.workspace, functions, tools)
+        self._parts = parts = Parts(self.root, project, functions, tools)
         self._runs = LiveRuns(parts, Approver(approver, parts) if approver else None)
-        self._service = Service(parts, self._runs, Launcher(parts, self._runs, self.settings, self.workspace))
+        self._service = Service(parts, self._runs, Launcher(parts, self._runs, project))
         self.collector = HostCollector(parts)
         """For a host's own Prometheus registry."""
         self.registry = CollectorRegistry()

@@ -83,8 +83,9 @@ def _rehearse(start: Start, scratch: Path, root: Path, workspace: Path, settings
         approval_mode="never",
         max_agents=settings.max_agents,
         capacity=msgspec.to_builtins(settings.capacity),
+        untrusted=settings.untrusted or None,
         # The real host may hold the port that the workspace's settings name.
-        metrics_port=0 if load_settings(workspace, {}).metrics_port else None,
+        metrics_port=0 if not settings.untrusted and load_settings(workspace, {}).metrics_port else None,
     ) as runtime:
         run = runtime.get(runtime.request(start))
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import UNSET
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from .base import Data, Json, Permission
 from .catalog import Execution, Shelf
@@ -30,6 +30,7 @@ class Options(Data, frozen=True):
     max_tokens: int | None = None
     max_cost: float | None = None
     max_members: int | None = None
+    untrusted: bool = False
 
     @property
     def rehearsal(self) -> bool:
@@ -45,6 +46,9 @@ def with_options(options: Options, changes: Mapping[str, object]) -> Options:
     for key in changes.keys() - set(known):
         hint = suggest(key, known) or f" It takes {', '.join(known)}."
         raise BadInput("UNKNOWN_SETTING", f"A run has no option '{key}'.{hint}")
+    if changes.get("untrusted") and not options.untrusted:
+        # The project's file may have granted these.
+        options = replace(options, permissions="read", allow=())
     return options_of(with_settings(Settings(**asdict(options)), changes, "The run's options"))
 
 
@@ -93,6 +97,10 @@ class Launch(Data, frozen=True):
     """Set for a team, whose `source.text` is its goal."""
     deny: tuple[str, ...] = ()
     """The `permissions.deny` rules, read again each time that the run starts or goes on."""
+    base: str | None = None
+    """For a review: the commit whose settings, agent definitions and instructions it follows."""
+    moves: tuple[tuple[str, str], ...] = ()
+    """Where its workspace and root used to be, each with where that is now."""
 
     @property
     def script_run_id(self) -> str:

@@ -9,6 +9,8 @@ from ..protocol import capsule
 from ..protocol.catalog import Scope, Shelf
 
 BUILT_IN = Path(__file__).with_name("builtin")
+REVIEW = "scoped-review"
+"""The built-in that judges a change, so no file of the change may stand in for it."""
 SUFFIXES = (capsule.SUFFIX, ".js", ".mjs", ".py", ".ts")
 """Within a folder, the best first."""
 

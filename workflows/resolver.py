@@ -11,11 +11,12 @@ from ..protocol import capsule
 from ..protocol.capsule import Wrapper, read_capsule, read_wrapper
 from ..protocol.errors import BadInput, CallboardError, suggest
 from ..protocol.limits import MAX_CATALOG_ENTRIES, MAX_SCRIPT_BYTES
+from ..protocol.provider_keys import learn_keys, same_but_for_keys, without_keys
 from ..protocol.scripts import Inspection, Source
 from ..protocol.values import clip, parse_json, well_formed
 from ..sandbox.checker import Checker
 from ..storage.files import read_user_text
-from .catalog import Catalog, Shelved, is_link, name_of
+from .catalog import REVIEW, Catalog, Shelved, is_link, name_of
 
 
 class CatalogResolver:
@@ -37,7 +38,7 @@ class CatalogResolver:
     async def find(self, target: str, workspace: Path, bases: list[Path]) -> Shelved | Path:
         """Take `target` as a path from each of `bases`, then as a file's name, then as a `meta.name`."""
         names = await asyncio.to_thread(self.catalog(workspace).names)
-        if path := await asyncio.to_thread(_file_at, target, bases):
+        if target != REVIEW and (path := await asyncio.to_thread(_file_at, target, bases)):
             shelved = names.get(name_of(path.name) or "")
             return shelved if shelved and shelved.path == path and not _unusable(shelved) else path
         if "/" not in target and (found := names.get(target) or names.get(name_of(target) or "")):
@@ -78,6 +79,9 @@ class CatalogResolver:
     async def lint(
         self, text: str, wrapper: Wrapper | None, file: str, path: str | None = None
     ) -> Inspection:
+        # Before lint, whose spans count in the stored text.
+        learn_keys(os.environ)
+        text, wrapper = without_keys((text, wrapper))
         inspection = await self._checker.inspect(text, file, path)
         if not (wrapper and inspection.source):
             return inspection
@@ -101,7 +105,9 @@ def has_changed(source: Source) -> bool:
         text, wrapper = _read(path, source.file)
     except BadInput:
         return True
-    return text != source.text or bool(wrapper and wrapper.manifest != source.manifest)
+    return not same_but_for_keys(
+        (source.text, wrapper and source.manifest), (text, wrapper and wrapper.manifest)
+    )
 
 
 def shown_as(path: Path, workspace: Path) -> str:

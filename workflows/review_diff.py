@@ -4,12 +4,14 @@ import itertools
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..protocol.errors import BadInput
 from ..protocol.limits import MIB
 from ..protocol.values import clip, well_formed
 from ..sandbox.plumbing import Git
+from .review_base import MAX_HIDDEN_FILES, Base
 
 MAX_FILES = 2000
 MAX_FILE_DIFF_BYTES = MIB
@@ -21,6 +23,7 @@ _DIFF = (
     *("-c", "core.bigFileThreshold=8m", "-c", "diff.suppressBlankEmpty=false", "diff-tree", "-r", "-M"),
     *(f"-l{MAX_FILES}", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=none"),
 )
+_SECRET = "it may hold secrets"
 _HOW = {"A": "added", "D": "deleted", "M": "modified", "T": "its type changed"}
 
 
@@ -35,25 +38,35 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Diff:
-    range: str
-    """What was compared, in words."""
-    changes: list[Change]
+class Range:
+    words: str
+    base: str
+    """Whose settings hold. For a branch it is the tip, since the change's author chose where to fork."""
+    old: str
+    new: str | None = None
+    """None stands for the files as they stand."""
 
 
-def capture(git: Git, base: str | None, commit: str | None) -> Diff:
+def range_of(git: Git, base: str | None, commit: str | None) -> Range:
     """One commit; or the files as they stand, against HEAD or where it forked from `base`."""
     empty = git.line("hash-object", "-t", "tree", "--stdin")
     if commit is not None:
         new = _commit(git, commit)
-        return Diff(f"commit {new[:12]}", _changes(git, _parent(git, new) or empty, new))
+        old = _parent(git, new) or empty
+        return Range(f"commit {new[:12]}", old, old, new)
     if base is None:
-        old, words = git.find("HEAD^{commit}") or empty, "uncommitted changes"
-    else:
-        old = _fork(git, base)
-        words = f"changes since {shown(base)} ({old[:12]}), uncommitted ones included"
-    new, left_out = _as_it_stands(git)
-    return Diff(words, _changes(git, old, new) + left_out)
+        old = git.find("HEAD^{commit}") or empty
+        return Range("uncommitted changes", old, old)
+    old = _fork(git, base)
+    return Range(
+        f"changes since {shown(base)} ({old[:12]}), uncommitted ones included", _commit(git, base), old
+    )
+
+
+def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> list[Change]:
+    """Only the base's .gitignore and .gitattributes files decide what is left out."""
+    new, left_out = (compared.new, []) if compared.new else _as_it_stands(base, is_secret)
+    return _changes(base.rules, compared.old, new, is_secret) + left_out
 
 
 def too_large(what: str) -> BadInput:
@@ -102,19 +115,21 @@ def _fork(git: Git, base: str) -> str:
     )
 
 
-def _as_it_stands(checkout: Git) -> tuple[str, list[Change]]:
+def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, list[Change]]:
     """The tree of the files, and the untracked ones that are not in it."""
-    with checkout.scratch() as git:
-        git.run("add", "--update")
-        untracked = git.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
+    with base.checkout.scratch() as git:
+        untracked = base.untracked.changed
         if len(untracked) > MAX_FILES:
             raise too_large(f"{len(untracked):,} files are untracked, and the limit is {MAX_FILES:,}")
         sizes: dict[str, int] = {}
-        left_out: list[Change] = []
+        many = f"over {MAX_HIDDEN_FILES} files that only the change ignores"
+        left_out = [Change(shown(f"{name}/"), "added", omitted=many) for name in base.untracked.too_many]
         for name in untracked:
             path = git.top / name
             if name.endswith("/"):
                 reason = "a repository of its own"
+            elif is_secret(name):
+                reason = _SECRET
             elif not (os.path.islink(path) or os.access(path, os.R_OK)):
                 reason = "unreadable"
             elif (size := path.lstat().st_size) > MAX_FILE_DIFF_BYTES:
@@ -125,34 +140,41 @@ def _as_it_stands(checkout: Git) -> tuple[str, list[Change]]:
             left_out.append(Change(shown(name), "added", omitted=reason))
         if sum(sizes.values()) > MAX_UNTRACKED_BYTES:
             raise too_large(f"the untracked files hold more than {MAX_UNTRACKED_BYTES // MIB} MiB")
-        git.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", paths=sizes)
+        edited = git.fields("diff-files", "--name-only", "--ignore-submodules=dirty")
+        base.stage(git, dict.fromkeys((*edited, *sizes)))
         return git.line("write-tree"), left_out
 
 
-def _changes(git: Git, old: str, new: str) -> list[Change]:
+def _changes(git: Git, old: str, new: str, is_secret: Callable[[str], bool]) -> list[Change]:
     named = _names(git.run(*_DIFF, "--raw", "-z", old, new))
     if len(named) > MAX_FILES:
         raise too_large(f"{len(named):,} files changed, and the limit is {MAX_FILES:,}")
     sections = re.split(rb"(?m)^diff --git ", git.run(*_DIFF, "-p", "-U5", old, new))[1:]
     # Patches come in the order of the names. A file whose type changed has two, under one heading.
     patches = (list(same) for _, same in itertools.groupby(sections, lambda each: each.partition(b"\n")[0]))
-    changes = [_change(path, how, parts) for (path, how), parts in zip(named, patches, strict=True)]
+    changes = [
+        Change(shown(names[-1]), how, omitted=_SECRET)
+        if any(map(is_secret, names))
+        else _change(shown(names[-1]), how, parts)
+        for (names, how), parts in zip(named, patches, strict=True)
+    ]
     if (size := sum(len(each.hunks.encode()) for each in changes)) > MAX_DIFF_BYTES:
         raise too_large(f"it holds {size / MIB:.1f} MiB, and the limit is {MAX_DIFF_BYTES // MIB} MiB")
     return changes
 
 
-def _names(raw: bytes) -> list[tuple[str, str]]:
-    """Each file's path, and how it changed."""
-    named: list[tuple[str, str]] = []
+def _names(raw: bytes) -> list[tuple[list[str], str]]:
+    """Each file's path, after its old one if it was renamed, and how it changed."""
+    named: list[tuple[list[str], str]] = []
     fields = iter(os.fsdecode(raw).split("\0")[:-1])
     for record in fields:
         old_mode, new_mode, _, _, status = record.removeprefix(":").split()
-        how = f"renamed from {shown(next(fields))}" if status[0] == "R" else _HOW[status[0]]
+        names = list(itertools.islice(fields, 2 if status[0] == "R" else 1))
+        how = f"renamed from {shown(names[0])}" if status[0] == "R" else _HOW[status[0]]
         if old_mode != new_mode and int(old_mode) and int(new_mode):
             how += f", mode {old_mode} to {new_mode}"
         how += {"120000": ", a symbolic link", "160000": ", a submodule"}.get(new_mode, "")
-        named.append((shown(next(fields)), how))
+        named.append((names, how))
     return named
 
 

@@ -57,7 +57,7 @@ class RunDecisions:
         launch, memo, past = opening.launch, opening.memo, opening.past
         self.out = out = open_stream(opening, now)
         self.state = out.state
-        self.access = access_of(launch, settings, root)
+        self.access = access_of(opening, settings, root)
         self.ledger = ledger = Ledger(out, launch.carried, settings.cost_currency)
         self._replies = replies = Replies(out, memo, ledger.budget)
         manifest = launch.source.manifest

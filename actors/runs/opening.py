@@ -35,9 +35,14 @@ class Opening:
     """For a team, the agents that play it."""
     inherited: tuple[TeamFact, ...] = ()
     """The facts of an ended team that this one takes over."""
+    settings: Settings | None = None
+    """In place of the host's, as a review or an untrusted run takes less from the project's files."""
+    instructions: str | None = None
+    """For a review, the project's instructions as its base has them."""
 
 
-def access_of(launch: Launch, settings: Settings, root: str) -> Access:
+def access_of(opening: Opening, settings: Settings, root: str) -> Access:
+    launch, settings = opening.launch, opening.settings or settings
     options, attended = launch.options, launch.approvals_by is not None
     return Access(
         launch.workspace,
@@ -48,6 +53,8 @@ def access_of(launch: Launch, settings: Settings, root: str) -> Access:
         commands=settings.commands,
         secrets=settings.secrets,
         deny=launch.deny,
+        servers=launch.servers if opening.settings else None,
+        instructions=opening.instructions,
     )
 
 

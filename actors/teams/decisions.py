@@ -60,7 +60,7 @@ class TeamDecisions:
         pause = opening.past.state.pause if opening.past else None
         self.out = out = open_team(opening, now)
         self.state = out.state
-        self.access = access_of(launch, settings, root)
+        self.access = access_of(opening, settings, root)
         settings = replace(settings, max_members=launch.options.max_members)
         self._desk = desk = Desk(out, settings, launch.workspace)
         self.team = desk.team

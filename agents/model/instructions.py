@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+from ...protocol.provider_keys import hide_keys
 from ...protocol.turns import Turn
 from ...protocol.values import well_formed
 
@@ -34,7 +35,10 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
     if turn.role is None:
         yield prompt("role")
     yield prompt("material")
-    yield _project_instructions(access.workspace, access.hidden, (turn.run_id, int(time.monotonic())))
+    if access.instructions is None:
+        yield _recent_instructions(access.workspace, access.hidden, (turn.run_id, int(time.monotonic())))
+    else:
+        yield access.instructions
     if not has_tools:
         yield "" if any(tool.offered for tool in turn.lent) else prompt("no_tools")
     elif setup.read_only:
@@ -52,15 +56,21 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
 
 
 @functools.lru_cache(64)
-def _project_instructions(folder: str, roots: tuple[str, ...], _when: object) -> str:
+def _recent_instructions(folder: str, roots: tuple[str, ...], _when: object) -> str:
     """Read once a second for a run: each system call gives up the GIL, and a busy loop keeps it."""
+    return project_instructions(folder, roots)
+
+
+def project_instructions(folder: str, roots: tuple[str, ...] = (), *, linked: bool = False) -> str:
+    """With `linked`, a link may lead to a file of such a name outside the folder."""
     workspace = Path(os.path.realpath(folder))
     # A worktree lies inside the data root, which must not hide it from itself.
     hidden = [Path(os.path.realpath(folder)) for folder in roots]
     hidden = [folder for folder in hidden if not workspace.is_relative_to(folder)]
     for name in PROJECT_FILES:
         path = Path(os.path.realpath(workspace / name))
-        if not path.is_relative_to(workspace) or any(path.is_relative_to(folder) for folder in hidden):
+        inside = path.is_relative_to(workspace) or (linked and path.name in PROJECT_FILES)
+        if not inside or any(path.is_relative_to(folder) for folder in hidden):
             continue
         if text := _read_start(path):
             return prompt("project", name=name, text=text)
@@ -72,7 +82,9 @@ def _read_start(path: Path) -> str:
         if not path.is_file():
             return ""
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text, more = file.read(MAX_PROJECT_CHARS), file.read(1)
+            # Before the cut, which could halve a key.
+            whole = hide_keys(file.read(2 * MAX_PROJECT_CHARS))
+            text, more = whole[:MAX_PROJECT_CHARS], whole[MAX_PROJECT_CHARS:]
     except OSError:
         return ""
     return text.strip() + ("\n[The rest of the file is left out.]" if more else "")

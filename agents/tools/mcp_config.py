@@ -52,7 +52,12 @@ def declared_servers(configured: Mapping[str, McpServer], workspace: str | None)
     return servers
 
 
-def _from_file(path: Path) -> dict[str, Declared]:
+def written_servers(folder: Path) -> dict[str, McpServer]:
+    """Those of the folder's `.mcp.json`, with no variable filled in."""
+    return {name: each.server for name, each in _from_file(folder / ".mcp.json", filled=False).items()}
+
+
+def _from_file(path: Path, filled: bool = True) -> dict[str, Declared]:
     try:
         text = path.read_text("utf-8-sig")
         entries = msgspec.convert(parse_json(text.rstrip() or "{}", str(path)), _File).mcp_servers
@@ -62,7 +67,9 @@ def _from_file(path: Path) -> dict[str, Declared]:
         raise BadInput("BAD_MCP_CONFIG", error.message) from None
     except (OSError, UnicodeError, msgspec.ValidationError) as error:
         raise BadInput("BAD_MCP_CONFIG", f"{path} cannot be read: {error}.") from None
-    found = {name: _from_entry(entry, f"{path}: mcpServers.{name}") for name, entry in entries.items()}
+    found = {
+        name: _from_entry(entry, f"{path}: mcpServers.{name}", filled) for name, entry in entries.items()
+    }
     return {name: each for name, each in found.items() if not _is_callboard(each.server)}
 
 
@@ -72,7 +79,7 @@ def _is_callboard(server: McpServer) -> bool:
     return "callboard" in words and "mcp" in words[words.index("callboard") :]
 
 
-def _from_entry(data: Json, place: str) -> Declared:
+def _from_entry(data: Json, place: str, filled: bool) -> Declared:
     try:
         entry = msgspec.convert(data, _Entry)
     except msgspec.ValidationError as error:
@@ -91,7 +98,7 @@ def _from_entry(data: Json, place: str) -> Declared:
         return os.environ.get(name) or default or ""
 
     def expand(text: str) -> str:
-        return _VARIABLE.sub(value_of, text)
+        return _VARIABLE.sub(value_of, text) if filled else text
 
     server = McpServer(
         command=expand(entry.command) if local else None,

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from ...protocol.base import Json, Permission
 from ...protocol.errors import Refusal, suggest
 from ...protocol.ports import Tool
-from ...protocol.settings import McpServer
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access, Remarked, Report, Turn
 from ...protocol.values import clip
-from .mcp_config import Declared, declared_servers
+from .mcp_config import Declared
 from .mcp_names import EVERY_SERVER, McpNamed, covers, patterns, reaches, server_prefix
 from .names import lacking
 
@@ -28,18 +27,18 @@ RETRY_SECONDS = 300.0
 class McpServers:
     """But for the constructor and `names`, use it on the I/O loop."""
 
-    def __init__(self, configured: Mapping[str, McpServer], workspace: str, mcp_json: bool = True) -> None:
-        declared = declared_servers(configured, workspace if mcp_json else None)
+    def __init__(self, declared: Mapping[str, Declared], workspace: str) -> None:
         self._servers = [_Server(name, each, workspace) for name, each in declared.items()]
         self.names = tuple(declared)
 
     async def tools_for(self, turn: Turn, report: Callable[[Report], None]) -> Sequence[Tool]:
         setup = turn.setup
+        names = self.names if turn.access.servers is None else turn.access.servers
         named = [each for each in patterns(setup.tools or ()) if each != EVERY_SERVER]
         for each in named:
-            if not any(reaches(each, name) for name in self.names):
+            if not any(reaches(each, name) for name in names):
                 report(Remarked(lacking(each)))
-        wanted = [server for server in self._servers if server.could_serve(setup)]
+        wanted = [server for server in self._servers if server.name in names and server.could_serve(setup)]
         if not wanted:
             return ()
         tools: list[McpTool] = []

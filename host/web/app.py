@@ -34,6 +34,7 @@ class Workbench:
     """Serve it, or mount it under any path. Its page is at `/?token=` and `token`.
 
     `host` is a `Runtime`, or what `connect` gives. The other arguments override the `workbench` settings.
+    Without a `Runtime`, it reads those from the workspace, unless that is `untrusted`.
     """
 
     def __init__(
@@ -44,13 +45,14 @@ class Workbench:
         workspace: PathLike | None = None,
         allowed_hosts: Iterable[str] = (),
         open_metrics: bool | None = None,
+        untrusted: bool | None = None,
     ) -> None:
         self.token = secrets.token_urlsafe(24) if token is None else token
         if not TOKEN.fullmatch(self.token):
             raise BadInput("BAD_TOKEN", "The workbench's token must be 16 or more letters, digits, - and _.")
         own = host if isinstance(host, Runtime) else None
         folder = workspace_at(workspace or (own.workspace if own else "."))
-        settings = own.settings if own else load_settings(folder, {})
+        settings = own.settings if own else load_settings(folder, {"untrusted": untrusted})
         self.routes = _routes(Site(host, folder, settings))
         app = Starlette(routes=self.routes, exception_handlers=_HANDLERS)
         is_open = settings.workbench.open_metrics if open_metrics is None else open_metrics

@@ -40,6 +40,7 @@ def serve(
             workspace=workspace,
             allowed_hosts=(name, *allowed_hosts),
             open_metrics=open_metrics,
+            untrusted=joiner.settings().untrusted or None,
         )
         if joiner.own:
             joiner.own.resume_interrupted()

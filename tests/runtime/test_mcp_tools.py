@@ -50,7 +50,9 @@ def with_tools(tmp_path):
         reports = []
 
         async def main():
-            servers = McpServers({"s": McpServer(**server)} if server else {}, str(tmp_path))
+            servers = McpServers(
+                declared_servers({"s": McpServer(**server)} if server else {}, str(tmp_path)), str(tmp_path)
+            )
             turn = Turn("r", "t", "t", "go", Setup("model", **setup), Access(str(tmp_path), "read"))
             try:
                 tools = await servers.tools_for(turn, reports.append)

@@ -1,0 +1,64 @@
+"""Saying what a project's files grant or start, and asking the person at the terminal once."""
+
+import json
+import os
+import sys
+import termios
+from pathlib import Path
+
+import click
+
+from ..agents.tools.mcp_config import written_servers
+from ..host.grants import Grants
+from ..host.inputs import SETTINGS_FILE, project_settings
+from ..host.project import settings_folder
+from ..host.trust import Grant, grants_of, server_grants
+from ..protocol.errors import BadInput
+from .group import allow_project_imports
+from .prompts import at_a_terminal
+from .text import say
+
+
+def obtain_consent(untrusted: bool | None, ask: bool = True, base: str | None = None) -> None:
+    """Call it before a host starts or is joined. A no raises `BadInput`."""
+    _state_and_ask(untrusted, ask, base)
+    if not (untrusted or base):
+        allow_project_imports()
+
+
+def _state_and_ask(untrusted: bool | None, ask: bool, base: str | None) -> None:
+    workspace = Path.cwd().resolve()
+    grants, version = _read(workspace, base, untrusted)
+    for file, found in grants.items():
+        if found:
+            say(f"{file}{' of the base' if base else ''} sets:", err=True)
+        for grant in found:
+            # Never cut, and on one line, so that no part of a command can hide or pose as another line.
+            say(f"  {grant.text if grant.text.isprintable() else json.dumps(grant.text)}", err=True)
+    if not (ask and at_a_terminal() and any(g.needs_consent for found in grants.values() for g in found)):
+        return
+    answers = Grants(Path(os.environ.get("CALLBOARD_HOME") or "~/.callboard").expanduser(), "trusted")
+    if answers.has(version):
+        return
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    click.echo("Trust these files? You are asked again when they change. [y/N] ", nl=False, err=True)
+    if os.read(sys.stdin.fileno(), 1024).strip().lower() not in (b"y", b"yes"):
+        raise BadInput("NOT_TRUSTED", "Nothing was started. --untrusted runs without what these files grant.")
+    answers.add(version, str(workspace))
+    if _read(workspace, base, untrusted)[1] != version:
+        _state_and_ask(untrusted, ask, base)
+
+
+def _read(workspace: Path, base: str | None, untrusted: bool | None) -> tuple[dict[str, list[Grant]], str]:
+    """What each file grants, and a text that stands for this version of them in this project."""
+    with settings_folder(workspace, base) as folder:
+        settings = project_settings(folder)
+        files = [folder / SETTINGS_FILE, *([folder / ".mcp.json"] if settings.mcp_json else [])]
+        if untrusted or settings.untrusted:
+            say("Untrusted: what callboard.toml and .mcp.json grant, start or send is ignored.", err=True)
+            return {}, ""
+        servers = written_servers(folder) if settings.mcp_json else {}
+        used = {name: server for name, server in servers.items() if name not in settings.mcp}
+        grants = {SETTINGS_FILE: list(grants_of(settings)), ".mcp.json": list(server_grants(used))}
+        texts = [file.read_bytes().splitlines() if file.is_file() else None for file in files]
+        return grants, ascii((str(workspace), texts))
