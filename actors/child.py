@@ -4,6 +4,7 @@ It makes the worktree, runs the agent's turns, validates the answer and asks for
 work and sends it back, and clears up.
 """
 
+import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -23,18 +24,21 @@ from ..protocol.messages import (
     ChildReported,
     ChildStatus,
     ChildSteered,
+    ConfigFilesSeen,
     SentBack,
     StopChild,
 )
 from ..protocol.ports import Working
-from ..protocol.tasks import Worktree
+from ..protocol.tasks import Place, Worktree
 from ..protocol.turns import (
     Answered,
     Cancel,
     Cancelled,
     Failed,
+    MayHaveWritten,
     Proceed,
     Recorded,
+    Remarked,
     Report,
     RequestWanted,
     Said,
@@ -49,6 +53,8 @@ from ..protocol.turns import (
 )
 from ..sandbox import worktrees
 from ..sandbox.checker import Invalid, Valid
+from ..sandbox.config_files import look_at_config_files
+from ..sandbox.working_copies import SETUP_FAILED, WorkingCopy
 from .child_notes import Begin, ErrandFailed, GraceOver, Isolated, Judged, Note, Prepared, Ruled, Swept
 from .stage import Description, StageActor
 from .verifying import MAX_FOLLOW_UPS, Checking, Ruling, Verifier
@@ -94,9 +100,12 @@ class Child(StageActor):
         self._follow_ups = list(assignment.follow_ups)
         self._worktree: Worktree | None = None
         self._stopping: StopChild | None = None
+        self._stop_asked: Future[None] = Future()
         self._grace: Future[None] | None = None
         self._end: ChildEnded | None = None
         self._reported = False
+        self._may_have_written = bool(self._turn.history) and self._turn.access.permissions != "read"
+        """A conversation that goes on may have written before its host was lost."""
         self._waits_for = "its worktree"
         # Not `on_start`: Pykka runs no hook if that raises.
         self.address(Begin())
@@ -121,8 +130,8 @@ class Child(StageActor):
                     self._working.tell(message)
             case Steer():
                 self._steer(message)
-            case Isolated(worktree):
-                self._isolated(worktree)
+            case Isolated(copy):
+                self._isolated(copy)
             case Prepared():
                 self._start_turn()
             case Judged(verdict):
@@ -131,15 +140,19 @@ class Child(StageActor):
                 self._waits_for = f"the check {command}"
             case Ruled(ruling):
                 self._ruled(ruling)
-            case ErrandFailed(error):
+            case ErrandFailed(error, fatal):
                 if self._end:
                     self._report(self._end)
                 else:
-                    self._conclude(self._ended("failed", error))
+                    self._conclude(replace(self._ended("failed", error), fatal=fatal))
             case Swept(removed):
                 assert self._end
                 self._worktree = None if removed else self._worktree
                 self._report(self._end)
+            case ConfigFilesSeen():
+                assert self._end
+                self._progressed(message)
+                self._conclude(self._end)
             case StopChild():
                 self._stop_work(message)
             case GraceOver():
@@ -164,6 +177,8 @@ class Child(StageActor):
                 self._waits_for = "the run's budget"
             case Waiting():
                 self._waits_for = report.reason or self._agent_name
+            case MayHaveWritten():
+                self._may_have_written = True
             case ToolRan():
                 self._tools_ran.append(report)
             case _:
@@ -173,17 +188,34 @@ class Child(StageActor):
 
     def _begin(self) -> None:
         if place := self._place:
-            self._errand(worktrees.create(self._turn.access.workspace, place.path, place.branch), Isolated)
+            self._waits_for = "its worktree" + ("'s set-up" if self._wiring.settings.worktree.setup else "")
+            self._errand(self._open(place), Isolated)
         else:
             self._prepare()
 
-    def _isolated(self, worktree: Worktree) -> None:
-        self._worktree = worktree
-        prompt, access, at = self._turn.prompt, self._turn.access, self._worktree_note_at
-        workspace = worktrees.workspace_in(worktree, access.workspace)
+    async def _open(self, place: Place) -> WorkingCopy | None:
+        """On the I/O loop. A set-up can take minutes, so a stop cancels it."""
+        turn, wiring = self._turn, self._wiring
+        opening = asyncio.create_task(
+            wiring.working_copies.open(turn.run_id, turn.access, place, wiring.settings.worktree)
+        )
+        self._stop_asked.add_done_callback(lambda _: wiring.io.loop.call_soon_threadsafe(opening.cancel))
+        await asyncio.wait([opening])
+        return None if opening.cancelled() else opening.result()
+
+    def _isolated(self, copy: WorkingCopy | None) -> None:
+        if copy is None:
+            self._conclude(self._as_stopped())
+            return
+        self._worktree = copy.worktree
+        for warning in copy.warnings:
+            self._progressed(Remarked(warning))
+        prompt, at = self._turn.prompt, self._worktree_note_at
         if at is not None:
-            prompt = f"{prompt[:at]}\n\nWork in this git worktree: {workspace}{prompt[at:]}"
-        self._work = replace(self._turn, prompt=prompt, access=replace(access, workspace=workspace))
+            # A model's tools show the worktree at the project's path. Other agents use the files directly.
+            folder = (self._turn if self._turn.setup.kind == "model" else copy).access.workspace
+            prompt = f"{prompt[:at]}\n\nWork in this git worktree: {folder}{prompt[at:]}"
+        self._work = replace(self._turn, prompt=prompt, access=copy.access)
         self._prepare()
 
     def _prepare(self) -> None:
@@ -265,7 +297,7 @@ class Child(StageActor):
             return
         report = self._verification = ruling.report
         count = len(self._follow_ups)
-        if report.ok or report.enforcement == "warn":
+        if report.ok or report.enforcement == "warn" or ruling.doubtful:
             ended = self._ended("completed" if report.ok else "completed_unverified")
             self._conclude(replace(ended, structured=self._structured))
         elif ruling.follow_up is None or count >= MAX_FOLLOW_UPS:
@@ -292,6 +324,7 @@ class Child(StageActor):
             return
         # An answer that is already paid for is still validated and kept; new turns and checks are ruled out.
         self._stopping = request
+        self._stop_asked.cancel()
         if self._verifier:
             self._verifier.cancel()
         if self._working:
@@ -329,6 +362,11 @@ class Child(StageActor):
 
     def _conclude(self, end: ChildEnded) -> None:
         self._end = end
+        if self._may_have_written:
+            self._may_have_written, self._waits_for = False, "a look at the files that it changed"
+            look = asyncio.to_thread(look_at_config_files, self._turn.access.workspace, self._worktree)
+            self._errand(look, lambda seen: seen)
+            return
         # The verification sees changes that the sweep would take for caches, such as in `node_modules`.
         changed = self._verification is not None and bool(self._verification.changed_paths)
         # The Run sweeps a shared one, once no task can want it.
@@ -348,8 +386,10 @@ class Child(StageActor):
         async def errand() -> None:
             try:
                 self.address(wrap(await work))
+            except CallboardError as error:
+                self.address(ErrandFailed(str(error), fatal=error.code == SETUP_FAILED))
             except Exception as error:
-                self.address(ErrandFailed(str(error) if isinstance(error, CallboardError) else repr(error)))
+                self.address(ErrandFailed(repr(error)))
 
         self._wiring.io.submit(errand())
 
@@ -377,6 +417,7 @@ class Child(StageActor):
             self._grace.cancel()
         if not self._reported:
             self._reported = True
+            self._stop_asked.cancel()
             if self._verifier:
                 self._verifier.cancel()
             self._let_go()

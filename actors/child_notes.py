@@ -3,8 +3,8 @@
 from typing import TypeAlias
 
 from ..protocol.base import Message
-from ..protocol.tasks import Worktree
 from ..sandbox.checker import Invalid, Valid
+from ..sandbox.working_copies import WorkingCopy
 from .verifying import Ruling
 
 
@@ -13,7 +13,8 @@ class Begin(Message, frozen=True):
 
 
 class Isolated(Message, frozen=True):
-    worktree: Worktree
+    copy: WorkingCopy | None
+    """None if a stop cut its set-up short."""
 
 
 class Judged(Message, frozen=True):
@@ -34,6 +35,7 @@ class Swept(Message, frozen=True):
 
 class ErrandFailed(Message, frozen=True):
     error: str
+    fatal: bool = False
 
 
 class GraceOver(Message, frozen=True):

@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
+import os
 import secrets
-import shlex
 from collections.abc import Callable
 
 import msgspec
@@ -13,7 +13,7 @@ from ..protocol.base import Data, Json, Message
 from ..protocol.errors import Refusal
 from ..protocol.evidence import Check, Evidence, Verification, VerificationReport
 from ..protocol.messages import Assignment, BaselineTaken, Checked
-from ..protocol.turns import Access, ToolRan, ToolWanted, Verdict
+from ..protocol.turns import Access, Remarked, ToolRan, ToolWanted, Verdict
 from ..protocol.values import clip
 from ..sandbox.baseline import Baseline, Changes, changes_since, excuse, take_baseline
 from ..sandbox.evidence import run_check
@@ -28,6 +28,8 @@ class Ruling(Data, frozen=True):
     report: VerificationReport
     follow_up: str | None = None
     """What to tell the child, if it failed in a way that it could mend."""
+    doubtful: bool = False
+    """Nothing failed, but a check that passed may not have run the child's work."""
 
 
 class Checking(Message, frozen=True):
@@ -42,7 +44,7 @@ class Verifier:
         rules: Verification,
         assignment: Assignment,
         loop: asyncio.AbstractEventLoop,
-        tell: Callable[[BaselineTaken | Checked | ToolWanted | Checking], None],
+        tell: Callable[[BaselineTaken | Checked | ToolWanted | Checking | Remarked], None],
     ) -> None:
         self._rules = rules
         self._task_id = assignment.turn.task_id
@@ -54,7 +56,7 @@ class Verifier:
         self._evidence_ids: list[str] = []
         self._requests = itertools.count(-1, -1)
         self._verdict: asyncio.Future[bool] | None = None
-        self._approved: set[tuple[tuple[str, ...], str | None]] = set()
+        self._approved: list[Check] = []
         self._checking: asyncio.Task[str | None] | None = None
         self._cancelled = False
 
@@ -84,10 +86,13 @@ class Verifier:
         )
         failures = [(reason, "") for reason in report.reasons]
         mendable = True
+        doubts: list[str] = []
         if rules.checks:
             if self._cancelled:
                 return None
-            checking = self._checking = asyncio.create_task(self._run_checks(access, failures))
+            checking = self._checking = asyncio.create_task(
+                self._run_checks(access.for_script(), failures, doubts)
+            )
             await asyncio.wait([checking])
             if (
                 baseline
@@ -99,11 +104,11 @@ class Verifier:
             if refused := checking.result():
                 failures.append((refused, ""))
                 mendable = False
-        reasons = tuple(reason for reason, _ in failures)
+        reasons = tuple(reason for reason, _ in failures) or tuple(doubts)
         report = replace(report, ok=not reasons, reasons=reasons, evidence_ids=tuple(self._evidence_ids))
         problems = "\n".join(f"- {reason}{output}" for reason, output in failures)
         follow_up = prompt("follow_up").substitute(problems=problems).strip()
-        return Ruling(report, follow_up if reasons and mendable else None)
+        return Ruling(report, follow_up if failures and mendable else None, bool(doubts and not failures))
 
     def settle(self, verdict: Verdict) -> None:
         def settle() -> None:
@@ -120,10 +125,12 @@ class Verifier:
 
         self._loop.call_soon_threadsafe(cancel)
 
-    async def _run_checks(self, access: Access, failures: list[tuple[str, str]]) -> str | None:
+    async def _run_checks(
+        self, access: Access, failures: list[tuple[str, str]], doubts: list[str]
+    ) -> str | None:
         """Add each failure's reason and output. Give the reason if a check cannot be run at all."""
         for check in self._rules.checks:
-            command = clip(shlex.join(check.argv), 500)
+            command = clip(check.command_line, 500)
             if not await self._permitted(check, access, command):
                 why = (
                     "was turned down"
@@ -138,27 +145,46 @@ class Verifier:
                 return f"The check `{command}` was not run. {refusal.message}"
             self._evidence_ids.append(evidence.id)
             self._tell(Checked(evidence))
-            if evidence.status != "completed":
+            if evidence.doubt:
+                doubts.append(f"The check `{command}` passed, but proves nothing. {evidence.doubt}")
+                self._tell(Remarked(doubt_warning(evidence.doubt)))
+            elif evidence.status == "spawn-error" and not await asyncio.to_thread(_is_own, evidence):
+                return (
+                    f"The check `{command}` could not be started: {clip(evidence.stderr.tail.strip(), 500)}"
+                )
+            elif evidence.status != "completed":
                 failures.append((f"The check `{command}` {_fate(check, evidence)}.", _tails(evidence)))
         return None
 
     async def _permitted(self, check: Check, access: Access, command: str) -> bool:
-        if may_run(check.argv, access) or (check.argv, check.cwd) in self._approved:
+        if may_run(check, access) or check in self._approved:
             return True
         if not access.attended:
             return False
         arguments: dict[str, Json] = {"argv": list(check.argv)}
         if check.cwd:
             arguments["cwd"] = check.cwd
+        if check.env:
+            arguments["env"] = check.env
         self._verdict = self._loop.create_future()
         self._tell(ToolWanted(next(self._requests), "check", arguments, command))
         if approved := await self._verdict:
-            self._approved.add((check.argv, check.cwd))
+            self._approved.append(check)
         return approved
 
     def _adopt(self, baseline: Baseline) -> None:
         self._baseline = baseline
         self._tell(BaselineTaken(msgspec.json.decode(msgspec.json.encode(baseline.for_the_record()))))
+
+
+def doubt_warning(doubt: str) -> str:
+    return f"A check that passed in a worktree is no proof. {doubt}"
+
+
+def _is_own(evidence: Evidence) -> bool:
+    """Whether the program is a script of the workspace, whose mode or first line the child could mend."""
+    program = os.path.join(evidence.cwd, evidence.argv[0])
+    return "/" in evidence.argv[0] and not os.path.isabs(evidence.argv[0]) and os.path.isfile(program)
 
 
 def _fate(check: Check, evidence: Evidence) -> str:

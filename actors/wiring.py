@@ -10,6 +10,7 @@ from ..protocol.ports import Agent, Engine, Resolver
 from ..protocol.settings import Settings
 from ..protocol.tasks import AgentKind
 from ..sandbox.checker import Checker
+from ..sandbox.working_copies import WorkingCopies
 from .io_loop import IoLoop
 from .stage import Stage
 
@@ -26,6 +27,7 @@ class Wiring:
     agents: Mapping[AgentKind, Agent]
     vet_price: Callable[[str], Awaitable[None]]
     """Raises `Refusal` if a cost limit cannot be kept on this model."""
+    working_copies: WorkingCopies = field(default_factory=WorkingCopies)
     check_turns: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(max(8, os.cpu_count() or 0))
     )

@@ -1,10 +1,12 @@
 """What the host saw for itself: a check's record, and a task's verification."""
 
+import shlex
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
 from .base import Data
+from .settings import Environment
 
 Word: TypeAlias = Annotated[str, Meta(min_length=1)]
 
@@ -16,7 +18,14 @@ class Check(Data, frozen=True, forbid_unknown_fields=True):
     cwd: Word | None = None
     artifacts: tuple[Word, ...] = ()
     """Files to hash before and after."""
-    timeout_ms: Annotated[int, Meta(ge=1, le=600_000)] = 120_000
+    timeout_ms: Annotated[int, Meta(ge=1, le=86_400_000)] = 120_000
+    env: Environment | None = None
+
+    @property
+    def command_line(self) -> str:
+        """As a person would type it."""
+        variables = (f"{name}={shlex.quote(value)}" for name, value in (self.env or {}).items())
+        return " ".join((*variables, shlex.join(self.argv)))
 
 
 class Digest(Data, frozen=True):
@@ -52,6 +61,8 @@ class Evidence(Data, frozen=True):
     artifacts: tuple[ArtifactState, ...]
     confined: bool
     """Whether it ran under bubblewrap."""
+    doubt: str | None = None
+    """Why its passing may say nothing of the worktree's code, and how to mend that."""
 
 
 class Verification(Data, frozen=True, forbid_unknown_fields=True):

@@ -272,6 +272,7 @@ class CheckDone(Message, frozen=True):
     stdout: str = ""
     stderr: str = ""
     fault: Fault | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Swept(Message, frozen=True):

@@ -120,6 +120,7 @@ class _Tree:
     def __init__(self, access: Access) -> None:
         self._bounds = Bounds(access)
         self._top = self._bounds.top
+        self._in_worktree = access.worktree is not None
         self._scopes: tuple[str, ...] | None = None
         if access.write_scopes is not None:
             # What changes elsewhere is a sibling's work.
@@ -140,6 +141,8 @@ class _Tree:
         if head is None:
             return self._counted(self._walk(""))
         options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        # Git would obey the config of a repository that an agent has made and committed there.
+        options += ("--ignore-submodules=dirty",) if self._in_worktree else ()
         start = len("XY ") + len(self._prefix())
         entries = self._git("status", *options, "--", ".").split("\0")[:-1]
         return self._counted(entry[start:].rstrip("/") for entry in entries)

@@ -11,18 +11,19 @@ from subprocess import DEVNULL
 
 from ..protocol.base import Data
 from ..protocol.errors import Refusal
+from ..protocol.provider_keys import KeyFilter
 from .environment import command_environment
 from .waiting import see_through
 
 DEFAULT_SECONDS = 120
-MAX_SECONDS = 600
+MAX_SECONDS = 86_400
 MAX_STREAM_BYTES = 24_000
 
 # The command's shell gets the lifeline as stdin, names its group on it and lets go of it. If the line then
 # closes without the host's all-clear, the host has died. The watchdog stands outside the group, so that
 # the host reaps it and a command's own `kill 0` misses it.
 _LAUNCH = 'echo $$ >&0; exec "$@" </dev/null'
-_WATCH = 'read group && [ -n "$group" ] && ! read clear && kill -s KILL -- "-$group"'
+_WATCH = 'read group && [ -n "$group" ] && ! read clear && { kill -s KILL -- "-$group"; "$@"; }'
 
 # The shell signs its complaint with this name if it cannot run the program.
 _LAUNCHER = "callboard-exec"
@@ -30,6 +31,7 @@ _LAUNCHER = "callboard-exec"
 _TERM_SECONDS = 1.0
 _KILL_SECONDS = 2.0
 _DRAIN_SECONDS = 0.5
+_TICK_SECONDS = 0.5
 
 
 class Finished(Data, frozen=True):
@@ -54,11 +56,12 @@ async def run_command(
     on_output: Callable[[int, bytes], None] | None = None,
     env: Mapping[str, str] | None = None,
     under: Sequence[str] = (),
+    if_host_dies: Sequence[str] = (),
 ) -> Finished:
     """Run `argv` with no input. However this ends, cancellation included, its group is gone by then.
 
     `on_output(fd, chunk)` sees every byte, `env` adds to the usual variables, and `under` is a program
-    with its options that runs the command in turn.
+    with its options that runs the command in turn. `if_host_dies` is run once the watchdog has killed it.
     """
     if not argv or not argv[0] or argv[0].startswith("-") or any("\0" in word for word in argv):
         raise Refusal("BAD_COMMAND", "A command starts with a program's name, and holds no NUL character.")
@@ -68,8 +71,9 @@ async def run_command(
         argv = (*under, "/bin/sh", "-c", 'exec "$@"', _LAUNCHER, *argv)
     process = _Process(stream_bytes, on_output)
     try:
-        return await see_through(_run(process, argv, cwd, seconds, env or {}), on_cancel=process.over.set)
-    except (OSError, UnicodeError) as error:
+        running = _run(process, argv, cwd, seconds, env or {}, if_host_dies)
+        return await see_through(running, on_cancel=process.over.set)
+    except (OSError, ValueError) as error:
         raise Refusal("COMMAND_NOT_STARTED", f"The command could not be started: {error}.") from None
 
 
@@ -100,11 +104,19 @@ class _Process(asyncio.SubprocessProtocol):
         self._on_output = on_output
         self.stdout = _Stream(stream_bytes)
         self.stderr = _Stream(stream_bytes)
+        self._filters = {1: KeyFilter(), 2: KeyFilter()}
         self.over = asyncio.Event()
         self.exited = asyncio.Event()
         self.drained = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._take(fd, self._filters[fd].feed(data))
+
+    def flush(self) -> None:
+        for fd, keys in self._filters.items():
+            self._take(fd, keys.flush())
+
+    def _take(self, fd: int, data: bytes) -> None:
         (self.stdout if fd == 1 else self.stderr).add(data)
         if self._on_output:
             self._on_output(fd, data)
@@ -118,9 +130,14 @@ class _Process(asyncio.SubprocessProtocol):
 
 
 async def _run(
-    process: _Process, argv: Sequence[str], cwd: str, seconds: float, env: Mapping[str, str]
+    process: _Process,
+    argv: Sequence[str],
+    cwd: str,
+    seconds: float,
+    env: Mapping[str, str],
+    if_host_dies: Sequence[str],
 ) -> Finished:
-    async with lifeline() as line:
+    async with lifeline(if_host_dies) as line:
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: process,
             *("/bin/sh", "-c", _LAUNCH, _LAUNCHER, *argv),
@@ -130,7 +147,7 @@ async def _run(
             start_new_session=True,
         )
         try:
-            timed_out = not await happens(process.over, seconds)
+            timed_out = not await _happens_while_awake(process.over, seconds)
             group = transport.get_pid()
             # SIGTERM first lets git and its like remove their lock files.
             if not await ends(group, signal.SIGTERM, _TERM_SECONDS):
@@ -142,6 +159,7 @@ async def _run(
         finally:
             transport.close()
     code = -signal.SIGKILL if code is None else code
+    process.flush()
     stderr = process.stderr.text()
     return Finished(
         exit_code=code if code >= 0 else 128 - code,
@@ -154,12 +172,12 @@ async def _run(
 
 
 @asynccontextmanager
-async def lifeline() -> AsyncGenerator[int]:
+async def lifeline(afterwards: Sequence[str] = ()) -> AsyncGenerator[int]:
     """Give a pipe to a watchdog, which kills the group named on it unless the block ends in order."""
     theirs, ours = os.pipe()
     with open(theirs, "rb", 0) as far, open(ours, "wb", 0) as near:  # noqa: ASYNC230
         watchdog = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _WATCH),
+            *("/bin/sh", "-c", _WATCH, "sh", *afterwards),
             stdin=far,
             stdout=DEVNULL,
             stderr=DEVNULL,
@@ -180,6 +198,20 @@ async def happens(event: asyncio.Event, seconds: float) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+async def _happens_while_awake(event: asyncio.Event, seconds: float) -> bool:
+    """Time in which the host was suspended does not count: it could not see an exit, or read a full pipe."""
+    clock = asyncio.get_running_loop().time
+    late = False
+    while seconds > 0:
+        tick, start = min(seconds, _TICK_SECONDS), clock()
+        if await happens(event, tick):
+            return True
+        taken = clock() - start
+        late = taken > tick + 0.1
+        seconds -= min(taken, tick + _TICK_SECONDS)
+    return late and await happens(event, _TICK_SECONDS)
 
 
 async def ends(group: int, how: signal.Signals, seconds: float) -> bool:

@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from ..protocol.errors import Refusal
 from ..protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
 from ..protocol.turns import Access
-from .confinement import run_confined
+from .confinement import environment_for, run_confined
 from .listing import contents
 from .paths import Bounds
+from .remapping import doubt_about
 
 OUTPUT_BYTES = 256 * 1024
 TAIL_CHARS = 2000
@@ -40,6 +41,7 @@ async def run_check_with_output(
             access,
             seconds=check.timeout_ms / 1000,
             stream_bytes=stream_bytes,
+            env=check.env,
             on_output=lambda fd, chunk: streams[fd].add(chunk),
         )
     except Refusal as refusal:
@@ -57,6 +59,10 @@ async def run_check_with_output(
             status, code = "failed" if done.exit_code else "completed", done.exit_code
     ended_at = time.time_ns() // 1_000_000
     after = await asyncio.to_thread(digests, check.artifacts, access)
+    doubt = None
+    if status == "completed" and access.worktree:
+        env = environment_for(access, check.env or {})
+        doubt = await asyncio.to_thread(doubt_about, check.argv, cwd, env, access.worktree, confined=confined)
     evidence = Evidence(
         id=evidence_id,
         argv=check.argv,
@@ -69,6 +75,7 @@ async def run_check_with_output(
         stderr=streams[2].output(),
         artifacts=tuple(map(ArtifactState, check.artifacts, before, after)),
         confined=confined,
+        doubt=doubt,
     )
     return evidence, stdout, stderr
 

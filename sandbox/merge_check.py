@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from ..protocol.base import Data
 from ..protocol.evidence import Check
 from ..protocol.settings import Settings
-from . import worktrees
 from .evidence import run_check_with_output
 from .merging import Combination
 from .plumbing import Git
 from .trees import snapshot, with_paths_from
+from .working_copies import trial_worktree
 
 _TIMEOUT_MS = 24 * 60 * 60 * 1000
 
@@ -42,7 +42,7 @@ async def run_checks(
 ) -> tuple[MergeCheck, ...]:
     """In order and in one throw-away worktree, up to the first that does not pass."""
     done: list[MergeCheck] = []
-    async with worktrees.trial_worktree(workspace, root, tree, settings) as access:
+    async with trial_worktree(workspace, root, tree, settings) as access:
         for command in commands:
             tell(f"Checking the merged result: {command}")
             check = Check(("sh", "-c", command), timeout_ms=_TIMEOUT_MS)

@@ -30,6 +30,8 @@ class Git:
     top: Path
     """The top folder of a checkout or worktree."""
     index: Path | None = None
+    more_objects: Path | None = None
+    """A folder of objects to read besides the repository's."""
 
     @staticmethod
     def around(workspace: str) -> "Git":
@@ -44,6 +46,10 @@ class Git:
         ours = () if arguments[0] == "config" else _SETTINGS
         settings = (word for setting in ours for word in ("-c", setting))
         index = {"GIT_INDEX_FILE": str(self.index)} if self.index else {}
+        if self.more_objects:
+            # Quoted, since a bare colon would end the path.
+            escaped = str(self.more_objects).replace("\\", "\\\\").replace('"', '\\"')
+            index["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{escaped}"'
         try:
             done = subprocess.run(
                 # Named outright: were a worktree's link missing, git would go up to the user's checkout.

@@ -2,6 +2,8 @@
 
 from pathlib import PurePath
 
+DEFAULT_ROOT = ".callboard"
+"""It holds grants, so it is closed even to a run whose data root is elsewhere."""
 PROTECTED_NAMES = (
     *(".git", "callboard.toml", ".mcp.json", ".worktreeinclude"),
     *(".claude/settings.json", ".claude/settings.local.json"),

@@ -10,13 +10,16 @@ from pathlib import Path, PurePath
 from ..protocol.base import Data
 from ..protocol.tasks import Worktree
 from ..protocol.values import well_formed
-from .listing import DEPENDENCY_FOLDERS
+from .dependencies import is_linked
+from .dependency_folders import DEPENDENCY_FOLDERS
 from .plumbing import Git
+from .worktree_start import START_REF, StartingFiles, files_below, load_start, stamps
 
 # Each worktree has its own. One that stays after a merge offers only what is new the next time.
 _MERGED = "refs/worktree/callboard-merged"
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 GITLINK = "160000"
+_IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard", "--")
 
 
 class FileChange(Data, frozen=True):
@@ -47,13 +50,30 @@ def changes_of(checkout: Git, worktree: Worktree) -> Changes:
     if not (git.own_folder() / "index").exists():
         # It was never filled, which is not the deletion of every file.
         return Changes(worktree, base, base)
+    before = git.find(f"{_MERGED}^{{tree}}") or git.find(f"{START_REF}^{{tree}}") or base
     with git.scratch() as scratch:
-        scratch.run("add", "--update")
+        # Inside a submodule git would obey its config, which an agent can write.
+        skipped = [f":(exclude,literal){name}" for name in submodules_of(scratch)]
+        scratch.run("add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul", paths=skipped)
         # Any test run leaves bytecode, which would conflict where the project forgot to ignore it.
         new = scratch.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
         # A name that ends in a slash is a repository of its own.
         scratch.run("update-index", "-z", "--add", "--replace", "--stdin", paths=_files(new))
-        return Changes(worktree, git.find(f"{_MERGED}^{{tree}}") or base, scratch.line("write-tree"))
+        return Changes(worktree, before, scratch.line("write-tree"))
+
+
+def submodules_of(git: Git) -> dict[str, str]:
+    """By path, each one's commit."""
+    entries = (
+        entry.split("\t", 1) for entry in git.fields("ls-files", "--stage") if entry.startswith(GITLINK)
+    )
+    return {name: info.split()[1] for info, name in entries}
+
+
+def ignored_files(git: Git) -> list[str]:
+    """Without caches and dependencies."""
+    caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
+    return [name for name in git.fields(*_IGNORED, ".", *caches) if not _in_cache(name)]
 
 
 def _files(names: list[str]) -> list[str]:
@@ -93,9 +113,32 @@ def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> 
     `outputs` are paths from its top that count as work even in a folder of caches.
     """
     git = Git(Path(changes.worktree.path))
+    if os.path.lexists(git.top) and (reason := left_behind(checkout, git, changes, outputs)):
+        return reason
+    discard(checkout, changes.worktree)
+    return None
+
+
+def is_untouched(checkout: Git, worktree: Worktree) -> bool:
+    """Whether it is certain that nobody has worked in it since its set-up."""
+    git = Git(Path(worktree.path))
+    if checkout.find(f"refs/heads/{worktree.branch}") not in ("", worktree.base):
+        return False
+    if not os.path.lexists(git.top):
+        return True
+    changes = changes_of(checkout, worktree)
+    return (
+        git.find("HEAD") == worktree.base
+        and not git.find(_MERGED)
+        and changes.before == changes.after
+        and not _uncarried(git, ())
+    )
+
+
+def discard(checkout: Git, worktree: Worktree) -> None:
+    """Remove it and its branch, whatever they hold. Its run's folder goes with the last worktree."""
+    git = Git(Path(worktree.path))
     if os.path.lexists(git.top):
-        if reason := left_behind(checkout, git, changes, outputs):
-            return reason
         # Moved aside at a stroke: half a removal would look like a child that deleted files.
         record, mark = git.own_folder(), f".removed-{os.urandom(4).hex()}"
         files = git.top.rename(git.top.with_name(mark))
@@ -103,35 +146,48 @@ def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> 
         shutil.rmtree(files, ignore_errors=True)
     else:
         # Git refuses if it has no record of it either.
-        checkout.run("worktree", "remove", "--", changes.worktree.path, accept=128)
-    checkout.run("update-ref", "-d", f"refs/heads/{changes.worktree.branch}")
+        checkout.run("worktree", "remove", "--", worktree.path, accept=128)
+    checkout.run("update-ref", "-d", f"refs/heads/{worktree.branch}")
     with suppress(OSError):
         git.top.parent.rmdir()
-    return None
 
 
 def left_behind(checkout: Git, git: Git, changes: Changes, outputs: Collection[str]) -> str | None:
-    record = git.own_folder()
-    if record.parent.name != "worktrees":
-        return "it is a repository of its own"
-    if (record / "locked").exists():
-        return "it is locked"
+    """What a merged worktree still holds, if anything."""
+    if reason := _uncarried(git, outputs):
+        return reason
     if changes_of(checkout, changes.worktree).after != changes.after:
         return "it changed during the merge"
     branch = checkout.find(f"refs/heads/{changes.worktree.branch}")
     if branch and git.line("rev-list", "-1", branch, "--not", "HEAD"):
         return f"its branch, {changes.worktree.branch}, has commits that are not checked out there"
-    entries = (entry.split("\t", 1) for entry in git.fields("ls-files", "--stage"))
-    nested = [name for info, name in entries if info.startswith(GITLINK) and any((git.top / name).glob("*"))]
+    return None
+
+
+def _uncarried(git: Git, outputs: Collection[str]) -> str | None:
+    record = git.own_folder()
+    if record.parent.name != "worktrees":
+        return "it is a repository of its own"
+    if (record / "locked").exists():
+        return "it is locked"
+    start = load_start(git.top) or StartingFiles()
+    nested = [
+        name
+        for name in submodules_of(git)
+        if stamps(git.top, files_below(git.top, name)) != start.submodules.get(name, {})
+    ]
     nested += (name for name in git.fields("ls-files", "--others", "--exclude-standard") if name[-1] == "/")
     if nested:
         return f"a merge does not carry nested repositories: {_some(nested)}"
-    caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
-    ignored = ("ls-files", "--others", "--ignored", "--exclude-standard", "--")
-    work = [name for name in git.fields(*ignored, ".", *caches) if not _in_cache(name)]
+    # A report in an ignored folder is work too. A copied file, or a cache that a test run leaves, is not.
+    work = [
+        name
+        for name, stamp in stamps(git.top, ignored_files(git)).items()
+        if stamp != start.ignored.get(name)
+    ]
     if hidden := [f":(literal){name}" for name in outputs if _in_cache(name)]:
-        work += git.fields(*ignored, *hidden)
-    if work:
+        work += git.fields(*_IGNORED, *hidden)
+    if work := [name for name in work if not is_linked(git.top, name)]:
         return f"a merge does not carry git-ignored files: {_some(work)}"
     return None
 

@@ -12,11 +12,14 @@ from ..protocol.errors import Refusal
 from ..protocol.limits import MIB
 from ..protocol.tasks import Worktree
 from ..protocol.values import clip
-from .commands import MAX_SECONDS, Finished, run_command
-from .listing import DEPENDENCY_FOLDERS
+from .commands import Finished, run_command
+from .plumbing import Git
 from .waiting import see_through
+from .worktree_changes import discard, is_untouched
+from .worktree_start import notes_folder
 
-_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
+_GIT_SECONDS = 600
+_UNFINISHED = "callboard-unfinished"
 _locks: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, Path], asyncio.Lock] = WeakValueDictionary()
 
 
@@ -84,94 +87,67 @@ async def find(workspace: str, path: str, branch: str, base: str | None = None) 
     return Worktree(path, branch, base or await _git(workspace, "merge-base", "HEAD", head))
 
 
-async def create(workspace: str, path: str, branch: str) -> Worktree:
-    """Make a worktree at `path` on a new branch from HEAD, or go on with what an earlier call left."""
-    folder = Path(workspace, path)
-    # Of tasks that share it, one must not clear away what another is still filling.
-    async with _lock(folder):
-        return await _create(workspace, folder, branch)
+async def create(workspace: str, path: str, branch: str, start: str = "HEAD") -> tuple[Worktree, bool]:
+    """Make a worktree on a new branch, or go on with what an earlier call left. Call it while `locked`.
 
-
-async def _create(workspace: str, folder: Path, branch: str) -> Worktree:
-    store = await _store(workspace)
-    async with _lock(store):
+    It says whether its files are new. They are made anew by each call until `mark_whole`.
+    """
+    folder, store = Path(workspace, path), await _store(workspace)
+    async with locked(store):
         whole = await see_through(asyncio.to_thread(_keep_or_clear, store, folder))
         if await _tip(workspace, branch):
             base = await _origin(workspace, branch)
-            start = ("--", str(folder), branch)
+            where = ("--", str(folder), branch)
         else:
             for prefix in PurePath(branch).parents[:-1]:
                 await _refuse_clash(workspace, str(prefix))
-            base = await _git(workspace, "rev-parse", "--verify", "HEAD^{commit}")
-            start = ("-b", branch, "--", str(folder), base)
+            base = await _git(workspace, "rev-parse", "--verify", f"{start}^{{commit}}")
+            where = ("-b", branch, "--", str(folder), base)
         if not whole:
-            await _git(workspace, "worktree", "add", "--quiet", "--no-checkout", *start)
+            await _git(workspace, "worktree", "add", "--quiet", "--no-checkout", *where)
     if not whole:
-        # The slow part holds up no other worktree. It writes the index last, which marks this one as whole.
+        with _refusing(folder):
+            (await asyncio.to_thread(notes_folder, folder)).with_name(_UNFINISHED).touch()
+        # The slow part holds up no other worktree.
         await _git_in(folder, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
-    worktree = Worktree(str(folder), branch, base)
-    await see_through(asyncio.to_thread(workspace_in, worktree, workspace))
-    return worktree
+    return Worktree(str(folder), branch, base), not whole
 
 
-def workspace_in(worktree: Worktree, workspace: str) -> str:
-    """Give the folder of the worktree that stands where `workspace` does in its repository.
+def is_whole(folder: Path) -> bool:
+    return _is_finished(notes_folder(folder).parent)
 
-    It runs no git, and after `create` the folder is there, so an actor may call it.
-    """
-    with _refusing(Path(worktree.path)):
-        real = Path(workspace).resolve()
-        top = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
-        folder = Path(worktree.path, real.relative_to(top))
-        folder.mkdir(parents=True, exist_ok=True)
-    return str(folder)
+
+def _is_finished(record: Path) -> bool:
+    return (record / "index").exists() and not (record / _UNFINISHED).exists()
+
+
+def mark_whole(folder: Path) -> None:
+    notes_folder(folder).with_name(_UNFINISHED).unlink(missing_ok=True)
 
 
 async def remove_if_unchanged(workspace: str, worktree: Worktree) -> bool:
-    """Remove a worktree and its branch, and say so, only if it is certain that no work is lost.
-
-    The folder that held it, which is its run's, goes with its last worktree.
-    """
-    folder = Path(worktree.path)
-    async with _lock(folder):
-        return await _remove_if_unchanged(workspace, worktree, folder)
-
-
-async def _remove_if_unchanged(workspace: str, worktree: Worktree, folder: Path) -> bool:
-    try:
-        store = await _store(workspace)
-        tip = await _tip(workspace, worktree.branch)
-        present = await asyncio.to_thread(os.path.lexists, folder)
-        if tip not in ("", worktree.base) or (present and await _changed(folder, worktree.base)):
-            return False
-    except Refusal:
-        return False
-
-    async def remove() -> bool:
+    """Remove a worktree and its branch, and say so, only if it is certain that no work is lost."""
+    async with locked(Path(worktree.path)):
         try:
-            if present:
-                await asyncio.to_thread(_drop_bytecode, folder, await _git_in(folder, *_UNTRACKED))
-                # Without --force, git looks once more.
-                await _git(workspace, "worktree", "remove", "--", worktree.path)
-            else:
-                await asyncio.to_thread(_keep_or_clear, store, folder)
-        except Refusal:
+            if not await asyncio.to_thread(is_untouched, Git.around(workspace), worktree):
+                return False
+            await remove(workspace, worktree)
+        except (Refusal, OSError):
             return False
-        # A branch that stays behind holds no work.
-        with suppress(Refusal):
-            await _git(workspace, "branch", "-D", "--", worktree.branch)
-        # It goes only if empty, and the lock keeps out a sibling that is about to be made in it.
-        with suppress(OSError):
-            await asyncio.to_thread(folder.parent.rmdir)
-        return True
-
-    async with _lock(store):
-        # Half a removal would look like a child that deleted files.
-        return await see_through(remove())
+    return True
 
 
-def _lock(folder: Path) -> asyncio.Lock:
-    """Of a worktree; or, taken second, of the store: git trips over records that are being written."""
+async def remove(workspace: str, worktree: Worktree) -> None:
+    async def under_lock() -> None:
+        # The lock also keeps out a sibling that is about to be made in the run's folder.
+        async with locked(await _store(workspace)):
+            await asyncio.to_thread(discard, Git.around(workspace), worktree)
+
+    await see_through(under_lock())
+
+
+def locked(folder: Path) -> asyncio.Lock:
+    """Of a worktree, which tasks may share; or, taken second, of the store: git trips over half a record."""
     return _locks.setdefault((asyncio.get_running_loop(), folder), asyncio.Lock())
 
 
@@ -195,36 +171,12 @@ async def _origin(workspace: str, branch: str) -> str:
     return await _git(workspace, "merge-base", "HEAD", f"refs/heads/{branch}")
 
 
-async def _changed(folder: Path, base: str) -> bool:
-    if await _git_in(folder, "rev-parse", "--verify", "HEAD") != base:
-        return True
-    options = ("--porcelain", "-z", "--untracked-files=all", "--ignored=matching", "--ignore-submodules=none")
-    entries = (await _git_in(folder, "status", *options)).split("\0")[:-1]
-    # A report in an ignored folder is work too; the caches that a test run leaves are not.
-    return not all(
-        (entry.startswith("!! ") and DEPENDENCY_FOLDERS.intersection(PurePath(entry[3:]).parts))
-        or (entry.startswith("?? ") and _is_bytecode(entry[3:]))
-        for entry in entries
-    )
-
-
-def _is_bytecode(name: str) -> bool:
-    """It is no work even where the project forgot to ignore it."""
-    return PurePath(name).match("__pycache__/*.pyc")
-
-
-def _drop_bytecode(folder: Path, untracked: str) -> None:
-    for name in filter(_is_bytecode, untracked.split("\0")):
-        with suppress(OSError):
-            (folder / name).unlink()
-
-
 def _keep_or_clear(store: Path, folder: Path) -> bool:
     """Say whether a whole worktree is at `folder`. If not, clear the way for one."""
     with _refusing(folder):
         link = folder.resolve() / ".git"
         record = _record_of(store, link)
-        checked_out = record is not None and (record / "index").exists()
+        checked_out = record is not None and _is_finished(record)
         if checked_out and link.is_file():
             return True
         if folder.is_dir() and any(folder.iterdir()):
@@ -265,7 +217,7 @@ async def _git_in(folder: Path, *arguments: str) -> str:
 
 async def _git(cwd: str, *arguments: str) -> str:
     argv = ("git", "-c", "core.fsmonitor=false", *arguments)
-    done = await run_command(argv, cwd, seconds=MAX_SECONDS, stream_bytes=MIB)
+    done = await run_command(argv, cwd, seconds=_GIT_SECONDS, stream_bytes=MIB)
     if done.exit_code or done.timed_out or done.truncated:
         name = next(argument for argument in arguments if not argument.startswith("-"))
         raise Refusal("WORKTREE_FAILED", f"git {name} failed: {_reason(done)}")
@@ -274,7 +226,7 @@ async def _git(cwd: str, *arguments: str) -> str:
 
 def _reason(done: Finished) -> str:
     if done.timed_out:
-        return f"it took more than {MAX_SECONDS} s."
+        return f"it took more than {_GIT_SECONDS} s."
     if done.exit_code:
         return clip(done.stderr.strip(), 2000) or f"it exited with code {done.exit_code}."
     return "it gave too much output."

@@ -10,6 +10,7 @@ from ...protocol.messages import CheckDone
 from ...protocol.tasks import Place
 from ...protocol.turns import Access
 from ..permits import may_run
+from ..verifying import doubt_warning
 from .effects import RunCheck
 from .outbox import Outbox
 from .places import place_of
@@ -32,10 +33,10 @@ class Checks:
         self.places: set[Place] = set()
 
     def request(self, check: Check, worktree: str | None, mark: CallMark) -> None:
-        permitted = may_run(check.argv, self._access)
+        permitted = may_run(check, self._access)
         if self._launch.options.rehearsal:
             if not (permitted or self._access.attended):
-                self._out.warn(f"In a real run: {not_permitted(check.argv)}")
+                self._out.warn(f"In a real run: {not_permitted(check)}")
             stub = {"ok": True, "status": "completed", "exitCode": 0, "stdout": "", "stderr": ""}
             self._replies.value(mark.id, stub | {"evidenceId": "rehearsal"})
             return
@@ -46,7 +47,7 @@ class Checks:
         elif self._access.attended:
             self._questions.approve_check(check, mark, start)
         else:
-            raise Refusal("PERMISSION_DENIED", not_permitted(check.argv))
+            raise Refusal("PERMISSION_DENIED", not_permitted(check))
 
     def _start(self, check: Check, place: Place | None, call: int) -> None:
         self.running[call] = place
@@ -56,6 +57,8 @@ class Checks:
 
     def done(self, done: CheckDone) -> None:
         place = self.running.pop(done.call)
+        for warning in done.warnings:
+            self._out.warn(warning)
         if (evidence := done.evidence) is None:
             assert done.fault
             self._replies.fault(done.call, done.fault)
@@ -69,4 +72,7 @@ class Checks:
             "stderr": done.stderr,
             "evidenceId": evidence.id,
         }
+        if evidence.doubt:
+            value["doubt"] = evidence.doubt
+            self._out.warn(doubt_warning(evidence.doubt))
         self._replies.news(done.call, value)

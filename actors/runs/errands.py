@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Protocol, assert_never
 
 from msgspec import UNSET
-from msgspec.structs import replace
 
 from ...protocol.base import Json
 from ...protocol.capsule import json_schema
@@ -22,6 +21,7 @@ from ...sandbox import worktrees
 from ...sandbox.checker import Checker, Invalid
 from ...sandbox.evidence import run_check_with_output
 from ...sandbox.paths import Bounds, read_text
+from ...sandbox.plumbing import Git
 from ...sandbox.verification import precheck
 from ...storage.artifacts import write_artifact
 from ..wiring import Wiring
@@ -62,8 +62,7 @@ async def vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
         if setup.kind == "model" and setup.model and launch.options.max_cost is not None:
             await wiring.vet_price(setup.model)
         if setup.verification and setup.kind != "rehearsal" and not request.begun:
-            shared = request.place and await asyncio.to_thread(os.path.isdir, request.place.path)
-            folder = await _workspace_at(request.place, workspace) if shared else workspace
+            folder = await asyncio.to_thread(_existing_workspace, request.place, workspace)
             await asyncio.to_thread(precheck, setup.verification, folder)
         scopes = await asyncio.to_thread(_real_scopes, setup.write_scopes or (), workspace)
     except CallboardError as error:
@@ -76,27 +75,32 @@ def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
     return tuple(bounds.resolve(scope) for scope in scopes)
 
 
-async def _workspace_at(place: Place | None, workspace: str) -> str:
-    if place is None:
-        return workspace
-    return worktrees.workspace_in(await worktrees.create(workspace, place.path, place.branch), workspace)
+def _existing_workspace(place: Place | None, workspace: str) -> str:
+    """The folder of a shared worktree that is set up, and else the checkout's."""
+    if place and os.path.isfile(Path(place.path, ".git")) and worktrees.is_whole(Path(place.path)):
+        return str(place.path / Path(workspace).resolve().relative_to(Git.around(workspace).top))
+    return workspace
 
 
-async def check(wiring: Wiring, request: RunCheck, access: Access) -> CheckDone:
+async def check(wiring: Wiring, request: RunCheck, run_id: str, access: Access) -> CheckDone:
+    access, warnings = access.for_script(), ()
     try:
         async with wiring.check_turns:
-            access = replace(access, workspace=await _workspace_at(request.place, access.workspace))
+            if request.place:
+                copy = await wiring.working_copies.open(
+                    run_id, access, request.place, wiring.settings.worktree
+                )
+                access, warnings = copy.access, copy.warnings
             evidence, stdout, stderr = await run_check_with_output(request.check, access, request.evidence_id)
     except CallboardError as error:
         return CheckDone(request.call, fault=Fault(error.code, error.message, fatal=True))
-    return CheckDone(request.call, evidence, stdout, stderr)
+    return CheckDone(request.call, evidence, stdout, stderr, warnings=warnings)
 
 
 async def sweep(request: Sweep, workspace: str) -> Swept:
     for place in request.places:
         with suppress(CallboardError):
-            if await asyncio.to_thread(os.path.isdir, place.path):
-                worktree = await worktrees.create(workspace, place.path, place.branch)
+            if worktree := await worktrees.find(workspace, place.path, place.branch):
                 await worktrees.remove_if_unchanged(workspace, worktree)
     return Swept()
 

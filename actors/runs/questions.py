@@ -1,6 +1,5 @@
 """A run's questions to people: a script's `ask`, and approvals of tool calls and of the run itself."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -206,13 +205,14 @@ class Questions:
     def approve_check(self, check: Check, mark: CallMark, start: Callable[[], None]) -> None:
         asker = _CheckCall(mark.id, start)
         if (id := self._by_call.get(mark.id)) is None:
-            text = f"Let the script run a check: {clip(shlex.join(check.argv), 500)}"
+            text = f"Let the script run a check: {clip(check.command_line, 500)}"
             fact = QuestionAsked(
                 "",
                 "tool",
                 text,
                 tool="check",
-                arguments={"argv": list(check.argv), "cwd": check.cwd or "."},
+                arguments={"argv": list(check.argv), "cwd": check.cwd or "."}
+                | ({"env": check.env} if check.env else {}),
                 call=mark,
             )
             self._askers[self._open(fact)] = asker

@@ -22,6 +22,7 @@ _DOOMED = frozenset(
         "UNPRICED_MODEL",
         "UNMETERED_AGENT",
         "AGENT_NOT_FOUND",
+        "WORKTREE_SETUP_FAILED",
     }
 )
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from ...agents.definitions import find_agent_type
 from ...protocol.errors import Refusal, suggest
+from ...protocol.evidence import Check
 from ...protocol.launch import Options
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS
 from ...protocol.tasks import EFFORTS, AgentType, Setup
 from ...protocol.turns import Access
 from ...protocol.values import clip
-from ..permits import may_run
+from ..permits import may_run, program_variable
 from .requests import TaskRequest
 from .tool_choice import choose_tools
 
@@ -109,21 +110,21 @@ def refuse_unmetered(agent: str, options: Options, roster: Roster, warn: Callabl
         warn(f"The function '{agent}' reports no usage, so max_tokens does not cover it. {remedy}")
 
 
-def not_permitted(argv: tuple[str, ...]) -> str:
-    return (
-        f"The check `{clip(shlex.join(argv), 200)}` needs --permissions shell,"
-        f" or --allow {shlex.quote(clip(argv[0], 200) + ' *')}."
-    )
+def not_permitted(check: Check) -> str:
+    needs = f"The check `{clip(check.command_line, 200)}` needs --permissions shell"
+    if name := program_variable(check):
+        return f"{needs}, because {name} can make it run another program."
+    return f"{needs}, or --allow {shlex.quote(clip(check.argv[0], 200) + ' *')}."
 
 
 def _refuse_checks(
     request: TaskRequest, options: Options, access: Access, warn: Callable[[str], None]
 ) -> None:
     for check in request.verification.checks if request.verification and not access.attended else ():
-        if not may_run(check.argv, access):
+        if not may_run(check, access):
             if not options.rehearsal:
-                raise Refusal("PERMISSION_DENIED", not_permitted(check.argv))
-            warn(f"In a real run: {not_permitted(check.argv)}")
+                raise Refusal("PERMISSION_DENIED", not_permitted(check))
+            warn(f"In a real run: {not_permitted(check)}")
 
 
 def _refuse_mutation(

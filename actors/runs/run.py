@@ -56,7 +56,7 @@ class Run(Shell):
                 case e.Vet():
                     self._errand(vet(self._wiring, effect, self._launch))
                 case e.RunCheck():
-                    self._errand(check(self._wiring, effect, self._logic.access))
+                    self._errand(check(self._wiring, effect, self._launch.run_id, self._logic.access))
                 case e.Sweep():
                     self._errand(sweep(effect, self._launch.workspace))
                 case (

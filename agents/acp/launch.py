@@ -9,6 +9,7 @@ from ...protocol.settings import AcpCommand, Commands
 from ...protocol.turns import Turn
 from ...sandbox.confinement import find_bubblewrap
 from ...sandbox.environment import command_environment
+from ...sandbox.remapping import remapped_environment
 
 # No pid namespace and no new session, so that the agent stays in the process group that the host ends.
 _AS_USUAL = ("--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/")
@@ -45,7 +46,10 @@ def plan_launch(turn: Turn, command: AcpCommand) -> Launch:
             )
     if bubblewrap:
         argv = (bubblewrap, *_AS_USUAL, "--ro-bind", workspace, workspace, "--chdir", workspace, "--", *argv)
-    return Launch(argv, workspace, _environment(command), bool(bubblewrap), warning)
+    env = _environment(command)
+    if view := access.worktree:
+        env = remapped_environment(env | dict(view.env), argv, workspace, view)
+    return Launch(argv, workspace, env, bool(bubblewrap), warning)
 
 
 def find_program(name: str, command: AcpCommand) -> str:

@@ -11,6 +11,7 @@ from string import Template
 from ...protocol.provider_keys import hide_keys
 from ...protocol.turns import Turn
 from ...protocol.values import well_formed
+from ...sandbox.mounts import shown_path
 
 PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_PROJECT_CHARS = 40_000
@@ -52,7 +53,7 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
                 "write_scopes", paths=", ".join(f"`{path}`" for path in access.write_scopes) or "none"
             )
     yield setup.instructions.strip()
-    yield prompt("workspace", path=access.workspace)
+    yield prompt("workspace", path=str(shown_path(Path(access.workspace), access.worktree)))
 
 
 @functools.lru_cache(64)

@@ -10,12 +10,13 @@ from msgspec import Meta, Struct
 from ...protocol.base import Json
 from ...protocol.limits import MAX_FILE_BYTES, MIB
 from ...protocol.turns import Access
-from ...sandbox.commands import DEFAULT_SECONDS, MAX_SECONDS
+from ...sandbox.commands import DEFAULT_SECONDS
 from ...sandbox.confinement import run_confined
 from ...sandbox.outputs import keep_output
 from .grants import granted_argv
 from .typed import TypedTool
 
+MAX_SECONDS = 600
 _WALLS = ("Read-only file system", "Network is unreachable", "name resolution", "Could not resolve host")
 
 
@@ -60,7 +61,8 @@ class _Whole:
 def _rules(access: Access) -> str:
     """So that a model does not spend its turns on a wall."""
     network = "" if access.commands.network else ", and have no network"
-    return f"Commands run in a sandbox: they can change the workspace and /tmp, but not .git{network}."
+    git = "installed dependencies or other git branches" if access.worktree else ".git"
+    return f"Commands run in a sandbox: they can change the workspace and /tmp, but not {git}{network}."
 
 
 async def _shell(call: Shell, access: Access) -> dict[str, Json]:

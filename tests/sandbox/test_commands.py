@@ -34,7 +34,7 @@ def test_a_signal_and_a_missing_program_have_a_shells_codes(tmp_path):
     [
         ([], ".", 1, "BAD_COMMAND"),
         (["echo", "a\0"], ".", 1, "BAD_COMMAND"),
-        (["true"], ".", 601, "BAD_COMMAND"),
+        (["true"], ".", 86_401, "BAD_COMMAND"),
         (["true"], "missing", 1, "COMMAND_NOT_STARTED"),
         (["echo", "x" * 5_000_000], ".", 1, "COMMAND_NOT_STARTED"),
     ],

@@ -3,15 +3,15 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from callboard.protocol.errors import Refusal
-from callboard.protocol.settings import Commands
+from callboard.protocol.settings import Commands, WorktreeSettings
+from callboard.protocol.tasks import Place
 from callboard.protocol.turns import Access
-from callboard.sandbox import worktrees
 from callboard.sandbox.confinement import describe_confinement, run_confined
+from callboard.sandbox.working_copies import open_working_copy
 from support.workspaces import commit, fifo, put, running
 
 confining = pytest.mark.skipif(
@@ -127,15 +127,12 @@ def test_tmp_is_private_and_the_interpreter_works(top):
 
 @confining
 def test_a_worktree_is_writable_whole_and_its_parent_is_not(top):
-    made = asyncio.run(worktrees.create(str(top / "pkg"), str(top / ".callboard/worktrees/r/1"), "one"))
-    access = access_to(top, Path(made.path, "pkg"))
-    assert writable(access, "b", "../a", "../.git", "../callboard.toml", top / "a", "../../x") == [
-        "b",
-        "../a",
-    ]
-    done = run(access, "sh", "-c", "echo new > b; git status --porcelain && git diff; ls ../../../..")
-    assert done.stdout.startswith(" M pkg/b\n")
-    assert done.stdout.endswith("+new\nworktrees\n")
+    place = Place(str(top / ".callboard/worktrees/r/1"), "callboard/r/one")
+    access = asyncio.run(open_working_copy(access_to(top, top / "pkg"), place, WorktreeSettings())).access
+    assert writable(access, "b", "../a", "../.git", "../callboard.toml", "../../x") == ["b", "../a"]
+    done = run(access, "sh", "-c", f"echo new > {top}/pkg/b; pwd; git status --porcelain; ls ../.callboard")
+    assert done.stdout == f"{top}/pkg\n M pkg/b\n"
+    assert (top / "pkg/b").read_text() == "b"
 
 
 @confining

@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 from callboard.protocol.errors import Refusal
+from callboard.protocol.settings import WorktreeSettings
+from callboard.protocol.tasks import Place
+from callboard.protocol.turns import Access
 from callboard.sandbox import worktrees
+from callboard.sandbox.working_copies import open_working_copy
 from support.workspaces import commit, git, put
 
 BRANCH = "callboard/one"
@@ -19,8 +23,17 @@ def repo(tmp_path):
     return repo
 
 
+async def working_copy(workspace, path, branch):
+    access = Access(workspace, "shell", hidden=(f"{workspace}/.callboard",))
+    return await open_working_copy(access, Place(path, branch), WorktreeSettings())
+
+
+async def opened(*where):
+    return (await working_copy(*where)).worktree
+
+
 def create(repo, workspace=None):
-    return asyncio.run(worktrees.create(str(workspace or repo), str(repo / ".callboard/trees/one"), BRANCH))
+    return asyncio.run(opened(str(workspace or repo), str(repo / ".callboard/trees/one"), BRANCH))
 
 
 def remove(repo, worktree):
@@ -60,7 +73,7 @@ def test_the_runs_folder_goes_with_its_last_worktree(repo):
 
     async def scenario():
         def make(name):
-            return worktrees.create(str(repo), str(folder / name), f"callboard/{name}")
+            return opened(str(repo), str(folder / name), f"callboard/{name}")
 
         first = await make("a")
         removed, second = await asyncio.gather(worktrees.remove_if_unchanged(str(repo), first), make("b"))
@@ -132,15 +145,15 @@ def test_a_folder_with_other_files_is_not_touched(repo):
 
 def test_a_failure_has_gits_message(repo):
     with pytest.raises(Refusal, match="not a valid branch name") as refusal:
-        asyncio.run(worktrees.create(str(repo), str(repo / ".callboard/x"), "bad..name"))
+        asyncio.run(opened(str(repo), str(repo / ".callboard/x"), "bad..name"))
     assert refusal.value.code == "WORKTREE_FAILED"
 
 
 @pytest.mark.parametrize("below", ["", "pkg", "not/tracked"])
 def test_the_workspace_is_the_same_folder_of_the_worktree(repo, below):
     (repo / below).mkdir(parents=True, exist_ok=True)
-    worktree = create(repo, repo / below)
-    inside = Path(worktrees.workspace_in(worktree, str(repo / below)))
+    copy = asyncio.run(working_copy(str(repo / below), str(repo / ".callboard/trees/one"), BRANCH))
+    worktree, inside = copy.worktree, Path(copy.access.workspace)
     assert inside == Path(worktree.path, below)
     assert inside.is_dir()
     assert remove(repo / below, worktree)
@@ -148,7 +161,7 @@ def test_the_workspace_is_the_same_folder_of_the_worktree(repo, below):
 
 def test_35_at_once(repo):
     async def child(number):
-        worktree = await worktrees.create(str(repo), str(repo / f".callboard/{number}/tree"), f"c/{number}")
+        worktree = await opened(str(repo), str(repo / f".callboard/{number}/tree"), f"c/{number}")
         put(worktree.path, {} if number % 5 else {"a.txt": "changed"})
         return await worktrees.remove_if_unchanged(str(repo), worktree)
 
@@ -167,7 +180,7 @@ def test_many_can_ask_for_one_worktree_at_once(repo, crashed):
         git(repo, "worktree", "add", "--no-checkout", "-b", BRANCH, path)
 
     async def join(name):
-        worktree = await worktrees.create(str(repo), path, BRANCH)
+        worktree = await opened(str(repo), path, BRANCH)
         put(path, {name: ""})
         return worktree
 

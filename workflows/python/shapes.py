@@ -105,3 +105,4 @@ class CheckResult(Data, frozen=True):
     stdout: str
     stderr: str
     evidence_id: str
+    doubt: str | None = None

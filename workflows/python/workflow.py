@@ -3,7 +3,7 @@
 import inspect
 import json
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import PurePath
 from typing import Any, TypeVar, Unpack, cast, overload
@@ -198,6 +198,7 @@ class Workflow:
         artifacts: Sequence[str] | None = None,
         timeout_ms: int | None = None,
         worktree: str | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> CheckResult:
         """Have the host run a command, with no shell, and record it as evidence."""
         spec = {
@@ -207,7 +208,8 @@ class Workflow:
             "timeoutMs": timeout_ms,
             "worktree": worktree,
         }
-        return await self._line.call("check", spec, CheckResult)
+        # Left out unless given, so that the calls of stored runs keep their keys.
+        return await self._line.call("check", spec | ({"env": env} if env else {}), CheckResult)
 
     async def read_file(self, path: str | PurePath) -> str:
         """Its text is journaled, so a resumed run sees what the first one saw."""
