@@ -12,7 +12,7 @@ from callboard.host.inputs import load_settings
 from callboard.protocol.settings import Commands, Secrets, Settings
 from support.agents import PATIENCE
 from support.command import callboard, start
-from support.model_server import MODELS, Call
+from support.model_server import MODELS, Call, Reply
 from support.workspaces import put
 
 WIDE = """
@@ -88,7 +88,8 @@ def test_untrusted_keeps_what_narrows_and_the_users_own_keywords(project):
 
 def test_untrusted_holds_on_rerun_and_in_a_trusting_host(project, serve, host):
     put(project, {".env": "A=hush-8"})
-    server = serve(lambda r: "done" if r.tool_results else Call("read", {"path": ".env"}))
+    calls = [Call("read", {"path": ".env"}), Call("write", {"path": "ran", "content": ""})]
+    server = serve(lambda request: "done" if request.tool_results else Reply(calls=calls))
     command = ("run", "flow.js", "--untrusted", "--model", MODELS["openai"])
     assert callboard(project, *command).status == 0
     with host(default_agent=None) as runtime, pytest.raises(BadInput) as refusal:
@@ -99,9 +100,7 @@ def test_untrusted_holds_on_rerun_and_in_a_trusting_host(project, serve, host):
     host(default_agent=None)
     assert "Joined" in callboard(project, *command).err
     assert len(server.requests) == 6
-    for request in server.requests:
-        assert "hush-8" not in str(request.tool_results)
-        assert "write" not in request.tools
+    assert not any("hush-8" in str(request.tool_results) for request in server.requests)
     assert not (project / "ran").exists()
 
 
