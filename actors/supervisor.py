@@ -1,5 +1,7 @@
 """The Supervisor actor: starts and watches runs, so that a dead actor fails only its own."""
 
+import asyncio
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, assert_never
@@ -9,6 +11,7 @@ from ..protocol.base import Message
 from ..protocol.errors import StorageError
 from ..protocol.events import RunEnding
 from ..protocol.snapshot import Snapshot
+from ..storage.environment import refuse_lost
 from .runs.run import Run
 from .runs.shell import Observer, RunOver, StartRun
 from .stage import Description, StageActor, address_of
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from .teams.team import Team
 
 _LOOK_AGAIN_SECONDS = 0.01
+_WATCH_STORE_SECONDS = 0.1
 
 
 class Forward(Message, frozen=True):
@@ -44,6 +48,11 @@ class _WoundUp(Message, frozen=True):
     outcome: object
 
 
+class _StoreLost(Message, frozen=True):
+    code: str
+    message: str
+
+
 @dataclass
 class _Watched:
     tell: m.Address
@@ -65,9 +74,12 @@ class Supervisor(StageActor):
         self._semaphore, self._journal = semaphore, journal
         self._runs: dict[str, _Watched] = {}
         self._closing = False
+        self._watching: Future[None] | None = None
         self._lost: StorageError | None = None
 
-    def on_receive(self, message: StartRun | Forward | RunOver | Shutdown | PartLost | _WoundUp) -> None:
+    def on_receive(
+        self, message: StartRun | Forward | RunOver | Shutdown | PartLost | _WoundUp | _StoreLost
+    ) -> None:
         match message:
             case StartRun(opening, observer):
                 if self._lost:
@@ -84,6 +96,9 @@ class Supervisor(StageActor):
             case _WoundUp(run_id, outcome):
                 assert isinstance(outcome, Snapshot | StorageError)
                 self._forget(run_id, outcome)
+            case _StoreLost(code, text):
+                for run in self._runs.values():
+                    run.tell(m.CommitFailed(code, text))
             case Shutdown(reason):
                 self._closing = True
                 for run in self._runs.values():
@@ -94,8 +109,22 @@ class Supervisor(StageActor):
                     self._forget(run_id, lost)
             case _:
                 assert_never(message)
+        if self._runs and not self._watching:
+            self._watching = self._wiring.io.submit(self._watch_store())
+        elif self._watching and not self._runs:
+            self._watching.cancel()
+            self._watching = None
         if self._closing and not self._runs:
             self.stop()
+
+    async def _watch_store(self) -> None:
+        """A commit would notice too, but runs whose children all wait on a model make none."""
+        while True:
+            await asyncio.sleep(_WATCH_STORE_SECONDS)
+            try:
+                refuse_lost(self._wiring.root)
+            except StorageError as error:
+                self.address(_StoreLost(error.code, error.message))
 
     def _run_over(self, over: RunOver) -> None:
         if not all(gone.is_set() for gone in over.remains):

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,8 @@ from ..protocol.errors import BadInput, CallboardError, HostGone
 from ..protocol.events import Record
 from ..protocol.limits import MAX_SCRIPT_BYTES, MAX_VALUE_BYTES, MIB
 from ..protocol.snapshot import Snapshot
+from ..storage.environment import lost, store_id
+from ..storage.reader import Reader
 from .front import Front, PathLike
 from .handle import RunHandle
 from .wire import MAX_REQUEST_BYTES, Response, short_address, socket_path
@@ -33,6 +35,8 @@ class Client(Front):
         self._timeout = timeout
 
     def request(self, request: c.Request) -> Any:
+        if isinstance(request, c.ResumeRun | c.Rerun):
+            self._vet_workspace(request.run_id if isinstance(request, c.ResumeRun) else request.target)
         # Neither takes a host long, and whoever asks must stay able to act on a signal.
         brief = isinstance(request, c.AwaitEnd) or (
             isinstance(request, c.Steering) and request.action == "interrupt"
@@ -74,6 +78,14 @@ class Client(Front):
             raise response.failure.error()
         return msgspec.json.decode(response.value, type=c.RESULTS[type(request)])
 
+    def _vet_workspace(self, name: str) -> None:
+        """The host cannot tell that this process stands in a copy of the run's workspace."""
+        try:
+            run_id = self._reader.find(name)
+        except BadInput:
+            return
+        self._reader.refuse_uncertain_workspace(run_id)
+
     def _handle(self, run_id: str) -> RunHandle:
         return _RemoteHandle(run_id, self._reader, self.request)
 
@@ -94,7 +106,13 @@ class Client(Front):
 
 
 class _RemoteHandle(RunHandle):
+    def __init__(self, run_id: str, reader: Reader, call: Callable[[c.Request], Any]) -> None:
+        super().__init__(run_id, reader, call)
+        self._store = store_id(reader.root)
+
     def _over(self, seconds: float) -> bool:
+        if self._store and self._store != store_id(self._reader.root):
+            raise lost(self._reader.root)
         try:
             return self._call(c.AwaitEnd(self.id, seconds))
         except HostGone:

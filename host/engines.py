@@ -57,4 +57,4 @@ class Engines:
 
 
 def _delivered(reader: Reader, run_id: str) -> list[Delivery]:
-    return Past(reader.records(run_id), lambda _: ()).deliveries()
+    return Past(reader.records(run_id, replay=True), lambda _: ()).deliveries()

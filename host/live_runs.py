@@ -5,6 +5,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from ..actors.runs.opening import Opening
 from ..actors.runs.shell import StartRun
 from ..actors.supervisor import Forward
@@ -13,8 +15,10 @@ from ..protocol.messages import Amend, Amendment, Answer, Control, Drain, Interr
 from ..protocol.retention import Upkeep
 from ..protocol.snapshot import Snapshot, named
 from ..storage.reader import Reader
+from ..storage.stored_paths import result_in_root
 from .approver import Approver
 from .parts import Parts
+from .run_files import relink_worktrees
 from .tracing import traced
 from .watch import Watch
 
@@ -28,6 +32,10 @@ class _NamingWatch(Watch):
         if isinstance(outcome, Snapshot):
             with suppress(CallboardError):
                 outcome = named(outcome, self.reader.name_of(outcome.run_id))
+            if outcome.outcome and outcome.outcome.results:
+                # Reused results name the worktrees as the script first saw them.
+                results = tuple(result_in_root(each, self.reader.root) for each in outcome.outcome.results)
+                outcome = replace(outcome, outcome=replace(outcome.outcome, results=results))
         super().finished(outcome)
 
 
@@ -49,6 +57,7 @@ class LiveRuns:
     def start(self, opening: Opening) -> None:
         """Return once the run's first events are durable."""
         run_id = opening.launch.run_id
+        relink_worktrees(self._reader.root, opening.launch)
         consult = self._approver.consult if self._approver else None
         watch = _NamingWatch(self._parts.metrics.count, consult or (lambda _: None))
         watch.reader = self._reader

@@ -16,6 +16,8 @@ from ..protocol.errors import BadInput, suggest
 from ..protocol.events import Replied
 from ..protocol.fold import TERMINAL, lose_host
 from ..protocol.launch import Launch, new_run_id, with_options
+from ..protocol.moves import with_new_paths
+from ..protocol.provider_keys import same_but_for_keys
 from ..protocol.scripts import Source
 from ..protocol.settings import Settings
 from ..storage.reader import Reader
@@ -23,6 +25,7 @@ from ..workflows.python.functions import is_function
 from ..workflows.resolver import has_changed
 from .inputs import workspace_at
 from .kit import Found, Kit, Plan
+from .run_files import vet_worktrees
 from .teams import plan_team_resume, resumed_team
 
 
@@ -37,6 +40,7 @@ def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> t
     """The newest launch of the named run's line, with the changes that the request makes."""
     asked = reader.find(request.run_id)
     named = reader.launch(newest_of(reader, asked))
+    vet_worktrees(reader, named)
     if named.cast:
         return resumed_team(named, request), Found(named.source, "team", False, ())
     workspace = workspace_at(named.workspace)
@@ -68,7 +72,8 @@ def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
     for record in reader.records(launch.run_id) if "workflow" in launch.source.text else ():
         if isinstance(record.fact, Replied) and record.fact.value:
             with suppress(msgspec.ValidationError):
-                yield msgspec.convert(record.fact.value, Source)
+                source = msgspec.convert(record.fact.value, Source)
+                yield replace(source, path=source.path and with_new_paths(source.path, launch.moves))
 
 
 def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
@@ -81,7 +86,7 @@ def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
 
 
 def same_work(one: Launch, other: Launch) -> bool:
-    """Whether the two would make the same calls of the same agents."""
+    """Whether the two would make the same calls of the same agents. `other` is the stored one."""
 
     def work(launch: Launch) -> tuple[object, ...]:
         options = launch.options
@@ -96,7 +101,7 @@ def same_work(one: Launch, other: Launch) -> bool:
             options.aliases,
         )
 
-    return work(one) == work(other)
+    return same_but_for_keys(work(other), work(one))
 
 
 def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun) -> Plan:
@@ -112,7 +117,7 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
             return Plan("complete", last, found, Memo())
         # A run that was ending has an error, and its fate is settled.
         if brief.status not in TERMINAL and brief.error is None:
-            past = Past(reader.records(last.run_id), partial(reader.conversation, last.run_id))
+            past = Past(reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id))
             launch = replace(last, options=wanted.options)
             return Plan("continued", launch, found, _memo(reader, launch), past)
     ended = reader.state(last.run_id)
@@ -144,4 +149,4 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:
-    return Memo(map(reader.records, launch.ancestors), launch.redo)
+    return Memo((reader.records(id, replay=True) for id in launch.ancestors), launch.redo)

@@ -6,15 +6,43 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ..protocol.errors import Refusal
+from ..protocol.errors import CallboardError, Refusal
+from ..protocol.launch import Launch
 from ..protocol.retention import Removal
 from ..protocol.tasks import Worktree
 from ..sandbox import worktrees
 from ..sandbox.plumbing import Git
+from ..sandbox.relinking import refuse_borrowed_repository, relink, stale_links
 from ..sandbox.worktree_changes import changes_of, left_behind
 from ..storage.reader import Reader
+from .inputs import workspace_at
 
 _FOLDERS = ("artifacts", "outputs", "worktrees")
+
+
+def vet_worktrees(reader: Reader, launch: Launch) -> None:
+    """Refuse what `claim_worktrees` would, and write nothing."""
+    reader.refuse_uncertain_workspace(launch.run_id)
+    if launch.moves:
+        stale_links(str(workspace_at(launch.workspace)), _worktrees_of(reader.root, launch))
+        if "worktree" in launch.source.text:
+            refuse_borrowed_repository(launch.workspace)
+
+
+def claim_worktrees(reader: Reader, launch: Launch) -> None:
+    """Call it before git is used on a stored run's worktrees, which may have been moved or copied."""
+    reader.refuse_uncertain_workspace(launch.run_id)
+    workspace_at(launch.workspace)
+    relink_worktrees(reader.root, launch)
+
+
+def relink_worktrees(root: Path, launch: Launch) -> None:
+    if launch.moves:
+        relink(launch.workspace, _worktrees_of(root, launch))
+
+
+def _worktrees_of(root: Path, launch: Launch) -> Path:
+    return root / "worktrees" / launch.script_run_id
 
 
 def survey(reader: Reader, line: list[str]) -> tuple[Removal, str | None]:
@@ -25,14 +53,14 @@ def survey(reader: Reader, line: list[str]) -> tuple[Removal, str | None]:
     folder = reader.root / "worktrees" / line[-1]
     if not folder.is_dir():
         return Removal(line[-1]), None
-    workspace = reader.launch(line[0]).workspace
+    launch = reader.launch(line[0])
+    workspace = launch.workspace
     branches: dict[str, str] = {}
     bases: dict[str, str] = {}
     outputs: set[str] = set()
     for state in map(reader.state, reversed(line)):
         places = (*(task.worktree for task in state.tasks.values()), *state.check_places.values())
-        # In a copy of a root, these paths are still those of the original.
-        branches |= {each.path: each.branch for each in places if each and Path(each.path).parent == folder}
+        branches |= {each.path: each.branch for each in places if each}
         for result in (task.result for task in state.tasks.values() if task.result):
             if result.worktree:
                 bases[result.worktree.path] = result.worktree.base
@@ -41,13 +69,14 @@ def survey(reader: Reader, line: list[str]) -> tuple[Removal, str | None]:
     found: list[Worktree] = []
     losses: list[str] = []
     try:
+        claim_worktrees(reader, launch)
         losses += (f"{each} may hold work" for each in folder.iterdir() if str(each) not in branches)
         for path, branch in branches.items():
             if worktree := asyncio.run(worktrees.find(workspace, path, branch, bases.get(path))):
                 found.append(worktree)
                 if loss := _loss(workspace, worktree, outputs):
                     losses.append(loss)
-    except (Refusal, OSError) as error:
+    except (CallboardError, OSError) as error:
         if os.path.lexists(folder):
             losses.append(f"its worktrees in {folder} could not be checked for unmerged work ({error})")
     return Removal(line[-1], workspace, tuple(found)), next(iter(losses), None)
@@ -73,7 +102,8 @@ def remove_files(root: Path, removal: Removal) -> None:
             folder.unlink()
         elif folder.exists():
             shutil.rmtree(folder)
-    for worktree in removal.worktrees:
+    # A copy of a root may have been made in the middle of a removal, which then names the original's.
+    for worktree in (each for each in removal.worktrees if Path(each.path).is_relative_to(root)):
         # The repository may be gone, and what it says of a missing folder is no reason to keep a run.
         with suppress(Refusal, OSError):
             checkout = Git.around(removal.workspace)

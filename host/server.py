@@ -14,6 +14,7 @@ import msgspec
 from ..protocol.control import Request
 from ..protocol.errors import BadInput, CallboardError
 from ..protocol.values import well_formed
+from ..storage.environment import file_id
 from .wire import MAX_REQUEST_BYTES, Failure, Response, short_address, socket_path
 
 log = logging.getLogger("callboard")
@@ -35,6 +36,7 @@ class ControlServer:
             with short_address(path) as address:
                 self._listener.bind(address)
             path.chmod(0o600)
+            self._id = file_id(path)
             self._listener.listen(1024)
         except OSError:
             self._listener.close()
@@ -89,7 +91,9 @@ class ControlServer:
             )
 
     def close(self) -> None:
-        self._path.unlink(missing_ok=True)
+        # If the root was replaced, the socket there is another host's.
+        if file_id(self._path) == self._id:
+            self._path.unlink(missing_ok=True)
         self._wake.send(b"!")
         self._thread.join()
         for end in (self._listener, self._wake, self._woken):

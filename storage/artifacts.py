@@ -8,12 +8,16 @@ from pathlib import Path
 import msgspec
 
 from ..protocol.base import Json
+from ..protocol.provider_keys import without_keys
 
 
 def write_artifact(root: Path, run_id: str, name: str, value: Json) -> Path:
     """Write the file whole, or not at all, and return its path once it is on the disk."""
+    name, value = without_keys((name, value))
     folder = root / "artifacts" / run_id
-    folder.mkdir(parents=True, exist_ok=True)
+    # A root that has been removed is not made again.
+    folder.parent.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
     readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:64] or "artifact"
     path = folder / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
     draft = path.with_suffix(".tmp")

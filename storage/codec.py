@@ -7,6 +7,8 @@ from typing import TypeVar
 import msgspec
 
 from ..protocol.base import Data
+from ..protocol.launch import Launch
+from ..protocol.provider_keys import hide_keys_in_json
 from ..protocol.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -24,9 +26,32 @@ class Row(Data, frozen=True):
     """What a person called it."""
 
 
+class Site(Data, frozen=True):
+    """Where a launch was stored, by which a later move or copy is told."""
+
+    root: str
+    root_id: tuple[int, int] | None
+    workspace_id: tuple[int, int] | None
+    """Each is a device and an inode, which a folder keeps when it is renamed."""
+
+
+class Sited(Data, frozen=True):
+    """The field that is stored among a launch's own."""
+
+    site: Site | None = None
+
+
+def pack_launch(launch: Launch, site: Site) -> bytes:
+    # A launch's keys are hidden when it is made. An older one must replay as it was stored.
+    return _checksummed(msgspec.json.encode(msgspec.to_builtins(launch) | {"site": site}))
+
+
 def pack(value: object) -> bytes:
+    return _checksummed(hide_keys_in_json(msgspec.json.encode(value)))
+
+
+def _checksummed(text: bytes) -> bytes:
     """JSON behind its CRC-32, since LMDB itself does not notice a changed byte."""
-    text = msgspec.json.encode(value)
     return zlib.crc32(text).to_bytes(4) + text
 
 

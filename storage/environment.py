@@ -12,6 +12,7 @@ import msgspec
 
 from ..protocol.errors import BadInput, StorageError
 from ..protocol.limits import MIB
+from .first_write import MAX_READERS, is_half_made, reserve_lock_file
 
 FORMAT = 1
 _TABLES = (b"meta", b"rows", b"launches", b"events", b"lines")
@@ -32,6 +33,15 @@ class Tables:
         self.writable = map_mb is not None
         self.users = 0
         self.pid = os.getpid()
+        self.workspace: Path | None = None
+        """That of the host, if it is this process."""
+        if self.writable:
+            (root / "store").mkdir(mode=0o700, exist_ok=True)
+        if is_half_made(data_file(root)):
+            if not self.writable:
+                raise NoStore
+            os.truncate(data_file(root), 0)
+        reserve_lock_file(root / "store", writing=self.writable)
         self.env = lmdb.Environment(
             str(root / "store"),
             # A reader's map must cover whatever the writer adds while it reads; a map costs no memory.
@@ -39,10 +49,11 @@ class Tables:
             readonly=not self.writable,
             create=self.writable,
             max_dbs=16,
-            max_readers=1024,
+            max_readers=MAX_READERS,
             mode=0o700,
             lib_version=0,
         )
+        self.id = store_id(root)
         try:
             self._refuse_truncated(root)
             if self.writable:
@@ -147,12 +158,21 @@ def _drop_inherited(root: Path) -> None:
         _open.pop(root).env.close()
 
 
+def refuse_lost(root: Path) -> None:
+    """Raise if the store that this process writes is no longer the one in `root`."""
+    if (shared := _open.get(root)) and shared.writable and shared.id != store_id(root):
+        raise lost(root)
+
+
 @contextmanager
 def tables(root: Path, map_mb: int | None = None) -> Generator[Tables]:
     """Open the store: to write with `map_mb`, else to read."""
     with _changed:
         _changed.wait_for(lambda: not _forking)
         _drop_inherited(root)
+        if (old := _open.get(root)) and not old.writable and old.id != store_id(root):
+            _changed.wait_for(lambda: _open.get(root) is not old)
+        refuse_lost(root)
         if map_mb:
             _changed.wait_for(lambda: root not in _open)
         elif root not in _open and not _size(root):
@@ -224,8 +244,33 @@ def damaged(root: Path, detail: str) -> StorageError:
     )
 
 
+def lost(root: Path) -> StorageError:
+    return StorageError(
+        "STORE_REMOVED",
+        f"The store in {root} was removed, replaced or moved while it was in use, so its runs were stopped."
+        " If the project was moved, resume them in its new place. `git clean -x` removes the data root:"
+        f" spare it with `-e {root.name}`, or keep it outside the project with --root.",
+    )
+
+
+def data_file(root: Path) -> Path:
+    return root / "store" / "data.mdb"
+
+
+def store_id(root: Path) -> tuple[int, int] | None:
+    return file_id(f"{root}/store/data.mdb")
+
+
+def file_id(path: Path | str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
+
 def _size(root: Path) -> int:
     try:
-        return (root / "store" / "data.mdb").stat().st_size
+        return data_file(root).stat().st_size
     except (FileNotFoundError, NotADirectoryError):
         return 0

@@ -1,8 +1,10 @@
 """Reading a data root, from any thread or process, with or without a live host. Never writes."""
 
+import os
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import cast
@@ -18,8 +20,21 @@ from ..protocol.retention import Removal
 from ..protocol.snapshot import Snapshot, full_snapshot, named, without_host
 from ..protocol.turns import Entry
 from . import codec
-from .environment import Indexes, NoStore, Tables, damaged, scan, storage_errors, tables, unknown_run
+from .environment import (
+    Indexes,
+    NoStore,
+    Tables,
+    damaged,
+    lost,
+    scan,
+    storage_errors,
+    store_id,
+    tables,
+    unknown_run,
+)
 from .lock import live_host
+from .relocation import Relocation
+from .stored_paths import in_root, may_hold_paths, root_named_by
 
 _PAGE_BYTES = 1 << 20
 _FOLLOW_SECONDS = 0.05
@@ -30,6 +45,7 @@ class Reader:
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
+        self._had_store = store_id(self.root) is not None
 
     def runs(self, limit: int | None = None, skip: int = 0) -> list[Snapshot]:
         """Brief snapshots, newest first. With a `limit`, only the rows that are given are read."""
@@ -153,12 +169,41 @@ class Reader:
             return codec.unpack(txn.get(run_id.encode(), b"", db=db.rows), codec.Row)
 
     def launch(self, run_id: str) -> Launch:
-        with self._reading_run(run_id) as (db, txn):
-            return codec.unpack(txn.get(run_id.encode(), b"", db=db.launches), Launch)
+        """With the paths that hold now, if its project or this root has been moved or copied."""
+        return self._relocation(run_id).present_launch()
 
-    def records(self, run_id: str, start: int = 0) -> Iterator[Record]:
-        """The stream from `start`, which is 0 or where an earlier iteration ended."""
-        while page := self._page(run_id, start):
+    def refuse_uncertain_workspace(self, run_id: str) -> None:
+        """Call it before acting on the run's workspace."""
+        self._relocation(run_id).refuse_doubt(self._row(run_id).snapshot.started_at)
+
+    def _relocation(self, run_id: str) -> Relocation:
+        with self._reading_run(run_id) as (db, txn):
+            packed = txn.get(run_id.encode(), b"", db=db.launches)
+            launch, site = codec.unpack(packed, Launch), codec.unpack(packed, codec.Sited).site
+            here = db.workspace or _current_folder()
+        named = partial(self._root_in_events, run_id)
+        return Relocation(launch, site, self.root, here, named, cache(self._stored_launches))
+
+    def _root_in_events(self, run_id: str) -> Path | None:
+        with self._reading_run(run_id) as (db, txn):
+            batches = (value for _, value in scan(txn.cursor(db.events), f"{run_id}/".encode()))
+            records = (
+                r for each in filter(may_hold_paths, batches) for r in codec.unpack(each, list[Record])
+            )
+            return next(filter(None, map(root_named_by, records)), None)
+
+    def _stored_launches(self) -> list[Launch]:
+        with self._reading() as (db, txn):
+            ids = (row.snapshot.run_id.encode() for row in reversed(_rows(db, txn)))
+            return [codec.unpack(txn.get(id, b"", db=db.launches), Launch) for id in ids]
+
+    def records(self, run_id: str, start: int = 0, *, replay: bool = False) -> Iterator[Record]:
+        """The stream from `start`, which is 0 or where an earlier iteration ended.
+
+        Its worktrees and artifacts are in this root, wherever it was then. But for a `replay`, tasks' results
+        are the same to the byte, since the script may have built its later prompts from them.
+        """
+        while page := self._page(run_id, start, replay):
             yield from page
             start = page[-1].seq + 1
 
@@ -171,7 +216,7 @@ class Reader:
             first = int(bytes(cursor.key()).rpartition(b"/")[2])
         return (record for record in self.records(run_id, first) if record.seq >= start)
 
-    def _page(self, run_id: str, start: int) -> list[Record]:
+    def _page(self, run_id: str, start: int, replay: bool) -> list[Record]:
         page: list[Record] = []
         size = 0
         with self._reading_run(run_id) as (db, txn):
@@ -181,6 +226,8 @@ class Reader:
                 records = codec.unpack(value, list[Record])
                 if records[0].seq != start + len(page):
                     raise damaged(self.root, f"event {start + len(page)} of {run_id} is missing")
+                if may_hold_paths(value):
+                    records = [in_root(each, self.root, results=not replay) for each in records]
                 page += records
                 size += len(value)
                 if size > _PAGE_BYTES:
@@ -191,9 +238,11 @@ class Reader:
 
     def follow(self, run_id: str) -> Iterator[Record]:
         """The stream from its start, then as it grows, until the run ends or loses its host."""
-        start = 0
+        start, store = 0, store_id(self.root)
         while True:
             going = self.is_live(run_id) and self.brief(run_id).status in ("running", "paused")
+            if store_id(self.root) != store:
+                raise lost(self.root)
             for record in self.records(run_id, start):
                 start = record.seq + 1
                 yield record
@@ -222,6 +271,7 @@ class Reader:
     @contextmanager
     def _reading(self) -> Generator[tuple[Tables, lmdb.Transaction]]:
         with storage_errors(self.root), tables(self.root) as db, db.env.begin() as txn:
+            self._had_store = True
             yield db, txn
 
     @contextmanager
@@ -235,7 +285,16 @@ class Reader:
             ):
                 yield db, txn
                 return
+        if self._had_store and not store_id(self.root):
+            raise lost(self.root)
         raise unknown_run(self.root, run_id)
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:
+        return Path(os.devnull)
 
 
 def not_open(id: str, hint: str = "") -> BadInput:

@@ -14,8 +14,9 @@ from ..protocol.limits import MIB
 from ..protocol.messages import Append
 from ..protocol.retention import Erase, Hide, Removal, SetName, Upkeep
 from ..protocol.snapshot import Snapshot
+from ..protocol.values import well_formed
 from . import codec
-from .environment import storage_errors, tables, unknown_run
+from .environment import file_id, storage_errors, tables, unknown_run
 from .lock import RootLock
 
 # Values in one transaction, behind which the live runs' commits wait.
@@ -29,7 +30,9 @@ _GITIGNORE = "# Callboard's data. Only workflows/ is meant for version control.\
 class Writer:
     """Owns the root from construction to `close`. One thread at a time may use it."""
 
-    def __init__(self, root: Path, max_store_mb: int, wait_seconds: float = 0) -> None:
+    def __init__(
+        self, root: Path, max_store_mb: int, wait_seconds: float = 0, workspace: Path | None = None
+    ) -> None:
         self.root = root
         self._limit = max_store_mb * MIB
         self._rows: dict[str, codec.Row] = {}
@@ -39,6 +42,7 @@ class Writer:
             self._lock = RootLock(root, wait_seconds)
             stack.callback(self._lock.release)
             self._tables = stack.enter_context(tables(root, max_store_mb + _RESERVE_MB))
+            self._tables.workspace = workspace
             assert self._tables.indexes
             self._indexes = self._tables.indexes
             self._page_bytes = self._tables.env.stat()["psize"]
@@ -55,7 +59,7 @@ class Writer:
             for append in appends:
                 run_id = append.row.run_id
                 if append.launch:
-                    txn.put(run_id.encode(), codec.pack(append.launch), db=db.launches)
+                    txn.put(run_id.encode(), self._packed(append.launch), db=db.launches)
                     if append.launch.key is not None:
                         txn.put(codec.start_key(append.launch.key), run_id.encode(), db=db.meta)
                 # One value for a whole append: each put gives up the GIL, and waits to get it back.
@@ -71,6 +75,10 @@ class Writer:
                 if snapshot.ended_at:
                     del self._rows[run_id]
             self._keep_reserve(txn)
+
+    def _packed(self, launch: Launch) -> bytes:
+        site = codec.Site(well_formed(str(self.root)), file_id(self.root), file_id(Path(launch.workspace)))
+        return codec.pack_launch(launch, site)
 
     def _keep_reserve(self, txn: lmdb.Transaction) -> None:
         db = self._tables

@@ -14,6 +14,7 @@ from . import effects as e
 from .admission import OpenTask
 from .decisions import RunDecisions, RunMessage
 from .errands import check, run_errand, sweep, vet
+from .moved import after_moves
 from .shell import Shell, StartRun, now_ms
 
 
@@ -35,6 +36,8 @@ class Run(Shell):
     def _carry_out(self, effects: list[e.Effect]) -> None:
         deliveries: list[Delivery] = []
         for effect in effects:
+            if self._launch.moves:
+                effect = after_moves(effect, self._launch.moves)
             match effect:
                 case Delivery():
                     deliveries.append(effect)
