@@ -18,7 +18,7 @@ from ..protocol.tasks import Place, Worktree
 from ..protocol.values import well_formed
 from ..sandbox import worktrees
 from ..sandbox.config_files import ConfigFiles
-from ..sandbox.merge_check import MergeCheck, run_checks, tree_to_check
+from ..sandbox.merge_check import MergeCheck, discard_stale_trials, run_checks, tree_to_check
 from ..sandbox.merge_conflicts import ConflictForm
 from ..sandbox.merge_journal import MergeJournal, alone_in
 from ..sandbox.merging import Clash, Combination, Offer, combine, protected_in, without_protected
@@ -160,6 +160,7 @@ def merge(
         )
     checkout = Git.around(launch.workspace)
     with alone_in(checkout, lambda: tell("Waiting for another merge into this checkout.")):
+        discard_stale_trials(checkout, reader.root)
         merging = _Merge(checkout, launch, reader.root, markers)
         merging.gather(sites, any_status=task is not None)
         combination = merging.combine()

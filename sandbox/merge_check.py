@@ -1,15 +1,20 @@
 """Runs a user's commands on the result of a merge, before any of the user's files change."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from ..protocol.base import Data
+from ..protocol.errors import Refusal
 from ..protocol.evidence import Check
 from ..protocol.settings import Settings
+from ..protocol.tasks import Worktree
 from .evidence import run_check_with_output
 from .merging import Combination
 from .plumbing import Git
 from .trees import snapshot, with_paths_from
 from .working_copies import trial_worktree
+from .worktree_changes import discard
 
 _TIMEOUT_MS = 24 * 60 * 60 * 1000
 
@@ -30,6 +35,16 @@ def tree_to_check(checkout: Git, combination: Combination) -> str:
     """The result, with the user's untracked files. This blocks."""
     paths = checkout.differing(combination.start, combination.result)
     return with_paths_from(checkout, snapshot(checkout, (), untracked=True), combination.result, paths)
+
+
+def discard_stale_trials(checkout: Git, root: Path) -> None:
+    """Remove the worktrees that killed merges were checking in. This blocks, and needs `alone_in`."""
+    for folder in root.glob("worktrees/trial-*/trial-*"):
+        with suppress(Refusal, OSError):
+            store = (checkout.top / checkout.line("rev-parse", "--git-common-dir")).resolve()
+            # In a copy of the project, it still belongs to the original.
+            if Git(folder).own_folder().is_relative_to(store):
+                discard(checkout, Worktree(str(folder), f"callboard/{folder.name}", ""))
 
 
 async def run_checks(

@@ -9,7 +9,9 @@ import sys
 
 import pytest
 
-from support.command import callboard
+from callboard.host import isolated
+from callboard.storage.reader import Reader
+from support.command import callboard, collect, start
 from support.merges import LINES, every_kind, everything, files, trees
 from support.workspaces import commit, git, put
 
@@ -174,3 +176,44 @@ def test_changes_to_files_that_steer_agents_or_run_are_pointed_out(work, cli, re
     assert json.loads(cli("diff", "--json").stdout)["worktrees"][0]["configFiles"] == paths
     shown = cli("merge", "last").stdout
     assert [path for path in paths if f"Warning: {path} configures agents" in shown] == paths
+
+
+def test_a_check_sees_the_combined_result_before_any_file_changes(work, cli, repo):
+    work(one={"one": "1"}, two={"two": "2"})
+    put(repo, {"a.txt": "3", "untracked": "4"})
+    before, show = everything(repo), "cat one two a.txt untracked"
+    done = cli("merge", "last", "--check", "true", "--check", f"{show}; touch litter; exit 3")
+    assert (done.exit_code, everything(repo), trees(repo)) == (1, before, 2)
+    assert "\n1234\nCheck failed (exit status 3)" in done.stderr
+    done = cli("merge", "last", "--json", "--check", f"touch litter; test $({show}) = 1234")
+    assert (done.exit_code, json.loads(done.stdout)["checks"][0]["passed"]) == (0, True)
+    assert set(files(repo)) - set(before) == {"one", "two"}
+    assert len(git(repo, "worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("edits", "merged"), [(["fine"], True), (["broken"], False), (["fine", "more"], False)]
+)
+def test_a_pass_counts_only_for_the_files_that_were_checked(work, repo, tmp_path, edits, merged):
+    work(one={"one": "1"})
+    waiting = [*edits]
+
+    def edit(news):
+        if news.startswith("Checking") and waiting:
+            put(repo, {"a.txt": waiting.pop(0)})
+
+    reader = Reader(tmp_path / "root")
+    report = isolated.merge(reader, reader.find("last"), None, checks=["! grep broken a.txt"], tell=edit)
+    assert (report.ok, (repo / "one").exists(), report.checks_outdated) == (merged, merged, len(edits) == 2)
+    assert (repo / "a.txt").read_text() == edits[-1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_check_leaves_no_worktree(work, cli, repo, tmp_path, number):
+    work(one={"one": "1"})
+    process = start(tmp_path, "--root", "root", "merge", "last", "--check", "sleep 5")
+    assert process.stderr.readline().startswith("Checking")
+    process.send_signal(number)
+    collect(process)
+    assert ((repo / "one").exists(), trees(repo)) == (False, 1 + (number == signal.SIGKILL))
+    assert (cli("merge", "last").exit_code, trees(repo)) == (0, 0)
