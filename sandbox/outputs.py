@@ -13,7 +13,8 @@ _REFERENCE = re.compile(r"output:([0-9a-f]{16})")
 
 def keep_output(access: Access, text: str) -> str | None:
     """Give the reference, which is the same for the same text; or None if it cannot be kept. This blocks."""
-    if access.outputs is None:
+    # A data root that was removed must not be made again.
+    if access.outputs is None or not Path(access.outputs).parent.parent.parent.is_dir():
         return None
     data = hide_keys(text).replace("\0", "\ufffd").encode()
     path = Path(access.outputs, hashlib.sha256(data).hexdigest()[:16])
