@@ -34,6 +34,7 @@ from ..sandbox.worktree_changes import (
 )
 from ..storage.reader import Reader, find_task
 from .inputs import load_settings
+from .run_files import claim_worktrees
 
 CHECKS_ONLY = "checks_only"
 """The status of a worktree in which only the script's checks ran."""
@@ -128,6 +129,7 @@ def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list
     sites = _sites(reader, launch, task)
     if not sites:
         return []
+    claim_worktrees(reader, launch)
     checkout = Git.around(launch.workspace)
     config, protected = ConfigFiles.of(checkout.top), protected_in(checkout, launch.workspace, reader.root)
     return [
@@ -158,6 +160,7 @@ def merge(
         raise Refusal(
             "TASK_RUNNING", f"A task is still at work in the worktree of '{task}'. Wait for it, or stop it."
         )
+    claim_worktrees(reader, launch)
     checkout = Git.around(launch.workspace)
     with alone_in(checkout, lambda: tell("Waiting for another merge into this checkout.")):
         discard_stale_trials(checkout, reader.root)
