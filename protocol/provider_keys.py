@@ -109,7 +109,7 @@ def _copy_hiding(value: Any) -> Any:
     if kind is msgspec.Raw:
         return msgspec.Raw(hide_keys_in_json(bytes(value)))
     if kind in (list, tuple):
-        return kind(map(_copy_hiding, value))
+        return cast("Any", kind(map(_copy_hiding, value)))
     if kind is dict:
         return {_copy_hiding(name): _copy_hiding(each) for name, each in value.items()}
     if isinstance(value, msgspec.Struct):
