@@ -1,5 +1,6 @@
 """What a user hands to a host: its settings, its workspace, and a run's args."""
 
+import logging
 import os
 import re
 import tomllib
@@ -13,6 +14,7 @@ from ..protocol.errors import BadInput
 from ..protocol.limits import MAX_VALUE_BYTES, MIB
 from ..protocol.settings import Settings, with_settings
 from ..protocol.values import parse_json, plain_json, well_formed
+from ..sandbox.tampering import undo_tampering
 from ..storage.files import read_user_text
 from .trust import without_grants
 
@@ -22,8 +24,15 @@ _BEGINS_AS_JSON = re.compile(r"""\s*(\{|\[\s*([]\["'{\d-]|true|false|null|$))"""
 _NUMBERED_TEXT = re.compile(r"\s*\[\d+\]\s*\w")
 
 
+def set_aside_tampering(workspace: Path) -> None:
+    """Call it before any of the workspace's settings files is read."""
+    for note in undo_tampering(workspace):
+        logging.getLogger("callboard").warning("%s", note)
+
+
 def project_settings(workspace: Path) -> Settings:
     """What the workspace's `callboard.toml` alone says."""
+    set_aside_tampering(workspace)
     settings = Settings()
     if (path := workspace / SETTINGS_FILE).exists():
         try:

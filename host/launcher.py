@@ -115,6 +115,7 @@ class Launcher:
             found = self._kit.find(target, workspace)
         else:
             return self._start(Start(terms, target, workspace=str(workspace)), guest)
+        self._reader.refuse_uncertain_workspace(earlier.run_id)
         base = earlier.base and (base_of(Start(terms, WORKFLOW)) or earlier.base)
         untrusted = with_options(earlier.options, terms.options).untrusted
         project = self._project.for_run(workspace_at(earlier.workspace), base, untrusted)

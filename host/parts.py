@@ -47,7 +47,7 @@ class Parts:
             if project.base and any(each.server.command for each in project.servers.values()):
                 folder = stack.enter_context(opened_base(folder, project.base)).whole_folder(folder)
             servers = McpServers(project.servers, str(folder))
-            writer = Writer(root, settings.max_store_mb, settings.wait_for_root)
+            writer = Writer(root, settings.max_store_mb, settings.wait_for_root, project.workspace)
             stack.callback(writer.close)
             self.kit = kit = stack.enter_context(Kit(root))
             loop, tools = kit.io.loop, (*standard_tools(kit.checker), *hosted)

@@ -12,7 +12,7 @@ from ..protocol.launch import Launch
 from ..protocol.settings import Settings
 from ..sandbox.plumbing import Git
 from ..workflows.review_base import Base
-from .inputs import load_settings
+from .inputs import load_settings, set_aside_tampering
 
 # Every run of a host shares these.
 _SHARED_IN_REVIEW = ("max_turns", "max_response_tokens", "context_windows")
@@ -32,6 +32,7 @@ def opened_base(workspace: Path, revision: str) -> Generator[Base]:
 @contextmanager
 def settings_folder(workspace: Path, revision: str | None) -> Generator[Path]:
     """Where to read callboard.toml, .mcp.json and the other files that steer a run."""
+    set_aside_tampering(workspace)
     if revision is None:
         yield workspace
         return

@@ -18,7 +18,7 @@ from ..workflows.review_base import Base
 from ..workflows.review_diff import Change, capture, range_of, shown
 from ..workflows.review_packets import Risk, packets_of
 from .deny_rules import load_deny_rules
-from .inputs import load_settings, workspace_at
+from .inputs import load_settings, set_aside_tampering, workspace_at
 
 WORKFLOW = REVIEW
 _MAX_LISTED = 50
@@ -46,6 +46,7 @@ def review_args(
     if risk not in get_args(Risk):
         raise BadInput("BAD_CALL", "A review's risk is low, medium or high.")
     folder = workspace_at(workspace)
+    set_aside_tampering(folder)
     try:
         git = Git.around(str(folder))
         compared = range_of(git, base, commit)

@@ -13,6 +13,7 @@ from typing import Self
 
 from ..protocol.errors import BadInput
 from ..sandbox.plumbing import Git
+from ..sandbox.protected import DEFAULT_ROOT
 
 _STEERING = ("callboard.toml", ".mcp.json", "AGENTS.md", "CLAUDE.md", ".claude")
 _GIT_RULES = (".gitignore", ".gitattributes")
@@ -163,7 +164,7 @@ class Base:
         head = self.checkout.find("HEAD^{tree}")
         committed = self.checkout.fields("ls-tree", "-r", "-t", "--name-only", head) if head else []
         own = set(self.untracked.ignored).difference(committed, self._modes)
-        for name in own:
+        for name in (each for each in own if DEFAULT_ROOT not in each.split("/")):
             link, target = copy / name, Path(os.path.realpath(top / name))
             if target.is_relative_to(top):
                 # The user's link to a tracked file leads to the base's version of it.
