@@ -10,11 +10,12 @@ from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.teams.waits import member_wait
 from ..runs import effects as e
+from ..runs.moved import after_moves, moved_check
 from ..runs.shell import Shell, StartRun, now_ms
 from ..stage import Description, address_of
 from ..wiring import Wiring
 from .decisions import TeamDecisions, TeamMessage
-from .effects import DropErrand, Forget, StartErrand, StartMember
+from .effects import DropErrand, Execute, Forget, StartErrand, StartMember
 from .errands import run_errand
 from .member import Dismiss, Member
 
@@ -37,6 +38,8 @@ class Team(Shell):
 
     def _carry_out(self, effects: list[e.Effect]) -> None:
         for effect in effects:
+            if self._launch.moves:
+                effect = after_moves(effect, self._launch.moves)
             match effect:
                 case e.TellChild(task_id) | Forget(task_id):
                     self._pass_on(task_id, effect)
@@ -44,7 +47,9 @@ class Team(Shell):
                     self._pass_on(assignment.turn.task_id, effect)
                 case StartMember(name):
                     self._start_member(name)
-                case StartErrand(call):
+                case StartErrand(call, errand):
+                    if isinstance(errand, Execute):
+                        effect = StartErrand(call, Execute(moved_check(errand.check, self._launch.moves)))
                     rehearsal = self._launch.options.rehearsal
                     self._calls[call] = self._errand(
                         run_errand(self._wiring, effect, self._logic.access, rehearsal)

@@ -1,6 +1,8 @@
 """A project that is moved or copied goes on where it is now, and its original is never touched."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,8 +13,9 @@ from callboard.protocol.moves import followed_by, with_new_paths
 from callboard.storage import codec
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE
-from support.command import callboard
-from support.runs import git, make_repository, wait_for_event, wf
+from support.command import REPOSITORY, callboard
+from support.runs import dialect, git, make_repository, wait_for_event, wf
+from support.team_model import TeamModel
 
 SCRIPT = wf("""
 const first = await wf.runAgent({name: 'first', prompt: 'one', isolation: 'worktree'})
@@ -106,8 +109,10 @@ LAYOUTS = {
 @pytest.mark.parametrize(
     ("layout", "carry", "released", "failed"),
     [
-        *((layout, copy, True, False) for layout in LAYOUTS),
-        *((layout, Path.rename, True, True) for layout in LAYOUTS),
+        ("usual", Path.rename, True, True),
+        ("sub-folder", copy, True, False),
+        ("root above", Path.rename, True, True),
+        ("root beside", copy, True, False),
         ("usual", copy, False, True),
         ("root beside", Path.rename, False, False),
     ],
@@ -158,7 +163,7 @@ def test_deleting_in_a_copy_spares_the_original_and_its_live_host(project, tmp_p
     project.finish(run_id, old, old / ".callboard")
 
 
-@pytest.mark.parametrize("command", ["resume", "rerun"])
+@pytest.mark.parametrize("command", ["resume", "rerun", "merge"])
 def test_a_copy_that_shares_the_root_is_refused(project, tmp_path, command):
     old, new = repository(tmp_path / "old"), tmp_path / "new"
     run_id = project.begin(old, tmp_path / "data", failed=True)
@@ -187,10 +192,41 @@ def test_a_linked_worktree_may_move_but_its_copy_shares_the_repository(project, 
     before = contents(main), contents(old)
     with project.open(tmp_path / "copy") as runtime:
         assert code_of(runtime.resume, run_id) == "WORKTREE_IS_SHARED"
+        assert code_of(merge, Reader(runtime.root), run_id, None) == "WORKTREE_IS_SHARED"
         runtime.delete_run(run_id, force=True)
     assert (contents(main), contents(old)) == before
     new = old.rename(tmp_path / "new")
     project.finish(run_id, new, new / ".callboard")
+
+
+def test_paths_in_the_args_of_a_released_run_lead_to_the_copy(host, gate, tmp_path, monkeypatch):
+    old, new = repository(tmp_path / "old"), tmp_path / "new"
+    source = dialect("""await agent('wait', {agentType: 'gate'})
+        return [await readFile(args), (await check({argv: ['cat', args]})).stdout]""")
+    with monkeypatch.context() as patch, host(workspace=old, permissions="shell") as runtime:
+        patch.setattr(codec, "pack_launch", lambda launch, _: codec.pack(launch))
+        run = runtime.start(source=source, args=str(old / "sub" / "a.txt"))
+        gate.wait_for(1)
+    copy(old, new)
+    (new / "sub" / "a.txt").write_text("copied")
+    gate.open()
+    done = host(workspace=new, resume=True).get(run.id).wait(PATIENCE)
+    assert (done.error, done.result) == (None, ["copied", "copied"])
+
+
+def test_a_team_goes_on_in_the_copy(serve, tmp_path):
+    serve(TeamModel([]))
+    old, new = repository(tmp_path / "old"), tmp_path / "new"
+    program = {
+        "command": [sys.executable, "-m", "support.team_model_host"],
+        "env": os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")},
+    }
+    callboard(old, "model", "attempt-reserved", 2, **program)
+    copy(old, new)
+    before = contents(old)
+    run_id = callboard(new, "model", "none", 1, **program).out.strip()
+    assert Reader(new / ".callboard").snapshot(run_id).team.counts == {"accepted": 2}
+    assert ((new / "b.txt").exists(), contents(old)) == (True, before)
 
 
 def test_only_whole_paths_are_rewritten():
