@@ -17,7 +17,8 @@ from .group import json_option
 from .text import count, one_line, say, say_json, short_id
 
 if TYPE_CHECKING:
-    from ..host.isolated import Conflict, Isolated, MergeReport, TaskName
+    from ..host.isolated import Conflict, Isolated, MergeReport
+    from ..host.worktree_sites import TaskName
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,10 +11,8 @@ from msgspec.structs import asdict
 from msgspec.structs import replace as amend
 
 from ..protocol.base import Data
-from ..protocol.errors import BadInput, Refusal
-from ..protocol.fold import TERMINAL, RunState, TaskState
+from ..protocol.errors import Refusal
 from ..protocol.launch import Launch
-from ..protocol.tasks import Place, Worktree
 from ..protocol.values import well_formed
 from ..sandbox import worktrees
 from ..sandbox.config_files import ConfigFiles
@@ -32,27 +30,13 @@ from ..sandbox.worktree_changes import (
     patch_of,
     remove_merged,
 )
-from ..storage.reader import Reader, find_task
+from ..storage.reader import Reader
 from .inputs import load_settings
 from .run_files import claim_worktrees
+from .worktree_sites import CHECKS_ONLY, Site, TaskName, Unproven, sites_of
 
-CHECKS_ONLY = "checks_only"
-"""The status of a worktree in which only the script's checks ran."""
 _TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
 _CHECK_ROUNDS = 2
-
-
-class TaskName(Data, frozen=True):
-    """A worktree with no task has one of these for its checks, whose id is its folder's name."""
-
-    id: str
-    name: str
-    run_id: str
-
-
-class Unproven(Data, frozen=True):
-    task: TaskName
-    status: str
 
 
 class Isolated(Data, frozen=True):
@@ -108,25 +92,10 @@ class MergeReport(Data, frozen=True):
         return not (self.conflicts or self.checks_outdated) and all(each.passed for each in self.checks)
 
 
-@dataclass(slots=True)
-class _Site:
-    path: str
-    branch: str
-    base: str | None = None
-    tasks: list[TaskName] = field(default_factory=list[TaskName])
-    status: str = ""
-    unproven: list[Unproven] = field(default_factory=list[Unproven])
-    outputs: set[str] = field(default_factory=set[str])
-    """The paths, from the workspace, that verifications found changed."""
-    shared: bool = False
-    wanted: str | None = None
-    """Why a run may come back to it."""
-
-
 def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list[tuple[Isolated, bytes]]:
     """Each worktree that has changes, with its patch."""
     launch = reader.launch(run_id)
-    sites = _sites(reader, launch, task)
+    sites = sites_of(reader, launch, task)
     if not sites:
         return []
     claim_worktrees(reader, launch)
@@ -153,7 +122,7 @@ def merge(
 ) -> MergeReport:
     """Naming a task takes its work however it ended. `tell` is told what the merge waits for."""
     launch = reader.launch(run_id)
-    sites = _sites(reader, launch, task)
+    sites = sites_of(reader, launch, task)
     if not sites:
         return MergeReport(run_id)
     if task is not None and sites[0].status == "running":
@@ -180,13 +149,13 @@ class _Merge:
         self._journal = MergeJournal(checkout)
         self._undone = self._journal.undo()
         self._protected = protected_in(checkout, launch.workspace, root)
-        self._offers: dict[Offer, tuple[_Site, Isolated]] = {}
+        self._offers: dict[Offer, tuple[Site, Isolated]] = {}
         self._report = MergeReport(launch.run_id)
         if self._undone:
             edited = tuple(map(well_formed, self._undone.edited))
             self._report = amend(self._report, interrupted_merge="undone", edited_since=edited)
 
-    def gather(self, sites: list[_Site], *, any_status: bool) -> None:
+    def gather(self, sites: list[Site], *, any_status: bool) -> None:
         checkout, config = self._checkout, ConfigFiles.of(self._checkout.top)
         found, branches = _changes(checkout, sites), {site.branch for site in sites}
         if branches.intersection(self._journal.written()) and not self._undone:
@@ -259,7 +228,7 @@ class _Merge:
         )
 
 
-def _clear(checkout: Git, launch: Launch, site: _Site, changes: Changes) -> str | None:
+def _clear(checkout: Git, launch: Launch, site: Site, changes: Changes) -> str | None:
     try:
         mark_merged(changes)
         workspace = Path(launch.workspace).resolve()
@@ -269,95 +238,9 @@ def _clear(checkout: Git, launch: Launch, site: _Site, changes: Changes) -> str 
         return f"it could not be removed ({error})"
 
 
-def _sites(reader: Reader, launch: Launch, task: str | None) -> list[_Site]:
-    """The worktrees of the run and its ancestors. Linked runs share them, so later runs have a say too."""
-    own = [reader.state(run_id) for run_id in (*launch.ancestors, launch.run_id)]
-    later: list[RunState] = []
-    while successor := reader.successor((later or own)[-1].run_id):
-        later.append(reader.state(successor))
-    sites: dict[str, _Site] = {}
-    for state in own:
-        _note_work(state, sites)
-    paths = list(sites) if task is None else [_path_of(own, sites, task)]
-    for state in later:
-        _note_work(state, sites)
-    _note_use(reader, (own + later)[-1], sites)
-    return [sites[path] for path in paths]
-
-
-def _place(task: TaskState) -> Place | Worktree | None:
-    return task.worktree or (task.result.worktree if task.result else None)
-
-
-def _note_work(state: RunState, sites: dict[str, _Site]) -> None:
-    """A run's tasks take the place of those that earlier runs had in the same worktree."""
-    for each in state.tasks.values():
-        if not (place := _place(each)):
-            continue
-        site = sites.setdefault(place.path, _Site(place.path, place.branch))
-        name, result = TaskName(each.id, each.name, state.run_id), each.result
-        site.tasks = [*(old for old in site.tasks if old.run_id == state.run_id), name]
-        site.status = result.status if result else "interrupted"
-        # A reused task does not say whether its worktree is shared, but the run that it came from does.
-        site.shared |= each.worktree is not None and each.worktree.name is not None
-        # An earlier run's task leaves its changes behind, and stays in doubt unless it is done again.
-        site.unproven = [
-            old for old in site.unproven if old.task.run_id == state.run_id or old.task.name != each.name
-        ]
-        if site.status != "completed":
-            site.unproven.append(Unproven(name, result.status if result else "unfinished"))
-        if result and result.worktree:
-            site.base = result.worktree.base
-        if result and result.verification:
-            site.outputs.update(result.verification.changed_paths)
-    for place in state.check_places.values():
-        checks = TaskName(Path(place.path).name, f"checks in {place.name}", state.run_id)
-        site = _Site(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
-        sites.setdefault(place.path, site).shared = True
-
-
-def _path_of(states: list[RunState], sites: dict[str, _Site], task: str) -> str:
-    """Of the task's worktree, in the newest run that has such a task."""
-    unknown: list[BadInput] = []
-    for state in reversed(states):
-        try:
-            place = _place(state.tasks[find_task(state, task)])
-        except BadInput as error:
-            if error.code != "UNKNOWN_TASK":
-                raise
-            unknown.append(error)
-            continue
-        if place is None:
-            raise BadInput("NO_WORKTREE", f"'{task}' has no worktree, so it has nothing to show or merge.")
-        return place.path
-    for path in sites:
-        if Path(path).name == task:
-            return path
-    raise unknown[0]
-
-
-def _note_use(reader: Reader, newest: RunState, sites: dict[str, _Site]) -> None:
-    """Only the newest of linked runs can be at work or be resumed. A resume reuses results, not files."""
-    if newest.status in TERMINAL:
-        outcome = reader.brief(newest.run_id).outcome
-        if outcome and outcome.status == "completed":
-            return
-        why = "its run can be resumed, and would need it"
-    else:
-        why = "its run has not ended, and may use it again"
-        live = newest.status in ("running", "paused") and reader.is_live(newest.run_id)
-        for each in newest.tasks.values():
-            if each.result is None and (place := _place(each)):
-                site = sites[place.path]
-                site.wanted, site.status = why, "running" if live else site.status
-    for site in sites.values():
-        if site.shared:
-            site.wanted = why
-
-
-def _changes(checkout: Git, sites: list[_Site]) -> dict[Changes, _Site]:
+def _changes(checkout: Git, sites: list[Site]) -> dict[Changes, Site]:
     """Leaves out those that are gone: merged, or never changed."""
-    found: dict[Changes, _Site] = {}
+    found: dict[Changes, Site] = {}
     written = MergeJournal(checkout).written()
     for site in sites:
         if worktree := asyncio.run(worktrees.find(str(checkout.top), site.path, site.branch, site.base)):
@@ -370,7 +253,7 @@ def _changes(checkout: Git, sites: list[_Site]) -> dict[Changes, _Site]:
 
 
 def _describe(
-    checkout: Git, site: _Site, changes: Changes, config: ConfigFiles, left_out: Sequence[str]
+    checkout: Git, site: Site, changes: Changes, config: ConfigFiles, left_out: Sequence[str]
 ) -> Isolated:
     files, protected = files_of(checkout, changes), tuple(map(well_formed, left_out))
     paths = (path for file in files for path in (file.old_path, file.path) if path and path not in protected)

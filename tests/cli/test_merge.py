@@ -13,6 +13,7 @@ from callboard.host import isolated
 from callboard.storage.reader import Reader
 from support.command import callboard, collect, start
 from support.merges import LINES, every_kind, everything, files, trees
+from support.runs import dialect, finish
 from support.workspaces import commit, git, put
 
 # The real command, which sends itself a signal just before its Nth rename to a path with a given part.
@@ -82,6 +83,21 @@ def test_edits_after_a_kill_are_kept(edited, interrupt, cli, repo):
     report = json.loads(cli("merge", "last", "--json").stdout)
     assert (report["interruptedMerge"], report["editedSince"]) == ("undone", ["f0.py", "f1.py", "f5.py"])
     assert edited() == [BOTH + "later\n", THEIRS, BOTH, BOTH, BOTH, "later\n" + BOTH]
+
+
+def test_a_copy_made_after_a_kill_is_mended_on_its_own(host, repo, tmp_path):
+    def agent(task):
+        put(task.workspace, dict.fromkeys(NAMES, THEIRS))
+        return "done"
+
+    runtime = host({"echo": agent}, workspace=repo, permissions="write")
+    finish(runtime, dialect("await agent('go', {isolation: 'worktree'})"))
+    runtime.close()
+    killed = callboard(repo, "merge", "last", command=[sys.executable, "-c", SIGNALLED, "9", ".py", "4"])
+    copy = shutil.copytree(repo, tmp_path / "copy", symlinks=True)
+    before = everything(repo)
+    assert (killed.status, "was undone" in callboard(copy, "merge", "last").out) == (-9, True)
+    assert ([(copy / name).read_text() for name in NAMES], everything(repo)) == ([THEIRS] * 6, before)
 
 
 def swaps(tree):
