@@ -30,6 +30,7 @@ from .waiting import see_through
 # namespace and no new session, so that the command stays in the process group that the host ends.
 _BASE = ("--unshare-user", "--unshare-ipc", "--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev")
 _CACHE = PRIVATE / "cache"
+_HOME_CACHES = ("GOCACHE", "UV_CACHE_DIR", "SPAWN_WRAP_SHIM_ROOT")
 _PROBE_SECONDS = 20
 _probing = threading.Lock()
 
@@ -132,6 +133,9 @@ def _in_sandbox(
     view = access.worktree
     # These are set inside the sandbox only: LD_PRELOAD, say, would take effect in bubblewrap itself.
     inside = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(TMP))
+    if not access.commands.writable:
+        # These tools stop if they cannot write to the home folder.
+        inside |= {name: f"{TMP}/.{name.lower()}" for name in _HOME_CACHES if name not in os.environ}
     if installing:
         inside |= {"XDG_CACHE_HOME": str(_CACHE), "npm_config_cache": str(_CACHE / "npm")}
     inside |= _chosen(access, more)

@@ -8,12 +8,15 @@ from pathlib import Path, PurePath
 from pathspec import GitIgnoreSpec
 
 from ..protocol.errors import Refusal
+from ..protocol.limits import MIB
 from .dependency_folders import DEPENDENCY_FOLDERS
 from .plumbing import Git
 from .worktree_changes import submodules_of
 
-# Compiled code is left out: a check would run the checkout's code in place of the worktree's.
-_GENERATED_SOURCE = ("*.py", "*.pyi", "*.ts", "*.tsx", "*.go", "*.rs", "*.h", ".pnp.*")
+_SOURCE = ("*.py", "*.pyi", "*.ts", "*.tsx", "*.go", "*.rs", "*.h", ".pnp.*")
+# With these, a check would run the checkout's code in place of the worktree's.
+_COMPILED = ("*.so", "*.so.*", "*.dylib", "*.py[cod]", "*.[oac]", "*.cpp", "*.js", "*.wasm")
+_MAX_GENERATED_BYTES = 16 * MIB
 _IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard")
 
 
@@ -52,15 +55,20 @@ def copy_ignored(
     root: Path,
 ) -> None:
     """Copy generated source files, and those that `patterns` or a `.worktreeinclude` name."""
-    names = {*_generated(checkout), *(name for name in dependencies if (checkout.top / name).is_symlink())}
+    skipped = [
+        *dependencies,
+        *([str(root.relative_to(checkout.top))] if checkout.top in root.parents else []),
+    ]
+    within = ("--", ".", *(f":(exclude,literal){name}" for name in skipped))
+    names = {name for name in dependencies if (checkout.top / name).is_symlink()}
+    found = (name.rstrip("/") for name in checkout.fields(*_IGNORED, "--directory", *within))
+    names.update(
+        name for name in found if name not in skipped and _is_generated(checkout.top, PurePath(name))
+    )
     lines = {folder: _include_lines(folder) for folder in (checkout.top, workspace)}
     lines[workspace] += patterns
     if any(lines.values()):
-        skipped = [
-            *dependencies,
-            *([os.path.relpath(root, checkout.top)] if checkout.top in root.parents else []),
-        ]
-        ignored = checkout.fields(*_IGNORED, "--", ".", *(f":(exclude,literal){name}" for name in skipped))
+        ignored = checkout.fields(*_IGNORED, *within)
         for folder, each in lines.items():
             prefix = "" if folder == checkout.top else f"{folder.relative_to(checkout.top)}/"
             below = (name.removeprefix(prefix) for name in ignored if name.startswith(prefix))
@@ -74,22 +82,22 @@ def copy_ignored(
         if source.is_symlink():
             target.symlink_to(_link_text(source, checkout.top))
         elif source.is_dir():
-            shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(*DEPENDENCY_FOLDERS))
+            shutil.copytree(
+                source, target, symlinks=True, ignore=shutil.ignore_patterns(*DEPENDENCY_FOLDERS, *_COMPILED)
+            )
         elif source.is_file():
             shutil.copy2(source, target)
 
 
-def _generated(checkout: Git) -> Iterator[str]:
-    """Ignored source files among tracked ones, such as a `_version.py`, and Python packages' metadata."""
-    for name in checkout.fields(*_IGNORED, "--directory"):
-        path = checkout.top / name
-        if not name.endswith("/"):
-            if any(map(PurePath(name).match, _GENERATED_SOURCE)):
-                yield name
-        elif path.suffix == ".egg-info" or all(
-            (each / "__init__.py").exists() for each in (path, path.parent)
-        ):
-            yield name.rstrip("/")
+def _is_generated(top: Path, name: PurePath) -> bool:
+    """Of an ignored path among tracked ones: source such as `_version.py`, or part of a Python package."""
+    path = top / name
+    in_package = any((top / folder / "__init__.py").exists() for folder in name.parents[:-1])
+    if path.is_dir():
+        return name.suffix == ".egg-info" or (in_package and (path / "__init__.py").exists())
+    if not path.is_file() or path.stat().st_size > _MAX_GENERATED_BYTES:
+        return False
+    return any(map(name.match, _SOURCE)) or (in_package and not any(map(name.match, _COMPILED)))
 
 
 def _link_text(link: Path, top: Path) -> str:

@@ -11,6 +11,7 @@ import os
 import secrets
 import shutil
 import signal
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ from .protected import DEFAULT_ROOT, PROTECTED_NAMES
 Expected: TypeAlias = Mapping[str, str]
 """By path, the text of the symlink that is there, or nothing if no file is."""
 
+_NAMES = sorted({*PROTECTED_NAMES, *map(os.path.dirname, PROTECTED_NAMES)} - {"", ".git"})
 _RECORDS = f"{DEFAULT_ROOT}/guards"
 # For the watchdog of a host that has died. If the command is gone and has created nothing, the record goes
 # too, so that a file which the user writes afterwards is not taken for the command's.
@@ -53,6 +55,7 @@ class Guard:
                 draft = self._record.with_suffix(".new")
                 draft.mkdir(parents=True)
                 break
+        draft.chmod(stat.S_ISVTX | stat.S_IRWXU)
         lock = os.open(draft, os.O_RDONLY)
         with suppress(OSError):  # Some network file systems have no such lock.
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -95,23 +98,33 @@ def undo_tampering(workspace: Path) -> list[str]:
     for record in (workspace / _RECORDS).glob("[0-9a-f]" * 16):
         # Its command may end at any moment, and has then undone its own changes.
         with suppress(FileNotFoundError):
+            # Git cannot set the sticky bit, so a branch cannot bring a record with it.
+            if not record.lstat().st_mode & stat.S_ISVTX:
+                continue
             over = not _is_locked(record)
             if over:
                 _kill_marked(record.name)
-            pairs = (name.split("=") for name in os.listdir(record))
-            notes += _restore(workspace, {unquote(name): unquote(link) for name, link in pairs})
+            pairs = (name.partition("=") for name in os.listdir(record))
+            expected = {unquote(name): unquote(link) for name, _, link in pairs}
+            # It may also name the missing target of a protected link.
+            known = {*_NAMES, *(_target(workspace, name) for name in _NAMES)}
+            notes += _restore(workspace, {name: link for name, link in expected.items() if name in known})
             if over:
                 _remove(record)
     return notes
 
 
 def _unmountable(folder: Path) -> Iterator[tuple[str, str]]:
-    names = {name for name in PROTECTED_NAMES if name != ".git"}
-    for name in sorted(names | {os.path.dirname(name) for name in names} - {""}):
+    for name in _NAMES:
         if (folder / name).is_symlink():
             yield name, os.readlink(folder / name)
-        if name in names and not os.path.exists(target := os.path.realpath(folder / name)):
-            yield (os.path.relpath(target, folder) if (folder / name).is_symlink() else name), ""
+        if name in PROTECTED_NAMES and not os.path.exists(folder / name):
+            yield _target(folder, name), ""
+
+
+def _target(folder: Path, name: str) -> str:
+    path = folder / name
+    return os.path.relpath(os.path.realpath(path), os.path.realpath(folder)) if path.is_symlink() else name
 
 
 def _restore(folder: Path, expected: Expected) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from .dependencies import dependency_folders
 from .plumbing import Git
 
 
@@ -48,7 +49,10 @@ def snapshot(checkout: Git, also: Collection[str], *, untracked: bool = False) -
         present = {found for path in also for found in in_the_way(git.top, path)}
         if untracked:
             # A name that ends in a slash is a repository of its own.
-            others = git.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
+            borrowed = (f":(exclude,literal){name}" for name in dependency_folders(git))
+            others = git.fields(
+                "ls-files", "-o", "--exclude-standard", "--exclude=__pycache__/", ".", *borrowed
+            )
             present.update(name for name in others if not name.endswith("/"))
         git.run("update-index", "-z", "--add", "--replace", "--stdin", paths=sorted(present))
         return git.line("write-tree")

@@ -1,6 +1,7 @@
 """What a worktree holds that its base does not, and its removal once that is merged. This blocks."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -19,6 +20,10 @@ from .worktree_start import START_REF, StartingFiles, files_below, load_start, s
 _MERGED = "refs/worktree/callboard-merged"
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 GITLINK = "160000"
+_LITTER = re.compile(
+    r"(^|/)\.(nyc_output|benchmarks|cache|parcel-cache|turbo|eslintcache|DS_Store|coverage(\.[^/]*)?)(/|$)"
+    r"|\.tsbuildinfo$"
+)
 _IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard", "--")
 
 
@@ -73,7 +78,8 @@ def submodules_of(git: Git) -> dict[str, str]:
 def ignored_files(git: Git) -> list[str]:
     """Without caches and dependencies."""
     caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
-    return [name for name in git.fields(*_IGNORED, ".", *caches) if not _in_cache(name)]
+    names = git.fields(*_IGNORED, ".", *caches)
+    return [name for name in names if not (_in_cache(name) or _LITTER.search(name))]
 
 
 def _files(names: list[str]) -> list[str]:
@@ -142,8 +148,10 @@ def discard(checkout: Git, worktree: Worktree) -> None:
         # Moved aside at a stroke: half a removal would look like a child that deleted files.
         record, mark = git.own_folder(), f".removed-{os.urandom(4).hex()}"
         files = git.top.rename(git.top.with_name(mark))
-        shutil.rmtree(record.rename(record.parent.with_name(mark)), ignore_errors=True)
-        shutil.rmtree(files, ignore_errors=True)
+        record.rename(record.parent.with_name(mark))
+        # With what is left of any removal that a kill cut short.
+        for rest in (*files.parent.glob(".removed-*"), *record.parents[1].glob(".removed-*")):
+            shutil.rmtree(rest, ignore_errors=True)
     else:
         # Git refuses if it has no record of it either.
         checkout.run("worktree", "remove", "--", worktree.path, accept=128)

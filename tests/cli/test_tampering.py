@@ -80,3 +80,9 @@ def test_a_daemon_does_not_outlive_its_command(top):
 def test_the_default_root_is_closed_under_another_and_leaves_no_trace(top):
     assert not collect(begin(top, "mkdir -p .callboard/grants", "--root", "../data")).json["ok"]
     assert sorted(os.listdir(top)) == ["a", "flow.js"]
+
+
+def test_a_record_that_a_branch_brings_is_not_obeyed(top):
+    put(top, {".claude/settings.json": "{}", f".callboard/guards/{'a' * 16}/.claude%2Fsettings.json=/x": ""})
+    assert next_is_confined(top)
+    assert (top / ".claude/settings.json").exists()

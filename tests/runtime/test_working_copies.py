@@ -325,3 +325,12 @@ def test_a_check_that_ends_while_the_host_is_suspended_has_not_timed_out(tmp_pat
     time.sleep(2.2)  # The limit must pass.
     process.send_signal(signal.SIGCONT)
     assert collect(process).out.strip() == "completed"
+
+
+def test_generated_files_are_copied_but_not_compiled_code_or_parts_of_dependencies(project, hosted):
+    commit(project, {".gitignore": "_version.py\n*.mo\n*.so\nbuild/\n.nyc_output/\n", "src/shop/de/a.po": ""})
+    put(project, {"src/shop/de/a.mo": "", "src/shop/fast.so": ""})
+    put(site_of(project), {"pip/__init__.py": "", "pip/build/__init__.py": ""})
+    script = "ls src/shop/de/a.mo src/shop/fast.so .venv/bin/python; mkdir .nyc_output; touch .nyc_output/a"
+    assert check_of(hosted(), script)["stdout"].split() == [".venv/bin/python", "src/shop/de/a.mo"]
+    assert worktrees_of(project) == 0
