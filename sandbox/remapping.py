@@ -26,6 +26,7 @@ _IGNORES_PYTHONPATH = re.compile(
     r"python[\d.]*\b.*\s-[A-Za-z]*[IE]|\benv\s+-|PYTHONPATH=|\bunset\b|\b[tn]ox\b"
 )
 _MAX_SCRIPT_BYTES = 64 * 1024
+_MADE_AT = re.compile(r"""^\s*(?:export )?VIRTUAL_ENV=['"]?(/[^'"\n]+)""", re.MULTILINE)
 
 
 def remap(text: str, view: WorktreeView) -> str:
@@ -55,6 +56,12 @@ def doubt_about(
             f"It ran with changes inside the submodule {well_formed(edited[0])}, which a merge does not"
             " carry. Make them in the submodule's own repository."
         )
+    for name in view.borrowed:
+        if original := _original_imported_by(name, view):
+            return (
+                f"It may have run the code in {well_formed(original)}: {well_formed(name)} was copied from"
+                " there, and still leads there. Delete that environment here and create it again."
+            )
     if not confined:
         argv, env = (
             [remap(word, view) for word in argv],
@@ -188,4 +195,24 @@ def _installed_copy(site: Path, view: WorktreeView) -> Path | None:
             editable = origin["dir_info"].get("editable")
             if project is not None and not editable and Path(view.checkout, project, "src").is_dir():
                 return path.parent
+    return None
+
+
+def _original_imported_by(name: str, view: WorktreeView) -> str | None:
+    """The project that a virtual environment was copied with, if that is installed editable in it."""
+    with suppress(OSError):
+        made_at = _MADE_AT.search(os.fsdecode(Path(view.checkout, name, "bin/activate").read_bytes()))
+        if not (made_at and made_at[1].endswith(f"/{name}")):
+            return None
+        original = made_at[1].removesuffix(f"/{name}")
+        if not original or os.path.samefile(original, view.checkout):
+            return None
+        spared, end = "|".join(map(re.escape, (view.checkout, made_at[1]))), r"(?![^/'\"\n])"
+        named = re.compile(rf"(?<![\w.+@])(?!(?:{spared}){end}){re.escape(original)}{end}")
+        # The copy's scripts, such as `pytest`, start the original's interpreter.
+        for top in (view.checkout, original):
+            for pattern in ("*.pth", "*editable*.py"):
+                for path in Path(top, name).glob(f"lib/python*/site-packages/{pattern}"):
+                    if named.search(os.fsdecode(path.read_bytes())):
+                        return original
     return None

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import venv
 
 import pytest
 
@@ -18,8 +19,11 @@ from support.workspaces import commit, git, put
 
 # The real command, which sends itself a signal just before its Nth rename to a path with a given part.
 SIGNALLED = """
-import os, sys
+import os, signal, sys
 from callboard.cli import main
+# A suite that runs in the background, or under nohup, inherits these as ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 number, part, left = int(sys.argv.pop(1)), sys.argv.pop(1), int(sys.argv.pop(1))
 def hook(event, arguments):
     global left
@@ -233,3 +237,18 @@ def test_an_interrupted_check_leaves_no_worktree(work, cli, repo, tmp_path, numb
     collect(process)
     assert ((repo / "one").exists(), trees(repo)) == (False, 1 + (number == signal.SIGKILL))
     assert (cli("merge", "last").exit_code, trees(repo)) == (0, 0)
+
+
+@pytest.mark.parametrize(("made_in", "merged"), [("my repö", True), ("my repö 2", False), ("my", False)])
+def test_a_copied_environment_that_imports_the_original_proves_nothing(work, repo, tmp_path, made_in, merged):
+    commit(repo, {".gitignore": ".venv\n"})
+    work(one={"one": "1"})
+    original = tmp_path / made_in
+    venv.create(original / ".venv", symlinks=True)
+    [site] = original.glob(".venv/lib/*/site-packages")
+    put(site, {"project.pth": f"{original}/pkg\n"})
+    if original != repo:
+        shutil.copytree(original / ".venv", repo / ".venv", symlinks=True)
+    reader = Reader(tmp_path / "root")
+    [check] = isolated.merge(reader, reader.find("last"), None, checks=["true"]).checks
+    assert (check.exit_code, check.doubt is None, (repo / "one").exists()) == (0, merged, merged)
