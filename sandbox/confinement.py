@@ -7,7 +7,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from ..protocol.values import clip
 from .commands import DEFAULT_SECONDS, MAX_STREAM_BYTES, Finished, run_command
 from .environment import command_environment
 from .mounts import PRIVATE, TMP, Mount, named_paths, options_for, plan_mounts, shown_path
-from .private_git import PrivateGit
+from .private_git import PrivateGit, checkout_index
 from .remapping import remap, remapped_environment
 from .secret_files import closed_paths
 from .tampering import Guard
@@ -95,15 +96,15 @@ class _Invocation:
     under: Sequence[str] = ()
     """The words that go before the command; none if it runs unconfined."""
     guard: Guard | None = None
-    git: PrivateGit | None = None
+    held: ExitStack = field(default_factory=ExitStack)
+    """What git needs while the command runs."""
 
     def finish(self) -> list[str]:
         """Clear up after the command, and give what its caller should be told."""
         notes: list[str] = []
         try:
-            notes += self.guard.close() if self.guard else ()
-            if self.git:
-                self.git.collect()
+            with self.held:
+                notes += self.guard.close() if self.guard else ()
         except (CallboardError, OSError) as error:
             notes.append(f"Callboard could not clear up after this command: {error}")
         return notes
@@ -144,8 +145,13 @@ def _in_sandbox(
     unreadable, unwritable = closed_paths(access)
     needed = [*argv[:1], *named_paths(environment_for(access, more))]
     plan = plan_mounts(access, needed, unreadable, unwritable)
-    git = PrivateGit(view) if view else None
-    plan |= git.prepare(unreadable) if git else {}
+    held = ExitStack()
+    if view:
+        git = PrivateGit(view)
+        plan |= git.prepare(unreadable)
+        held.callback(git.finish)
+    else:
+        plan |= held.enter_context(checkout_index(access.workspace, unreadable))
     if installing:
         (downloads := Path(access.hidden[0], "cache")).mkdir(exist_ok=True)
         plan[_CACHE] = Mount("write", downloads)
@@ -156,7 +162,7 @@ def _in_sandbox(
         *(word for name, value in inside.items() for word in ("--setenv", name, value)),
         *("--chdir", str(shown_path(Path(os.path.realpath(cwd)), view)), "--"),
     ]
-    return _Invocation(argv, environment_for(replace(access, worktree=None), {}), under, guard, git)
+    return _Invocation(argv, environment_for(replace(access, worktree=None), {}), under, guard, held)
 
 
 def describe_confinement(commands: Commands) -> tuple[bool, str]:

@@ -9,12 +9,13 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
+from ..protocol.errors import Refusal
 from ..protocol.turns import WorktreeView
 from .mounts import PRIVATE, Mount
 from .plumbing import Git
@@ -24,6 +25,8 @@ _REPOSITORY = PRIVATE / "git"
 """Where the sandbox shows the user's git folder, read-only."""
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
+_running: "WeakValueDictionary[str, WeakSet[PrivateGit]]" = WeakValueDictionary()
+"""By worktree, one for each command that is running there."""
 
 
 class PrivateGit:
@@ -31,6 +34,7 @@ class PrivateGit:
         self._view = view
         self._git = Git(Path(view.path))
         self._lock = _locks.setdefault(view.path, threading.RLock())
+        self._running = _running.setdefault(view.path, WeakSet())
         self._notes = notes_folder(self._git.top)
         self._record = self._notes.parent
         self._common = self._record.parents[1]
@@ -44,7 +48,10 @@ class PrivateGit:
     def prepare(self, closed: Sequence[str]) -> dict[Path, Mount]:
         """Bring it up to date, and give its mounts. `closed` are the files that the command cannot read."""
         with self._lock:
-            self.collect()
+            if not self._running:
+                self._remove_stale_locks()
+            self._running.add(self)
+            self._collect()
             tip = self._git.find(self._ref)
             if not self._synced.exists():
                 self._create()
@@ -52,7 +59,9 @@ class PrivateGit:
                 _put(self._own / "index", (self._record / "index").read_bytes(), like=self._record / "index")
                 _put(self._tip, f"{tip}\n".encode())
                 _put(self._synced, tip.encode())
-            self._overlook(closed)
+            if _is_plain_file(index := self._own / "index"):
+                own = replace(self._git, index=index)
+                _skip(own, _tracked(own, closed))
         shown = _REPOSITORY / self._own.relative_to(self._common)
         read_only = {name: self._notes / name for name in ("config", "packed-refs", "info")}
         read_only["hooks"] = hooks if (hooks := self._common / "hooks").is_dir() else self._notes / "info"
@@ -67,7 +76,13 @@ class PrivateGit:
             **{shown / name: Mount("read", source) for name, source in read_only.items()},
         }
 
-    def collect(self) -> None:
+    def finish(self) -> None:
+        """Call this once the command's processes have ended."""
+        with self._lock:
+            self._running.discard(self)
+            self._collect()
+
+    def _collect(self) -> None:
         """Copy new commits to the worktree's real branch, unless somebody has moved that meanwhile."""
         with self._lock:
             old, new = _text(self._synced), _text(self._tip)
@@ -123,16 +138,47 @@ class PrivateGit:
             )
         )
 
-    def _overlook(self, closed: Sequence[str]) -> None:
-        """`git add -A` would fail on a tracked file that cannot be read."""
-        inside = [
-            os.path.relpath(each, self._git.top) for each in closed if self._git.top in Path(each).parents
-        ]
-        if inside and _is_plain_file(self._own / "index"):
-            git = replace(self._git, index=self._own / "index")
-            listed = git.fields("ls-files", "-t", "--", *(f":(literal){name}" for name in inside))
-            if watched := [entry[2:] for entry in listed if entry[0] == "H"]:
-                git.run("update-index", "-z", "--skip-worktree", "--stdin", paths=watched, accept=128)
+    def _remove_stale_locks(self) -> None:
+        """A killed git leaves its lock files, which would stop every later `git add` or `commit`."""
+        for folder in (self._own, self._refs, self._branches):
+            for lock in folder.glob("*.lock"):
+                with suppress(OSError):
+                    lock.unlink()
+
+
+@contextmanager
+def checkout_index(workspace: str, closed: Sequence[str]) -> Generator[dict[Path, Mount]]:
+    """For a command in the user's checkout: the mount, if one is needed, of an index that skips `closed`."""
+    with ExitStack() as stack:
+        mounts: dict[Path, Mount] = {}
+        with suppress(Refusal):
+            checkout = Git.around(workspace)
+            if names := _tracked(checkout, closed):
+                copy = stack.enter_context(checkout.scratch())
+                _skip(copy, names)
+                mounts[checkout.own_folder() / "index"] = Mount("read", copy.index)
+        yield mounts
+
+
+def _tracked(git: Git, closed: Sequence[str]) -> list[str]:
+    """The files in or below `closed` that git compares with its index."""
+    inside = [
+        f":(literal){os.path.relpath(each, git.top)}" for each in closed if git.top in Path(each).parents
+    ]
+    listed = git.fields("ls-files", "-t", "--", *inside) if inside else ()
+    return [entry[2:] for entry in listed if entry[0] == "H"]
+
+
+def _skip(git: Git, names: Sequence[str]) -> None:
+    """`git diff` and `git add -A` fail on a tracked file that cannot be read, unless the index skips it."""
+    if names and git.index:
+        written = git.index.stat().st_mtime_ns
+        # Or git would read each file that is as new as the index, and run the repository's filters on it.
+        os.utime(git.index, ns=(0, 0), follow_symlinks=False)
+        try:
+            git.run("update-index", "-z", "--skip-worktree", "--stdin", paths=names, accept=128)
+        finally:
+            os.utime(git.index, ns=(written, written), follow_symlinks=False)
 
 
 def _is_plain_file(path: Path) -> bool:

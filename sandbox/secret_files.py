@@ -41,7 +41,7 @@ _TEMPLATE_OR_SOURCE = re.compile(
 _DEPENDENCIES = DEPENDENCY_FOLDERS | {"site-packages", "dist-packages"}
 _WRITING_TOOLS = ("Edit", "Write", "MultiEdit")
 _MAX_OUTSIDE_FOLDERS = 2000
-"""How far a rule with wildcards, such as `//**/*.key`, is followed outside the workspace."""
+"""How far to look outside the workspace: in the rest of its repository, or for a rule like `//**/*.key`."""
 _SETTLED_NS = 2_000_000_000
 """A folder that changed more recently than this could change again with the same time stamp."""
 
@@ -122,8 +122,11 @@ class ClosedFiles:
                 found.update(self._walk(base, outside, _MAX_OUTSIDE_FOLDERS))
         if self._defaults:
             found.update(os.path.join(self._home, place) for place in _HOME_PLACES)
-            for folder in (self._home, *_parents_in_repository(self._workspace)):
+            parents = _parents_in_repository(self._workspace)
+            for folder in (self._home, *parents):
                 found.update(self._listing(folder).suspects)
+            if parents:
+                found.update(self._walk(parents[-1], skipped | {self._workspace}, _MAX_OUTSIDE_FOLDERS))
         unreadable: set[str] = set()
         unwritable: set[str] = set()
         for path in filter(os.path.exists, found):

@@ -15,6 +15,7 @@ from callboard.protocol.settings import Commands
 from callboard.sandbox.confinement import describe_confinement
 from support.agents import PATIENCE
 from support.command import callboard, collect, start
+from support.model_server import MODELS, Call, ModelServer
 from support.runs import dialect, error_of, result_of, wf
 from support.workspaces import commit, fifo, git, put, running
 
@@ -265,6 +266,44 @@ def test_an_agent_commits_on_its_branch_and_merge_takes_that(project, hosted, sa
     assert callboard(project, "merge", "last").status == 0
     assert ((project / "out/kept").read_text(), (project / "new").read_text()) == ("1\n", "2\n")
     assert worktrees_of(project) == 0
+
+
+@confining
+def test_the_locks_of_a_killed_git_do_not_stop_the_next_command(project, hosted):
+    killed = (
+        "for n in index HEAD $(git symbolic-ref HEAD); do touch $(git rev-parse --git-path $n).lock; done"
+    )
+    work = "echo 1 > new; git add new; git commit -qm Work; git log -1 --format=%s"
+    shared = "{worktree: 'w'}"
+    source = dialect(f"await agent({killed!r}, {shared}); return agent({work!r}, {shared})")
+    assert result_of(hosted(), source) == "Work\n[The command exited with code 0.]"
+
+
+@confining
+@pytest.mark.parametrize("isolation", ["none", "worktree"])
+def test_git_sees_no_change_in_a_tracked_secret_file(project, hosted, isolation):
+    commit(project, {"tests/server.key": "hidden"})
+    index = (project / ".git/index").read_bytes()
+    options = {"isolation": isolation} if isolation == "worktree" else {}
+    work = "echo >> src/shop/__init__.py; git diff --name-only; git diff --quiet tests; echo $?"
+    said = result_of(hosted(), dialect(f"return agent({work!r}, {json.dumps(options)})"))
+    assert said == "src/shop/__init__.py\n0\n[The command exited with code 0.]"
+    assert (project / ".git/index").read_bytes() == index
+
+
+@confining
+@pytest.mark.parametrize("options", ["{}", "{isolation: 'worktree'}"])
+def test_secret_files_beside_a_workspace_in_a_sub_folder_are_closed(project, options):
+    commit(project, {"api/config/server.key": "hunter2", "api/notes": "open"})
+    source = dialect(f"return agent('Look', {options})")
+    put(project, {"src/look.js": source})
+    look = Call("shell", {"command": "cat ../api/notes ../api/config/server.key"})
+    with ModelServer(lambda request: "Done." if request.responses else look) as server:
+        flags = ("--permissions", "shell", "--model", MODELS["openai"])
+        assert callboard(project / "src", "run", "look.js", *flags, env=server.env).status == 0
+    [seen] = server.requests[-1].tool_results
+    assert "open" in seen
+    assert "server.key: Permission denied" in seen
 
 
 @confining
