@@ -5,7 +5,8 @@ import os
 import re
 import secrets
 import shlex
-from collections.abc import AsyncGenerator
+import shutil
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -18,7 +19,7 @@ from ..protocol.settings import Settings, WorktreeSettings
 from ..protocol.tasks import Place, Worktree
 from ..protocol.turns import Access, WorktreeView
 from . import worktrees
-from .commands import Finished
+from .commands import Finished, run_command
 from .confinement import find_bubblewrap, run_confined
 from .dependencies import borrowable, dependency_folders, link_borrowed
 from .plumbing import Git
@@ -38,6 +39,7 @@ from .worktree_start import (
 SETUP_FAILED = "WORKTREE_SETUP_FAILED"
 SETUP_SECONDS = 3600
 _CANNOT_WRITE = re.compile(r"read-only file system|EROFS|EBUSY|resource busy", re.IGNORECASE)
+_PIP_INSTALL = re.compile(r"\bpip[\d.]* install\b")
 
 
 class WorkingCopy(Data, frozen=True):
@@ -166,6 +168,8 @@ class _SetUp:
         # Unconfined, an installer would write through the links into the user's own dependencies.
         lent = self._dependencies if confined else ()
         while True:
+            if _PIP_INSTALL.search(" ".join(argv)):
+                await self._give_environments(set(self._dependencies).difference(lent), confined)
             access = (await asyncio.to_thread(self._inside, lent)).for_script()
             done = await run_confined(argv, access.workspace, access, seconds=SETUP_SECONDS, installing=True)
             if not (done.exit_code or done.timed_out):
@@ -176,6 +180,24 @@ class _SetUp:
             if rest == lent or not _CANNOT_WRITE.search(output):
                 raise Refusal(SETUP_FAILED, _failure(argv, done))
             lent = rest
+
+    async def _give_environments(self, names: Iterable[str], confined: bool) -> None:
+        """Pip makes no virtual environment. Without one it would be missing, or be the system's."""
+        top, tree = self._checkout.top, self._tree.top
+        for name in await asyncio.to_thread(borrowable, tuple(names), top, tree):
+            if not (top / name / "pyvenv.cfg").exists():
+                continue
+            if confined:
+                # The sandbox shows the copy at the original's path, which its scripts name.
+                copy = asyncio.to_thread(
+                    shutil.copytree, top / name, tree / name, symlinks=True, dirs_exist_ok=True
+                )
+                await see_through(copy)
+            else:
+                argv = (str(top / name / "bin/python"), "-I", "-m", "venv", str(tree / name))
+                done = await run_command(argv, str(tree), seconds=SETUP_SECONDS)
+                if done.exit_code or done.timed_out:
+                    raise Refusal(SETUP_FAILED, _failure(argv, done))
 
 
 def _failure(argv: tuple[str, ...], done: Finished) -> str:

@@ -269,6 +269,16 @@ def test_an_agent_commits_on_its_branch_and_merge_takes_that(project, hosted, sa
 
 
 @confining
+def test_pip_installs_into_a_copy_of_the_environment(project, hosted):
+    put(project, {".venv/bin/pip": f"#!/bin/sh\ntouch {project}/.venv/installed\n"})
+    (project / ".venv/bin/pip").chmod(0o755)
+    runtime = hosted(worktree={"setup": [[".venv/bin/pip", "install", "-e", "."]]})
+    assert check_of(runtime, "test -e .venv/installed && .venv/bin/python -c 'import shop'")["ok"]
+    assert not (project / ".venv/installed").exists()
+    assert worktrees_of(project) == 0
+
+
+@confining
 def test_the_locks_of_a_killed_git_do_not_stop_the_next_command(project, hosted):
     killed = (
         "for n in index HEAD $(git symbolic-ref HEAD); do touch $(git rev-parse --git-path $n).lock; done"
