@@ -5,6 +5,7 @@ import pytest
 from support.command import callboard
 from support.model_server import MODELS, Call, Reply
 from support.runs import dialect
+from support.team_model import TeamModel, deliverable
 from support.workspaces import commit, put
 
 BEFORE = {"AGENTS.md": "Be brief.", ".github/workflows/ci.yml": "on: push", ".gitignore": ".envrc\n"}
@@ -32,3 +33,14 @@ def test_the_summary_names_what_tools_and_commands_changed(serve, tmp_path, make
         (path, isolated) for path in wanted
     }
     assert "run by themselves:\n  .claude/agents/a.md" in callboard(tmp_path, "show", "last").out
+
+
+def test_a_teams_summary_names_them_too(serve, tmp_path):
+    serve(
+        TeamModel(
+            [deliverable("a", outputs=["a.txt", "AGENTS.md"])], lambda *_: {"a.txt": "x", "AGENTS.md": "x"}
+        )
+    )
+    flags = ("--model", MODELS["openai"], "--permissions", "shell", "--json")
+    run = callboard(tmp_path, "team", "run", "Make it.", *flags).json
+    assert [each["path"] for each in run["configChanges"]] == ["AGENTS.md"]

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from support.teams import Team, check_of, deliverable
+from support.workspaces import put
 
 
 def own(id, *words):
@@ -84,6 +85,15 @@ def test_no_form_of_argv_runs_a_check_beyond_the_permissions(host, tmp_path, arg
     ann.plan(own("a", "touch", "made"))
     code = "PERMISSION_DENIED" if isinstance(argv, list) else "SCHEMA_VIOLATION"
     ann.refused(code, "exec_check", work_id="a", command="touch", argv=argv)
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("words", [("touch", "made"), ("sh", "-c", "true && touch made")])
+def test_a_deny_rule_holds_for_a_check(host, tmp_path, words):
+    put(tmp_path, {".claude/settings.json": '{"permissions": {"deny": ["Bash(touch:*)"]}}'})
+    ann = Team.start(host, permissions="shell").hire()
+    ann.plan(own("a", *words))
+    ann.refused("PERMISSION_DENIED", "exec_check", work_id="a", command=words[0], argv=list(words[1:]))
     assert not (tmp_path / "made").exists()
 
 
