@@ -18,15 +18,7 @@ def stale_links(workspace: str, folder: Path) -> dict[Path, bytes]:
     """
     if not folder.is_dir():
         return {}
-    checkout = Git.around(workspace)
-    try:
-        common = (checkout.top / checkout.line("rev-parse", "--git-common-dir")).resolve()
-    except Refusal as refusal:
-        raise Refusal(
-            refusal.code,
-            f"{refusal.message}. If {checkout.top} is a linked worktree whose repository has moved, run"
-            " `git worktree repair` in that repository.",
-        ) from None
+    common = _common(Git.around(workspace))
     wanted: dict[Path, bytes] = {}
     linked: set[Path] = set()
     for pointer in common.glob("worktrees/*/gitdir"):
@@ -61,7 +53,41 @@ def refuse_borrowed_repository(workspace: str) -> None:
 
 def relink(workspace: str, folder: Path) -> None:
     """May be repeated, after a crash at any point."""
-    for path, content in stale_links(workspace, folder).items():
+    _write(stale_links(workspace, folder), folder)
+    if links := list(folder.resolve().glob("*/.git")):
+        checkout = Git.around(workspace)
+        records = _common(checkout) / "worktrees"
+        known = set(map(_target, records.glob("*/gitdir")))
+        for link in set(links) - known:
+            _restore_record(checkout, records, link)
+        _write(stale_links(workspace, folder), folder)
+
+
+def _restore_record(checkout: Git, records: Path, link: Path) -> None:
+    """Git takes a moved worktree for a deleted one, so `git worktree prune` and `git gc` drop its record."""
+    tree = link.parent
+    ref = f"refs/heads/callboard/{tree.parent.name.removeprefix('run-')[:8]}/{tree.name}"
+    if not checkout.find(ref):
+        return
+    # Git writes files in order. A checkout that was cut short must not pass for a child's deletions.
+    if not all(
+        os.path.lexists(tree / name) for name in checkout.fields("ls-tree", "-r", "--name-only", ref)[-1:]
+    ):
+        return
+    record = records / f"{tree.name}-{os.urandom(4).hex()}"
+    try:
+        record.mkdir(parents=True)
+        (record / "commondir").write_text("../..\n")
+        (record / "HEAD").write_text(f"ref: {ref}\n")
+        Git(checkout.top, index=record / "index").run("read-tree", ref)
+    except OSError as error:
+        raise Refusal("WORKTREE_FAILED", f"Git's record of {tree} cannot be restored: {error}.") from None
+    # Last, since a record counts only once it has this.
+    _write({record / "gitdir": os.fsencode(f"{link}\n")}, tree.parent)
+
+
+def _write(links: dict[Path, bytes], folder: Path) -> None:
+    for path, content in links.items():
         # Beside the worktree, so that a draft which a crash leaves is not taken for a child's work.
         draft = (folder.parent if path.name == ".git" else path.parent) / f".link-{os.urandom(4).hex()}"
         try:
@@ -69,6 +95,17 @@ def relink(workspace: str, folder: Path) -> None:
             draft.replace(path)
         except OSError as error:
             raise Refusal("WORKTREE_FAILED", f"{path} cannot be brought up to date: {error}.") from None
+
+
+def _common(checkout: Git) -> Path:
+    try:
+        return (checkout.top / checkout.line("rev-parse", "--git-common-dir")).resolve()
+    except Refusal as refusal:
+        raise Refusal(
+            refusal.code,
+            f"{refusal.message}. If {checkout.top} is a linked worktree whose repository has moved, run"
+            " `git worktree repair` in that repository.",
+        ) from None
 
 
 def _target(link: Path) -> Path | None:

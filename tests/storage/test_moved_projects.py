@@ -152,6 +152,16 @@ def test_a_project_moves_twice_and_another_takes_its_old_place(project, tmp_path
     assert contents(tmp_path / "b") == before
 
 
+def test_a_worktree_that_git_pruned_after_a_move_is_not_lost(project, tmp_path):
+    old, new = repository(tmp_path / "old"), tmp_path / "new"
+    run_id = project.begin(old)
+    old.rename(new)
+    git(new, "worktree", "prune")
+    assert not (new / ".git/worktrees").exists()
+    project.finish(run_id, new, new / ".callboard")
+    assert (new / "sub/a.txt").read_text() == "a"
+
+
 def test_deleting_in_a_copy_spares_the_original_and_its_live_host(project, tmp_path):
     old, new = repository(tmp_path / "old"), tmp_path / "new"
     run_id = project.begin(old)
