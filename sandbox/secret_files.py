@@ -34,7 +34,8 @@ _HOME_PLACES = (
 _SECRET_NAME = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES)), re.IGNORECASE)
 _SECRET_PLACE = re.compile(f"/(?:{'|'.join(map(re.escape, _SECRET_PLACES))})(?:/|$)")
 _TEMPLATE_OR_SOURCE = re.compile(
-    r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults|schema)(?:$|[._-])"
+    # The word must end the name, or stand just before a suffix of settings: `example.com.key` is a key.
+    r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist|defaults|schema)(?:\.(?:env|local|json|toml|ya?ml))?$"
     r"|\.(?:pub|md|rst|py|[cm]?[jt]s|go|rs|rb|c|h|java)$",
     re.IGNORECASE,
 )

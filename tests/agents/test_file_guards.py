@@ -54,7 +54,18 @@ def agent(shared, top):
 
 class TestClosedFiles:
     def test_defaults(self, agent, top):
-        closed = [".env", "a/.env.local", "prod.env", "id_ed25519", "k.pem", ".aws/credentials", ".netrc"]
+        closed = [
+            "example.com.key",
+            "schema-registry.env",
+            "dist.keystore",
+            ".env",
+            "a/.env.local",
+            "prod.env",
+            "id_ed25519",
+            "k.pem",
+            ".aws/credentials",
+            ".netrc",
+        ]
         ordinary = [
             ".env.example",
             "id_rsa.pub",
