@@ -139,10 +139,10 @@ def test_a_cancelled_check_leaves_no_process(access, folder):
 
 def test_a_check_needs_the_shell_level_or_a_pattern():
     allowed = Access("/", "write", allow=("pytest *",))
-    assert may_run(("anything",), Access("/", "shell"))
-    assert may_run(("pytest", "-k", "it's a; $b"), allowed)
-    assert not may_run(("sh", "-c", "pytest"), allowed)
-    assert not may_run(("pytest x",), allowed)
+    assert may_run(Check(("anything",)), Access("/", "shell"))
+    assert may_run(Check(("pytest", "-k", "it's a; $b")), allowed)
+    assert not may_run(Check(("sh", "-c", "pytest")), allowed)
+    assert not may_run(Check(("pytest x",)), allowed)
 
 
 @pytest.mark.parametrize(

@@ -101,10 +101,13 @@ class Store:
     def launch(self, run_id):
         return self.streams[run_id].launch
 
+    def refuse_uncertain_workspace(self, run_id):
+        """No simulated project moves."""
+
     def brief(self, run_id):
         return self.streams[run_id].row
 
-    def records(self, run_id):
+    def records(self, run_id, replay=False):
         return iter(self.streams[run_id].records)
 
     def state(self, run_id):
