@@ -194,6 +194,8 @@ class Settings(Struct, frozen=True):
     metrics_host: Name = "127.0.0.1"
     workbench: WorkbenchAccess = WorkbenchAccess()
     max_store_mb: Count = 262_144
+    slots: Count | None = None
+    """The pool's size, in place of what `capacity` gives."""
     capacity: Capacity = Capacity()
     max_members: Count | None = None
     """For a team, in place of `capacity.max_members`."""

@@ -100,6 +100,7 @@ class AgentType(Data, frozen=True):
     effort: str | None = None
     read_only: bool = False
     worktree: bool = False
+    max_turns: int | None = None
 
 
 class Setup(Data, frozen=True):
@@ -126,6 +127,13 @@ class Setup(Data, frozen=True):
     write_scopes: tuple[str, ...] | None = None
     """The only files and folders, relative to the workspace, that it may change."""
     verification: Verification | None = None
+    timeout_ms: int | None = None
+    """Of working time: waits for a slot, a person or a resume do not count."""
+    retries: int = 0
+    """How many further children the task gets after a failure."""
+    max_turns: int | None = None
+    temperature: float | None = None
+    seed: int | None = None
 
 
 class Place(Data, frozen=True):
@@ -169,6 +177,8 @@ class TaskResult(Data, frozen=True):
     verification_warnings: tuple[str, ...] | None = None
     worktree: Worktree | None = None
     """Set if the child changed its worktree, which is then kept."""
+    repaired: bool = False
+    """Its data came from a format repair."""
 
     @property
     def succeeded(self) -> bool:
