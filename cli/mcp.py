@@ -11,7 +11,7 @@ from .group import untrusted_option
 
 
 @click.command()
-@click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5, or rehearsal.")
+@click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal.")
 @click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]")
 @click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'.")
 @click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Pause a run before using more.")

@@ -28,7 +28,7 @@ _ARGS = click.option(
 )
 _MAX_MEMBERS = click.option("--max-members", type=click.IntRange(min=1), metavar="N", help="[default: 24]")
 _RUN_OPTIONS = (
-    click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5, or rehearsal."),
+    click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal."),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
     click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'."),
     click.option("--max-agents", type=click.IntRange(min=1), metavar="N", help="[default: 1000]"),

@@ -1,6 +1,6 @@
 """A team builds a small Python package, and accepts each module only once its tests pass.
 
-python examples/team_package.py FOLDER --model anthropic:claude-sonnet-4-5
+python examples/team_package.py FOLDER --model anthropic:claude-sonnet-5-5
 
 It needs `pytest` on the PATH, and runs the tests that the agents write. If it is cut short, run it again:
 the team goes on where it was.

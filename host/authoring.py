@@ -36,7 +36,7 @@ _MOST_QUOTED_CHARS = 8000
 _ENVELOPE = {"format": "dsh.workflow", "version": 1, "workflowApiVersion": 1, "minDshVersion": "0.1.0"}
 _AUTHORS_KEYS = ("manifest", "source", "intent", "inputs", "requires")
 _NEEDS_A_MODEL = (
-    "Writing a workflow needs a real model, {}. Pass --model NAME, such as anthropic:claude-sonnet-4-5,"
+    "Writing a workflow needs a real model, {}. Pass --model NAME, such as anthropic:claude-sonnet-5-5,"
     " or set CALLBOARD_MODEL."
 )
 _ONLY_PLACEHOLDERS = _NEEDS_A_MODEL.format("and a rehearsal gives only placeholders")

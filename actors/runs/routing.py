@@ -18,7 +18,7 @@ from .requests import TaskRequest
 from .tool_choice import choose_tools
 
 NO_MODEL = (
-    "No model is set. Pass --model anthropic:claude-sonnet-4-5 (or deepseek:…, ollama:…, openai-chat:NAME),"
+    "No model is set. Pass --model anthropic:claude-sonnet-5-5 (or deepseek:…, ollama:…, openai-chat:NAME),"
     ' set CALLBOARD_MODEL, or put model = "…" in callboard.toml. --model rehearsal needs no key and spends'
     " nothing."
 )

@@ -19,7 +19,7 @@ from .endpoint import Endpoint
 from .options import sdk_of
 
 _HOW_TO_NAME = (
-    "Write PROVIDER:NAME, such as anthropic:claude-sonnet-5-5, deepseek:deepseek-v4-flash or ollama:qwen3; "
+    "Write PROVIDER:NAME, such as anthropic:claude-sonnet-5-5, deepseek:deepseek-flash or ollama:qwen3; "
     "for any OpenAI-compatible server, write openai-chat:NAME and set OPENAI_BASE_URL."
 )
 

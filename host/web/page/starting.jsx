@@ -136,7 +136,7 @@ const Terms = ({ defaults }) => (
       </span>
       <input
         name="model"
-        placeholder={defaults.model ?? "anthropic:claude-sonnet-4-5"}
+        placeholder={defaults.model ?? "anthropic:claude-sonnet-5-5"}
         required={!defaults.model}
       />
     </label>
