@@ -90,7 +90,7 @@ class Child(StageActor):
         """The last reply's, which stays the task's text even if a repair supplies its data."""
         self._structured: Json = UNSET
         self._late: list[Steer] = []
-        self._repairing = False
+        self._repairing = self._repaired = False
         # After a follow-up, a recorded repair may be that of an earlier answer.
         self._may_repair = self._turn.setup.kind == "model" and not (self._repairs and assignment.follow_ups)
         rules = self._turn.setup.verification
@@ -272,6 +272,7 @@ class Child(StageActor):
 
     def _judged(self, verdict: Valid | Invalid) -> None:
         if isinstance(verdict, Valid):
+            self._repaired = self._repairing
             self._structured, self._repairing = verdict.value, False
             self._verify()
         elif self._may_repair and self._text.strip():
@@ -289,7 +290,9 @@ class Child(StageActor):
             self._waits_for = "its verification"
             self._errand(self._verifier.verify(self._work.access, self._text, tuple(self._tools_ran)), Ruled)
         else:
-            self._conclude(replace(self._ended("completed"), structured=self._structured))
+            self._conclude(
+                replace(self._ended("completed"), structured=self._structured, repaired=self._repaired)
+            )
 
     def _ruled(self, ruling: Ruling | None) -> None:
         if ruling is None:
@@ -299,7 +302,7 @@ class Child(StageActor):
         count = len(self._follow_ups)
         if report.ok or report.enforcement == "warn" or ruling.doubtful:
             ended = self._ended("completed" if report.ok else "completed_unverified")
-            self._conclude(replace(ended, structured=self._structured))
+            self._conclude(replace(ended, structured=self._structured, repaired=self._repaired))
         elif ruling.follow_up is None or count >= MAX_FOLLOW_UPS:
             after = f" after {count} follow-up{'s' * (count > 1)}" if count else ""
             self._conclude(self._ended("failed", f"Verification failed{after}: {' '.join(report.reasons)}"))

@@ -247,6 +247,7 @@ class ChildEnded(Message, frozen=True):
     warning: str | None = None
     verification: VerificationReport | None = None
     worktree: Worktree | None = None
+    repaired: bool = False
 
 
 # To a Run, from its own errands and timers.

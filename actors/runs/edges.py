@@ -49,6 +49,7 @@ def _result(task: TaskState, end: ChildEnded, now: int, effort: str | None = Non
         if end.verification and end.status == "completed_unverified"
         else None,
         worktree=end.worktree,
+        repaired=end.repaired,
     )
 
 
