@@ -136,6 +136,21 @@ class AgentContinued(Fact, frozen=True, tag="agent-continued"):
     child_id: str
 
 
+class AgentTimed(Fact, frozen=True, tag="agent-timed"):
+    """How long the child of a task with a `timeoutMs` has worked so far."""
+
+    task_id: str
+    worked_ms: int
+
+
+class TaskRetried(Fact, frozen=True, tag="task-retried"):
+    """A task's child failed, and it gets another."""
+
+    task_id: str
+    first_entry: int
+    """Where the next child's conversation starts among the task's stored entries."""
+
+
 class AgentWrote(Fact, frozen=True, tag="agent-wrote"):
     """A task's first call of a tool that can change files."""
 
@@ -311,6 +326,8 @@ RunFact: TypeAlias = (
     | AgentCompleted
     | AgentWaiting
     | AgentContinued
+    | AgentTimed
+    | TaskRetried
     | AgentWrote
     | ConfigChanged
     | TaskStopped

@@ -158,6 +158,8 @@ def apply(state: RunState, record: Record) -> None:
                 state.check_places[place.path] = place
         case (
             events.AgentMessaged()
+            | events.AgentTimed()
+            | events.TaskRetried()
             | events.ProviderAwaited()
             | events.BaselineRecorded()
             | events.ToolUsed()
