@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from ..host.dry_run import DryRun
 
 REHEARSAL_LABEL = "REHEARSAL: placeholder answers, nothing spent"
+_WITHHELD = {
+    "read": "Permissions: read (--permissions write allows edits; --permissions shell or --allow, commands)",
+    "write": "Permissions: write (--permissions shell or --allow allows commands)",
+}
+"""A model is not offered the tools that it could not get, so no refusal would name these flags."""
 
 
 def status_of(run: Snapshot) -> str:
@@ -69,6 +74,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
     else:
         peak = f"{cost.peak_concurrency} at once at most"
         lines.append(f"Tasks: {', '.join(tasks)}; {peak}" if tasks else "Tasks: none")
+    if repaired := tuple(item for item in run.process.items or () if item.repaired):
+        lines.append(f"Format repaired in {count(len(repaired), 'task')}{_names(repaired, 10)}")
     if run.resumed_from_run_id:
         kept = "its plans and accepted work" if run.team else count(cost.cache_hits, "result")
         lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")
@@ -77,6 +84,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
         if (spend := sum((cost.by_model or {}).values(), NO_SPEND)).estimate:
             lines.append(f"Estimated cost: {estimate(spend)}")
+        if withheld := _WITHHELD.get(run.permissions):
+            lines.append(withheld)
     if run.wait_reason:
         lines.append(f"Waiting: {indent(run.wait_reason, '  ').lstrip()}")
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]

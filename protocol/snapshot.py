@@ -38,6 +38,8 @@ class Item(Data, frozen=True):
     """Why it failed or was stopped."""
     replayed: bool = False
     possibly_stale: bool = False
+    repaired: bool = False
+    """Its data came from a format repair."""
 
 
 class Counts(Data, frozen=True):
@@ -303,6 +305,7 @@ def _agent_item(state: RunState, task: TaskState) -> Item:
         error=result and (result.error or result.stop_reason),
         replayed=bool(task.hit),
         possibly_stale=bool(task.hit and task.hit.possibly_stale),
+        repaired=bool(result and result.repaired),
     )
 
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal, cast
 
+from msgspec.structs import replace
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -19,13 +20,14 @@ from ...protocol.base import Json
 from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
 from ...protocol.turns import Answered, Failed, Said, Turn
-from ...protocol.values import as_text, parse_json, plain_json, well_formed
+from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
 from ..channel import Channel
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
 from .client import Client
 from .gate import Gate
-from .instructions import instructions_for, prompt
+from .instructions import NO_ANSWER, instructions_for, prompt
+from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
 from .transcript import entry_of, messages_of
 
@@ -50,14 +52,21 @@ class Conversation:
         self._channel = channel
         self._gate = gate
         self._settings = settings
-        self._max_turns = settings.max_turns
+        self._max_turns = turn.setup.max_turns or settings.max_turns
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
-        self._messages += messages_of(entry for entry in turn.history if entry.repair == turn.repair)
+        history = [entry for entry in turn.history if entry.repair == turn.repair]
+        self._messages += messages_of(history)
         earlier = () if turn.role else self._messages
         self._responses = [message for message in earlier if isinstance(message, ModelResponse)]
         """Those that count against `max_turns`."""
         self._dismissed = False
         """A lent tool has ended the turn."""
+        self._repeats = Repeats()
+        for entry, (before, message) in zip(history, itertools.pairwise(self._messages), strict=True):
+            if entry.steers:
+                self._repeats.reset()
+            elif isinstance(before, ModelResponse) and isinstance(message, ModelRequest):
+                self._repeats.add(before.tool_calls, message.parts)
 
     async def run(self) -> Answered | Failed:
         await self._prepare()
@@ -71,7 +80,7 @@ class Conversation:
                     return end
                 if calls := last.tool_calls:
                     # Calls from before an interruption may have run already.
-                    parts = [_unknown(call) for call in calls] if resumed else await self._run_all(calls)
+                    parts = [_unknown(call) for call in calls] if resumed else await self._step(calls)
                 elif not self._channel.steers:
                     parts = [UserPromptPart(prompt("nudge"))]
                 if self._dismissed:
@@ -81,6 +90,8 @@ class Conversation:
             resumed = False
             await self._lead_in(parts)
             await self._channel.recorded()
+            if stuck := self._stuck():
+                return stuck
             heard = await self._requester.next()
             if isinstance(heard, Failed):
                 return heard
@@ -88,9 +99,12 @@ class Conversation:
             await self._channel.recorded()
 
     async def _prepare(self) -> None:
-        turn, own = self._turn, self._toolbox.offered
+        turn, own = self._turn, self._toolbox.show()
         instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(own))
         tools = (*own, *self._loan.offered)
+        if turn.repair:
+            # A provider that enforced the schema would leave no way to say that there was no answer.
+            turn = replace(turn, setup=replace(turn.setup, output_schema=None))
         self._requester = Requester(
             turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
         )
@@ -121,6 +135,8 @@ class Conversation:
         if response.finish_reason == "error":
             return Failed(f"{name} broke off its response with an error. Run the task again.", text)
         if self._turn.repair:
+            if self._says_no_answer(text):
+                return Failed(f"{name} found no answer in the reply to put into the format.")
             return Answered(text) if text else Failed(f"{name} gave no text when asked to repair its answer.")
         if not response.tool_calls and not self._channel.steers:
             if text or self._turn.role:
@@ -130,9 +146,28 @@ class Conversation:
         if len(self._responses) >= self._max_turns:
             if self._turn.role and not response.tool_calls:
                 return Answered(text)  # The steer that is waiting gets a turn of its own.
-            remedy = "Split the task, or raise the `max_turns` setting."
+            bound = "its `maxTurns`" if self._turn.setup.max_turns else "the `max_turns` setting"
+            remedy = f"Split the task, or raise {bound}."
             return Failed(f"{name} had not finished after {self._max_turns} requests. {remedy}", text)
         return None
+
+    def _says_no_answer(self, text: str) -> bool:
+        """A model may dress the word up as JSON. But the schema or the answer may use the word too."""
+        if text.strip() == NO_ANSWER:
+            return True
+        return NO_ANSWER in text and NO_ANSWER not in self._turn.prompt + as_text(
+            self._turn.setup.output_schema
+        )
+
+    def _stuck(self) -> Failed | None:
+        times, tools = self._repeats.cycle()
+        if times < FAIL_AT:
+            return None
+        return Failed(
+            f"{self._client.name} repeated the same calls ({clip(', '.join(tools), 200)})"
+            f" with the same results {times} times in a row, though it was told to stop."
+            " Reword the task, or use another model."
+        )
 
     async def _lead_in(self, parts: Sequence[ModelRequestPart]) -> None:
         """Store what precedes a request: `parts`, any steers, and last the owner's briefing."""
@@ -146,6 +181,7 @@ class Conversation:
             return
         steers = [UserPromptPart(well_formed(steer)) for steer in self._channel.steers]
         self._channel.steers = []
+        self._repeats.reset()
         if (pinned := self._requester.context.pinned) is not None:
             pinned += steers
         self._say(parts)
@@ -170,6 +206,11 @@ class Conversation:
         self._channel.say(
             Said(entry, model, heard.usage, response.text, tools, heard.price, heard.duration_ms, unpriced)
         )
+
+    async def _step(self, calls: Sequence[ToolCallPart]) -> Sequence[ToolReturnPart]:
+        results = await self._run_all(calls)
+        self._repeats.add(calls, results)
+        return self._repeats.with_notice(results)
 
     async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
         """Neighbouring calls that only read run together; any other runs alone, in its place."""

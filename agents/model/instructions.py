@@ -15,6 +15,8 @@ from ...sandbox.mounts import shown_path
 
 PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_PROJECT_CHARS = 40_000
+NO_ANSWER = "NO_ANSWER"
+"""What a format repair replies if there is nothing to put into the format."""
 
 
 def prompt(name: str, /, **values: str) -> str:
@@ -24,9 +26,11 @@ def prompt(name: str, /, **values: str) -> str:
 
 def instructions_for(turn: Turn, *, has_tools: bool) -> str:
     """Reads files, so call it off the loop."""
-    sections = [prompt("repair")] if turn.repair else list(_briefing(turn, has_tools))
+    sections = [] if turn.repair else list(_briefing(turn, has_tools))
     if (schema := turn.setup.output_schema) is not None:
         sections.append(prompt("schema", schema=json.dumps(schema, ensure_ascii=False)))
+    if turn.repair:
+        sections.append(prompt("repair", no_answer=NO_ANSWER))
     return well_formed("\n\n".join(section for section in sections if section))
 
 

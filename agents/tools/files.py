@@ -26,6 +26,7 @@ from ...sandbox.paths import (
 from ...sandbox.seen_files import SeenFile
 from ...sandbox.text_forms import in_form_of, is_utf8_text
 from ...sandbox.waiting import see_through
+from .nearest import nearest_match
 from .typed import PAGE_CHARS, TypedTool
 
 _FilePath = Annotated[str, Meta(description="The file, relative to the workspace.")]
@@ -156,10 +157,11 @@ def _edit(call: Edit, access: Access) -> dict[str, Json]:
         if not (new.isascii() and (count or old.isascii())) and not is_utf8_text(data):
             raise _not_utf8(call.path, "text beyond ASCII cannot be matched or added")
         if not count:
-            raise Refusal(
-                "EDIT_NO_MATCH",
-                f"old_string is not in '{call.path}'. Read the file again and copy the text exactly.",
+            near = nearest_match(hide_keys(as_lines(data)), call.old_string)
+            advice = (
+                f"Copy the text exactly. {near}" if near else "Read the file again and copy the text exactly."
             )
+            raise Refusal("EDIT_NO_MATCH", f"old_string is not in '{call.path}'. {advice}")
         # `count` misses occurrences that overlap.
         if not call.replace_all and flat.find(old, flat.find(old) + 1) >= 0:
             raise Refusal(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from ...protocol.base import Json, Permission
 from ...protocol.errors import Refusal, suggest
@@ -13,10 +13,14 @@ from ...protocol.turns import Access, Remarked, Report, Turn
 from ...protocol.values import clip
 from .mcp_config import Declared
 from .mcp_names import EVERY_SERVER, McpNamed, covers, patterns, reaches, server_prefix
+from .mcp_schemas import AdaptedSchema, UnusableSchemaError, adapt
 from .names import lacking
 
 if TYPE_CHECKING:
     from .mcp_link import Link, Listed
+
+_Listing: TypeAlias = "Sequence[tuple[Listed, AdaptedSchema | str]]"
+"""A server's tools, each with its schema for models, or why it can have none."""
 
 START_SECONDS = 30.0
 CALL_SECONDS = 600.0
@@ -42,6 +46,7 @@ class McpServers:
         if not wanted:
             return ()
         tools: list[McpTool] = []
+        taken: set[str] = set()
         for server, outcome in zip(wanted, await asyncio.gather(*(s.listing() for s in wanted)), strict=True):
             if isinstance(outcome, str):
                 if any(reaches(each, server.name) for each in named):
@@ -51,8 +56,13 @@ class McpServers:
             if setup.worktree or setup.write_scopes is not None:
                 unbound = "is shared by all tasks, so worktrees and write scopes do not confine its tools"
                 report(Remarked(f"The MCP server '{server.name}' {unbound}."))
-            for listed in outcome:
-                tools.append(McpTool(server, listed, {tool.name for tool in tools}))
+            for listed, schema in outcome:
+                if isinstance(schema, AdaptedSchema):
+                    tools.append(McpTool(server, listed, schema, taken))
+                    taken.add(tools[-1].name)
+                else:
+                    which = f"The tool '{clip(listed.name, 80)}' of the MCP server '{server.name}'"
+                    report(Remarked(f"{which} is left out, as providers would refuse its schema: {schema}."))
         for each in named:
             if any(reaches(each, s.name) for s in wanted) and not any(tool.among([each]) for tool in tools):
                 report(Remarked(lacking(each) + suggest(each, (tool.name for tool in tools))))
@@ -71,7 +81,7 @@ class _Server:
         """The last one, and any before it whose process is still being ended."""
         self._starting: asyncio.Task[Link | str] | None = None
         self._retry_at = 0.0
-        self._listed: Sequence[Listed] | None = None
+        self._listed: _Listing | None = None
         self._closed = False
 
     def could_serve(self, setup: Setup) -> bool:
@@ -83,12 +93,12 @@ class _Server:
             return True
         return any(reaches(each, self.name) for each in patterns(setup.tools))
 
-    async def listing(self) -> "Sequence[Listed] | str":
+    async def listing(self) -> "_Listing | str":
         """Give its tools, or why there are none. One that has died is restarted only for a call."""
         if self._listed is not None:
             return self._listed
         link = await self._link()
-        return link if isinstance(link, str) else link.tools
+        return link if isinstance(link, str) else self._listed or ()
 
     async def call(self, tool: str, arguments: dict[str, Json]) -> dict[str, Json]:
         link = await self._link()
@@ -122,7 +132,7 @@ class _Server:
             if self._listed is None:
                 self._retry_at = asyncio.get_running_loop().time() + RETRY_SECONDS
             return f"The MCP server '{clip(self.name, 80)}' could not start: {refusal.message.rstrip('.')}."
-        self._listed = link.tools
+        self._listed = await asyncio.to_thread(lambda: [(each, _adapted(each)) for each in link.tools])
         return link
 
     async def _open(self) -> "Link":
@@ -146,14 +156,22 @@ class _Server:
         return link
 
 
+def _adapted(listed: "Listed") -> AdaptedSchema | str:
+    try:
+        return adapt(listed.parameters)
+    except UnusableSchemaError as error:
+        return str(error)
+
+
 class McpTool(McpNamed):
-    def __init__(self, server: _Server, listed: "Listed", taken: set[str]) -> None:
+    def __init__(self, server: _Server, listed: "Listed", schema: AdaptedSchema, taken: set[str]) -> None:
         super().__init__(server.name, listed.name, taken)
-        self.description = listed.description
-        self.parameters: Json = listed.parameters
+        self.description = f"{listed.description} {schema.note}".strip()
+        self.parameters: Json = schema.parameters
+        self._schema = schema
         self.needs: Permission = server.config.needs or ("read" if listed.read_only else "write")
         self._server = server
         self._own_name = listed.name
 
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
-        return await self._server.call(self._own_name, arguments)
+        return await self._server.call(self._own_name, self._schema.restore(arguments))

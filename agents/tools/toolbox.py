@@ -14,6 +14,7 @@ from ...protocol.tasks import Setup
 from ...protocol.turns import (
     Access,
     MayHaveWritten,
+    Remarked,
     Report,
     ToolDenied,
     ToolRan,
@@ -33,6 +34,7 @@ from .hosted import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
 from .mcp_names import McpNamed
 from .names import translate
+from .on_demand import held_back, on_demand
 from .shell import SHELL
 
 MAX_OUTPUT_CHARS = 60_000
@@ -75,6 +77,9 @@ class Toolbox:
         self._verified = setup.verification is not None
         self.offered: tuple[Tool, ...] = ()
         """Tools above the run's permission level are among them: a call to one is refused at the gate."""
+        self._shown: tuple[Tool, ...] | None = None
+        self._stand_ins: dict[str, Tool] = {}
+        """The tools through which a model reaches those that are offered on demand."""
         self.add(())
 
     def add(self, tools: Iterable[Tool]) -> None:
@@ -88,6 +93,24 @@ class Toolbox:
             if tool.name in named and (tool.needs == "read" or not setup.read_only)
         )
 
+    def show(self) -> tuple[Tool, ...]:
+        """Choose what a model is told of: the tools that a call could get, on demand if they are many."""
+        usable: list[Tool] = []
+        for tool in self.offered:
+            if why_tool_denied(self._access.deny, tool.name):
+                continue
+            if self._granted(tool) or self._access.attended or (tool is SHELL and self._access.allow):
+                usable.append(tool)
+            elif isinstance(tool, McpNamed):
+                flag = f"--permissions {tool.needs}"
+                self._report(Remarked(f"Some MCP tools were not offered. {flag} would allow them."))
+        if held := held_back(usable, self._setup.tools or (), len(self._lent)):
+            self._stand_ins = {tool.name: tool for tool in on_demand(held, self.call)}
+            gone = {*(tool.name for tool in held), *self._stand_ins}
+            usable = [*(tool for tool in usable if tool.name not in gone), *self._stand_ins.values()]
+        self._shown = tuple(usable)
+        return self._shown
+
     async def call(self, name: str, arguments: Json) -> dict[str, Json]:
         """Give `ok` and `output`, with `code` and `message` if not ok. Only cancellation is raised."""
         try:
@@ -100,6 +123,9 @@ class Toolbox:
             if not isinstance(arguments, dict):
                 raise Refusal("BAD_ARGUMENTS", f"The arguments of {name} must be a JSON object.")
             arguments = cast("dict[str, Json]", arguments)
+            if name in self._stand_ins:
+                result = await tool.call(arguments, self._access)
+                return result | {"output": await self._bounded(well_formed(result["output"]))}
             if tool.needs != "read" and tool not in (WRITE, EDIT):
                 refuse_placeholders(repr(arguments), tool.name)
             await self._admit(tool, arguments)
@@ -164,14 +190,20 @@ class Toolbox:
         return {*names, *served, *translate(name for name in names if name not in self._tools).known}
 
     def _find(self, name: str) -> Tool:
-        for tool in self.offered:
+        for tool in (*self._stand_ins.values(), *self.offered):
             if tool.name == name:
                 return tool
-        names = [tool.name for tool in (*self.offered, *(self._loan.offered if self._loan else ()))]
+        own = self.offered if self._shown is None else self._shown
+        names = [tool.name for tool in (*own, *(self._loan.offered if self._loan else ()))]
         choice = f"Its tools are {', '.join(names)}." if names else "It has no tools."
         if name in self._tools:
             raise Refusal("TOOL_NOT_OFFERED", f"This task may not use {name}. {choice}")
         raise Refusal("UNKNOWN_TOOL", f"This task has no tool '{name}'.{suggest(name, names)} {choice}")
+
+    def _granted(self, tool: Tool) -> bool:
+        """The host chose to offer its own functions, so the level does not govern them."""
+        level = self._access.permissions
+        return isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level)
 
     async def _admit(self, tool: Tool, arguments: dict[str, Json]) -> None:
         level, allow = self._access.permissions, self._access.allow
@@ -180,8 +212,7 @@ class Toolbox:
             raise Refusal("PERMISSION_DENIED", f"{tool.name} cannot be used: {reason}")
         if tool is SHELL and isinstance(command, str):
             await self._refuse_denied(command)
-        # The host chose to offer its own functions, so the level does not govern them.
-        if isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level):
+        if self._granted(tool):
             return
         message = f"{tool.name} needs the '{tool.needs}' permission, and this run has '{level}'."
         if tool is SHELL and allow:

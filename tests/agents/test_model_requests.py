@@ -133,7 +133,7 @@ def test_a_repair_is_one_request_without_tools_or_project_instructions(wire, tmp
         assert isinstance(bench.run("Say nothing.", repair=True, output_schema=SCHEMA), Failed)
     request, _ = server.requests
     assert (request.tools, request.user_texts) == ([], ["Fix it."])
-    assert enforced(request)
+    assert not enforced(request), "it could not say that there was no answer"
     assert "Use tabs." not in request.system
     assert [entry.repair for entry in child.history] == [True]
 

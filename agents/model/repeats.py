@@ -1,0 +1,74 @@
+"""Detection of a model that keeps making the same tool calls and getting the same results."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pydantic_ai.messages import ModelRequestPart, ToolCallPart, ToolReturnPart
+
+from .instructions import prompt
+
+WARN_AT = 3
+FAIL_AT = 6
+LONGEST_CYCLE = 6
+"""In steps. A step is the calls of one response, with their results."""
+
+
+class Cycle(NamedTuple):
+    times: int
+    tools: tuple[str, ...]
+
+
+class _Step(NamedTuple):
+    digest: int
+    tools: tuple[str, ...]
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._steps = deque[_Step](maxlen=FAIL_AT * LONGEST_CYCLE)
+
+    def reset(self) -> None:
+        self._steps.clear()
+
+    def add(self, calls: Sequence[ToolCallPart], parts: Sequence[ModelRequestPart]) -> None:
+        """Take a step, new or stored. One that was interrupted says nothing about the model."""
+        results = [part for part in parts if isinstance(part, ToolReturnPart)]
+        if not results or any(result.outcome == "interrupted" for result in results):
+            return
+        seen = frozenset(
+            (call.tool_name, _canonical(call), str(result.content).removesuffix(_notice()))
+            for call, result in zip(calls, results, strict=False)
+        )
+        self._steps.append(_Step(hash(seen), tuple(call.tool_name for call in calls)))
+
+    def with_notice(self, results: Sequence[ToolReturnPart]) -> Sequence[ToolReturnPart]:
+        """The notice is part of a result, since some servers refuse a user message after one."""
+        if self.cycle().times < WARN_AT:
+            return results
+        return [*results[:-1], replace(results[-1], content=f"{results[-1].content}{_notice()}")]
+
+    def cycle(self) -> Cycle:
+        """The run of steps that the conversation ends with most times over."""
+        steps, best = list(reversed(self._steps)), Cycle(0, ())
+        for length in range(1, LONGEST_CYCLE + 1):
+            last, times = steps[:length], 1
+            while last and steps[times * length : (times + 1) * length] == last:
+                times += 1
+            if times > best.times:
+                names = (name for step in reversed(last) for name in step.tools)
+                best = Cycle(times, tuple(dict.fromkeys(names)))
+        return best
+
+
+def _notice() -> str:
+    return f"\n\n{prompt('repeating')}"
+
+
+def _canonical(call: ToolCallPart) -> str:
+    try:
+        return json.dumps(json.loads(call.args_as_json_str()), sort_keys=True)
+    except (ValueError, RecursionError):
+        return str(call.args)
