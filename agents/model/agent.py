@@ -11,6 +11,7 @@ from ...protocol.ports import Tool, Working
 from ...protocol.settings import ProviderLimits, Settings
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
+    Remarked,
     Report,
     Turn,
     TurnEnd,
@@ -72,7 +73,10 @@ class ModelAgent:
     async def _converse(self, turn: Turn, channel: Channel, toolbox: Toolbox, loan: Loan) -> TurnEnd:
         client = await self._client(turn.setup.model or "")
         from .conversation import Conversation
+        from .deprecation import deprecation_notice
 
+        if notice := deprecation_notice(client.name, client.model):
+            channel.report(Remarked(notice))
         if self._more_tools and not turn.repair:
             toolbox.add(await self._more_tools(turn, channel.report))
         return await Conversation(
