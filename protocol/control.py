@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import UNSET
 
 from .base import Data, Json, Message
+from .evidence import CheckOutcome
 from .launch import Cast
 from .messages import Order
 from .retention import DEFAULT_KEEP, Pruned
@@ -36,6 +37,8 @@ class Start(Message, frozen=True):
     """A capsule's manifest, for `source`."""
     function: str | None = None
     """In place of a script: the name under which the host's own program handed it a Python function."""
+    check_outcome: CheckOutcome = "silent"
+    """For a rehearsal."""
 
 
 class StartTeam(Message, frozen=True):

@@ -28,6 +28,10 @@ class Check(Data, frozen=True, forbid_unknown_fields=True):
         return " ".join((*variables, shlex.join(self.argv)))
 
 
+CheckOutcome = Literal["silent", "prints", "fails-once", "fails"]
+"""How a rehearsal's checks end: they pass with no output or with some, or fail at first or every time."""
+
+
 class Digest(Data, frozen=True):
     size: int
     sha256: str

@@ -24,7 +24,7 @@ class Outbox:
         apply(self.state, record)
         self.records.append(record)
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, allow: str | None = None) -> None:
         """Once a run, however often it applies."""
         if message not in self.state.warnings:
             self.record(Warned(message))
