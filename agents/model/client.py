@@ -3,12 +3,13 @@
 from pydantic_ai.models import Model
 
 from ...protocol.settings import Settings
-from ...protocol.tasks import Setup
+from ...protocol.tasks import Setup, Usage
+from .context import Context
 from .endpoint import Endpoint
 from .gauge import Gauge
-from .options import settings_for
+from .options import on_unknown_server, settings_for, vet_tools
 from .prices import Prices
-from .wire import Wire
+from .wire import Exchange, Wire
 
 
 class Client:
@@ -26,6 +27,23 @@ class Client:
 
     def vet(self, setup: Setup) -> None:
         settings_for(self.model, setup, has_tools=setup.tools != ())
+        if setup.tools != ():
+            vet_tools(self.model, self.name)
+
+    def warnings(self, exchange: Exchange, context: Context, usage: Usage | None) -> list[str]:
+        """What the user should know of a request that succeeded. Ask before its response joins `context`."""
+        found = [
+            f"{self.name} does not take `{option}`, so its tasks ran without it."
+            for option in exchange.unsent
+        ]
+        may_cut = self.model.system == "ollama" or on_unknown_server(self.model)
+        if usage and may_cut and context.seems_cut(usage):
+            found.append(
+                f"{self.name} counted far less input than it was sent, so its server has probably cut the"
+                " conversation to fit its context window. For Ollama, start it with a higher"
+                " OLLAMA_CONTEXT_LENGTH (or num_ctx), and give that size in `context_windows`."
+            )
+        return found
 
     def narrow_window(self, tokens: int) -> None:
         self.window = min(self.window or tokens, tokens)

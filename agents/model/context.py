@@ -18,10 +18,15 @@ from pydantic_ai.messages import (
 
 from ...protocol.tasks import Usage
 from .instructions import prompt
+from .transcript import filled_window
 
 _FRAME_BYTES = 16
 """For the marks that a provider puts around each part."""
 _LARGE_BYTES = 600
+_MOST_BYTES_PER_TOKEN = 8
+"""Twice what prose and code take."""
+_LEAST_CUT_TOKENS = 1000
+"""Ollama keeps at least half of its window, and its smallest default is 2,048."""
 
 
 class Context:
@@ -29,7 +34,7 @@ class Context:
         self, messages: Iterable[ModelMessage], fixed_bytes: int, keep: Callable[[str], str | None]
     ) -> None:
         """`fixed_bytes` are of instructions and tools. `keep` stores a text and gives its reference."""
-        self.messages = list(messages)
+        self.messages = [message for message in messages if not filled_window(message)]
         self.size = fixed_bytes + sum(map(_size, self.messages))
         """In bytes of UTF-8."""
         self._keep = keep
@@ -40,14 +45,25 @@ class Context:
         """If set, the only user parts after the prompt that must stay: the conversation has no end."""
 
     def add(self, message: ModelMessage, usage: Usage | None = None) -> None:
-        self.messages.append(message)
-        self.size += _size(message)
+        if not filled_window(message):
+            self.messages.append(message)
+            self.size += _size(message)
         if usage and usage.total_tokens > usage.output_tokens:
             self._counted_tokens, self._counted_bytes = usage.total_tokens, self.size
 
     def tokens(self, per_byte: float) -> int:
         """The last count, and a guess at what came since. At one token a byte, it is an upper bound."""
         return self._counted_tokens + round((self.size - self._counted_bytes) * per_byte)
+
+    def seems_cut(self, usage: Usage) -> bool:
+        """Whether the server counted too little input to have read it all. Ask before adding the response."""
+        counted = usage.total_tokens - usage.output_tokens
+        if counted < _LEAST_CUT_TOKENS or counted * _MOST_BYTES_PER_TOKEN >= self.size:
+            return False
+        # Many chat templates leave earlier reasoning out.
+        parts = (part for message in self.messages for part in message.parts)
+        reasoning = sum(_bytes(part) for part in parts if isinstance(part, ThinkingPart))
+        return counted * _MOST_BYTES_PER_TOKEN < self.size - reasoning
 
     def trim(self, target: int, most: int) -> bool:
         """Shrink to `target` bytes, touching the newest results only to get under `most`. This blocks."""

@@ -1,5 +1,6 @@
 """From a task's options to a model's settings. An option is honoured or refused, never dropped."""
 
+import re
 from typing import Any, Literal, cast
 
 from pydantic_ai.models import Model, known_model_names
@@ -13,6 +14,9 @@ from ...protocol.tasks import EFFORTS, Setup
 ANTHROPIC_MAX_TOKENS = 20_000
 """Anthropic needs a limit."""
 _ROOM_AFTER_THINKING = 4096
+_CAPS_WITH_THINKING = {"medium": 24_000, "high": 32_000, "xhigh": 48_000, "max": 64_000}
+"""By effort, for models that think as long as they like, and count it as part of the response."""
+_OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
 _LARGEST_RESPONSES = {
     "gpt-3.5": 4096,
     "gpt-4-": 4096,
@@ -45,11 +49,39 @@ def sdk_of(model: Model) -> Literal["openai", "anthropic"] | None:
     return "anthropic" if "AnthropicModel" in classes else None
 
 
+def speaks_chat(model: Model) -> bool:
+    """Whether it is reached over OpenAI's Chat Completions API, or a copy of it."""
+    return any(cls.__name__ == "OpenAIChatModel" for cls in type(model).__mro__)
+
+
+def on_unknown_server(model: Model) -> bool:
+    """Whether `openai-chat:` names a model that is not OpenAI's, so that any server may be behind it."""
+    elsewhere = "//api.openai.com/" not in (model.base_url or "") and not _OPENAI_NAME.match(model.model_name)
+    return speaks_chat(model) and model.system == "openai" and elsewhere
+
+
+def vet_tools(model: Model, name: str) -> None:
+    if _tools_exclude_reasoning(model) and _profile(model).get("thinking_enabled_by_default"):
+        raise Refusal(
+            "TOOLS_UNSUPPORTED",
+            f"{name} cannot call tools over the Chat Completions API. Use openai:{model.model_name}.",
+        )
+
+
+def _tools_exclude_reasoning(model: Model) -> bool:
+    flagged = _profile(model).get("openai_chat_function_tools_require_reasoning_off")
+    return speaks_chat(model) and bool(flagged)
+
+
 def settings_for(model: Model, setup: Setup, *, has_tools: bool, cap: int | None = None) -> ModelSettings:
     # Writing to a cache costs extra, and only a conversation with tools is likely to be sent again.
     settings: dict[str, object] = {"cache": True if has_tools else {"messages": False}}
     if setup.effort is not None:
         settings[_effort_setting(model, setup, has_tools)] = setup.effort
+    if setup.temperature is not None:
+        settings["temperature"] = setup.temperature
+    if setup.seed is not None:
+        settings["seed"] = setup.seed
     if cap is not None:
         settings["max_tokens"] = cap
     elif sdk_of(model) == "anthropic":
@@ -70,6 +102,8 @@ def largest_response(model: Model) -> int | None:
 
 def default_cap(model: Model, setup: Setup, wanted: int, window: int | None) -> int:
     """The limit on a response under a budget, if the task sets none."""
+    if setup.effort and not _has_thinking_budget(model):
+        wanted = max(wanted, _CAPS_WITH_THINKING.get(setup.effort, 0))
     if window:
         # Some servers reject a request whose input and limit together exceed the window.
         wanted = min(wanted, max(window // 2, 1))
@@ -124,8 +158,7 @@ def _effort_setting(model: Model, setup: Setup, has_tools: bool) -> str:
         if sdk == "openai" and f"{model.system}:{model.model_name}" not in known_model_names():
             return "openai_reasoning_effort"
         raise refusal(cannot_reason)
-    over_chat = type(model).__name__ == "OpenAIChatModel"
-    if has_tools and over_chat and profile.get("openai_chat_function_tools_require_reasoning_off"):
+    if has_tools and _tools_exclude_reasoning(model):
         raise refusal(f"it cannot both reason and call tools over this API. Use openai:{model.model_name}")
     if (
         _has_thinking_budget(model)

@@ -33,6 +33,12 @@ def usage_of(response: ModelResponse) -> Usage | None:
     return known if known.total_tokens else None
 
 
+def filled_window(message: ModelMessage) -> bool:
+    """Whether this is a response that the end of the context window cut off."""
+    details = message.provider_details if isinstance(message, ModelResponse) else None
+    return (details or {}).get("finish_reason") in ("model_context_window_exceeded", "model_length")
+
+
 def tidy(response: ModelResponse) -> ModelResponse:
     """Take out what could not be stored or sent back: lone surrogates, and text that is all blank."""
     if not (response.text or "").strip():
