@@ -149,4 +149,5 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:
-    return Memo((reader.records(id, replay=True) for id in launch.ancestors), launch.redo)
+    streams = (reader.records(id, replay=True) for id in launch.ancestors)
+    return Memo(streams, launch.redo, reader.conversation)

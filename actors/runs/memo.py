@@ -2,15 +2,17 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+
+from msgspec.structs import replace
 
 from ...protocol import events
 from ...protocol.base import Json
 from ...protocol.events import Record
 from ...protocol.tasks import TaskResult
-from ...protocol.turns import ToolRan
+from ...protocol.turns import Entry, ToolRan
 from .past import Trail
 
 
@@ -28,6 +30,19 @@ class Hit:
 
 
 @dataclass(slots=True)
+class Unfinished:
+    """A task that a provider's error, or its run's failure, cut short. Its conversation can go on."""
+
+    run_id: str
+    task_id: str
+    name: str
+    began_in: str
+    """The run that began the conversation."""
+    trail: Trail
+    entries: tuple[Entry, ...] = ()
+
+
+@dataclass(slots=True)
 class _Call:
     """One occurrence of a key in one run."""
 
@@ -40,8 +55,14 @@ class _Call:
 
 
 class Memo:
-    def __init__(self, ancestors: Iterable[Iterable[Record]] = (), redo: Collection[str] = ()) -> None:
-        """`ancestors` are the streams of earlier runs, oldest first."""
+    def __init__(
+        self,
+        ancestors: Iterable[Iterable[Record]] = (),
+        redo: Collection[str] = (),
+        conversation: Callable[[str, str], Sequence[Entry]] = lambda run_id, task_id: (),
+    ) -> None:
+        """`ancestors` are the streams of earlier runs, oldest first. `conversation` is only used here."""
+        self._unfinished: dict[str, Unfinished] = {}
         self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
         self._trails: dict[str, Trail] = {}
         self._clock = count()
@@ -51,6 +72,7 @@ class Memo:
             for asks, calls in self._read(records).items():
                 self._overlay(self._hits[asks], calls)
         self._forget(redo)
+        self._load(conversation)
         self._ranks = sorted(hit.rank for hits in self._hits.values() for hit in hits if hit)
         self._asked: set[int] = set()
 
@@ -66,6 +88,16 @@ class Memo:
         """What verification recorded of an earlier attempt that changed files and did not succeed."""
         return self._trails.get(cache_key)
 
+    def unfinished(self, cache_key: str) -> Unfinished | None:
+        left = self._unfinished.get(cache_key)
+        return left if left and left.entries else None
+
+    def _load(self, conversation: Callable[[str, str], Sequence[Entry]]) -> None:
+        for left in self._unfinished.values():
+            # The new run counts its own messages, and makes its own repair.
+            stored = conversation(left.run_id, left.task_id)
+            left.entries = tuple(replace(entry, steers=0) for entry in stored if not entry.repair)
+
     def mark_asked(self, rank: int) -> None:
         self._asked.add(rank)
 
@@ -79,6 +111,9 @@ class Memo:
         return True
 
     def _forget(self, names: Collection[str]) -> None:
+        for key, left in list(self._unfinished.items()):
+            if left.name in names or left.task_id in names:
+                del self._unfinished[key]
         for hits in self._hits.values() if names else ():
             for index, hit in enumerate(hits):
                 if hit and hit.result and (hit.result.name in names or hit.result.task_id in names):
@@ -88,9 +123,11 @@ class Memo:
         by_asks: defaultdict[str, list[_Call]] = defaultdict(list)
         by_id: dict[str, _Call] = {}
         questions: dict[int, _Call] = {}
-        run_id, replies = "", 0
+        run_id, replies, failing = "", 0, False
         keys: dict[str, str] = {}
         trails: defaultdict[str, Trail] = defaultdict(Trail)
+        whole_trails: defaultdict[str, Trail] = defaultdict(Trail)
+        """With the tools that only read, which count for a conversation that goes on."""
 
         def note(id: str, cache_key: str, after: int, hit: Hit) -> _Call:
             asks, occurrence = split_key(cache_key)
@@ -98,9 +135,27 @@ class Memo:
             by_asks[asks].append(call)
             return call
 
+        def ended(result: TaskResult) -> None:
+            key, id = keys[result.task_id], result.task_id
+            earlier = self._unfinished.pop(key, None)
+            if result.resumable or (failing and result.status == "stopped"):
+                began_in = earlier.began_in if earlier and earlier.task_id == id else run_id
+                self._unfinished[key] = Unfinished(run_id, id, result.name, began_in, whole_trails[id])
+
         for record in records:
             now = next(self._clock)
             match fact := record.fact:
+                case events.RunEnding():
+                    failing = fact.status == "failed"
+                case events.AgentCompleted(result=result) if result and fact.task_id in keys:
+                    ended(result)
+                case events.BaselineRecorded():
+                    whole_trails[fact.task_id].baseline = fact.baseline
+                case events.ToolUsed():
+                    whole_trails[fact.task_id].tools_ran.append(ToolRan(fact.tool, fact.mutates, fact.path))
+                case _:
+                    pass
+            match fact:
                 case events.Replied():
                     replies += 1
                     # What counts is the order in which the script got them, which may differ for answers too.
