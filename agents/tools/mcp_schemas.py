@@ -41,7 +41,7 @@ class AdaptedSchema:
 
 def adapt(schema: dict[str, Json]) -> AdaptedSchema:
     """The result may accept more than `schema` does: the server still checks each call."""
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
     try:
         adapter = _Adapter(schema)
@@ -49,7 +49,7 @@ def adapt(schema: dict[str, Json]) -> AdaptedSchema:
         top = {key: value for key, value in top.items() if key not in _REFUSED_AT_TOP} | {"type": "object"}
         for reference in adapter.references:
             _resolve(top, reference)
-        Draft202012Validator.check_schema(top, format_checker=None)
+        Draft202012Validator.check_schema(top, format_checker=FormatChecker(()))
     except SchemaError as error:
         raise UnusableSchemaError(f"{clip(error.message, 200)}, at {clip(error.json_path, 100)}") from None
     except (TypeError, AttributeError, RecursionError):
@@ -147,4 +147,4 @@ def _resolve(root: Json, reference: str) -> Json:
         start = None
     if start != "#":
         raise UnusableSchemaError(f"its reference {clip(reference, 100)} cannot be followed")
-    return found
+    return cast("Json", found)
