@@ -82,6 +82,8 @@ class RunInterrupted(Fact, frozen=True, tag="workflow-interrupted"):
 
 class Warned(Fact, frozen=True, tag="workflow-warning"):
     message: str
+    allow: str | None = None
+    """In a rehearsal: the `--allow` pattern that a real run would need for a check."""
 
 
 class CallMark(msgspec.Struct, frozen=True, rename="camel"):
