@@ -81,7 +81,7 @@ class Conversation:
                 if calls := last.tool_calls:
                     # Calls from before an interruption may have run already.
                     parts = [_unknown(call) for call in calls] if resumed else await self._step(calls)
-                elif not self._channel.steers:
+                elif not self._channel.steers and last.state != "suspended":
                     parts = [UserPromptPart(prompt("nudge"))]
                 if self._dismissed:
                     self._say(parts)
@@ -134,17 +134,18 @@ class Conversation:
             return Failed(f"{name} refused, or a content filter stopped it. Reword the task.", text)
         if response.finish_reason == "error":
             return Failed(f"{name} broke off its response with an error. Run the task again.", text)
-        if self._turn.repair:
+        paused = response.state == "suspended"  # The provider goes on when it is sent this response.
+        if self._turn.repair and not paused:
             if self._says_no_answer(text):
                 return Failed(f"{name} found no answer in the reply to put into the format.")
             return Answered(text) if text else Failed(f"{name} gave no text when asked to repair its answer.")
-        if not response.tool_calls and not self._channel.steers:
+        if not response.tool_calls and not self._channel.steers and not paused:
             if text or self._turn.role:
                 return Answered(text)
             if len(self._responses) > 1 and _is_empty(self._responses[-2]):
                 return Failed(f"{name} gave an empty response twice. Reword the task, or use another model.")
         if len(self._responses) >= self._max_turns:
-            if self._turn.role and not response.tool_calls:
+            if self._turn.role and not response.tool_calls and not paused:
                 return Answered(text)  # The steer that is waiting gets a turn of its own.
             bound = "its `maxTurns`" if self._turn.setup.max_turns else "the `max_turns` setting"
             remedy = f"Split the task, or raise {bound}."
