@@ -1,6 +1,7 @@
 """An outside agent's tool call, pieced together from its updates."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import cast
@@ -32,6 +33,17 @@ def tables(value: Json) -> list[dict[str, Json]]:
 
 def string(value: Json) -> str:
     return value if isinstance(value, str) else ""
+
+
+def text_of(block: Json) -> str:
+    """The text of a content block. A link or a binary resource gives its URI."""
+    content = table(block)
+    content = table(content.get("resource")) or content
+    return string(content.get("text", content.get("uri")))
+
+
+def _quoted(value: Json) -> str:
+    return shlex.join(map(as_text, cast("list[Json]", value))) if isinstance(value, list) else ""
 
 
 @dataclass
@@ -71,7 +83,10 @@ class ToolCall:
 
     @property
     def command(self) -> str:
-        return string(self.arguments.get("command"))
+        """As a shell would read it, whether it was given as text, as a list, or with `args`."""
+        given = self.arguments.get("command")
+        program = string(given) or _quoted(given)
+        return program and f"{program} {_quoted(self.arguments.get('args'))}".rstrip()
 
     @property
     def runs_command(self) -> bool:
@@ -97,7 +112,5 @@ class ToolCall:
 
     @property
     def output(self) -> str:
-        texts = (
-            string(table(each.get("content")).get("text")) for each in tables(self.fields.get("content"))
-        )
+        texts = (text_of(each.get("content")) for each in tables(self.fields.get("content")))
         return "\n".join(filter(None, texts)) or as_text(self.fields.get("rawOutput", ""))

@@ -53,12 +53,14 @@ class Conversation:
         self._gate = gate
         self._who = f"The ACP agent '{turn.setup.agent}'"
         self._past = read_past(turn.history)
-        self._transcript = Transcript(channel, gate)
+        self._transcript = Transcript(channel, gate, turn.setup, self._past)
         self._process = AgentProcess()
         self._asked = ""
         """The method of the latest request."""
         self._prompting = False
         self._may_restore = True
+        self._logins: list[str] = []
+        """The ids of the authentication methods that are yet to be tried."""
         self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> TurnEnd:
@@ -129,7 +131,7 @@ class Conversation:
             opening = list(self._schema())
 
     def _outcome(self, stop: str) -> TurnEnd:
-        text, rejected = self._transcript.text, self._transcript.last_rejected
+        text, rejected = self._transcript.answer, self._transcript.last_rejected
         if stop != "end_turn":
             why = _STOPS.get(stop, f"stopped for the unknown reason {clip(stop, 60)!r}")
             return Failed(f"{self._who} {why}.", text, limit_reached=stop.startswith("max_"))
@@ -144,6 +146,10 @@ class Conversation:
         reply = await self._request("initialize", hello, START_SECONDS)
         if (version := reply.get("protocolVersion")) != PROTOCOL_VERSION:
             raise _Unfit(f"speaks version {clip(as_text(version), 20)} of ACP, not {PROTOCOL_VERSION}")
+        # A `terminal` method needs a person. Others may open a browser, so those with a key go first.
+        methods = (each for each in tables(reply.get("authMethods")) if each.get("type") != "terminal")
+        ids = filter(None, (string(each.get("id")) for each in methods))
+        self._logins = sorted(ids, key=lambda name: "key" not in name.lower())
         past, place = self._past, {"cwd": cwd, "mcpServers": self._servers}
         if past.session and await self._restore(past.session, table(reply.get("agentCapabilities")), place):
             self._transcript.session = past.session
@@ -195,6 +201,22 @@ class Conversation:
             yield prompt("schema", schema=json.dumps(schema, ensure_ascii=False))
 
     async def _request(self, method: str, params: Json, seconds: float | None) -> dict[str, Json]:
+        """Authenticate only on demand: an agent lists its methods even when it is logged in."""
+        while True:
+            try:
+                return await self._send(method, params, seconds)
+            except RequestError as error:
+                if error.code != _AUTH_REQUIRED or not await self._authenticate():
+                    raise
+
+    async def _authenticate(self) -> bool:
+        while self._logins and not self._cancelled.done():
+            with suppress(RequestError):
+                await self._send("authenticate", {"methodId": self._logins.pop(0)}, START_SECONDS)
+                return True
+        return False
+
+    async def _send(self, method: str, params: Json, seconds: float | None) -> dict[str, Json]:
         self._asked = method
         try:
             async with asyncio.timeout(seconds):
@@ -228,7 +250,7 @@ class Conversation:
         # An "always" would outlast this task, and the agent would not ask again.
         call.rejected = not await self._gate.admits(call, possible="allow_once" in options)
         if call.rejected:
-            self._transcript.last_rejected = needs
+            self._transcript.reject(needs)
         choice = options.get("reject_once" if call.rejected else "allow_once")
         if choice is None or self._cancelled.done():
             return {"outcome": "cancelled"}

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import msgspec
 
 from ...protocol.base import Json, Permission
+from ...protocol.tasks import Price, Setup
 from ...protocol.turns import Entry, Said
 from ...protocol.values import as_text, clip
 from ..channel import Channel
-from .calls import ToolCall, string, table, tables
+from .calls import ToolCall, string, table, tables, text_of
 from .gate import Gate
 
 MAX_PART_CHARS = 60_000
@@ -27,12 +28,25 @@ class Past:
     steers: list[str] = field(default_factory=list[str])
     unanswered: list[str] = field(default_factory=list[str])
     """The steers since the last answer."""
+    costs: dict[str, Price] = field(default_factory=dict[str, Price])
+    """By session, the last total that the agent reported."""
+
+
+def _cost(fields: dict[str, Json]) -> Price | None:
+    cost = table(fields.get("cost"))
+    amount, currency = cost.get("amount"), string(cost.get("currency"))
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < 1e15:
+        return None
+    return Price(amount, clip(currency, 20)) if currency else None
 
 
 def read_past(history: Sequence[Entry]) -> Past:
     past = Past()
     for entry in history:
         message = table(msgspec.json.decode(entry.message))
+        if cost := _cost(message):
+            past.costs[string(message.get("session_id"))] = cost
+            continue
         texts = [string(part.get("content")) for part in tables(message.get("parts"))]
         past.session = string(message.get("session_id")) or past.session
         past.answer = texts[-1] if message.get("final") else None
@@ -61,36 +75,79 @@ def recap(history: Sequence[Entry]) -> str:
 
 
 class Transcript:
-    def __init__(self, channel: Channel, gate: Gate) -> None:
+    def __init__(self, channel: Channel, gate: Gate, setup: Setup, past: Past) -> None:
+        self._setup = setup
+        self._costs = dict(past.costs)
         self.session = ""
         self._channel = channel
         self._gate = gate
         self._calls: dict[str, ToolCall] = {}
         self._thoughts: list[str] = []
-        self._words: list[str] = []
+        self._messages: list[list[str]] = []
+        """The chunks of each message since the last tool call."""
+        self._message_id = ""
+        self._before_calls = ""
+        """The answer if nothing more is said. A call that fails or is rejected voids it."""
         self.last_rejected: Permission | None = None
 
     @property
     def text(self) -> str:
         """What the agent has said since its last tool call."""
-        return "".join(self._words)
+        return "\n\n".join(self._texts())
+
+    @property
+    def answer(self) -> str:
+        """What the agent said last. Data for a schema is one message, so earlier ones are left out."""
+        if not (texts := self._texts()):
+            return self._before_calls
+        return self.text if self._setup.output_schema is None else texts[-1]
+
+    def _texts(self) -> list[str]:
+        return [text for text in map("".join, self._messages) if text.strip()]
+
+    def reject(self, needs: Permission) -> None:
+        self.last_rejected, self._before_calls = needs, ""
 
     def prompted(self, steers: Sequence[str]) -> None:
         """Every prompt gets an entry, even an empty one, since that holds the session's id."""
         self._calls.clear()
-        self.last_rejected = None
+        self.last_rejected, self._before_calls = None, ""
         self._say([{"part_kind": "user-prompt", "content": steer} for steer in steers], steers=len(steers))
 
     def take(self, update: dict[str, Json]) -> None:
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
-                self._words.append(string(table(update.get("content")).get("text")))
+                self._add_chunk(string(update.get("messageId")), update.get("content"))
             case "agent_thought_chunk":
-                self._thoughts.append(string(table(update.get("content")).get("text")))
+                self._thoughts.append(text_of(update.get("content")))
             case "tool_call" | "tool_call_update":
                 self._progress(self.call(update))
+            case "usage_update" if total := _cost(update):
+                self._charge(total)
             case _:
                 pass
+
+    def _add_chunk(self, message_id: str, block: Json) -> None:
+        if not self._messages or (message_id and message_id != self._message_id):
+            self._messages.append([])
+        self._message_id = message_id or self._message_id
+        if table(block).get("type") in ("resource", "resource_link"):
+            # A document is whole, and must not run into the words around it.
+            self._messages += [[text_of(block)], []]
+        else:
+            self._messages[-1].append(text_of(block))
+
+    def _charge(self, total: Price) -> None:
+        """The agent reports its session's running total, so only the increase is recorded."""
+        last = self._costs.get(self.session)
+        # A total that has fallen was counted anew, as by a restarted agent.
+        goes_on = last and last.currency == total.currency and last.amount <= total.amount
+        more = total.amount - (last.amount if last and goes_on else 0)
+        if total != last:
+            self._costs[self.session] = total
+            message = {"parts": (), "session_id": self.session, "cost": total}
+            entry = Entry(msgspec.Raw(msgspec.json.encode(message)), 0)
+            self._channel.say(Said(entry, f"acp:{self._setup.agent}", price=Price(more, total.currency)))
 
     def call(self, fields: dict[str, Json]) -> ToolCall:
         """The call with this id, brought up to date."""
@@ -113,11 +170,14 @@ class Transcript:
             self._say([{"part_kind": "tool-call", "tool_name": call.name, "args": args}], tools=(call.name,))
 
     def flush(self, *, final: bool = False) -> None:
+        answer = self._before_calls = self.answer
         said = {"thinking": clip("".join(self._thoughts), MAX_PART_CHARS), "text": self.text}
-        self._thoughts, self._words = [], []
+        self._thoughts, self._messages = [], []
+        parts = [{"part_kind": kind, "content": text} for kind, text in said.items() if text.strip()]
         # A final entry ends with the answer, even an empty one.
-        kept = [kind for kind, text in said.items() if text.strip() or (final and kind == "text")]
-        if parts := [{"part_kind": kind, "content": said[kind]} for kind in kept]:
+        if final and not (answer and answer == said["text"]):
+            parts.append({"part_kind": "text", "content": answer})
+        if parts:
             self._say(parts, text=said["text"] or None, final=final)
 
     def _progress(self, call: ToolCall) -> None:
@@ -135,6 +195,8 @@ class Transcript:
             self._say([{"part_kind": "tool-return", "tool_name": call.name, "content": output}])
             if status == "completed" and not call.rejected:
                 self._gate.ran(call)
+            else:
+                self._before_calls = ""
             call.forget_output()
 
     def _say(

@@ -93,6 +93,58 @@ HELLO, SESSION = reply(0, protocolVersion=1), reply(1, sessionId="s")
 RESUMES = reply(0, protocolVersion=1, agentCapabilities={"sessionCapabilities": {"resume": {}}})
 
 
+def updates(*each, id=2):
+    notes = ({"sessionId": "s", "update": update} for update in each)
+    lines = [json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": note}) for note in notes]
+    return "\n".join([*lines, reply(id, stopReason="end_turn")])
+
+
+def chunk(content, id=None):
+    block = {"type": "text", "text": content} if isinstance(content, str) else content
+    return {"sessionUpdate": "agent_message_chunk", "content": block, "messageId": id}
+
+
+def called(status):
+    return {"sessionUpdate": "tool_call", "toolCallId": "1", "kind": "think", "status": status}
+
+
+@pytest.mark.parametrize(
+    ("sent", "schema", "answer"),
+    [
+        ([chunk("On", "a"), chunk("e.", "a"), chunk("Two.", "b")], None, "One.\n\nTwo."),
+        ([chunk("Here:", "a"), chunk("{", "b"), chunk("}")], {"type": "object"}, "{}"),
+        ([chunk({"type": "resource", "resource": {"uri": "file:///a", "text": "42"}})], None, "42"),
+        ([chunk("See"), chunk({"type": "resource_link", "name": "a", "uri": "a:b"})], None, "See\n\na:b"),
+        ([chunk("42"), called("completed"), called("completed")], None, "42"),
+        ([chunk("Let me see."), called("failed")], None, None),
+    ],
+)
+def test_the_answer_is_what_it_said_last(start, sent, schema, answer):
+    end = start(canned(HELLO, SESSION, updates(*sent)), output_schema=schema).finish()
+    assert (end.text if isinstance(end, Answered) else None) == answer
+
+
+def test_it_authenticates_on_demand_with_the_first_method_that_works(start, tmp_path):
+    methods = [{"id": "tui-key", "type": "terminal"}, {"id": "login"}, {"id": "api-key"}]
+    hello = reply(0, protocolVersion=1, authMethods=methods)
+    replies = hello, error(1, -32000), error(2, -32603), reply(3), reply(4, sessionId="s"), says("In.", 5)
+    assert start(canned(*replies)).finish() == Answered("In.")
+    tried = [each["params"] for each in heard(tmp_path) if each["method"] == "authenticate"]
+    assert tried == [{"methodId": "api-key"}, {"methodId": "login"}]
+
+
+@pytest.mark.parametrize(("total", "more"), [(3, 1), (0.5, 0.5)])
+def test_a_restored_session_is_charged_only_what_is_new(start, total, more):
+    def cost(amount):
+        return {"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "EUR"}}
+
+    first = start(canned(HELLO, SESSION, updates(cost(2), cost("much"), cost(-1))))
+    first.finish()
+    second = start(canned(RESUMES, reply(1), updates(cost(total), chunk("Done."))), history=first.history)
+    assert second.finish() == Answered("Done.")
+    assert [said.price.amount for said in first.said + second.said if said.price] == [2, more]
+
+
 def test_constructing_it_does_not_import_the_sdk():
     code = "import sys, callboard.agents.acp.agent as a; a.AcpAgent({}, None); print('acp' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -92,3 +92,13 @@ def test_read_only_holds_even_if_the_agent_does_not_ask(outside, tmp_path, level
     gave = result_of(outside(permissions=level), script)["gave"]
     assert gave == ["allow_once", "reject_once", "Read-only file system"]
     assert not (tmp_path / "a").exists()
+
+
+def test_a_list_is_matched_as_a_command_and_a_reported_cost_is_shown(outside, tmp_path):
+    lists = (["pytest", "-q"], ["pytest -q"], ["rm", "pytest"])
+    steps = [*(f"run_list {json.dumps(each)}" for each in lists), "cost 0.25", "cost 0.25", "cost 0.75"]
+    done = finish(outside(permissions="write", allow=["pytest *"]), task(*steps))
+    assert done.result["gave"][:3] == ["allow_once", "reject_once", "reject_once"]
+    assert done.cost.by_model["acp:it"].estimate == {"USD": 0.75}
+    assert done.cost.token_usage is None
+    assert "0.75" in command.callboard(tmp_path, "show", done.run_id).out

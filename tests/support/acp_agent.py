@@ -144,6 +144,13 @@ class Agent:
     async def do_run(self, command):
         return await self.tool("execute", {"command": command}, lambda: None)
 
+    async def do_run_list(self, words):
+        return await self.do_run(json.loads(words))
+
+    async def do_cost(self, amount):
+        cost = schema.Cost(amount=float(amount), currency="USD")
+        await self.update(schema.UsageUpdate(session_update="usage_update", used=1, size=9, cost=cost))
+
     async def do_mystery(self, command):
         return await self.tool(None, {"command": command}, lambda: None)
 
