@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from ..protocol import control as c
-from ..protocol.errors import BadInput, HostGone, RootBusy
+from ..protocol.errors import HostGone, RootBusy
 from ..protocol.launch import Options, options_of
 from ..protocol.settings import Settings
 from .client import Client
@@ -48,15 +48,13 @@ class Joiner:
     def request(self, request: c.Request) -> Any:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         as_guest = self._as_guest(request)
-        while self.own is None:
+        while True:
+            own = self.own
             try:
-                return self._client.request(as_guest)
-            except BadInput as error:
-                if error.code != "MISSING_KEY":
-                    raise
-                whose = f"Another process holds {self._root} and would do the work, so set it for that one."
-                raise BadInput(error.code, f"{error.message.removesuffix(' Set it.')} {whose}") from None
+                return own.request(request) if own else self._client.request(as_guest)
             except HostGone as gone:
+                if own and gone.code != "HOST_RETIRED":
+                    raise
                 # A rerun that may have started must not be asked for twice.
                 if gone.code == "HOST_LOST" and isinstance(request, c.Rerun):
                     raise
@@ -68,7 +66,12 @@ class Joiner:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
-        return self.own.request(request)
+
+    def let_go_if_idle(self) -> None:
+        """Free the root for another process. The next request joins that one, or takes the root again."""
+        with self._becoming:
+            if self.own and not self._closed and self.own.close_if_idle():
+                self.own = None
 
     def _become_host(self) -> None:
         from .runtime import Runtime

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from ..workflows.python.functions import Function
 from .approver import Approver
 from .collector import HostCollector, serving_metrics
 from .front import Front, PathLike, terms_of
+from .guests import GuestService
 from .handle import RunHandle
 from .inputs import workspace_at
 from .launcher import Launcher
@@ -75,6 +75,7 @@ class Runtime(Front):
         self._parts = parts = Parts(self.root, project, functions, tools)
         self._runs = LiveRuns(parts, Approver(approver, parts) if approver else None)
         self._service = Service(parts, self._runs, Launcher(parts, self._runs, project))
+        self._guests = GuestService(self._service, project, settings)
         self.collector = HostCollector(parts)
         """For a host's own Prometheus registry."""
         self.registry = CollectorRegistry()
@@ -97,7 +98,7 @@ class Runtime(Front):
             serving = serving_metrics(self.registry, self.settings.metrics_host, port)
             self.metrics_port = self._parts.held.enter_context(serving)
         try:
-            server = ControlServer(self.root, partial(self._service.serve, guest=True))
+            server = ControlServer(self.root, self._guests.serve)
         except OSError as error:
             log.warning("Other processes cannot steer this host: no socket in %s (%s).", self.root, error)
         else:
@@ -191,6 +192,12 @@ class Runtime(Front):
             self._parts.close("The host closed.")
             # A traced run is over only once its spans have been handed to the exporter.
             self._runs.wait_for_all(self.settings.grace_seconds)
+
+    def close_if_idle(self) -> bool:
+        """Close, unless a run is live or is being started. Gives whether it did."""
+        if idle := self._service.retire_if_idle():
+            self.close()
+        return idle
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)

@@ -37,11 +37,13 @@ class Service:
         self._gate = threading.Condition()
         self._inside = 0
         self._closed = False
+        self._retired = False
         self._retention = Retention(self._reader, runs, launcher.once)
         self._retention.finish_removals()
 
     def serve(self, request: c.Request, guest: bool = False) -> object:
         """Give a value of the type that `control.RESULTS` names."""
+        self._refuse_if_retired()
         match request:
             case c.Start() | c.StartTeam():
                 with self._open():
@@ -95,9 +97,21 @@ class Service:
             self._closed = True
             self._gate.wait_for(lambda: not self._inside)
 
+    def retire_if_idle(self) -> bool:
+        """Refuse every request from now on, unless a run is live or is being started."""
+        with self._gate:
+            if not (self._inside or self._runs.watches):
+                self._retired = True
+            return self._retired
+
+    def _refuse_if_retired(self) -> None:
+        if self._retired:
+            raise HostGone("HOST_RETIRED", "The host was idle, and has let go of the data root.")
+
     @contextmanager
     def _open(self) -> Generator[None]:
         with self._gate:
+            self._refuse_if_retired()
             if self._closed or not self._parts.alive:
                 raise HostGone("CLOSED", "This Runtime is closed.")
             self._inside += 1

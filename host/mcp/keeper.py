@@ -1,4 +1,4 @@
-"""Taking up the runs that were started over MCP, whenever they are without a host."""
+"""Taking up the runs that were started over MCP, and letting go of the root when no run needs it."""
 
 import logging
 import threading
@@ -53,6 +53,7 @@ class Keeper:
                 except (CallboardError, OSError) as error:
                     self._given_up.add(mark.name)
                     log.warning("Could not resume %s: %s", mark.name, error)
+            self._joiner.let_go_if_idle()
             self._stopped.wait(_LOOK_SECONDS)
 
     def _tend(self, run_id: str) -> bool:

@@ -4,13 +4,16 @@ import asyncio
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
+import msgspec
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
 from ...protocol.catalog import Scope
-from ...protocol.errors import BadInput
+from ...protocol.errors import BadInput, suggest
+from ...protocol.notes import Logged
 from ...protocol.retention import DEFAULT_KEEP
 from ...protocol.values import clip, well_formed
 from ...storage.transcript import task_detail
@@ -23,12 +26,12 @@ from .mandate import Mandate
 from .person import Person
 
 Action: TypeAlias = Literal[
-    "runs", "show", "wait", "result", "tasks", "task", "source",
+    "runs", "show", "wait", "result", "tasks", "task", "source", "logs", "artifact",
     "pause", "resume", "stop", "rerun", "resume-run",
     "save", "revise", "rename-saved", "rename-run", "delete-saved", "delete-run", "prune",
 ]  # fmt: skip
 _FOLLOWED = ("wait", "rerun", "resume-run", "revise")
-_READS = ("runs", "show", "result", "tasks", "task", "source")
+_READS = ("runs", "show", "result", "tasks", "task", "source", "logs", "artifact")
 _TAKES: dict[Action, tuple[str, ...]] = {
     "runs": ("offset",),
     "show": ("target", "offset"),
@@ -37,6 +40,8 @@ _TAKES: dict[Action, tuple[str, ...]] = {
     "tasks": ("target", "offset"),
     "task": ("target", "name", "offset"),
     "source": ("target", "offset"),
+    "logs": ("target", "offset"),
+    "artifact": ("target", "name", "offset"),
     "pause": ("target",),
     "resume": ("target",),
     "stop": ("target", "value"),
@@ -101,7 +106,7 @@ class ManageTool:
         target: Annotated[
             str | None, Field(description="A runId, a unique prefix or `last`; or a saved workflow's name.")
         ] = None,
-        name: Annotated[str | None, Field(description="A new name, or a task's id or name.")] = None,
+        name: Annotated[str | None, Field(description="A new name, or a task's or an artifact's.")] = None,
         value: Annotated[str | None, Field(description="A reason, a run's new name, or a change.")] = None,
         scope: Scope | None = None,
         args: Args = None,
@@ -116,7 +121,8 @@ class ManageTool:
         """Look at, steer and keep runs (of teams too) and saved workflows. Each action with its arguments:
 
         Look: runs; show(target); wait(target, timeout_seconds); result(target, offset); tasks(target);
-        task(target, name) for one agent's conversation; source(target) for a run's or a workflow's script.
+        task(target, name) for one agent's conversation; source(target) for a run's or a workflow's script;
+        logs(target) for what its script logged; artifact(target, name), or without a name to list them.
         Steer: pause(target); resume(target) lifts a pause; stop(target, value); rerun(target, args, wait)
         starts afresh; resume-run(target, args, wait) goes on and keeps finished work.
         Keep: save(target run, name, scope, force to replace); revise(target workflow, value, wait) has a
@@ -186,6 +192,11 @@ class ManageTool:
                 return self._follower.account(run_id)
             case "task":
                 return task_detail(self._reader, run_id, call.needs("name"))
+            case "logs":
+                facts = (record.fact for record in self._reader.records(run_id, 0))
+                return [reports.log_line(fact) for fact in facts if isinstance(fact, Logged)]
+            case "artifact":
+                return self._artifact(run_id, call.name)
             case "tasks":
                 items = self._mandate.get(run_id).snapshot().process.items or ()
                 return [item for item in items if item.kind == "agent"]
@@ -196,6 +207,18 @@ class ManageTool:
                 if (run := self._reader.snapshot(run_id)).status != "completed":
                     raise BadInput("NO_RESULT", f"{run_id} is {run.status}, so it has no result. Use 'show'.")
                 return run.result
+
+    def _artifact(self, run_id: str, name: str | None) -> object:
+        paths = self._reader.state(run_id).artifacts
+        if not name:
+            return list(paths)
+        if name not in paths:
+            missing = f"{run_id} has no artifact {clip(name, 100)!r}.{suggest(name, paths)}"
+            raise BadInput("UNKNOWN_ARTIFACT", f"{missing} Leave out `name` to list them.")
+        try:
+            return msgspec.json.decode(Path(paths[name]).read_bytes())
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise BadInput("UNKNOWN_ARTIFACT", f"The artifact's file cannot be read: {error}") from None
 
     def _change(self, call: _Call) -> _Change:
         if call.action in ("rename-saved", "delete-saved"):

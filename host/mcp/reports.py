@@ -8,6 +8,7 @@ from ...protocol.base import Json
 from ...protocol.catalog import Listing
 from ...protocol.errors import BadInput
 from ...protocol.fold import TERMINAL
+from ...protocol.notes import Logged
 from ...protocol.snapshot import Snapshot
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text, clip
@@ -80,6 +81,7 @@ def account(run: Snapshot, mandate: Mandate) -> dict[str, Json]:
             for each in (run.questions or ())[:_FEW]
         ]
         or None,
+        "artifacts": [clip(each.name, _LINE_CHARS) for each in (run.artifacts or ())[:_FEW]] or None,
         "next": _way_on(run, mandate),
     }
     told = _present(told)
@@ -90,6 +92,10 @@ def account(run: Snapshot, mandate: Mandate) -> dict[str, Json]:
     text = as_text(run.result)
     rest = f"The result has {len(text)} characters. workflow_manage(action='result') gives it in pages."
     return told | {"resultStart": text[: _RESULT_CHARS // 4], "next": rest}
+
+
+def log_line(logged: Logged) -> dict[str, Json]:
+    return {"message": logged.message} | ({} if logged.data is msgspec.UNSET else {"data": logged.data})
 
 
 def _way_on(run: Snapshot, mandate: Mandate) -> str | None:

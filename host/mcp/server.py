@@ -1,5 +1,6 @@
 """`callboard mcp`: the tools on stdio, and the life of the process that serves them."""
 
+import asyncio
 import inspect
 import os
 import signal
@@ -18,6 +19,7 @@ from pydantic import ValidationError
 
 from ...protocol.errors import CallboardError, suggest
 from ...protocol.values import clip, well_formed
+from ..joining import Joiner
 from ..library import Library
 from .drafting import Drafter
 from .following import Follower
@@ -33,6 +35,8 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
 class _Server(MCPServer):
+    joiner: Joiner
+
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
     ) -> CallToolResult | InputRequiredResult:
@@ -58,6 +62,9 @@ class _Server(MCPServer):
                     return _refusal("BAD_CALL", " ".join(faults))
                 case _:
                     raise
+        finally:
+            # Before the reply, so that the person's next command does not meet an idle host.
+            await asyncio.to_thread(self.joiner.let_go_if_idle)
 
 
 def _refusal(code: str, message: str) -> CallToolResult:
@@ -73,6 +80,7 @@ def _server(mandate: Mandate) -> MCPServer:
         log_level="WARNING",
         request_state_security=RequestStateSecurity.ephemeral(ttl=_SECONDS_TO_ANSWER),
     )
+    server.joiner = mandate.joiner
     library, drafter = Library(mandate.root, mandate.workspace), Drafter(mandate)
     follower = Follower(mandate, drafter)
     workflows, teams = WorkflowTools(mandate, library, follower, drafter), TeamTools(mandate, follower)

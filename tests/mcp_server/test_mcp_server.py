@@ -35,7 +35,8 @@ def workspace(tmp_path_factory):
 @pytest.fixture(scope="module")
 def hosting(open_session, workspace):
     with open_session(workspace, *LIMIT) as session:
-        session.run(source=dialect("return 1"))
+        # An idle server would let go of the root.
+        session.run(source=dialect("return agent('hold root')"), wait=False)
         yield session
 
 
