@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: page soak stress test-install demo test simulate lint bench test-real-model test-prometheus test-acp test-mcp
+.PHONY: page soak stress test-install demo test simulate lint bench test-real-model test-ollama test-litellm test-prometheus test-acp test-mcp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
@@ -45,7 +45,10 @@ test-install: .venv/.test
 	$(BIN)/python tests/install/run.py
 
 test-real-model: .venv/.base
-	$(BIN)/python tests/real_model/run.py
+	$(BIN)/python tests/real_model/run.py llama.cpp
+
+test-ollama test-litellm: test-%: .venv/.base
+	$(BIN)/python tests/real_model/run.py $*
 
 test-acp: .venv/.test
 	$(BIN)/python tests/real_acp/run.py

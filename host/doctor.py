@@ -55,10 +55,10 @@ class _Site:
     settings: Settings | BadInput
 
 
-def diagnose(root: Path, workspace: Path) -> Diagnosis:
+def diagnose(root: Path, workspace: Path, model: str | None = None) -> Diagnosis:
     """Raises `StorageError` for a store that cannot be judged, such as one of a newer format."""
     try:
-        settings = load_settings(workspace, {})
+        settings = load_settings(workspace, {"model": model} if model else {})
     except BadInput as error:
         settings = error
     warnings = [concern for check in _SETUP_CHECKS for concern in check(_Site(root, settings))]

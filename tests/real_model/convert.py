@@ -1,6 +1,6 @@
 """Download a Llama-shaped model with a SmolLM tokenizer and write it as GGUF, without torch.
 
-`run.py` runs this in a virtual environment of its own: convert.py MODEL_NAME DOWNLOAD_DIR TARGET_FILE
+`install.py` runs this in a virtual environment of its own: convert.py MODEL_NAME DOWNLOAD_DIR TARGET_FILE
 """
 
 import json

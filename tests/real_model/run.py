@@ -1,6 +1,7 @@
-"""Run a workflow on a real model: SmolLM2-135M-Instruct on llama.cpp. The first use downloads both.
+"""Have a real server take `doctor --model` and a workflow with a tool: run.py llama.cpp|ollama|litellm
 
-The model is tiny, so this checks the plumbing, not the quality of its answers.
+The first use downloads the server and SmolLM2-1.7B-Instruct. The server runs in a network namespace that has
+only loopback, so this needs Linux. The model is small: this checks the plumbing, not the quality of answers.
 """
 
 import json
@@ -8,45 +9,66 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
-import jsonschema
-from llama import HERE, serving
+from install import CACHE, HERE, install
+from servers import SERVERS
 
-RATING = {"enum": [{"sentiment": "positive"}, {"sentiment": "negative"}]}
-RATINGS = {"type": "array", "items": RATING, "minItems": 2, "maxItems": 2}
-EXPECTED = {
-    "required": ["status", "result", "cost"],
-    "properties": {
-        "status": {"const": "completed"},
-        "result": {
-            "type": "object",
-            "required": ["withoutTools", "withTools"],
-            "additionalProperties": RATINGS,
-        },
-        "cost": {"required": ["tokenUsage"], "properties": {"tokenUsage": {"type": "integer", "minimum": 1}}},
-    },
-}
+PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+WORD = "marmalade"
 
 
-def run_workflow(base_url: str) -> Any:
-    env = os.environ | {"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": "unused", "no_proxy": "127.0.0.1"}
-    # An empty workspace, so that no project instructions fill the model's small context.
-    with tempfile.TemporaryDirectory() as workspace:
-        command = [sys.executable, "-m", "callboard", "--root", os.path.join(workspace, ".callboard")]
-        command += ["run", str(HERE / "sentiment.js"), "--model", "openai-chat:smollm2", "--json"]
-        done = subprocess.run(command, cwd=workspace, env=env, stdout=subprocess.PIPE, timeout=900)
-    if done.returncode:
-        sys.exit(f"callboard ended with status {done.returncode}.\n{done.stdout.decode()}")
-    return json.loads(done.stdout)
+def try_server(server: str) -> list[str]:
+    """Give what went wrong."""
+    with tempfile.TemporaryDirectory() as home, SERVERS[server](Path(home)) as (model, variables):
+        # No project instructions fill the model's small context here.
+        workspace = Path(home, "workspace")
+        workspace.mkdir()
+        (workspace / "word.txt").write_text(f"{WORD}\n")
+        (workspace / "callboard.toml").write_text("stream_idle_seconds = 900\n")
+
+        def callboard(*arguments: str) -> Any:
+            command = [sys.executable, "-m", "callboard", *arguments, "--model", model, "--json"]
+            env = {"PATH": PATH, "HOME": home} | variables
+            done = subprocess.run(command, cwd=workspace, env=env, stdout=subprocess.PIPE, timeout=1800)
+            return json.loads(done.stdout)
+
+        run = callboard("run", str(HERE / "lookup.js"))
+        result = run.get("result") or {}
+        print(f"The workflow gave {json.dumps(result)}")
+        checks = {check["feature"]: check["status"] for check in callboard("doctor")["model"]["checks"]}
+    expected = {
+        "the word that only the tool could give": WORD in (result.get("word") or ""),
+        "a rating": result.get("rating") == {"sentiment": "positive"},
+        "the workflow's usage": bool(run.get("cost", {}).get("tokenUsage")),
+    }
+    for feature in ("text", "tool call", "structured output", "usage"):
+        expected[f"doctor to pass '{feature}'"] = checks[feature] == "ok"
+    return [f"{server}: expected {what}" for what, held in expected.items() if not held]
+
+
+def inside(server: str) -> None:
+    if Path("/proc/net/route").read_text().splitlines()[1:]:
+        sys.exit("The servers run only in a network namespace that has no route out.")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    if problems := try_server(server):
+        sys.exit("\n".join(problems))
+    print("Passed")
 
 
 def main() -> None:
-    with serving() as base_url:
-        snapshot = run_workflow(base_url)
-    if problems := list(jsonschema.Draft202012Validator(EXPECTED).iter_errors(snapshot)):
-        sys.exit("\n".join(f"{problem.json_path}: {problem.message}" for problem in problems))
-    print(f"Passed: {json.dumps(snapshot['result'])}, in {snapshot['cost']['tokenUsage']} tokens")
+    match sys.argv[1:]:
+        case ["--inside", server]:
+            inside(server)
+        case [server] if server in SERVERS:
+            install(server)
+            unshare = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
+            again = [sys.executable, "-u", __file__, "--inside", server]
+            env = {"PATH": PATH, "REAL_MODEL_CACHE": str(CACHE)}
+            sys.exit(subprocess.run([*unshare, *again], env=env).returncode)
+        case _:
+            sys.exit(__doc__)
 
 
 if __name__ == "__main__":
