@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from pydantic_ai.models import known_model_names
 from pydantic_ai.providers import infer_provider_class
+
 from support.command import REPOSITORY
 
 PROVIDERS = {"claude": "anthropic", "gpt": "openai", "deepseek": "deepseek"}

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 from pydantic_ai.profiles import ModelDeprecation
-from support.command import callboard
-from support.model_server import KEY, Call, Error, ModelServer, Reply, Tokens
 
 from callboard.agents.model.deprecation import deprecation_notice
+from support.command import callboard
+from support.model_server import KEY, Call, Error, ModelServer, Reply, Tokens
 
 LIVE, RETIRED = "anthropic:claude-sonnet-5-5", "anthropic:claude-sonnet-4-5"
 FEATURES = ["text", "tool call", "parallel calls", "structured output", "caching", "usage", "prices"]
@@ -96,12 +96,13 @@ def test_a_wrong_key_costs_one_request(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "code"), [(LIVE, "MISSING_KEY"), ("sonnet5", "UNKNOWN_MODEL"), ("rehearsal", "BAD_SETTING")]
+    ("model", "cause"),
+    [(LIVE, "ANTHROPIC_API_KEY"), ("sonnet5", "not the name of a model"), ("rehearsal", "makes no requests")],
 )
-def test_a_model_that_cannot_be_used_is_refused(tmp_path, model, code):
+def test_a_model_that_cannot_be_used_is_refused(tmp_path, model, cause):
     done = callboard(tmp_path, "doctor", "--model", model, "--json")
     assert done.status == 2
-    assert done.json["error"]["code"] == code
+    assert cause in done.err
 
 
 def test_doctor_gives_the_notice_of_a_retired_model(tmp_path):
@@ -127,9 +128,7 @@ def test_the_notice_of_a_model_that_is_still_served(facts, notice):
 
 @pytest.mark.parametrize("answer", ["Hello", Error(404, "model: claude-sonnet-4-5")])
 def test_a_run_gives_the_notice_once(tmp_path, answer):
-    script = (
-        "export const meta = { name: 'two', description: 'd' }\nreturn [await agent('a'), await agent('b')]"
-    )
+    script = "export const meta = { name: 'two', description: 'd' }\nawait agent('a')\nawait agent('b')"
     (tmp_path / "two.js").write_text(script)
     with ModelServer(lambda _: answer) as server:
         done = callboard(tmp_path, "run", "two.js", "--model", RETIRED, "--json", env=os.environ | server.env)

@@ -20,7 +20,7 @@ CONVERSION_PACKAGES = ["gguf==0.19.0", "huggingface_hub", "ml_dtypes", "safetens
 def install(server: str) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     _from_conda_forge(LLAMA_SERVER, "llama.cpp=9222=cpu*")
-    if server == "ollama":
+    if server != "llama.cpp":
         _from_conda_forge(OLLAMA, "ollama=0.24.0=cpu*")
     if server == "litellm" and not LITELLM.exists():
         _virtual_environment(LITELLM.parents[1], ["litellm[proxy]==1.108.22"])
@@ -56,5 +56,5 @@ def _convert() -> None:
         command = [python, HERE / "convert.py", MODEL, Path(folder, "checkpoint"), full]
         subprocess.run(command, check=True, env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"})
         quantize = LLAMA_SERVER.with_name("llama-quantize")
-        subprocess.run([quantize, full, quantized, "Q4_0"], check=True, capture_output=True)
+        subprocess.run([quantize, full, quantized, "Q8_0"], check=True, capture_output=True)
         quantized.rename(WEIGHTS)

@@ -11,7 +11,7 @@ const RATING = {
 }
 
 // Only a real tool call can find the word.
-const word = await agent('Read the file "word.txt". Which word does it hold?', { tools: ['read'], maxTokens: 80 })
+const word = await agent('Call the function read with the path "word.txt".', { tools: ['read'], maxTokens: 80 })
 const rating = await agent('Is this review positive or negative? "I love this kettle, it is wonderful."', {
   tools: [],
   schema: RATING,
