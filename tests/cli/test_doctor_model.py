@@ -116,8 +116,8 @@ def test_doctor_gives_the_notice_of_a_retired_model(tmp_path):
         ({}, "p:m is deprecated. See URL"),
         (
             {"retirement_date": date(2999, 1, 2), "rerouted_to": "n", "replacement": "o"},
-            "p:m is deprecated, and will be retired on 2999-01-02. Once it is retired, n answers in its place."
-            " Use p:o instead. See URL",
+            "p:m is deprecated, and will be retired on 2999-01-02. Once it is retired, n"
+            " answers in its place. Use p:o instead. See URL",
         ),
     ],
 )

@@ -9,8 +9,9 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("REAL_MODEL_CACHE") or HERE.parents[1] / ".cache" / "real-model").resolve()
-MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-WEIGHTS = CACHE / "SmolLM2-1.7B-Instruct.gguf"
+LARGE_WEIGHTS = CACHE / "SmolLM2-1.7B-Instruct.gguf"
+SMALL_WEIGHTS = CACHE / "SmolLM2-135M-Instruct.gguf"
+"""For llama.cpp: conda-forge builds it without AVX, which makes the larger model too slow."""
 LLAMA_SERVER = CACHE / "llama" / "bin" / "llama-server"
 OLLAMA = CACHE / "ollama" / "bin" / "ollama"
 LITELLM = CACHE / "litellm" / "bin" / "litellm"
@@ -24,8 +25,9 @@ def install(server: str) -> None:
         _from_conda_forge(OLLAMA, "ollama=0.24.0=cpu*")
     if server == "litellm" and not LITELLM.exists():
         _virtual_environment(LITELLM.parents[1], ["litellm[proxy]==1.108.22"])
-    if not WEIGHTS.exists():
-        _convert()
+    weights, precision = (SMALL_WEIGHTS, "Q8_0") if server == "llama.cpp" else (LARGE_WEIGHTS, "Q4_0")
+    if not weights.exists():
+        _convert(weights, precision)
 
 
 def _from_conda_forge(program: Path, package: str) -> None:
@@ -48,13 +50,14 @@ def _virtual_environment(folder: Path, packages: list[str]) -> Path:
     return python
 
 
-def _convert() -> None:
+def _convert(weights: Path, precision: str) -> None:
+    model = f"HuggingFaceTB/{weights.stem}"
     python = _virtual_environment(CACHE / "convert", CONVERSION_PACKAGES)
-    print(f"Downloading and converting {MODEL}", flush=True)
+    print(f"Downloading and converting {model}", flush=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         full, quantized = Path(folder, "full.gguf"), Path(folder, "quantized.gguf")
-        command = [python, HERE / "convert.py", MODEL, Path(folder, "checkpoint"), full]
+        command = [python, HERE / "convert.py", model, Path(folder, "checkpoint"), full]
         subprocess.run(command, check=True, env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"})
         quantize = LLAMA_SERVER.with_name("llama-quantize")
-        subprocess.run([quantize, full, quantized, "Q8_0"], check=True, capture_output=True)
-        quantized.rename(WEIGHTS)
+        subprocess.run([quantize, full, quantized, precision], check=True, capture_output=True)
+        quantized.rename(weights)

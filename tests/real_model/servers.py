@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from install import CACHE, HERE, LITELLM, LLAMA_SERVER, OLLAMA, WEIGHTS
+from install import CACHE, HERE, LARGE_WEIGHTS, LITELLM, LLAMA_SERVER, OLLAMA, SMALL_WEIGHTS
 
 Served = tuple[str, dict[str, str]]
 """A model's name, and the variables with which Callboard reaches it."""
@@ -18,8 +18,8 @@ Served = tuple[str, dict[str, str]]
 
 @contextlib.contextmanager
 def llama_cpp(home: Path) -> Iterator[Served]:
-    command = [LLAMA_SERVER, "--model", WEIGHTS, "--host", "127.0.0.1", "--port", "8080"]
-    command += ["--ctx-size", "4096", "--parallel", "1", "--threads", "1", "--temp", "0"]
+    command = [LLAMA_SERVER, "--model", SMALL_WEIGHTS, "--host", "127.0.0.1", "--port", "8080"]
+    command += ["--ctx-size", "4096", "--parallel", "1", "--threads", "1", "--temp", "0", "--predict", "80"]
     command += ["--jinja", "--chat-template-file", HERE / "chat.jinja"]
     with _running(command, {"HOME": str(home), "MKL_NUM_THREADS": "1"}, 8080, "/health"):
         yield "openai-chat:smollm2", {"OPENAI_BASE_URL": "http://127.0.0.1:8080/v1"}
@@ -30,7 +30,7 @@ def ollama(home: Path) -> Iterator[Served]:
     env = {"HOME": str(home), "OLLAMA_HOST": "127.0.0.1:11434", "OLLAMA_NO_CLOUD": "1"}
     with _running([OLLAMA, "serve"], env, 11434, "/api/version"):
         modelfile = home / "Modelfile"
-        modelfile.write_text(f"FROM {WEIGHTS}\n{(HERE / 'Modelfile').read_text()}")
+        modelfile.write_text(f"FROM {LARGE_WEIGHTS}\n{(HERE / 'Modelfile').read_text()}")
         subprocess.run(
             [OLLAMA, "create", "smollm2", "-f", modelfile], env=env, check=True, capture_output=True
         )
@@ -61,7 +61,7 @@ def _running(command: list[str | Path], env: dict[str, str], port: int, health: 
     log = CACHE / f"{Path(command[0]).name}.log"
     with log.open("wb") as output:
         server = subprocess.Popen(
-            ["nice", *command], stdout=output, stderr=output, env=os.environ | env, process_group=0
+            ["nice", "-n", "3", *command], stdout=output, stderr=output, env=os.environ | env, process_group=0
         )
     try:
         _wait_until_ready(server, port, health, log)
