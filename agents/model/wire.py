@@ -38,6 +38,8 @@ class Exchange:
 
     accepted: bool = False
     """The server began a response that was not an HTTP error."""
+    content: bool = False
+    """Some of the reply arrived: text, reasoning or a tool call."""
     whole: httpx2.Response | None = None
     """The response, if it was one body instead of a stream."""
     done: bool = False
@@ -172,7 +174,7 @@ class Wire:
             if chunks := getattr(stream, "validate_chunks", None):
                 vars(stream)["validate_chunks"] = lambda: with_calls_apart(chunks())
             async for _ in stream:
-                pass
+                exchange.content = True
         response = stream.get()
         # The library takes a chat stream that just ends for one that is finished.
         said_why = "finish_reason" in (response.provider_details or {}) or response.finish_reason != "stop"
