@@ -138,7 +138,7 @@ class Memo:
         def ended(result: TaskResult) -> None:
             key, id = keys[result.task_id], result.task_id
             earlier = self._unfinished.pop(key, None)
-            if result.resumable or (failing and result.status == "stopped"):
+            if failing and result.status == "stopped":
                 began_in = earlier.began_in if earlier and earlier.task_id == id else run_id
                 self._unfinished[key] = Unfinished(run_id, id, result.name, began_in, whole_trails[id])
 
