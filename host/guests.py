@@ -4,7 +4,6 @@ import os
 import shlex
 import sys
 from collections.abc import Mapping
-from itertools import takewhile
 from pathlib import Path
 
 from ..protocol import control as c
@@ -56,8 +55,7 @@ class GuestService:
 def _command() -> str:
     """This program and its subcommand. Options are left out, since they may hold secrets."""
     program, *words = sys.argv or ["python"]
-    path = Path(program)
     if words[:1] == ["--root"]:
         words = words[2:]
-    name = path.parent.name if path.name == "__main__.py" else path.name
-    return clip(shlex.join([name, *takewhile(lambda word: not word.startswith("-"), words[:1])]), 100)
+    name: str = getattr(sys.modules["__main__"], "__package__", None) or Path(program).name
+    return clip(shlex.join([name, *(word for word in words[:1] if not word.startswith("-"))]), 100)

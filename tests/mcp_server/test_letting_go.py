@@ -25,6 +25,15 @@ def test_an_idle_server_lets_go_and_still_gives_logs_and_artifacts(open_session,
         assert session.refusal(action="artifact", name="../x")[0] == "UNKNOWN_ARTIFACT"
 
 
+def test_a_server_with_a_live_run_keeps_the_root_and_is_named(open_session, tmp_path):
+    with open_session(tmp_path) as session:
+        session.run(source=dialect("return agent('hold on')"), wait=False)
+        with pytest.raises(BadInput, match=r"`callboard mcp` \(process \d+\)") as refused:
+            connect(tmp_path / ".callboard").start(source=dialect("return agent('Hi')"), model="no:such")
+        assert refused.value.code == "UNKNOWN_MODEL"
+        session.manage("stop", "last")
+
+
 def test_a_refusal_names_the_host_and_says_when_its_settings_are_out_of_date(tmp_path, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
 
