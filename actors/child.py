@@ -344,7 +344,7 @@ class Child(StageActor):
         log.warning("%s", warning)
         self._let_go()
         # It may still be writing, so its worktree stays.
-        self._report(replace(self._as_stopped(), warning=warning))
+        self._report(replace(self._as_stopped(), warning=warning, abandoned=True))
 
     def _let_go(self) -> None:
         """A second `Cancel` tells the agent that no call of a lent tool will be answered any more."""

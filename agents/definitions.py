@@ -21,7 +21,14 @@ _BUILT_IN = {
 _MAX_FRONT_MATTER_CHARS = 64_000
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.MULTILINE)
+_COUNT = re.compile(r"[1-9][0-9]{0,14}")
 _TOOL = re.compile(r"[^\s,(]+(?:[ \t]*\([^)]*\)?)?")
+
+
+class PartlySupportedType(AgentType, frozen=True):
+    """A definition with front matter that would change its behaviour, but has no effect here."""
+
+    ignored: tuple[str, ...] = ()
 
 
 class _FrontMatter(msgspec.Struct, frozen=True, rename="camel"):
@@ -31,12 +38,25 @@ class _FrontMatter(msgspec.Struct, frozen=True, rename="camel"):
     model: str | None = None
     effort: str | int | None = None
     isolation: str | None = None
+    max_turns: object = None
+    permission_mode: object = None
 
 
-def load_agent_types(workspace: str) -> tuple[dict[str, AgentType], list[str]]:
+# Claude Code's other keys that change what an agent does, unlike `description` or `color`.
+_UNSUPPORTED = ("skills", "mcpServers", "hooks", "memory", "background", "initialPrompt", "omitClaudeMd")
+# Options of a task, and misspellings that would leave an agent with more than its author meant.
+_MISPLACED = (
+    *("temperature", "seed", "timeoutMs", "retries", "maxTokens", "readOnly", "allowedTools"),
+    *("allowed-tools", "disallowed-tools", "max-turns", "max_turns", "permission-mode", "permission_mode"),
+)
+_LENIENT = ("maxTurns", "permissionMode", *_UNSUPPORTED, *_MISPLACED)
+"""A bad value for one of these draws a warning, and the definition still loads."""
+
+
+def load_agent_types(workspace: str, *, controls: bool = True) -> tuple[dict[str, AgentType], list[str]]:
     """Give the types by name, and warnings. The first of a name wins. This blocks.
 
-    A definition in a sub-folder is also there as `folder:name`.
+    A definition in a sub-folder is also there as `folder:name`. For `controls`, see `Launch.task_controls`.
     """
     types = dict(_BUILT_IN)
     warnings: list[str] = []
@@ -45,7 +65,7 @@ def load_agent_types(workspace: str) -> tuple[dict[str, AgentType], list[str]]:
         top = Path(home, ".claude", "agents")
         for file in _markdown_files(top, seen, warnings):
             try:
-                found = _parse(file)
+                found = _parse(file, controls)
             except (Refusal, ValueError) as error:
                 warnings.append(f"The agent definition {file} is skipped: {clip(str(error), 300)}")
                 continue
@@ -85,16 +105,29 @@ def _markdown_files(top: Path, seen: set[str], warnings: list[str]) -> Iterator[
                 yield entry
 
 
-def _parse(file: Path) -> AgentType:
+def _parse(file: Path, controls: bool) -> AgentType:
     parts = _FENCE.split(as_lines(read_bytes(os.path.realpath(file), file.name)), maxsplit=2)
     if len(parts) < 3 or parts[0].strip():
         raise ValueError("it does not start with front matter between two lines of ---.")
     if len(parts[1]) > _MAX_FRONT_MATTER_CHARS:
         raise ValueError(f"its front matter is longer than {_MAX_FRONT_MATTER_CHARS:,} characters.")
-    fields = msgspec.convert(_fields(parts[1]), _FrontMatter)
+    written = _fields(parts[1])
+    fields = msgspec.convert(written, _FrontMatter)
     if fields.isolation not in (None, "worktree", "none", "shared-cwd"):
         raise ValueError(f"isolation '{fields.isolation}' is not supported; 'worktree' is.")
-    return AgentType(
+    ignored = [
+        key
+        for key in (*_UNSUPPORTED, *_MISPLACED)
+        if written.get(key) not in (None, "", [], {}) and written[key] is not False
+    ]
+    turns = str(fields.max_turns)
+    max_turns = int(turns) if controls and _COUNT.fullmatch(turns) else None
+    if fields.max_turns is not None and max_turns is None:
+        ignored.append(well_formed(f"maxTurns: {clip(turns, 40)}"))
+    plans = controls and fields.permission_mode == "plan"
+    if not plans and fields.permission_mode not in (None, "", "default"):
+        ignored.append(well_formed(f"permissionMode: {clip(str(fields.permission_mode), 40)}"))
+    found = AgentType(
         name=well_formed((fields.name or "").strip() or file.stem),
         instructions=parts[2].strip(),
         tools=None if fields.tools is None else _names(fields.tools),
@@ -102,7 +135,10 @@ def _parse(file: Path) -> AgentType:
         model=_choice(fields.model),
         effort=_choice(fields.effort),
         worktree=fields.isolation == "worktree",
+        read_only=plans,
+        max_turns=max_turns,
     )
+    return PartlySupportedType(**msgspec.structs.asdict(found), ignored=tuple(ignored)) if ignored else found
 
 
 def _fields(front: str) -> dict[str, object]:
@@ -118,12 +154,14 @@ def _fields(front: str) -> dict[str, object]:
         raise ValueError("its front matter has no `key: value` lines.")
     fields: dict[str, object] = {}
     for key, text in zip(pieces[::2], pieces[1::2], strict=True):
-        if key in _FrontMatter.__struct_encode_fields__ and key not in fields:
+        if key in (*_FrontMatter.__struct_encode_fields__, *_LENIENT) and key not in fields:
             try:
                 # To YAML, a bare * starts an alias.
                 value = "*" if text.strip() == "*" else _yaml(text)
             except ValueError as error:
-                raise ValueError(f"`{key}` is not valid YAML: {error}.") from None
+                if key not in _LENIENT:
+                    raise ValueError(f"`{key}` is not valid YAML: {error}.") from None
+                value = text.strip()
             fields[key] = value
     return fields
 

@@ -63,10 +63,13 @@ class Task:
         self.model = setup.model
         self.effort = setup.effort
         self.max_tokens = setup.max_tokens
+        self.max_turns = setup.max_turns
+        self.temperature = setup.temperature
+        self.seed = setup.seed
         self.tools = None if setup.tools is None else list(setup.tools)
         """The only tools that it may call; None leaves it all of them."""
         self.cancelled = threading.Event()
-        """Set when the task is stopped. The function should return soon; what it returns is dropped."""
+        """Set when the task is stopped or times out. Return soon; what is returned is dropped."""
         self.inbox: SimpleQueue[str] = SimpleQueue()
         """The messages that `send` gave this task, oldest first."""
         self._turn = turn

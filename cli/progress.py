@@ -50,6 +50,8 @@ def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | 
             return f"log: {one_line(message, 2000)}"
         case events.ProviderAwaited(reason):
             return f"requests wait for {one_line(reason)}"
+        case events.TaskRetried():
+            return f"retrying {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id}), which failed"
         case events.VerificationFailed():
             name = one_line(state.tasks[fact.task_id].name, 80)
             return f"sent back {name} ({fact.task_id}): {one_line(' '.join(fact.reasons))}"

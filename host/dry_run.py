@@ -87,7 +87,7 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
     launch = replace(plan.launch, needs_approval=False)
     roster = Roster(
         launch.functions,
-        load_agent_types(launch.workspace)[0],
+        load_agent_types(launch.workspace, controls=launch.task_controls)[0],
         tuple(settings.acp),
         launch.tools,
         launch.servers,

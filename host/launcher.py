@@ -41,6 +41,7 @@ from .teams import cast_roles, goal_source, inheritance
 
 _MOST_WARNINGS = 20
 # A script that spells out `provider:model` for its tasks needs no default.
+_NO_TOOLS = re.compile(r"""\btools['"]?\s*[:=]\s*[\[(]\s*[\])]""")
 _NAMES_A_MODEL = re.compile(r"""\bprovider\s*[:=]|\bmodel\s*[:=]\s*['"`][\w/-]+:""")
 
 
@@ -95,7 +96,9 @@ class Launcher:
             key=request.key,
             generated=request.generated,
             cast=request.cast if isinstance(request, StartTeam) else None,
+            check_outcome=request.check_outcome if isinstance(request, Start) else "silent",
             base=base,
+            task_controls=True,
         )
         return self._open(with_defaults(launch, terms.options), found, terms, project=project)
 
@@ -134,6 +137,7 @@ class Launcher:
             cast=earlier.cast,
             moves=earlier.moves,
             base=base,
+            task_controls=True,
         )
         if found.name:
             launch = with_defaults(launch, terms.options)
@@ -217,7 +221,7 @@ class Launcher:
                 " them, with runtime.resume(run_id) or Runtime(resume=True).",
             )
         with settings_folder(workspace, launch.base) as folder:
-            types, warnings = load_agent_types(str(folder))
+            types, warnings = load_agent_types(str(folder), controls=launch.task_controls)
             deny = load_deny_rules(folder)
             instructions = project_instructions(str(folder), linked=True) if launch.base else None
         if launch.base and launch.generated:
@@ -309,7 +313,8 @@ class Launcher:
         # A run with other agents may never need a model, so that is found out at the call.
         if not (roster.functions or named):
             if options.model:
-                kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model)))
+                tools = () if _NO_TOOLS.search(launch.source.text) else None
+                kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model, tools=tools)))
             elif not options.tiers and not _NAMES_A_MODEL.search(launch.source.text):
                 raise BadInput("NO_MODEL", NO_MODEL)
         if options.max_cost is not None and options.default_agent not in named:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Histogram
 
-from ..protocol.events import AgentCompleted, ModelResponded, Record, RunStarted
+from ..protocol.events import AgentCompleted, ModelResponded, Record, RunStarted, TaskRetried
 from ..protocol.teams.facts import AttemptClosed, CheckRan, WorkJudged
 
 _WAIT_BUCKETS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600)
@@ -68,10 +68,12 @@ class Metrics:
     def count(self, records: Sequence[Record]) -> None:
         # A linked team's first append repeats the facts of the team before it.
         fresh = not (records and isinstance(records[0].fact, RunStarted))
+        retried = {record.fact.task_id for record in records if isinstance(record.fact, TaskRetried)}
         for record in records:
             match fact := record.fact:
                 case AgentCompleted(result=result):
-                    self._children.labels(result.status if result else "interrupted").inc()
+                    unfinished = "failed" if fact.task_id in retried else "interrupted"
+                    self._children.labels(result.status if result else unfinished).inc()
                 case ModelResponded():
                     self._count_request(fact)
                 case AttemptClosed() if fresh:

@@ -74,6 +74,8 @@ class Spans:
                 if isinstance(fact, events.AgentStarted) and not _named_by_prompt(fact):
                     span.set_attribute("callboard.task.name", fact.name)
                 self._tasks[fact.task_id] = span
+            case events.TaskRetried() if span := self._tasks.pop(fact.task_id, None):
+                _close(span, "failed", time)
             case events.AgentCompleted() if span := self._tasks.pop(fact.task_id, None):
                 _close(span, fact.result.status if fact.result else "interrupted", time)
             case events.ModelResponded() if task := self._tasks.get(fact.task_id):

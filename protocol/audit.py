@@ -171,6 +171,8 @@ class _Auditor:
                     if fact.task_id in self._repaired:
                         yield "one-repair", f"{fact.task_id} has a second repair."
                     self._repaired.add(fact.task_id)
+            case events.TaskRetried():
+                self._repaired.discard(fact.task_id)
             case events.CacheHit() | events.TaskStopped():
                 yield from self._needs_idle(fact.task_id, "a result")
                 self._results.add(fact.task_id)

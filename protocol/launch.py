@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from .base import Data, Json, Permission
 from .catalog import Execution, Shelf
 from .errors import BadInput, suggest
+from .evidence import CheckOutcome
 from .scripts import Source
 from .settings import REHEARSAL, Settings, Tier, with_settings
 from .tasks import Amount
@@ -101,6 +102,11 @@ class Launch(Data, frozen=True):
     """For a review: the commit whose settings, agent definitions and instructions it follows."""
     moves: tuple[tuple[str, str], ...] = ()
     """Where its workspace and root used to be, each with where that is now."""
+    check_outcome: CheckOutcome = "silent"
+    """How its checks end, if it is a rehearsal."""
+    task_controls: bool = False
+    """`agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature` and `seed`, and an agent
+    file `maxTurns` and `permissionMode`. A run stored before they had an effect goes on without them."""
 
     @property
     def script_run_id(self) -> str:

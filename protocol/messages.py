@@ -248,6 +248,8 @@ class ChildEnded(Message, frozen=True):
     verification: VerificationReport | None = None
     worktree: Worktree | None = None
     repaired: bool = False
+    abandoned: bool = False
+    """Its agent ignored a cancellation, and may still be at work."""
 
 
 # To a Run, from its own errands and timers.
@@ -283,6 +285,12 @@ class Swept(Message, frozen=True):
 class WaitExpired(Message, frozen=True):
     task_id: str
     call: int
+
+
+class ClockTicked(Message, frozen=True):
+    """It is time to look at how long a child with a `timeoutMs` has worked."""
+
+    task_id: str
 
 
 class PatienceOver(Message, frozen=True):

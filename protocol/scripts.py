@@ -111,6 +111,8 @@ class Call(Fact, frozen=True, tag="call"):
     after: int
     """How many deliveries the script had taken when it made this call."""
     phase: str | None = None
+    ignored: tuple[str, ...] = ()
+    """Options that the call does not know, and that its payload leaves out."""
 
 
 class Fault(Data, frozen=True):

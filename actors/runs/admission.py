@@ -40,6 +40,14 @@ class OpenTask:
     last_text: str | None = None
     lines: int = 0
     polls: int = 0
+    sent: list[str] = field(default_factory=list[str])
+    """Every `send` message that it took, for a retry's child."""
+    retried: int = 0
+    worked_ms: int = 0
+    """Before an interruption."""
+    timed_out: bool = False
+    began_in: str | None = None
+    """The earlier run that began its conversation, and has its long tool outputs."""
 
 
 class Admission:

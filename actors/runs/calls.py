@@ -62,6 +62,8 @@ class Calls:
 
     def take(self, call: Call) -> None:
         mark = self._replies.pending[call.id] = mark_of(call)
+        for option in call.ignored:
+            self._out.warn(f"{call.op}() has no option '{clip(option, 80)}', so it has no effect.")
         try:
             self._dispatch(call, mark, msgspec.json.decode(call.payload))
         except Refusal as refusal:
@@ -90,9 +92,9 @@ class Calls:
         return None
 
     def _read_task(self, op: str, payload: Json) -> requests.TaskRequest:
-        return (
-            requests.read_agent(payload, self._out.warn) if op == "agent" else requests.read_task(op, payload)
-        )
+        if op == "agent":
+            return requests.read_agent(payload, self._out.warn, self._tasks.takes_controls)
+        return requests.read_task(op, payload)
 
     def _errand(self, errand: Errand) -> None:
         self.errands.add(errand.call)

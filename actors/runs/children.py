@@ -1,6 +1,7 @@
 """A run's children, from their start edges to their end edges."""
 
 from collections import deque
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -8,12 +9,15 @@ from ...protocol import events
 from ...protocol.messages import (
     Answer,
     Assignment,
+    BaselineTaken,
     ChildEnded,
+    Line,
     StopChild,
 )
 from ...protocol.scripts import Fault
-from ...protocol.turns import Access, Said, Steer, Turn
+from ...protocol.turns import Access, Said, Steer, ToolRan, Turn
 from .admission import Admission, OpenTask
+from .clocks import Clocks
 from .edges import end_edge, end_task
 from .effects import Respond, StartChild, TellChild
 from .ledger import Ledger
@@ -26,8 +30,15 @@ from .routing import provider_of
 
 class Children:
     def __init__(
-        self, out: Outbox, replies: Replies, admission: Admission, ledger: Ledger, access: Access
+        self,
+        out: Outbox,
+        replies: Replies,
+        admission: Admission,
+        ledger: Ledger,
+        access: Access,
+        allow_retry: Callable[[], bool],
     ) -> None:
+        self._allow_retry = allow_retry
         self._ledger = ledger
         self._out = out
         self._state = out.state
@@ -36,6 +47,7 @@ class Children:
         self._access = access
         self.running: dict[str, OpenTask] = {}
         self.reports = Reports(out, ledger)
+        self.clocks = Clocks(out, self._at_work)
         self._sends: dict[str, deque[tuple[int | Answer, str]]] = {}
         """By task, the senders and texts of messages that its child has not confirmed."""
 
@@ -63,9 +75,11 @@ class Children:
                     worktree=task.place,
                 )
             )
+        if not known:
+            self._out.lines += [Line(task.id, index, entry) for index, entry in enumerate(task.entries)]
         history = tuple(entry for entry in task.entries if not entry.repair)
         repairs = tuple(entry for entry in task.entries if entry.repair)
-        outputs = f"{self._access.hidden[0]}/outputs/{run_id}/{task.id}"
+        outputs = f"{self._access.hidden[0]}/outputs/{task.began_in or run_id}/{task.id}"
         access = replace(self._access, write_scopes=setup.write_scopes, outputs=outputs)
         turn = Turn(
             run_id,
@@ -85,9 +99,36 @@ class Children:
                 self._out.record(events.ToolUsed(task.id, ran.tool, ran.mutates, ran.path))
         verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
         self._out.do(StartChild(Assignment(turn, task.worktree_note_at, repairs, task.place, *verified)))
+        if setup.timeout_ms:
+            self.clocks.start(task.id, setup.timeout_ms, task.worked_ms)
         if task.wants_handle:
             task.wants_handle = False
             self._replies.news(task.call.id, {"taskId": task.id, "name": task.name})
+
+    def _at_work(self, task_id: str) -> bool:
+        """Not while it waits for a slot, a person, the budget or its provider's back-off."""
+        return (
+            task_id in self._state.active
+            and task_id not in self._ledger.waiting
+            and task_id not in self.reports.backing_off
+            and all(question.task_id != task_id for question in self._state.questions.values())
+        )
+
+    def clock_ticked(self, task_id: str) -> None:
+        if self.clocks.ticked(task_id):
+            task = self.running[task_id]
+            task.timed_out = True
+            limit = f"{task.setup.timeout_ms:,} ms"
+            self._out.do(TellChild(task_id, StopChild(f"It timed out after {limit} of work (timeoutMs).")))
+
+    def add_to_trail(self, task: OpenTask, seen: BaselineTaken | ToolRan) -> None:
+        """Record it, and keep it for the verification of a retry."""
+        self.reports.take(task.id, seen)
+        trail = task.trail = task.trail or Trail()
+        if isinstance(seen, BaselineTaken):
+            trail.baseline = seen.baseline
+        else:
+            trail.tools_ran.append(seen)
 
     def said(self, task: OpenTask, said: Said) -> None:
         self.reports.said(task.id, task.lines, said)
@@ -102,6 +143,7 @@ class Children:
         elif task := self._admission.queued.get(task_id):
             # It was interrupted, and waits for a slot to go on.
             task.steers.append(content)
+            task.sent.append(content)
             self._out.record(events.AgentMessaged(task_id, content))
             self._tell_sender(sender, task_id, taken=True)
         else:
@@ -109,6 +151,7 @@ class Children:
 
     def steered(self, task_id: str) -> None:
         sender, content = self._sends[task_id].popleft()
+        self.running[task_id].sent.append(content)
         self._out.record(events.AgentMessaged(task_id, content))
         self._tell_sender(sender, task_id, taken=True)
 
@@ -129,6 +172,7 @@ class Children:
 
     def stop(self, task: OpenTask, reason: str, interrupt: bool = False) -> None:
         if task.id in self.running:
+            self.clocks.stop(task.id)
             self._out.do(TellChild(task.id, StopChild(reason, interrupt)))
         else:
             self._admission.drop(task.id)
@@ -137,14 +181,43 @@ class Children:
 
     def ended(self, end: ChildEnded) -> None:
         task = self.running.pop(end.task_id)
-        self._admission.drop(task.id)
+        wanted_slot = self._admission.drop(task.id) is not None
         self._admission.release(task.id)
         self.reports.child_ended(task.id, end.warning)
+        self.clocks.stop(task.id)
+        if task.timed_out and end.status == "stopped":
+            end = replace(end, status="failed")
+        if self._gets_retry(task, end):
+            if wanted_slot:
+                # A grant to the failed child may be on its way, and must not be taken for the next one's.
+                self._admission.withdraw()
+            self._retry(task, end)
+            return
         # A conversation is stored, so the same child can go on after an interruption.
         if end.status != "interrupted" or task.setup.kind not in ("model", "acp"):
             self._out.record(end_edge(self._state.tasks[task.id], end, self._out.now, task.setup.effort))
         if end.status != "interrupted":
             self._answer_waiters(task)
+
+    def _gets_retry(self, task: OpenTask, end: ChildEnded) -> bool:
+        if end.status != "failed" or task.retried >= task.setup.retries:
+            return False
+        # An abandoned agent may still be at work, and a task never runs twice at a time.
+        return not (end.abandoned or task.stops or self._state.ending) and self._allow_retry()
+
+    def _retry(self, task: OpenTask, end: ChildEnded) -> None:
+        """The next child starts from the prompt, and queues for a slot like any other."""
+        child_id = self._state.tasks[task.id].last_child_id
+        # First, so that a reader can tell this end edge from an interruption's.
+        self._out.record(events.TaskRetried(task.id, task.lines))
+        self._out.record(events.AgentCompleted(task.id, "failed", child_id, end.reason))
+        task.retried += 1
+        task.entries, task.steers, task.last_text = (), task.sent.copy(), None
+        task.worked_ms, task.timed_out = 0, False
+        task.trail = task.trail and task.trail.for_retry()
+        self._admission.add(task)
+        for sender, content in self._sends.pop(task.id, ()):
+            self.send(task.id, content, sender)
 
     def _answer_waiters(self, task: OpenTask) -> None:
         for sender, _ in self._sends.pop(task.id, ()):

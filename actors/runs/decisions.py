@@ -13,7 +13,7 @@ from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport
 from ...protocol.settings import Settings
 from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
 from ...protocol.tasks import TaskResult
-from ...protocol.turns import Busy, OutOfQuota, Said, ToolCalled, ToolWanted
+from ...protocol.turns import Busy, OutOfQuota, Said, ToolCalled, ToolRan, ToolWanted
 from ...protocol.values import as_text, clip
 from .admission import Admission
 from .calls import Calls, cannot_go_on
@@ -41,6 +41,7 @@ RunMessage: TypeAlias = (
     | m.Swept
     | m.WaitExpired
     | m.PatienceOver
+    | m.ClockTicked
     | m.AbortExpired
     | m.Control
     | m.Drain
@@ -62,8 +63,8 @@ class RunDecisions:
         self._replies = replies = Replies(out, memo, ledger.budget)
         manifest = launch.source.manifest
         self.admission = admission = Admission(out, manifest.max_concurrency if manifest else None)
-        self.children = Children(out, replies, admission, ledger, self.access)
-        self._tasks = Tasks(out, replies, admission, launch, self.access, opening.roster, memo)
+        self._tasks = Tasks(out, replies, admission, launch, self.access, opening.roster, memo, past)
+        self.children = Children(out, replies, admission, ledger, self.access, self._tasks.allow_retry)
         self._questions = Questions(out, replies, admission, launch, memo, past)
         self.checks = Checks(out, replies, self._questions, launch, self.access, root)
         self.calls = Calls(out, replies, self._tasks, self.children, self._questions, self.checks)
@@ -116,6 +117,8 @@ class RunDecisions:
                 self.calls.wait_expired(message)
             case m.PatienceOver(task_id):
                 self._questions.patience_over(task_id)
+            case m.ClockTicked(task_id):
+                self.children.clock_ticked(task_id)
             case m.Withdrawn():
                 self.admission.withdrawn()
             case ScriptGone(reason):
@@ -205,6 +208,8 @@ class RunDecisions:
                 self._pause_itself("quota", f"the provider's quota: {reason}")
             case Said():
                 self.children.said(task, report)
+            case m.BaselineTaken() | ToolRan():
+                self.children.add_to_trail(task, report)
             case ToolCalled() | Busy():
                 raise AssertionError("A workflow lends its children no tool.")
             case _:
@@ -280,6 +285,7 @@ class RunDecisions:
             for task_id in self.ledger.waiting:
                 self.children.stop(self.children.running[task_id], why_children_stop(self.state.ending))
             self.ledger.waiting.clear()
+        self.children.clocks.advance()
         # What an errand gives comes at once, compared with any child, and so ahead of the hits too.
         if script.quiet and not self.calls.errands:
             replies.script_is_quiet()

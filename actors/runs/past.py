@@ -1,6 +1,6 @@
 """What a run did before it was interrupted, and the check that its script does the same again."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +28,10 @@ class Trail:
     tools_ran: list[ToolRan] = field(default_factory=list[ToolRan])
     follow_ups: list[str] = field(default_factory=list[str])
 
+    def for_retry(self) -> "Trail":
+        """What a failed child changed is still there, and counts as its task's work."""
+        return Trail(self.baseline, [ran for ran in self.tools_ran if ran.mutates])
+
 
 class Past:
     def __init__(self, records: Iterable[Record], conversation: Callable[[str], Sequence[Entry]]) -> None:
@@ -41,6 +45,12 @@ class Past:
         self.questions: list[events.QuestionAsked] = []
         self.messages: defaultdict[str, list[str]] = defaultdict(list)
         self.trails: defaultdict[str, Trail] = defaultdict(Trail)
+        self.sent: defaultdict[str, list[str]] = defaultdict(list)
+        """By task, its `send` messages. `messages` also has the follow-ups of its last child."""
+        self.retries: Counter[str] = Counter()
+        self.first_entries: dict[str, int] = {}
+        """By task, where the conversation of its last retry starts."""
+        self.worked_ms: dict[str, int] = {}
         self.prompts: dict[str, str] = {}
         """Of a team's tasks, which no script asks for again."""
         asker: dict[str, str] = {}
@@ -69,6 +79,14 @@ class Past:
                     unused[asker[id]].append(id)
                 case events.AgentMessaged():
                     self.messages[fact.task_id].append(fact.content)
+                    self.sent[fact.task_id].append(fact.content)
+                case events.AgentTimed():
+                    self.worked_ms[fact.task_id] = fact.worked_ms
+                case events.TaskRetried(id):
+                    self.retries[id] += 1
+                    self.first_entries[id] = fact.first_entry
+                    self.messages[id] = self.sent[id].copy()
+                    self.trails[id] = self.trails[id].for_retry()
                 case events.BaselineRecorded():
                     self.trails[fact.task_id].baseline = fact.baseline
                 case events.ToolUsed():
@@ -84,7 +102,9 @@ class Past:
         self.answered = {reply.call.id for reply in self.replies}
         self.notes = state.notes
         unfinished = (task.id for task in state.tasks.values() if task.result is None)
-        self.conversations = {task_id: tuple(conversation(task_id)) for task_id in unfinished}
+        self.conversations = {
+            id: tuple(conversation(id))[self.first_entries.get(id, 0) :] for id in unfinished
+        }
 
     @property
     def awaits_verdicts(self) -> bool:

@@ -20,6 +20,8 @@ _NOT_AVAILABLE = {
 }
 # The dialect's words for the fields of a task.
 _DIALECT = {"label": "name", "schema": "outputSchema", "allowedTools": "tools"}
+# See `Launch.task_controls`.
+_CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed")
 
 
 class TaskRequest(Data, frozen=True):
@@ -45,6 +47,12 @@ class TaskRequest(Data, frozen=True):
     tools: tuple[Text, ...] | None = None
     disallowed_tools: tuple[Text, ...] = ()
     output_schema: dict[str, Json] | None = None
+    timeout_ms: Annotated[float, Meta(gt=0, le=2**53)] | None = None
+    retries: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    max_turns: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    system: str | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    seed: Annotated[int, Meta(ge=-(2**53), le=2**53)] | None = None
 
 
 _FIELDS = frozenset(TaskRequest.__struct_encode_fields__)
@@ -123,7 +131,7 @@ def read_check(payload: Json) -> CheckCall:
     return read("check", {key: value for key, value in given.items() if value is not None}, CheckCall)
 
 
-def read_agent(payload: Json, warn: Callable[[str], None]) -> TaskRequest:
+def read_agent(payload: Json, warn: Callable[[str], None], controls: bool) -> TaskRequest:
     """The dialect's `agent(prompt, options)`, which is as lenient as real scripts need."""
     call = read("agent", payload, AgentCall)
     fields: dict[str, Any] = {}
@@ -132,6 +140,8 @@ def read_agent(payload: Json, warn: Callable[[str], None]) -> TaskRequest:
         if name not in _FIELDS or name == "prompt":
             hint = suggest(key, [*_FIELDS, *_DIALECT])
             warn(f"agent() has no option '{clip(key, 80)}', so it has no effect.{hint}")
+        elif name in _CONTROLS and not controls:
+            warn(f"This run began before agent() had '{name}', so it has no effect here. A rerun applies it.")
         elif isinstance(value, str) and not value.strip():
             continue
         elif name in ("name", "phase"):

@@ -1,11 +1,12 @@
 """From what a task asks for to what its child gets. Every option is honoured or refused."""
 
+import math
 import posixpath
 import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from ...agents.definitions import find_agent_type
+from ...agents.definitions import PartlySupportedType, find_agent_type
 from ...protocol.errors import Refusal, suggest
 from ...protocol.evidence import Check
 from ...protocol.launch import Options
@@ -46,6 +47,8 @@ def route(
     if request.subagent_type not in (None, asked):
         raise Refusal("BAD_CALL", "agentType and subagentType name different agents. Give one of them.")
     agent, kind = _choose(asked, options, roster)
+    for key in kind.ignored if isinstance(kind, PartlySupportedType) else ():
+        warn(f"The agent type '{kind.name}' has `{key}` in its front matter, which has no effect here.")
     function = agent in roster.functions
     model = request.model or (kind.model if not request.model_hint else None) or request.model_hint
     effort = request.effort or kind.effort
@@ -81,7 +84,7 @@ def route(
         kind="rehearsal" if options.rehearsal else "function" if function else "acp" if agent else "model",
         agent=agent,
         agent_type=asked,
-        instructions=kind.instructions,
+        instructions="\n\n".join(filter(None, (kind.instructions, (request.system or "").strip()))),
         model=model,
         effort=effort,
         max_tokens=request.max_tokens,
@@ -93,6 +96,12 @@ def route(
         worktree_name=request.worktree,
         write_scopes=None if request.write_scopes is None else tuple(map(_scope, request.write_scopes)),
         verification=request.verification,
+        # A placeholder takes no working time, and its preparation must not fail a rehearsal.
+        timeout_ms=math.ceil(request.timeout_ms) if request.timeout_ms and not options.rehearsal else None,
+        retries=request.retries,
+        max_turns=request.max_turns or kind.max_turns,
+        temperature=request.temperature,
+        seed=request.seed,
     )
 
 
@@ -110,6 +119,11 @@ def refuse_unmetered(agent: str, options: Options, roster: Roster, warn: Callabl
         warn(f"The function '{agent}' reports no usage, so max_tokens does not cover it. {remedy}")
 
 
+def allow_pattern(check: Check) -> str | None:
+    """The `--allow` pattern that would let it run, if one can."""
+    return None if program_variable(check) else f"{check.argv[0]} *"
+
+
 def not_permitted(check: Check) -> str:
     needs = f"The check `{clip(check.command_line, 200)}` needs --permissions shell"
     if name := program_variable(check):
@@ -117,14 +131,12 @@ def not_permitted(check: Check) -> str:
     return f"{needs}, or --allow {shlex.quote(clip(check.argv[0], 200) + ' *')}."
 
 
-def _refuse_checks(
-    request: TaskRequest, options: Options, access: Access, warn: Callable[[str], None]
-) -> None:
+def _refuse_checks(request: TaskRequest, options: Options, access: Access, warn: Callable[..., None]) -> None:
     for check in request.verification.checks if request.verification and not access.attended else ():
         if not may_run(check, access):
             if not options.rehearsal:
                 raise Refusal("PERMISSION_DENIED", not_permitted(check))
-            warn(f"In a real run: {not_permitted(check)}")
+            warn(f"In a real run: {not_permitted(check)}", allow_pattern(check))
 
 
 def _refuse_mutation(

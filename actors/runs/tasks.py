@@ -9,7 +9,7 @@ from ...protocol.launch import Launch
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access
 from .admission import Admission, OpenTask
-from .keys import Keys
+from .keys import Keys, fingerprint
 from .memo import Hit, Memo, task_number
 from .outbox import Outbox
 from .past import Bound, Past
@@ -29,6 +29,7 @@ class Tasks:
         access: Access,
         roster: Roster,
         memo: Memo,
+        past: Past | None,
     ) -> None:
         self._out = out
         self._state = state = out.state
@@ -36,18 +37,28 @@ class Tasks:
         self._admission = admission
         self._launch = launch
         self._options = launch.options
+        self.takes_controls = launch.task_controls
         self._manifest = launch.source.manifest
         self._access = access
         self._roster = roster
         self._memo = memo
         self._keys = Keys()
         self._last_number = max(memo.last_task, 0, *map(task_number, state.tasks))
-        self._executed = len(state.tasks) - state.hits
+        self._executed = len(state.tasks) - state.hits + (past.retries.total() if past else 0)
         self.asked = 0
+
+    def allow_retry(self) -> bool:
+        """A retry is one more agent, within the run's limit."""
+        most = self._options.max_agents
+        if self._executed >= (most := min(most, self._manifest.max_agents) if self._manifest else most):
+            self._out.warn(f"A failed task was not retried, since the run has used up its {most} agents.")
+            return False
+        self._executed += 1
+        return True
 
     def request(self, request: TaskRequest, call: CallMark, phase: str | None, op: str) -> None:
         prompt, note_at, setup_key, setup = self._resolve(request)
-        key = self._keys.peek_task(self._memo, request, prompt, setup_key)
+        key = self._keys.peek_task(self._memo, request, prompt, _result_key(setup, setup_key))
         phase = request.phase or phase
         if (hit := self._memo.find(key)) and hit.result:
             task_id, stale = hit.result.task_id, bool(self._state.writers)
@@ -73,6 +84,10 @@ class Tasks:
             if not setup.worktree or setup.worktree_name:
                 # What a failed attempt changed is still there, and counts as this task's work.
                 task.trail = self._memo.trail_of(key)
+            if setup.kind == "model" and (left := self._memo.unfinished(key)):
+                # Under its old id, which names its worktree.
+                task.id, task.trail, task.began_in = left.task_id, left.trail, left.began_in
+                task.entries, task.lines = left.entries, len(left.entries)
             self._queue(task, op, answered=False)
         self._keys.take(key)
         self.asked += 1
@@ -94,8 +109,12 @@ class Tasks:
         )
         task.entries = past.conversations[known.id]
         task.trail = past.trails.get(known.id)
-        task.lines = len(task.entries)
+        task.lines = past.first_entries.get(known.id, 0) + len(task.entries)
+        task.sent, task.retried = past.sent[known.id].copy(), past.retries[known.id]
+        task.worked_ms = past.worked_ms.get(known.id, 0) if known.child_id else 0
         task.steers = past.messages[known.id][sum(entry.steers for entry in task.entries) :]
+        if (left := self._memo.unfinished(bound.cache_key)) and left.task_id == task.id:
+            task.began_in = left.began_in
         self._queue(task, op, answered)
 
     def give_result(self, task: TaskState, call: int) -> None:
@@ -145,3 +164,10 @@ class Tasks:
             task.waits.append(task.call.id)
         task.wants_handle = op == "spawnAgent" and not answered
         self._admission.add(task)
+
+
+def _result_key(setup: Setup, setup_key: str) -> str:
+    """Bounds do not shape an answer, so a script that raises one still reuses the tasks that finished."""
+    if not (setup.timeout_ms or setup.retries or setup.max_turns):
+        return setup_key
+    return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None))

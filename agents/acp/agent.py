@@ -39,6 +39,9 @@ class AcpAgent:
             "model": setup.model,
             "effort": setup.effort,
             "maxTokens": setup.max_tokens,
+            "maxTurns": setup.max_turns,
+            "temperature": setup.temperature,
+            "seed": setup.seed,
             "tools": setup.denied_tools or (None if setup.tools == ("*",) else setup.tools),
             "writeScopes": setup.write_scopes,
         }

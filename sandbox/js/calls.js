@@ -18,11 +18,12 @@
 
   /**
    * Ask the host. `payload` is JSON text. `shape`, if given, makes the script's value of the reply's,
-   * and gets null for a fault that is not fatal.
+   * and gets null for a fault that is not fatal. `ignored` has the quoted names of unknown options.
    */
-  function call(op, payload, phase, shape) {
+  function call(op, payload, phase, shape, ignored) {
     const id = calls + 1;
-    const tail = ',"after":' + delivered + (phase === undefined ? "}" : ',"phase":' + quote(phase) + "}");
+    const warned = ignored === undefined || ignored.length === 0 ? "" : ',"ignored":[' + join(ignored, ",") + "]";
+    const tail = warned + ',"after":' + delivered + (phase === undefined ? "}" : ',"phase":' + quote(phase) + "}");
     const deferred = defer();
     // A script may catch a full heap here, so nothing is counted until all is in place.
     pending[id] = { deferred, shape, site: here() };

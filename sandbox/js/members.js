@@ -3,7 +3,7 @@
 
 (function (engine) {
   const { budget, call, encode, encodeFields, exec, fatalError, isObject, log, misuse, note, own } = engine;
-  const { parallel, parse, pipelineFor, quote, rejecting, watched } = engine;
+  const { keys, list, parallel, parse, pipelineFor, quote, rejecting, watched } = engine;
   const NOT_BLANK = /\S/;
 
   const isText = (value) => typeof value === "string" && exec(NOT_BLANK, value) !== null;
@@ -12,6 +12,23 @@
   function succeeded(result) {
     const status = isObject(result) ? own(result, "status") : undefined;
     return status === "completed" || status === "completed_unverified";
+  }
+
+  /** They travel beside the payload, by which a stored run's calls are found again. */
+  function unknownOptions(options, known) {
+    const names = isObject(options) ? keys(options) : list();
+    const unknown = list();
+    for (let i = 0; i < names.length; i++) {
+      if (names[i] !== known && (own(options, names[i]) ?? null) !== null) unknown[unknown.length] = quote(names[i]);
+    }
+    return unknown;
+  }
+
+  /** Node's way to ask for text is what readFile() does anyway. */
+  function unknownFileOptions(given) {
+    const options = typeof given === "string" ? { encoding: given } : given;
+    const encoding = isObject(options) ? own(options, "encoding") : undefined;
+    return unknownOptions(options, encoding === "utf8" || encoding === "utf-8" ? "encoding" : undefined);
   }
 
   /** The `Source` of each nested workflow, as a promise, by the payload that asked for it. */
@@ -53,13 +70,14 @@
 
   /** `phaseNow` gives the phase that a call made at this moment belongs to. */
   function sharedMembers(script, phaseNow, takesPromises) {
-    const request = (op, fields) => call(op, encodeFields(fields, op + "()"), phaseNow());
+    const request = (op, fields, ignored) =>
+      call(op, encodeFields(fields, op + "()"), phaseNow(), undefined, ignored);
     return {
       ask: rejecting((question, options) => {
         if (options !== undefined && options !== null && !isObject(options)) {
           throw misuse("ask() takes {schema} after its question", options);
         }
-        return request("ask", { question, schema: options?.schema });
+        return request("ask", { question, schema: options?.schema }, unknownOptions(options, "schema"));
       }),
       budget,
       check: rejecting((spec) =>
@@ -68,7 +86,7 @@
       log,
       parallel: rejecting((thunks, options) => parallel(thunks, options, takesPromises, script.file)),
       pipeline: pipelineFor(script.file),
-      readFile: rejecting((path) => request("readFile", { path })),
+      readFile: rejecting((path, options) => request("readFile", { path }, unknownFileOptions(options))),
       workflow: watched((target, args) => runNested(script, phaseNow(), target, args)),
     };
   }

@@ -66,10 +66,12 @@ class Line:
         self._calls = 0
         self._outbox: list[Call | Note] = []
 
-    def send(self, op: str, payload: bytes, phase: str | None) -> asyncio.Future[Delivery]:
+    def send(
+        self, op: str, payload: bytes, phase: str | None, ignored: tuple[str, ...] = ()
+    ) -> asyncio.Future[Delivery]:
         self._calls += 1
         self.pending[self._calls] = reply = self._loop.create_future()
-        self._outbox.append(Call(self._calls, op, msgspec.Raw(payload), self.delivered, phase))
+        self._outbox.append(Call(self._calls, op, msgspec.Raw(payload), self.delivered, phase, ignored))
         return reply
 
     async def call(self, op: str, payload: Json, kind: Any = Any) -> Any:

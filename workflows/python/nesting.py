@@ -51,7 +51,8 @@ class Nesting:
                     if output.op == "load":
                         replies.put_nowait(Delivery(output.id, line.budget, fault=_TOO_DEEP))
                     else:
-                        reply = line.send(output.op, bytes(output.payload), output.phase or PHASE.get())
+                        phase = output.phase or PHASE.get()
+                        reply = line.send(output.op, bytes(output.payload), phase, output.ignored)
                         reply.add_done_callback(partial(answered, output.id))
                 if isinstance(report.ended, Returned):
                     return report.ended.value

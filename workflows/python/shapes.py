@@ -50,6 +50,12 @@ class TaskOptions(TypedDict, total=False):
     tools: Sequence[str]
     disallowed_tools: Sequence[str]
     output_schema: dict[str, Json] | type
+    timeout_ms: float
+    retries: int
+    max_turns: int
+    system: str
+    temperature: float
+    seed: int
 
 
 _INNER: dict[str, type] = {"verification": VerificationOptions, "checks": CheckOptions}
