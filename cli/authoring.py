@@ -14,6 +14,7 @@ from ..protocol import control as c
 from ..protocol.base import Json
 from ..protocol.catalog import Scope
 from ..protocol.errors import CallboardError
+from .group import slots_asked
 from .running import run_options, terms_from, to_the_end, with_attendance
 from .text import command_for, count, one_line, say, say_json
 
@@ -105,7 +106,9 @@ def _write(
     terms, here = terms_from(**given), Path.cwd()
     obtain_consent(given["untrusted"], not terms.approved)
     try:
-        with Joiner(root, here, metrics_port=metrics_port, untrusted=given["untrusted"]) as joiner:
+        with Joiner(
+            root, here, metrics_port=metrics_port, slots=slots_asked(), untrusted=given["untrusted"]
+        ) as joiner:
             terms = with_attendance(terms, joiner)
             draft = author(
                 JoinedFront(joiner),

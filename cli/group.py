@@ -15,6 +15,21 @@ untrusted_option = click.option(
     "--untrusted", is_flag=True, default=None, help="Ignore what callboard.toml and .mcp.json grant or start."
 )
 
+_SLOTS = "callboard.slots"
+slots_option = click.option(
+    "--slots",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    expose_value=False,
+    callback=lambda ctx, _, value: ctx.meta.update({_SLOTS: value}),
+    help="How many agents may work at once, if this process is the host.  [default: 35]",
+)
+
+
+def slots_asked() -> int | None:
+    return click.get_current_context().meta.get(_SLOTS)
+
+
 _WITHHELD = "callboard.withheld"
 _STARTING = ("run", "resume", "rerun", "review", "team", "create", "revise", "serve", "mcp")
 

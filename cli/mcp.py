@@ -7,7 +7,7 @@ import click
 
 from ..protocol.base import PERMISSIONS
 from ..protocol.errors import BadInput
-from .group import untrusted_option
+from .group import slots_asked, slots_option, untrusted_option
 
 
 @click.command()
@@ -21,6 +21,7 @@ from .group import untrusted_option
     metavar="X",
     help="Pause a run before its estimated cost passes this.",
 )
+@slots_option
 @untrusted_option
 @click.pass_obj
 def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
@@ -38,7 +39,7 @@ def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
 
     # Its input is the client's, so nobody can be asked.
     obtain_consent(flags["untrusted"], ask=False)
-    serve(root, Path.cwd(), flags | {"allow": allow or None})
+    serve(root, Path.cwd(), flags | {"allow": allow or None, "slots": slots_asked()})
 
 
 COMMANDS = (mcp,)

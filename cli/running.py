@@ -13,7 +13,7 @@ from ..protocol import control as c
 from ..protocol.base import PERMISSIONS
 from ..protocol.errors import BadInput
 from ..protocol.values import well_formed
-from .group import allow_project_imports, json_option, untrusted_option
+from .group import allow_project_imports, json_option, slots_asked, slots_option, untrusted_option
 from .summary import dry_run_text
 from .text import count, say, say_json, stdout_for_results
 
@@ -46,6 +46,7 @@ _RUN_OPTIONS = (
         help="Whether a call beyond the permissions waits for a person.  [default: at a terminal]",
     ),
     click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
+    slots_option,
     untrusted_option,
     json_option,
 )
@@ -207,7 +208,10 @@ def to_the_end(
     since = int(time.time() * 1000)
     # A review's host takes up no other run, which would get the base's settings.
     own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
-    with stdout_for_results(), Joiner(root, Path.cwd(), review_base=base, **own) as joiner:
+    with (
+        stdout_for_results(),
+        Joiner(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as joiner,
+    ):
         answer: str | c.Resumed = joiner.request(
             replace(request, terms=with_attendance(request.terms, joiner))
         )
@@ -218,7 +222,8 @@ def to_the_end(
                 err=True,
             )
         elif not joiner.own and how not in ("lifted", "complete"):
-            unused = " --metrics-port is for that host to set." if metrics_port is not None else ""
+            flags = {"--metrics-port": metrics_port, "--slots": slots_asked()}
+            unused = "".join(f" {flag} is for that host to set." for flag in flags if flags[flag] is not None)
             say(f"Joined the host that holds {root}: the run uses its slots and keys.{unused}", err=True)
         if how == "lifted":
             say(f"{run_id} goes on in its host.", err=True)

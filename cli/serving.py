@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from .group import untrusted_option
+from .group import slots_asked, slots_option, untrusted_option
 from .text import say, stdout_for_results
 
 
@@ -17,6 +17,7 @@ from .text import say, stdout_for_results
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that browsers reach it by.")
 @click.option("--open-metrics", is_flag=True, default=None, help="Serve /metrics without the token.")
+@slots_option
 @untrusted_option
 @click.pass_obj
 def serve(
@@ -49,7 +50,7 @@ def serve(
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
-    with stdout_for_results(), Joiner(root, Path.cwd(), untrusted=untrusted) as joiner:
+    with stdout_for_results(), Joiner(root, Path.cwd(), untrusted=untrusted, slots=slots_asked()) as joiner:
         try:
             serving.serve(joiner, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)
         finally:

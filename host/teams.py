@@ -57,7 +57,7 @@ def cast_roles(
     if launch.args is not UNSET:
         raise BadInput("BAD_CALL", "A team takes no args. Put what it needs in its goal.")
     if settings.capacity.slots < 2:
-        raise BadInput("BAD_SETTING", "A team needs 2 slots, for a member and its leaf. Raise the capacity.")
+        raise BadInput("BAD_SETTING", "A team needs 2 slots, for a member and its leaf. Raise --slots.")
     roles: dict[Role, Setup] = {}
     for role in ROLES:
         name: str | None = getattr(launch.cast, role)

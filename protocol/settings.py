@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias, cast
 import msgspec
 from msgspec import Meta, Struct, field
 from msgspec import inspect as types
+from msgspec.structs import replace
 
 from .base import Permission
 from .errors import BadInput, problem_and_place, suggest
@@ -173,6 +174,8 @@ class Settings(Struct, frozen=True):
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 3
     stream_idle_seconds: Seconds = 300
     context_windows: dict[str, Count] = field(default_factory=dict[str, int])
+    unopened_think: tuple[Name, ...] = ()
+    """Models whose chat template opens `<think>` itself, so that a response has only the closing tag."""
     providers: dict[str, ProviderLimits] = field(default_factory=dict[str, ProviderLimits])
     commands: Commands = Commands()
     worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
@@ -194,8 +197,8 @@ class Settings(Struct, frozen=True):
     metrics_host: Name = "127.0.0.1"
     workbench: WorkbenchAccess = WorkbenchAccess()
     max_store_mb: Count = 262_144
-    slots: Count | None = None
-    """The pool's size, in place of what `capacity` gives."""
+    slots: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    """The pool's size. Read it from `capacity.slots`, where `with_settings` puts it."""
     capacity: Capacity = Capacity()
     max_members: Count | None = None
     """For a team, in place of `capacity.max_members`."""
@@ -219,11 +222,17 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
         elif value is not None:
             merged[key] = value
     try:
-        return msgspec.convert(merged, Settings)
+        changed = msgspec.convert(merged, Settings)
     except msgspec.ValidationError as error:
         problem, place = problem_and_place(error)
         hint = " Use read, write or shell." if place == "permissions" else ""
         raise BadInput("BAD_SETTING", f"{where}: bad value for `{place}`: {problem}.{hint}") from None
+    if changed.slots is None:
+        return changed
+    # It is kept in one place, so that a later layer can set the size in either way.
+    capacity = changed.capacity
+    limit = changed.slots + capacity.recovery_reserve + capacity.interactive_reserve
+    return replace(changed, slots=None, capacity=replace(capacity, host_activation_limit=limit))
 
 
 def _refuse_unknown(value: object, shape: types.Type, prefix: str, where: str) -> None:

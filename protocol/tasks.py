@@ -179,6 +179,8 @@ class TaskResult(Data, frozen=True):
     """Set if the child changed its worktree, which is then kept."""
     repaired: bool = False
     """Its data came from a format repair."""
+    resumable: bool = False
+    """A provider's error ended it, so a linked run can go on with its conversation."""
 
     @property
     def succeeded(self) -> bool:

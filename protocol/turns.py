@@ -261,6 +261,8 @@ class Failed(Message, frozen=True):
     fatal: bool = False
     """No other task could succeed either (a wrong key, an unknown model), so the run must end."""
     limit_reached: bool = False
+    resumable: bool = False
+    """A provider's error ended it, so a linked run can go on with its conversation."""
 
 
 class Cancelled(Message, frozen=True):

@@ -37,7 +37,7 @@ class Mandate(Client):
         trust = {"untrusted": flags.get("untrusted")}
         self.settings = with_settings(load_settings(self.workspace, trust), flags, "callboard mcp")
         self.catalog = Catalog(root, self.workspace)
-        self.joiner = Joiner(root, self.workspace, **trust)
+        self.joiner = Joiner(root, self.workspace, slots=flags.get("slots"), **trust)
         """The host itself, for what the person says."""
         self.keeper = Keeper(self.reader, self.joiner, lambda run_id: self.excess(run_id) is None)
         imposed = {name: getattr(self.settings, name) for name in _IMPOSED} | {"model": flags.get("model")}
