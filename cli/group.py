@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ..protocol.errors import CallboardError
+from ..sandbox import open_files
 from .text import say
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
@@ -73,4 +74,5 @@ def main(ctx: click.Context, root: Path) -> None:
     ctx.meta[_WITHHELD] = ctx.obj or []
     if ctx.invoked_subcommand not in _STARTING:
         allow_project_imports()
+    open_files.raise_limit()
     ctx.obj = root.expanduser().resolve()

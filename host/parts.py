@@ -1,5 +1,6 @@
 """Starting a host's threads, processes and actors, and ending them in the right order."""
 
+import logging
 import queue
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -23,6 +24,7 @@ from ..agents.tools.toolbox import standard_tools
 from ..protocol.ports import Agent
 from ..protocol.settings import REHEARSAL
 from ..protocol.tasks import AgentKind
+from ..sandbox import open_files
 from ..storage.writer import Writer
 from .engines import Engines
 from .kit import Kit
@@ -68,6 +70,8 @@ class Parts:
             self.metrics = Metrics()
             self.stage = stage = Stage()
             stack.callback(stage.close)
+            if shortage := open_files.shortage(settings.capacity.slots):
+                logging.getLogger("callboard").warning("%s", shortage)
             self.slots = Slots.of(settings.capacity)
             semaphore = Semaphore.start(stage, self.slots, self._part_lost, self.metrics.waited)
             stack.callback(semaphore.stop)

@@ -39,6 +39,8 @@ class Unfinished:
     began_in: str
     """The run that began the conversation."""
     trail: Trail
+    first_entry: int
+    """Those before it are of children that were retried."""
     entries: tuple[Entry, ...] = ()
 
 
@@ -95,7 +97,7 @@ class Memo:
     def _load(self, conversation: Callable[[str, str], Sequence[Entry]]) -> None:
         for left in self._unfinished.values():
             # The new run counts its own messages, and makes its own repair.
-            stored = conversation(left.run_id, left.task_id)
+            stored = conversation(left.run_id, left.task_id)[left.first_entry :]
             left.entries = tuple(replace(entry, steers=0) for entry in stored if not entry.repair)
 
     def mark_asked(self, rank: int) -> None:
@@ -125,6 +127,7 @@ class Memo:
         questions: dict[int, _Call] = {}
         run_id, replies, failing = "", 0, False
         keys: dict[str, str] = {}
+        first_entries: dict[str, int] = {}
         trails: defaultdict[str, Trail] = defaultdict(Trail)
         whole_trails: defaultdict[str, Trail] = defaultdict(Trail)
         """With the tools that only read, which count for a conversation that goes on."""
@@ -138,9 +141,11 @@ class Memo:
         def ended(result: TaskResult) -> None:
             key, id = keys[result.task_id], result.task_id
             earlier = self._unfinished.pop(key, None)
-            if failing and result.status == "stopped":
+            if result.resumable or (failing and result.status == "stopped"):
                 began_in = earlier.began_in if earlier and earlier.task_id == id else run_id
-                self._unfinished[key] = Unfinished(run_id, id, result.name, began_in, whole_trails[id])
+                self._unfinished[key] = Unfinished(
+                    run_id, id, result.name, began_in, whole_trails[id], first_entries.get(id, 0)
+                )
 
         for record in records:
             now = next(self._clock)
@@ -149,6 +154,8 @@ class Memo:
                     failing = fact.status == "failed"
                 case events.AgentCompleted(result=result) if result and fact.task_id in keys:
                     ended(result)
+                case events.TaskRetried(id):
+                    first_entries[id], whole_trails[id] = fact.first_entry, whole_trails[id].for_retry()
                 case events.BaselineRecorded():
                     whole_trails[fact.task_id].baseline = fact.baseline
                 case events.ToolUsed():

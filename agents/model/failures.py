@@ -9,7 +9,9 @@ from pydantic_ai import exceptions as errors
 
 from ...protocol.turns import Failed
 from ...protocol.values import clip, well_formed
+from ...sandbox import open_files
 from .endpoint import Endpoint
+from .outage import Scope
 
 _MAX_DETAIL_CHARS = 400
 _NO_SUCH_MODEL = re.compile(
@@ -57,7 +59,10 @@ def explain(error: Exception, name: str, endpoint: Endpoint, effort: str | None)
     detail = clip(" ".join(endpoint.redact(_detail(error)).split()), _MAX_DETAIL_CHARS).rstrip(".")
     if isinstance(error, errors.ModelHTTPError):
         detail = f"HTTP {error.status_code}: {detail}" if detail else f"HTTP {error.status_code}"
-    return Failed(well_formed(f"{name}: {cause} ({detail}). {remedy}."), fatal=fatal)
+    # Going on with a conversation that is too long, or filtered, would only fail again.
+    filtered = isinstance(error, errors.ModelAPIError) and error.provider_error_code in _FILTERED
+    resumable = not (filtered or overflowed(error))
+    return Failed(well_formed(f"{name}: {cause} ({detail}). {remedy}."), fatal=fatal, resumable=resumable)
 
 
 def out_of_quota(error: Exception) -> bool:
@@ -104,11 +109,26 @@ def transient(error: Exception) -> bool:
     )
 
 
-def broke_off(error: Exception) -> bool:
-    """Whether the provider may have begun on a request that it gave no status for."""
-    if isinstance(error, errors.ModelConnectionError) and _status(error) is None:
+def scope(error: Exception) -> Scope:
+    if isinstance(error, errors.ModelConnectionError) and error.phase == "connect":
+        return "server"
+    return "gateway" if _status(error) in (502, 503, 504) else "request"
+
+
+def has_status(error: Exception) -> bool:
+    return _status(error) is not None
+
+
+def billable(error: Exception, accepted: bool) -> bool:
+    """Whether the provider may bill a request that failed before any content arrived."""
+    if open_files.ran_out(error):
+        return False
+    if isinstance(error, errors.ModelTimeoutError) and _status(error) is None:
+        # We hung up, perhaps on a model that was thinking in silence.
         return error.phase not in ("pool", "connect")
-    return False
+    # What is left is a response that could not be read, and may have been a whole reply.
+    declined = isinstance(error, errors.ModelAPIError) and (error.in_stream or has_status(error))
+    return accepted and not (declined or transient(error) or rate_limited(error))
 
 
 def stated_window(error: Exception) -> int | None:
@@ -135,6 +155,8 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
     """The cause, the remedy, and whether every other task would fail too."""
     server = f"the server at {endpoint.url}" if endpoint.url else "the server"
     later = "Run the task again later"
+    if open_files.ran_out(error):
+        return "this process has too many open files", open_files.remedy(), True
     if not isinstance(error, errors.ModelAPIError):
         return f"the exchange with {server} could not be understood", "Check the base URL", False
     status = _status(error)
@@ -151,6 +173,12 @@ def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple
         return "the conversation does not fit the context window", remedy, False
     if _no_such_model(error) or status in (404, 405):
         return f"{server} has no such model", "Check the model's name and the base URL", True
+    if rejected and "/v1/responses" in str(error.body):
+        return (
+            "this model needs the Responses API",
+            "Write its name with openai: in place of openai-chat:",
+            True,
+        )
     if effort and rejected and _ABOUT_EFFORT.search(str(error.body)):
         return f"{server} rejected the effort '{effort}'", "Remove the effort, or use another model", True
     if error.provider_error_code in _FILTERED:

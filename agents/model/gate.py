@@ -12,8 +12,8 @@ from ...protocol.settings import ProviderLimits
 from ...protocol.turns import Report, Waiting
 
 PATIENCE_SECONDS = 900
-"""A rate limit that lets nothing through for this long counts as an empty quota."""
-_FORGET_SECONDS = 120
+"""A rate limit or an outage that lets nothing through for this long counts as an empty quota."""
+FORGET_SECONDS = 120
 _MOST_ROUNDS = 16
 
 
@@ -60,6 +60,10 @@ class Gate:
                 self._admitted -= 1
             self._admit()
 
+    @property
+    def busy(self) -> bool:
+        return self._sending > 0
+
     def pass_up(self) -> None:
         """A place is left unused, so the next in line need not wait out its share of the minute."""
         self._next_admission = -math.inf
@@ -94,7 +98,7 @@ class Gate:
     def refused(self, ticket: int, retry_after: float | None) -> bool:
         """Take note of a rate limit. False if waiting is of no use, and then nobody is made to."""
         now = time.monotonic()
-        if self._refused_since is None or now - self._closed_until > _FORGET_SECONDS + self._interval:
+        if self._refused_since is None or now - self._closed_until > FORGET_SECONDS + self._interval:
             self._refused_since, self._bursts_in_a_row = now, 0
         if now - self._refused_since >= PATIENCE_SECONDS or (retry_after or 0) > PATIENCE_SECONDS:
             self._closed_until = now

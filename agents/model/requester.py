@@ -4,10 +4,12 @@ import asyncio
 import dataclasses
 import hashlib
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
+from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
@@ -26,6 +28,7 @@ from ...protocol.turns import (
     Turn,
     Waiting,
 )
+from ...sandbox import open_files
 from ...sandbox.outputs import keep_output
 from ..channel import Channel
 from . import failures
@@ -33,6 +36,7 @@ from .client import Client
 from .context import Context
 from .gate import PATIENCE_SECONDS, Gate, back_off
 from .options import can_enforce, default_cap, largest_response, settings_for
+from .outage import Attempts, Outage
 from .transcript import usage_of
 from .wire import Exchange
 
@@ -41,6 +45,7 @@ _TRIM_TO = 0.5
 """Shares of the room for input. They are far apart because each trim spoils the provider's cache."""
 HOLD_SECONDS = 0.1
 """How long a place at the gate is kept for a request that its run has not allowed yet."""
+_outages = weakref.WeakKeyDictionary[Client, Outage]()
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class Requester:
         self._turn = turn
         self._client = client
         self._gate = gate
+        self._outage = _outages.setdefault(client, Outage(client.name))
         self._channel = channel
         self._settings = settings
         self._plain = ModelRequestParameters(
@@ -105,19 +111,29 @@ class Requester:
 
     async def next(self) -> Heard | Failed:
         """Get the next response, which joins the context, or say why there is none."""
+        with self._outage.request() as attempts:
+            return await self._persist(attempts)
+
+    async def _persist(self, attempts: Attempts) -> Heard | Failed:
         client, digest, retries = self._client, self._schema_digest, 0
         enforce = digest is not None and digest not in client.rejected_schemas
         while True:
             await self._fit()
             cap = self.cap
-            outcome = await self._attempt(enforce)
+            outcome = await self._attempt(enforce, attempts)
             if isinstance(outcome, Heard):
                 if digest and not enforce:
                     client.rejected_schemas.add(digest)
                 return outcome
             error = outcome.error
-            if outcome.hopeless or failures.out_of_quota(error):
-                await self._await_quota(error)
+            if open_files.ran_out(error):
+                # Our other requests will close theirs.
+                retries += not self._gate.busy
+                if retries > self._settings.max_retries:
+                    return self._explain(error)
+                await self._wait_for_files()
+            elif outcome.hopeless or failures.out_of_quota(error):
+                await self._await_quota(self._explain(error).error)
             elif failures.rate_limited(error):
                 continue
             elif failures.overflowed(error):
@@ -126,18 +142,34 @@ class Requester:
             elif enforce and failures.may_be_the_schema(error):
                 # The instructions hold the schema too.
                 enforce = False
-            elif failures.transient(error) and retries < self._settings.max_retries:
-                retries += 1
-                await self._wait_to_retry(error, retries)
+            elif failures.transient(error) and self._settings.max_retries:
+                match self._outage.failed(attempts, failures.scope(error), failures.retry_after(error)):
+                    case "wait":
+                        pass
+                    case "pause":
+                        await self._await_quota(
+                            f"none is to be had in an outage. {self._explain(error).error}"
+                        )
+                    case "give up":
+                        return msgspec.structs.replace(self._explain(error), fatal=True)
+                    case "retry alone" if retries < self._settings.max_retries:
+                        retries += 1
+                        await self._wait_to_retry(error, retries)
+                    case "retry alone":
+                        failed = self._explain(error)
+                        return msgspec.structs.replace(
+                            failed, fatal=failed.fatal or not self._outage.answered
+                        )
             else:
                 return self._explain(error)
 
-    async def _attempt(self, enforce: bool) -> Heard | _Miss:
+    async def _attempt(self, enforce: bool, attempts: Attempts) -> Heard | _Miss:
         """The place comes first, so that a queue for the provider ties up no budget.
 
         But other runs share the gate, so a request that has to wait for its budget does that outside.
         """
         try:
+            await self._outage.wait(self._channel.report)
             while True:
                 if self._grant:
                     await self._grant
@@ -150,7 +182,7 @@ class Requester:
                     await self._client.wire.wait_in_line()
                     self._grant = None
                     if self._gate.claim():
-                        return await self._send(enforce)
+                        return await self._send(enforce, attempts)
                     self._channel.report(RequestDropped(maybe_paid=False))
         except asyncio.CancelledError:
             if self._grant and not self._grant.cancel() and not self._grant.cancelled():
@@ -161,8 +193,9 @@ class Requester:
         self._grant = asyncio.create_task(self._channel.ask(self._wanted()))
         return self._grant
 
-    async def _send(self, enforce: bool) -> Heard | _Miss:
+    async def _send(self, enforce: bool, attempts: Attempts) -> Heard | _Miss:
         client, context, exchange, began = self._client, self.context, Exchange(), time.monotonic()
+        attempts.sent()
         with self._gate.sending() as ticket:
             try:
                 has_tools = bool(self._plain.function_tools)
@@ -173,14 +206,21 @@ class Requester:
                 self._channel.report(RequestDropped(maybe_paid=True))
                 raise
             except Exception as error:
-                begun = exchange.accepted or failures.broke_off(error)
+                if exchange.accepted or failures.has_status(error):
+                    self._outage.answered = True
+                    if not failures.transient(error):
+                        self._outage.ended()
+                begun = exchange.content or failures.billable(error, exchange.accepted)
                 self._channel.report(RequestDropped("in full" if begun else False))
                 limited = failures.rate_limited(error)
                 return _Miss(error, limited and not self._gate.refused(ticket, failures.retry_after(error)))
         self._gate.succeeded()
+        self._outage.succeeded(attempts)
         duration_ms, usage = round(1000 * (time.monotonic() - began)), usage_of(response)
         if usage:
             client.gauge.learn(context.size, usage)
+        for warning in client.warnings(exchange, context, usage):
+            self._channel.report(Remarked(warning))
         context.add(response, usage)
         price = client.prices.of(usage, response.usage.cost) if usage else None
         return Heard(response, usage, price, duration_ms)
@@ -203,10 +243,16 @@ class Requester:
             Amount(likely_in + likely_out, client.prices.likely(likely_in, likely_out)),
         )
 
-    async def _await_quota(self, error: Exception) -> None:
+    async def _await_quota(self, reason: str) -> None:
         """With no place at the gate, since the answer may never come."""
-        self._channel.report(OutOfQuota(self._explain(error).error))
+        self._channel.report(OutOfQuota(reason))
         await self._ask()
+
+    async def _wait_for_files(self) -> None:
+        self._channel.report(Remarked(f"Requests waited: too many open files. {open_files.remedy()}."))
+        self._channel.report(Waiting("room under the limit on open files"))
+        await asyncio.sleep(back_off(1, 1))
+        self._channel.report(Waiting(None))
 
     async def _wait_to_retry(self, error: Exception, retries: int) -> None:
         asked = failures.retry_after(error)
@@ -232,6 +278,13 @@ class Requester:
         """What still seems too large is sent all the same: only the provider can tell."""
         if (fullness := self._fullness()) > _TRIM_AT:
             await self._trim(fullness)
+
+    async def make_room(self) -> Failed | None:
+        """After a response that the end of the window cut off. Says why, if nothing more can go."""
+        error = ModelContextWindowExceededError(
+            self._client.name, "The response reached the end of the window"
+        )
+        return None if await self._make_room(error) else self._explain(error)
 
     async def _make_room(self, error: Exception) -> bool:
         """After an overflow. False if nothing more can go."""

@@ -210,17 +210,21 @@ IN_STREAM = {
 @both_wires
 def test_transient_errors_are_retried(wire, tmp_path):
     def hang_up(events):
-        yield events[0]
+        yield from begun(events)
         raise ConnectionError
+
+    def begun(events):
+        return events[: 1 if wire == "openai" else 3]
 
     half = Reply("half")
     troubles = [
         (Error(500), False),
         (Error(408), False),
         (Streamed(half, hang_up), "in full"),
-        (Streamed(half, lambda events: events[: len(events) // 2 - 1]), "in full"),
-        (Streamed(half, lambda events: [events[0], IN_STREAM[wire]]), "in full"),
-        (Streamed(half, lambda events: []), "in full"),
+        (Streamed(half, begun), "in full"),
+        (Streamed(half, lambda events: [*begun(events), IN_STREAM[wire]]), "in full"),
+        (Streamed(half, lambda events: [IN_STREAM[wire]]), False),
+        (Streamed(half, lambda events: []), False),
     ]
     script = one_by_one(*itertools.chain.from_iterable((trouble, "ok") for trouble, _ in troubles))
     with scripted(wire, tmp_path, script, max_retries=1) as (bench, _):
