@@ -17,7 +17,8 @@ class Client:
         self.name = name
         self.model = model
         self.endpoint = endpoint
-        self.wire = Wire(model, settings.stream_idle_seconds)
+        listed = name in settings.unopened_think or model.model_name in settings.unopened_think
+        self.wire = Wire(model, settings.stream_idle_seconds, unopened_think=listed)
         self.prices = Prices(name, model, settings)
         self.gauge = Gauge()
         windows = settings.context_windows

@@ -19,7 +19,7 @@ from typing import Any, Literal, Self
 Wire = Literal["openai", "anthropic"]
 
 KEY = "sk-dummy-key-for-tests"
-MODELS: dict[Wire, str] = {"openai": "openai-chat:scripted", "anthropic": "anthropic:claude-sonnet-4-5"}
+MODELS: dict[Wire, str] = {"openai": "openai-chat:scripted", "anthropic": "anthropic:claude-sonnet-5-5"}
 """A model name that reaches this server over each wire format."""
 
 
