@@ -29,7 +29,7 @@ from .gate import Gate
 from .instructions import NO_ANSWER, instructions_for, prompt
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
-from .transcript import entry_of, messages_of
+from .transcript import entry_of, filled_window, messages_of
 
 
 class Conversation:
@@ -73,9 +73,14 @@ class Conversation:
         resumed = True
         while True:
             parts: Sequence[ModelRequestPart] = ()
-            if isinstance(last := self._messages[-1], ModelResponse):
-                # However an earlier turn ended, a steer begins a new one.
-                begins = resumed and self._turn.role and self._channel.steers
+            last = self._messages[-1]
+            # However an earlier turn ended, a steer begins a new one.
+            begins = resumed and self._turn.role and self._channel.steers
+            if filled_window(last):
+                # That response is not sent back, so the request is made again with less.
+                if (full := await self._requester.make_room()) and not begins:
+                    return full
+            elif isinstance(last, ModelResponse):
                 if not begins and (end := self._ending(last)):
                     return end
                 if calls := last.tool_calls:

@@ -23,7 +23,7 @@ def test_nothing_is_sent_before_proceed_not_even_a_fallback(tmp_path):
 
     schema = {"type": "object", "properties": {"a": {"type": "integer"}}}
     with scripted("openai", tmp_path, script) as (bench, server):
-        child = Child(bench.agent, bench.turn(repair=True, output_schema=schema), manual=True)
+        child = Child(bench.agent, bench.turn(tools=(), output_schema=schema), manual=True)
         for sent in range(2):
             assert isinstance(child.receive(), RequestWanted)
             bench.settle()

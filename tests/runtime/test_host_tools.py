@@ -76,7 +76,7 @@ def test_a_model_calls_host_functions_at_the_read_level(host, serve):
 
 def test_a_task_is_offered_only_the_host_tools_that_it_may_call(host, serve):
     server = serve(lambda request: "done")
-    runtime = host(default_agent=None, model=MODELS["openai"], tools=[shift, save])
+    runtime = host(default_agent=None, model=MODELS["openai"], tools=[shift, save], permissions="shell")
     for options, expected in [
         ({"readOnly": True}, {"read", "list", "search", "shift"}),
         ({"tools": ["Read", "save"]}, {"read", "save"}),
