@@ -209,7 +209,7 @@ def _draft_text(draft: "Draft") -> str:
             "",
             f"{manifest.name} ({place}): {one_line(manifest.description)}",
             f"Rehearsed: {count(draft.rehearsed_agents, 'agent')}, on args {one_line(_args_text(draft))}."
-            f" A real run may start {manifest.max_agents:,}, {manifest.max_concurrency:,} at a time.",
+            f" A real run may start {draft.max_agents:,}, {draft.max_concurrency:,} at a time.",
             f"Needs: {one_line(shlex.join(_grants(draft)), 2000)}",
             *(f"Warning: {one_line(warning, 400)}" for warning in draft.warnings),
             f"Written in {count(draft.attempts, 'attempt')}.",

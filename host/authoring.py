@@ -12,7 +12,7 @@ from msgspec import UNSET, structs
 
 from ..actors.runs.ledger import used_by
 from ..protocol.base import Json
-from ..protocol.capsule import NAME_RULE, PATTERNS, Capsule, Intent, Provenance, read_capsule
+from ..protocol.capsule import NAME_RULE, NO_LIMIT, PATTERNS, Capsule, Intent, Provenance, read_capsule
 from ..protocol.catalog import Scope
 from ..protocol.errors import BadInput, CallboardError
 from ..protocol.fold import TERMINAL
@@ -28,7 +28,7 @@ from .handle import RunHandle
 from .inputs import load_settings, script_args, workspace_at
 from .library import Library, provenance
 from .runtime import Runtime
-from .smoke import smoke
+from .smoke import smoke, states_no_terms
 
 ATTEMPTS = 3
 MAX_REQUEST_CHARS = 100_000
@@ -86,8 +86,14 @@ def author(
         brief = _brief(request, str(survey), old, name, args, settings)
         repair = problems = ""
         for attempt in range(1, ATTEMPTS + 1):
-            reply = runs.result("author", _prompt("author", **brief, repair=repair))
-            rejected = _ENVELOPE | _named(reply, name, naming)
+            try:
+                reply = runs.result("author", _prompt("author", **brief, repair=repair))
+            except _Unreadable as unread:
+                problems = clip(unread.problem, _MOST_QUOTED_CHARS)
+                repair = _prompt("repair", draft=unread.text, problems=problems)
+                rejected = rejected or (_ENVELOPE | {"source": unread.text} if unread.text.strip() else None)
+                continue
+            rejected = _capsule_fields(reply, old, name, naming)
             try:
                 capsule = read_capsule(rejected, "The draft")
                 tried = smoke(capsule, args, host.root, workspace, settings)
@@ -95,6 +101,7 @@ def author(
                 problems = clip(error.message, _MOST_QUOTED_CHARS)
                 repair = _prompt("repair", draft=_json(reply), problems=problems)
                 continue
+            most = min(capsule.manifest.max_agents, runs.options.max_agents)
             replaces = naming.replaces(capsule.manifest.name)
             made = provenance(**origin, replaces_workflow_name=capsule.manifest.name if replaces else None)
             return Draft(
@@ -108,6 +115,8 @@ def author(
                 warnings=tried.warnings,
                 attempts=attempt,
                 run_ids=tuple(runs.ids),
+                max_agents=most,
+                max_concurrency=min(most, capsule.manifest.max_concurrency, settings.capacity.slots),
             )
         raise AuthoringFailed(
             "NO_VALID_DRAFT", f"None of {ATTEMPTS} drafts passed its checks. The last one:\n{problems}"
@@ -118,6 +127,14 @@ def author(
         failure = AuthoringFailed(error.code, error.message)
         failure.run_ids, failure.rejected = tuple(runs.ids), rejected
         raise failure from None
+
+
+class _Unreadable(Exception):
+    """The author answered, but not with the JSON object that was asked for."""
+
+    def __init__(self, text: str, problem: str) -> None:
+        super().__init__(problem)
+        self.text, self.problem = text, problem
 
 
 class _Runs:
@@ -133,15 +150,15 @@ class _Runs:
     ) -> None:
         self._host, self._workspace, self._settings, self._on_run = host, workspace, settings, on_run
         self._terms = terms | {"permissions": "read", "allow": ()}
-        self._options = with_options(options_of(settings), terms_of(**terms).options)
-        if self._options.rehearsal:
+        self.options = with_options(options_of(settings), terms_of(**terms).options)
+        if self.options.rehearsal:
             raise BadInput("NO_MODEL", _ONLY_PLACEHOLDERS)
         self._used = Amount()
         self.ids: list[str] = []
 
     def result(self, role: str, prompt: str) -> Json:
         # An ACP agent picks its own model, and refuses a tier.
-        args = {"prompt": prompt, "tiered": self._options.default_agent not in self._settings.acp}
+        args = {"prompt": prompt, "tiered": self.options.default_agent not in self._settings.acp}
         terms: dict[str, Any] = self._terms | self._left()
         try:
             run = self._host.start(source=_text(f"{role}.js"), workspace=self._workspace, args=args, **terms)
@@ -151,12 +168,17 @@ class _Runs:
             raise
         self.ids.append(run.id)
         final = self._see_through(run)
-        self._used += used_by(Reader(self._host.root).state(run.id), self._settings.cost_currency)
+        state = Reader(self._host.root).state(run.id)
+        self._used += used_by(state, self._settings.cost_currency)
         if final.rehearsal:
             raise AuthoringFailed("NO_MODEL", _ONLY_PLACEHOLDERS)
         if final.paused_for == "budget":
             raise self._spent()
         if final.status != "completed":
+            for task in state.tasks.values() if role == "author" and final.status == "failed" else ():
+                result = task.result
+                if result and result.status == "failed" and (result.final_text or result.limit_reached):
+                    raise _Unreadable(result.final_text, result.error or "The reply is not a JSON object.")
             errors = (final.outcome and final.outcome.errors) or ()
             why = (errors and errors[0].message) or final.error or final.wait_reason or final.status
             raise AuthoringFailed("AGENT_FAILED", f"The {role} did not finish ({run.id}): {why}")
@@ -176,8 +198,8 @@ class _Runs:
 
     def _left(self) -> dict[str, float]:
         limits = {
-            "max_tokens": (self._options.max_tokens, self._used.tokens),
-            "max_cost": (self._options.max_cost, self._used.cost),
+            "max_tokens": (self.options.max_tokens, self._used.tokens),
+            "max_cost": (self.options.max_cost, self._used.cost),
         }
         left = {key: most - used for key, (most, used) in limits.items() if most is not None}
         if any(amount <= 0 for amount in left.values()):
@@ -185,7 +207,7 @@ class _Runs:
         return left
 
     def _spent(self) -> AuthoringFailed:
-        limits = {"--max-tokens": self._options.max_tokens, "--max-cost": self._options.max_cost}
+        limits = {"--max-tokens": self.options.max_tokens, "--max-cost": self.options.max_cost}
         given = " or ".join(f"{flag} {most}" for flag, most in limits.items() if most is not None)
         return AuthoringFailed(
             "LIMIT_REACHED",
@@ -224,9 +246,7 @@ def _brief(
         "guide": guide(),
         "request": request,
         "survey": survey,
-        "revision": _prompt("revision", capsule=_json(_authors_part(msgspec.to_builtins(old))))
-        if old
-        else "",
+        "revision": _prompt("revision", capsule=_json(_as_shown(old))) if old else "",
         "name_rule": NAME_RULE,
         "name": f" It must be `{name}`." if name else "",
         "max_agents": settings.max_agents,
@@ -241,12 +261,31 @@ def _authors_part(fields: dict[str, Json]) -> dict[str, Json]:
     return {key: fields[key] for key in _AUTHORS_KEYS if fields.get(key) is not None}
 
 
-def _named(reply: dict[str, Json], name: str | None, naming: Naming) -> dict[str, Json]:
-    fields = _authors_part(reply)
+def _as_shown(old: Capsule) -> dict[str, Json]:
+    """The terms of a plain script's manifest are stand-ins, which the author must not take for its own."""
+    fields = _authors_part(msgspec.to_builtins(old))
+    if states_no_terms(old.manifest):
+        for key in ("readOnly", "maxAgents", "maxConcurrency"):
+            del fields["manifest"][key]
+    return fields
+
+
+def _capsule_fields(
+    reply: dict[str, Json], old: Capsule | None, name: str | None, naming: Naming
+) -> dict[str, Json]:
+    """A revision keeps each section and key of the original that the reply leaves out. Null removes one."""
+    before: dict[str, Json] = msgspec.to_builtins(old) if old else {}
+    fields = _authors_part(before | {"source": None} | reply)
+    for key, section in fields.items():
+        if isinstance(section, dict):
+            merged: dict[str, Json] = before.get(key, {}) | section
+            fields[key] = {inner: value for inner, value in merged.items() if value is not None}
     if isinstance(fields.get("manifest"), dict):
         manifest = cast("dict[str, Json]", fields["manifest"])
-        fields["manifest"] = manifest | {"name": name or naming.free(str(manifest.get("name") or ""))}
-    return fields
+        if manifest.get("maxConcurrency") == NO_LIMIT and "maxAgents" in manifest:
+            manifest["maxConcurrency"] = manifest["maxAgents"]
+        manifest["name"] = name or naming.free(str(manifest.get("name") or ""))
+    return _ENVELOPE | ({"minDshVersion": old.min_dsh_version} if old else {}) | fields
 
 
 def _signed(capsule: Capsule, request: str, old: Capsule | None, made: Provenance) -> Capsule:

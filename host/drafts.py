@@ -28,6 +28,9 @@ class Draft(Data, frozen=True):
     attempts: int
     run_ids: tuple[str, ...]
     """The scout's, then the author's."""
+    max_agents: int = 0
+    max_concurrency: int = 0
+    """What a real run may start, in all and at once: the manifest's limits, or the host's if lower."""
 
 
 class AuthoringFailed(CallboardError):

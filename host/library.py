@@ -84,7 +84,10 @@ class Library:
         capsule = self._capsule(held)
         origin = capsule.provenance
         if held.run_id or not origin:
-            origin = provenance(from_run_id=held.run_id, from_workflow_name=held.name.strip())
+            revised = (origin and origin.revision_of) or None
+            origin = provenance(
+                from_run_id=held.run_id, from_workflow_name=held.name.strip(), revision_of=revised
+            )
         manifest = structs.replace(capsule.manifest, name=name)
         capsule = structs.replace(capsule, manifest=manifest, provenance=origin)
         return self._shelves.publish(name, SUFFIX, capsule_bytes(capsule), scope, replace)

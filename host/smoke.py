@@ -11,7 +11,7 @@ from msgspec import UNSET
 
 from ..agents.tools.names import translate
 from ..protocol.base import Data, Json, Permission
-from ..protocol.capsule import SUFFIX, Capsule
+from ..protocol.capsule import NO_LIMIT, SUFFIX, Capsule, Manifest
 from ..protocol.control import Start, Terms
 from ..protocol.errors import BadInput
 from ..protocol.fold import RunState
@@ -26,6 +26,7 @@ from .runtime import Runtime
 REHEARSAL_SECONDS = 20
 _BLOCKING = ("UNBOUNDED_LOOP", "NO_AGENT_WORK", "UNOBSERVED_TASK", "UNAWAITED_AGENT")
 _NEEDS_ALLOW = re.compile(r"In a real run: The check .*, or --allow ('.*')\.", re.DOTALL)
+_WRITES = re.compile(r"\b(writeScopes|requiresMutation|requiredChangedPaths|isolation|readOnly\W+false)\b")
 
 
 class Smoke(Data, frozen=True):
@@ -62,11 +63,18 @@ def smoke(capsule: Capsule, args: Json, root: Path, workspace: Path, settings: S
     return Smoke(tried, state.children, level, tuple(allow), warnings)
 
 
+def states_no_terms(manifest: Manifest) -> bool:
+    """Whether it is the manifest that a plain script is given, which neither limits nor asks for anything."""
+    return manifest.max_agents == NO_LIMIT and not manifest.read_only
+
+
 def _level(capsule: Capsule) -> Permission:
     if capsule.manifest.read_only:
         return "read"
     tools = (capsule.requires and capsule.requires.tools) or ()
-    return "shell" if "shell" in translate(list(tools)).known else "write"
+    if "shell" in translate(list(tools)).known:
+        return "shell"
+    return "read" if states_no_terms(capsule.manifest) and not _WRITES.search(capsule.source) else "write"
 
 
 def _rehearse(start: Start, scratch: Path, root: Path, workspace: Path, settings: Settings) -> RunState:

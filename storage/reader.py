@@ -38,6 +38,8 @@ from .stored_paths import in_root, may_hold_paths, root_named_by
 
 _PAGE_BYTES = 1 << 20
 _FOLLOW_SECONDS = 0.05
+_LAST_PAGE = 8
+_AUTHORING = ("authoring-scout", "authoring-draft")
 
 
 class Reader:
@@ -83,10 +85,11 @@ class Reader:
     def find(self, name: str) -> str:
         """The id that `name` stands for.
 
-        That is `last`, a given name, a whole id, or a unique prefix of one (`run-` is optional).
+        That is a given name, a whole id, a unique prefix of one (`run-` is optional), or `last`: the newest
+        run that is not internal.
         """
         if name == "last":
-            found = [run.run_id for run in self.runs(1)]
+            found = self._last()
         else:
             found = self._ids_named(name) or self._ids_starting(name) or self._ids_starting(f"run-{name}")
         if len(found) == 1:
@@ -94,6 +97,20 @@ class Reader:
         if found:
             raise BadInput("AMBIGUOUS_RUN", f"'{name}' matches several runs: {', '.join(found[:5])}.")
         raise unknown_run(self.root, name)
+
+    def _last(self) -> list[str]:
+        skip = 0
+        while page := self.runs(_LAST_PAGE + skip, skip):
+            if run := next((run for run in page if not is_internal(run)), None):
+                return [run.run_id]
+            skip += len(page)
+        if skip:
+            raise BadInput(
+                "UNKNOWN_RUN",
+                f"The only runs in {self.root} are steps of `create` or `revise`, which `last` skips."
+                " `callboard runs` shows their ids.",
+            )
+        return []
 
     def _ids_named(self, name: str) -> list[str]:
         """A linked run inherits its name, which then stands for the newest of the line."""
@@ -295,6 +312,11 @@ def _current_folder() -> Path:
         return Path.cwd()
     except OSError:
         return Path(os.devnull)
+
+
+def is_internal(run: Snapshot) -> bool:
+    """Whether it is a step in the writing of a workflow. Every version has stored those under these names."""
+    return run.workflow in _AUTHORING and run.source in ("inline", "run-snapshot")
 
 
 def not_open(id: str, hint: str = "") -> BadInput:

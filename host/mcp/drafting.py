@@ -9,6 +9,7 @@ import msgspec
 
 from ...protocol import control as c
 from ...protocol.base import Json
+from ...protocol.capsule import Capsule
 from ..authoring import author
 from ..client import Client
 from ..drafts import Draft
@@ -44,22 +45,34 @@ class Drafter:
     def __init__(self, mandate: Mandate) -> None:
         self._mandate = mandate
         self._draftings: list[Drafting] = []
+        self._revisions: list[Capsule] = []
 
     def drafting_of(self, run_id: str) -> Drafting | None:
         return next((each for each in self._draftings if run_id in each.run_ids), None)
 
+    def run_source(self, source: str, manifest: dict[str, Json] | None, args: object) -> str:
+        """A revision that was written here runs with the rest of its capsule, so that `save` keeps that."""
+        name = manifest and manifest.get("name")
+        for revision in reversed(self._revisions):
+            if revision.source.strip() == source.strip() or revision.manifest.name == name:
+                manifest = msgspec.to_builtins(revision.wrapper) | ({"manifest": manifest} if name else {})
+                break
+        return self._mandate.start(source=source, manifest=manifest, args=args).id
+
     def write_and_run(self, request: str, args: object) -> str:
         def run(draft: Draft) -> Sequel:
-            manifest = msgspec.to_builtins(draft.capsule.manifest)
-            return self._mandate.start(source=draft.capsule.source, manifest=manifest, args=args).id
+            sections = msgspec.to_builtins(draft.capsule.wrapper)
+            return self._mandate.start(source=draft.capsule.source, manifest=sections, args=args).id
 
         return self._write(request, None, args, run)
 
     def revise(self, name: str, change: str, args: object) -> str:
         def show(draft: Draft) -> Sequel:
+            self._revisions.append(draft.capsule)
             return {
-                "next": "Nothing is saved. Pass source and manifest to run_workflow, then 'save' that run.",
-                "manifest": msgspec.to_builtins(draft.capsule.manifest),
+                "next": "Nothing is saved. Pass source and manifest to run_workflow, then 'save' that run."
+                " The other sections go with them.",
+                **msgspec.to_builtins(draft.capsule.wrapper),
                 "source": draft.capsule.source,
             }
 

@@ -12,6 +12,7 @@ from ...protocol.base import PERMISSIONS, Json
 from ...protocol.errors import BadInput, suggest
 from ...protocol.settings import with_settings
 from ...protocol.values import clip
+from ...storage.reader import is_internal
 from ...workflows.catalog import Catalog
 from ..client import Client
 from ..inputs import load_settings, workspace_at
@@ -20,7 +21,6 @@ from ..resuming import newest_of
 from .keeper import Keeper
 
 _IMPOSED = ("permissions", "allow", "max_agents", "max_tokens", "max_cost", "max_members")
-_AUTHORING = ("authoring-scout", "authoring-draft")
 SEND_AGAIN = (
     "It is one step in the writing of a workflow, which only the server or command that began it can finish."
     " If that has ended, send the request again: run_workflow(request), or 'revise'."
@@ -91,8 +91,7 @@ class Mandate(Client):
         return self.joiner.request(replace(request, terms=terms, generated=True))
 
     def is_authoring(self, run_id: str) -> bool:
-        launch = self.reader.launch(run_id)
-        return launch.origin != "team" and not launch.catalog_name and launch.source.name in _AUTHORING
+        return is_internal(self.reader.brief(run_id))
 
     def refuse_authoring(self, run_id: str) -> None:
         if self.is_authoring(run_id):

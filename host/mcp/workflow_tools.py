@@ -64,6 +64,6 @@ class WorkflowTools:
                 return self._mandate.request(Start(terms_of(args), catalog_name(name)))
             if request is not None:
                 return self._drafter.write_and_run(request, args)
-            return self._mandate.start(source=source, manifest=manifest, args=args).id
+            return self._drafter.run_source(source or "", manifest, args)
 
         return await self._follower.follow(Person(context, timeout_seconds), begin, wait)

@@ -147,3 +147,24 @@ def test_one_limit_covers_all_the_runs(host, model, tmp_path, limit, most):
     assert (raised.value.code, served.prompts) == ("LIMIT_REACHED", [])
     left = pytest.approx(most * 0.4)  # The scout used 900 tokens.
     assert [(getattr(r, limit), r.status) for r in writer.runs()] == [(left, "stopped"), (most, "completed")]
+
+
+@pytest.mark.parametrize(
+    "bad", [['{"source": "x'] * 2, ["[1]", "[2]"], [Reply('{"source": "x', stop="length")] * 2]
+)
+def test_a_reply_that_is_no_draft_costs_one_attempt(writer, model, draft, tmp_path, bad):
+    model(*bad, draft())
+    assert author(writer, "Count", workspace=tmp_path).attempts > 1
+
+
+def test_a_revision_keeps_what_its_author_leaves_out(writer, model, draft, tmp_path):
+    old = draft(tokenBudget=900_000, plannedAgents=2) | {
+        "requires": {"tools": ["read"]},
+        "intent": {"taskClass": "counting", "notFor": ["code"]},
+    }
+    Library(writer.root, tmp_path).save_capsule(capsule_of(old))
+    model({"source": old["source"], "manifest": {"plannedAgents": None}, "intent": {"taskClass": "sums"}})
+    new = author(writer, "Be brief", workspace=tmp_path, revise="count-words").capsule
+    assert (new.requires, new.inputs) == (capsule_of(old).requires, capsule_of(old).inputs)
+    assert (new.intent.task_class, new.intent.not_for) == ("sums", ("code",))
+    assert (new.manifest.token_budget, new.manifest.planned_agents) == (900_000, UNSET)

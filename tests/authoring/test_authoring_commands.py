@@ -91,3 +91,18 @@ def test_the_guide_needs_no_model_and_writing_does(call, monkeypatch):
     done = call("create", "Count")
     assert done.exit_code == 2
     assert "needs a real model, and none is set" in done.stderr
+
+
+def test_last_skips_authoring_and_a_plain_script_gets_true_terms(call, model, tmp_path):
+    source = "export const meta = { name: 'plain' }\nreturn await agent('Count.')"
+    (tmp_path / "plain.js").write_text(source)
+    served = model(*[{"source": source}] * 2)
+    run_id = json.loads(call("run", "plain.js", "--json").stdout)["runId"]
+    for _ in range(2):
+        done = call("revise", "last", "Be brief", "--yes")
+        assert "may start 1,000, 35 at a time" in done.stderr
+        assert "Needs: --permissions read" in done.stderr
+    assert not any("9007199254740991" in p or "authoring-draft" in p for p in served.prompts)
+    assert call("save", "last", "kept").exit_code == 0
+    kept = json.loads((tmp_path / ".callboard/workflows/kept.workflow.json").read_text())
+    assert (kept["source"], kept["provenance"]["fromRunId"]) == (source, run_id)
