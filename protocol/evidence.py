@@ -28,8 +28,9 @@ class Check(Data, frozen=True, forbid_unknown_fields=True):
         return " ".join((*variables, shlex.join(self.argv)))
 
 
-CheckOutcome = Literal["silent", "prints", "fails-once", "fails"]
-"""How a rehearsal's checks end: they pass with no output or with some, or fail at first or every time."""
+CheckOutcome = Literal["silent", "prints", "fails-once", "fails-later", "fails"]
+"""How a rehearsal's checks end: all pass, with no output or with some; each command fails the first time; all
+commands but the first fail; or all fail."""
 
 
 class Digest(Data, frozen=True):

@@ -15,8 +15,9 @@ from .effects import RunCheck
 from .outbox import Outbox
 from .places import place_of
 from .questions import Questions
+from .rehearsed_checks import RehearsedChecks
 from .replies import Replies
-from .routing import not_permitted
+from .routing import allow_pattern, not_permitted
 
 
 class Checks:
@@ -29,6 +30,7 @@ class Checks:
         self._launch = launch
         self._access = access
         self._root = root
+        self._rehearsed = RehearsedChecks(launch.check_outcome)
         self.running: dict[int, Place | None] = {}
         self.places: set[Place] = set()
 
@@ -36,9 +38,8 @@ class Checks:
         permitted = may_run(check, self._access)
         if self._launch.options.rehearsal:
             if not (permitted or self._access.attended):
-                self._out.warn(f"In a real run: {not_permitted(check)}")
-            stub = {"ok": True, "status": "completed", "exitCode": 0, "stdout": "", "stderr": ""}
-            self._replies.value(mark.id, stub | {"evidenceId": "rehearsal"})
+                self._out.warn(f"In a real run: {not_permitted(check)}", allow_pattern(check))
+            self._replies.value(mark.id, self._rehearsed.result(check))
             return
         place = place_of(self._root, self._launch, shared=worktree) if worktree else None
         start = partial(self._start, check, place, mark.id)

@@ -27,7 +27,7 @@ class Outbox:
     def warn(self, message: str, allow: str | None = None) -> None:
         """Once a run, however often it applies."""
         if message not in self.state.warnings:
-            self.record(Warned(message))
+            self.record(Warned(message, allow))
 
     def do(self, effect: Effect) -> None:
         self._unsent.append(effect)
