@@ -39,7 +39,7 @@ def rehearse(tmp_path, draft):
             "git",
             0,
         ),
-        (DIFF + "return parallel(files.map(f => () => agent(f)))", 4, "git", 1),
+        (DIFF + "return parallel(files.map(f => () => agent(f)))", 4, "git", 2),
         (DIFF + "return agent(JSON.parse(diff.stdout).title)", 0, "git", 2),
         (FIX + "throw new Error('Still red.')", 3, "pytest", 0),
     ],
