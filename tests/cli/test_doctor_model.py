@@ -48,6 +48,7 @@ def test_a_capable_model_passes_after_the_cost_is_stated(tmp_path):
     ]
     assert lines[-1].startswith(f"Made {len(requests)} requests: 2,305 tokens, about 0.0")
     assert all(request.body["max_tokens"] <= 1024 for request in requests)
+    assert "cache_control" in requests[-1].body["system"][-1]
     assert "No default model" not in done.out
     assert not list(tmp_path.iterdir())
 

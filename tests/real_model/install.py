@@ -21,11 +21,11 @@ CONVERSION_PACKAGES = ["gguf==0.19.0", "huggingface_hub", "ml_dtypes", "safetens
 def install(server: str) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     _from_conda_forge(LLAMA_SERVER, "llama.cpp=9222=cpu*")
-    if server != "llama.cpp":
+    if server == "ollama":
         _from_conda_forge(OLLAMA, "ollama=0.24.0=cpu*")
     if server == "litellm" and not LITELLM.exists():
         _virtual_environment(LITELLM.parents[1], ["litellm[proxy]==1.108.22"])
-    weights, precision = (SMALL_WEIGHTS, "Q8_0") if server == "llama.cpp" else (LARGE_WEIGHTS, "Q4_0")
+    weights, precision = (LARGE_WEIGHTS, "Q4_0") if server == "ollama" else (SMALL_WEIGHTS, "Q8_0")
     if not weights.exists():
         _convert(weights, precision)
 

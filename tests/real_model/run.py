@@ -44,7 +44,7 @@ def try_server(server: str) -> list[str]:
         "the workflow's usage": bool(run.get("cost", {}).get("tokenUsage")),
     }
     features = ["text", "structured output", "usage"]
-    if server != "llama.cpp":  # Its model is too small to call a tool.
+    if server == "ollama":  # The others' model is too small to call a tool.
         expected["the word that only the tool could give"] = WORD in (result.get("word") or "")
         features.append("tool call")
     for feature in features:

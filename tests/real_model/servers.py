@@ -39,10 +39,10 @@ def ollama(home: Path) -> Iterator[Served]:
 
 @contextlib.contextmanager
 def litellm(home: Path) -> Iterator[Served]:
-    """The proxy, in front of Ollama's own API, to which it translates."""
+    """The proxy, in front of llama.cpp."""
     key, config = "sk-dummy-key-for-tests", home / "litellm.yaml"
-    with ollama(home):
-        route = {"model": "ollama_chat/smollm2", "api_base": "http://127.0.0.1:11434"}
+    with llama_cpp(home) as (_, behind):
+        route = {"model": "openai/smollm2", "api_base": behind["OPENAI_BASE_URL"], "api_key": "unused"}
         config.write_text(json.dumps({"model_list": [{"model_name": "smollm2", "litellm_params": route}]}))
         command = [LITELLM, "--config", config, "--host", "127.0.0.1", "--port", "4000"]
         env = {"HOME": str(home), "LITELLM_MASTER_KEY": key, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
