@@ -257,7 +257,8 @@ class Child(StageActor):
                 error = f"The answer does not fit the schema, and its repair failed: {end.error}"
                 failed = self._ended("failed", error if self._repairing and not end.fatal else end.error)
                 text = failed.text if self._repairing else end.text or failed.text
-                self._conclude(replace(failed, text=text, fatal=end.fatal, limit_reached=end.limit_reached))
+                failed = replace(failed, text=text, fatal=end.fatal, limit_reached=end.limit_reached)
+                self._conclude(replace(failed, resumable=end.resumable))
             case Answered() if self._steers and self._agent.converses and not self._repairing:
                 # A message crossed with the answer.
                 self._start_turn()

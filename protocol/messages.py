@@ -248,6 +248,7 @@ class ChildEnded(Message, frozen=True):
     verification: VerificationReport | None = None
     worktree: Worktree | None = None
     repaired: bool = False
+    resumable: bool = False
     abandoned: bool = False
     """Its agent ignored a cancellation, and may still be at work."""
 

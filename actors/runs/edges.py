@@ -50,6 +50,7 @@ def _result(task: TaskState, end: ChildEnded, now: int, effort: str | None = Non
         else None,
         worktree=end.worktree,
         repaired=end.repaired,
+        resumable=end.resumable,
     )
 
 

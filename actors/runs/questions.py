@@ -278,6 +278,8 @@ class Questions:
         for id in self._asked_by(task_id):
             self._askers.pop(id, None)
             self._out.record(QuestionWithdrawn(id))
+            # A retry's child that makes the same call must ask anew.
+            self._left_over = {key: left for key, left in self._left_over.items() if left != id}
 
     def children_that_wait(self) -> list[OpenTask]:
         return [asker.task for asker in self._askers.values() if isinstance(asker, _ToolCall)]

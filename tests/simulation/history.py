@@ -46,7 +46,7 @@ def _work(stream):
 
 
 def _check_hits(streams):
-    results, highest = {}, 0
+    results, highest, unfinished = {}, 0, set()
     for stream in streams:
         redo = stream.launch.redo
         for task in stream.state.tasks.values():
@@ -56,7 +56,11 @@ def _check_hits(streams):
                 require(results.get(task.id) == text, "hits-are-identical", task.id)
                 require(task.id not in redo and task.name not in redo, "redo-runs-again", task.id)
             else:
-                require(_number(task.id) > highest, "new-ids-lie-above", task.id)
+                # One that goes on with an ancestor's conversation keeps its id.
+                require(_number(task.id) > highest or task.id in unfinished, "new-ids-lie-above", task.id)
+                unfinished.discard(task.id)
+                if task.result and not task.result.succeeded:
+                    unfinished.add(task.id)
                 results[task.id] = text
         highest = max([highest, *map(_number, stream.state.tasks)])
 
