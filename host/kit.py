@@ -101,8 +101,9 @@ class Kit:
             linted = self.resolver.lint(text, stored.capsule, stored.file, stored.path)
             return _found(self.check(linted), "run-snapshot")
         # A manifest may come with the capsule's other sections, under the same keys as in a capsule.
-        is_whole = isinstance(manifest, dict) and "manifest" in manifest
-        sections: Json = manifest if is_whole else {"manifest": manifest}
+        sections: Json = {"manifest": manifest}
+        if isinstance(manifest, dict) and "manifest" in manifest:
+            sections = sections["manifest"]
         wrapper = None if manifest is None else read_wrapper(sections, "The inline script")
         return _found(self.check(self.resolver.lint(text, wrapper, "inline.js")), "inline")
 
