@@ -8,6 +8,7 @@ from .context import Context
 from .endpoint import Endpoint
 from .gauge import Gauge
 from .options import on_unknown_server, settings_for, vet_tools
+from .outage import Outage
 from .prices import Prices
 from .wire import Exchange, Wire
 
@@ -21,6 +22,7 @@ class Client:
         self.wire = Wire(model, settings.stream_idle_seconds, unopened_think=listed)
         self.prices = Prices(name, model, settings)
         self.gauge = Gauge()
+        self.outage = Outage(name)
         windows = settings.context_windows
         self.window = windows.get(name) or windows.get(model.model_name) or model.context_window
         """In tokens, if it is known."""

@@ -80,7 +80,7 @@ def test_run_task_and_request_nest_under_the_callers_span_and_hold_no_text(tmp_p
     assert requests[1]["attributes"] == {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "anthropic",
-        "gen_ai.request.model": "claude-sonnet-4-5",
+        "gen_ai.request.model": "claude-sonnet-5-5",
         "gen_ai.usage.input_tokens": 107,
         "gen_ai.usage.output_tokens": 20,
     }
