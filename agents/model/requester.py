@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import hashlib
 import time
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,7 +35,7 @@ from .client import Client
 from .context import Context
 from .gate import PATIENCE_SECONDS, Gate, back_off
 from .options import can_enforce, default_cap, largest_response, settings_for
-from .outage import Attempts, Outage
+from .outage import Attempts
 from .transcript import usage_of
 from .wire import Exchange
 
@@ -45,7 +44,6 @@ _TRIM_TO = 0.5
 """Shares of the room for input. They are far apart because each trim spoils the provider's cache."""
 HOLD_SECONDS = 0.1
 """How long a place at the gate is kept for a request that its run has not allowed yet."""
-_outages = weakref.WeakKeyDictionary[Client, Outage]()
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ class Requester:
         self._turn = turn
         self._client = client
         self._gate = gate
-        self._outage = _outages.setdefault(client, Outage(client.name))
+        self._outage = client.outage
         self._channel = channel
         self._settings = settings
         self._plain = ModelRequestParameters(
