@@ -130,7 +130,7 @@ def test_a_price_is_known_or_none(entry, usage, price, tmp_path):
 
 def test_published_rates_go_by_the_name_that_was_vetted(tmp_path):
     def rename(events):
-        return [event.replace(b"claude-sonnet-4-5", b"mystery") for event in events]
+        return [event.replace(b"claude-sonnet-5-5", b"mystery") for event in events]
 
     with scripted(
         "anthropic", tmp_path, in_order(Streamed(Reply("ok", usage=Tokens(1000, 100, 2000, 400)), rename))
@@ -138,7 +138,7 @@ def test_published_rates_go_by_the_name_that_was_vetted(tmp_path):
         bench.on_loop(bench.agent.vet_price(bench.model))
         child = bench.start()
         child.finish()
-    assert child.said[0].price.amount == pytest.approx((1000 * 3 + 100 * 15 + 2000 * 0.3 + 400 * 3.75) / 1e6)
+    assert child.said[0].price.amount == pytest.approx((1000 * 2 + 100 * 10 + 2000 * 0.1 + 400 * 2.5) / 1e6)
 
 
 @pytest.mark.parametrize(
