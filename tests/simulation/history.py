@@ -58,9 +58,10 @@ def _check_hits(streams):
             else:
                 # One that goes on with an ancestor's conversation keeps its id.
                 require(_number(task.id) > highest or task.id in unfinished, "new-ids-lie-above", task.id)
-                unfinished.discard(task.id)
-                if task.result and not task.result.succeeded:
-                    unfinished.add(task.id)
+                if result := task.result:
+                    unfinished.discard(task.id)
+                    if result.resumable or (result.status, stream.state.status) == ("stopped", "failed"):
+                        unfinished.add(task.id)
                 results[task.id] = text
         highest = max([highest, *map(_number, stream.state.tasks)])
 
