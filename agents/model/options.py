@@ -113,6 +113,10 @@ def default_cap(model: Model, setup: Setup, wanted: int, window: int | None) -> 
     return min(wanted, largest_response(model) or wanted)
 
 
+def cap_for_long_thinking(usual: int) -> int:
+    return max(usual, min(4 * usual, _CAPS_WITH_THINKING["max"]))
+
+
 def _has_thinking_budget(model: Model) -> bool:
     return sdk_of(model) == "anthropic" and not _profile(model).get("anthropic_supports_adaptive_thinking")
 

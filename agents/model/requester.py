@@ -34,9 +34,9 @@ from . import failures
 from .client import Client
 from .context import Context
 from .gate import PATIENCE_SECONDS, Gate, back_off
-from .options import can_enforce, default_cap, largest_response, settings_for
+from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .outage import Attempts
-from .transcript import usage_of
+from .transcript import cut_off_thinking, usage_of
 from .wire import Exchange
 
 _TRIM_AT = 0.9
@@ -96,6 +96,7 @@ class Requester:
             lambda text: keep_output(turn.access, text) if can_read else None,
         )
         self._remarked = False
+        self._least_cap = settings.max_response_tokens
         self._grant: asyncio.Task[None] | None = None
         """Waits for a `Proceed`, or has one that no attempt has used."""
 
@@ -105,7 +106,14 @@ class Requester:
         setup, client = self._turn.setup, self._client
         if setup.max_tokens is not None or not self._turn.limited:
             return setup.max_tokens
-        return default_cap(client.model, setup, self._settings.max_response_tokens, client.window)
+        return default_cap(client.model, setup, self._least_cap, client.window)
+
+    def raise_cap_after(self, last: ModelMessage) -> bool:
+        """Give more room, once, to a model that used all of the budget's cap for thinking. False if not."""
+        if not cut_off_thinking(last) or (cap := self.cap) is None:
+            return False
+        self._least_cap = cap_for_long_thinking(self._settings.max_response_tokens)
+        return self.cap != cap
 
     async def next(self) -> Heard | Failed:
         """Get the next response, which joins the context, or say why there is none."""

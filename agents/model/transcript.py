@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from msgspec import Raw
 from pydantic import ConfigDict, TypeAdapter
-from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ThinkingPart
 
 from ...protocol.tasks import Usage
 from ...protocol.turns import Entry
@@ -37,6 +37,12 @@ def filled_window(message: ModelMessage) -> bool:
     """Whether this is a response that the end of the context window cut off."""
     details = message.provider_details if isinstance(message, ModelResponse) else None
     return (details or {}).get("finish_reason") in ("model_context_window_exceeded", "model_length")
+
+
+def cut_off_thinking(message: ModelMessage) -> bool:
+    """Whether this is a response that reached its cap before any text or call. Some hide their reasoning."""
+    cut_off = isinstance(message, ModelResponse) and message.finish_reason == "length"
+    return cut_off and all(isinstance(part, ThinkingPart) for part in message.parts)
 
 
 def tidy(response: ModelResponse) -> ModelResponse:
