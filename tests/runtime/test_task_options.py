@@ -121,6 +121,32 @@ def test_a_wait_for_a_person_does_not_count(host):
     assert run.wait(PATIENCE).result["status"] == "completed"
 
 
+@pytest.mark.parametrize(
+    ("settings", "limits"),
+    [
+        ({"slots": 1}, {}),
+        ({}, {"max_tokens": 20_000}),
+        ({"providers": {"openai-chat": {"max_concurrency": 1}}}, {}),
+    ],
+    ids=["slot", "budget", "provider"],
+)
+def test_a_wait_behind_another_task_does_not_count(host, serve, settings, limits):
+    def answer(request):
+        if request.prompt == "slow":
+            request.disconnected.wait(PATIENCE)
+        return "ok"
+
+    serve(answer)
+    script = wf("""await wf.runAgent({name: 'first', prompt: 'loads the libraries'})
+        const slow = await wf.spawnAgent({name: 'slow', prompt: 'slow', timeoutMs: 1200})
+        await wf.wait(slow.taskId, {timeoutMs: 200}).catch(() => {})
+        const quick = await wf.runAgent({name: 'quick', prompt: 'quick', timeoutMs: 800})
+        return [await wf.wait(slow.taskId), quick]""")
+    slow, quick = result_of(host(**MODEL, **settings), script, **limits)
+    assert (slow["status"], quick["status"]) == ("failed", "completed")
+    assert quick["endedAt"] >= slow["endedAt"]
+
+
 @pytest.mark.parametrize(("retries", "result", "children"), [(0, None, 1), (1, None, 2), (5, "try 3", 3)])
 def test_retries_are_further_children(host, retries, result, children):
     runtime = host({"echo": flaky(2)})

@@ -1,5 +1,6 @@
 """Teams of models under a stop, a limit, a wrong key and the death of an actor."""
 
+import itertools
 import threading
 from dataclasses import replace
 
@@ -126,3 +127,28 @@ def test_a_dead_actor_fails_only_its_team_and_frees_its_slots(on_model, serve, g
     gate.open()
     assert other.wait(PATIENCE).status == "completed"
     assert runtime.capacity().used == 0
+
+
+def test_a_team_works_on_a_server_whose_roles_must_alternate(on_model, serve):
+    model, refused = TeamModel([deliverable("a"), deliverable("b")]), []
+
+    def strict(request):
+        messages = request.body["messages"]
+        pairs = set(itertools.pairwise(message["role"] for message in messages))
+        if pairs & {("user", "user"), ("tool", "user"), ("assistant", "assistant"), ("system", "system")}:
+            refused.append(request)
+            return Error(400, "Unexpected role 'user' after role 'tool'")
+        said = [message for message in messages if message.get("content") != "OK"]
+        return model(replace(request, body={"messages": said}))
+
+    serve(strict)
+    done = on_model().start_team("Make two files.").wait(PATIENCE)
+    assert (done.status, done.team.counts) == ("completed", {"accepted": 2})
+    assert 1 <= len(refused) <= 2
+
+
+def test_a_team_outlasts_an_outage(on_model, serve):
+    model, count = TeamModel([deliverable("a"), deliverable("b")]), itertools.count()
+    serve(lambda request: Error(503) if 4 <= next(count) < 7 else model(request))
+    done = on_model(max_retries=1).start_team("Make two files.").wait(PATIENCE)
+    assert (done.status, done.team.counts) == ("completed", {"accepted": 2})
