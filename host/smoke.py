@@ -39,7 +39,9 @@ _OUTCOMES: dict[CheckOutcome, str] = {
 }
 _MAY_CHECK = re.compile(r"\b(check|workflow)\s*\(")
 _READS_OUTPUT = re.compile(r"\bstd(out|err)\b")
-_CRASH = re.compile(r"\b(Reference|Type|Range|Internal)Error\b")
+_ORIGIN = re.compile(r"(?P<file>.*?):(?P<line>\d+):(?P<column>\d+): (?P<kind>\w+)")
+_MAKES_AN_ERROR = re.compile(r"((Type|Range|Syntax|Reference|Aggregate)?Error|super)\s*\(|class\s")
+_CRASHES = ("ReferenceError", "TypeError", "RangeError", "InternalError")
 _WRITES = re.compile(r"\b(writeScopes|requiresMutation|requiredChangedPaths|isolation|readOnly\W+false)\b")
 
 
@@ -151,10 +153,11 @@ def _judge(runs: list[_Rehearsal], capsule: Capsule, must_start_agents: bool) ->
             errors[state.error or state.status] = "The rehearsal failed"
         for error, what in errors.items():
             told = f"{_OUTCOMES[outcome]}: {what}: {error}" if varied else f"{what}: {error}"
-            crashed = _CRASH.search(error)
-            if varied and not crashed and _thrown_on_purpose(error, capsule):
+            kind, code = _origin(error, capsule)
+            crashed = kind in _CRASHES
+            if varied and _MAKES_AN_ERROR.match(code):
                 given_up.setdefault(error, told)
-            elif reads_output and not crashed and ("SyntaxError" in error or PLACEHOLDER in error):
+            elif reads_output and not crashed and (kind == "SyntaxError" or PLACEHOLDER in error):
                 doubts.append("It parses or opens what a check prints, so it was rehearsed only that far.")
             elif reads_output and not crashed and _outgrew(outcome, state, capsule):
                 doubts.append("A check that lists many files can use up its maxAgents.")
@@ -173,12 +176,17 @@ def _judge(runs: list[_Rehearsal], capsule: Capsule, must_start_agents: bool) ->
     return doubts
 
 
-def _thrown_on_purpose(error: str, capsule: Capsule) -> bool:
-    """Whether the error arose at a `throw` of the script's own, as when it gives up after a failed check."""
-    place = re.search(rf"{re.escape(capsule.manifest.name + SUFFIX)}:(\d+)", error)
-    if not place:
-        return False
-    return "throw" in "".join(capsule.source.split("\n")[int(place[1]) - 1 : int(place[1])])
+def _origin(error: str, capsule: Capsule) -> tuple[str, str]:
+    """An error's class, and the script's code from where it arose. Its message has no say.
+
+    An error arises where it is constructed, so the code shows whether the script gave up or crashed.
+    """
+    if not (found := _ORIGIN.match(error)):
+        return "", ""
+    own = Path(found["file"]).name == capsule.manifest.name + SUFFIX
+    lines = re.split(r"\r\n?|\n", capsule.source) if own else []
+    line = int(found["line"])
+    return found["kind"], "".join(lines[line - 1 : line])[int(found["column"]) - 1 :]
 
 
 def _outgrew(outcome: CheckOutcome, state: RunState, capsule: Capsule) -> bool:

@@ -42,6 +42,8 @@ def rehearse(tmp_path, draft):
         (DIFF + "return parallel(files.map(f => () => agent(f)))", 4, "git", 2),
         (DIFF + "return agent(JSON.parse(diff.stdout).title)", 0, "git", 2),
         (FIX + "throw new Error('Still red.')", 3, "pytest", 0),
+        (FIX + "throw new RangeError('Out of rounds.')", 3, "pytest", 0),
+        (FIX + "const error = new Error('A TypeError is left.')\nthrow error", 3, "pytest", 0),
     ],
 )
 def test_a_correct_draft_passes(rehearse, body, agents, allow, warnings):
@@ -54,6 +56,7 @@ def test_a_correct_draft_passes(rehearse, body, agents, allow, warnings):
     [
         (DIFF + "return parallel(files.map(f => () => agent(fiel)))", "print files' names.*fiel"),
         (FIX + "throw new Error(`Still red: ${tests.stdout}`)", "always fail.*tests"),
+        (FIX + "throw new Error(await agent(7))", "always fail.*BAD_CALL"),
         (DIFF + FIX + "return sumary", "others that fail.*sumary"),
         ("await check({argv: ['x']})\nreturn args.more ? await agent('x') : 'none'", "started no agent"),
     ],
