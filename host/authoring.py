@@ -19,7 +19,7 @@ from ..protocol.fold import TERMINAL
 from ..protocol.launch import options_of, with_options
 from ..protocol.settings import Settings
 from ..protocol.snapshot import Snapshot
-from ..protocol.tasks import Amount
+from ..protocol.tasks import Amount, TaskResult
 from ..protocol.values import clip, well_formed
 from ..storage.reader import Reader
 from .drafts import AuthoringFailed, Draft, Naming
@@ -177,7 +177,7 @@ class _Runs:
         if final.status != "completed":
             for task in state.tasks.values() if role == "author" and final.status == "failed" else ():
                 result = task.result
-                if result and result.status == "failed" and (result.final_text or result.limit_reached):
+                if result and self._is_bad_reply(result):
                     raise _Unreadable(result.final_text, result.error or "The reply is not a JSON object.")
             errors = (final.outcome and final.outcome.errors) or ()
             why = (errors and errors[0].message) or final.error or final.wait_reason or final.status
@@ -195,6 +195,14 @@ class _Runs:
             if final is None or final.status not in TERMINAL:
                 with suppress(CallboardError):
                     run.stop("The authoring that it belonged to has ended.")
+
+    def _is_bad_reply(self, result: TaskResult) -> bool:
+        """Whether the model answered, if only with nothing. A provider's error earns no further attempt."""
+        if result.status != "failed" or result.resumable:
+            return False
+        # An empty reply is asked for again, whereas a refusal ends the task at once.
+        gave_up = 1 < (result.iterations or 0) < self._settings.max_turns
+        return bool(result.final_text) or result.limit_reached or gave_up
 
     def _left(self) -> dict[str, float]:
         limits = {

@@ -150,7 +150,7 @@ def test_one_limit_covers_all_the_runs(host, model, tmp_path, limit, most):
 
 
 @pytest.mark.parametrize(
-    "bad", [['{"source": "x'] * 2, ["[1]", "[2]"], [Reply('{"source": "x', stop="length")] * 2]
+    "bad", [['{"source": "x'] * 2, ["[1]", "[2]"], ["", ""], [Reply('{"source": "x', stop="length")] * 2]
 )
 def test_a_reply_that_is_no_draft_costs_one_attempt(writer, model, draft, tmp_path, bad):
     model(*bad, draft())
