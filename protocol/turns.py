@@ -77,6 +77,8 @@ class LentTool(Data, frozen=True):
     """If not, no model is told of it, but a call is passed on: the owner says why it refuses."""
     runs_command: bool = False
     """Its `command` and `argv` are run, so a call needs the `shell` level, a pattern or an approval."""
+    shows_usage: bool = False
+    """Each request changes its result, so a new result is no sign of progress."""
 
 
 Role: TypeAlias = Literal["lead", "member", "leaf"]

@@ -88,6 +88,7 @@ def tools_for(role: Role) -> tuple[LentTool, ...]:
             schema_of(command.arguments),
             offered=command.allows(role) and name != BRIEFING,
             runs_command=command.arguments is a.ExecCheck,
+            shows_usage=command.arguments is a.Usage,
         )
         for name, command in COMMANDS.items()
     )

@@ -61,7 +61,7 @@ class Conversation:
         """Those that count against `max_turns`."""
         self._dismissed = False
         """A lent tool has ended the turn."""
-        self._repeats = Repeats()
+        self._repeats = Repeats({tool.name for tool in turn.lent if tool.shows_usage})
         for entry, (before, message) in zip(history, itertools.pairwise(self._messages), strict=True):
             if entry.steers:
                 self._repeats.reset()

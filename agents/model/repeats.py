@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,7 +27,9 @@ class _Step(NamedTuple):
 
 
 class Repeats:
-    def __init__(self) -> None:
+    def __init__(self, ever_changing: Collection[str]) -> None:
+        """The results of the `ever_changing` tools are not compared."""
+        self._ever_changing = ever_changing
         self._steps = deque[_Step](maxlen=FAIL_AT * LONGEST_CYCLE)
 
     def reset(self) -> None:
@@ -39,10 +41,13 @@ class Repeats:
         if not results or any(result.outcome == "interrupted" for result in results):
             return
         seen = frozenset(
-            (call.tool_name, _canonical(call), str(result.content).removesuffix(_notice()))
+            (call.tool_name, _canonical(call), self._compared(result))
             for call, result in zip(calls, results, strict=False)
         )
         self._steps.append(_Step(hash(seen), tuple(call.tool_name for call in calls)))
+
+    def _compared(self, result: ToolReturnPart) -> str:
+        return "" if result.tool_name in self._ever_changing else str(result.content).removesuffix(_notice())
 
     def with_notice(self, results: Sequence[ToolReturnPart]) -> Sequence[ToolReturnPart]:
         """The notice is part of a result, since some servers refuse a user message after one."""
