@@ -80,6 +80,8 @@ class Conversation:
                 # That response is not sent back, so the request is made again with less.
                 if (full := await self._requester.make_room()) and not begins:
                     return full
+            elif len(self._responses) < self._max_turns and self._requester.raise_cap_after(last):
+                pass  # Reasoning alone is not sent back, so the same request is made with more room.
             elif isinstance(last, ModelResponse):
                 if not begins and (end := self._ending(last)):
                     return end
