@@ -97,7 +97,7 @@ def _way_on(run: Snapshot, program: str) -> str:
             f"Say what to do: {program} team instruct {name} TEXT",
         ]
     more = f" {limit_flag(run)} MORE" if run.paused_for == "budget" else ""
-    when = " once the provider's quota is back" if run.paused_for == "quota" else ""
+    when = " once the provider takes requests again" if run.paused_for == "quota" else ""
     return "\n".join([*lines, f"To go on{when}, reusing what is finished: {program} resume {name}{more}"])
 
 

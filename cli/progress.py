@@ -60,7 +60,8 @@ def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | 
         case events.RunPaused(cause="stalled"):
             return "pausing, as nobody in the team can act"
         case events.RunPaused(cause=cause) if cause:
-            return f"pausing for its {cause}, once the requests in flight have ended"
+            awaited = "its provider" if cause == "quota" else "its budget"
+            return f"pausing for {awaited}, once the requests in flight have ended"
         case events.RunPaused():
             return "paused: running children finish, and no more start"
         case events.RunResumed():

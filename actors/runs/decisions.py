@@ -205,7 +205,7 @@ class RunDecisions:
             case ToolWanted():
                 self._questions.tool_wanted(task, report)
             case OutOfQuota(reason):
-                self._pause_itself("quota", f"the provider's quota: {reason}")
+                self._pause_itself("quota", reason)
             case Said():
                 self.children.said(task, report)
             case m.BaselineTaken() | ToolRan():

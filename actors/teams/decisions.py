@@ -182,7 +182,7 @@ class TeamDecisions:
             case turns.ToolWanted():
                 self._approvals.tool_wanted(hand, report)
             case turns.OutOfQuota(reason):
-                self._pause_itself("quota", f"the provider's quota: {reason}")
+                self._pause_itself("quota", reason)
             case turns.Busy():
                 pass
             case _:

@@ -139,7 +139,7 @@ class Requester:
                     return self._explain(error)
                 await self._wait_for_files()
             elif outcome.hopeless or failures.out_of_quota(error):
-                await self._await_quota(self._explain(error).error)
+                await self._pause_run("the provider's quota", error)
             elif failures.rate_limited(error):
                 continue
             elif failures.overflowed(error):
@@ -153,9 +153,7 @@ class Requester:
                     case "wait":
                         pass
                     case "pause":
-                        await self._await_quota(
-                            f"none is to be had in an outage. {self._explain(error).error}"
-                        )
+                        await self._pause_run("the end of an outage", error)
                     case "give up":
                         return msgspec.structs.replace(self._explain(error), fatal=True)
                     case "retry alone" if retries < self._settings.max_retries:
@@ -249,9 +247,9 @@ class Requester:
             Amount(likely_in + likely_out, client.prices.likely(likely_in, likely_out)),
         )
 
-    async def _await_quota(self, reason: str) -> None:
+    async def _pause_run(self, awaited: str, error: Exception) -> None:
         """With no place at the gate, since the answer may never come."""
-        self._channel.report(OutOfQuota(reason))
+        self._channel.report(OutOfQuota(f"{awaited}: {self._explain(error).error}"))
         await self._ask()
 
     async def _wait_for_files(self) -> None:

@@ -8,7 +8,7 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, Thinking
 
 from callboard.agents.model.transcript import entry_of
 from callboard.protocol.errors import Refusal
-from callboard.protocol.turns import Answered, Failed, Remarked
+from callboard.protocol.turns import Answered, Failed, Remarked, RequestWanted
 from support.model_server import Call, Error, Reply, Streamed, Tokens, Verbatim
 from support.model_turns import FakeTool, both_wires, in_order, scripted
 
@@ -48,6 +48,19 @@ def test_effort_gets_room_to_think_under_a_budget(effort, cap, tmp_path):
         bench.run(limited=True, effort=effort)
         bench.run(limited=True, effort=effort, model="anthropic:claude-sonnet-5-5")
     assert [request.body["max_tokens"] for request in server.requests] == [cap, cap]
+
+
+@both_wires
+def test_a_response_cut_off_while_thinking_gets_more_room_once(wire, tmp_path):
+    cut = Reply(stop="length")
+    with scripted(wire, tmp_path, one_by_one(cut, "ok", cut, cut, cut)) as (bench, server):
+        child = bench.start(limited=True)
+        assert child.finish() == Answered("ok")
+        assert child.all(RequestWanted)[-1].most.tokens > 64_000
+        assert bench.run(limited=True).limit_reached
+        assert bench.run(limited=True, max_tokens=99).limit_reached
+    assert [request.body["max_tokens"] for request in server.requests] == [16_384, 64_000] * 2 + [99]
+    assert server.requests[1].responses == 0
 
 
 @both_wires
