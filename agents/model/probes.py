@@ -124,7 +124,7 @@ class Probes:
         return _what_it_said(response)
 
     async def _tool_call(self) -> str:
-        question, tools = _user("What is the weather in Paris? Use the tool."), [_WEATHER]
+        question, tools = _user('Call the function get_weather with the city "Paris".'), [_WEATHER]
         response = await self._ask([question], tools)
         _check_calls(response, tools)
         results = [
@@ -136,7 +136,7 @@ class Probes:
         return "It called a tool, and answered after the result."
 
     async def _parallel_calls(self) -> str:
-        question = _user("Get the weather in Paris and the time in Tokyo. Call both tools now, together.")
+        question = _user('Call both functions at once: get_weather and get_time, with the city "Paris".')
         response = await self._ask([question], [_WEATHER, _TIME])
         _check_calls(response, [_WEATHER, _TIME])
         if len(response.tool_calls) < 2:

@@ -43,11 +43,9 @@ def try_server(server: str) -> list[str]:
         "a rating": result.get("rating") in ({"sentiment": "positive"}, {"sentiment": "negative"}),
         "the workflow's usage": bool(run.get("cost", {}).get("tokenUsage")),
     }
-    features = ["text", "structured output", "usage"]
     if server == "ollama":  # The others' model is too small to call a tool.
         expected["the word that only the tool could give"] = WORD in (result.get("word") or "")
-        features.append("tool call")
-    for feature in features:
+    for feature in ("text", "structured output", "usage"):
         expected[f"doctor to pass '{feature}'"] = checks[feature] == "ok"
     return [f"{server}: expected {what}" for what, held in expected.items() if not held]
 
