@@ -47,8 +47,11 @@ test-install: .venv/.test
 test-real-model: .venv/.base
 	$(BIN)/python tests/real_model/run.py llama.cpp
 
-test-ollama test-litellm: test-%: .venv/.base
-	$(BIN)/python tests/real_model/run.py $*
+test-ollama: .venv/.base
+	$(BIN)/python tests/real_model/run.py ollama
+
+test-litellm: .venv/.base
+	$(BIN)/python tests/real_model/run.py litellm
 
 test-acp: .venv/.test
 	$(BIN)/python tests/real_acp/run.py

@@ -11,7 +11,8 @@ from support.command import REPOSITORY
 
 PROVIDERS = {"claude": "anthropic", "gpt": "openai", "deepseek": "deepseek"}
 NAME = re.compile(r"(?<![\w/@.-])(claude|gpt|deepseek)-[a-z0-9]+(?:[.-][a-z0-9]+)*")
-NOT_MODELS = re.compile(r"claude-(code|plugin|agent|desktop)|deepseek-(ai|harness)")
+# Products, and open weights, which nobody can retire.
+NOT_HOSTED_MODELS = re.compile(r"claude-(code|plugin|agent|desktop)|deepseek-(ai|harness|r1)")
 # It lists old models' limits, for those who still reach one through a gateway.
 EXEMPT = ("tests/", "agents/model/options.py")
 
@@ -23,7 +24,7 @@ def gone(text):
             return f"deepseek:{name}" not in known_model_names()
         return "deprecation" in (infer_provider_class(provider).model_profile(name) or {})
 
-    named = {(found[1], found[0]) for found in NAME.finditer(text) if not NOT_MODELS.match(found[0])}
+    named = {(found[1], found[0]) for found in NAME.finditer(text) if not NOT_HOSTED_MODELS.match(found[0])}
     return sorted(name for family, name in named if is_gone(family, name))
 
 
