@@ -17,12 +17,18 @@ untrusted_option = click.option(
 )
 
 _SLOTS = "callboard.slots"
+
+
+def _remember_slots(ctx: click.Context, _: click.Parameter, value: int | None) -> None:
+    ctx.meta[_SLOTS] = value
+
+
 slots_option = click.option(
     "--slots",
     type=click.IntRange(1, 1_000_000),
     metavar="N",
     expose_value=False,
-    callback=lambda ctx, _, value: ctx.meta.update({_SLOTS: value}),
+    callback=_remember_slots,
     help="How many agents may work at once, if this process is the host.  [default: 35]",
 )
 
