@@ -104,10 +104,14 @@ class Journal(pykka.ThreadingActor):
                 records = amend(state, change, now)
             if records:
                 self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
+            snapshot = full_snapshot(state)
         except CallboardError as error:
             request.answer(error)
+        except Exception as error:
+            # It is about one run's events, so the other runs must not lose their journal.
+            request.answer(StorageError("INTERNAL_ERROR", f"Internal error in {request.run_id}: {error!r}"))
         else:
-            request.answer(full_snapshot(state))
+            request.answer(snapshot)
 
     def on_stop(self) -> None:
         self._flush()

@@ -1,6 +1,7 @@
 """The Supervisor actor: starts and watches runs, so that a dead actor fails only its own."""
 
 import asyncio
+import logging
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,8 @@ from .wiring import Wiring
 
 if TYPE_CHECKING:
     from .teams.team import Team
+
+log = logging.getLogger("callboard")
 
 _LOOK_AGAIN_SECONDS = 0.01
 _WATCH_STORE_SECONDS = 0.1
@@ -60,6 +63,10 @@ class _Watched:
     winding_up: bool = False
 
 
+def _internal_error(cause: str) -> StorageError:
+    return StorageError("INTERNAL_ERROR", f"Internal error: {cause}")
+
+
 def _team_actor() -> "type[Team]":
     """Imported on first use, so that a host with no team starts sooner."""
     from .teams.team import Team
@@ -81,21 +88,19 @@ class Supervisor(StageActor):
         self, message: StartRun | Forward | RunOver | Shutdown | PartLost | _WoundUp | _StoreLost
     ) -> None:
         match message:
-            case StartRun(opening, observer):
+            case StartRun(_, observer):
                 if self._lost:
                     observer.finished(self._lost)
                 else:
-                    actor = _team_actor() if opening.launch.cast else Run
-                    ref = actor.start(self._wiring, message, self._semaphore, self._journal, self.address)
-                    self._runs[opening.launch.run_id] = _Watched(address_of(ref), observer)
+                    self._start(message)
             case Forward(run_id, request):
                 if run := self._runs.get(run_id):
                     run.tell(request)
             case RunOver():
                 self._run_over(message)
             case _WoundUp(run_id, outcome):
-                assert isinstance(outcome, Snapshot | StorageError)
-                self._forget(run_id, outcome)
+                known = isinstance(outcome, Snapshot | StorageError)
+                self._forget(run_id, outcome if known else _internal_error(str(outcome)))
             case _StoreLost(code, text):
                 for run in self._runs.values():
                     run.tell(m.CommitFailed(code, text))
@@ -116,6 +121,23 @@ class Supervisor(StageActor):
             self._watching = None
         if self._closing and not self._runs:
             self.stop()
+
+    def _start(self, start: StartRun) -> None:
+        """A run's first decisions and its recovery are made here, on the Supervisor's turn."""
+        launch = start.opening.launch
+        run = self._runs[launch.run_id] = _Watched(lambda _: None, start.observer)
+        try:
+            actor = _team_actor() if launch.cast else Run
+            ref = actor.start(self._wiring, start, self._semaphore, self._journal, self.address)
+        except Exception as error:
+            log.exception("%s could not be started.", launch.run_id)
+            cause = f"its {'Team' if launch.cast else 'Run'} actor could not start: {error!r}"
+            # A stored run is marked as failed, so that the next host does not take it up again.
+            self._run_over(
+                RunOver(launch.run_id, cause if start.opening.past else _internal_error(cause), ())
+            )
+        else:
+            run.tell = address_of(ref)
 
     async def _watch_store(self) -> None:
         """A commit would notice too, but runs whose children all wait on a model make none."""
@@ -143,7 +165,10 @@ class Supervisor(StageActor):
 
     def _forget(self, run_id: str, outcome: Snapshot | StorageError) -> None:
         if run := self._runs.pop(run_id, None):
-            run.observer.finished(outcome)
+            try:
+                run.observer.finished(outcome)
+            except Exception:
+                log.exception("The end of %s could not be reported.", run_id)
 
     def _lose(self, cause: str) -> StorageError:
         """No run can go on, so all are left as a killed host would leave them."""

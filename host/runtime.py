@@ -117,6 +117,8 @@ class Runtime(Front):
                     self.request(TakeUp(run.run_id))
                 except CallboardError as error:
                     log.warning("Could not resume %s (%s): %s", run.run_id, run.workflow, error)
+                except Exception:
+                    log.exception("Could not resume %s (%s).", run.run_id, run.workflow)
 
     def request(self, request: Request) -> Any:
         if self._resume_due:

@@ -56,6 +56,36 @@ def test_losing_a_shared_actor_interrupts_every_run_and_hangs_nothing(runtime, g
     assert Reader(runtime.root).snapshot(run.id).status == "interrupted"
 
 
+def bug(*_):
+    raise RuntimeError("planted")
+
+
+@pytest.mark.parametrize("kind", ["Run", "Team"])
+def test_a_bug_in_a_new_runs_first_decisions_fails_only_its_start(runtime, gate, monkeypatch, kind):
+    other = runtime.start(source=fan_out(2))
+    monkeypatch.setattr(f"callboard.actors.{kind.lower()}s.decisions.{kind}Decisions.__init__", bug)
+    with pytest.raises(StorageError, match="planted") as failure:
+        runtime.start(source=fan_out(1)) if kind == "Run" else runtime.start_team("A goal")
+    assert failure.value.code == "INTERNAL_ERROR"
+    gate.open()
+    assert other.wait(PATIENCE).result == ["t0", "t1"]
+
+
+@pytest.mark.parametrize("also_in_the_journal", [False, True])
+def test_a_bug_in_a_runs_recovery_does_not_break_the_next_host(host, gate, monkeypatch, also_in_the_journal):
+    with host() as first:
+        run_id = first.start(source=fan_out(2)).id
+        gate.wait_for(2)
+    with monkeypatch.context() as patch:
+        patch.setattr("callboard.actors.runs.decisions.RunDecisions.__init__", bug)
+        if also_in_the_journal:
+            patch.setattr("callboard.actors.journal.amend", bug)
+        runtime = host(resume=True)
+    assert runtime.runs()[0].status == ("interrupted" if also_in_the_journal else "failed")
+    gate.open()
+    assert runtime.resume(run_id).wait(PATIENCE).result == ["t0", "t1"]
+
+
 def test_a_killed_worker_fails_its_run(runtime, gate):
     finish(runtime, dialect("return 1"))
     before = child_processes()
