@@ -1,21 +1,27 @@
 """Callboard: an embedded runtime for work done by many AI agents."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .released_paths import MovedModules
+
 if TYPE_CHECKING:
     from .agents.function import Task
-    from .agents.tools.hosted import read_only
-    from .host.client import Client, connect
-    from .host.handle import RunHandle
+    from .agents.tools.host_functions import read_only
+    from .host.api.client import Client, connect
+    from .host.api.handle import RunHandle
+    from .host.drafting.author import author
+    from .host.launch.review import review_args
+    from .host.operations.catalog import Library
     from .host.runtime import Runtime
     from .host.web.app import Workbench
     from .protocol.errors import BadInput, CallboardError, HostGone, Refusal, RootBusy, StorageError
     from .protocol.events import Event
     from .protocol.questions import Question
     from .protocol.retention import Pruned
-    from .protocol.snapshot import Snapshot
     from .protocol.tasks import TaskResult
+    from .protocol.views.snapshot import Snapshot
     from .workflows.python.errors import WorkflowError
     from .workflows.python.workflow import Workflow
 
@@ -25,6 +31,7 @@ __all__ = [
     "Client",
     "Event",
     "HostGone",
+    "Library",
     "Pruned",
     "Question",
     "Refusal",
@@ -38,20 +45,27 @@ __all__ = [
     "Workbench",
     "Workflow",
     "WorkflowError",
+    "author",
     "connect",
     "read_only",
+    "review_args",
 ]
+
+sys.meta_path.append(MovedModules())
 
 # Loaded on first use, so that a command which only reads the store starts quickly.
 _HOMES = {
-    "Client": "host.client",
-    "connect": "host.client",
-    "read_only": "agents.tools.hosted",
+    "author": "host.drafting.author",
+    "Library": "host.operations.catalog",
+    "review_args": "host.launch.review",
+    "Client": "host.api.client",
+    "connect": "host.api.client",
+    "read_only": "agents.tools.host_functions",
     "Event": "protocol.events",
     "Question": "protocol.questions",
-    "RunHandle": "host.handle",
+    "RunHandle": "host.api.handle",
     "Runtime": "host.runtime",
-    "Snapshot": "protocol.snapshot",
+    "Snapshot": "protocol.views.snapshot",
     "Task": "agents.function",
     "Pruned": "protocol.retention",
     "TaskResult": "protocol.tasks",

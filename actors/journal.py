@@ -11,10 +11,10 @@ import pykka
 from ..protocol.errors import CallboardError, StorageError
 from ..protocol.fold import fold
 from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order, Tidy
-from ..protocol.snapshot import brief_snapshot, full_snapshot
+from ..protocol.views.snapshot import brief_snapshot, full_snapshot
 from ..storage.reader import Reader
 from ..storage.writer import Writer
-from .runs.edges import amend
+from .core.endings import amend
 
 _MOST_APPENDS = 256
 
@@ -97,7 +97,7 @@ class Journal(pykka.ThreadingActor):
             state = fold(Reader(self._writer.root).records(request.run_id))
             change, now = request.change, int(time.time() * 1000)
             if isinstance(change, Order):
-                from .teams.commands import obey
+                from .teams.tools.registry import obey
 
                 records = obey(state, change, now)[1]
             else:

@@ -11,15 +11,15 @@ from ..protocol import messages as m
 from ..protocol.base import Message
 from ..protocol.errors import StorageError
 from ..protocol.events import RunEnding
-from ..protocol.snapshot import Snapshot
+from ..protocol.views.snapshot import Snapshot
 from ..storage.environment import refuse_lost
-from .runs.run import Run
-from .runs.shell import Observer, RunOver, StartRun
-from .stage import Description, StageActor, address_of
+from .core.actor import Observer, RunOver, StartRun
+from .runs.actor import Run
+from .shared_thread import Description, StageActor, address_of
 from .wiring import Wiring
 
 if TYPE_CHECKING:
-    from .teams.team import Team
+    from .teams.actor import Team
 
 log = logging.getLogger("callboard")
 
@@ -69,7 +69,7 @@ def _internal_error(cause: str) -> StorageError:
 
 def _team_actor() -> "type[Team]":
     """Imported on first use, so that a host with no team starts sooner."""
-    from .teams.team import Team
+    from .teams.actor import Team
 
     return Team
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from ..protocol.ports import Agent, Engine, Resolver
 from ..protocol.settings import Settings
 from ..protocol.tasks import AgentKind
-from ..sandbox.checker import Checker
-from ..sandbox.working_copies import WorkingCopies
+from ..sandbox.checker.pool import Checker
+from ..sandbox.working_copy.setup import WorkingCopies
 from .io_loop import IoLoop
-from .stage import Stage
+from .shared_thread import Stage
 
 
 @dataclass(frozen=True)

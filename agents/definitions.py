@@ -12,7 +12,7 @@ import msgspec
 from ..protocol.errors import Refusal
 from ..protocol.tasks import AgentType
 from ..protocol.values import clip, well_formed
-from ..sandbox.paths import as_lines, read_bytes
+from ..sandbox.files.paths import as_lines, read_bytes
 
 _BUILT_IN = {
     "general-purpose": AgentType("general-purpose"),

@@ -36,8 +36,8 @@ from ..protocol.turns import (
 )
 from .outcomes import raised, returned
 from .threads import DaemonLoop, DaemonPool
-from .tools.bridge import Bridge, turn_over
 from .tools.lent import Loan
+from .tools.thread_bridge import Bridge, turn_over
 from .tools.toolbox import Toolbox
 
 Function: TypeAlias = Callable[["Task"], object]

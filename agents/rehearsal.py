@@ -10,7 +10,7 @@ from ..protocol.errors import CallboardError
 from ..protocol.ports import Agent, Working
 from ..protocol.tasks import Setup
 from ..protocol.turns import Answered, Cancel, Cancelled, Failed, Instruction, Report, Turn, TurnEnd
-from ..sandbox.checker import Checker
+from ..sandbox.checker.pool import Checker
 
 _CACHED_SCHEMAS = 256
 

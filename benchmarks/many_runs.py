@@ -20,7 +20,7 @@ TASK_SECONDS = 0.1
 
 
 def look(tree: Tree) -> tuple[int, float, float]:
-    workers = sum("sandbox/worker.py" in command for command in tree.values())
+    workers = sum("sandbox/quickjs_worker/worker.py" in command for command in tree.values())
     return workers, sum(map(proportional_megabytes, tree)), proportional_megabytes("self")
 
 

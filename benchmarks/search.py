@@ -13,8 +13,8 @@ from callboard.agents.tools.toolbox import Toolbox, standard_tools
 from callboard.protocol.settings import Secrets
 from callboard.protocol.tasks import Setup
 from callboard.protocol.turns import Access
-from callboard.sandbox.checker import Checker
-from callboard.sandbox.secret_files import closed_paths
+from callboard.sandbox.checker.pool import Checker
+from callboard.sandbox.files.secret_files import closed_paths
 
 FILES = 50_000
 

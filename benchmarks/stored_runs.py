@@ -12,7 +12,7 @@ from callboard.protocol.events import Record
 from callboard.protocol.launch import Launch
 from callboard.protocol.messages import Append
 from callboard.protocol.settings import Settings
-from callboard.protocol.snapshot import Snapshot
+from callboard.protocol.views.snapshot import Snapshot
 from callboard.storage.reader import Reader
 from callboard.storage.writer import Writer
 

@@ -3,32 +3,32 @@
 A command imports `host` only when it runs, so that one which just reads the store starts quickly.
 """
 
-from . import (
+from .commands import (
     authoring,
     catalog,
     doctor,
-    isolated,
+    inspect,
     mcp,
-    reading,
     retention,
     review,
-    running,
-    serving,
-    spending,
-    steering,
-    team_orders,
-    teams,
-    watching,
+    run,
+    serve,
+    show,
+    steer,
+    team,
+    team_steer,
+    usage,
+    worktrees,
 )
 from .group import main
 
 for _module in (
-    *(running, steering, reading, isolated, spending, watching, doctor, teams),
-    *(catalog, retention, authoring, review, mcp, serving),
+    *(run, steer, show, worktrees, usage, inspect, doctor, team),
+    *(catalog, retention, authoring, review, mcp, serve),
 ):
     for _command in _module.COMMANDS:
         main.add_command(_command)
-for _command in team_orders.COMMANDS:
-    teams.team.add_command(_command)
+for _command in team_steer.COMMANDS:
+    team.team.add_command(_command)
 
 __all__ = ["main"]

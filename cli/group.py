@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from ..protocol.errors import CallboardError
-from ..sandbox import open_files
-from .text import say
+from ..sandbox.processes import open_files
+from .render.text import say
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 untrusted_option = click.option(

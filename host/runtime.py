@@ -16,19 +16,19 @@ from ..protocol.fold import TERMINAL
 from ..protocol.questions import Question
 from ..protocol.values import well_formed
 from ..workflows.python.functions import Function
-from .approver import Approver
-from .collector import HostCollector, serving_metrics
-from .front import Front, PathLike, terms_of
-from .guests import GuestService
-from .handle import RunHandle
-from .inputs import workspace_at
-from .launcher import Launcher
-from .live_runs import LiveRuns
-from .local_handle import STALLS_AGENTS, LocalHandle
-from .parts import Parts
-from .project import Project
-from .server import ControlServer
-from .service import Service
+from .api.handle import RunHandle
+from .api.host_api import Front, PathLike, terms_of
+from .control.guests import GuestService
+from .control.server import ControlServer
+from .control.service import Service
+from .launch.launcher import Launcher
+from .live.actor_system import Parts
+from .live.approver import Approver
+from .live.local_handle import STALLS_AGENTS, LocalHandle
+from .live.prometheus import HostCollector, serving_metrics
+from .live.runs import LiveRuns
+from .project.inputs import workspace_at
+from .project.settings import Project
 
 log = logging.getLogger("callboard")
 

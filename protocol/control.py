@@ -8,9 +8,9 @@ from .base import Data, Json, Message
 from .evidence import CheckOutcome
 from .launch import Cast
 from .messages import Order
+from .operator_views import ActorView, CapacityView, Queue
 from .retention import DEFAULT_KEEP, Pruned
-from .snapshot import Snapshot
-from .status import ActorView, CapacityView, Queue
+from .views.snapshot import Snapshot
 
 
 class Terms(Data, frozen=True):

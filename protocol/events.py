@@ -8,11 +8,11 @@ from .base import Data, Json, Permission
 from .catalog import Execution
 from .evidence import Evidence
 from .launch import Origin
-from .notes import Fact, Note
 from .questions import QuestionKind
+from .script_events import Fact, Note
 from .scripts import Budget, Fault
 from .tasks import Amount, Place, Price, TaskResult, Usage
-from .teams.facts import TeamFact
+from .teams.events import TeamFact
 
 PauseCause: TypeAlias = Literal["budget", "quota", "stalled"]
 

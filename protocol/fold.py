@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, assert_never
 
-from . import events, notes
+from . import events, script_events
 from .base import Json, Permission
 from .events import Record, RunEnding, RunStarted
 from .questions import Question
 from .tasks import NO_SPEND, Amount, Place, Spend, TaskResult
-from .teams.facts import TeamDefined, TeamFact
+from .teams.events import TeamDefined, TeamFact
 from .teams.fold import apply_to_team, start_afresh
 from .teams.state import TeamState
 
@@ -167,7 +167,7 @@ def apply(state: RunState, record: Record) -> None:
         ):
             pass
         case _:
-            if isinstance(fact, notes.Note):
+            if isinstance(fact, script_events.Note):
                 _apply_note(state, fact)
             elif isinstance(fact, TeamFact):
                 if state.team is None:
@@ -274,24 +274,24 @@ def _ask(state: RunState, fact: events.QuestionAsked, time: int) -> None:
     )
 
 
-def _apply_note(state: RunState, note: notes.Note) -> None:
+def _apply_note(state: RunState, note: script_events.Note) -> None:
     state.notes += 1
     match note:
-        case notes.PhaseStarted(name):
+        case script_events.PhaseStarted(name):
             state.phases[name] = state.phases.get(name, 0) + 1
             state.phase = name
-        case notes.PhaseCompleted(name):
+        case script_events.PhaseCompleted(name):
             state.phases[name] = state.phases.get(name, 1) - 1
-        case notes.ItemDropped(error):
+        case script_events.ItemDropped(error):
             state.dropped[error] += 1
-        case notes.Unhandled(error):
+        case script_events.Unhandled(error):
             state.warnings[f"An error was never handled: {error}"] = None
         case (
-            notes.Logged()
-            | notes.NestedStarted()
-            | notes.NestedCompleted()
-            | notes.SynthesisStarted()
-            | notes.SynthesisCompleted()
+            script_events.Logged()
+            | script_events.NestedStarted()
+            | script_events.NestedCompleted()
+            | script_events.SynthesisStarted()
+            | script_events.SynthesisCompleted()
         ):
             pass
         case _:

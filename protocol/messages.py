@@ -9,12 +9,12 @@ from .base import Data, Json, Message
 from .events import Record, RunEnding
 from .evidence import Evidence, VerificationReport
 from .launch import Launch
+from .operator_views import Why
 from .retention import Upkeep
 from .scripts import Fault
-from .snapshot import Snapshot
-from .status import Why
 from .tasks import Place, Worktree
 from .turns import Entry, Progress, ToolRan, Turn
+from .views.snapshot import Snapshot
 
 Address: TypeAlias = Callable[[Message], None]
 """Puts a message in a mailbox. What is sent to a dead actor is dropped."""

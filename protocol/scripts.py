@@ -7,7 +7,7 @@ from msgspec import UNSET, Raw
 from .base import Data, Json, Message
 from .capsule import Manifest, Wrapper
 from .errors import BadInput
-from .notes import Fact, Note
+from .script_events import Fact, Note
 
 
 class Finding(Data, frozen=True):

@@ -9,7 +9,7 @@ import msgspec
 from ..protocol.base import Data
 from ..protocol.launch import Launch
 from ..protocol.provider_keys import hide_keys_in_json
-from ..protocol.snapshot import Snapshot
+from ..protocol.views.snapshot import Snapshot
 
 T = TypeVar("T")
 

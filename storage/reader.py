@@ -17,8 +17,8 @@ from ..protocol.fold import RunState, fold, lose_host
 from ..protocol.launch import Launch
 from ..protocol.questions import Question
 from ..protocol.retention import Removal
-from ..protocol.snapshot import Snapshot, full_snapshot, named, without_host
 from ..protocol.turns import Entry
+from ..protocol.views.snapshot import Snapshot, full_snapshot, named, without_host
 from . import codec
 from .environment import (
     Indexes,

@@ -8,10 +8,10 @@ import msgspec
 from ..protocol.base import Data, Json
 from ..protocol.events import AgentStarted, ModelResponded
 from ..protocol.fold import TaskState
-from ..protocol.snapshot import ItemStatus, item_status, shown_result
 from ..protocol.tasks import TaskResult, Usage
 from ..protocol.turns import Entry
 from ..protocol.values import as_text
+from ..protocol.views.snapshot import ItemStatus, item_status, shown_result
 from .reader import Reader, find_task
 
 

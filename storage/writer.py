@@ -13,8 +13,8 @@ from ..protocol.launch import Launch
 from ..protocol.limits import MIB
 from ..protocol.messages import Append
 from ..protocol.retention import Erase, Hide, Removal, SetName, Upkeep
-from ..protocol.snapshot import Snapshot
 from ..protocol.values import well_formed
+from ..protocol.views.snapshot import Snapshot
 from . import codec
 from .environment import file_id, storage_errors, tables, unknown_run
 from .lock import RootLock

@@ -16,11 +16,11 @@ from msgspec import Struct
 
 from callboard import Runtime
 from callboard.cli import main
-from callboard.host import parts
-from callboard.host.inputs import load_settings
+from callboard.host.live import actor_system as parts
+from callboard.host.project.inputs import load_settings
 from callboard.protocol.events import RunFact
 from callboard.protocol.settings import Settings
-from callboard.protocol.teams.facts import TeamFact
+from callboard.protocol.teams.events import TeamFact
 from support.agents import PATIENCE
 from support.command import REPOSITORY
 from support.runs import dialect, git, make_repository

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ..actors.runs.errands import check_args
-from ..actors.runs.routing import Roster
+from ..actors.routing.route import Roster
+from ..actors.runs.io import check_args
 from ..agents.tools.names import translate
 from ..protocol.capsule import NO_LIMIT, Requires
 from ..protocol.errors import BadInput, Refusal
 from ..protocol.launch import Launch
 from ..protocol.scripts import Source
 from ..protocol.settings import Settings
-from ..sandbox import worktrees
-from ..sandbox.checker import Checker
+from ..sandbox.checker.pool import Checker
+from ..sandbox.git import worktrees
 
 
 def with_defaults(launch: Launch, given: Mapping[str, object]) -> Launch:

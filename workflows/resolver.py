@@ -14,7 +14,7 @@ from ..protocol.limits import MAX_CATALOG_ENTRIES, MAX_SCRIPT_BYTES
 from ..protocol.provider_keys import learn_keys, same_but_for_keys, without_keys
 from ..protocol.scripts import Inspection, Source
 from ..protocol.values import clip, parse_json, well_formed
-from ..sandbox.checker import Checker
+from ..sandbox.checker.pool import Checker
 from ..storage.files import read_user_text
 from .catalog import REVIEW, Catalog, Shelved, is_link, name_of
 

@@ -8,10 +8,10 @@ from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, Vetted, Withd
 from ...protocol.scripts import Fault
 from ...protocol.tasks import Place, Setup
 from ...protocol.turns import Entry
-from .effects import Respond, Vet
-from .keys import fingerprint
-from .outbox import Outbox
-from .past import Trail
+from ..core.call_keys import fingerprint
+from ..core.effects import Respond, Vet
+from ..core.outbox import Outbox
+from ..core.replay import Trail
 
 
 @dataclass(slots=True)

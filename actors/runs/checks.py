@@ -9,15 +9,15 @@ from ...protocol.launch import Launch
 from ...protocol.messages import CheckDone
 from ...protocol.tasks import Place
 from ...protocol.turns import Access
-from ..permits import may_run
-from ..verifying import doubt_warning
-from .effects import RunCheck
-from .outbox import Outbox
-from .places import place_of
+from ..child.verifier import doubt_warning
+from ..core.effects import RunCheck
+from ..core.outbox import Outbox
+from ..routing.check_permission import may_run
+from ..routing.route import allow_pattern, not_permitted
 from .questions import Questions
 from .rehearsed_checks import RehearsedChecks
 from .replies import Replies
-from .routing import allow_pattern, not_permitted
+from .worktree_paths import place_of
 
 
 class Checks:

@@ -6,26 +6,19 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ...protocol import events
-from ...protocol.messages import (
-    Answer,
-    Assignment,
-    BaselineTaken,
-    ChildEnded,
-    Line,
-    StopChild,
-)
+from ...protocol.messages import Answer, Assignment, BaselineTaken, ChildEnded, Line, StopChild
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access, Said, Steer, ToolRan, Turn
+from ..core.child_reports import Reports
+from ..core.effects import Respond, StartChild, TellChild
+from ..core.endings import end_edge, end_task
+from ..core.ledger import Ledger
+from ..core.outbox import Outbox
+from ..core.replay import Trail
+from ..routing.route import provider_of
 from .admission import Admission, OpenTask
 from .clocks import Clocks
-from .edges import end_edge, end_task
-from .effects import Respond, StartChild, TellChild
-from .ledger import Ledger
-from .outbox import Outbox
-from .past import Trail
 from .replies import Replies
-from .reports import Reports
-from .routing import provider_of
 
 
 class Children:

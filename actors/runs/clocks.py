@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ...protocol.events import AgentTimed
 from ...protocol.messages import ClockTicked
-from .effects import StartTimer
-from .outbox import Outbox
+from ..core.effects import StartTimer
+from ..core.outbox import Outbox
 
 # The time is journaled this often within a limit, which bounds what a killed host forgets.
 _TICKS = 10

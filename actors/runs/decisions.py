@@ -11,21 +11,21 @@ from ...protocol.events import RunEnding
 from ...protocol.limits import MAX_SUMMARY_CHARS
 from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
-from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
 from ...protocol.tasks import TaskResult
 from ...protocol.turns import Busy, OutOfQuota, Said, ToolCalled, ToolRan, ToolWanted
 from ...protocol.values import as_text, clip
+from ...protocol.views.snapshot import Snapshot, brief_snapshot, full_snapshot
+from ..core.effects import Finish, Respond, Sweep
+from ..core.endings import record_ending, why_children_stop
+from ..core.ledger import Ledger
+from ..core.opening import Opening, access_of, open_stream
 from .admission import Admission
-from .calls import Calls, cannot_go_on
 from .checks import Checks
 from .children import Children
-from .edges import record_ending, why_children_stop
-from .effects import Finish, Respond, Sweep
-from .ledger import Ledger
-from .opening import Opening, access_of, open_stream
 from .questions import Questions
 from .replies import Replies
-from .script_line import ScriptLine
+from .script_calls import Calls, cannot_go_on
+from .script_state import ScriptLine
 from .tasks import Tasks
 
 RunMessage: TypeAlias = (

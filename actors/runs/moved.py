@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...protocol.evidence import Check
 from ...protocol.moves import Moves, with_new_paths
 from ...protocol.turns import Steer
-from . import effects as e
+from ..core import effects as e
 
 
 def after_moves(effect: e.Effect, moves: Moves) -> e.Effect:

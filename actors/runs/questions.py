@@ -23,14 +23,14 @@ from ...protocol.messages import ErrandDone, PatienceOver
 from ...protocol.scripts import Fault
 from ...protocol.turns import ToolWanted, Verdict
 from ...protocol.values import clip
+from ..core.call_keys import Keys, fingerprint
+from ..core.effects import Announce, PrepareQuestion, StartTimer, TellChild
+from ..core.memo import Memo
+from ..core.outbox import Outbox
+from ..core.replay import Past
+from ..routing.call_payloads import AskCall
 from .admission import Admission, OpenTask
-from .effects import Announce, PrepareQuestion, StartTimer, TellChild
-from .keys import Keys, fingerprint
-from .memo import Memo
-from .outbox import Outbox
-from .past import Past
 from .replies import Replies
-from .requests import AskCall
 
 # An approver that answers sooner than this does not cost its child the slot.
 PATIENCE_SECONDS = 1.0

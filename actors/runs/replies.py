@@ -9,8 +9,8 @@ from ...protocol.events import CallMark, Replied
 from ...protocol.provider_keys import without_keys
 from ...protocol.scripts import Budget, Delivery, Fault
 from ...protocol.tasks import TaskResult
-from .memo import Memo
-from .outbox import Outbox
+from ..core.memo import Memo
+from ..core.outbox import Outbox
 
 _DOOMED = frozenset(
     {

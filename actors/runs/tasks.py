@@ -8,15 +8,15 @@ from ...protocol.fold import TaskState
 from ...protocol.launch import Launch
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access
+from ..core.call_keys import Keys, fingerprint
+from ..core.memo import Hit, Memo, task_number
+from ..core.outbox import Outbox
+from ..core.replay import Bound, Past
+from ..routing.call_payloads import TaskRequest, compose_prompt
+from ..routing.route import Roster, route
 from .admission import Admission, OpenTask
-from .keys import Keys, fingerprint
-from .memo import Hit, Memo, task_number
-from .outbox import Outbox
-from .past import Bound, Past
-from .places import place_of
 from .replies import Replies
-from .requests import TaskRequest, compose_prompt
-from .routing import Roster, route
+from .worktree_paths import place_of
 
 
 class Tasks:

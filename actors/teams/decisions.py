@@ -11,30 +11,30 @@ from ...protocol import events, turns
 from ...protocol import messages as m
 from ...protocol.events import PauseCause, RunEnding
 from ...protocol.limits import MAX_SUMMARY_CHARS
+from ...protocol.operator_views import Why
 from ...protocol.settings import Settings
-from ...protocol.snapshot import Snapshot, brief_snapshot, full_snapshot
-from ...protocol.status import Why
-from ...protocol.teams import facts as f
+from ...protocol.teams import events as f
 from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ...protocol.values import clip
-from ..runs.edges import record_ending
-from ..runs.effects import Finish, Respond
-from ..runs.ledger import Ledger
-from ..runs.opening import Opening, access_of
-from .approvals import Approvals
-from .calls import Calls
-from .crew import Crew, Hand
-from .desk import Desk
-from .dispatch import Dispatch
-from .effects import LeasesDue, TimeToLeave
-from .freshness import refresh
-from .jobs import Jobs
-from .leases import Leases
+from ...protocol.views.snapshot import Snapshot, brief_snapshot, full_snapshot
+from ..core.effects import Finish, Respond
+from ..core.endings import record_ending
+from ..core.ledger import Ledger
+from ..core.opening import Opening, access_of
 from .recovery import open_team, recover
-from .seats import Seats
-from .stalls import Prospects, held_by_a_person, stall_reason
-from .turns import Turns
-from .wording import prompt
+from .scheduling.approvals import Approvals
+from .scheduling.children import Crew, Hand
+from .scheduling.leases import Leases
+from .scheduling.leaves import Dispatch
+from .scheduling.member_turns import Turns
+from .scheduling.slot_requests import Seats
+from .scheduling.stalls import Prospects, held_by_a_person, stall_reason
+from .state.context import Desk
+from .state.effects import LeasesDue, TimeToLeave
+from .state.freshness import refresh
+from .state.pending_calls import Jobs
+from .state.prompt_text import prompt
+from .tool_calls import Calls
 
 TeamMessage: TypeAlias = (
     m.SlotGranted

@@ -1,15 +1,15 @@
 """How a team's stream begins, or goes on after its host was lost."""
 
 from ...protocol.events import PauseCause
-from ...protocol.teams import facts as f
+from ...protocol.teams import events as f
 from ...protocol.teams.plans import LEAD, USER, leaf_name
-from ..runs.opening import Opening, open_stream
-from ..runs.outbox import Outbox
-from .crew import Crew
-from .desk import Desk
-from .interrupts import revive
-from .news import close_attempt
-from .wording import mission_text, prompt
+from ..core.opening import Opening, open_stream
+from ..core.outbox import Outbox
+from .scheduling.children import Crew
+from .state.context import Desk
+from .state.notifications import close_attempt
+from .state.prompt_text import mission_text, prompt
+from .tools.interrupts import revive
 
 
 def open_team(opening: Opening, now: int) -> Outbox:

@@ -11,16 +11,11 @@ from ...protocol.ports import Working
 from ...protocol.provider_keys import learn_agent_keys
 from ...protocol.settings import AcpCommand
 from ...protocol.tasks import Setup
-from ...protocol.turns import (
-    Failed,
-    Report,
-    Turn,
-    TurnEnd,
-)
+from ...protocol.turns import Failed, Report, Turn, TurnEnd
 from ..channel import Channel
 from ..loop_turns import LoopTurns
-from .gate import Gate
 from .launch import find_program, require_read_only
+from .permissions import Gate
 
 
 class AcpAgent:
@@ -89,14 +84,14 @@ class AcpAgent:
         if not turn.lent:
             return await Conversation(turn, command, channel, gate, []).run()
         try:
-            await asyncio.to_thread(import_module, ".lending", __package__)
+            await asyncio.to_thread(import_module, ".team_tools", __package__)
         except ImportError as error:
             return Failed(
                 f"The ACP agent '{turn.setup.agent}' gets this task's tools over MCP, but the MCP SDK is "
                 f"missing or too old ({error}). Run pip install 'callboard[mcp]'",
                 fatal=True,
             )
-        from .lending import Lender
+        from .team_tools import Lender
 
         async with Lender(gate.loan, gate.toolbox).serving() as server:
             return await Conversation(turn, command, channel, gate, [server]).run()

@@ -14,12 +14,12 @@ from ...protocol.provider_keys import hide_keys
 from ...protocol.settings import AcpCommand
 from ...protocol.turns import Answered, Failed, Remarked, Turn, TurnEnd
 from ...protocol.values import as_text, clip, well_formed
-from ...sandbox.waiting import see_through
+from ...sandbox.processes.shield import see_through
 from ..channel import Channel
 from ..model.instructions import prompt
 from .calls import LENDER, string, table, tables
-from .gate import Gate
 from .launch import Launch, plan_launch
+from .permissions import Gate
 from .process import AgentProcess
 from .transcript import Transcript, read_past, recap
 

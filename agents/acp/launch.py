@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ...protocol.errors import Refusal
 from ...protocol.settings import AcpCommand, Commands
 from ...protocol.turns import Turn
-from ...sandbox.confinement import find_bubblewrap
-from ...sandbox.environment import command_environment
-from ...sandbox.remapping import remapped_environment
+from ...sandbox.commands.confinement import find_bubblewrap
+from ...sandbox.commands.remapping import remapped_environment
+from ...sandbox.processes.environment import command_environment
 
 # No pid namespace and no new session, so that the agent stays in the process group that the host ends.
 _AS_USUAL = ("--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/")

@@ -16,7 +16,7 @@ import msgspec
 from ...protocol.base import Json
 from ...protocol.provider_keys import hide_keys_in_bytes
 from ...protocol.values import clip, well_formed
-from ...sandbox.commands import ends, happens, lifeline
+from ...sandbox.processes.run import ends, happens, lifeline
 from .calls import table
 from .launch import Launch
 

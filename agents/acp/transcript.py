@@ -11,7 +11,7 @@ from ...protocol.turns import Entry, Said
 from ...protocol.values import as_text, clip
 from ..channel import Channel
 from .calls import ToolCall, string, table, tables, text_of
-from .gate import Gate
+from .permissions import Gate
 
 MAX_PART_CHARS = 60_000
 """For thoughts and tools. The agent keeps its own conversation, so ours is only for people to read."""

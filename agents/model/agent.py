@@ -10,18 +10,13 @@ from typing import TYPE_CHECKING
 from ...protocol.ports import Tool, Working
 from ...protocol.settings import ProviderLimits, Settings
 from ...protocol.tasks import Setup
-from ...protocol.turns import (
-    Remarked,
-    Report,
-    Turn,
-    TurnEnd,
-)
+from ...protocol.turns import Remarked, Report, Turn, TurnEnd
 from ..channel import Channel
 from ..loop_turns import LoopTurns
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
-from .gate import Gate
-from .quiet import quietly
+from .rate_limit import Gate
+from .sdk_warnings import quietly
 
 if TYPE_CHECKING:
     from .client import Client

@@ -6,11 +6,11 @@ from ...protocol.settings import Settings
 from ...protocol.tasks import Setup, Usage
 from .context import Context
 from .endpoint import Endpoint
-from .gauge import Gauge
 from .options import on_unknown_server, settings_for, vet_tools
 from .outage import Outage
 from .prices import Prices
-from .wire import Exchange, Wire
+from .stream import Exchange, Wire
+from .token_estimate import Gauge
 
 
 class Client:

@@ -25,8 +25,8 @@ from ..channel import Channel
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
 from .client import Client
-from .gate import Gate
 from .instructions import NO_ANSWER, instructions_for, prompt
+from .rate_limit import Gate
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
 from .transcript import entry_of, filled_window, messages_of

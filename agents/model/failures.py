@@ -9,7 +9,7 @@ from pydantic_ai import exceptions as errors
 
 from ...protocol.turns import Failed
 from ...protocol.values import clip, well_formed
-from ...sandbox import open_files
+from ...sandbox.processes import open_files
 from .endpoint import Endpoint
 from .outage import Scope
 

@@ -11,7 +11,7 @@ from string import Template
 from ...protocol.provider_keys import hide_keys
 from ...protocol.turns import Turn
 from ...protocol.values import well_formed
-from ...sandbox.mounts import shown_path
+from ...sandbox.commands.mounts import shown_path
 
 PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_PROJECT_CHARS = 40_000

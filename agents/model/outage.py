@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ...protocol.turns import Report, Waiting
-from . import gate
+from . import rate_limit
 
 FIRST_PATIENCE_SECONDS = 30
 """How long a server may give only errors, if no request to it has ever succeeded."""
@@ -83,12 +83,14 @@ class Outage:
         self._failing.add(attempts)
         if not (self.answered and self._is_shared(attempts, scope)):
             return "retry alone"
-        if self._down_since is None or attempts.last_sent - self._last_failure > gate.FORGET_SECONDS:
+        if self._down_since is None or attempts.last_sent - self._last_failure > rate_limit.FORGET_SECONDS:
             self._down_since, self._probes = now, 0
             self._up.clear()
             self._put_off_probe()
         self._last_failure = now
-        if (retry_after or 0) > gate.PATIENCE_SECONDS or now - self._down_since >= gate.PATIENCE_SECONDS:
+        if (
+            retry_after or 0
+        ) > rate_limit.PATIENCE_SECONDS or now - self._down_since >= rate_limit.PATIENCE_SECONDS:
             return "pause"
         if self._success_ended == -math.inf and now - self._down_since >= FIRST_PATIENCE_SECONDS:
             return "give up"
@@ -107,4 +109,4 @@ class Outage:
 
     def _put_off_probe(self) -> None:
         self._probes += 1
-        self._next_probe = time.monotonic() + gate.back_off(0.25, self._probes)
+        self._next_probe = time.monotonic() + rate_limit.back_off(0.25, self._probes)

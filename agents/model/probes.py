@@ -23,13 +23,13 @@ from ...protocol.errors import Refusal
 from ...protocol.provider_keys import hide_keys
 from ...protocol.tasks import Amount, Setup, Usage, add_usage
 from ...protocol.values import clip
-from ...sandbox.reply_json import candidates
+from ...sandbox.schemas.reply_json import candidates
 from . import failures
 from .client import Client
 from .instructions import prompt
 from .options import can_enforce, settings_for
+from .stream import Exchange
 from .transcript import usage_of
-from .wire import Exchange
 
 MOST_REQUESTS = 8
 _RESPONSE_TOKENS = 1024

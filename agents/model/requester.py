@@ -27,17 +27,17 @@ from ...protocol.turns import (
     Turn,
     Waiting,
 )
-from ...sandbox import open_files
-from ...sandbox.outputs import keep_output
+from ...sandbox.files.long_outputs import keep_output
+from ...sandbox.processes import open_files
 from ..channel import Channel
 from . import failures
 from .client import Client
 from .context import Context
-from .gate import PATIENCE_SECONDS, Gate, back_off
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .outage import Attempts
+from .rate_limit import PATIENCE_SECONDS, Gate, back_off
+from .stream import Exchange
 from .transcript import cut_off_thinking, usage_of
-from .wire import Exchange
 
 _TRIM_AT = 0.9
 _TRIM_TO = 0.5

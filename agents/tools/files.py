@@ -12,8 +12,8 @@ from ...protocol.errors import Refusal
 from ...protocol.provider_keys import hide_keys, restore_keys
 from ...protocol.turns import Access
 from ...protocol.values import well_formed
-from ...sandbox.outputs import output_file
-from ...sandbox.paths import (
+from ...sandbox.files.long_outputs import output_file
+from ...sandbox.files.paths import (
     Bounds,
     as_lines,
     read_any,
@@ -23,9 +23,9 @@ from ...sandbox.paths import (
     text_only,
     writing,
 )
-from ...sandbox.seen_files import SeenFile
-from ...sandbox.text_forms import in_form_of, is_utf8_text
-from ...sandbox.waiting import see_through
+from ...sandbox.files.seen_files import SeenFile
+from ...sandbox.files.text_forms import in_form_of, is_utf8_text
+from ...sandbox.processes.shield import see_through
 from .nearest import nearest_match
 from .typed import PAGE_CHARS, TypedTool
 

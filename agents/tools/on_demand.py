@@ -13,8 +13,8 @@ from ...protocol.base import Json
 from ...protocol.ports import Tool
 from ...protocol.turns import Access
 from ...protocol.values import clip
-from .hosted import HostTool
-from .mcp_names import McpNamed, patterns
+from .host_functions import HostTool
+from .mcp.names import McpNamed, patterns
 from .typed import TypedTool
 
 MAX_TOOLS = 128

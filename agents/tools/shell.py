@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 from ...protocol.base import Json
 from ...protocol.limits import MAX_FILE_BYTES, MIB
 from ...protocol.turns import Access
-from ...sandbox.commands import DEFAULT_SECONDS
-from ...sandbox.confinement import run_confined
-from ...sandbox.outputs import keep_output
-from .grants import granted_argv
+from ...sandbox.commands.confinement import run_confined
+from ...sandbox.files.long_outputs import keep_output
+from ...sandbox.processes.run import DEFAULT_SECONDS
+from .allow_patterns import granted_argv
 from .typed import TypedTool
 
 MAX_SECONDS = 600

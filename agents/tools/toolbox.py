@@ -23,18 +23,18 @@ from ...protocol.turns import (
     Verdict,
 )
 from ...protocol.values import as_text, clip, plain_json, well_formed
-from ...sandbox.checker import Checker
-from ...sandbox.deny_rules import why_command_denied, why_tool_denied
-from ...sandbox.outputs import keep_output
-from ...sandbox.seen_files import forget_reads
+from ...sandbox.checker.pool import Checker
+from ...sandbox.files.deny_rules import why_command_denied, why_tool_denied
+from ...sandbox.files.long_outputs import keep_output
+from ...sandbox.files.seen_files import forget_reads
+from .allow_patterns import granted_argv, grants
 from .files import EDIT, READ, WRITE
-from .finding import finding_tools
-from .grants import granted_argv, grants
-from .hosted import HostTool
+from .host_functions import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
-from .mcp_names import McpNamed
+from .mcp.names import McpNamed
 from .names import translate
 from .on_demand import held_back, on_demand
+from .search import finding_tools
 from .shell import SHELL
 
 MAX_OUTPUT_CHARS = 60_000

@@ -19,13 +19,13 @@ from pydantic import ValidationError
 
 from ...protocol.errors import CallboardError, suggest
 from ...protocol.values import clip, well_formed
-from ..joining import Joiner
-from ..library import Library
-from .drafting import Drafter
-from .following import Follower
-from .managing import ManageTool
-from .mandate import Mandate
-from .person import InputWanted
+from ..join_or_host import Joiner
+from ..operations.catalog import Library
+from .author_tool import Drafter
+from .elicitation import InputWanted
+from .manage_tool import ManageTool
+from .policy import Mandate
+from .progress import Follower
 from .team_tools import TeamTools
 from .workflow_tools import WorkflowTools
 

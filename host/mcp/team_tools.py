@@ -8,11 +8,11 @@ from pydantic import Field
 
 from ...protocol.errors import BadInput, suggest
 from ...protocol.values import clip
-from . import reports
+from . import results
 from .arguments import WAIT_SECONDS, Offset, Timeout, Wait
-from .following import Follower
-from .mandate import Mandate
-from .person import Person
+from .elicitation import Person
+from .policy import Mandate
+from .progress import Follower
 
 Team: TypeAlias = Annotated[str, Field(description="Its runId, a unique prefix, or `last`.")]
 Player: TypeAlias = Annotated[str | None, Field(description="An agent type, tier or model for the role.")]
@@ -55,13 +55,13 @@ class TeamTools:
         run = await asyncio.to_thread(lambda: self._mandate.get(self._find(team)).snapshot())
         assert run.team
         if part is None:
-            return reports.page(reports.account(run, self._mandate) | reports.team(run.team), offset)
+            return results.page(results.account(run, self._mandate) | results.team(run.team), offset)
         parts: dict[str, object] = {f"work:{work.work_id}": work for work in run.team.works}
         parts |= {member.name: member for member in run.team.members}
         if (found := parts.get(part) or parts.get(f"work:{part}")) is None:
             message = f"The team has no member or work '{clip(part, 100)}'.{suggest(part, parts)}"
             raise BadInput("NOT_FOUND", f"{message} Leave out part to list them.")
-        return reports.page(found, offset)
+        return results.page(found, offset)
 
     async def team_instruct(
         self,
@@ -70,7 +70,7 @@ class TeamTools:
         to: Annotated[str, Field(description="`lead`, or a member's name.")] = "lead",
     ) -> str:
         """Send an instruction to a team's lead or to one of its members."""
-        return reports.page(
+        return results.page(
             await asyncio.to_thread(lambda: self._mandate.get(self._find(team)).instruct(text, to))
         )
 

@@ -9,14 +9,14 @@ from pydantic import Field
 
 from ...protocol.control import Start
 from ...protocol.errors import BadInput
-from ..front import terms_of
-from ..library import Library
-from . import reports
+from ..api.host_api import terms_of
+from ..operations.catalog import Library
+from . import results
 from .arguments import WAIT_SECONDS, Args, Offset, Timeout, Wait, catalog_name
-from .drafting import Drafter
-from .following import Follower
-from .mandate import Mandate
-from .person import Person
+from .author_tool import Drafter
+from .elicitation import Person
+from .policy import Mandate
+from .progress import Follower
 
 
 class WorkflowTools:
@@ -28,12 +28,12 @@ class WorkflowTools:
 
     async def workflow_list(self, offset: Offset = 0) -> str:
         """List the built-in and saved workflows that run_workflow can start by name, with their args."""
-        return reports.page(reports.catalog(await asyncio.to_thread(self._library.list)), offset)
+        return results.page(results.catalog(await asyncio.to_thread(self._library.list)), offset)
 
     def workflow_guide(self, offset: Offset = 0) -> str:
         """The full guide to writing a workflow script. Read it before you write your first."""
         guide = files("callboard.workflows") / "authoring" / "guide.md"
-        return reports.page(guide.read_text("utf-8"), offset)
+        return results.page(guide.read_text("utf-8"), offset)
 
     async def run_workflow(
         self,

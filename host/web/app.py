@@ -17,14 +17,14 @@ from starlette.types import Receive, Scope, Send
 
 from ...protocol.control import GetMetrics
 from ...protocol.errors import BadInput, CallboardError
-from ..front import Front, PathLike
-from ..inputs import load_settings, workspace_at
-from ..library import Library
+from ..api.host_api import Front, PathLike
+from ..operations.catalog import Library
+from ..project.inputs import load_settings, workspace_at
 from ..runtime import Runtime
 from . import controls, overview, runs, streams, tasks, teams
-from .exchange import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
-from .guard import Guard
-from .site import Site
+from .auth import Guard
+from .context import Site
+from .http import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
 
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 TOKEN = re.compile(r"[A-Za-z0-9_-]{16,}")

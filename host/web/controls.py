@@ -9,9 +9,9 @@ from ...protocol import control as c
 from ...protocol.base import Json, Permission
 from ...protocol.errors import Refusal
 from ...protocol.settings import Count
-from ..front import resume_request, terms_of
-from .exchange import Body
-from .site import Site
+from ..api.host_api import resume_request, terms_of
+from .context import Site
+from .http import Body
 
 Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
 Done: TypeAlias = dict[str, Any]

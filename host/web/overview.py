@@ -11,18 +11,18 @@ from msgspec.structs import astuple, replace
 from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput, StorageError
 from ...protocol.fold import TERMINAL, RunStatus
+from ...protocol.operator_views import CapacityView, ScopeHolder
 from ...protocol.questions import Question, QuestionKind
-from ...protocol.snapshot import Snapshot
-from ...protocol.status import CapacityView, ScopeHolder
 from ...protocol.tasks import Spend, Usage
-from ...protocol.teams.facts import FailureClass
+from ...protocol.teams.events import FailureClass
 from ...protocol.teams.findings import FINDING_KINDS, ErrorGroup, Finding
 from ...protocol.teams.view import TeamView
 from ...protocol.values import clip
-from ...sandbox.confinement import describe_confinement
+from ...protocol.views.snapshot import Snapshot
+from ...sandbox.commands.confinement import describe_confinement
 from ...storage.reader import unless_deleted
-from .exchange import Page, Paged, page_of
-from .site import Roll, Site, now_ms
+from .context import Roll, Site, now_ms
+from .http import Page, Paged, page_of
 from .teams import MemberRow, WorkRow, member_row, work_row
 
 _RUNS = 20

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput
 from ...protocol.events import Event
-from ...protocol.run_warnings import warnings_of
-from ...protocol.snapshot import ItemStatus, Snapshot, item_status, phase_statuses
 from ...protocol.values import as_text, clip
-from .exchange import Excerpt, From, Page, Paged, excerpt, page_of
+from ...protocol.views.run_warnings import warnings_of
+from ...protocol.views.snapshot import ItemStatus, Snapshot, item_status, phase_statuses
+from .context import Site, now_ms
+from .http import Excerpt, From, Page, Paged, excerpt, page_of
 from .overview import UsageRow, usage_row
-from .site import Site, now_ms
 
 DOCUMENTS = ("script", "args", "result")
 _MOST = 100

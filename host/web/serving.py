@@ -13,8 +13,8 @@ import uvicorn
 
 from ...protocol.control import GetCapacity
 from ...protocol.errors import BadInput, CallboardError
-from ..joined_front import JoinedFront
-from ..joining import Joiner
+from ..join_or_host import Joiner
+from ..joined_api import JoinedFront
 from .app import TOKEN, Workbench
 
 _LOOK_SECONDS = 0.5

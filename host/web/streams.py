@@ -15,8 +15,8 @@ from starlette.requests import Request
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.fold import TERMINAL
 from ...storage.lock import live_host
-from .exchange import Query, query_of
-from .site import Site
+from .context import Site
+from .http import Query, query_of
 
 _LOOK_SECONDS = 0.25
 _BEAT_LOOKS = 20

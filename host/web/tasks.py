@@ -14,17 +14,17 @@ from ...protocol.errors import BadInput, HostGone
 from ...protocol.events import Event
 from ...protocol.evidence import VerificationReport
 from ...protocol.fold import TERMINAL, RunState, TaskState
-from ...protocol.snapshot import item_status
-from ...protocol.status import Queue
+from ...protocol.operator_views import Queue
 from ...protocol.values import clip
+from ...protocol.views.snapshot import item_status
 from ...storage.reader import find_task
 from ...storage.transcript import Remark, remarks_of
-from .. import isolated
-from .exchange import Excerpt, From, Number, Offset, Page, Query, excerpt, pages
+from ..operations import diff_and_merge
+from .context import Site, now_ms
+from .http import Excerpt, From, Number, Offset, Page, Query, excerpt, pages
 from .overview import UsageRow, usage_row
+from .run_cache import Doing, Trace
 from .runs import bounded
-from .site import Site, now_ms
-from .traces import Doing, Trace
 
 Shown: TypeAlias = Literal["waiting", "running", "completed", "replayed", "failed", "stopped"]
 _SHOWN: dict[str, Shown] = {"running": "running", "failed": "failed", "cancelled": "stopped"}
@@ -98,7 +98,7 @@ class TaskDetail(Data, frozen=True):
 
 
 class Diff(Data, frozen=True):
-    worktree: isolated.Isolated | None
+    worktree: diff_and_merge.Isolated | None
     patch: Excerpt
 
 
@@ -179,7 +179,7 @@ def _conversation(site: Site, trace: Trace, task: TaskState) -> list[Remark]:
 
 
 def diff(site: Site, run_id: str, name: str, query: From) -> Diff:
-    for worktree, patch in isolated.diff(site.reader, run_id, name, binary=False):
+    for worktree, patch in diff_and_merge.diff(site.reader, run_id, name, binary=False):
         return Diff(worktree, excerpt(patch.decode(errors="replace"), query.offset))
     return Diff(None, excerpt(""))
 

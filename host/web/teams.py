@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from ...protocol.base import Data
 from ...protocol.control import GetSnapshot
 from ...protocol.errors import BadInput, HostGone, suggest
-from ...protocol.status import Why
+from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
-from ...protocol.teams.facts import Phase
+from ...protocol.teams.events import Phase
 from ...protocol.teams.plans import Dependency, Scope
 from ...protocol.teams.view import MemberView, MissionView, TeamView, WorkView
 from ...protocol.teams.waits import QUEUED, WorkState
 from ...protocol.values import clip
-from .exchange import Number, Page, Query, pages
-from .site import Site
+from .context import Site
+from .http import Number, Page, Query, pages
 
 _CHARS = 200
 _LOG = 50

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from ..base import Data
 from ..values import clip
-from .facts import FailureClass
+from .events import FailureClass
 from .plans import Scope
 from .state import TeamState, Work
 from .waits import blocked, wait_of

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from . import facts as f
+from . import events as f
 from .plans import USER, Deliverable
 from .state import Attempt, Change, Failure, Inbox, Intent, Member, Mission, Part, TeamState, Work
 

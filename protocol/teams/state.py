@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..base import Data
 from ..events import ModelResponded
-from . import facts as f
+from . import events as f
 from .plans import CheckRun, Deliverable, Outcome
 
 Stage: TypeAlias = Literal[

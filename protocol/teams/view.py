@@ -5,9 +5,9 @@ from typing import Literal
 
 from ..base import Data
 from ..fold import RunState
-from ..status import Why
+from ..operator_views import Why
 from ..tasks import NO_SPEND, Spend
-from . import facts as f
+from . import events as f
 from .findings import FINDING_KINDS, ErrorGroup, Finding, errors_of, finding_of
 from .plans import CheckRun, Deliverable, MissionBudget
 from .state import Attempt, Change, Member, Mission, TeamState, Work

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from ..status import Why
+from ..operator_views import Why
 from .plans import LEAD, Dependency, leaf_name
 from .state import Member, Stage, TeamState, Work
 

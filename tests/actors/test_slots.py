@@ -3,7 +3,7 @@ from pathlib import PurePosixPath
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callboard.actors.slots import Slots
+from callboard.actors.semaphore.decisions import Slots
 from callboard.protocol.messages import AcquireSlot, Leave, ReleaseSlot, SlotGranted, Withdraw
 
 

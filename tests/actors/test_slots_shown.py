@@ -2,7 +2,7 @@
 
 import queue
 
-from callboard.actors.semaphore import Semaphore
+from callboard.actors.semaphore.actor import Semaphore
 from callboard.protocol.messages import AcquireSlot, Explain, Explained, Join, Leave
 from support.agents import PATIENCE
 from support.command import callboard

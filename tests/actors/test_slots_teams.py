@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from callboard.actors.scopes import Scopes
-from callboard.actors.slots import Slots
+from callboard.actors.semaphore.decisions import Slots
+from callboard.actors.semaphore.write_scopes import Scopes
 from callboard.protocol.messages import AcquireSlot, Leave, ReleaseSlot, SlotGranted, Withdraw
 from callboard.protocol.settings import Capacity
 

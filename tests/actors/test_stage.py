@@ -6,7 +6,7 @@ import threading
 import pykka
 import pytest
 
-from callboard.actors.stage import Stage, StageActor
+from callboard.actors.shared_thread import Stage, StageActor
 
 
 class Behaviour:

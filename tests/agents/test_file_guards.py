@@ -8,18 +8,18 @@ import pytest
 
 from callboard import Runtime
 from callboard.agents.acp.calls import ToolCall
-from callboard.agents.acp.gate import Gate
+from callboard.agents.acp.permissions import Gate
 from callboard.agents.tools.toolbox import Toolbox, standard_tools
 from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import Secrets
 from callboard.protocol.tasks import Setup
 from callboard.protocol.turns import Access, Turn, WorktreeView
-from callboard.sandbox import search
-from callboard.sandbox.checker import Checker
-from callboard.sandbox.deny_rules import why_command_denied
-from callboard.sandbox.materialize import materialize
-from callboard.sandbox.paths import read_text
-from callboard.sandbox.secret_files import closed_paths
+from callboard.sandbox.checker.pool import Checker
+from callboard.sandbox.evidence.materialize import materialize
+from callboard.sandbox.files import search
+from callboard.sandbox.files.deny_rules import why_command_denied
+from callboard.sandbox.files.paths import read_text
+from callboard.sandbox.files.secret_files import closed_paths
 from support.workspaces import commit, put
 
 

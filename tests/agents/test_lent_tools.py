@@ -283,7 +283,7 @@ def test_an_acp_agent_without_sessions_gets_a_recap_and_can_be_stopped_in_a_call
 
 
 def test_a_missing_mcp_sdk_is_named(start, monkeypatch):
-    monkeypatch.setitem(sys.modules, "callboard.agents.acp.lending", None)
+    monkeypatch.setitem(sys.modules, "callboard.agents.acp.team_tools", None)
     assert "callboard[mcp]" in own(start(["true"])).error
 
 

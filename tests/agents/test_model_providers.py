@@ -9,7 +9,8 @@ from email.utils import formatdate
 
 import pytest
 
-from callboard.agents.model import gate, requester
+from callboard.agents.model import rate_limit as gate
+from callboard.agents.model import requester
 from callboard.protocol.settings import ProviderLimits
 from callboard.protocol.tasks import Usage
 from callboard.protocol.turns import (

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from callboard.protocol.turns import Answered, Remarked, RequestDropped
-from callboard.sandbox.outputs import output_file
+from callboard.sandbox.files.long_outputs import output_file
 from support.model_server import MODELS, Call, Error, Reply, Tokens
 from support.model_turns import Child, FakeTool, both_wires, scripted
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from callboard.agents.tools.files import EDIT
-from callboard.agents.tools.mcp_names import McpNamed
+from callboard.agents.tools.mcp.names import McpNamed
 from callboard.protocol.errors import Refusal
 from callboard.protocol.turns import Access, Remarked, ToolDenied
 from support.model_server import Call, Reply

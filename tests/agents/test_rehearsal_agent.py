@@ -13,7 +13,7 @@ from callboard.agents.rehearsal import RehearsalAgent
 from callboard.protocol.ports import Working
 from callboard.protocol.tasks import Setup
 from callboard.protocol.turns import Access, Answered, Cancel, Cancelled, Failed, Report, Steer, Turn
-from callboard.sandbox.checker import Checker
+from callboard.sandbox.checker.pool import Checker
 
 SCHEMA = {"type": "object", "properties": {"real": {"type": "boolean"}}}
 

@@ -7,14 +7,14 @@ import sys
 import jsonschema
 import pytest
 
-from callboard.agents.tools import finding
-from callboard.agents.tools.grants import granted_argv
+from callboard.agents.tools import search as finding
+from callboard.agents.tools.allow_patterns import granted_argv
 from callboard.agents.tools.names import TOOL_NAMES, translate, translate_denied
 from callboard.agents.tools.toolbox import MAX_OUTPUT_CHARS, Toolbox, standard_tools
 from callboard.protocol.limits import MAX_FILE_BYTES
 from callboard.protocol.tasks import Setup
 from callboard.protocol.turns import Access, ToolDenied
-from callboard.sandbox.checker import Checker
+from callboard.sandbox.checker.pool import Checker
 from support.workspaces import commit, fifo, git, put
 
 

@@ -5,10 +5,10 @@ import re
 import pytest
 from msgspec import UNSET
 
-from callboard.host import smoke as smoking
-from callboard.host.authoring import author, guide
-from callboard.host.drafts import AuthoringFailed
-from callboard.host.library import Library
+from callboard.host.drafting import rehearse as smoking
+from callboard.host.drafting.author import author, guide
+from callboard.host.drafting.drafts import AuthoringFailed
+from callboard.host.operations.catalog import Library
 from callboard.protocol.capsule import Capsule, read_wrapper
 from callboard.protocol.errors import BadInput
 from callboard.protocol.settings import Settings

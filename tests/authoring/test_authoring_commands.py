@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from callboard.cli import main
-from callboard.host.authoring import guide
+from callboard.host.drafting.author import guide
 from support.command import collect, start
 from support.model_server import MODELS
 

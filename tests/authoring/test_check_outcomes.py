@@ -3,7 +3,7 @@
 import pytest
 from msgspec import UNSET
 
-from callboard.host.smoke import smoke
+from callboard.host.drafting.rehearse import smoke
 from callboard.protocol.capsule import Capsule, read_wrapper
 from callboard.protocol.errors import BadInput
 from callboard.protocol.settings import Settings

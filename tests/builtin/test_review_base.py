@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from callboard.host.review import review_args
+from callboard.host.launch.review import review_args
 from support.agents import PATIENCE
 from support.command import REPOSITORY, callboard
 from support.model_server import MODELS, Error

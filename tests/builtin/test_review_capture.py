@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from callboard.host.review import review_args
+from callboard.host.launch.review import review_args
 from callboard.protocol.errors import BadInput
-from callboard.workflows import review_packets
+from callboard.workflows.review import packets as review_packets
 from support.workspaces import commit, git, put
 
 TEN = "".join(f"line {n}\n" for n in range(1, 11))

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from callboard.cli.review_text import review_text
-from callboard.host.review import review_args
+from callboard.cli.render.review import review_text
+from callboard.host.launch.review import review_args
 from support.agents import PATIENCE
 from support.command import callboard
 from support.model_server import MODELS

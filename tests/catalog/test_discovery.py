@@ -5,7 +5,7 @@ import json
 import pytest
 
 from callboard import BadInput
-from callboard.host.kit import Kit
+from callboard.host.scripts.loader import Kit
 from callboard.protocol.limits import MAX_SCRIPT_BYTES
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve

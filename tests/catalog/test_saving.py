@@ -12,8 +12,8 @@ import pytest
 from msgspec.structs import replace
 
 from callboard import BadInput
-from callboard.host.kit import Kit
-from callboard.host.library import Library
+from callboard.host.operations.catalog import Library
+from callboard.host.scripts.loader import Kit
 from callboard.protocol.capsule import read_capsule
 from callboard.protocol.errors import CallboardError
 from callboard.protocol.limits import MAX_SCRIPT_BYTES

@@ -7,11 +7,11 @@ import lmdb
 import pytest
 from msgspec.structs import replace
 
-from callboard.host import doctor
-from callboard.host.client import Client
-from callboard.host.wire import short_address, socket_path
+from callboard.host.api.client import Client
+from callboard.host.api.socket_format import short_address, socket_path
+from callboard.host.operations import doctor
 from callboard.protocol.events import Record
-from callboard.protocol.status import ActorView
+from callboard.protocol.operator_views import ActorView
 from callboard.storage import codec
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from callboard.host import isolated
+from callboard.host.operations import diff_and_merge as isolated
 from callboard.protocol.errors import CallboardError
 from callboard.storage.reader import Reader
 from support.command import callboard

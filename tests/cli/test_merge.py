@@ -10,7 +10,7 @@ import venv
 
 import pytest
 
-from callboard.host import isolated
+from callboard.host.operations import diff_and_merge as isolated
 from callboard.storage.reader import Reader
 from support.command import callboard, collect, start
 from support.merges import LINES, every_kind, everything, files, trees

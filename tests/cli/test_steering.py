@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from callboard import BadInput, Runtime, connect
-from callboard.host.joining import Joiner
+from callboard.host.join_or_host import Joiner
 from callboard.protocol.control import Start, Terms
 from support.agents import PATIENCE
 from support.command import callboard, collect, start

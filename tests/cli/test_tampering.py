@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from callboard.protocol.settings import Commands
-from callboard.sandbox.confinement import describe_confinement
+from callboard.sandbox.commands.confinement import describe_confinement
 from support.command import collect, start
 from support.runs import dialect
 from support.workspaces import fifo, put, running

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from callboard import Runtime, connect
-from callboard.cli.team_tree import tree
-from callboard.protocol.audit import audit
-from callboard.protocol.teams import facts as f
+from callboard.cli.render.live_team import tree
+from callboard.protocol.teams import events as f
 from callboard.protocol.teams.state import Work
+from callboard.protocol.views.audit import audit
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard, start

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from callboard import connect
 from callboard.cli import main
-from callboard.host.mcp.reports import PAGE_CHARS
+from callboard.host.mcp.results import PAGE_CHARS
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve
 from support.command import collect, start

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from msgspec import inspect as types
 from seeded import JSON, TEXT, seeded
 
-from callboard.host.client import Client
-from callboard.host.server import ControlServer
-from callboard.host.wire import Response, short_address, socket_path
+from callboard.host.api.client import Client
+from callboard.host.api.socket_format import Response, short_address, socket_path
+from callboard.host.control.server import ControlServer
 from callboard.protocol import control, errors
 from callboard.protocol.capsule import read_capsule
 from callboard.protocol.errors import BadInput

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from seeded import seeded
 
 from callboard.protocol.values import well_formed
-from callboard.sandbox.lint import inspect
+from callboard.sandbox.lint.javascript import inspect
 
 PIECES = [
     *"a é😀$}/\t\u2028",

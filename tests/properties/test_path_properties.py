@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seeded import seeded
 
-from callboard.actors.scopes import Scopes
+from callboard.actors.semaphore.write_scopes import Scopes
 from callboard.protocol.errors import Refusal
 from callboard.protocol.turns import Access
-from callboard.sandbox.paths import Bounds, read_text, replace_file, writing
+from callboard.sandbox.files.paths import Bounds, read_text, replace_file, writing
 
 LINKS = {"in": "a/b", "out": "../top2", "loop": "loop", "data": ".root", "git": ".git", "gone": "../none"}
 NAMES = [*LINKS, "a", "ab", "b", "up", "f", "new", "..", ".", "", ".root", ".git", "top", "top2"]

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from callboard.protocol import events as e
-from callboard.protocol.audit import audit
-from callboard.protocol.notes import Logged
+from callboard.protocol.script_events import Logged
 from callboard.protocol.scripts import Budget
 from callboard.protocol.tasks import TaskResult
+from callboard.protocol.views.audit import audit
 
 CALL = e.CallMark(1, 0, 0)
 RESULT = TaskResult("task-1", "a", "completed", "ok", 0, 0, 0, "executed", (), "c1")

@@ -1,7 +1,7 @@
 import pytest
 
 from callboard import BadInput
-from callboard.host.inputs import load_settings
+from callboard.host.project.inputs import load_settings
 
 
 def test_a_keyword_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch):

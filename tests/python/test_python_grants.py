@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from callboard import BadInput
-from callboard.host.dry_run import dry_run
-from callboard.host.kit import Kit
+from callboard.host.launch.dry_run import dry_run
+from callboard.host.scripts.loader import Kit
 from callboard.protocol.control import ResumeRun, Terms
-from callboard.sandbox.python_source import inspect
+from callboard.sandbox.lint.python import inspect
 from support.agents import PATIENCE
 from support.command import REPOSITORY, callboard
 from support.model_server import MODELS

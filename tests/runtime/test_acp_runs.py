@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from callboard.protocol.settings import Commands
-from callboard.sandbox.confinement import describe_confinement
+from callboard.sandbox.commands.confinement import describe_confinement
 from support import acp_agent, command
 from support.agents import PATIENCE
 from support.runs import assert_edges_pair_up, dialect, finish, result_of, wait_for_event

@@ -11,7 +11,7 @@ import pytest
 
 from callboard import BadInput, HostGone, connect
 from callboard.actors.runs.decisions import RunDecisions
-from callboard.host.wire import short_address, socket_path
+from callboard.host.api.socket_format import short_address, socket_path
 from callboard.storage.writer import Writer
 from support.agents import PATIENCE
 from support.command import callboard

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from callboard.actors.runs.requests import TaskRequest
-from callboard.actors.runs.tool_choice import choose_tools
-from callboard.agents.tools.hosted import read_only
+from callboard.actors.routing.call_payloads import TaskRequest
+from callboard.actors.routing.tool_choice import choose_tools
+from callboard.agents.tools.host_functions import read_only
 from callboard.agents.tools.names import TOOL_NAMES
 from callboard.protocol.errors import BadInput, Refusal
 from callboard.protocol.tasks import AgentType

@@ -3,7 +3,7 @@
 import pytest
 
 from callboard import BadInput, connect
-from callboard.host import client
+from callboard.host.api import client
 from callboard.protocol.values import plain_json
 
 

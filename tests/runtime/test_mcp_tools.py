@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from callboard.agents.tools import mcp_servers
-from callboard.agents.tools.mcp_config import declared_servers
-from callboard.agents.tools.mcp_servers import McpServers
+from callboard.agents.tools.mcp import servers as mcp_servers
+from callboard.agents.tools.mcp.config import declared_servers
+from callboard.agents.tools.mcp.servers import McpServers
 from callboard.agents.tools.toolbox import Toolbox
 from callboard.protocol.errors import BadInput, Refusal
 from callboard.protocol.settings import McpServer
@@ -169,7 +169,7 @@ def test_a_silent_server_is_given_up_and_ended(with_tools, monkeypatch, tmp_path
 
 
 def test_a_missing_sdk_is_named_with_its_remedy(with_tools, monkeypatch):
-    monkeypatch.delitem(sys.modules, "callboard.agents.tools.mcp_link", raising=False)
+    monkeypatch.delitem(sys.modules, "callboard.agents.tools.mcp.connection", raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
     (remark,) = with_tools(SMALL)
     assert "pip install 'callboard[mcp]'" in remark.warning

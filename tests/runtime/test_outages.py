@@ -11,7 +11,8 @@ import threading
 
 import pytest
 
-from callboard.agents.model import gate, outage
+from callboard.agents.model import outage
+from callboard.agents.model import rate_limit as gate
 from support.agents import PATIENCE
 from support.model_server import MODELS, Call, Error, Reply, Streamed, Verbatim
 from support.runs import dialect, finish

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from callboard.cli.summary import summary
+from callboard.cli.render.summary import summary
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.model_server import MODELS

@@ -2,8 +2,8 @@
 
 import pytest
 
-from callboard.host import workers
-from callboard.sandbox import engine
+from callboard.host.scripts import process_pool as workers
+from callboard.sandbox.quickjs_worker import engine
 from support.agents import PATIENCE
 from support.runs import data_of, dialect, wait_for_event
 from support.teams import until

@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from callboard.host import launcher
-from callboard.protocol.audit import audit
+from callboard.host.launch import launcher
 from callboard.protocol.launch import Launch
+from callboard.protocol.views.audit import audit
 from callboard.storage.reader import Reader
 from support import acp_agent
 from support.agents import PATIENCE

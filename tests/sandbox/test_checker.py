@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 from callboard.protocol.errors import BadInput, Refusal
-from callboard.sandbox import checker as checker_module
-from callboard.sandbox.checker import MAX_PROCESSES, Checker, Invalid, Valid
+from callboard.sandbox.checker import pool as checker_module
+from callboard.sandbox.checker.pool import MAX_PROCESSES, Checker, Invalid, Valid
 
 pytestmark = pytest.mark.usefixtures("cold")
 
-RUNAWAY = ("sandbox.schemas:validate_data", {"pattern": "^(a+)+$"}, "a" * 60 + "!")
+RUNAWAY = ("sandbox.schemas.validate:validate_data", {"pattern": "^(a+)+$"}, "a" * 60 + "!")
 
 
 def run(scenario: Callable[[Checker], Awaitable[None]]) -> None:
@@ -56,7 +56,7 @@ def environment_of(pid: int) -> bytes:
 
 def test_importing_and_constructing_load_no_library_and_start_no_process():
     code = (
-        "import sys; from callboard.sandbox.checker import Checker; "
+        "import sys; from callboard.sandbox.checker.pool import Checker; "
         "print(set(Checker().pids), {'jsonschema', 'tree_sitter', 'quickjs'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set() set()\n"

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from callboard.protocol.errors import Refusal
-from callboard.sandbox.commands import MAX_STREAM_BYTES, run_command
+from callboard.sandbox.processes.run import MAX_STREAM_BYTES, run_command
 from support.workspaces import fifo, running
 
 

@@ -10,8 +10,8 @@ from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import Commands, WorktreeSettings
 from callboard.protocol.tasks import Place
 from callboard.protocol.turns import Access
-from callboard.sandbox.confinement import describe_confinement, run_confined
-from callboard.sandbox.working_copies import open_working_copy
+from callboard.sandbox.commands.confinement import describe_confinement, run_confined
+from callboard.sandbox.working_copy.setup import open_working_copy
 from support.workspaces import commit, fifo, put, running
 
 confining = pytest.mark.skipif(

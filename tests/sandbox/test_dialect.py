@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 from msgspec import UNSET
 
-from callboard.protocol.notes import (
+from callboard.protocol.script_events import (
     ItemDropped,
     Logged,
     NestedCompleted,

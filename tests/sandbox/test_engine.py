@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from callboard.protocol.notes import Logged
+from callboard.protocol.script_events import Logged
 from callboard.protocol.scripts import Boot, Budget, Delivery, Fault, Returned, ScriptGone, ScriptReport, Step
-from callboard.sandbox import engine
+from callboard.sandbox.quickjs_worker import engine
 from support.script_driver import Driver, dialect, payload, run
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from callboard.protocol.notes import Unhandled
+from callboard.protocol.script_events import Unhandled
 from support.script_driver import Driver, run
 
 

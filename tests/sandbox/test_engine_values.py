@@ -3,7 +3,7 @@
 import pytest
 
 from callboard.protocol.limits import MAX_DEPTH, MAX_VALUE_BYTES
-from callboard.protocol.notes import Logged
+from callboard.protocol.script_events import Logged
 from callboard.protocol.scripts import Returned, Source
 from support.script_driver import dialect, loading, payload, run, task_result, wf
 

@@ -8,13 +8,13 @@ import sys
 import msgspec
 import pytest
 
-from callboard.actors.permits import may_run
+from callboard.actors.routing.check_permission import may_run
 from callboard.protocol.errors import Refusal
 from callboard.protocol.evidence import ArtifactState, Check, Digest, Verification
 from callboard.protocol.turns import Access
-from callboard.sandbox.baseline import MAX_NAMED, UNNAMED, changes_since, excuse, take_baseline
-from callboard.sandbox.evidence import digests, run_check, run_check_with_output
-from callboard.sandbox.verification import precheck
+from callboard.sandbox.evidence.baseline import MAX_NAMED, UNNAMED, changes_since, excuse, take_baseline
+from callboard.sandbox.evidence.checks import digests, run_check, run_check_with_output
+from callboard.sandbox.evidence.verification import precheck
 from support.workspaces import commit, fifo, git, put, running
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from callboard.protocol.limits import MAX_SCRIPT_BYTES
 from callboard.protocol.scripts import Finding, Source
-from callboard.sandbox.lint import inspect
-from callboard.sandbox.lint_tree import ScriptTree
+from callboard.sandbox.lint.javascript import inspect
+from callboard.sandbox.lint.tree import ScriptTree
 
 META = "export const meta = { name: 'x' }; await agent('go');\n"
 # Valid JavaScript that tree-sitter's grammar cannot parse.

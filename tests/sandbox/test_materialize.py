@@ -7,8 +7,8 @@ import pytest
 
 from callboard.protocol.errors import Refusal
 from callboard.protocol.turns import Access
-from callboard.sandbox import materialize as module
-from callboard.sandbox.materialize import Materialized, materialize
+from callboard.sandbox.evidence import materialize as module
+from callboard.sandbox.evidence.materialize import Materialized, materialize
 from support.workspaces import fifo, put
 
 DATA = b"\xef\xbb\xbfa\r\n\0"

@@ -5,7 +5,7 @@ import pytest
 from callboard.protocol.errors import Refusal
 from callboard.protocol.limits import MAX_FILE_BYTES
 from callboard.protocol.turns import Access
-from callboard.sandbox.paths import Bounds, read_text, replace_file, writing
+from callboard.sandbox.files.paths import Bounds, read_text, replace_file, writing
 from support.workspaces import fifo, put
 
 

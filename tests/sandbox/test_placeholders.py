@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callboard.protocol.errors import Refusal
-from callboard.sandbox.placeholders import placeholder
-from callboard.sandbox.schemas import validate_data
+from callboard.sandbox.schemas.placeholders import placeholder
+from callboard.sandbox.schemas.validate import validate_data
 
 STRING = {"type": "string"}
 FLAG = {"type": "boolean"}

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callboard.sandbox.reply_json import candidates
-from callboard.sandbox.schemas import validate
+from callboard.sandbox.schemas.reply_json import candidates
+from callboard.sandbox.schemas.validate import validate
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
 WRAPPINGS = [

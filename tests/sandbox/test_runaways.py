@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from callboard.protocol.notes import Logged
+from callboard.protocol.script_events import Logged
 from callboard.protocol.scripts import Threw
 from support.script_driver import Driver, run
 

@@ -7,7 +7,7 @@ import pytest
 
 from callboard.protocol.errors import Refusal
 from callboard.protocol.limits import MAX_VALUE_BYTES
-from callboard.sandbox.schemas import check, compiled, validate, validate_data
+from callboard.sandbox.schemas.validate import check, compiled, validate, validate_data
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from callboard.protocol.notes import (
+from callboard.protocol.script_events import (
     Logged,
     PhaseCompleted,
     PhaseStarted,

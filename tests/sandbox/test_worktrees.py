@@ -9,8 +9,8 @@ from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import WorktreeSettings
 from callboard.protocol.tasks import Place
 from callboard.protocol.turns import Access
-from callboard.sandbox import worktrees
-from callboard.sandbox.working_copies import open_working_copy
+from callboard.sandbox.git import worktrees
+from callboard.sandbox.working_copy.setup import open_working_copy
 from support.workspaces import commit, git, put
 
 BRANCH = "callboard/one"

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 import msgspec
 
 from callboard.protocol import events
-from callboard.protocol.audit import audit
-from callboard.protocol.notes import Note
+from callboard.protocol.script_events import Note
+from callboard.protocol.views.audit import audit
 
 from .programs import TAINT, TWINS
 from .scheduler import require

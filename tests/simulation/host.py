@@ -1,11 +1,11 @@
 """One host's life: the shells of the Run, Semaphore and Journal actors, around their real decisions."""
 
-from callboard.actors.runs import effects as e
+from callboard.actors.core import effects as e
 from callboard.actors.runs.decisions import RunDecisions
-from callboard.actors.slots import Slots
+from callboard.actors.semaphore.decisions import Slots
 from callboard.protocol import messages as m
 from callboard.protocol.fold import TERMINAL
-from callboard.protocol.notes import Note
+from callboard.protocol.script_events import Note
 from callboard.protocol.scripts import Delivery
 from callboard.protocol.settings import Settings
 

@@ -7,7 +7,7 @@ follows from a failure or from timing holds TAINT. So the checks need not ask th
 import random
 from itertools import count
 
-from callboard.protocol.notes import Logged, PhaseCompleted, PhaseStarted
+from callboard.protocol.script_events import Logged, PhaseCompleted, PhaseStarted
 from callboard.protocol.scripts import Fault
 
 TAINT = "!"

@@ -4,15 +4,15 @@ from collections import defaultdict
 
 import msgspec
 
-from callboard.actors.runs.edges import amend
+from callboard.actors.core.endings import amend
 from callboard.protocol import events
-from callboard.protocol.audit import row_differences
 from callboard.protocol.events import Record
 from callboard.protocol.fold import apply, fold
 from callboard.protocol.launch import Launch
 from callboard.protocol.messages import Append, Line
 from callboard.protocol.scripts import Delivery
-from callboard.protocol.snapshot import Snapshot, brief_snapshot
+from callboard.protocol.views.audit import row_differences
+from callboard.protocol.views.snapshot import Snapshot, brief_snapshot
 from callboard.storage import codec
 
 from .scheduler import require

@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 
-from callboard.actors.teams.identity import overlapping
+from callboard.actors.teams.tools.duplicates import overlapping
 from callboard.protocol import events
-from callboard.protocol.audit import audit
 from callboard.protocol.fold import apply, fold
-from callboard.protocol.teams import facts as f
+from callboard.protocol.teams import events as f
 from callboard.protocol.teams.plans import LEAD, leaf_name
 from callboard.protocol.teams.waits import QUEUED, wait_of
+from callboard.protocol.views.audit import audit
 
 from .scheduler import require
 

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from itertools import combinations
 
-from callboard.actors.runs import effects as e
-from callboard.actors.slots import Slots
-from callboard.actors.teams import effects as te
+from callboard.actors.core import effects as e
+from callboard.actors.semaphore.decisions import Slots
 from callboard.actors.teams.decisions import TeamDecisions
+from callboard.actors.teams.state import effects as te
 from callboard.protocol import messages as m
 from callboard.protocol.evidence import ArtifactState, Digest, Evidence, Output
 from callboard.protocol.settings import Capacity, Settings

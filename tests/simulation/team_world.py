@@ -2,18 +2,18 @@
 
 from msgspec.structs import replace
 
-from callboard.actors.runs.opening import Opening
-from callboard.actors.runs.routing import Roster
-from callboard.actors.teams.commands import obey
-from callboard.actors.teams.effects import LeasesDue
-from callboard.host.teams import ROLES, goal_source, inheritance, plan_team_resume
+from callboard.actors.core.opening import Opening
+from callboard.actors.routing.route import Roster
+from callboard.actors.teams.state.effects import LeasesDue
+from callboard.actors.teams.tools.registry import obey
+from callboard.host.launch.teams import ROLES, goal_source, inheritance, plan_team_resume
 from callboard.protocol import events
 from callboard.protocol import messages as m
 from callboard.protocol.launch import Cast
 from callboard.protocol.settings import Settings
-from callboard.protocol.snapshot import brief_snapshot
 from callboard.protocol.tasks import Setup
-from callboard.protocol.teams.facts import TeamStalled
+from callboard.protocol.teams.events import TeamStalled
+from callboard.protocol.views.snapshot import brief_snapshot
 
 from .players import BAD, Temper
 from .scheduler import require

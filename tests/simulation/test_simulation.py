@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
+from callboard.actors.core.ledger import Ledger
+from callboard.actors.core.memo import Memo
+from callboard.actors.core.outbox import Outbox
+from callboard.actors.core.replay import Past
 from callboard.actors.runs.admission import Admission
-from callboard.actors.runs.ledger import Ledger
-from callboard.actors.runs.memo import Memo
-from callboard.actors.runs.outbox import Outbox
-from callboard.actors.runs.past import Past
 from callboard.actors.runs.replies import Replies
 from callboard.protocol import events
 from callboard.protocol.scripts import Delivery

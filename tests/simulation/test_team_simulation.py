@@ -1,11 +1,11 @@
 import pytest
 
-from callboard.actors.slots import Slots
-from callboard.actors.teams.crew import Hand
-from callboard.actors.teams.dispatch import Dispatch
-from callboard.actors.teams.inboxes import Reading
-from callboard.actors.teams.seats import Seats
-from callboard.protocol.teams import facts
+from callboard.actors.semaphore.decisions import Slots
+from callboard.actors.teams.scheduling.children import Hand
+from callboard.actors.teams.scheduling.leaves import Dispatch
+from callboard.actors.teams.scheduling.slot_requests import Seats
+from callboard.actors.teams.state.inboxes import Reading
+from callboard.protocol.teams import events as facts
 
 from .seeds import FIRST_TEAM_SEED, failure_of, world_of
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from callboard.actors.runs.ledger import used_by
-from callboard.actors.runs.opening import Opening
-from callboard.actors.runs.routing import Roster
-from callboard.host.resuming import plan_resume
+from callboard.actors.core.ledger import used_by
+from callboard.actors.core.opening import Opening
+from callboard.actors.routing.route import Roster
+from callboard.host.launch.resume import plan_resume
 from callboard.protocol import messages as m
 from callboard.protocol.control import ResumeRun, Terms
 from callboard.protocol.events import RequestReleased, RequestReserved, RunEnding

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .breach import PATIENCE, Breach, wait_until_no
 
-WORKER, CHECKER = "sandbox/worker.py", "sandbox/checker_process.py"
+WORKER, CHECKER = "sandbox/quickjs_worker/worker.py", "sandbox/checker/process.py"
 _PR_SET_CHILD_SUBREAPER = 36
 
 

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from callboard.sandbox.checker import MAX_PROCESSES
+from callboard.sandbox.checker.pool import MAX_PROCESSES
 
 from .breach import Breach, wait_until_no
 from .processes import CHECKER, children, read

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from callboard import CallboardError
-from callboard.host.isolated import diff, merge
+from callboard.host.operations.diff_and_merge import diff, merge
 from callboard.protocol.moves import followed_by, with_new_paths
 from callboard.storage import codec
 from callboard.storage.reader import Reader

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from callboard import CallboardError, connect
 from callboard.cli import main
-from callboard.cli.retention import delete_run, rename_run
-from callboard.host.doctor import diagnose
-from callboard.host.isolated import merge
+from callboard.cli.commands.retention import delete_run, rename_run
+from callboard.host.operations.diff_and_merge import merge
+from callboard.host.operations.doctor import diagnose
 from callboard.protocol.retention import Erase, Hide, Removal
 from callboard.storage import codec, writer
 from callboard.storage.environment import tables

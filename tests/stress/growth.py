@@ -85,7 +85,7 @@ def log_lines(count):
 
 @job(2000)
 def lint_lines(count):
-    from callboard.sandbox.lint import inspect
+    from callboard.sandbox.lint.javascript import inspect
 
     # They declare nothing: QuickJS compiles a scope in time that grows as the square of its names.
     body = "".join(f"log(await agent('task {n}', {{label: 'a'}}))\n" for n in range(count))

@@ -31,7 +31,7 @@ from callboard.protocol.turns import (
     TurnEnd,
     Waiting,
 )
-from callboard.sandbox.checker import Checker
+from callboard.sandbox.checker.pool import Checker
 
 from .model_server import MODELS, ModelServer, Request, Script, Wire
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 from msgspec import UNSET
 
-from callboard.protocol.notes import Note
+from callboard.protocol.script_events import Note
 from callboard.protocol.scripts import (
     Boot,
     Budget,
@@ -26,7 +26,7 @@ from callboard.protocol.scripts import (
     Threw,
 )
 from callboard.protocol.tasks import TaskResult, TaskStatus
-from callboard.sandbox.engine import QuickJsEngine
+from callboard.sandbox.quickjs_worker.engine import QuickJsEngine
 
 PATIENCE = 60
 NO_BUDGET = Budget()

@@ -17,7 +17,7 @@ import sys
 import threading
 from pathlib import Path
 
-from callboard.sandbox import checker_process
+from callboard.sandbox.checker import process as checker_process
 
 SUPPORT = Path(__file__).parent
 PR_SET_CHILD_SUBREAPER = 36
@@ -27,7 +27,10 @@ NOT_FORKED = ("executable", "preexec_fn", "pass_fds", "shell", "gid", "gids", "u
 READ_AT_START = re.compile(r"PYTHON(?!UNBUFFERED|DONTWRITEBYTECODE|PATH)|LC_|LANG|LD_|TZ$|TMPDIR$")
 
 CHECKER_FLAGS = ("-I", "-X", "utf8")
-CHECKS = [f"callboard.sandbox.{name}" for name in ("lint", "python_source", "schemas", "placeholders")]
+CHECKS = [
+    f"callboard.sandbox.{name}"
+    for name in ("lint.javascript", "lint.python", "schemas.validate", "schemas.placeholders")
+]
 HOST = ["callboard.cli", "callboard.host.runtime"]
 MODEL = ["callboard.agents.model.conversation", "callboard.agents.model.connect", "genai_prices.data"]
 # By what the command line and the names in the environment hold. A miss costs only time.

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import Error, expect
 
-from callboard.host.web import site as site_module
+from callboard.host.web import context as site_module
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve
 from support.runs import dialect, fan_out, finish, make_repository, wf

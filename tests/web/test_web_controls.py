@@ -6,7 +6,7 @@ import pytest
 from test_web_reads import client_of, code_of
 
 from callboard import Workbench, connect
-from callboard.host.client import Client
+from callboard.host.api.client import Client
 from support.agents import PATIENCE
 from support.command import callboard
 from support.model_server import Reply

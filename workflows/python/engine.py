@@ -15,12 +15,12 @@ from typing import Any
 from msgspec import UNSET
 
 from ...protocol.base import Json
-from ...protocol.notes import Unhandled
 from ...protocol.ports import Engine
+from ...protocol.script_events import Unhandled
 from ...protocol.scripts import Boot, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source, Step, Threw
+from .bridge import Line, as_data
 from .errors import Places, WorkflowError
 from .functions import accepts
-from .line import Line, as_data
 from .loop import Loop, new_loop
 from .nesting import Nesting
 from .workflow import Workflow

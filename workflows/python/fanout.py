@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from ...protocol.notes import ItemDropped
+from ...protocol.script_events import ItemDropped
+from .bridge import Line
 from .errors import is_fatal, misuse
-from .line import Line
 
 
 def items_of(given: object, what: str) -> list[Any]:

@@ -12,7 +12,7 @@ from ...protocol.errors import BadInput
 from ...protocol.provider_keys import same_but_for_keys
 from ...protocol.scripts import Source
 from ...protocol.values import well_formed
-from ...sandbox.python_source import summary
+from ...sandbox.lint.python import summary
 
 Function: TypeAlias = Callable[..., Any]
 

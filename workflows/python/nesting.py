@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from ...protocol.base import Json
 from ...protocol.ports import Engine, Script
 from ...protocol.scripts import Boot, Call, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source
+from .bridge import PHASE, Line
 from .errors import WorkflowError
-from .line import PHASE, Line
 
 _TOO_DEEP = Fault(
     "NESTED_TOO_DEEP", "A nested workflow cannot start another: workflows nest one level deep.", fatal=True

@@ -11,16 +11,16 @@ from typing import Any, TypeVar, Unpack, cast, overload
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ...protocol import notes
+from ...protocol import script_events
 from ...protocol.base import Json
 from ...protocol.scripts import Source
 from ...protocol.tasks import TaskResult
 from ...protocol.values import clip, well_formed
+from .bridge import PHASE, Line, as_data
 from .errors import WorkflowError, misuse
 from .fanout import advance, as_stage, items_of
-from .line import PHASE, Line, as_data
 from .nesting import Nesting
-from .shapes import Artifact, CheckResult, Synthesis, TaskHandle, TaskOptions, TaskSnapshot, camel_case
+from .types import Artifact, CheckResult, Synthesis, TaskHandle, TaskOptions, TaskSnapshot, camel_case
 
 T = TypeVar("T")
 
@@ -141,12 +141,12 @@ class Workflow:
 
     @contextmanager
     def _phase(self, name: str) -> Generator[None]:
-        self._line.note(notes.PhaseStarted(name))
+        self._line.note(script_events.PhaseStarted(name))
         token = PHASE.set(name)
         try:
             yield
         finally:
-            self._line.note(notes.PhaseCompleted(name))
+            self._line.note(script_events.PhaseCompleted(name))
             # The garbage collector ends an abandoned coroutine in another context.
             with suppress(ValueError):
                 PHASE.reset(token)
@@ -160,10 +160,10 @@ class Workflow:
             "Synthesize the inputs into one answer that follows the rubric."
             f"\n\nRubric:\n{rubric}\n\nInputs:\n{material}"
         )
-        self._line.note(notes.SynthesisStarted(rubric))
+        self._line.note(script_events.SynthesisStarted(rubric))
         task = {"name": "synthesis", "readOnly": True, "modelHint": "deep", "prompt": prompt}
         result = await self._result("runAgent", task)
-        self._line.note(notes.SynthesisCompleted(result.task_id))
+        self._line.note(script_events.SynthesisCompleted(result.task_id))
         return Synthesis(result.final_text)
 
     async def workflow(self, target: str, args: Json = UNSET) -> Json:
@@ -173,18 +173,18 @@ class Workflow:
         if source.manifest and (schema := source.manifest.input_schema) is not UNSET:
             given = {} if args is UNSET else {"args": args}
             await self._line.call("checkArgs", {"name": source.name, "schema": schema, **given})
-        self._line.note(notes.NestedStarted(source.name))
+        self._line.note(script_events.NestedStarted(source.name))
         try:
             return await self._nesting.run(self._line, source, args)
         finally:
-            self._line.note(notes.NestedCompleted(source.name))
+            self._line.note(script_events.NestedCompleted(source.name))
 
     async def artifact(self, name: str, value: Json) -> Artifact:
         return await self._line.call("artifact", {"name": name, "value": value}, Artifact)
 
     def log(self, message: object, data: Json = UNSET) -> None:
         copied = data if data is UNSET else as_data(data, "The data of log()")
-        self._line.note(notes.Logged(as_data(str(message), "The message of log()"), copied))
+        self._line.note(script_events.Logged(as_data(str(message), "The message of log()"), copied))
 
     async def ask(self, question: str, *, schema: dict[str, Json] | None = None) -> Json:
         """Wait for a person's answer: text, or data that fits `schema`."""

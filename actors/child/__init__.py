@@ -1,0 +1,1 @@
+"""The Child actor, which sees one task through with its agent."""

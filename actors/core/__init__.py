@@ -1,0 +1,1 @@
+"""What the Run and Team actors share."""

@@ -1,0 +1,228 @@
+"""What a linked run can reuse of the runs before it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from msgspec.structs import replace
+
+from ...protocol import events
+from ...protocol.base import Json
+from ...protocol.events import Record
+from ...protocol.tasks import TaskResult
+from ...protocol.turns import Entry, ToolRan
+from .replay import Trail
+
+
+@dataclass(slots=True)
+class Hit:
+    """A finished task's result, or a person's answer. Ranks give the order in which they were recorded."""
+
+    run_id: str
+    start_rank: int
+    rank: int
+    result: TaskResult | None = None
+    answer: Json = None
+    messages: set[str] = field(default_factory=set[str])
+    """What its child was sent."""
+
+
+@dataclass(slots=True)
+class Unfinished:
+    """A task that a provider's error, or its run's failure, cut short. Its conversation can go on."""
+
+    run_id: str
+    task_id: str
+    name: str
+    began_in: str
+    """The run that began the conversation."""
+    trail: Trail
+    first_entry: int
+    """Those before it are of children that were retried."""
+    entries: tuple[Entry, ...] = ()
+
+
+@dataclass(slots=True)
+class _Call:
+    """One occurrence of a key in one run."""
+
+    occurrence: int
+    after: int
+    hit: Hit
+    good: bool = False
+    replied_at: int | None = None
+    """How many replies the script had taken once it had this one."""
+
+
+class Memo:
+    def __init__(
+        self,
+        ancestors: Iterable[Iterable[Record]] = (),
+        redo: Collection[str] = (),
+        conversation: Callable[[str, str], Sequence[Entry]] = lambda run_id, task_id: (),
+    ) -> None:
+        """`ancestors` are the streams of earlier runs, oldest first. `conversation` is only used here."""
+        self._unfinished: dict[str, Unfinished] = {}
+        self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
+        self._trails: dict[str, Trail] = {}
+        self._clock = count()
+        self.last_task = 0
+        """New tasks are numbered above this."""
+        for records in ancestors:
+            for asks, calls in self._read(records).items():
+                self._overlay(self._hits[asks], calls)
+        self._forget(redo)
+        self._load(conversation)
+        self._ranks = sorted(hit.rank for hits in self._hits.values() for hit in hits if hit)
+        self._asked: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._ranks)
+
+    def find(self, cache_key: str) -> Hit | None:
+        asks, occurrence = split_key(cache_key)
+        hits = self._hits.get(asks, ())
+        return hits[occurrence - 1] if occurrence <= len(hits) else None
+
+    def trail_of(self, cache_key: str) -> Trail | None:
+        """What verification recorded of an earlier attempt that changed files and did not succeed."""
+        return self._trails.get(cache_key)
+
+    def unfinished(self, cache_key: str) -> Unfinished | None:
+        left = self._unfinished.get(cache_key)
+        return left if left and left.entries else None
+
+    def _load(self, conversation: Callable[[str, str], Sequence[Entry]]) -> None:
+        for left in self._unfinished.values():
+            # The new run counts its own messages, and makes its own repair.
+            stored = conversation(left.run_id, left.task_id)[left.first_entry :]
+            left.entries = tuple(replace(entry, steers=0) for entry in stored if not entry.repair)
+
+    def mark_asked(self, rank: int) -> None:
+        self._asked.add(rank)
+
+    def nothing_between(self, earlier: int, later: int) -> bool:
+        """Whether the script has already asked for everything that was recorded between two ranks."""
+        index = bisect_right(self._ranks, earlier)
+        while index < len(self._ranks) and self._ranks[index] < later:
+            if self._ranks[index] not in self._asked:
+                return False
+            index += 1
+        return True
+
+    def _forget(self, names: Collection[str]) -> None:
+        for key, left in list(self._unfinished.items()):
+            if left.name in names or left.task_id in names:
+                del self._unfinished[key]
+        for hits in self._hits.values() if names else ():
+            for index, hit in enumerate(hits):
+                if hit and hit.result and (hit.result.name in names or hit.result.task_id in names):
+                    hits[index] = None
+
+    def _read(self, records: Iterable[Record]) -> dict[str, list[_Call]]:
+        by_asks: defaultdict[str, list[_Call]] = defaultdict(list)
+        by_id: dict[str, _Call] = {}
+        questions: dict[int, _Call] = {}
+        run_id, replies, failing = "", 0, False
+        keys: dict[str, str] = {}
+        first_entries: dict[str, int] = {}
+        trails: defaultdict[str, Trail] = defaultdict(Trail)
+        whole_trails: defaultdict[str, Trail] = defaultdict(Trail)
+        """With the tools that only read, which count for a conversation that goes on."""
+
+        def note(id: str, cache_key: str, after: int, hit: Hit) -> _Call:
+            asks, occurrence = split_key(cache_key)
+            by_id[id] = call = _Call(occurrence, after, hit)
+            by_asks[asks].append(call)
+            return call
+
+        def ended(result: TaskResult) -> None:
+            key, id = keys[result.task_id], result.task_id
+            earlier = self._unfinished.pop(key, None)
+            if result.resumable or (failing and result.status == "stopped"):
+                began_in = earlier.began_in if earlier and earlier.task_id == id else run_id
+                self._unfinished[key] = Unfinished(
+                    run_id, id, result.name, began_in, whole_trails[id], first_entries.get(id, 0)
+                )
+
+        for record in records:
+            now = next(self._clock)
+            match fact := record.fact:
+                case events.RunEnding():
+                    failing = fact.status == "failed"
+                case events.AgentCompleted(result=result) if result and fact.task_id in keys:
+                    ended(result)
+                case events.TaskRetried(id):
+                    first_entries[id], whole_trails[id] = fact.first_entry, whole_trails[id].for_retry()
+                case events.BaselineRecorded():
+                    whole_trails[fact.task_id].baseline = fact.baseline
+                case events.ToolUsed():
+                    whole_trails[fact.task_id].tools_ran.append(ToolRan(fact.tool, fact.mutates, fact.path))
+                case _:
+                    pass
+            match fact:
+                case events.Replied():
+                    replies += 1
+                    # What counts is the order in which the script got them, which may differ for answers too.
+                    call = by_id.get(fact.result_of or "") or questions.get(fact.call.id)
+                    if call and call.replied_at is None:
+                        call.replied_at = replies
+                        if call.hit.run_id == run_id:
+                            call.hit.rank = now
+                case events.AgentStarted() if fact.call and fact.task_id not in by_id:
+                    note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
+                    keys[fact.task_id] = fact.cache_key
+                    self.last_task = max(self.last_task, task_number(fact.task_id))
+                case events.AgentCompleted(result=result) if result and result.succeeded:
+                    call = by_id[fact.task_id]
+                    call.good, call.hit.result, call.hit.rank = True, result, now
+                    self._trails.pop(keys[fact.task_id], None)
+                case events.AgentCompleted(result=TaskResult(verification=report)) if report:
+                    if report.mutation_evidence:
+                        self._trails[keys[fact.task_id]] = trails[fact.task_id]
+                case events.BaselineRecorded():
+                    trails[fact.task_id].baseline = fact.baseline
+                case events.ToolUsed(mutates=True):
+                    trails[fact.task_id].tools_ran.append(ToolRan(fact.tool, True, fact.path))
+                    self._trails[keys[fact.task_id]] = trails[fact.task_id]
+                case events.CacheHit():
+                    # It keeps its first ranks. Its own copy serves if the run that made it is gone.
+                    hit = self.find(fact.cache_key) or Hit(fact.from_run_id, now, now, fact.result)
+                    note(fact.task_id, fact.cache_key, fact.call.after, hit).good = True
+                    self.last_task = max(self.last_task, task_number(fact.task_id))
+                case events.QuestionAsked(call=mark, cache_key=key) if mark and key:
+                    questions[mark.id] = note(fact.question_id, key, mark.after, Hit(run_id, now, now))
+                case events.QuestionAnswered() if call := by_id.get(fact.question_id):
+                    call.good, call.hit.answer, call.hit.rank = True, fact.value, now
+                case events.RunStarted():
+                    run_id = fact.run_id
+                    # Even if that run never got as far as those tasks.
+                    self._forget(fact.redo)
+                case events.AgentMessaged() if call := by_id.get(fact.task_id):
+                    call.hit.messages.add(fact.content)
+                case _:
+                    pass
+        return by_asks
+
+    @staticmethod
+    def _overlay(hits: list[Hit | None], calls: list[_Call]) -> None:
+        hits += [None] * (max(call.occurrence for call in calls) - len(hits))
+        for call in calls:
+            hits[call.occurrence - 1] = call.hit if call.good else None
+        # A failure that the script itself retried gives its place to the retry.
+        last_asked = max(call.after for call in calls)
+        for call in sorted(calls, key=lambda call: -call.occurrence):
+            if not call.good and call.replied_at is not None and call.replied_at <= last_asked:
+                del hits[call.occurrence - 1]
+
+
+def split_key(cache_key: str) -> tuple[str, int]:
+    """Give the hash of what a call asks, and which occurrence of that it is, from 1."""
+    asks, _, occurrence = cache_key.partition("-")
+    return asks, int(occurrence)
+
+
+def task_number(task_id: str) -> int:
+    return int(task_id.removeprefix("task-"))

@@ -1,0 +1,95 @@
+"""How a run's stream begins, or goes on after an interruption."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ...protocol import events
+from ...protocol.events import Record
+from ...protocol.fold import fold
+from ...protocol.launch import Launch
+from ...protocol.settings import Settings
+from ...protocol.tasks import Setup
+from ...protocol.teams.events import TeamFact
+from ...protocol.turns import Access, Role
+from ..routing.route import Roster
+from .endings import close_children
+from .memo import Memo
+from .outbox import Outbox
+from .replay import Past
+
+
+@dataclass(frozen=True)
+class Opening:
+    """All that a run begins from."""
+
+    launch: Launch
+    roster: Roster
+    warnings: tuple[str, ...] = ()
+    memo: Memo = field(default_factory=Memo)
+    past: Past | None = None
+    """Set to go on with an interrupted run under its own id."""
+    lift_pause: bool = True
+    approved: bool = False
+    """Whoever starts it approves it, if it needs that."""
+    roles: Mapping[Role, Setup] = field(default_factory=dict[Role, Setup])
+    """For a team, the agents that play it."""
+    inherited: tuple[TeamFact, ...] = ()
+    """The facts of an ended team that this one takes over."""
+    settings: Settings | None = None
+    """In place of the host's, as a review or an untrusted run takes less from the project's files."""
+    instructions: str | None = None
+    """For a review, the project's instructions as its base has them."""
+
+
+def access_of(opening: Opening, settings: Settings, root: str) -> Access:
+    launch, settings = opening.launch, opening.settings or settings
+    options, attended = launch.options, launch.approvals_by is not None
+    return Access(
+        launch.workspace,
+        options.permissions,
+        options.allow,
+        (root,),
+        attended,
+        commands=settings.commands,
+        secrets=settings.secrets,
+        deny=launch.deny,
+        servers=launch.servers if opening.settings else None,
+        instructions=opening.instructions,
+    )
+
+
+def open_stream(opening: Opening, now: int) -> Outbox:
+    launch = opening.launch
+    source, options = launch.source, launch.options
+    if opening.past:
+        out = Outbox(opening.past.state)
+        out.now = now
+        if not launch.cast:
+            close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
+        out.record(
+            events.RunRecovered(launch.run_id, options.permissions, options.max_tokens, options.max_cost)
+        )
+        if opening.lift_pause and out.state.status == "paused":
+            out.record(events.RunResumed(launch.run_id))
+    else:
+        started = events.RunStarted(
+            run_id=launch.run_id,
+            workflow=source.name,
+            source=launch.origin,
+            permissions=options.permissions,
+            model=options.model,
+            rehearsal=options.rehearsal,
+            phases=source.phases,
+            redo=launch.redo,
+            max_tokens=options.max_tokens,
+            max_cost=options.max_cost,
+            execution=launch.execution,
+            source_run_id=launch.source_run_id,
+            resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
+        )
+        first = Record(0, now, started)
+        out = Outbox(fold([first]))
+        out.records.append(first)
+    for warning in opening.warnings:
+        out.warn(warning)
+    return out

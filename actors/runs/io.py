@@ -1,0 +1,142 @@
+"""A run's I/O, done on the I/O loop and answered by message."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol, assert_never
+
+from msgspec import UNSET
+
+from ...protocol.base import Json
+from ...protocol.capsule import json_schema
+from ...protocol.errors import BadInput, CallboardError
+from ...protocol.launch import Launch
+from ...protocol.messages import CheckDone, ErrandDone, Swept, Vetted
+from ...protocol.ports import Resolver
+from ...protocol.scripts import Fault
+from ...protocol.tasks import Place
+from ...protocol.turns import Access
+from ...sandbox.checker.pool import Checker, Invalid
+from ...sandbox.evidence.checks import run_check_with_output
+from ...sandbox.evidence.verification import precheck
+from ...sandbox.files.paths import Bounds, read_text
+from ...sandbox.git import worktrees
+from ...sandbox.git.plumbing import Git
+from ...storage.artifacts import write_artifact
+from ..core.effects import (
+    CheckArgs,
+    Errand,
+    LoadWorkflow,
+    PrepareQuestion,
+    ReadFile,
+    RunCheck,
+    Sweep,
+    Vet,
+    WriteArtifact,
+)
+from ..wiring import Wiring
+
+
+class Means(Protocol):
+    @property
+    def root(self) -> Path: ...
+
+    @property
+    def resolver(self) -> Resolver: ...
+
+    @property
+    def checker(self) -> Checker: ...
+
+
+async def vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
+    setup, workspace = request.setup, launch.workspace
+    warnings: list[str | None] = []
+    try:
+        if setup.output_schema is not None:
+            await wiring.checker.check_schema(setup.output_schema)
+        if setup.worktree:
+            await worktrees.vet(workspace)
+            warnings.append(await worktrees.dirty_note(workspace))
+        await wiring.agents[setup.kind].vet(setup)
+        if setup.kind == "model" and setup.model and launch.options.max_cost is not None:
+            await wiring.vet_price(setup.model)
+        if setup.verification and setup.kind != "rehearsal" and not request.begun:
+            folder = await asyncio.to_thread(_existing_workspace, request.place, workspace)
+            await asyncio.to_thread(precheck, setup.verification, folder)
+        scopes = await asyncio.to_thread(_real_scopes, setup.write_scopes or (), workspace)
+    except CallboardError as error:
+        return Vetted(request.setup_key, Fault(error.code, error.message, fatal=True))
+    return Vetted(request.setup_key, None, scopes, tuple(filter(None, warnings)))
+
+
+def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
+    bounds = Bounds(Access(workspace, "read"))
+    return tuple(bounds.resolve(scope) for scope in scopes)
+
+
+def _existing_workspace(place: Place | None, workspace: str) -> str:
+    """The folder of a shared worktree that is set up, and else the checkout's."""
+    if place and os.path.isfile(Path(place.path, ".git")) and worktrees.is_whole(Path(place.path)):
+        return str(place.path / Path(workspace).resolve().relative_to(Git.around(workspace).top))
+    return workspace
+
+
+async def check(wiring: Wiring, request: RunCheck, run_id: str, access: Access) -> CheckDone:
+    access, warnings = access.for_script(), ()
+    try:
+        async with wiring.check_turns:
+            if request.place:
+                copy = await wiring.working_copies.open(
+                    run_id, access, request.place, wiring.settings.worktree
+                )
+                access, warnings = copy.access, copy.warnings
+            evidence, stdout, stderr = await run_check_with_output(request.check, access, request.evidence_id)
+    except CallboardError as error:
+        return CheckDone(request.call, fault=Fault(error.code, error.message, fatal=True))
+    return CheckDone(request.call, evidence, stdout, stderr, warnings=warnings)
+
+
+async def sweep(request: Sweep, workspace: str) -> Swept:
+    for place in request.places:
+        with suppress(CallboardError):
+            if worktree := await worktrees.find(workspace, place.path, place.branch):
+                await worktrees.remove_if_unchanged(workspace, worktree)
+    return Swept()
+
+
+async def check_args(checker: Checker, name: str, input_schema: Json, args: Json) -> None:
+    verdict = await checker.validate(json_schema(input_schema), "", {} if args is UNSET else args)
+    if isinstance(verdict, Invalid):
+        faults = verdict.reason.partition("\n")[2] or verdict.reason
+        raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}:\n{faults}")
+
+
+async def run_errand(wiring: Means, errand: Errand, launch: Launch, access: Access) -> ErrandDone:
+    try:
+        return ErrandDone(errand.call, await _value(wiring, errand, launch, access))
+    except CallboardError as error:
+        return ErrandDone(errand.call, fault=Fault(error.code, error.message))
+    except OSError as error:
+        # Fatal, so that a full disk cannot quietly turn an item into null.
+        return ErrandDone(errand.call, fault=Fault("IO_ERROR", str(error), fatal=True))
+
+
+async def _value(wiring: Means, errand: Errand, launch: Launch, access: Access) -> Json:
+    match errand:
+        case LoadWorkflow(target=target):
+            found = await wiring.resolver.resolve(target, launch.workspace, launch.source.path)
+            return found.runnable()
+        case CheckArgs(name=name, schema=schema, args=args):
+            return await check_args(wiring.checker, name, schema, args)
+        case ReadFile(path=path):
+            return await asyncio.to_thread(read_text, path, access.for_script())
+        case WriteArtifact(name=name, value=value):
+            return str(await asyncio.to_thread(write_artifact, wiring.root, launch.run_id, name, value))
+        case PrepareQuestion(schema=None):
+            return "[rehearsal] Placeholder answer."
+        case PrepareQuestion(schema=schema):
+            await wiring.checker.check_schema(schema)
+            return await wiring.checker.placeholder(schema) if launch.options.rehearsal else None
+        case _:
+            assert_never(errand)

@@ -1,0 +1,224 @@
+"""What each call of a script does."""
+
+import zlib
+from contextlib import suppress
+
+import msgspec
+
+from ...protocol.base import Json
+from ...protocol.errors import Refusal
+from ...protocol.events import ArtifactWritten, CallMark
+from ...protocol.fold import TaskState
+from ...protocol.messages import ErrandDone, WaitExpired
+from ...protocol.scripts import Call, Fault
+from ...protocol.values import clip
+from ..core.effects import CheckArgs, Errand, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
+from ..core.outbox import Outbox
+from ..core.replay import Past
+from ..routing import call_payloads
+from ..routing.call_payloads import read
+from .checks import Checks
+from .children import Children
+from .questions import Questions
+from .replies import Replies
+from .tasks import Tasks
+
+# `parallel` and `pipeline` turn these into null. Any other refusal is fatal.
+_ORDINARY = frozenset({"UNKNOWN_TASK", "TASK_NOT_RUNNING", "WAIT_TIMEOUT", "ARTIFACT_EXISTS"})
+# Scripts have no timers, so one that polls a task would spin, and journal a reply each time round.
+_PROMPT_POLLS = 20
+_POLL_SECONDS = 0.25
+
+
+def mark_of(call: Call) -> CallMark:
+    return CallMark(call.id, zlib.crc32(call.payload, zlib.crc32(call.op.encode())), call.after)
+
+
+def cannot_go_on(task_id: str, cause: str) -> str:
+    return f"{task_id} cannot go on as it began: {cause}"
+
+
+class Calls:
+    def __init__(
+        self,
+        out: Outbox,
+        replies: Replies,
+        tasks: Tasks,
+        children: Children,
+        questions: Questions,
+        checks: Checks,
+    ) -> None:
+        self._out = out
+        self._state = out.state
+        self._replies = replies
+        self._tasks = tasks
+        self._children = children
+        self._questions = questions
+        self._checks = checks
+        self.errands: set[int] = set()
+        self._writing: dict[int, str] = {}
+        """By call, the names of artifacts on their way to the disk."""
+        self._polls: set[int] = set()
+
+    def take(self, call: Call) -> None:
+        mark = self._replies.pending[call.id] = mark_of(call)
+        for option in call.ignored:
+            self._out.warn(f"{call.op}() has no option '{clip(option, 80)}', so it has no effect.")
+        try:
+            self._dispatch(call, mark, msgspec.json.decode(call.payload))
+        except Refusal as refusal:
+            self._replies.fault(call.id, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
+
+    def take_again(self, call: Call, past: Past) -> str | None:
+        """Take a call that a replay made. Gives the reason if the run cannot go on."""
+        answered = call.id in past.answered
+        if bound := past.tasks.get(call.id):
+            mark = past.marks[call.id]
+            if not answered:
+                self._replies.pending[call.id] = mark
+            try:
+                finished = self._state.tasks[bound.task_id].result is not None
+                request = None if finished else self._read_task(call.op, msgspec.json.decode(call.payload))
+                self._tasks.rebind(bound, mark, call.op, past, request)
+            except Refusal as refusal:
+                return cannot_go_on(bound.task_id, refusal.message)
+        elif not answered:
+            self.take(call)
+        elif call.op == "ask":
+            # It still takes its occurrence number, unless it was refused.
+            with suppress(Refusal):
+                request = read(call.op, msgspec.json.decode(call.payload), call_payloads.AskCall)
+                self._questions.ask(request, past.marks[call.id], answered=True)
+        return None
+
+    def _read_task(self, op: str, payload: Json) -> call_payloads.TaskRequest:
+        if op == "agent":
+            return call_payloads.read_agent(payload, self._out.warn, self._tasks.takes_controls)
+        return call_payloads.read_task(op, payload)
+
+    def _errand(self, errand: Errand) -> None:
+        self.errands.add(errand.call)
+        self._out.do(errand)
+
+    def _dispatch(self, call: Call, mark: CallMark, payload: Json) -> None:
+        match op := call.op:
+            case "agent" | "runAgent" | "spawnAgent":
+                self._tasks.request(self._read_task(op, payload), mark, call.phase, op)
+            case "ask":
+                self._questions.ask(read(op, payload, call_payloads.AskCall), mark)
+            case "check":
+                check = call_payloads.read_check(payload)
+                self._checks.request(check, check.worktree, mark)
+            case "wait":
+                self._wait(call.id, read(op, payload, call_payloads.WaitCall))
+            case "snapshot":
+                self._poll(call.id, self._task(read(op, payload, call_payloads.TaskCall)))
+            case "send":
+                send = read(op, payload, call_payloads.SendCall)
+                self._tasks.warn_if_unheard(self._task(send), send.content)
+                self._children.send(self._task(send).id, send.content, call.id)
+            case "stop":
+                self._stop(call.id, read(op, payload, call_payloads.StopCall))
+            case "load":
+                load = read("workflow", payload, call_payloads.LoadCall)
+                if not (target := load.script_path or load.name):
+                    raise Refusal("BAD_CALL", "workflow() needs a name or {scriptPath}.")
+                self._errand(LoadWorkflow(call.id, target))
+            case "checkArgs":
+                given = read("workflow", payload, call_payloads.CheckArgsCall)
+                self._errand(CheckArgs(call.id, given.name, given.schema, given.args))
+            case "readFile":
+                self._errand(ReadFile(call.id, read(op, payload, call_payloads.ReadFileCall).path))
+            case "artifact":
+                self._artifact(call.id, read(op, payload, call_payloads.ArtifactCall))
+            case _:
+                raise Refusal("NOT_AVAILABLE", f"`{op}` is not available in this version of Callboard.")
+
+    def _task(self, request: call_payloads.TaskCall) -> TaskState:
+        if task := self._state.tasks.get(request.task_id):
+            return task
+        raise Refusal("UNKNOWN_TASK", f"This run has started no task '{clip(request.task_id, 80)}'.")
+
+    def _wait(self, call: int, request: call_payloads.WaitCall) -> None:
+        task, timeout = self._task(request), request.timeout_ms
+        if timeout is not None and timeout <= 0:
+            raise Refusal("WAIT_TIMEOUT", "wait(): timeoutMs must be above 0.")
+        if task.result:
+            self._tasks.give_result(task, call)
+            return
+        waited = self._children.open(task.id)
+        assert waited
+        waited.waits.append(call)
+        if timeout is not None:
+            self._out.do(StartTimer(timeout / 1000, WaitExpired(task.id, call)))
+
+    def wait_expired(self, expired: WaitExpired) -> None:
+        task = self._children.open(expired.task_id)
+        if expired.call in self._polls:
+            self._polls.remove(expired.call)
+            self._replies.value(expired.call, self._snapshot(self._state.tasks[expired.task_id]))
+        elif task and expired.call in task.waits:
+            task.waits.remove(expired.call)
+            fault = Fault("WAIT_TIMEOUT", f"The wait for {task.id} timed out. The task goes on.")
+            self._replies.fault(expired.call, fault)
+
+    def _poll(self, call: int, task: TaskState) -> None:
+        if running := self._children.open(task.id):
+            running.polls += 1
+            if running.polls > _PROMPT_POLLS:
+                self._polls.add(call)
+                self._out.do(StartTimer(_POLL_SECONDS, WaitExpired(task.id, call)))
+                return
+        self._replies.value(call, self._snapshot(task))
+
+    def _snapshot(self, task: TaskState) -> dict[str, Json]:
+        result, running = task.result, self._children.open(task.id)
+        child_id = result.child_id if result else task.child_id
+        fields = {
+            "taskId": task.id,
+            "name": task.name,
+            "status": result.status if result else "running",
+            "startedAt": task.started_at,
+            "endedAt": result.ended_at if result else None,
+            "phase": task.phase,
+            "phaseId": f"phase-{task.phase}" if task.phase else None,
+            "childId": child_id,
+            "childAgentId": child_id,
+            "lastText": result.final_text if result else running and running.last_text,
+            "finalText": result.final_text if result else None,
+        }
+        known = {key: value for key, value in fields.items() if value is not None}
+        if result and result.structured is not msgspec.UNSET:
+            return known | {"structured": result.structured}
+        return known
+
+    def _stop(self, call: int, request: call_payloads.StopCall) -> None:
+        if running := self._children.open(self._task(request).id):
+            running.stops.append(call)
+            self._children.stop(running, request.reason)
+        else:
+            self._replies.value(call)
+
+    def _artifact(self, call: int, request: call_payloads.ArtifactCall) -> None:
+        name = request.name
+        if name in self._state.artifacts or name in self._writing.values():
+            raise Refusal("ARTIFACT_EXISTS", f"This run already has an artifact named '{clip(name, 80)}'.")
+        self._writing[call] = name
+        self._errand(WriteArtifact(call, name, request.value))
+
+    def errand_done(self, done: ErrandDone) -> None:
+        self.errands.discard(done.call)
+        name = self._writing.pop(done.call, None)
+        if done.call in self._questions.preparing:
+            self._questions.prepared(done)
+        elif done.fault:
+            self._replies.fault(done.call, done.fault)
+        elif name is None:
+            self._replies.value(done.call, done.value)
+        else:
+            self._out.record(ArtifactWritten(name, done.value))
+            self._replies.value(done.call, {"name": name, "path": done.value})
+
+    @property
+    def writing(self) -> bool:
+        return bool(self._writing)

@@ -1,0 +1,1 @@
+"""The Semaphore actor, which grants slots and write scopes."""

@@ -1,0 +1,47 @@
+"""The Semaphore actor: the one pool of slots."""
+
+import time
+from collections.abc import Callable
+
+from ...protocol.messages import Address, Explain, Explained, Join, Leave, SlotGranted
+from ..shared_thread import Description, Stage, StageActor
+from .decisions import SlotRequest, Slots
+
+
+class Semaphore(StageActor):
+    def __init__(
+        self, stage: Stage, slots: Slots, on_end: Callable[[str], None], on_wait: Callable[[float], None]
+    ) -> None:
+        """`on_wait` hears how many seconds each grant took."""
+        super().__init__(stage)
+        self._slots = slots
+        self._owners: dict[str, Address] = {}
+        self._on_end = on_end
+        self._on_wait = on_wait
+
+    def on_receive(self, message: Join | Explain | SlotRequest) -> None:
+        if isinstance(message, Join):
+            self._owners[message.owner] = message.reply_to
+            return
+        if isinstance(message, Explain):
+            why = self._slots.why(message.owner, message.ticket)
+            self._owners[message.owner](Explained(message.call, why))
+            return
+        for owner, answer in self._slots.decide(message, time.monotonic()):
+            if isinstance(answer, SlotGranted):
+                hold = self._slots.held[owner, answer.ticket]
+                self._on_wait(hold.granted_at - hold.asked_at)
+            self._owners[owner](answer)
+        if isinstance(message, Leave):
+            self._owners.pop(message.owner, None)
+
+    def describe(self) -> Description:
+        slots = self._slots
+        waits_for = "a slot to be freed" if slots.queued else None
+        return Description("semaphore", None, f"{slots.used}/{slots.limit} slots", waits_for)
+
+    def on_stop(self) -> None:
+        self._on_end("the Semaphore actor was stopped")
+
+    def on_failure(self, exception_type: object, exception_value: object, traceback: object) -> None:
+        self._on_end(f"the Semaphore actor died: {exception_value!r}")

@@ -1,0 +1,327 @@
+"""Who holds a slot and who is next: the Semaphore's decisions, free of clocks and messages."""
+
+import threading
+from collections import Counter, OrderedDict
+from itertools import count
+from typing import Self, TypeAlias, assert_never
+
+from ...protocol.messages import AcquireSlot, Leave, ReleaseSlot, Seat, SlotGranted, Withdraw, Withdrawn
+from ...protocol.operator_views import Why
+from ...protocol.settings import Capacity
+from .deadlock import EVERY_TICKET, deadlock
+from .queues import Ask, Backlog, Hold, Lane, LaneKey, Line, Survey
+from .write_scopes import Scopes, Ticket
+
+SlotRequest: TypeAlias = AcquireSlot | ReleaseSlot | Withdraw | Leave
+_Answers: TypeAlias = list[tuple[str, SlotGranted | Withdrawn]]
+_DEFAULTS = Capacity()
+
+
+class Slots:
+    """Free slots go round-robin to the lanes that wait. A member takes one while it has a turn or a leaf.
+
+    One thread decides. Any may call `why` and `survey`, and read the counts.
+    """
+
+    def __init__(self, limit: int, capacity: Capacity = _DEFAULTS) -> None:
+        """`limit` is the resident allowance; `capacity` gives the limits of teams."""
+        self.limit = limit
+        self.lead_limit = capacity.interactive_reserve
+        self.leaf_limit = min(filter(None, (capacity.global_leaf_limit, capacity.provider_request_limit)))
+        self.used = self.leaves = self.leads = self.queued = 0
+        """Resident slots, the members' included; leaves; interactive slots; requests that wait."""
+        self.held: dict[Ticket, Hold] = {}
+        self.members: dict[LaneKey, float] = {}
+        """Those that are resident, and since when."""
+        self.queues: OrderedDict[LaneKey, Lane] = OrderedDict()
+        """The lanes that wait for resident slots, in the order of their turns."""
+        self.scopes = Scopes()
+        """A ticket gets these before it queues for a slot."""
+        self._capacity = capacity
+        self._lanes: dict[LaneKey, Lane] = {}
+        self._lead_line = Line()
+        self._asks: dict[str, dict[str, Ask]] = {}
+        """By owner and ticket, each request that waits, whether for scopes or for a slot."""
+        self._resting: set[Ticket] = set()
+        """Tickets that keep their scopes while they have no slot."""
+        self._sharing: set[LaneKey] = set()
+        """The members that hold leaves, or have some in line."""
+        self._team_leaves: Counter[str] = Counter()
+        self._numbers = count()
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, capacity: Capacity) -> Self:
+        return cls(capacity.slots, capacity)
+
+    def decide(self, request: SlotRequest, now: float = 0) -> _Answers:
+        """Give what to tell which owner."""
+        owner = request.owner
+        answers: _Answers = []
+        with self._lock:
+            match request:
+                case AcquireSlot():
+                    self._acquire(request, now, answers)
+                case ReleaseSlot():
+                    self._release((owner, request.ticket), request.keep_scopes)
+                case Withdraw():
+                    asked = [(owner, name) for name in self._asks.get(owner, ())]
+                    for ticket in asked:
+                        self._take_back(ticket)
+                    self._free_scopes([ticket for ticket in asked if ticket not in self._resting])
+                    answers.append((owner, Withdrawn()))
+                case Leave():
+                    self._leave(owner)
+                case _:
+                    assert_never(request)
+            while self._lead_line.asks and self.leads < self.lead_limit:
+                self._grant(self._lead_line.head(), now, answers)
+            while self.used < self.limit and (lane := self._next_lane()):
+                self._grant(lane.head(), now, answers)
+                self._grant_free_turns(lane, now, answers)
+        return answers
+
+    # Requests come and go.
+
+    def _acquire(self, request: AcquireSlot, now: float, answers: _Answers) -> None:
+        ticket = request.owner, request.ticket
+        if request.seat == "scopes":
+            self._release(ticket, keep_scopes=True)
+        elif ticket in self.held:
+            answers.append((request.owner, SlotGranted(request.ticket, request.serial)))
+            return
+        self._take_back(ticket)
+        if request.scopes:
+            if set(self.scopes.paths_of(ticket)) != set(request.scopes):
+                self._free_scopes([ticket])
+            self.scopes.take(ticket, request.scopes)
+        if request.seat != "scopes":
+            ask = Ask(request, now, next(self._numbers))
+            self._asks.setdefault(request.owner, {})[request.ticket] = ask
+            self.queued += 1
+            if ticket not in self.scopes.waiting and (lane := self._line_up(ask, request.first)):
+                self._grant_free_turns(lane, now, answers)
+
+    def _release(self, ticket: Ticket, keep_scopes: bool) -> None:
+        # By name, so that a second release cannot free somebody else's slot.
+        self._vacate(ticket)
+        self._take_back(ticket)
+        if keep_scopes:
+            self._resting.add(ticket)
+        else:
+            self._resting.discard(ticket)
+            self._free_scopes([ticket])
+
+    def _leave(self, owner: str) -> None:
+        tickets = [ticket for ticket in (*self.held, *self._resting) if ticket[0] == owner]
+        tickets += [(owner, name) for name in self._asks.get(owner, ())]
+        for ticket in tickets:
+            self._vacate(ticket)
+            self._take_back(ticket)
+        self._resting.difference_update(tickets)
+        self._free_scopes(tickets)
+        self._asks.pop(owner, None)
+        self._team_leaves.pop(owner, None)
+        self._lanes = {key: lane for key, lane in self._lanes.items() if key[0] != owner}
+
+    def _free_scopes(self, tickets: list[Ticket]) -> None:
+        if self.scopes.held:
+            # Ahead of their runs' other requests: while they queue, they keep others from their scopes.
+            for ticket in reversed(self.scopes.give_up(tickets)):
+                if ask := self._ask_of(ticket):
+                    self._line_up(ask, ahead=True)
+
+    def _ask_of(self, ticket: Ticket) -> Ask | None:
+        asks = self._asks.get(ticket[0])
+        return asks.get(ticket[1]) if asks else None
+
+    def _lane_for(self, owner: str, seat: Seat, member: str | None) -> Lane | None:
+        """None for a lead that has the interactive slots."""
+        if seat == "lead" and self.lead_limit:
+            return None
+        key = owner, (member or "") if seat in ("turn", "leaf") else None
+        return self._lanes.get(key) or self._lanes.setdefault(key, Lane(key))
+
+    def _line_up(self, ask: Ask, ahead: bool) -> Lane | None:
+        request = ask.request
+        if not (lane := self._lane_for(request.owner, request.seat, request.member)):
+            self._lead_line.add(ask)
+            return None
+        if request.seat == "leaf":
+            lane.leaf_line.add(ask)
+            self._sharing.add(lane.key)
+        else:
+            lane.line.add(ask, ahead)
+        self.queues[lane.key] = lane
+        return lane
+
+    def _take_back(self, ticket: Ticket) -> None:
+        if not (ask := self._ask_of(ticket)):
+            return
+        request = ask.request
+        del self._asks[request.owner][request.ticket]
+        self.queued -= 1
+        if ticket in self.scopes.waiting:
+            return
+        if lane := self._lane_for(request.owner, request.seat, request.member):
+            (lane.leaf_line if request.seat == "leaf" else lane.line).remove(ask)
+            if not lane.waits:
+                del self.queues[lane.key]
+            self._note_sharing(lane)
+        else:
+            self._lead_line.remove(ask)
+
+    # Slots are taken and freed.
+
+    def _grant(self, ask: Ask, now: float, answers: _Answers) -> None:
+        request = ask.request
+        self._take_back(ticket := (request.owner, request.ticket))
+        self.held[ticket] = hold = Hold(ask.asked_at, now, request.seat, request.member)
+        self._count(request.owner, hold, 1)
+        answers.append((request.owner, SlotGranted(request.ticket, request.serial)))
+
+    def _grant_free_turns(self, lane: Lane, now: float, answers: _Answers) -> None:
+        while lane.resident and lane.line.asks:
+            self._grant(lane.line.head(), now, answers)
+
+    def _vacate(self, ticket: Ticket) -> None:
+        if hold := self.held.pop(ticket, None):
+            self._count(ticket[0], hold, -1)
+
+    def _count(self, owner: str, hold: Hold, by: int) -> None:
+        lane = self._lane_for(owner, hold.seat, hold.member)
+        if not lane:
+            self.leads += by
+            return
+        if not lane.is_member:
+            self.used += by
+            return
+        was_resident, is_leaf = lane.resident, hold.seat == "leaf"
+        if is_leaf:
+            lane.leaves += by
+            self.leaves += by
+            self._team_leaves[owner] += by
+            self._note_sharing(lane)
+        else:
+            lane.turns += by
+            lane.turn_was_free = was_resident and by > 0
+        self.used += by * is_leaf + lane.resident - was_resident
+        if lane.resident:
+            self.members.setdefault(lane.key, hold.granted_at)
+        else:
+            del self.members[lane.key]
+
+    def _note_sharing(self, lane: Lane) -> None:
+        if lane.leaves or lane.leaf_line.asks:
+            self._sharing.add(lane.key)
+        else:
+            self._sharing.discard(lane.key)
+
+    # Who is next, and why the others are not.
+
+    @property
+    def _share(self) -> int:
+        """The most leaves for one member: its own, and those that no other member claims."""
+        each = self._capacity.per_member_leaves
+        return max(each, self._capacity.global_leaf_limit - each * (len(self._sharing) - 1))
+
+    @property
+    def _members_full(self) -> bool:
+        """Members never take the last slot, which a leaf may need."""
+        return len(self.members) >= self.limit - 1
+
+    def _next_lane(self) -> Lane | None:
+        """Give the lane that gets a slot now, and move the round on. One slot at least is free."""
+        due: Lane | None = None
+        able: list[Lane] = []
+        shut_out, share = False, self._share
+        for lane in self.queues.values():
+            if lane.newcomer and self._members_full:
+                shut_out = True
+            elif lane.line.asks:
+                due = due or lane
+            # With free turns and leaves by turns, a member could stay for ever while another is shut out.
+            elif (
+                self.leaves < self.leaf_limit
+                and lane.leaves < share
+                and not (shut_out and lane.turn_was_free)
+            ):
+                due = due or lane
+                able.append(lane)
+            if due and not (able and due.leaves):
+                break
+        if not due:
+            return None
+        # A member that has leaves passes its turn to the one that has fewest.
+        chosen = min(able, key=lambda lane: (lane.leaves, self._team_leaves[lane.key[0]]), default=due)
+        if able and chosen.newcomer and self.limit - self.used < 2:
+            return None
+        self.queues.move_to_end(due.key)
+        return chosen
+
+    def why(self, owner: str, ticket: str) -> Why | None:
+        """None if the ticket does not wait. A reason reads "what it waits for: the cause"."""
+        with self._lock:
+            if ticket == EVERY_TICKET:
+                return self._why_deadlocked(owner)
+            if (owner, ticket) in self.scopes.waiting:
+                return self._why_scopes((owner, ticket))
+            ask = self._ask_of((owner, ticket))
+            return self._why_queued(ask.request) if ask else None
+
+    def _why_deadlocked(self, owner: str) -> Why | None:
+        if not (found := deadlock(owner, self._asks, {run for run, _ in self.held}, self.scopes)):
+            return None
+        (_, name), (run, other) = found
+        return Why(
+            "WRITE_SCOPE_CONFLICT", f"files: {name} needs some that the waiting {other} of {run} keeps"
+        )
+
+    def _why_scopes(self, ticket: Ticket) -> Why:
+        run, name = other = self.scopes.blocker(ticket)
+        ahead = "" if other in self.scopes.held else ", which waits ahead of it"
+        return Why("WRITE_SCOPE_CONFLICT", f"files: its write scope overlaps that of {name} of {run}{ahead}")
+
+    def _why_queued(self, request: AcquireSlot) -> Why:
+        lane, capacity = self._lane_for(request.owner, request.seat, request.member), self._capacity
+        if not lane:
+            return Why("INTERACTIVE_CAPACITY_FULL", f"a slot: all {self.lead_limit} lead slots are in use")
+        if self.used >= self.limit:
+            return Why("RESIDENT_CAPACITY_FULL", f"a slot: all {self.limit} slots are in use")
+        if lane.newcomer and self._members_full:
+            return Why("RESIDENT_CAPACITY_FULL", "a slot: members may not take the last slot")
+        if request.seat == "leaf":
+            if lane.newcomer and self.limit - self.used < 2:
+                return Why(
+                    "RESIDENT_CAPACITY_FULL", "two slots: its member needs one too, and only one is free"
+                )
+            if self.leaves >= capacity.global_leaf_limit:
+                return Why("WORKER_CAPACITY_FULL", f"a leaf to end: all {self.leaves} leaves are at work")
+            if lane.leaves >= self._share:
+                reason = f"a leaf to end: its member has {lane.leaves} leaves, and a share of {self._share}"
+                return Why("MEMBER_FAIR_SHARE_FULL", reason)
+            if self.leaves >= self.leaf_limit:
+                return Why(
+                    "PROVIDER_CAPACITY_FULL", f"a leaf to end: provider_request_limit is {self.leaf_limit}"
+                )
+        return Why("RESIDENT_CAPACITY_FULL", "a slot: the free slot is kept for a member whose turn it is")
+
+    def survey(self) -> Survey:
+        with self._lock:
+            backlogs: list[Backlog] = []
+            for key, lane in self.queues.items():
+                asks, head = [*lane.line.asks.values(), *lane.leaf_line.asks.values()], lane.head().request
+                since = min(ask.asked_at for ask in asks)
+                backlogs.append(Backlog(key, len(asks), head.ticket, since, self._why_queued(head)))
+            for head, since, _ in self._lead_line.asks.values():
+                backlogs.append(
+                    Backlog((head.owner, head.member), 1, head.ticket, since, self._why_queued(head))
+                )
+            for_scopes: dict[LaneKey, list[Ask]] = {}
+            for ask in filter(None, map(self._ask_of, self.scopes.waiting)):
+                for_scopes.setdefault((ask.request.owner, ask.request.member), []).append(ask)
+            for key, asks in for_scopes.items():
+                head, since, _ = asks[0]
+                why = self._why_scopes((head.owner, head.ticket))
+                backlogs.append(Backlog(key, len(asks), head.ticket, since, why))
+            return Survey(self.used, self.leaves, self.leads, self.held.copy(), self.members.copy(), backlogs)

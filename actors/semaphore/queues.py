@@ -1,0 +1,116 @@
+"""The queues of the Semaphore. Each run has a lane, and so has each member of a team."""
+
+import heapq
+from collections import OrderedDict
+from typing import NamedTuple, TypeAlias
+
+from ...protocol.messages import AcquireSlot, Seat
+from ...protocol.operator_views import Why
+from .write_scopes import Ticket
+
+LaneKey: TypeAlias = tuple[str, str | None]
+"""An owner, and one of its members or None."""
+
+
+class Ask(NamedTuple):
+    request: AcquireSlot
+    asked_at: float
+    number: int
+    """Requests are numbered as they come."""
+
+
+class Hold(NamedTuple):
+    asked_at: float
+    granted_at: float
+    seat: Seat
+    member: str | None
+
+
+class Backlog(NamedTuple):
+    """The requests of one run or member that wait in one queue."""
+
+    lane: LaneKey
+    size: int
+    next_ticket: str
+    since: float
+    why: Why
+
+
+class Survey(NamedTuple):
+    """All that `Slots` holds, at one moment."""
+
+    used: int
+    leaves: int
+    leads: int
+    held: dict[Ticket, Hold]
+    members: dict[LaneKey, float]
+    backlogs: list[Backlog]
+
+
+class Line:
+    """First come, first served, but for those that go ahead."""
+
+    def __init__(self) -> None:
+        self.asks: OrderedDict[int, Ask] = OrderedDict()
+
+    def add(self, ask: Ask, ahead: bool = False) -> None:
+        self.asks[ask.number] = ask
+        if ahead:
+            self.asks.move_to_end(ask.number, last=False)
+
+    def remove(self, ask: Ask) -> None:
+        del self.asks[ask.number]
+
+    def head(self) -> Ask:
+        return next(iter(self.asks.values()))
+
+
+class RankedLine:
+    """Those marked `first`, then by priority, then by age."""
+
+    def __init__(self) -> None:
+        self.asks: dict[int, Ask] = {}
+        self._heap: list[tuple[bool, int, int]] = []
+        """An entry that was removed stays until it comes to the top."""
+
+    def add(self, ask: Ask) -> None:
+        self.asks[ask.number] = ask
+        heapq.heappush(self._heap, (not ask.request.first, -ask.request.priority, ask.number))
+
+    def remove(self, ask: Ask) -> None:
+        del self.asks[ask.number]
+        while self._heap and self._heap[0][2] not in self.asks:
+            heapq.heappop(self._heap)
+
+    def head(self) -> Ask:
+        return self.asks[self._heap[0][2]]
+
+
+class Lane:
+    def __init__(self, key: LaneKey) -> None:
+        self.key = key
+        self.is_member = key[1] is not None
+        self.line = Line()
+        """A run's waiting tasks, or a member's waiting turn."""
+        self.leaf_line = RankedLine()
+        self.turns = 0
+        self.leaves = 0
+        """How many of each the member holds."""
+        self.turn_was_free = False
+        """It is in a turn that came with the slot that it already had, and not from the round."""
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.line.asks or self.leaf_line.asks)
+
+    @property
+    def resident(self) -> bool:
+        return bool(self.turns or self.leaves)
+
+    @property
+    def newcomer(self) -> bool:
+        """A member that has yet to take its own slot."""
+        return self.is_member and not self.resident
+
+    def head(self) -> Ask:
+        return self.line.head() if self.line.asks else self.leaf_line.head()

@@ -1,0 +1,109 @@
+"""The Team actor: a thin shell around a team's decisions, which drives its members and its errands."""
+
+import threading
+from concurrent.futures import Future
+from functools import partial
+
+import pykka
+
+from ...protocol import messages as m
+from ...protocol.base import Message
+from ...protocol.teams.waits import member_wait
+from ..core import effects as e
+from ..core.actor import Shell, StartRun, now_ms
+from ..runs.moved import after_moves, moved_check
+from ..shared_thread import Description, address_of
+from ..wiring import Wiring
+from .decisions import TeamDecisions, TeamMessage
+from .io import run_errand
+from .member_actor import Dismiss, Member
+from .state.effects import DropErrand, Execute, Forget, StartErrand, StartMember
+
+
+class Team(Shell):
+    def __init__(
+        self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
+    ) -> None:
+        self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
+        self._stored = dict(start.opening.past.conversations) if start.opening.past else {}
+        self._members: dict[str, pykka.ActorRef[Member]] = {}
+        self._living: set[threading.Event] = set()
+        self._calls: dict[int, Future[Message]] = {}
+        super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
+
+    def _decide(self, message: TeamMessage) -> None:
+        if isinstance(message, m.ErrandDone):
+            self._calls.pop(message.call, None)
+        self._logic.decide(message, now_ms())
+
+    def _carry_out(self, effects: list[e.Effect]) -> None:
+        for effect in effects:
+            if self._launch.moves:
+                effect = after_moves(effect, self._launch.moves)
+            match effect:
+                case e.TellChild(task_id) | Forget(task_id):
+                    self._pass_on(task_id, effect)
+                case e.StartChild(assignment):
+                    self._pass_on(assignment.turn.task_id, effect)
+                case StartMember(name):
+                    self._start_member(name)
+                case StartErrand(call, errand):
+                    if isinstance(errand, Execute):
+                        effect = StartErrand(call, Execute(moved_check(errand.check, self._launch.moves)))
+                    rehearsal = self._launch.options.rehearsal
+                    self._calls[call] = self._errand(
+                        run_errand(self._wiring, effect, self._logic.access, rehearsal)
+                    )
+                case DropErrand(call):
+                    if errand := self._calls.pop(call, None):
+                        errand.cancel()
+                case _:
+                    assert isinstance(effect, e.SharedEffect)
+                    self._do(effect)
+
+    def _start_member(self, name: str) -> None:
+        parts = self._logic.team.parts
+        own = {id: self._stored.pop(id) for id in list(self._stored) if parts[id].member == name}
+        describe = partial(self._describe_member, name)
+        self._members[name] = Member.start(self._wiring, self.address, describe, own, self._living)
+
+    def _pass_on(self, task_id: str, message: Message) -> None:
+        if ref := self._members.get(self._logic.team.parts[task_id].member):
+            if ref.is_alive():
+                address_of(ref)(message)
+            elif isinstance(message, e.StartChild):
+                self.address(m.ChildEnded(task_id, "interrupted"))
+
+    def describe(self) -> Description:
+        logic = self._logic
+        state = logic.state
+        waits = ["the journal"] if self._uncommitted else []
+        if state.ending or state.status == "paused":
+            waits.append("its children to end" if state.ending else "a resume")
+        counts = {
+            "answers": state.questions,
+            "checks or hashes": logic.jobs.waiting,
+            "requests to fit its budget": logic.ledger.waiting,
+            "children": logic.crew.by_task,
+            "slots": logic.seats.asked,
+        }
+        waits += [f"{len(these)} {what}" for what, these in counts.items() if these]
+        status = "ending" if state.ending else state.status
+        return Description(state.run_id, state.start.workflow, status, ", ".join(waits) or None)
+
+    def _describe_member(self, name: str) -> Description:
+        team, run_id = self._logic.team, self._launch.run_id
+        member = team.members[name]
+        state = "in a turn" if member.in_turn else "paused" if member.paused else member.phase
+        why = member_wait(team, member)
+        return Description(f"{run_id}/{name}", name, state, why and why.reason, parent=run_id)
+
+    def task_name(self, task_id: str) -> str | None:
+        kind, _, name = task_id.partition(":")
+        work = self._logic.team.works.get(name) if kind == "work" else None
+        return work.spec.title if work else name
+
+    def _let_go(self) -> list[threading.Event]:
+        for member in self._members.values():
+            address_of(member)(Dismiss())
+        return [*(member.actor_stopped for member in self._members.values()), *self._living]

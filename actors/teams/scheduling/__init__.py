@@ -1,0 +1,1 @@
+"""Decides which members and leaves work now, and starts their children."""

@@ -1,0 +1,184 @@
+"""From authorised work to a leaf at work: admission, reservation, and the end of a leaf's turn."""
+
+import heapq
+import posixpath
+from collections import Counter, defaultdict
+
+from ....protocol.messages import ChildEnded
+from ....protocol.teams import events as f
+from ....protocol.teams.plans import leaf_name
+from ....protocol.teams.state import Work
+from ....protocol.teams.waits import QUEUED, wait_of
+from ..state.context import Caller, Desk
+from ..state.freshness import accepted_producers, refresh
+from ..state.notifications import close_attempt
+from ..state.pending_calls import Jobs
+from ..state.prompt_text import leaf_prompt
+from .approvals import Approvals
+from .children import Crew, Hand
+from .slot_requests import Seats
+
+
+class Dispatch:
+    """Looks only at the works that have changed, so a decision costs the same in a team of any size."""
+
+    def __init__(
+        self, desk: Desk, crew: Crew, seats: Seats, jobs: Jobs, approvals: Approvals, max_agents: int
+    ) -> None:
+        self._agents_left = max_agents - sum(bool(part.work_id) for part in desk.team.parts.values())
+        self.out_of_agents: set[str] = set()
+        """The works that need a new leaf, when the team has had as many as it may."""
+        self._desk = desk
+        self._team = desk.team
+        self._crew = crew
+        self._seats = seats
+        self._jobs = jobs
+        self._approvals = approvals
+        self._rehashed: dict[str, list[bool]] = {}
+        """By work that has its slot, whether its producers' files have been hashed again by now."""
+        self._counted: dict[str, str] = {}
+        """By work, the mission against whose `max_concurrent_leaves` it counts."""
+        self._leaves: Counter[str] = Counter()
+        self._held_back: defaultdict[str, list[tuple[int, int, str]]] = defaultdict(list)
+
+    def advance(self, may_start: bool) -> None:
+        changed, self._desk.changed_works = self._desk.changed_works, {}
+        # Owners take turns, or the first would be lent the shares that the others are about to ask for.
+        ranks: Counter[str] = Counter()
+        queue: list[tuple[int, int, Work]] = []
+        for work in sorted(map(self._team.works.__getitem__, changed), key=_urgency):
+            # Open attempts go first: after a restart they must have their scopes and budgets back.
+            if not work.attempt and wait_of(self._team, work) is QUEUED:
+                ranks[work.owner] += 1
+                queue.append((ranks[work.owner], work.number, work))
+            else:
+                self._settle(work, may_start)
+        for *_, work in sorted(queue):
+            self._settle(work, may_start)
+        for mission_id, heap in list(self._held_back.items()):
+            while heap and self._has_room(mission_id):
+                self._settle(self._team.works[heapq.heappop(heap)[-1]], may_start)
+            if not heap:
+                del self._held_back[mission_id]
+
+    def _has_room(self, mission_id: str) -> bool:
+        most = self._team.missions[mission_id].order.budget.max_concurrent_leaves
+        return most is None or self._leaves[mission_id] < most
+
+    def _count(self, work: Work, counts: bool) -> None:
+        if mission_id := self._counted.pop(work.id, None):
+            self._leaves[mission_id] -= 1
+        if counts:
+            self._counted[work.id] = work.mission_id
+            self._leaves[work.mission_id] += 1
+
+    def scopes(self, work: Work) -> tuple[str, ...]:
+        return tuple(posixpath.normpath(f"{self._desk.workspace}/{path}") for path in work.spec.claims)
+
+    def _settle(self, work: Work, may_start: bool) -> None:
+        ticket, seats = leaf_name(work.id), self._seats
+        self.out_of_agents.discard(work.id)
+        if hand := self._crew.by_ticket.get(ticket):
+            self._watch(work, hand, may_start)
+            return
+        if self._crew.open_tasks.get(ticket, work.task_id) != work.task_id:
+            self._retire(work, ticket)
+        wanted = may_start and wait_of(self._team, work) is QUEUED
+        if wanted and self._agents_left <= 0 and ticket not in self._crew.open_tasks:
+            wanted = False
+            self.out_of_agents.add(work.id)
+        if wanted and not (work.attempt or work.id in self._counted or self._has_room(work.mission_id)):
+            wanted = False
+            heapq.heappush(self._held_back[work.mission_id], (*_urgency(work), work.id))
+        self._count(work, wanted or work.attempt is not None)
+        if not wanted:
+            self._rehashed.pop(work.id, None)
+            if work.attempt:
+                seats.rest(ticket, self.scopes(work))
+            else:
+                seats.give_up(ticket)
+        elif ticket not in seats.held:
+            seats.ask(ticket, "leaf", work.owner, self.scopes(work), work.spec.priority, bool(work.attempt))
+        elif work.attempt or self._rests_on_fresh_work(work):
+            self._start(work, ticket)
+
+    def _watch(self, work: Work, hand: Hand, may_start: bool) -> None:
+        attempt = work.attempt
+        if hand.leaving or hand.stopping:
+            pass
+        elif attempt is None or attempt.state == "waiting":
+            self._crew.stop(hand)
+        else:
+            self._crew.steer(hand)
+        self._approvals.seat(hand, may_start, self.scopes(work))
+
+    def _retire(self, work: Work, ticket: str) -> None:
+        task_id = self._crew.open_tasks[ticket]
+        last = next(each for each in reversed(work.attempts) if each.reservation.task_id == task_id)
+        status = (
+            "completed" if last.state == "produced" else "failed" if last.state == "failed" else "stopped"
+        )
+        reason = last.code and f"{last.code}: {last.detail}"
+        self._crew.retire(ticket, status, last.receipt.summary if last.receipt else "", reason)
+
+    def _rests_on_fresh_work(self, work: Work) -> bool:
+        producers = accepted_producers(self._team, work)
+        if producers and work.id not in self._rehashed:
+            self._rehashed[work.id] = done = list[bool]()
+
+            def rehashed(_: object) -> None:
+                done.append(True)
+                self._desk.look_at(leaf_name(work.id))
+
+            self._jobs.start(refresh(self._desk, producers), rehashed)
+        return not producers or bool(self._rehashed[work.id])
+
+    def _start(self, work: Work, ticket: str) -> None:
+        desk, prompt = self._desk, leaf_prompt(self._team, work)
+        self._rehashed.pop(work.id, None)
+        task_id, child_id = self._crew.cast(ticket)
+        self._agents_left -= ticket not in self._crew.open_tasks
+        if work.attempt:
+            desk.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))
+        else:
+            assert work.intent
+            id = f"attempt-{self._team.attempts + 1}"
+            desk.record(
+                f.AttemptReserved(
+                    work.id, id, work.intent.id, work.revision, work.epoch + 1, task_id, child_id
+                )
+            )
+            mission = self._team.missions[work.mission_id]
+            if mission.attempts == mission.order.budget.max_attempts:
+                # Its other works are blocked now, and must leave the queue.
+                desk.changed_works |= mission.works
+        caller = Caller("leaf", work.owner, work.id, work.attempts[-1].id, work.epoch)
+        self._crew.start(task_id, child_id, caller, prompt, work.spec.claims)
+
+    def ended(self, hand: Hand, end: ChildEnded) -> None:
+        """An attempt that its host cut short is left open, for recovery to adopt or fail."""
+        work = self._team.works[hand.caller.work_id or ""]
+        attempt, cut_short = work.attempt, hand.was_cut_short(end)
+        # Left unread, the messages that it has had would set a waiting attempt going again.
+        if hand.leaving or not cut_short or (attempt and attempt.state == "waiting"):
+            hand.reading.done()
+        if attempt and attempt.state == "executing" and not cut_short:
+            if end.status == "failed":
+                close_attempt(self._desk, work, "failed", "CHILD_FAILED", end.reason or "")
+            elif self._team.unread(hand.ticket):
+                self._desk.record(
+                    f.AttemptWaiting(work.id, attempt.id, "a message crossed with its last step")
+                )
+            else:
+                last_words = f" It said: {end.text}" if end.text.strip() else ""
+                detail = f"The leaf ended without calling team_work_report.{last_words}"
+                close_attempt(self._desk, work, "failed", "NO_RECEIPT", detail)
+        if work.attempt:
+            self._seats.rest(hand.ticket, self.scopes(work))
+        else:
+            self._seats.give_up(hand.ticket)
+            self._count(work, False)
+
+
+def _urgency(work: Work) -> tuple[int, int]:
+    return -work.spec.priority, work.number

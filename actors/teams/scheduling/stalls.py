@@ -1,0 +1,51 @@
+"""Noticing that nobody in a team can act."""
+
+from ....protocol.operator_views import Why
+from ....protocol.teams.state import TeamState
+from ...core.outbox import Outbox
+from ...semaphore.deadlock import EVERY_TICKET
+from ..state.effects import AskWhy, Job
+from ..state.pending_calls import Jobs
+from ..tools.missions import unfinished
+from .slot_requests import Seats
+
+
+def held_by_a_person(team: TeamState) -> list[str]:
+    """The paused members that would have something to do."""
+    return [m.name for m in team.members.values() if m.paused and (team.unread(m.name) or m.open_works)]
+
+
+class Prospects:
+    """Whether a team with no child at work will get a slot. Only the Semaphore sees all who keep scopes."""
+
+    def __init__(self, out: Outbox, seats: Seats, jobs: Jobs) -> None:
+        self._state = out.state
+        self._seats = seats
+        self._jobs = jobs
+        self._asked_at: tuple[int, list[int]] | None = None
+        """The stream's length and the requests at the last question. The answer holds until one changes."""
+        self._why: Why | None = None
+
+    def dead_end(self) -> str | None:
+        """None while there is hope. Otherwise what blocks the team's requests, or "" if it has none."""
+        seats = self._seats
+        if seats.held or (seats.asked and not seats.resting):
+            return None
+        if not seats.asked:
+            return ""
+        now = self._state.event_count, [request.serial for request in seats.asked.values()]
+        if self._asked_at != now:
+            self._asked_at, self._why = now, None
+            self._jobs.start(self._ask(), lambda _: None)
+        return self._why and f" Its queued work waits for {self._why.reason}."
+
+    def _ask(self) -> Job:
+        self._why = yield AskWhy(EVERY_TICKET)
+        return {}
+
+
+def stall_reason(team: TeamState) -> str:
+    failed = [f"{m.name} has failed. {m.reason}" for m in team.members.values() if m.phase == "failed"]
+    return (
+        " ".join([*failed[:3], *unfinished(team)]) or "No work is left, and team_finish has not been called."
+    )

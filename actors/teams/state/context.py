@@ -1,0 +1,133 @@
+"""Where a team's decisions are written down, and what each of them leaves to be looked at."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from ....protocol.base import Json
+from ....protocol.errors import Refusal, suggest
+from ....protocol.settings import Settings
+from ....protocol.teams import events as f
+from ....protocol.teams.plans import LEAD, RUNTIME, USER, leaf_name
+from ....protocol.teams.state import Member, Mission, Work
+from ....protocol.turns import Role
+from ....protocol.values import clip
+from ...core.outbox import Outbox
+
+Result: TypeAlias = dict[str, Json]
+
+_LEAF = leaf_name("")
+
+
+class Refused(Refusal):
+    """A command is turned down. `hint` says what to do next."""
+
+    def __init__(self, code: str, message: str, hint: str, **more: Json) -> None:
+        super().__init__(code, message)
+        self.result: Result = {"ok": False, "code": code, "message": message, "hint": hint, **more}
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who calls a tool, as the runtime knows it."""
+
+    role: Role | Literal["user"]
+    member: str = ""
+    """For a leaf, its owner."""
+    work_id: str | None = None
+    attempt_id: str | None = None
+    epoch: int = 0
+
+    @property
+    def name(self) -> str:
+        return leaf_name(self.work_id) if self.work_id else self.member or USER
+
+
+class Desk:
+    def __init__(self, out: Outbox, settings: Settings, workspace: str = "") -> None:
+        assert out.state.team
+        self.out = out
+        self.team = out.state.team
+        self.settings = settings
+        self.workspace = workspace
+        self.signature: tuple[str, str | None] = RUNTIME, None
+        """The caller and the tool of the command in hand."""
+        self.changed_works: dict[str, None] = {}
+        self.changed_members: dict[str, None] = {}
+
+    def record(self, fact: f.TeamFact) -> None:
+        by, call = self.signature
+        self.out.record(replace(fact, by=by, call=call) if call else fact)
+        match fact:
+            case f.MessagePosted(to):
+                self.look_at(to)
+            case f.PlanSubmitted():
+                for spec in fact.deliverables:
+                    self._look_at_work(spec.work_id)
+            case f.MemberChanged():
+                self.look_at(fact.member)
+                self.changed_works |= self.team.members[fact.member].open_works
+            case f.MemberCreated() | f.TurnEnded():
+                self.look_at(fact.member)
+            case _:
+                if isinstance(fact, f.WorkFact):
+                    self._look_at_work(fact.work_id)
+
+    def tell(self, to: str, topic: f.Topic, text: str, subject: str | None = None) -> None:
+        """Post news in the runtime's own name."""
+        self.out.record(f.MessagePosted(to, topic, text, subject))
+        self.look_at(to)
+
+    def look_at(self, name: str) -> None:
+        """`name` is a member's or a leaf's."""
+        if name.startswith(_LEAF):
+            self.changed_works[name.removeprefix(_LEAF)] = None
+        else:
+            self.changed_members[name] = None
+
+    def look_at_all(self) -> None:
+        self.changed_works |= dict.fromkeys(self.team.works)
+        self.changed_members |= dict.fromkeys(self.team.members)
+
+    def _look_at_work(self, work_id: str) -> None:
+        self.changed_works[work_id] = None
+        self.changed_works |= self.team.works[work_id].dependants
+
+    def member(self, name: str) -> Member:
+        if member := self.team.members.get(name):
+            return member
+        roster = list(self.team.members)
+        raise Refused(
+            "UNKNOWN_MEMBER",
+            f"The team has no member '{clip(name, 80)}'.{suggest(name, roster)} It has: {', '.join(roster)}.",
+            "Use one of those names.",
+            roster=roster,
+        )
+
+    def mission(self, mission_id: str, caller: Caller) -> Mission:
+        missions = self.team.missions
+        own = self.team.members[caller.member].missions if caller.role == "member" else list(missions)
+        if (mission := missions.get(mission_id)) is None:
+            known = f"Use one of: {', '.join(own[-20:])}." if own else "Wait for the lead to assign one."
+            raise Refused("UNKNOWN_MISSION", f"There is no mission '{clip(mission_id, 80)}'.", known)
+        _refuse_another(caller, mission.order.member, f"The mission '{mission.id}'")
+        return mission
+
+    def work(self, work_id: str, caller: Caller) -> Work:
+        """A work that the caller may act on: its own, or any for the lead and the user."""
+        if (work := self.team.works.get(work_id)) is None:
+            raise Refused(
+                "UNKNOWN_WORK",
+                f"There is no work '{clip(work_id, 80)}'.{suggest(work_id, list(self.team.works)[-200:])}",
+                "Use an id that team_plan_submit gave. team_snapshot lists them.",
+            )
+        if caller.work_id not in (None, work_id):
+            raise Refused("DELEGATION_SCOPE", f"Your work is '{caller.work_id}'.", "Leave work_id out.")
+        _refuse_another(caller, work.owner, f"The work '{work.id}'")
+        return work
+
+
+def _refuse_another(caller: Caller, owner: str, what: str) -> None:
+    if caller.member not in ("", LEAD, owner):
+        raise Refused("DELEGATION_SCOPE", f"{what} belongs to {owner}.", f"Ask {owner} with team_message.")

@@ -1,0 +1,82 @@
+"""What only a team's decisions ask of their actor, and the timers that they set."""
+
+from collections.abc import Generator
+from typing import Any, Literal, TypeAlias
+
+from ....protocol.base import Data, Message
+from ....protocol.evidence import Check
+from ...core.effects import TeamEffect
+from .context import Result
+
+
+class Hash(Data, frozen=True):
+    """Gives each path's SHA-256, or None if there is no such file."""
+
+    paths: tuple[str, ...]
+
+
+class Resolve(Data, frozen=True):
+    """Gives each path with its links resolved, relative to the workspace."""
+
+    paths: tuple[str, ...]
+
+
+class Execute(Data, frozen=True):
+    """Gives the `Evidence`, and the stdout and stderr that its caller is shown."""
+
+    check: Check
+
+
+class Handle(Data, frozen=True):
+    """Gives a `Materialized`."""
+
+    op: Literal["copy", "hash", "verify"]
+    source: str
+    target: str | None
+    scopes: tuple[str, ...]
+    overwrite: bool
+    expect_sha256: str | None
+
+
+class AskWhy(Data, frozen=True):
+    """Gives the Semaphore's reason for a ticket's wait, or None."""
+
+    ticket: str
+
+
+Errand: TypeAlias = Hash | Resolve | Execute | Handle
+Job: TypeAlias = Generator[Errand | AskWhy, Any, Result]
+"""A command that needs the disk or a process. Other decisions are made while it waits at a `yield`, so
+what it checked before one may no longer hold after it."""
+
+
+class StartMember(TeamEffect, frozen=True):
+    name: str
+
+
+class StartErrand(TeamEffect, frozen=True):
+    """Answered by `ErrandDone`."""
+
+    call: int
+    errand: Errand
+
+
+class DropErrand(TeamEffect, frozen=True):
+    call: int
+
+
+class Forget(TeamEffect, frozen=True):
+    """The task has ended, so its conversation is no longer needed."""
+
+    task_id: str
+
+
+class LeasesDue(Message, frozen=True):
+    pass
+
+
+class TimeToLeave(Message, frozen=True):
+    """A child whose turn is over has had its time to end by itself."""
+
+    task_id: str
+    serial: int

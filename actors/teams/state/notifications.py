@@ -1,0 +1,76 @@
+"""Changes of a work that others must hear of: its owner, the owners of its dependants, and the lead."""
+
+import hashlib
+
+from ....protocol.teams import events as f
+from ....protocol.teams.fold import HOST_LOST
+from ....protocol.teams.plans import LEAD, Outcome
+from ....protocol.teams.state import Mission, Work
+from ....protocol.teams.waits import blocked
+from ....protocol.values import clip
+from .context import Desk
+
+PREVIEW_CHARS = 600
+
+
+def preview(work: Work, text: str) -> str:
+    if len(text) <= PREVIEW_CHARS:
+        return text
+    more = f"team_context_query(work_id='{work.id}') gives all {len(text):,} characters"
+    return f"{clip(text, PREVIEW_CHARS)} [{more}]"
+
+
+def change_work(desk: Desk, work: Work, fact: f.WorkFact) -> None:
+    """Record a fact that may release or hold up dependants, or complete a mission."""
+    team, mission = desk.team, desk.team.missions[work.mission_id]
+    dependants = [team.works[id] for id in work.dependants]
+    held, unsettled = {each.id for each in dependants if blocked(team, each)}, mission.unsettled
+    desk.record(fact)
+    for each in dependants:
+        why = blocked(team, each)
+        if why and isinstance(fact, f.WorkCancelled | f.EvidenceStale):
+            desk.tell(each.owner, "dependency", f"'{each.id}' waits for {why.reason}.", each.id)
+        elif not why and each.id in held and each.stage != "ready":
+            step = "Do it now" if each.stage == "self_running" else "Authorise it"
+            desk.tell(each.owner, "dependency", f"'{each.id}' has what it depends on. {step}.", each.id)
+    if unsettled and not mission.unsettled and mission.cancelled is None:
+        _tell_of_completion(desk, mission)
+
+
+def _tell_of_completion(desk: Desk, mission: Mission) -> None:
+    cancelled = [id for id in mission.works if desk.team.works[id].stage == "cancelled"]
+    but = f"; {len(cancelled)} cancelled ({clip(', '.join(cancelled), 300)})" if cancelled else ""
+    text = (
+        f"The mission '{mission.id}' of {mission.order.member} has no work left:"
+        f" {len(mission.works) - len(cancelled)} accepted{but}."
+    )
+    desk.tell(LEAD, "mission", text, mission.id)
+
+
+def cancel_work(desk: Desk, work: Work, reason: str) -> None:
+    if work.attempt:
+        desk.record(f.AttemptClosed(work.id, work.attempt.id, "cancelled", "WORK_CANCELLED", reason))
+    change_work(desk, work, f.WorkCancelled(work.id, reason))
+
+
+def close_attempt(
+    desk: Desk, work: Work, outcome: Outcome, code: str, detail: str, tell: bool = True
+) -> None:
+    """End the open attempt with nothing produced."""
+    assert work.attempt
+    attempt_id = work.attempt.id
+    desk.record(f.AttemptClosed(work.id, attempt_id, outcome, code, clip(detail, 2000)))
+    if outcome == "failed" and code not in HOST_LOST:
+        fingerprint = hashlib.sha256(f"{work.id}/{work.revision}/{code}".encode()).hexdigest()[:16]
+        advice = "Change the deliverable, its brief or its inputs with team_plan_submit."
+        desk.record(
+            f.FailureNoted(work.id, fingerprint, "leaf", code, "deterministic", clip(detail, 300), advice)
+        )
+    if not work.authorized:
+        change_work(desk, work, f.WorkCancelled(work.id, "Its authorisation was withdrawn."))
+    if tell:
+        why = blocked(desk.team, work)
+        then = f"It waits for {why.reason}." if why else "A fresh leaf will try again."
+        then = "It is cancelled, as you withdrew it." if work.stage == "cancelled" else then
+        text = f"{attempt_id} of '{work.id}' ended {outcome} ({code}): {preview(work, detail)}\n{then}"
+        desk.tell(work.owner, "receipt", text, work.id)

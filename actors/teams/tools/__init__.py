@@ -1,0 +1,1 @@
+"""The `team_*` tools that leads, members and leaves call."""

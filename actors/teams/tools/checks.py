@@ -1,0 +1,149 @@
+"""A work's declared checks and file operations, which the host carries out. A failure is not run twice."""
+
+import hashlib
+import re
+import shlex
+
+import msgspec
+from msgspec.structs import replace
+
+from ....protocol.evidence import Check, Evidence
+from ....protocol.teams import events as f
+from ....protocol.teams.plans import CheckRun, DeclaredCheck
+from ....protocol.teams.state import Failure, Work
+from ....protocol.values import clip
+from ..state.context import Caller, Desk, Refused, Result
+from ..state.effects import Execute, Handle, Hash, Job
+from . import arguments as a
+from .duplicates import relative
+
+_DEFAULT_TIMEOUT_MS = 120_000
+_MOST_FORCED = 2
+_SHOWN_CHARS = 8000
+_NETWORK = re.compile(
+    r"connection (refused|reset|timed out)|name resolution|network is unreachable"
+    r"|ECONN(REFUSED|RESET)|ETIMEDOUT",
+    re.IGNORECASE,
+)
+
+
+def exec_check(desk: Desk, caller: Caller, args: a.ExecCheck) -> Job:
+    team, work = desk.team, desk.work(args.work_id, caller)
+    declared = _declared(work, args)
+    if args.scope == "live":
+        raise Refused(
+            "LIVE_SCOPE_UNAVAILABLE", "No check can show live behaviour.", "Use the scope `offline`."
+        )
+    if args.scope == "batch" and caller.role != "lead":
+        raise Refused("TEAM_LEAD_REQUIRED", "Only the lead runs `batch` checks.", "Use the scope `offline`.")
+    paths = work.spec.outputs if not args.artifacts else args.artifacts
+    timeout = min(args.timeout_ms or _DEFAULT_TIMEOUT_MS, desk.settings.execution.max_timeout_ms)
+    artifacts = tuple({relative(path, desk.workspace): None for path in paths})
+    check = Check((args.command, *args.argv), args.cwd, artifacts, timeout)
+    revision, attempt_id = work.revision, work.attempts[-1].id if work.attempts else None
+
+    if any(team.runs[id].evidence.status != "completed" for id in work.runs):
+        hashes = yield Hash(_bearing_on(desk, work, check))
+        known = (team.failures.get(_fingerprint(work, check, hashes, timed)) for timed in (False, True))
+        if failure := next(filter(None, known), None):
+            _refuse_repeat(failure, args.force_reason)
+            if args.force_reason:
+                desk.record(f.RepeatForced(work.id, failure.last.fingerprint, args.force_reason))
+
+    evidence, stdout, stderr = yield Execute(check)
+    evidence = replace(evidence, id=f"check-{len(team.runs) + 1}")
+    indexes = tuple(sorted({index for each in declared for index in each.acceptance_indexes}))
+    run = CheckRun(work.id, revision, declared[0].check_id, indexes, args.scope, evidence, attempt_id)
+    desk.record(f.CheckRan(work.id, run))
+    result: Result = {
+        "run_id": evidence.id,
+        "status": evidence.status,
+        "exit_code": evidence.exit_code,
+        "acceptance_indexes": list(indexes),
+        "stdout": _ends(stdout),
+        "stderr": _ends(stderr),
+    }
+    if missing := [each.path for each in evidence.artifacts if each.after is None]:
+        result["warnings"] = [f"These do not exist, so this run cannot vouch for them: {', '.join(missing)}."]
+    if evidence.status == "completed":
+        return result
+    hashes = yield Hash(_bearing_on(desk, work, check))
+    fingerprint = _fingerprint(work, check, hashes, evidence.status == "timeout")
+    code, kind, advice = _classify(evidence)
+    detail = f"`{clip(shlex.join(check.argv), 200)}` ended {evidence.status}, exit code {evidence.exit_code}."
+    desk.record(f.FailureNoted(work.id, fingerprint, "team_exec_check", code, kind, detail, advice))
+    return Refused(code, detail, advice, **result).result
+
+
+def _declared(work: Work, args: a.ExecCheck) -> list[DeclaredCheck]:
+    if found := [each for each in work.spec.checks if (each.command, each.argv) == (args.command, args.argv)]:
+        return found
+    known = [{"command": each.command, "argv": list(each.argv)} for each in work.spec.checks]
+    raise Refused(
+        "VERIFICATION_COMMAND_NOT_DECLARED",
+        f"'{work.id}' declares no such check.",
+        "Give exactly one of `declared`, or revise the work's checks with team_plan_submit.",
+        declared=known,
+    )
+
+
+def _bearing_on(desk: Desk, work: Work, check: Check) -> tuple[str, ...]:
+    """The files whose change may mend a failure. Words of the command count, if they name any."""
+    needed = (path for need in work.spec.dependencies for path in desk.team.works[need.work_id].spec.outputs)
+    words = (f"{check.cwd or '.'}/{word.partition('::')[0]}" for word in check.argv if 0 < len(word) < 300)
+    paths = {*work.spec.claims, *work.spec.inputs, *check.artifacts, *needed, *words}
+    return tuple(sorted({relative(path, desk.workspace) for path in paths} - {"."}))
+
+
+def _fingerprint(work: Work, check: Check, hashes: dict[str, str | None], timed_out: bool) -> str:
+    """Another time limit is a change only for a check that ran out of time."""
+    check = check if timed_out else replace(check, timeout_ms=_DEFAULT_TIMEOUT_MS)
+    versions = work.receipt.artifacts if work.receipt else ()
+    return hashlib.sha256(msgspec.json.encode((work.id, work.revision, check, versions, hashes))).hexdigest()[
+        :16
+    ]
+
+
+def _refuse_repeat(failure: Failure, reason: str | None) -> None:
+    forced = reason is not None and len(reason.strip()) >= 8 and failure.forced < _MOST_FORCED
+    if failure.last.kind in ("deterministic", "permission") and not forced:
+        force = "If the cause lay elsewhere and is mended, pass a force_reason of 8 characters or more."
+        force = force if failure.forced < _MOST_FORCED else "It cannot be forced again."
+        raise Refused(
+            "REPEATED_DETERMINISTIC_FAILURE",
+            f"{failure.last.detail} Nothing that it rests on has changed since.",
+            f"{failure.last.advice} {force}",
+            fingerprint=failure.last.fingerprint,
+        )
+
+
+def _classify(evidence: Evidence) -> tuple[str, f.FailureClass, str]:
+    if evidence.status == "spawn-error":
+        kind = "permission" if "permission denied" in evidence.stderr.tail.lower() else "deterministic"
+        return "CHECK_NOT_STARTED", kind, "Declare a check whose `command` is a program that exists here."
+    if evidence.status == "timeout":
+        return "CHECK_TIMEOUT", "deterministic", "Mend what hangs, or pass a higher timeout_ms."
+    if any(each.before != each.after for each in evidence.artifacts):
+        return "CHECK_FAILED", "source-changed", "Its files changed while it ran. Run it again."
+    if _NETWORK.search(evidence.stderr.tail):
+        return "CHECK_FAILED", "transient-network", "It may pass if run again, where checks have a network."
+    return "CHECK_FAILED", "deterministic", "Reject the work with what failed, then use team_work_continue."
+
+
+def _ends(text: str) -> str:
+    half = _SHOWN_CHARS // 2
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def handle_file(desk: Desk, caller: Caller, args: a.Materialize) -> Job:
+    work = desk.work(args.work_id, caller)
+    done = yield Handle(args.op, args.source, args.to, work.spec.claims, args.overwrite, args.expect_sha256)
+    if done.changed:
+        desk.record(f.FileCopied(work.id, args.source, done.path, done.sha256))
+    return {
+        "op": args.op,
+        "path": done.path,
+        "size": done.size,
+        "sha256": done.sha256,
+        "changed": done.changed,
+    }

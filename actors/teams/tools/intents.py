@@ -1,0 +1,106 @@
+"""A member's permission for its leaves to start, and its withdrawal."""
+
+from ....protocol.teams import events as f
+from ....protocol.teams.plans import leaf_name
+from ....protocol.teams.state import Work
+from ....protocol.teams.waits import blocked, owner_holds, state_of
+from ..state.context import Caller, Desk, Refused, Result
+from ..state.effects import AskWhy, Job
+from ..state.notifications import cancel_work
+from . import arguments as a
+
+
+def authorize(desk: Desk, caller: Caller, args: a.DispatchAuthorize) -> Result:
+    works = [desk.work(id, caller) for id in dict.fromkeys(args.work_ids)]
+    for work in works:
+        _refuse_undelegable(desk, work, args.plan_revision)
+    intents: list[Result] = []
+    for work in works:
+        if not (reused := work.authorized):
+            desk.record(f.WorkAuthorized(work.id, f"intent-{desk.team.intents + 1}"))
+        assert work.intent
+        state = state_of(desk.team, work)
+        intents.append({"work_id": work.id, "intent_id": work.intent.id, "state": state, "reused": reused})
+    return {"intents": intents, "next": "End your turn: each receipt wakes you."}
+
+
+def _refuse_undelegable(desk: Desk, work: Work, revision: int | None) -> None:
+    # A work that later plans left out is the same in all of them.
+    newest = desk.team.missions[work.mission_id].plan_revision
+    if revision is not None and not work.revision <= revision <= newest:
+        raise Refused(
+            "PLAN_REVISION_STALE",
+            f"'{work.id}' is at plan revision {work.revision}, not {revision}.",
+            f"Pass plan_revision {newest}.",
+        )
+    if work.spec.execution == "self":
+        hint = "Do it yourself, then call team_work_report with its work_id."
+        raise Refused("EXECUTION_SELF", f"'{work.id}' is the member's own to do.", hint)
+    refuse_terminal(work)
+
+
+def refuse_terminal(work: Work) -> None:
+    if work.stage in ("accepted", "cancelled"):
+        raise Refused(
+            "WORK_TERMINAL", f"'{work.id}' is {work.stage}.", "To do it again, list it in a new plan."
+        )
+
+
+def cancel_plan(desk: Desk, caller: Caller, args: a.PlanCancel) -> Result:
+    works = [desk.work(id, caller) for id in dict.fromkeys(args.work_ids)]
+    for work in works:
+        if work.stage in ("executing", "awaiting_verification"):
+            if work.authorized:
+                desk.record(f.IntentWithdrawn(work.id, args.reason))
+        elif work.stage not in ("accepted", "cancelled"):
+            cancel_work(desk, work, args.reason)
+    return {"works": [{"work_id": work.id, "state": work.stage} for work in works]}
+
+
+def start(desk: Desk, caller: Caller, args: a.SubagentStart) -> Job:
+    """Authorised work is always in the queue, so this cannot start it twice, or ahead of its turn."""
+    work = desk.work(args.work_id, caller)
+    _refuse_undelegable(desk, work, args.plan_revision)
+    if work.attempt:
+        return _attempt(work, reused=True)
+    _refuse_to_start(desk, work)
+    if args.brief and args.brief != work.spec.brief:
+        desk.record(f.WorkBriefed(work.id, args.brief))
+    begun = len(work.attempts)
+    why = yield AskWhy(leaf_name(work.id))
+    if len(work.attempts) > begun:
+        return _attempt(work, reused=False)
+    _refuse_to_start(desk, work)
+    queued = "It starts by itself when it can. End your turn."
+    if why:
+        raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", queued)
+    mission = desk.team.missions[work.mission_id]
+    most = mission.order.budget.max_concurrent_leaves
+    if most and sum(bool(desk.team.works[id].attempt) for id in mission.works) >= most:
+        raise Refused("MISSION_BUDGET_FULL", f"The mission '{mission.id}' has its {most} leaves.", queued)
+    return {"work_id": work.id, "state": "starting", "reused": False}
+
+
+def _attempt(work: Work, reused: bool) -> Result:
+    attempt = work.attempts[-1]
+    child_id = attempt.reservation.child_id
+    return {"work_id": work.id, "attempt_id": attempt.id, "child_id": child_id, "reused": reused}
+
+
+def _refuse_to_start(desk: Desk, work: Work) -> None:
+    why = blocked(desk.team, work)
+    if why and why.code != "ATTEMPT_BUDGET_EXHAUSTED":
+        hint = "Change the plan, or end your turn: authorised work starts once its dependencies are met."
+        raise Refused("WORK_BLOCKED", f"'{work.id}' waits for {why.reason}.", hint, cause=why.code)
+    if desk.out.state.status == "paused":
+        raise Refused("WORK_PAUSED_BY_USER", "The team is paused.", "End your turn.")
+    if held := owner_holds(desk.team.members[work.owner]):
+        raise Refused(held.code, f"'{work.id}' waits for {held.reason}.", "End your turn.")
+    if not work.authorized:
+        message = f"'{work.id}' has no intent at plan revision {work.revision}."
+        raise Refused("DISPATCH_NOT_AUTHORIZED", message, f"{work.owner} must call team_dispatch_authorize.")
+    if why:
+        raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", "Revise it with team_plan_submit.")
+    if work.stage != "ready":
+        hint = "Verify it, or after a rejection use team_work_continue."
+        raise Refused("WORK_NOT_READY", f"'{work.id}' is {work.stage}.", hint)

@@ -1,0 +1,228 @@
+"""One streamed request. The SDKs neither retry nor trace it, and it times out only on silence."""
+
+import asyncio
+import contextlib
+import json
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, cast
+
+import httpx2
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+
+from ...protocol.provider_keys import without_keys
+from .options import ANTHROPIC_MAX_TOKENS, on_unknown_server, sdk_of, speaks_chat
+from .sdk_warnings import quietly
+from .shaping import alternating, breaks_alternation, split_reasoning, with_calls_apart, without_orphans
+from .transcript import tidy
+
+_CONNECT_SECONDS = 10
+_SENDING_SECONDS = 0.002
+_EVENTS = re.compile(rb"\s*(?:data|event|id|retry)?:")
+_SAMPLING = ("temperature", "seed")
+_MUST_ALTERNATE = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral|gemma", re.I)
+_ABOUT_ROLES = re.compile(r"\broles?\b|alternat|consecutive|successive|\buser\W+messages?\b", re.I)
+_OPENS_THINK = re.compile(r"deepseek-r1|qwq|qwen3.*thinking", re.I)
+"""Models whose chat templates write the opening `<think>` themselves."""
+
+
+@dataclass
+class Exchange:
+    """What was seen of one request below the libraries."""
+
+    accepted: bool = False
+    """The server began a response that was not an HTTP error."""
+    content: bool = False
+    """Some of the reply arrived: text, reasoning or a tool call."""
+    whole: httpx2.Response | None = None
+    """The response, if it was one body instead of a stream."""
+    done: bool = False
+    """The stream had OpenAI's closing mark."""
+    unsent: tuple[str, ...] = ()
+    """The sampling options that were asked for, but that the library left out for this model."""
+
+
+_exchange = ContextVar[Exchange]("callboard_exchange")
+
+
+class Wire:
+    def __init__(self, model: Model, idle_seconds: float, *, unopened_think: bool = False) -> None:
+        self._model = model
+        self._chat = speaks_chat(model)
+        self._alternate = self._chat and bool(_MUST_ALTERNATE.search(model.model_name))
+        self._unopened_think = unopened_think or bool(_OPENS_THINK.search(model.model_name))
+        self._settings = ModelSettings()
+        self._line = asyncio.Lock()
+        if sdk_of(model) is None or model.provider is None:
+            self._settings = ModelSettings(timeout=idle_seconds, max_retries=0)
+            return
+        if sdk_of(model) == "openai":
+            # Some servers put the totals so far in every chunk, and the library would add them up.
+            self._set_profile(openai_chat_streaming_repeats_usage_totals=True)
+        if on_unknown_server(model):
+            # Ollama and DeepSeek ignore the newer name for `max_tokens`, and so would cap nothing.
+            self._set_profile(openai_chat_supports_max_completion_tokens=False)
+        # The providers know how to build their clients, so these are adjusted rather than replaced.
+        sdk: Any = model.provider.client
+        sdk.max_retries = 0
+        # The limit is on each read from the socket, so pings and comments count as life.
+        sdk.timeout = httpx2.Timeout(idle_seconds, connect=min(idle_seconds, _CONNECT_SECONDS), pool=None)
+        if hasattr(sdk, "_set_open_telemetry"):
+            sdk._set_open_telemetry(False)
+        self._send = sdk._client.send
+        sdk._client.send = self._watch
+
+    def _set_profile(self, **changes: bool) -> None:
+        vars(self._model)["profile"] = {**self._model.profile, **changes}
+
+    async def wait_in_line(self) -> None:
+        """Call it just before `request`, so that the one before has a moment in which to be sent.
+
+        The libraries take milliseconds to prepare each. Without this, all that are due are prepared before
+        any is sent, their replies come together, and every slot idles through every other's preparation.
+        """
+        await self._line.acquire()
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_later, _SENDING_SECONDS, self._line.release)
+
+    async def request(
+        self,
+        messages: Sequence[ModelMessage],
+        settings: ModelSettings,
+        parameters: ModelRequestParameters,
+        exchange: Exchange,
+    ) -> ModelResponse:
+        """Every request to a model is made here. One refused for its form is sent again in another."""
+        messages, parameters = without_keys((without_orphans(messages), parameters))
+        exchange.unsent = tuple(
+            option
+            for option in _SAMPLING
+            if option in settings and (sdk_of(self._model) or option in self._model.unsupported_settings)
+        )
+        alternate, renamed = self._alternate, False
+        while True:
+            try:
+                sent = alternating(messages) if alternate else messages
+                response = await self._request(sent, settings, parameters, exchange)
+                break
+            except ModelHTTPError as error:
+                # A chat template's complaint comes as a 500 from some servers.
+                if not self._chat or exchange.accepted or error.status_code not in (400, 422, 500):
+                    raise
+                said = str(error.body)
+                if not alternate and _ABOUT_ROLES.search(said) and breaks_alternation(messages):
+                    alternate = True
+                elif not renamed and "max_completion_tokens" in said and on_unknown_server(self._model):
+                    # A gateway has one of OpenAI's models behind a name of its own.
+                    self._set_profile(openai_chat_supports_max_completion_tokens=True)
+                    renamed = True
+                else:
+                    raise
+        self._alternate |= alternate
+        if self._unopened_think:
+            split_reasoning(response)
+        return tidy(response)
+
+    async def _request(
+        self,
+        messages: Sequence[ModelMessage],
+        settings: ModelSettings,
+        parameters: ModelRequestParameters,
+        exchange: Exchange,
+    ) -> ModelResponse:
+        settings, token = self._settings | settings, _exchange.set(exchange)
+        try:
+            with quietly():
+                try:
+                    return await self._stream(messages, settings, parameters, exchange)
+                except Exception:
+                    if exchange.whole is None:
+                        raise
+                # This sends nothing: `_watch` hands the body to the library's parser for whole responses.
+                # Without a limit, the library would stream from Anthropic even so.
+                return await model_request(
+                    self._model,
+                    messages,
+                    model_settings=ModelSettings(max_tokens=ANTHROPIC_MAX_TOKENS) | settings,
+                    model_request_parameters=parameters,
+                    instrument=False,
+                )
+        finally:
+            _exchange.reset(token)
+
+    async def _stream(
+        self,
+        messages: Sequence[ModelMessage],
+        settings: ModelSettings,
+        parameters: ModelRequestParameters,
+        exchange: Exchange,
+    ) -> ModelResponse:
+        async with model_request_stream(
+            self._model,
+            messages,
+            model_settings=settings,
+            model_request_parameters=parameters,
+            instrument=False,
+        ) as stream:
+            exchange.accepted = True
+            if chunks := getattr(stream, "validate_chunks", None):
+                vars(stream)["validate_chunks"] = lambda: with_calls_apart(chunks())
+            async for _ in stream:
+                exchange.content = True
+        response = stream.get()
+        # The library takes a chat stream that just ends for one that is finished.
+        said_why = "finish_reason" in (response.provider_details or {}) or response.finish_reason != "stop"
+        if response.state == "incomplete" or (self._chat and not said_why and not exchange.done):
+            raise ModelConnectionError(self._model.model_name, "The stream ended early", phase="read")
+        return response
+
+    async def _watch(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        exchange = _exchange.get()
+        if exchange.whole is not None:
+            return exchange.whole
+        if exchange.unsent:
+            # The library's rules for dropping them are many, so see what it made of them.
+            body = json.loads(request.content)
+            exchange.unsent = tuple(option for option in exchange.unsent if option not in body)
+        response: httpx2.Response = await self._send(request, **options)
+        if response.is_success:
+            exchange.accepted = True
+            response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), exchange)
+            if "stream" not in response.headers.get("content-type", ""):
+                try:
+                    body = await response.aread()
+                finally:
+                    await response.aclose()
+                if not _EVENTS.match(body):
+                    exchange.whole = response
+        return response
+
+
+class _Watched(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, exchange: Exchange) -> None:
+        self._stream = stream
+        self._chunks = aiter(stream)
+        self._exchange = exchange
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        tail = b""
+        async for chunk in self._chunks:
+            tail = (tail + chunk)[-32:]
+            self._exchange.done = tail.rstrip().endswith((b"data: [DONE]", b"data:[DONE]"))
+            yield chunk
+
+    async def aclose(self) -> None:
+        try:
+            if self._exchange.done:
+                # The SDK stops at the mark, but a connection is reused only if it is read to its end.
+                with contextlib.suppress(TimeoutError, httpx2.TransportError):
+                    async with asyncio.timeout(0.1):
+                        await anext(self._chunks, None)
+        finally:
+            await self._stream.aclose()

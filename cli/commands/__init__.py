@@ -1,0 +1,1 @@
+"""The click commands, a module for each group."""

@@ -1,0 +1,45 @@
+"""The command that serves MCP."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...protocol.base import PERMISSIONS
+from ...protocol.errors import BadInput
+from ..group import slots_asked, slots_option, untrusted_option
+
+
+@click.command()
+@click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal.")
+@click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]")
+@click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'.")
+@click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Pause a run before using more.")
+@click.option(
+    "--max-cost",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="X",
+    help="Pause a run before its estimated cost passes this.",
+)
+@slots_option
+@untrusted_option
+@click.pass_obj
+def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
+    """Serve workflows and teams to a coding agent, over MCP on stdio.
+
+    The options and callboard.toml set the terms of each run, and no tool call can raise them. You approve
+    each run in the client, or with `callboard questions` and `callboard answer`.
+    """
+    try:
+        from ...host.mcp.server import serve
+    except ImportError as error:
+        message = f"The MCP SDK is missing or too old ({error}). Run pip install 'callboard[mcp]'"
+        raise BadInput("MCP_UNAVAILABLE", message) from None
+    from ..foreground.consent import obtain_consent
+
+    # Its input is the client's, so nobody can be asked.
+    obtain_consent(flags["untrusted"], ask=False)
+    serve(root, Path.cwd(), flags | {"allow": allow or None, "slots": slots_asked()})
+
+
+COMMANDS = (mcp,)

@@ -1,0 +1,262 @@
+"""The commands that start runs or go on with them, and `lint`."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from msgspec.structs import replace
+
+from ...protocol import control as c
+from ...protocol.base import PERMISSIONS
+from ...protocol.errors import BadInput
+from ...protocol.values import well_formed
+from ..group import allow_project_imports, json_option, slots_asked, slots_option, untrusted_option
+from ..render.summary import dry_run_text
+from ..render.text import count, say, say_json, stdout_for_results
+
+if TYPE_CHECKING:
+    from ...host.join_or_host import Joiner
+    from ...protocol.launch import Launch
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ARGS = click.option(
+    "--args", metavar="JSON|@FILE|TEXT", help="The script's `args`. @@ stands for a plain @."
+)
+_MAX_MEMBERS = click.option("--max-members", type=click.IntRange(min=1), metavar="N", help="[default: 24]")
+_RUN_OPTIONS = (
+    click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal."),
+    click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
+    click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'."),
+    click.option("--max-agents", type=click.IntRange(min=1), metavar="N", help="[default: 1000]"),
+    click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Pause before using more."),
+    click.option(
+        "--max-cost",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="X",
+        help="Pause before the estimated cost passes this.",
+    ),
+    click.option("--yes", is_flag=True, help="Approve the run. Never approves a tool."),
+    click.option(
+        "--attended/--unattended",
+        default=None,
+        help="Whether a call beyond the permissions waits for a person.  [default: at a terminal]",
+    ),
+    click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
+    slots_option,
+    untrusted_option,
+    json_option,
+)
+
+
+def run_options(command: F) -> F:
+    return _ARGS(_shared_options(command))
+
+
+def team_options(command: F) -> F:
+    return _MAX_MEMBERS(_shared_options(command))
+
+
+def _shared_options(command: F) -> F:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("target")
+@run_options
+@click.pass_obj
+def run(root: Path, target: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
+    """Run the script at a path, or the workflow of a name, to its end.
+
+    The result goes to stdout; progress and the summary go to stderr. If another process holds the root,
+    the run goes to that host and shares its slots.
+    """
+    from ...host.api.host_api import located
+
+    to_the_end(root, c.Start(terms_from(**given), located(target)), as_json, metrics_port)
+
+
+@click.command()
+@click.argument("target", metavar="RUN|NAME")
+@run_options
+@click.pass_obj
+def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
+    """Run again from the start, reusing no result.
+
+    A RUN executes the source stored with it; a NAME, today's file. Args and options are the earlier
+    run's unless you give them.
+    """
+    to_the_end(root, c.Rerun(terms_from(**given), well_formed(target)), as_json, metrics_port)
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option(
+    "--script", metavar="FILE", help="Go on with this script, reusing the results of unchanged tasks."
+)
+@click.option("--stored", is_flag=True, help="Go on with the stored script, although its file has changed.")
+@click.option("--redo", metavar="NAME", multiple=True, help="Run this task again, although it completed.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be reused, and what would run first.")
+@run_options
+@click.pass_obj
+def resume(
+    root: Path,
+    run: str,
+    script: str | None,
+    stored: bool,
+    redo: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    metrics_port: int | None,
+    **given: Any,
+) -> None:
+    """Go on with a run, paying only for what is new.
+
+    A paused or interrupted run goes on under its own id. After failures or a stop, or with another script,
+    model or args, a new run is linked to it. Lifting the pause of a live host's run returns at once.
+    """
+    from ...host.api.host_api import resume_request
+    from ...storage.reader import Reader
+
+    request = resume_request(Reader(root).find(run), script, stored, redo, terms_from(**given))
+    if not dry_run:
+        to_the_end(root, request, as_json, metrics_port)
+        return
+    from ...host.join_or_host import Joiner
+    from ...host.launch import dry_run as trial
+
+    base, untrusted = _trust_of(root, request)
+    if not (base or untrusted):
+        allow_project_imports()
+    with stdout_for_results():
+        settings = Joiner(root, Path.cwd(), review_base=base, untrusted=untrusted).settings()
+        found = trial.dry_run(root, settings, request)
+    if as_json:
+        say_json(found)
+    else:
+        say(dry_run_text(found))
+
+
+def terms_from(
+    args: str | None, yes: bool, attended: bool | None, allow: tuple[str, ...], **options: Any
+) -> c.Terms:
+    from ...host.api.host_api import terms_of
+    from ...host.project.inputs import args_from_flag
+    from ..foreground.ask import at_a_terminal
+
+    if attended is None and at_a_terminal():
+        attended = True
+    return terms_of(
+        args if args is None else args_from_flag(args), yes, attended, allow=allow or None, **options
+    )
+
+
+def with_attendance(terms: c.Terms, joiner: "Joiner") -> c.Terms:
+    """With no flag and no terminal, this workspace's setting decides, and not the host's."""
+    return replace(terms, attended=joiner.settings().attended) if terms.attended is None else terms
+
+
+def _trust_of(
+    root: Path, request: c.Start | c.StartTeam | c.Rerun | c.ResumeRun
+) -> tuple[str | None, bool | None]:
+    """The review's base, if it is one, and whether the run is untrusted. Both outlast a resume or rerun."""
+    from ...host.launch.review import base_of
+
+    untrusted = request.terms.options.get("untrusted") or None
+    if isinstance(request, c.Rerun | c.ResumeRun) and (earlier := _earlier(root, request)):
+        return earlier.base, untrusted or earlier.options.untrusted or None
+    return base_of(request), untrusted
+
+
+def _earlier(root: Path, request: c.Rerun | c.ResumeRun) -> "Launch | None":
+    from ...host.launch.launcher import last_launch_of
+    from ...host.launch.resume import newest_of
+    from ...storage.reader import Reader
+    from ...workflows.catalog import Catalog
+
+    reader, here = Reader(root), Path.cwd().resolve()
+    # The host explains a name that it does not know.
+    with suppress(BadInput):
+        if isinstance(request, c.ResumeRun):
+            return reader.launch(newest_of(reader, request.run_id))
+        if request.target != "last" and request.target in Catalog(root, here).names():
+            return last_launch_of(reader, request.target, here)
+        return reader.launch(reader.find(request.target))
+    return None
+
+
+def to_the_end(
+    root: Path,
+    request: c.Start | c.StartTeam | c.Rerun | c.ResumeRun,
+    as_json: bool,
+    metrics_port: int | None,
+    consented: bool = False,
+) -> None:
+    from ...host.join_or_host import Joiner
+    from ...storage.reader import Reader
+    from ..foreground.consent import obtain_consent
+    from ..foreground.wait import attend, report
+
+    base, untrusted = _trust_of(root, request)
+    if not consented:
+        obtain_consent(untrusted, not request.terms.approved, base)
+    since = int(time.time() * 1000)
+    # A review's host takes up no other run, which would get the base's settings.
+    own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
+    with (
+        stdout_for_results(),
+        Joiner(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as joiner,
+    ):
+        answer: str | c.Resumed = joiner.request(
+            replace(request, terms=with_attendance(request.terms, joiner))
+        )
+        run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)
+        if joiner.own and joiner.own.metrics_port:
+            say(
+                f"Metrics: http://{joiner.own.settings.metrics_host}:{joiner.own.metrics_port}/metrics",
+                err=True,
+            )
+        elif not joiner.own and how not in ("lifted", "complete"):
+            flags = {"--metrics-port": metrics_port, "--slots": slots_asked()}
+            unused = "".join(f" {flag} is for that host to set." for flag in flags if flags[flag] is not None)
+            say(f"Joined the host that holds {root}: the run uses its slots and keys.{unused}", err=True)
+        if how == "lifted":
+            say(f"{run_id} goes on in its host.", err=True)
+            if as_json:
+                say_json(joiner.host.get(run_id).snapshot().to_json())
+        elif how == "complete":
+            final = joiner.host.get(run_id).snapshot()
+            again = "--redo NAME runs a task again, and `rerun` all of them."
+            say(f"Nothing is left to do. {'`rerun` starts afresh.' if final.team else again}", err=True)
+            report(final, Reader(root), as_json)
+        else:
+            raise SystemExit(attend(joiner, run_id, ours=how != "running", since=since, as_json=as_json))
+
+
+@click.command()
+@click.argument("targets", metavar="TARGET...", nargs=-1, required=True)
+@json_option
+@click.pass_obj
+def lint(root: Path, targets: tuple[str, ...], as_json: bool) -> None:
+    """Check scripts without running them. Exits with 2 if one could not run; warnings alone give 0."""
+    from ...host.scripts.loader import Kit
+
+    with Kit(root) as kit:
+        findings = [finding for target in targets for finding in kit.inspect(target, Path.cwd()).findings]
+    errors = sum(finding.severity == "error" for finding in findings)
+    if as_json:
+        say_json(findings)
+    else:
+        for finding in findings:
+            say(str(finding))
+        found = f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}"
+        say(f"{count(len(targets), 'script')} checked: {found if findings else 'nothing found'}.")
+    raise SystemExit(2 if errors else 0)
+
+
+COMMANDS = (run, resume, rerun, lint)

@@ -1,0 +1,112 @@
+"""The commands that steer runs from another terminal."""
+
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from ...protocol.control import AnswerQuestion, Steering
+from ...protocol.values import well_formed
+from ...storage.reader import Reader
+from ..group import json_option
+from ..render.summary import question_text
+from ..render.text import count, say, say_json, short_id
+
+
+@click.command()
+@click.argument("run", default="last")
+@json_option
+@click.pass_obj
+def pause(root: Path, run: str, as_json: bool) -> None:
+    """Let a run's children finish, and start no more until `resume`."""
+    from ...host.api.client import Client
+
+    handle = Client(root).get(run)
+    if not handle.pause():
+        _does_not_apply(root, handle.id, "paused")
+    now = handle.snapshot(brief=True)
+    _done(as_json, handle.id, f"Paused {handle.id}. Still at work: {count(now.active_agents, 'task')}.")
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--reason", default="Stopped by a person.", help="Recorded with the run.")
+@json_option
+@click.pass_obj
+def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
+    """Cancel a run's children and end it. Its finished results stay, for `resume`."""
+    from ...host.join_or_host import Joiner
+
+    run_id = Reader(root).find(run)
+    with Joiner(root, Path.cwd(), resume=False) as joiner:
+        if not joiner.request(Steering(run_id, "stop", well_formed(reason))):
+            _does_not_apply(root, run_id, "stopped")
+        joiner.host.get(run_id).wait()
+    _done(as_json, run_id, f"Stopped {run_id}.")
+
+
+@click.command()
+@click.argument("run")
+@click.argument("task")
+@click.argument("text")
+@json_option
+@click.pass_obj
+def send(root: Path, run: str, task: str, text: str, as_json: bool) -> None:
+    """Give TEXT to a running TASK (by its id or name). A model reads it before its next request."""
+    from ...host.api.client import Client
+
+    handle = Client(root).get(run)
+    if not handle.send(task, text):
+        say(f"Error: {task} is not running, so it cannot take a message.", err=True)
+        raise SystemExit(1)
+    _done(as_json, handle.id, f"Sent to {task}.")
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def questions(root: Path, as_json: bool) -> None:
+    """List what runs are asking of people, oldest first."""
+    found = Reader(root).questions()
+    if as_json:
+        say_json(found)
+    elif found:
+        say("\n\n".join(map(question_text, found)))
+        say("\nTo answer: callboard answer ID VALUE")
+    else:
+        say("No question is open.")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("id")
+@click.argument("value")
+@json_option
+@click.pass_obj
+def answer(root: Path, id: str, value: str, as_json: bool) -> None:
+    """Answer a question: with text, with JSON that fits its schema, or with yes or no."""
+    from ...host.join_or_host import Joiner
+
+    reader = Reader(root)
+    question = reader.question(id)
+    with Joiner(root, Path.cwd(), resume=False) as joiner:
+        joiner.request(AnswerQuestion(question.id, well_formed(value), typed=True))
+    idle = joiner.own or reader.brief(question.run_id).status == "interrupted"
+    hint = f" No host is working on its run: callboard resume {short_id(question.run_id)}" if idle else ""
+    _done(as_json, question.run_id, f"Answered {question.id}.{hint}")
+
+
+def _done(as_json: bool, run_id: str, message: str) -> None:
+    if as_json:
+        say_json({"accepted": True, "runId": run_id})
+    else:
+        say(message)
+
+
+def _does_not_apply(root: Path, run_id: str, verb: str) -> NoReturn:
+    run = Reader(root).brief(run_id)
+    state = "ending" if run.error and run.outcome is None else run.status
+    say(f"Error: {run_id} is {state}, so it cannot be {verb}.", err=True)
+    raise SystemExit(1)
+
+
+COMMANDS = (pause, stop, send, questions, answer)

@@ -1,0 +1,55 @@
+"""`callboard usage`."""
+
+from pathlib import Path
+
+import click
+
+from ...protocol.tasks import Spend
+from ...storage.reader import Reader
+from ...storage.spending import spending_of_root, spending_of_run
+from ..group import json_option
+from ..render.text import count, estimate, say, say_json, short_id, table
+
+_COLUMNS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "ESTIMATE")
+
+
+@click.command()
+@click.argument("run", required=False)
+@json_option
+@click.pass_obj
+def usage(root: Path, run: str | None, as_json: bool) -> None:
+    """Show tokens and estimated cost: by run and model, or one RUN's by task and model."""
+    reader = Reader(root)
+    found = spending_of_root(reader) if run is None else spending_of_run(reader, reader.find(run))
+    total = found.total
+    if as_json:
+        say_json(found)
+        return
+    if not total.requests:
+        say("No model request is recorded.")
+        return
+    shares = [
+        (short_id(each.id), each.name, *_cells(each.spend)) for each in found.by_run or found.by_task or ()
+    ]
+    say(table(("RUN" if run is None else "TASK", "NAME", *_COLUMNS), shares) + "\n")
+    models = [(model, *_cells(spend)) for model, spend in found.by_model.items()]
+    say(table(("MODEL", *_COLUMNS), [*models, ("total", *_cells(total))]))
+    for number, gap in (
+        (total.unmeasured_requests, "reported no usage"),
+        (total.unpriced_requests, "had no price"),
+    ):
+        if number:
+            say(f"{count(number, 'request')} {gap}, and so added nothing.")
+
+
+def _cells(spend: Spend) -> tuple[str, ...]:
+    used = spend.usage
+    tokens = (
+        (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+        if used
+        else ()
+    )
+    return f"{spend.requests:,}", *([f"{n:,}" for n in tokens] or ["unknown"] * 4), estimate(spend)
+
+
+COMMANDS = (usage,)

@@ -1,0 +1,99 @@
+"""Showing a run's progress from its stored events, on a thread of its own: no terminal holds up a run."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
+
+from ...protocol.errors import StorageError
+from ...protocol.fold import RunState, apply, fold
+from ...protocol.questions import Question
+from ...storage.reader import Reader
+from ..render.progress import progress_line
+from ..render.text import say
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_LOOK_AGAIN_SECONDS = 0.05
+
+
+class Follower:
+    """Events from before `since`, in epoch milliseconds, are folded but not shown."""
+
+    def __init__(self, reader: Reader, run_id: str, since: int) -> None:
+        self._reader = reader
+        self._run_id = run_id
+        self._since = since
+        self._state: RunState | None = None
+        self._folding = threading.Lock()
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="callboard-progress", daemon=True)
+        self._live = _live_view() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+        self.clear()
+
+    def questions(self) -> list[Question]:
+        with self._folding:
+            return list(self._state.questions.values()) if self._state else []
+
+    def show(self, line: str) -> None:
+        if self._live:
+            with suppress(OSError):
+                self._live.console.print(line)
+        else:
+            say(line, err=True)
+
+    def redraw(self) -> None:
+        if self._live and self._state:
+            from ..render.live_run import board
+            from ..render.live_team import tree
+
+            brief = self._reader.brief(self._run_id)
+            with self._folding:
+                team, (width, height) = self._state.team, self._live.console.size
+                view = tree(team, brief, height) if team else board(self._state, brief, width, height)
+            with suppress(OSError):
+                self._live.start()
+                self._live.update(view, refresh=True)
+
+    def clear(self) -> None:
+        """Take the live view off the screen until the next `redraw`."""
+        if self._live:
+            with suppress(OSError):
+                self._live.stop()
+
+    def _follow(self) -> None:
+        start, last = 0, False
+        with suppress(StorageError):
+            while not last:
+                last = self._over.wait(_LOOK_AGAIN_SECONDS if start else 0)
+                for record in self._reader.records(self._run_id, start):
+                    start = record.seq + 1
+                    with self._folding:
+                        if self._state:
+                            apply(self._state, record)
+                        else:
+                            self._state = fold([record])
+                    if record.time >= self._since and (
+                        line := progress_line(self._state, record, not self._live)
+                    ):
+                        self.show(line)
+
+
+def _live_view() -> "Live":
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    return Live(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+    )

@@ -1,0 +1,1 @@
+"""Turns runs, teams and reports into terminal text."""

@@ -1,0 +1,81 @@
+"""A run's progress as plain lines: all that a pipe gets, and what scrolls by on a terminal."""
+
+from ...protocol import events, script_events
+from ...protocol.events import Record
+from ...protocol.fold import RunState
+from ...protocol.teams.events import TeamFact
+from .summary import REHEARSAL_LABEL
+from .team_progress import team_line
+from .text import count, duration, one_line
+
+
+def progress_line(state: RunState, record: Record, every_task: bool) -> str | None:
+    """`state` already includes `record`. Without `every_task`, only tasks that failed get a line."""
+    fact = record.fact
+    if isinstance(fact, TeamFact):
+        inherited = state.start.resumed_from_run_id and record.time == state.started_at
+        text = None if inherited else team_line(fact, every_task)
+    elif state.team and isinstance(fact, events.AgentStarted | events.AgentContinued | events.AgentCompleted):
+        text = None
+    else:
+        text = _describe(state, fact, every_task)
+    return text and f"[{duration(record.time - state.started_at):>6}] {text}"
+
+
+def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | None:
+    match fact:
+        case events.RunStarted():
+            model = REHEARSAL_LABEL if fact.rehearsal else f"model {fact.model or 'not set'}"
+            return f"{one_line(fact.workflow)} ({fact.run_id}): {model}; permissions: {fact.permissions}"
+        case events.RunRecovered():
+            done = count(state.ended.total(), "finished task")
+            if state.team:
+                done = count(sum(work.verified for work in state.team.works.values()), "accepted work")
+            label = f" {REHEARSAL_LABEL};" if state.start.rehearsal else ""
+            title = f"{one_line(state.start.workflow)} ({fact.run_id})"
+            return f"{title} goes on with {done};{label} permissions: {fact.permissions}"
+        case events.QuestionAsked() if every_task:
+            return f"question: {one_line(fact.text)} (to answer: callboard answer {fact.question_id} VALUE)"
+        case events.QuestionAnswered() if every_task:
+            return f"answered {fact.question_id}"
+        case events.CacheHit() if every_task:
+            return f"reused {one_line(fact.result.name, 80)} ({fact.task_id})"
+        case events.AgentContinued() if every_task:
+            return f"continued {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id})"
+        case script_events.PhaseStarted(name):
+            return f"phase {one_line(name)}"
+        case script_events.NestedStarted(name):
+            return f"workflow {one_line(name)}"
+        case script_events.Logged(message):
+            return f"log: {one_line(message, 2000)}"
+        case events.ProviderAwaited(reason):
+            return f"requests wait for {one_line(reason)}"
+        case events.TaskRetried():
+            return f"retrying {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id}), which failed"
+        case events.VerificationFailed():
+            name = one_line(state.tasks[fact.task_id].name, 80)
+            return f"sent back {name} ({fact.task_id}): {one_line(' '.join(fact.reasons))}"
+        case events.EvidenceRecorded(evidence) if every_task:
+            return f"check {evidence.status}: {one_line(' '.join(evidence.argv), 120)}"
+        case events.RunPaused(cause="stalled"):
+            return "pausing, as nobody in the team can act"
+        case events.RunPaused(cause=cause) if cause:
+            awaited = "its provider" if cause == "quota" else "its budget"
+            return f"pausing for {awaited}, once the requests in flight have ended"
+        case events.RunPaused():
+            return "paused: running children finish, and no more start"
+        case events.RunResumed():
+            return "resumed"
+        case events.RunEnding() if state.active:
+            return f"ending as {fact.status}, once {count(len(state.active), 'running task')} can be closed"
+        case events.AgentStarted() if every_task:
+            return f"started {one_line(fact.name, 80)} ({fact.task_id})"
+        case events.AgentCompleted(result=result) if result and not state.ending:
+            if result.succeeded and not every_task:
+                return None
+            tokens = f", {count(result.token_usage, 'token')}" if result.token_usage is not None else ""
+            cause = f": {one_line(result.error)}" if result.error else ""
+            took = duration(result.duration_ms)
+            return f"{result.status} {one_line(result.name, 80)} ({fact.task_id}) in {took}{tokens}{cause}"
+        case _:
+            return None

@@ -1,0 +1,189 @@
+"""A run's snapshot, its questions and a dry run of it, in words."""
+
+import os
+from contextlib import suppress
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+from ...protocol.questions import Question
+from ...protocol.tasks import NO_SPEND
+from ...protocol.teams.view import TeamView
+from ...protocol.values import as_text
+from ...protocol.views.snapshot import Cost, Item, Snapshot
+from ...storage.reader import Reader
+from .review import review_text
+from .team import tally
+from .text import count, duration, estimate, one_line, pretty_json, short_id
+
+if TYPE_CHECKING:
+    from ...host.launch.dry_run import DryRun
+
+REHEARSAL_LABEL = "REHEARSAL: placeholder answers, nothing spent"
+_WITHHELD = {
+    "read": "Permissions: read (--permissions write allows edits; --permissions shell or --allow, commands)",
+    "write": "Permissions: write (--permissions shell or --allow allows commands)",
+}
+"""A model is not offered the tools that it could not get, so no refusal would name these flags."""
+
+
+def status_of(run: Snapshot) -> str:
+    return "partial" if run.outcome and run.outcome.status == "partial" else run.status
+
+
+def tokens_of(cost: Cost) -> str:
+    if cost.token_usage is None:
+        return "unknown" if cost.model_requests else "-"
+    return f"{cost.token_usage:,}{'+' if cost.unmeasured_requests else ''}"
+
+
+def result_text(run: Snapshot) -> str:
+    if run.workflow == "scoped-review":
+        # A script of the user's may bear the name, and give something else.
+        with suppress(KeyError, TypeError):
+            return review_text(run.result)
+    return run.result if isinstance(run.result, str) else pretty_json(run.result)
+
+
+def limit_flag(run: Snapshot) -> str:
+    """The limit that a run has paused for."""
+    return "--max-cost" if "--max-cost" in (run.wait_reason or "") else "--max-tokens"
+
+
+def summary(run: Snapshot, reader: Reader) -> str:
+    counts, cost = run.process.counts, run.cost
+    tasks = [
+        f"{number:,} {word}"
+        for word, number in (
+            ("completed", counts.completed),
+            ("failed", counts.failed),
+            ("stopped", counts.cancelled),
+            ("running", counts.running),
+            ("pending", counts.pending),
+        )
+        if number
+    ]
+    partly = "completed, but gave some work up," if run.team else "completed, but not every task did,"
+    status = partly if status_of(run) == "partial" else run.status
+    lines = [
+        f"{one_line(run.workflow)} {status} after {duration(cost.wall_clock_duration_ms)} ({run.run_id})"
+    ]
+    if run.rehearsal:
+        lines.append(REHEARSAL_LABEL)
+    if run.team:
+        lines.append(f"Works: {tally(run.team)}")
+    else:
+        peak = f"{cost.peak_concurrency} at once at most"
+        lines.append(f"Tasks: {', '.join(tasks)}; {peak}" if tasks else "Tasks: none")
+    if repaired := tuple(item for item in run.process.items or () if item.repaired):
+        lines.append(f"Format repaired in {count(len(repaired), 'task')}{_names(repaired, 10)}")
+    if run.resumed_from_run_id:
+        kept = "its plans and accepted work" if run.team else count(cost.cache_hits, "result")
+        lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")
+    if cost.model_requests:
+        unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
+        lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
+        if (spend := sum((cost.by_model or {}).values(), NO_SPEND)).estimate:
+            lines.append(f"Estimated cost: {estimate(spend)}")
+        if withheld := _WITHHELD.get(run.permissions):
+            lines.append(withheld)
+    if run.wait_reason:
+        lines.append(f"Waiting: {indent(run.wait_reason, '  ').lstrip()}")
+    lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
+    if changed := _worktrees(run, reader):
+        how = f"callboard diff {short_id(run.run_id)}, then callboard merge {short_id(run.run_id)}"
+        lines.append(f"Changes wait in {count(len(changed), 'worktree')} ({', '.join(changed[:10])}): {how}")
+    lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]
+    if run.config_changes:
+        lines.append("Read these changes, to files that configure agents or run by themselves:")
+        lines += [
+            f"  {one_line(each.path, 1000)}{' (in a worktree)' * each.in_worktree}"
+            for each in run.config_changes
+        ]
+    lines += _given_up(run.team) if run.team else _lost_tasks(run)
+    if run.error:
+        lines.append(
+            f"{'Reason' if run.status == 'stopped' else 'Error'}: {indent(run.error, '  ').lstrip()}"
+        )
+    if run.paused_for == "budget":
+        flag = limit_flag(run)
+        lines.append(f"A higher limit is needed: add {flag} MORE to `resume`, or the run pauses again.")
+    return "\n".join(lines)
+
+
+def _worktrees(run: Snapshot, reader: Reader) -> list[str]:
+    """The names of those that an ended run has left."""
+    if not run.outcome or not (reader.root / "worktrees").is_dir():
+        return []
+    trees = dict.fromkeys(reader.state(run.run_id).check_places, "checks")
+    trees |= {r.worktree.path: r.name for r in run.outcome.results or () if r.worktree}
+    return [one_line(name, 60) for path, name in trees.items() if os.path.isdir(path)]
+
+
+def _given_up(team: TeamView) -> list[str]:
+    lost = {
+        "missions": [each.mission_id for each in team.missions if each.state == "cancelled"],
+        "works": [each.work_id for each in team.works if each.state == "cancelled"],
+    }
+    return [f"Cancelled {kind}: {one_line(', '.join(ids), 1000)}" for kind, ids in lost.items() if ids]
+
+
+def _lost_tasks(run: Snapshot) -> list[str]:
+    """Name every one, and say each cause once."""
+    causes: dict[tuple[str, str], list[Item]] = {}
+    for item in run.process.items or ():
+        if item.kind == "agent" and item.status in ("failed", "cancelled"):
+            causes.setdefault((item.status, item.error or ""), []).append(item)
+    lines: list[str] = []
+    for (status, message), items in causes.items():
+        names = ", ".join(f"{one_line(item.title, 120)} ({item.id})" for item in items)
+        lines.append(f"{'Failed' if status == 'failed' else 'Stopped'}: {names}")
+        if message != run.error:
+            lines.append(f"  {one_line(message, 500)}")
+    return lines
+
+
+def question_text(question: Question) -> str:
+    """All that is to be approved is shown, and set in, so that it cannot pass for our own words."""
+    lines = [f"{question.id} ({short_id(question.run_id)}): {indent(question.text, '  ').lstrip()}"]
+    details: dict[str, object] = question.arguments or {}
+    if question.source is not None:
+        details = details | {"source": question.source}
+    elif question.schema is not None:
+        details = {"the answer's schema": question.schema}
+    for name, value in details.items():
+        lines += [f"  {one_line(name)}:", indent(as_text(value), "  | ", lambda _: True)]
+    return "\n".join(lines)
+
+
+def dry_run_text(found: "DryRun") -> str:
+    how = {
+        "continued": "would go on under its own id",
+        "linked": "would go on as a new run, linked to it",
+        "complete": "is complete: nothing would run",
+    }
+    if found.team:
+        return (
+            f"{found.run_id} {how[found.how]}.\n"
+            f"Would keep {count(len(found.reused), 'accepted work')}{_names(found.reused)}\n"
+            f"Still unfinished: {count(len(found.first), 'work')}{_names(found.first)}"
+        )
+    lines = [
+        f"{found.run_id} {how[found.how]}.",
+        f"Would reuse {count(len(found.reused), 'result')}{_names(found.reused)}",
+    ]
+    lines.append(f"Would run first: {count(len(found.first), 'task')}{_names(found.first)}")
+    lines += [f"Would ask: {one_line(question)}" for question in found.questions]
+    lines += [f"Would check: {one_line(check)}" for check in found.checks]
+    if found.first or found.questions or found.checks:
+        lines.append(
+            "What comes after depends on those answers, and is reused where its prompt is unchanged."
+        )
+    if found.error:
+        lines.append(f"The script would fail: {found.error}")
+    return "\n".join(lines)
+
+
+def _names(items: tuple[Item, ...], most: int = 40) -> str:
+    names = [one_line(item.title, 60, keep_end=True) for item in items[:most]]
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return f": {', '.join(names)}{more}" if names else ""

@@ -1,0 +1,197 @@
+"""A team, one of its members or one of its works, in words."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from ...protocol.operator_views import Why
+from ...protocol.tasks import Spend
+from ...protocol.teams.events import WorkJudged, WorkReported
+from ...protocol.teams.view import MemberView, TeamView, WorkView
+from .text import count, estimate, one_line, table
+
+_LISTED = 60
+_WHOLE = "Name a member or a work to see it, or pass --json for all."
+
+
+def state_word(state: str, stale: Sequence[str]) -> str:
+    """Only work that holds on fresh evidence reads as accepted."""
+    return "stale" if stale else "produced, unverified" if state == "awaiting_verification" else state
+
+
+def tally(team: TeamView) -> str:
+    counts = Counter(state_word(work.state, work.stale) for work in team.works)
+    parts = [f"{counts.pop('accepted', 0):,} accepted", *(f"{n:,} {word}" for word, n in counts.items())]
+    return "; ".join(parts) if team.works else "none"
+
+
+def team_text(team: TeamView) -> str:
+    members = [
+        (m.name, _phase(m), str(m.turns), str(m.unread), _tokens(m.spend), estimate(m.spend))
+        for m in team.members
+    ]
+    waits = [f"{m.name} waits for {m.wait.reason}" for m in team.members if m.wait]
+    return _joined(
+        _section("Goal", [team.goal]),
+        table(("MEMBER", "PHASE", "TURNS", "UNREAD", "TOKENS", "ESTIMATE"), members),
+        _section("Members", [*waits, *(f"{m.name}: {m.reason}" for m in team.members if m.reason)]),
+        *_holdings(team, None),
+        _section("The lead's summary", [team.summary] if team.summary else []),
+    )
+
+
+def member_text(team: TeamView, member: MemberView) -> str:
+    scopes = member.write_scopes
+    lines = [
+        f"Responsibility: {member.description}",
+        member.reason and f"Cause: {member.reason}",
+        member.wait and f"Waits for {_why(member.wait)}",
+        None if scopes is None else f"Write scopes: {', '.join(scopes) or 'none'}",
+        f"Its own turns: {_cost(member.own_spend)}",
+        f"Its leaves: {_cost(member.leaf_spend)}",
+        member.task_id and f"Conversation: {member.task_id}, {count(member.turns, 'turn')}",
+        member.last_text and f"Last said: {member.last_text}",
+    ]
+    letters = [f"{each.topic} from {each.by}: {each.text}" for each in member.inbox]
+    return _joined(
+        _section(f"{member.name} is {_phase(member)}", [line for line in lines if line]),
+        *_holdings(team, member.name),
+        _section(f"Inbox, {member.unread} unread", letters),
+    )
+
+
+def work_text(team: TeamView, work: WorkView) -> str:
+    plan = work.plan
+    lines = [
+        f"{work.title}: {plan.deliverable}",
+        f"Owner {work.owner}, mission {work.mission_id}, plan revision {work.plan_revision}",
+        work.wait and f"Waits for {_why(work.wait)}",
+        f"Outputs: {', '.join(plan.outputs)}",
+        *(f"Criterion {index}: {text}" for index, text in enumerate(plan.acceptance)),
+        *(f"Needs the {d.requires} of {d.work_id}, version {d.version}" for d in plan.dependencies),
+        work.intent and f"Intent {work.intent.intent_id}: {work.intent.state}",
+        work.receipt and f"Receipt (a claim, not evidence): {_receipt(work.receipt)}",
+        f"STALE: {', '.join(work.stale)} changed after acceptance" if work.stale else None,
+        f"Cost: {_cost(work.spend)}",
+    ]
+    attempts = [
+        f"{a.attempt_id} ({a.task_id}, revision {a.plan_revision}): "
+        + ": ".join(filter(None, (a.state, a.code, a.detail)))
+        for a in work.attempts
+    ]
+    runs = [
+        f"{run.evidence.id} {run.evidence.status}, exit code {run.evidence.exit_code}, scope {run.scope},"
+        f" revision {run.plan_revision}, criteria {list(run.acceptance_indexes)}:"
+        f" {shlex.join(run.evidence.argv)}"
+        for run in work.runs
+    ]
+    return _joined(
+        _section(f"{work.work_id} is {state_word(work.state, work.stale)}", [x for x in lines if x]),
+        _section("Attempts", attempts),
+        _section("Evidence", runs),
+        _section("Verdicts", [*map(_verdict, work.verdicts)]),
+        _section("Late results", [f"{e.attempt_id}: {e.outcome}, {e.code}" for e in work.late_results]),
+        _section(
+            "Errors", [f"{e.code}: {e.detail} {e.advice}" for e in team.errors if e.work_id == work.work_id]
+        ),
+    )
+
+
+def wait_lines(works: Iterable[WorkView]) -> list[str]:
+    """Works that wait for the same thing share a line."""
+    groups: defaultdict[Why, list[str]] = defaultdict(list)
+    for work in works:
+        if work.wait:
+            groups[work.wait].append(one_line(work.work_id, 40, keep_end=True))
+    return [
+        f"{', '.join(ids[:8])}{f' and {len(ids) - 8:,} more' if ids[8:] else ''}:"
+        f" {'wait' if ids[1:] else 'waits'} for {_why(why)}"
+        for why, ids in groups.items()
+    ]
+
+
+def waits_text(title: str, works: Iterable[WorkView]) -> str:
+    return _section(title, wait_lines(works))
+
+
+def _holdings(team: TeamView, owner: str | None) -> list[str]:
+    missions = [
+        f"{m.mission_id} ({m.member}): {m.state}: {one_line(m.title, 80)}"
+        + "".join(f"; revision {p.plan_revision}: {count(len(p.work_ids), 'work')}" for p in m.plans[-5:])
+        for m in team.missions
+        if owner in (None, m.member)
+    ]
+    works = [work for work in team.works if owner in (None, work.owner)]
+    works.sort(key=lambda work: (work.state in ("accepted", "cancelled") and not work.stale, work.state))
+    rows = [
+        (
+            w.work_id,
+            w.owner,
+            state_word(w.state, w.stale),
+            str(w.plan_revision),
+            str(len(w.attempts)),
+            f"{sum(run.evidence.status == 'completed' for run in w.runs)}/{len(w.runs)}",
+            one_line(w.title, 40),
+        )
+        for w in works[:_LISTED]
+    ]
+    listed = table(("WORK", "OWNER", "STATE", "REVISION", "ATTEMPTS", "CHECKS PASSED", "TITLE"), rows)
+    more = f"\nand {len(works) - _LISTED:,} more. {_WHOLE}" if works[_LISTED:] else ""
+    findings = [
+        f"{kind} {each.work_id}"
+        + (f" (scope {each.scope}; {', '.join(each.run_ids)})" if each.scope else "")
+        + f": {each.text}"
+        for kind in ("invalidated", "rejected", "unfinished", "verified")
+        for each in team.findings[kind]
+        if owner in (None, each.owner)
+    ]
+    errors = [
+        f"{each.work_id}: {each.tool} {each.code}, {count(each.count, 'time')}: {each.detail}"
+        for each in team.errors
+        if owner in (None, each.owner)
+    ]
+    return [
+        _section("Missions", missions),
+        listed + more if works else "",
+        waits_text("Waiting", works),
+        _section("Findings", findings),
+        _section("Errors", errors),
+    ]
+
+
+def _section(title: str, lines: Sequence[str]) -> str:
+    """Each entry is one line, set in, so that a model's text cannot pass for our own."""
+    more = [f"and {len(lines) - _LISTED:,} more. {_WHOLE}"] if lines[_LISTED:] else []
+    body = "".join(f"\n  {one_line(line, 1000)}" for line in (*lines[:_LISTED], *more))
+    return body and f"{one_line(title)}:{body}"
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _phase(member: MemberView) -> str:
+    return "paused" if member.paused else "in a turn" if member.in_turn else member.phase
+
+
+def _why(why: Why) -> str:
+    return f"{one_line(why.reason, 400)} [{why.code}]"
+
+
+def _tokens(spend: Spend) -> str:
+    return "unknown" if spend.tokens is None else f"{spend.tokens:,}{'+' * bool(spend.unmeasured_requests)}"
+
+
+def _cost(spend: Spend) -> str:
+    return f"{count(spend.requests, 'request')}, tokens {_tokens(spend)}, estimate {estimate(spend)}"
+
+
+def _receipt(receipt: WorkReported) -> str:
+    files = ", ".join(f"{each.path} v{each.version}" for each in receipt.artifacts)
+    left = f" Unresolved: {'; '.join(receipt.unresolved)}" if receipt.unresolved else ""
+    return f"{files}. {receipt.summary}{left}"
+
+
+def _verdict(verdict: WorkJudged) -> str:
+    basis = f" on {', '.join(verdict.run_ids)}, scope {verdict.scope}" if verdict.scope else ""
+    return f"{verdict.outcome} by {verdict.by}{basis}{f': {verdict.note}' if verdict.note else ''}"

@@ -1,0 +1,59 @@
+"""A team's progress as plain lines."""
+
+from ...protocol.teams import events as f
+from ...protocol.teams.plans import LEAD, USER
+from .text import count, one_line
+
+
+def team_line(fact: f.TeamFact, everything: bool) -> str | None:
+    """Without `everything`, only what went wrong or needs a person gets a line."""
+    line = _trouble(fact) or (_routine(fact) if everything else None)
+    return line and one_line(line, 400)
+
+
+def _trouble(fact: f.TeamFact) -> str | None:
+    match fact:
+        case f.TeamStalled():
+            return f"stalled, and the lead is told: {fact.reason}"
+        case f.MemberChanged():
+            cause = f": {fact.reason}" if fact.reason else ""
+            return f"{fact.member} is {'paused' if fact.paused else fact.phase}{cause}"
+        case f.TurnEnded() if fact.error:
+            return f"a turn of {fact.member} failed: {fact.error}"
+        case f.MissionCancelled():
+            return f"cancelled mission {fact.mission_id}: {fact.reason}"
+        case f.AttemptClosed(outcome="failed"):
+            return f"failed {fact.work_id} ({fact.attempt_id}): {fact.code}: {fact.detail or ''}"
+        case f.WorkJudged(outcome="rejected"):
+            return f"rejected {fact.work_id}: {fact.note}"
+        case f.EvidenceStale():
+            return f"stale {fact.work_id}: {', '.join(fact.paths)} changed after acceptance"
+        case _:
+            return None
+
+
+def _routine(fact: f.TeamFact) -> str | None:
+    match fact:
+        case f.MemberCreated() if fact.member != LEAD:
+            return f"member {fact.member}: {fact.description}"
+        case f.MissionAssigned():
+            return f"mission {fact.mission_id} to {fact.member}: {fact.title}"
+        case f.PlanSubmitted():
+            works = count(len(fact.deliverables), "work")
+            return f"planned {fact.mission_id}, revision {fact.plan_revision}: {works}"
+        case f.AttemptReserved():
+            return f"started {fact.work_id} ({fact.attempt_id}, {fact.task_id})"
+        case f.AttemptWaiting():
+            return f"waiting {fact.work_id}: {fact.reason}"
+        case f.WorkReported(outcome="produced"):
+            return f"produced {fact.work_id}, not yet verified"
+        case f.CheckRan(run=run):
+            return f"check {run.check_id} of {fact.work_id}: {run.evidence.status}"
+        case f.WorkJudged():
+            return f"accepted {fact.work_id} on {', '.join(fact.run_ids)}"
+        case f.WorkCancelled():
+            return f"cancelled {fact.work_id}: {fact.reason}"
+        case f.MessagePosted() if fact.by == USER:
+            return f"a person to {fact.to}: {fact.text}"
+        case _:
+            return None

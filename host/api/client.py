@@ -1,0 +1,173 @@
+"""`connect`: another process's end of a host's control socket."""
+
+import socket
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from ...protocol import control as c
+from ...protocol.errors import BadInput, CallboardError, HostGone
+from ...protocol.events import Record
+from ...protocol.limits import MAX_SCRIPT_BYTES, MAX_VALUE_BYTES, MIB
+from ...protocol.views.snapshot import Snapshot
+from ...storage.environment import lost, store_id
+from ...storage.reader import Reader
+from .handle import RunHandle
+from .host_api import Front, PathLike
+from .socket_format import MAX_REQUEST_BYTES, Response, short_address, socket_path
+
+_LOOK_AGAIN_SECONDS = 0.05
+_LONGEST_LOOK_SECONDS = 0.5
+_BRIEF_SECONDS = 3
+
+
+class Client(Front):
+    """It keeps no connection open, so it may be shared by threads, cross a fork, and outlive a host.
+
+    Reads go straight to the store. A request raises `HostGone` if no host is there to take it.
+    """
+
+    def __init__(self, root: Path, timeout: float | None = 120) -> None:
+        super().__init__(root)
+        self._timeout = timeout
+
+    def request(self, request: c.Request) -> Any:
+        if isinstance(request, c.ResumeRun | c.Rerun):
+            self._vet_workspace(request.run_id if isinstance(request, c.ResumeRun) else request.target)
+        # Neither takes a host long, and whoever asks must stay able to act on a signal.
+        brief = isinstance(request, c.AwaitEnd) or (
+            isinstance(request, c.Steering) and request.action == "interrupt"
+        )
+        # A removal takes as long as there is to remove.
+        long = isinstance(request, c.Prune | c.DeleteRun)
+        timeout = _BRIEF_SECONDS if brief else self._timeout and self._timeout * (10 if long else 1)
+        asked = msgspec.json.encode(request)
+        # The host would hang up in the middle of it, and so seem lost.
+        if len(asked) >= MAX_REQUEST_BYTES:
+            raise BadInput(
+                "VALUE_TOO_LARGE",
+                f"The request is too large. A script has a limit of {MAX_SCRIPT_BYTES // MIB} MiB, and any "
+                f"other value of {MAX_VALUE_BYTES // MIB} MiB. Put the data in a file.",
+            )
+        try:
+            with socket.socket(socket.AF_UNIX) as line:
+                line.settimeout(timeout)
+                with short_address(socket_path(self.root)) as address:
+                    line.connect(address)
+                line.sendall(asked + b"\n")
+                with line.makefile("rb") as lines:
+                    text = lines.readline()
+        except (TimeoutError, BlockingIOError):
+            message = f"The host of {self.root} did not answer in {timeout} s. Is its process suspended?"
+            raise CallboardError("HOST_SILENT", message) from None
+        except PermissionError:
+            raise CallboardError(
+                "NOT_OWNER", f"Only the user who runs the host of {self.root} may use it."
+            ) from None
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            raise HostGone("NO_HOST", f"No Callboard host is running on {self.root}.") from None
+        except ConnectionError:
+            text = b""
+        if not text.endswith(b"\n"):
+            raise HostGone("HOST_LOST", f"The host of {self.root} went away before it answered.")
+        response = msgspec.json.decode(text, type=Response)
+        if response.failure:
+            raise response.failure.error()
+        return msgspec.json.decode(response.value, type=c.RESULTS[type(request)])
+
+    def _vet_workspace(self, name: str) -> None:
+        """The host cannot tell that this process stands in a copy of the run's workspace."""
+        try:
+            run_id = self._reader.find(name)
+        except BadInput:
+            return
+        self._reader.refuse_uncertain_workspace(run_id)
+
+    def _handle(self, run_id: str) -> RunHandle:
+        return _RemoteHandle(run_id, self._reader, self.request)
+
+    def close(self) -> None:
+        """The host and its runs go on."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+
+class _RemoteHandle(RunHandle):
+    def __init__(self, run_id: str, reader: Reader, call: Callable[[c.Request], Any]) -> None:
+        super().__init__(run_id, reader, call)
+        self._store = store_id(reader.root)
+
+    def _over(self, seconds: float) -> bool:
+        if self._store and self._store != store_id(self._reader.root):
+            raise lost(self._reader.root)
+        try:
+            return self._call(c.AwaitEnd(self.id, seconds))
+        except HostGone:
+            # A host that is closing may still be ending the run.
+            if self._reader.is_live(self.id) and self._reader.brief(self.id).status == "running":
+                time.sleep(min(seconds, _LOOK_AGAIN_SECONDS))
+                return False
+            return True
+        except CallboardError as error:
+            if error.code != "HOST_SILENT":
+                raise
+            time.sleep(min(seconds, _LOOK_AGAIN_SECONDS))
+            return False
+
+    def wait(self, timeout: float | None = None) -> Snapshot:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not self._over(max(0, min(1, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                raise self._timed_out(timeout)
+        return self._stored(brief=False)
+
+    def __await__(self) -> Generator[Any, None, Snapshot]:
+        import asyncio
+
+        async def end() -> Snapshot:
+            # Short looks, so that a thousand waiters do not each take one of the loop's threads.
+            pause = _LOOK_AGAIN_SECONDS
+            while not await asyncio.to_thread(self._over, 0):
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, _LONGEST_LOOK_SECONDS)
+            return await asyncio.to_thread(self._stored, False)
+
+        return end().__await__()
+
+    def records(self) -> Iterator[Record]:
+        start, over = 0, False
+        while True:
+            for record in self._reader.records(self.id, start):
+                start = record.seq + 1
+                yield record
+            if over:
+                return
+            over = self._over(_LOOK_AGAIN_SECONDS)
+
+
+def connect(root: PathLike = ".callboard", *, wait: float = 0) -> Client:
+    """Reach the host that holds `root`, giving it `wait` seconds to appear, or raise `HostGone`."""
+    client = Client(Path(root).expanduser().resolve())
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            client.capacity()
+        except HostGone:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(_LOOK_AGAIN_SECONDS)
+        else:
+            return client

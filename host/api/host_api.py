@@ -1,0 +1,228 @@
+"""The methods that a `Runtime` and a connection to one have in common."""
+
+import os
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+from ...protocol import control as c
+from ...protocol.errors import BadInput
+from ...protocol.launch import Cast
+from ...protocol.operator_views import ActorView, CapacityView
+from ...protocol.questions import Question
+from ...protocol.retention import DEFAULT_KEEP, Pruned
+from ...protocol.values import plain_json, well_formed
+from ...protocol.views.snapshot import Snapshot
+from ...storage.reader import Reader
+from ...workflows.catalog import REVIEW
+from ..project.inputs import script_args, workspace_at
+from .handle import RunHandle
+
+PathLike: TypeAlias = str | os.PathLike[str]
+_MAX_NAME_CHARS = 200
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LIKE_AN_ID = re.compile(r"last|run-[0-9a-f]{8}[0-9a-f-]*")
+
+
+class Front(ABC):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._reader = Reader(root)
+
+    @abstractmethod
+    def request(self, request: c.Request) -> Any:
+        """Make any request of `callboard.protocol.control`. The other methods are built on this."""
+
+    @abstractmethod
+    def _handle(self, run_id: str) -> RunHandle: ...
+
+    def start(
+        self,
+        target: PathLike | None = None,
+        *,
+        source: str | None = None,
+        manifest: object = None,
+        workspace: PathLike | None = None,
+        key: str | None = None,
+        generated: bool = False,
+        **terms: Any,
+    ) -> RunHandle:
+        """Start the script at a path or of a name, or the text `source`, and return once it is recorded.
+
+        The same `key` gives the same run. `generated` says that a model wrote the script, so it needs
+        approval. `manifest` is a capsule's, for `source`. See `terms_of` for the other keywords. Raises
+        `BadInput` if nothing can run.
+        """
+        if (target is None) == (source is None):
+            raise BadInput("BAD_CALL", "start() takes a script's path or name, or source=, but not both.")
+        if manifest is not None and source is None:
+            raise BadInput("BAD_CALL", "start() takes manifest= only with source=.")
+        request = c.Start(
+            terms_of(**terms),
+            target=None if target is None else located(target),
+            source=source and well_formed(source),
+            workspace=None if workspace is None else str(workspace_at(workspace)),
+            key=None if key is None else well_formed(str(key)),
+            generated=generated,
+            manifest=plain_json(manifest, "The manifest"),
+        )
+        return self._handle(self.request(request))
+
+    def start_team(
+        self,
+        goal: str,
+        *,
+        lead: str | None = None,
+        member: str | None = None,
+        leaf: str | None = None,
+        workspace: PathLike | None = None,
+        key: str | None = None,
+        generated: bool = False,
+        **terms: Any,
+    ) -> RunHandle:
+        """Start a team, and return once it is recorded. The other keywords are those of `start`.
+
+        A role is played by the function, ACP agent, agent type, tier or model that it names; by default,
+        by the default agent or model.
+        """
+        named = {"goal": goal, "lead": lead or "", "member": member or "", "leaf": leaf or ""}
+        for name, value in cast("dict[str, object]", named).items():
+            if not isinstance(value, str):
+                raise BadInput("BAD_CALL", f"{name} must be text. A function is named by its key in agents=.")
+        request = c.StartTeam(
+            terms_of(**terms),
+            well_formed(goal),
+            Cast(*(name and well_formed(name) for name in (lead, member, leaf))),
+            workspace=None if workspace is None else str(workspace_at(workspace)),
+            key=None if key is None else well_formed(str(key)),
+            generated=generated,
+        )
+        return self._handle(self.request(request))
+
+    def rerun(self, id_or_name: str, **terms: Any) -> RunHandle:
+        """Run again from the start, reusing no result.
+
+        By a run's id, this executes the source that was stored with that run; by a workflow's name,
+        today's file. The args and options are the earlier run's unless they are given.
+        """
+        return self._handle(self.request(c.Rerun(terms_of(**terms), well_formed(id_or_name))))
+
+    def resume(
+        self,
+        run_id: str,
+        *,
+        script: PathLike | None = None,
+        stored: bool = False,
+        redo: Iterable[str] = (),
+        **terms: Any,
+    ) -> RunHandle:
+        """Go on with a run, paying only for what is new.
+
+        A paused or interrupted run goes on under its own id. After failures or a stop, or with another
+        `script`, model or args, a new run is linked to it. A changed file needs `script` or `stored`.
+        """
+        request = resume_request(run_id, script, stored, redo, terms_of(**terms))
+        return self._handle(self.request(request).run_id)
+
+    def get(self, run_id: str) -> RunHandle:
+        """The handle of any run in the root, by its id, a unique prefix of it, its name, or "last"."""
+        return self._handle(self._reader.find(run_id))
+
+    def runs(self, limit: int | None = None) -> list[Snapshot]:
+        """Brief snapshots of the root's runs, newest first: all, or at most `limit`."""
+        return self._reader.runs(None if limit is None else _count(limit, "limit"))
+
+    def name_run(self, run_id: str, name: str) -> None:
+        """Set a run's `display_name`. The name then stands for its id, as long as no other run has it."""
+        self.request(name_request(self._reader.find(run_id), name))
+
+    def delete_run(self, run_id: str, force: bool = False) -> None:
+        """Remove a run with its files. Raises `Refusal` if it is live, or a later run resumed it.
+
+        It takes `force` to delete a run that is interrupted or paused, that has unmerged work, or that
+        resumed other runs, which go with it.
+        """
+        self.request(c.DeleteRun(self._reader.find(run_id), bool(force)))
+
+    def prune(
+        self, keep: int = DEFAULT_KEEP, older_than: timedelta | float | None = None, dry_run: bool = False
+    ) -> Pruned:
+        """Remove the ended runs beyond the newest `keep`; with `older_than` (seconds), only those that old.
+
+        It never takes a run that is live, interrupted or paused, that has unmerged work, or that a kept
+        run resumed.
+        """
+        return self.request(prune_request(keep, older_than, dry_run))
+
+    def questions(self) -> list[Question]:
+        """Every run's open questions, oldest first."""
+        return self._reader.questions()
+
+    def answer(self, question_id: str, value: object) -> None:
+        """Answer with text, with data that fits the question's schema, or an approval with a boolean."""
+        self.request(c.AnswerQuestion(well_formed(question_id), plain_json(value, "The answer")))
+
+    def actors(self) -> list[ActorView]:
+        return self.request(c.GetActors())
+
+    def capacity(self) -> CapacityView:
+        return self.request(c.GetCapacity())
+
+
+def terms_of(
+    args: object = None, approved: bool = False, attended: bool | None = None, **options: Any
+) -> c.Terms:
+    """`approved` gives the run any approval that it needs. `attended` says whether a person will answer
+    its approvals. `options` override a run's own settings, such as `model` and `permissions`.
+    """
+    given = {key: value for key, value in options.items() if value is not None}
+    return c.Terms(plain_json(given, "The run's options"), script_args(args), approved, attended)
+
+
+def name_request(run_id: str, name: object) -> c.NameRun:
+    text = well_formed(name).strip() if isinstance(name, str) else ""
+    if not 0 < len(text) <= _MAX_NAME_CHARS or _CONTROL.search(text):
+        raise BadInput("BAD_NAME", f"A run's name is one line of text, of 1 to {_MAX_NAME_CHARS} characters.")
+    if _LIKE_AN_ID.fullmatch(text):
+        raise BadInput("BAD_NAME", f"'{text}' could be taken for another run. Choose a different name.")
+    return c.NameRun(run_id, text)
+
+
+def prune_request(keep: object, older_than: object, dry_run: bool) -> c.Prune:
+    age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    if age is not None and (isinstance(age, bool) or not isinstance(age, int | float) or not 0 <= age < 1e15):
+        raise BadInput("BAD_CALL", "older_than must be a timedelta or a number of seconds, 0 or more.")
+    return c.Prune(_count(keep, "keep"), age, bool(dry_run))
+
+
+def _count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise BadInput("BAD_CALL", f"{name} must be a whole number, 0 or more.")
+    return min(value, sys.maxsize)
+
+
+def resume_request(
+    run_id: str, script: PathLike | None, stored: bool, redo: Iterable[str], terms: c.Terms
+) -> c.ResumeRun:
+    names = (redo,) if isinstance(redo, str) else redo
+    path = None if script is None else located(script)
+    return c.ResumeRun(terms, well_formed(run_id), path, stored, tuple(map(well_formed, names)))
+
+
+def located(target: PathLike) -> str:
+    """A file seen from the current directory, as the host can find it. Anything else is left to the host."""
+    if callable(target):
+        message = (
+            "A function cannot be sent to another process. Give it to a Runtime, or save it as a .py file."
+        )
+        raise BadInput("BAD_CALL", message)
+    if target == REVIEW:
+        return REVIEW
+    path = os.path.expanduser(target)
+    return well_formed(
+        os.path.abspath(path) if os.path.exists(path) and not os.path.isdir(path) else os.fspath(target)
+    )

@@ -1,0 +1,54 @@
+"""The controls that only a team's handle has. They act as the user."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from ...protocol.control import OrderTeam, Request
+from ...protocol.errors import BadInput
+from ...protocol.messages import Order
+from ...protocol.values import plain_json
+
+
+class TeamControls:
+    """Each gives the tool's result, or raises `BadInput` with its code.
+
+    On a team that is paused or has lost its host, an order is recorded and takes effect at `resume`.
+    """
+
+    id: str
+    _call: Callable[[Request], Any]
+
+    def instruct(self, text: str, to: str = "lead") -> dict[str, Any]:
+        return self._order("team_message", target=to, text=text)
+
+    def interrupt(
+        self,
+        scope: Literal["turn", "attempt", "work", "members", "team"],
+        work_id: str | None = None,
+        *,
+        member: str | None = None,
+    ) -> dict[str, Any]:
+        return self._order("team_interrupt", scope=scope, work_id=work_id, member=member)
+
+    def continue_work(self, work_id: str, message: str) -> dict[str, Any]:
+        """Send a message to a work's leaf, which goes on if it was waiting or rejected."""
+        return self._order("team_work_continue", work_id=work_id, message=message)
+
+    def cancel_mission(self, mission_id: str, reason: str = "A person cancelled it.") -> dict[str, Any]:
+        return self._order("team_mission_cancel", mission_id=mission_id, reason=reason)
+
+    def stop_member(self, name: str, reason: str | None = None) -> dict[str, Any]:
+        return self._order("team_member_stop", name=name, reason=reason)
+
+    def pause_member(self, name: str) -> dict[str, Any]:
+        return self._order("team_member_pause", name=name)
+
+    def resume_member(self, name: str) -> dict[str, Any]:
+        """Lift its pause, or bring it back if it is stopped or has failed."""
+        return self._order("team_member_resume", name=name)
+
+    def _order(self, tool: str, **arguments: object) -> dict[str, Any]:
+        result = self._call(OrderTeam(self.id, Order(tool, plain_json(arguments, "The order"))))
+        if not result["ok"]:
+            raise BadInput(result["code"], result["message"])
+        return result

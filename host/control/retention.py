@@ -1,0 +1,200 @@
+"""Naming, deleting and pruning runs. Nothing else removes one.
+
+Linked runs form a line, which goes whole or not at all: a later run needs the earlier ones for its memo, and
+an earlier one that was left alone would pay again for what the later ones did.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import wait
+from typing import NamedTuple
+
+from ...protocol.control import Prune
+from ...protocol.errors import CallboardError, Refusal, StorageError
+from ...protocol.fold import TERMINAL
+from ...protocol.retention import Erase, Hide, Kept, Pruned, Removal, SetName
+from ...protocol.views.snapshot import Snapshot
+from ...storage.reader import Reader
+from ..api.host_api import name_request, prune_request
+from ..live.runs import LiveRuns
+from ..project.run_files import remove_files, survey
+
+log = logging.getLogger("callboard")
+_LINES_AT_ONCE = 50
+_SETTLE_SECONDS = 5
+
+
+class _Line(NamedTuple):
+    newest: Snapshot
+    removals: tuple[Removal, ...]
+    """Newest first."""
+    unmerged: str | None
+
+
+class Retention:
+    """Any thread may call it. No run is resumed or amended while `once` is held."""
+
+    def __init__(self, reader: Reader, runs: LiveRuns, once: threading.Lock) -> None:
+        self._reader = reader
+        self._runs = runs
+        self._once = once
+        self._removing = threading.Lock()
+
+    def name(self, run_id: str, name: str) -> None:
+        request = name_request(self._reader.find(run_id), name)
+        self._runs.tidy(SetName(request.run_id, request.name))
+
+    def delete(self, run_id: str, force: bool) -> tuple[str, ...]:
+        """Give the ids of the runs that went, newest first."""
+        with self._removing:
+            run = self._settled(self._reader.find(run_id))
+            if kept := self._in_use(run.run_id):
+                raise _refusal(kept)
+            line = self._line(run)
+            if not force:
+                _refuse_losses(line)
+            deleted, kept = self._remove([line])
+            if kept:
+                raise _refusal(kept[0])
+            return tuple(deleted)
+
+    def prune(self, request: Prune) -> Pruned:
+        request = prune_request(request.keep, request.older_than, request.dry_run)
+        with self._removing:
+            runs = self._reader.runs()
+            lines, kept = self._choose(runs, request)
+            deleted: list[str] = []
+            for start in () if request.dry_run else range(0, len(lines), _LINES_AT_ONCE):
+                went, stayed = self._remove(lines[start : start + _LINES_AT_ONCE])
+                deleted += went
+                kept += stayed
+        chosen, gone = {each.run_id for line in lines for each in line.removals}, set(deleted)
+        candidates = tuple(run.run_id for run in runs if run.run_id in chosen)
+        return Pruned(candidates, tuple(id for id in candidates if id in gone), tuple(kept))
+
+    def _choose(self, runs: list[Snapshot], request: Prune) -> tuple[list[_Line], list[Kept]]:
+        successors = {run.resumed_from_run_id: run.run_id for run in runs}
+        before = float("inf") if request.older_than is None else (time.time() - request.older_than) * 1000
+        lines: list[_Line] = []
+        kept: list[Kept] = []
+        going: set[str] = set()
+        ended = 0
+        for run in runs:
+            id = run.run_id
+            among_newest = ended < request.keep
+            ended += run.status in TERMINAL or id in successors
+            if among_newest or id in going or run.started_at + run.cost.wall_clock_duration_ms > before:
+                continue
+            if id in successors:
+                kept.append(_needed(id, successors[id]))
+            elif run.status not in TERMINAL:
+                kept.append(_live(id) if self._runs.is_live(id) else _resumable(run))
+            elif (line := self._line(self._settled(id))).unmerged:
+                kept.append(Kept(id, "UNMERGED_WORK", line.unmerged))
+            else:
+                lines.append(line)
+                going.update(each.run_id for each in line.removals)
+        return lines, kept
+
+    def _settled(self, run_id: str) -> Snapshot:
+        """A run that has recorded its end, or paused itself, is about to lose its actor."""
+        run = self._reader.brief(run_id)
+        if (run.status in TERMINAL or run.paused_for) and (watch := self._runs.watches.get(run_id)):
+            wait([watch.over], _SETTLE_SECONDS)
+            return self._reader.brief(run_id)
+        return run
+
+    def _in_use(self, run_id: str) -> Kept | None:
+        if self._runs.is_live(run_id):
+            return _live(run_id)
+        successor = self._reader.successor(run_id)
+        return _needed(run_id, successor) if successor else None
+
+    def _line(self, newest: Snapshot) -> _Line:
+        earlier = self._reader.launch(newest.run_id).ancestors if newest.resumed_from_run_id else ()
+        ids = [newest.run_id, *reversed(earlier)]
+        oldest, unmerged = survey(self._reader, ids)
+        return _Line(newest, (*map(Removal, ids[:-1]), oldest), unmerged)
+
+    def _remove(self, lines: Sequence[_Line]) -> tuple[list[str], list[Kept]]:
+        removals: list[Removal] = []
+        kept: list[Kept] = []
+        # They were chosen without the lock, since git is slow, so one may have been resumed since.
+        with self._once:
+            for line in lines:
+                id = line.newest.run_id
+                if reason := self._in_use(id):
+                    kept.append(reason)
+                elif self._reader.brief(id).event_count != line.newest.event_count:
+                    kept.append(Kept(id, "RUN_IS_LIVE", "it has just changed"))
+                else:
+                    removals += line.removals
+            self._runs.tidy(Hide(tuple(removals)))
+        for each in removals:
+            self._runs.watches.pop(each.run_id, None)
+        self._clear(removals)
+        return [each.run_id for each in removals], kept
+
+    def _clear(self, removals: Sequence[Removal]) -> None:
+        cleared: list[str] = []
+        failure: StorageError | None = None
+        for each in removals:
+            try:
+                remove_files(self._reader.root, each)
+                cleared.append(each.run_id)
+            except OSError as error:
+                failure = StorageError(
+                    "REMOVAL_UNFINISHED",
+                    f"{each.run_id} is deleted, but not all of its files in {self._reader.root} could be"
+                    f" removed ({error}). The next host to start tries again.",
+                )
+        self._runs.tidy(Erase(tuple(cleared)))
+        if failure:
+            raise failure
+
+    def finish_removals(self) -> None:
+        """Those that an earlier host began. They are out of sight, so a failure stops nothing."""
+        try:
+            if removals := self._reader.removals():
+                self._clear(removals)
+        except CallboardError as error:
+            log.warning("%s", error)
+
+
+def _live(run_id: str) -> Kept:
+    return Kept(run_id, "RUN_IS_LIVE", "it is still going")
+
+
+def _resumable(run: Snapshot) -> Kept:
+    return Kept(run.run_id, "RUN_IS_RESUMABLE", f"it is {run.status}, and can be resumed")
+
+
+def _needed(run_id: str, successor: str) -> Kept:
+    return Kept(run_id, "RUN_IS_NEEDED", f"{successor} resumed it, and needs its results")
+
+
+def _refusal(kept: Kept) -> Refusal:
+    remedy = (
+        "Stop it first." if kept.code == "RUN_IS_LIVE" else "Deleting the newest of them removes them all."
+    )
+    return Refusal(kept.code, f"{kept.run_id} cannot be deleted: {kept.reason}. {remedy}")
+
+
+def _refuse_losses(line: _Line) -> None:
+    """Name all that force would lose, since one flag allows it all."""
+    run, losses = line.newest, dict[str, str]()
+    if line.unmerged:
+        losses["UNMERGED_WORK"] = line.unmerged
+    if run.status not in TERMINAL:
+        losses["RUN_IS_RESUMABLE"] = _resumable(run).reason
+    if earlier := [each.run_id for each in line.removals[1:]]:
+        more = f" and {len(earlier) - 3} more" if len(earlier) > 3 else ""
+        losses["RUN_HAS_ANCESTORS"] = (
+            f"it resumed {', '.join(earlier[:3])}{more}, which would go with it, so that no resume pays again"
+        )
+    for code in losses:
+        raise Refusal(
+            code, f"{run.run_id} was not deleted: {'; '.join(losses.values())}. --force deletes it."
+        )

@@ -1,0 +1,200 @@
+"""A host's answers to requests, whether they come from its own program or over its socket."""
+
+import threading
+from collections.abc import Generator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from functools import partial
+from typing import assert_never, cast
+
+from prometheus_client import generate_latest
+
+from ...protocol import control as c
+from ...protocol import messages as m
+from ...protocol.base import Json
+from ...protocol.errors import BadInput, HostGone
+from ...protocol.events import RunEnding
+from ...protocol.fold import TERMINAL
+from ...protocol.views.snapshot import Snapshot, named
+from ...storage.reader import Reader, not_open
+from ..launch.launcher import Launcher
+from ..live.actor_system import Parts
+from ..live.introspection import actor_views, capacity_view, queue_of, with_slot_waits
+from ..live.prometheus import HostCollector
+from ..live.runs import LiveRuns
+from .answers import checked_answer
+from .retention import Retention
+
+
+class Service:
+    """Any thread may call it."""
+
+    def __init__(self, parts: Parts, runs: LiveRuns, launcher: Launcher) -> None:
+        self._parts = parts
+        self._runs = runs
+        self._launcher = launcher
+        self._reader = Reader(parts.kit.root)
+        self._gate = threading.Condition()
+        self._inside = 0
+        self._closed = False
+        self._retired = False
+        self._retention = Retention(self._reader, runs, launcher.once)
+        self._retention.finish_removals()
+
+    def serve(self, request: c.Request, guest: bool = False) -> object:
+        """Give a value of the type that `control.RESULTS` names."""
+        self._refuse_if_retired()
+        match request:
+            case c.Start() | c.StartTeam():
+                with self._open():
+                    return self._launcher.start(request, guest)
+            case c.Rerun():
+                with self._open():
+                    return self._launcher.rerun(request, guest)
+            case c.ResumeRun():
+                with self._open():
+                    return self._launcher.resume(request)
+            case c.TakeUp(run_id):
+                with self._open():
+                    return self._launcher.take_up(run_id)
+            case c.AnswerQuestion():
+                with self._open():
+                    return self._answer(request)
+            case c.OrderTeam(run_id, order):
+                with self._open():
+                    return self._order(run_id, order)
+            case c.Steering():
+                return self._steer(request)
+            case c.SendMessage(run_id, task_id, content):
+                return bool(self._runs.ask(run_id, partial(m.Send, task_id, content)))
+            case c.GetSnapshot(run_id, brief):
+                return self._snapshot(run_id, brief)
+            case c.NameRun(run_id, name):
+                with self._open():
+                    return self._retention.name(run_id, name)
+            case c.DeleteRun(run_id, force):
+                with self._open():
+                    return self._retention.delete(run_id, force)
+            case c.Prune():
+                with self._open():
+                    return self._retention.prune(request)
+            case c.AwaitEnd(run_id, seconds):
+                return self._await_end(run_id, seconds)
+            case c.GetActors():
+                return actor_views(self._parts)
+            case c.GetCapacity():
+                return capacity_view(self._parts)
+            case c.GetQueue():
+                return queue_of(self._parts, request)
+            case c.GetMetrics():
+                return generate_latest(HostCollector(self._parts)).decode()
+            case _:
+                assert_never(request)
+
+    def stop_admitting(self) -> None:
+        """Refuse new runs from now on, and wait for those that are being started."""
+        with self._gate:
+            self._closed = True
+            self._gate.wait_for(lambda: not self._inside)
+
+    def retire_if_idle(self) -> bool:
+        """Refuse every request from now on, unless a run is live or is being started."""
+        with self._gate:
+            if not (self._inside or self._runs.watches):
+                self._retired = True
+            return self._retired
+
+    def _refuse_if_retired(self) -> None:
+        if self._retired:
+            raise HostGone("HOST_RETIRED", "The host was idle, and has let go of the data root.")
+
+    @contextmanager
+    def _open(self) -> Generator[None]:
+        with self._gate:
+            self._refuse_if_retired()
+            if self._closed or not self._parts.alive:
+                raise HostGone("CLOSED", "This Runtime is closed.")
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._gate:
+                self._inside -= 1
+                self._gate.notify_all()
+
+    def _snapshot(self, run_id: str, brief: bool) -> Snapshot | None:
+        """None leaves it to the asker, who has the store or the run's last snapshot."""
+        live = self._runs.ask(run_id, partial(m.Describe, brief))
+        name = self._reader.name_of(run_id)
+        if isinstance(live, Snapshot):
+            return named(with_slot_waits(live, self._parts), name)
+        # It may have got its name after that last snapshot.
+        return self._reader.snapshot(run_id) if name and not brief else None
+
+    def _steer(self, request: c.Steering) -> bool:
+        run_id, reason = request.run_id, request.reason
+        match request.action:
+            case "pause":
+                return bool(self._runs.ask(run_id, m.Pause))
+            case "resume":
+                return bool(self._runs.ask(run_id, m.Resume)) or self._lift_stored(run_id)
+            case "interrupt":
+                self._runs.interrupt(run_id, reason)
+                return True
+            case "stop":
+                if (accepted := self._runs.ask(run_id, partial(m.Stop, reason))) is not None:
+                    return bool(accepted)
+                return not self._closed and self._stop_stored(run_id, reason)
+
+    def _lift_stored(self, run_id: str) -> bool:
+        if self._closed or self._reader.brief(run_id).status != "paused":
+            return False
+        with self._open():
+            return self._launcher.take_up(run_id, lift=True)
+
+    def _stop_stored(self, run_id: str, reason: str) -> bool:
+        with self._open(), self._launcher.once:
+            if self._runs.is_live(run_id):
+                return bool(self._runs.ask(run_id, partial(m.Stop, reason)))
+            if self._reader.brief(run_id).status in TERMINAL:
+                return False
+            return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
+
+    def _order(self, run_id: str, order: m.Order) -> dict[str, Json]:
+        from ...actors.teams.tools.registry import obey
+
+        if self._reader.brief(run_id).goal is None:
+            raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run, not a team.")
+        while True:
+            if result := self._runs.ask(run_id, partial(m.GiveOrder, order)):
+                return cast("dict[str, Json]", result)
+            if watch := self._runs.watches.get(run_id):
+                wait([watch.over])
+            with self._launcher.once:
+                if not self._runs.is_live(run_id):
+                    result, records = obey(self._reader.state(run_id), order, 0)
+                    if records:
+                        self._runs.amend(run_id, order)
+                    return result
+
+    def _answer(self, request: c.AnswerQuestion) -> str:
+        question = self._reader.question(request.question_id)
+        value = checked_answer(self._parts.kit, question, request.value, request.typed)
+        run_id = question.run_id
+        accepted = self._runs.ask(run_id, partial(m.GiveAnswer, question.id, value))
+        if accepted is None:
+            with self._launcher.once:
+                if self._runs.is_live(run_id):
+                    accepted = self._runs.ask(run_id, partial(m.GiveAnswer, question.id, value))
+                elif accepted := question.id in self._reader.state(run_id).questions:
+                    self._runs.amend(run_id, m.RecordAnswer(question.id, value))
+        if not accepted:
+            raise not_open(question.id)
+        return run_id
+
+    def _await_end(self, run_id: str, seconds: float) -> bool:
+        if watch := self._runs.watches.get(run_id):
+            if not wait([watch.over], max(0, min(seconds, 1))).done:
+                return False
+            watch.over.result()
+        return True

@@ -1,0 +1,1 @@
+"""Has a model write or revise a workflow, and rehearses the draft."""

@@ -1,0 +1,1 @@
+"""Turns a request to start, rerun or resume into a live run."""

@@ -1,0 +1,338 @@
+"""Turning a request into a live run. All is checked first, so that bad input starts nothing."""
+
+import dataclasses
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import wait
+from pathlib import Path
+from typing import get_args
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ...actors.core.memo import Memo
+from ...actors.core.opening import Opening
+from ...actors.core.replay import Past
+from ...actors.routing.route import NO_MODEL, Roster, refuse_unmetered
+from ...agents.definitions import find_agent_type, load_agent_types
+from ...agents.model.instructions import project_instructions
+from ...protocol.catalog import Shelf
+from ...protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
+from ...protocol.errors import BadInput, Refusal, suggest
+from ...protocol.fold import TERMINAL
+from ...protocol.launch import Launch, new_run_id, options_of, with_options
+from ...protocol.messages import Resume, Supersede
+from ...protocol.provider_keys import learn_keys, without_keys
+from ...protocol.settings import Secrets
+from ...protocol.tasks import Setup
+from ...storage.reader import Reader, unless_deleted
+from ...workflows.preflight import preflight, with_defaults, with_text_as_args
+from ..live.actor_system import Parts
+from ..live.runs import LiveRuns
+from ..project.deny_rules import load_deny_rules
+from ..project.inputs import workspace_at
+from ..project.settings import Project, settings_folder
+from ..scripts.loader import Found
+from .resume import newest_of, plan_resume, same_work, wanted_launch
+from .review import WORKFLOW, base_of
+from .teams import cast_roles, goal_source, inheritance
+
+_MOST_WARNINGS = 20
+# A script that spells out `provider:model` for its tasks needs no default.
+_NO_TOOLS = re.compile(r"""\btools['"]?\s*[:=]\s*[\[(]\s*[\])]""")
+_NAMES_A_MODEL = re.compile(r"""\bprovider\s*[:=]|\bmodel\s*[:=]\s*['"`][\w/-]+:""")
+
+
+class Launcher:
+    def __init__(self, parts: Parts, runs: LiveRuns, project: Project) -> None:
+        self._parts = parts
+        self._kit = parts.kit
+        self._runs = runs
+        self._project = project
+        self._settings = project.settings
+        self._workspace = project.workspace
+        self._reader = Reader(parts.kit.root)
+        # From looking a run up to its first commit, so that two callers cannot both find it absent.
+        self.once = threading.Lock()
+
+    def start(self, request: Start | StartTeam, guest: bool) -> str:
+        """A `guest` is another process, whose run gets none of the host's own permissions."""
+        if request.key is None:
+            return self._start(request, guest)
+        with self.once:
+            return self._reader.run_of_key(request.key) or self._start(request, guest)
+
+    def _start(self, request: Start | StartTeam, guest: bool) -> str:
+        terms, workspace = request.terms, self._workspace_of(request.workspace)
+        base = base_of(request)
+        project = self._project.for_run(workspace, base, bool(terms.options.get("untrusted")))
+        options = options_of(project.settings)
+        if guest:
+            options = replace(options, permissions="read", allow=())
+            if terms.options.get("model"):
+                # Nothing of the host's may quietly stand in for a model that the guest asked for.
+                options = replace(options, default_agent=None, tiers={})
+        options = with_options(options, terms.options)
+        if isinstance(request, StartTeam):
+            found = goal_source(request.goal)
+        elif request.function is not None:
+            if guest or request.function not in self._kit.functions.offered:
+                raise BadInput("BAD_CALL", "Only a host's own program can start a function, with start().")
+            found = self._kit.find(request.function, workspace)
+        elif request.target is None:
+            found = self._kit.read(request.source or "", manifest=request.manifest)
+        else:
+            found = self._kit.find(request.target, workspace)
+        launch = Launch(
+            run_id=new_run_id(),
+            source=found.source,
+            origin=found.origin,
+            workspace=str(workspace),
+            options=options,
+            args=terms.args,
+            catalog_name=found.name,
+            key=request.key,
+            generated=request.generated,
+            cast=request.cast if isinstance(request, StartTeam) else None,
+            check_outcome=request.check_outcome if isinstance(request, Start) else "silent",
+            base=base,
+            task_controls=True,
+        )
+        return self._open(with_defaults(launch, terms.options), found, terms, project=project)
+
+    def rerun(self, request: Rerun, guest: bool) -> str:
+        target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
+        names = self._kit.resolver.catalog(workspace).names()
+        if target == "last" or target not in names:
+            try:
+                earlier = self._reader.launch(self._reader.find(target))
+            except BadInput as error:
+                if error.code != "UNKNOWN_RUN" or target == "last":
+                    raise
+                hint = suggest(target, names) or " `callboard list` shows the names."
+                raise BadInput(error.code, f"{error.message} No workflow has that name.{hint}") from None
+            found = self._kit.read_stored(earlier)
+        elif earlier := last_launch_of(self._reader, target, workspace):
+            found = self._kit.find(target, workspace)
+        else:
+            return self._start(Start(terms, target, workspace=str(workspace)), guest)
+        self._reader.refuse_uncertain_workspace(earlier.run_id)
+        base = earlier.base and (base_of(Start(terms, WORKFLOW)) or earlier.base)
+        untrusted = with_options(earlier.options, terms.options).untrusted
+        project = self._project.for_run(workspace_at(earlier.workspace), base, untrusted)
+        stored = replace(earlier.options, model=earlier.options.model or project.settings.model)
+        launch = Launch(
+            run_id=new_run_id(),
+            source=found.source,
+            origin=found.origin,
+            workspace=str(workspace_at(earlier.workspace)),
+            options=with_options(stored, terms.options),
+            args=earlier.args if terms.args is UNSET else terms.args,
+            catalog_name=found.name,
+            source_run_id=earlier.run_id,
+            generated=earlier.generated,
+            needs_approval=earlier.needs_approval,
+            cast=earlier.cast,
+            moves=earlier.moves,
+            base=base,
+            task_controls=True,
+        )
+        if found.name:
+            launch = with_defaults(launch, terms.options)
+        return self._open(launch, found, terms, project=project)
+
+    def resume(self, request: ResumeRun) -> Resumed:
+        self._let_pause_settle(newest_of(self._reader, self._reader.find(request.run_id)))
+        with self.once:
+            last = newest_of(self._reader, self._reader.find(request.run_id))
+            if self._runs.is_live(last):
+                return self._resume_live(request, last)
+            plan = plan_resume(self._reader, self._kit, self._settings, request)
+            if plan.how != "complete":
+                close_old = (
+                    (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if not plan.past else None
+                )
+                self._open(plan.launch, plan.found, request.terms, plan.memo, plan.past, close_old)
+            return Resumed(plan.launch.run_id, plan.how)
+
+    def _resume_live(self, request: ResumeRun, run_id: str) -> Resumed:
+        wanted, _ = wanted_launch(self._reader, self._kit, request, live=True)
+        running = self._reader.launch(run_id)
+        changed = with_options(running.options, request.terms.options) != running.options
+        if changed or request.redo or not same_work(wanted, running):
+            raise BadInput("RUN_IS_LIVE", f"{run_id} is still going, so it cannot be changed. Stop it first.")
+        return Resumed(run_id, "lifted" if self._runs.ask(run_id, Resume) else "running")
+
+    def _let_pause_settle(self, run_id: str) -> None:
+        """A run that has paused itself is on its way out, and goes on from the store."""
+        if (watch := self._runs.watches.get(run_id)) and self._reader.brief(run_id).paused_for:
+            wait([watch.over])
+
+    def take_up(self, run_id: str, lift: bool = False) -> bool:
+        """Give whether the run is live now."""
+        self._let_pause_settle(run_id)
+        with self.once:
+            if self._runs.is_live(run_id):
+                return True
+            brief = self._reader.brief(run_id)
+            if brief.status in TERMINAL or newest_of(self._reader, run_id) != run_id:
+                return False
+            if brief.paused_for and not lift:
+                return False
+            if brief.error is not None:
+                # It was ending when its host died, so any amendment just ends it.
+                self._runs.amend(run_id, Supersede(run_id))
+                return False
+            plan = plan_resume(
+                self._reader, self._kit, self._settings, ResumeRun(Terms({}), run_id, stored=True)
+            )
+            by = plan.launch.approvals_by
+            attended = None if by == "approver" and self._runs.has_approver else by is not None
+            self._open(plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.past, lift=lift)
+            return True
+
+    def _open(
+        self,
+        launch: Launch,
+        found: Found,
+        terms: Terms,
+        memo: Memo | None = None,
+        past: Past | None = None,
+        just_before: Callable[[], object] | None = None,
+        lift: bool = True,
+        project: Project | None = None,
+    ) -> str:
+        if self._settings.untrusted and not launch.options.untrusted:
+            launch = replace(
+                launch, options=with_options(launch.options, terms.options | {"untrusted": True})
+            )
+        workspace = Path(launch.workspace)
+        project = project or self._project.for_run(workspace, launch.base, launch.options.untrusted)
+        settings, servers = project.shared_with(self._project, launch)
+        functions, options = self._parts.function_names, launch.options
+        if (
+            missing := [name for name in launch.functions if name not in functions]
+        ) and not options.rehearsal:
+            raise BadInput(
+                "MISSING_AGENTS",
+                f"This run needs the function agents {', '.join(missing)}. Resume it in the program that has"
+                " them, with runtime.resume(run_id) or Runtime(resume=True).",
+            )
+        with settings_folder(workspace, launch.base) as folder:
+            types, warnings = load_agent_types(str(folder), controls=launch.task_controls)
+            deny = load_deny_rules(folder)
+            instructions = project_instructions(str(folder), linked=True) if launch.base else None
+        if launch.base and launch.generated:
+            # A model chose the base, and must not open files by choosing an old one.
+            deny = (*deny, *load_deny_rules(workspace))
+            secrets, hosts = settings.secrets, self._settings.secrets
+            allowed = tuple(each for each in secrets.allow if each in hosts.allow)
+            settings = replace(settings, secrets=Secrets((*secrets.deny, *hosts.deny), allowed))
+        warnings += [
+            f"The MCP server '{name}' is left out: the host did not start with this run's settings."
+            for name in project.servers
+            if name not in servers
+        ]
+        default = options.default_agent
+        roster = Roster(
+            functions,
+            types,
+            tuple(settings.acp),
+            self._parts.tool_names,
+            servers,
+            settings.free_agents,
+        )
+        if not past:
+            learn_keys(os.environ)
+            source, args = without_keys((launch.source, launch.args))
+            launch = with_text_as_args(replace(launch, source=source, args=args))
+            self._kit.check(preflight(launch, roster, settings, self._kit.checker))
+        own = (*functions, *settings.acp)
+        if default and default not in own and not find_agent_type(types, default):
+            known = [*own, *types]
+            message = f"default_agent is '{default}', which is not an agent here.{suggest(default, known)}"
+            raise BadInput("UNKNOWN_AGENT", f"{message} Known: {', '.join(known)}.")
+        text = repr(launch.cast) if launch.cast else f"{launch.source.text} {launch.args}"
+        named = [name for name in own if name == default or _quoted(name, text)]
+        if found.starts_agents and not options.rehearsal:
+            self._vet_agents(launch, roster, named)
+
+        mode = "always" if terms.always_approve else settings.approval_mode
+        python = launch.source.form == "python"
+        asks = mode == "always" or (launch.generated and (python or mode != "never"))
+        inherits = launch.needs_approval and (past is not None or not self._granted_since(launch))
+        needs_approval = inherits or (asks and not past) or self._kit.grants.lacks(launch.source)
+        attended = settings.attended if terms.attended is None else terms.attended
+        # A person's verdict on a tool call must reach the child, whoever resumes the run.
+        attended = attended or bool(past and past.awaits_verdicts)
+        by_approver = terms.attended is None and self._runs.has_approver
+        launch = replace(
+            launch,
+            functions=tuple(name for name in named if name in functions),
+            tools=self._parts.tool_names,
+            servers=servers,
+            deny=deny,
+            needs_approval=needs_approval,
+            approvals_by="approver" if by_approver else "person" if attended else None,
+        )
+        notes = [*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
+        roles = cast_roles(launch, roster, settings, notes.append) if launch.cast else {}
+        for setup in roles.values():
+            self._kit.check(self._parts.agents[setup.kind].vet(setup))
+            if setup.kind == "model" and setup.model and options.max_cost is not None:
+                self._kit.check(self._parts.vet_price(setup.model))
+        if found.function:
+            self._kit.functions.by_run[launch.script_run_id] = found.function
+        if just_before:
+            just_before()
+        inherited = inheritance(self._reader, launch) if launch.cast and launch.ancestors and not past else ()
+        memo = Memo() if memo is None else memo
+        own_settings = settings if launch.base or project is not self._project else None
+        opening = Opening(launch, roster, tuple(notes), memo, past, lift, terms.approved, roles, inherited)
+        self._runs.start(dataclasses.replace(opening, settings=own_settings, instructions=instructions))
+        return launch.run_id
+
+    def _granted_since(self, launch: Launch) -> bool:
+        """Whether the run that this one follows was a Python file's, and got the approval that it needed."""
+        if not (earlier := launch.ancestors[-1] if launch.ancestors else launch.source_run_id):
+            return False
+        source = self._reader.launch(earlier).source
+        is_file = source.form == "python" and source.path is not None
+        return is_file and not launch.generated and self._reader.brief(earlier).status != "denied"
+
+    def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:
+        """Refuse now what is sure to fail at its first task. `named` are the host's agents that it names."""
+        options, kit = launch.options, self._kit
+        try:
+            for name in named:
+                refuse_unmetered(name, options, roster, lambda _: None)
+        except Refusal as refusal:
+            raise BadInput(refusal.code, refusal.message) from None
+        # A run with other agents may never need a model, so that is found out at the call.
+        if not (roster.functions or named):
+            if options.model:
+                tools = () if _NO_TOOLS.search(launch.source.text) else None
+                kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model, tools=tools)))
+            elif not options.tiers and not _NAMES_A_MODEL.search(launch.source.text):
+                raise BadInput("NO_MODEL", NO_MODEL)
+        if options.max_cost is not None and options.default_agent not in named:
+            for model in filter(None, (options.model, *options.tiers.values())):
+                kit.check(self._parts.vet_price(model))
+
+    def _workspace_of(self, given: str | None) -> Path:
+        return self._workspace if given is None else workspace_at(given)
+
+
+def last_launch_of(reader: Reader, name: str, workspace: Path) -> Launch | None:
+    for run in reader.runs():
+        with unless_deleted():
+            launch = reader.launch(run.run_id) if run.source in get_args(Shelf) else None
+            if launch and (launch.catalog_name, launch.workspace) == (name, str(workspace)):
+                return launch
+    return None
+
+
+def _quoted(name: str, text: str) -> bool:
+    return any(f"{quote}{name}{quote}" in text for quote in "'\"`")

@@ -1,0 +1,153 @@
+"""What `resume` makes of a stored run: nothing, the same run going on, or a new run linked to it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from ...actors.core.ledger import used_by
+from ...actors.core.memo import Memo
+from ...actors.core.replay import Past
+from ...protocol.control import ResumeRun
+from ...protocol.errors import BadInput, suggest
+from ...protocol.events import Replied
+from ...protocol.fold import TERMINAL, lose_host
+from ...protocol.launch import Launch, new_run_id, with_options
+from ...protocol.moves import with_new_paths
+from ...protocol.provider_keys import same_but_for_keys
+from ...protocol.scripts import Source
+from ...protocol.settings import Settings
+from ...storage.reader import Reader
+from ...workflows.python.functions import is_function
+from ...workflows.resolver import has_changed
+from ..project.inputs import workspace_at
+from ..project.run_files import vet_worktrees
+from ..scripts.loader import Found, Kit, Plan
+from .teams import plan_team_resume, resumed_team
+
+
+def newest_of(reader: Reader, run_id: str) -> str:
+    """Follow a run's resumptions to the last, which knows all that the others did."""
+    while later := reader.successor(run_id):
+        run_id = later
+    return run_id
+
+
+def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> tuple[Launch, Found]:
+    """The newest launch of the named run's line, with the changes that the request makes."""
+    asked = reader.find(request.run_id)
+    named = reader.launch(newest_of(reader, asked))
+    vet_worktrees(reader, named)
+    if named.cast:
+        return resumed_team(named, request), Found(named.source, "team", False, ())
+    workspace = workspace_at(named.workspace)
+    if request.script is not None and request.stored:
+        raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
+    if request.script is not None:
+        found = kit.find(request.script, workspace)
+    else:
+        if not (request.stored or live):
+            _refuse_changed_files(reader, named)
+        found = kit.read_stored(reader.launch(asked) if request.stored else named)
+    terms = request.terms
+    launch = replace(
+        named,
+        source=found.source,
+        options=with_options(named.options, terms.options),
+        args=named.args if terms.args is UNSET else terms.args,
+    )
+    if launch.options.rehearsal and not named.options.rehearsal:
+        raise BadInput(
+            "BAD_CALL",
+            f"{named.run_id} is a real run, and a rehearsal would take its place. Use --dry-run, or"
+            " `rerun --model rehearsal`.",
+        )
+    return launch, found
+
+
+def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
+    for record in reader.records(launch.run_id) if "workflow" in launch.source.text else ():
+        if isinstance(record.fact, Replied) and record.fact.value:
+            with suppress(msgspec.ValidationError):
+                source = msgspec.convert(record.fact.value, Source)
+                yield replace(source, path=source.path and with_new_paths(source.path, launch.moves))
+
+
+def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
+    for source in filter(has_changed, (launch.source, *_nested_sources(reader, launch))):
+        raise BadInput(
+            "SCRIPT_CHANGED",
+            f"{source.file} has changed since {launch.run_id} started. Pass --script {launch.source.file}"
+            " to go on with the new text, reusing unchanged tasks' results, or --stored to keep the old.",
+        )
+
+
+def same_work(one: Launch, other: Launch) -> bool:
+    """Whether the two would make the same calls of the same agents. `other` is the stored one."""
+
+    def work(launch: Launch) -> tuple[object, ...]:
+        options = launch.options
+        return (
+            launch.source.text,
+            launch.source.manifest,
+            is_function(launch.source),
+            launch.args,
+            options.model,
+            options.default_agent,
+            options.tiers,
+            options.aliases,
+        )
+
+    return same_but_for_keys(work(other), work(one))
+
+
+def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun) -> Plan:
+    """For a run that no host is working on. Writes nothing."""
+    wanted, found = wanted_launch(reader, kit, request, live=False)
+    last = reader.launch(wanted.run_id)
+    if last.cast:
+        return plan_team_resume(reader, settings, wanted, found)
+    nested_edit = request.script is not None and any(map(has_changed, _nested_sources(reader, last)))
+    if same_work(wanted, last) and not (request.redo or nested_edit):
+        brief = reader.brief(last.run_id)
+        if brief.outcome and brief.outcome.status == "completed":
+            return Plan("complete", last, found, Memo())
+        # A run that was ending has an error, and its fate is settled.
+        if brief.status not in TERMINAL and brief.error is None:
+            past = Past(reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id))
+            launch = replace(last, options=wanted.options)
+            return Plan("continued", launch, found, _memo(reader, launch), past)
+    ended = reader.state(last.run_id)
+    # Requests that were in flight count too, even if this host was the last to write the run.
+    lose_host(ended)
+    launch = replace(
+        wanted,
+        run_id=new_run_id(),
+        origin=found.origin,
+        catalog_name=found.name,
+        source_run_id=None,
+        key=None,
+        ancestors=(*last.ancestors, last.run_id),
+        redo=request.redo,
+        carried=last.carried + used_by(ended, settings.cost_currency),
+    )
+    if request.redo:
+        names = {
+            word
+            for id in launch.ancestors
+            for t in reader.state(id).tasks.values()
+            for word in (t.id, t.name)
+        }
+        for name in set(request.redo) - names:
+            raise BadInput(
+                "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
+            )
+    return Plan("linked", launch, found, _memo(reader, launch))
+
+
+def _memo(reader: Reader, launch: Launch) -> Memo:
+    streams = (reader.records(id, replay=True) for id in launch.ancestors)
+    return Memo(streams, launch.redo, reader.conversation)

@@ -1,0 +1,1 @@
+"""A running host's actors and runs, as its other threads see them."""

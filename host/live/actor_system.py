@@ -1,0 +1,117 @@
+"""Starting a host's threads, processes and actors, and ending them in the right order."""
+
+import logging
+import queue
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ...actors.journal import Journal, Pulse
+from ...actors.semaphore.actor import Semaphore
+from ...actors.semaphore.decisions import Slots
+from ...actors.shared_thread import Stage, address_of
+from ...actors.supervisor import PartLost, Shutdown, Supervisor
+from ...actors.teams.rehearsal import play
+from ...actors.wiring import Wiring
+from ...agents.acp.agent import AcpAgent
+from ...agents.function import FunctionAgent
+from ...agents.model.agent import ModelAgent
+from ...agents.rehearsal import RehearsalAgent
+from ...agents.tools.host_functions import host_tools
+from ...agents.tools.mcp.servers import McpServers
+from ...agents.tools.toolbox import standard_tools
+from ...protocol.ports import Agent
+from ...protocol.settings import REHEARSAL
+from ...protocol.tasks import AgentKind
+from ...sandbox.processes import open_files
+from ...storage.writer import Writer
+from ..project.settings import Project, opened_base
+from ..scripts.engines import Engines
+from ..scripts.loader import Kit
+from ..telemetry.metrics import Metrics
+
+
+class Parts:
+    """Holds the root from construction to `close`. What is added to `held` is ended before the actors are."""
+
+    def __init__(
+        self,
+        root: Path,
+        project: Project,
+        functions: Mapping[str, Callable[..., Any]],
+        tool_functions: Sequence[Callable[..., Any]],
+    ) -> None:
+        hosted = host_tools(tool_functions, lambda: self.functions)
+        self.tool_names = tuple(tool.name for tool in hosted)
+        settings, folder = project.settings, project.workspace
+        with ExitStack() as stack:
+            if project.base and any(each.server.command for each in project.servers.values()):
+                folder = stack.enter_context(opened_base(folder, project.base)).whole_folder(folder)
+            servers = McpServers(project.servers, str(folder))
+            writer = Writer(root, settings.max_store_mb, settings.wait_for_root, project.workspace)
+            stack.callback(writer.close)
+            self.kit = kit = stack.enter_context(Kit(root))
+            loop, tools = kit.io.loop, (*standard_tools(kit.checker), *hosted)
+            stack.callback(self._close_agent, servers)
+            models = ModelAgent(tools, loop, settings, servers.tools_for)
+            self.function_names = tuple(functions)
+            self.functions = FunctionAgent(functions, tools, loop)
+            self.agents: dict[AgentKind, Agent] = {
+                "function": self.functions,
+                "model": models,
+                "acp": AcpAgent(settings.acp, loop),
+                "rehearsal": RehearsalAgent(loop, kit.checker, FunctionAgent({REHEARSAL: play}, (), loop)),
+            }
+            self.vet_price = models.vet_price
+            for agent in self.agents.values():
+                stack.callback(self._close_agent, agent)
+
+            self.metrics = Metrics()
+            self.stage = stage = Stage()
+            stack.callback(stage.close)
+            if shortage := open_files.shortage(settings.capacity.slots):
+                logging.getLogger("callboard").warning("%s", shortage)
+            self.slots = Slots.of(settings.capacity)
+            semaphore = Semaphore.start(stage, self.slots, self._part_lost, self.metrics.waited)
+            stack.callback(semaphore.stop)
+            self.pulse = Pulse(self.metrics.committed)
+            self.journal_ref = Journal.start(writer, self._part_lost, self.pulse)
+            self.journal = address_of(self.journal_ref)
+            stack.callback(self.pulse.thread.result().join)
+            stack.callback(self.journal_ref.stop, block=False)
+
+            wiring = Wiring(
+                root,
+                settings,
+                stage,
+                kit.io,
+                Engines(loop, kit.functions, kit.grants, settings, root),
+                kit.resolver,
+                kit.checker,
+                self.agents,
+                models.vet_price,
+            )
+            self._supervisor = Supervisor.start(wiring, address_of(semaphore), self.journal)
+            self.tell = address_of(self._supervisor)
+            self.held = stack.pop_all()
+
+    @property
+    def alive(self) -> bool:
+        return self._supervisor.is_alive()
+
+    def journal_depth(self) -> int:
+        inbox = self.journal_ref.actor_inbox
+        assert isinstance(inbox, queue.Queue)
+        return inbox.qsize()
+
+    def _close_agent(self, agent: Agent | McpServers) -> None:
+        self.kit.io.submit(agent.close()).result()
+
+    def _part_lost(self, cause: str) -> None:
+        self.tell(PartLost(cause))
+
+    def close(self, reason: str) -> None:
+        self.tell(Shutdown(reason))
+        self._supervisor.actor_stopped.wait()
+        self.held.close()

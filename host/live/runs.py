@@ -1,0 +1,113 @@
+"""A host's runs that have an actor, and how other threads talk to them."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from ...actors.core.actor import StartRun
+from ...actors.core.opening import Opening
+from ...actors.supervisor import Forward
+from ...protocol.errors import CallboardError, StorageError
+from ...protocol.messages import Amend, Amendment, Answer, Control, Drain, Interrupt, Tidy
+from ...protocol.retention import Upkeep
+from ...protocol.views.snapshot import Snapshot, named
+from ...storage.reader import Reader
+from ...storage.stored_paths import result_in_root
+from ..project.run_files import relink_worktrees
+from ..telemetry.tracing import traced
+from .actor_system import Parts
+from .approver import Approver
+from .run_observer import Watch
+
+
+class _NamingWatch(Watch):
+    """A run's actor does not know what a person has called it. The store does."""
+
+    reader: Reader
+
+    def finished(self, outcome: Snapshot | StorageError) -> None:
+        if isinstance(outcome, Snapshot):
+            with suppress(CallboardError):
+                outcome = named(outcome, self.reader.name_of(outcome.run_id))
+            if outcome.outcome and outcome.outcome.results:
+                # Reused results name the worktrees as the script first saw them.
+                results = tuple(result_in_root(each, self.reader.root) for each in outcome.outcome.results)
+                outcome = replace(outcome, outcome=replace(outcome.outcome, results=results))
+        super().finished(outcome)
+
+
+class LiveRuns:
+    def __init__(self, parts: Parts, approver: Approver | None) -> None:
+        self._parts = parts
+        self._approver = approver
+        self._reader = Reader(parts.kit.root)
+        self.watches: dict[str, Watch] = {}
+
+    @property
+    def has_approver(self) -> bool:
+        return self._approver is not None
+
+    def is_live(self, run_id: str) -> bool:
+        watch = self.watches.get(run_id)
+        return watch is not None and not watch.over.done()
+
+    def start(self, opening: Opening) -> None:
+        """Return once the run's first events are durable."""
+        run_id = opening.launch.run_id
+        relink_worktrees(self._reader.root, opening.launch)
+        consult = self._approver.consult if self._approver else None
+        watch = _NamingWatch(self._parts.metrics.count, consult or (lambda _: None))
+        watch.reader = self._reader
+        self.watches[run_id] = watch
+        watch.over.add_done_callback(partial(self._forget, run_id))
+        self._parts.tell(StartRun(opening, traced(watch, opening.launch)))
+        watch.wait_past(0)
+        if not watch.commits:
+            watch.over.result()
+
+    def _forget(self, run_id: str, over: Future[Snapshot]) -> None:
+        # A run that could not be recorded stays, so that its handles report that and not its stored state.
+        watch = self.watches.get(run_id)
+        if watch and watch.over is over and not over.exception():
+            del self.watches[run_id]
+
+    def ask(self, run_id: str, request: Callable[[Answer], Control]) -> object:
+        """Give the run's answer, or None if it is not live."""
+        watch = self.watches.get(run_id)
+        return watch.ask(lambda answer: self._parts.tell(Forward(run_id, request(answer)))) if watch else None
+
+    def interrupt(self, run_id: str, reason: str) -> None:
+        self._parts.tell(Forward(run_id, Interrupt(reason)))
+
+    def drain(self, reason: str, seconds: float) -> None:
+        for run_id in self.watches.copy():
+            self._parts.tell(Forward(run_id, Drain(reason)))
+        self.wait_for_all(seconds)
+
+    def wait_for_all(self, seconds: float) -> None:
+        wait([watch.over for watch in self.watches.copy().values()], seconds)
+
+    def amend(self, run_id: str, change: Amendment) -> Snapshot:
+        """Change a run that is not live."""
+        outcome = self._ask_journal(partial(Amend, run_id, change))
+        assert isinstance(outcome, Snapshot)
+        self.watches.pop(run_id, None)
+        return outcome
+
+    def tidy(self, job: Upkeep) -> None:
+        """One transaction at a time, so that the live runs' commits get in between."""
+        while not self._ask_journal(partial(Tidy, job)):
+            pass
+
+    def _ask_journal(self, request: Callable[[Answer], Amend | Tidy]) -> object:
+        done: Future[object] = Future()
+        self._parts.journal(request(done.set_result))
+        while not wait([done], 1).done:
+            if not self._parts.journal_ref.is_alive():
+                raise StorageError("HOST_BROKEN", "Internal error: the Journal actor is gone.")
+        if isinstance(outcome := done.result(), CallboardError):
+            raise outcome
+        return outcome

@@ -1,0 +1,99 @@
+"""Having a model write a workflow in the background. Approving its scout covers its authors."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeAlias
+
+import msgspec
+
+from ...protocol import control as c
+from ...protocol.base import Json
+from ...protocol.capsule import Capsule
+from ..api.client import Client
+from ..drafting.author import author
+from ..drafting.drafts import Draft
+from .policy import Mandate
+
+Sequel: TypeAlias = str | dict[str, Json]
+"""The id of the run of what was written, or what to report."""
+
+
+class Drafting(Client):
+    """One workflow being written, and the host that its author sees."""
+
+    def __init__(self, mandate: Mandate) -> None:
+        super().__init__(mandate.root)
+        self._mandate = mandate
+        self.run_ids: list[str] = []
+        self.begun: Future[None] = Future()
+        self.sequel: Future[Sequel] = Future()
+
+    def request(self, request: c.Request) -> Any:
+        if not isinstance(request, c.Start):
+            return self._mandate.request(request)
+        # An author starts only after the scout has completed, and so after its approval.
+        self.run_ids.append(run_id := self._mandate.start_authoring(request, approved=bool(self.run_ids)))
+        if not self.begun.done():
+            self.begun.set_result(None)
+        return run_id
+
+
+class Drafter:
+    """`write_and_run` and `revise` give the id of the scout's run, as soon as that is recorded."""
+
+    def __init__(self, mandate: Mandate) -> None:
+        self._mandate = mandate
+        self._draftings: list[Drafting] = []
+        self._revisions: list[Capsule] = []
+
+    def drafting_of(self, run_id: str) -> Drafting | None:
+        return next((each for each in self._draftings if run_id in each.run_ids), None)
+
+    def run_source(self, source: str, manifest: dict[str, Json] | None, args: object) -> str:
+        """A revision that was written here runs with the rest of its capsule, so that `save` keeps that."""
+        name = manifest and manifest.get("name")
+        for revision in reversed(self._revisions):
+            if revision.source.strip() == source.strip() or revision.manifest.name == name:
+                manifest = msgspec.to_builtins(revision.wrapper) | ({"manifest": manifest} if name else {})
+                break
+        return self._mandate.start(source=source, manifest=manifest, args=args).id
+
+    def write_and_run(self, request: str, args: object) -> str:
+        def run(draft: Draft) -> Sequel:
+            sections = msgspec.to_builtins(draft.capsule.wrapper)
+            return self._mandate.start(source=draft.capsule.source, manifest=sections, args=args).id
+
+        return self._write(request, None, args, run)
+
+    def revise(self, name: str, change: str, args: object) -> str:
+        def show(draft: Draft) -> Sequel:
+            self._revisions.append(draft.capsule)
+            return {
+                "next": "Nothing is saved. Pass source and manifest to run_workflow, then 'save' that run."
+                " The other sections go with them.",
+                **msgspec.to_builtins(draft.capsule.wrapper),
+                "source": draft.capsule.source,
+            }
+
+        return self._write(change, name, args, show)
+
+    def _write(self, request: str, revise: str | None, args: object, then: Callable[[Draft], Sequel]) -> str:
+        mandate, drafting = self._mandate, Drafting(self._mandate)
+
+        def work() -> None:
+            try:
+                terms: dict[str, Any] = {"revise": revise, "args": args, **mandate.options}
+                drafting.sequel.set_result(
+                    then(author(drafting, request, workspace=mandate.workspace, **terms))
+                )
+            except Exception as error:
+                drafting.sequel.set_exception(error)
+
+        threading.Thread(target=work, name="callboard-mcp-author", daemon=True).start()
+        either: list[Future[Any]] = [drafting.begun, drafting.sequel]
+        wait(either, return_when=FIRST_COMPLETED)
+        if not drafting.run_ids:
+            drafting.sequel.result()
+        self._draftings.append(drafting)
+        return drafting.run_ids[0]

@@ -1,0 +1,299 @@
+"""`workflow_manage`: looking at runs, steering them, and keeping the catalog."""
+
+import asyncio
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+from mcp.server.mcpserver import Context
+from pydantic import Field
+
+from ...protocol.catalog import Scope
+from ...protocol.errors import BadInput, suggest
+from ...protocol.retention import DEFAULT_KEEP
+from ...protocol.script_events import Logged
+from ...protocol.values import clip, well_formed
+from ...storage.transcript import task_detail
+from ..operations.catalog import Library
+from . import results
+from .arguments import WAIT_SECONDS, Args, Offset, Timeout, Wait, catalog_name
+from .author_tool import Drafter
+from .elicitation import Person
+from .policy import Mandate
+from .progress import Follower
+
+Action: TypeAlias = Literal[
+    "runs", "show", "wait", "result", "tasks", "task", "source", "logs", "artifact",
+    "pause", "resume", "stop", "rerun", "resume-run",
+    "save", "revise", "rename-saved", "rename-run", "delete-saved", "delete-run", "prune",
+]  # fmt: skip
+_FOLLOWED = ("wait", "rerun", "resume-run", "revise")
+_READS = ("runs", "show", "result", "tasks", "task", "source", "logs", "artifact")
+_TAKES: dict[Action, tuple[str, ...]] = {
+    "runs": ("offset",),
+    "show": ("target", "offset"),
+    "wait": ("target", "wait", "timeout_seconds", "offset"),
+    "result": ("target", "offset"),
+    "tasks": ("target", "offset"),
+    "task": ("target", "name", "offset"),
+    "source": ("target", "offset"),
+    "logs": ("target", "offset"),
+    "artifact": ("target", "name", "offset"),
+    "pause": ("target",),
+    "resume": ("target",),
+    "stop": ("target", "value"),
+    "rerun": ("target", "args", "wait", "timeout_seconds"),
+    "resume-run": ("target", "args", "wait", "timeout_seconds"),
+    "save": ("target", "name", "scope", "force", "timeout_seconds"),
+    "revise": ("target", "value", "args", "wait", "timeout_seconds"),
+    "rename-saved": ("target", "name", "scope", "timeout_seconds"),
+    "rename-run": ("target", "value"),
+    "delete-saved": ("target", "scope", "timeout_seconds"),
+    "delete-run": ("target", "force", "timeout_seconds"),
+    "prune": ("keep", "older_than_days", "dry_run", "timeout_seconds", "offset"),
+}
+
+
+def _refuse_others(action: Action, **given: object) -> None:
+    """Each is true if it was given. A default does not count, since some clients fill in every argument."""
+    if others := [name for name, is_given in given.items() if is_given and name not in _TAKES[action]]:
+        raise BadInput(
+            "BAD_CALL",
+            f"'{action}' does not take {', '.join(others)}, and was not carried out."
+            f" It takes {', '.join(_TAKES[action])}.",
+        )
+
+
+@dataclass(frozen=True)
+class _Call:
+    action: Action
+    target: str | None
+    name: str | None
+    value: str | None
+    scope: Scope | None
+    force: bool
+
+    def needs(self, argument: Literal["target", "name", "value"]) -> str:
+        if not (given := getattr(self, argument)):
+            raise BadInput("BAD_CALL", f"The action '{self.action}' needs `{argument}`.")
+        return well_formed(given)
+
+
+@dataclass(frozen=True)
+class _Change:
+    make: Callable[[], object]
+    question: str | None = None
+    """Set if the person must agree to it."""
+    command: tuple[str, ...] = ()
+    """The same change, at a terminal."""
+
+
+class ManageTool:
+    def __init__(self, mandate: Mandate, library: Library, follower: Follower, drafter: Drafter) -> None:
+        self._mandate = mandate
+        self._reader = mandate.reader
+        self._library = library
+        self._follower = follower
+        self._drafter = drafter
+
+    async def workflow_manage(
+        self,
+        context: Context,
+        action: Action,
+        target: Annotated[
+            str | None, Field(description="A runId, a unique prefix or `last`; or a saved workflow's name.")
+        ] = None,
+        name: Annotated[str | None, Field(description="A new name, or a task's or an artifact's.")] = None,
+        value: Annotated[str | None, Field(description="A reason, a run's new name, or a change.")] = None,
+        scope: Scope | None = None,
+        args: Args = None,
+        wait: Wait = False,
+        timeout_seconds: Timeout = WAIT_SECONDS,
+        force: bool = False,
+        keep: Annotated[int, Field(ge=0)] = DEFAULT_KEEP,
+        older_than_days: Annotated[float | None, Field(ge=0, le=1e6)] = None,
+        dry_run: bool = False,
+        offset: Offset = 0,
+    ) -> str:
+        """Look at, steer and keep runs (of teams too) and saved workflows. Each action with its arguments:
+
+        Look: runs; show(target); wait(target, timeout_seconds); result(target, offset); tasks(target);
+        task(target, name) for one agent's conversation; source(target) for a run's or a workflow's script;
+        logs(target) for what its script logged; artifact(target, name), or without a name to list them.
+        Steer: pause(target); resume(target) lifts a pause; stop(target, value); rerun(target, args, wait)
+        starts afresh; resume-run(target, args, wait) goes on and keeps finished work.
+        Keep: save(target run, name, scope, force to replace); revise(target workflow, value, wait) has a
+        model draft a changed script, and saves nothing; rename-saved(target, name, scope);
+        rename-run(target, value); delete-saved(target, scope); delete-run(target, force);
+        prune(keep, older_than_days, dry_run). Whatever replaces or deletes asks the person first.
+        """
+        call, person = _Call(action, target, name, value, scope, force), Person(context, timeout_seconds)
+        _refuse_others(
+            action,
+            target=target,
+            name=name,
+            value=value,
+            scope=scope,
+            args=args is not None,
+            wait=wait,
+            timeout_seconds=timeout_seconds != WAIT_SECONDS,
+            force=force,
+            keep=keep != DEFAULT_KEEP,
+            older_than_days=older_than_days is not None,
+            dry_run=dry_run,
+            offset=offset,
+        )
+        if action == "prune" and offset and not dry_run:
+            raise BadInput("BAD_CALL", "'prune' takes offset only with dry_run, and was not carried out.")
+        if action in _FOLLOWED:
+            waits = action == "wait"
+            return await self._follower.follow(
+                person, lambda: self._begin(call, args), wait or waits, for_answers=waits, offset=offset
+            )
+        if action in _READS:
+            return results.page(await asyncio.to_thread(self._read, call), offset)
+        if action == "prune":
+            change = await asyncio.to_thread(self._pruning, keep, older_than_days, dry_run)
+        else:
+            change = await asyncio.to_thread(self._change, call)
+        if change.question:
+            await person.confirm(change.question, f"{self._mandate.command} {shlex.join(change.command)}")
+        return results.page(await asyncio.to_thread(change.make), offset)
+
+    def _run(self, call: _Call) -> str:
+        """Only looking takes the latest run by default."""
+        looks = call.action in (*_READS, "wait")
+        return self._reader.find(call.target or "last" if looks else call.needs("target"))
+
+    def _begin(self, call: _Call, args: object) -> str:
+        match call.action:
+            case "rerun":
+                return self._mandate.rerun(call.needs("target"), args=args).id
+            case "resume-run":
+                return self._mandate.resume(self._run(call), args=args).id
+            case "revise":
+                return self._drafter.revise(catalog_name(call.needs("target")), call.needs("value"), args)
+            case _:
+                return self._run(call)
+
+    def _read(self, call: _Call) -> object:
+        if call.action == "runs":
+            return [results.row(run) for run in self._reader.runs()]
+        if call.action == "source":
+            if (target := well_formed(call.target or "last")) in self._mandate.catalog.names():
+                return self._library.load(target).source
+            return self._reader.launch(self._mandate.run_named(target)).source.text
+        run_id = self._run(call)
+        match call.action:
+            case "show":
+                return self._follower.account(run_id)
+            case "task":
+                return task_detail(self._reader, run_id, call.needs("name"))
+            case "logs":
+                facts = (record.fact for record in self._reader.records(run_id, 0))
+                return [results.log_line(fact) for fact in facts if isinstance(fact, Logged)]
+            case "artifact":
+                return self._artifact(run_id, call.name)
+            case "tasks":
+                items = self._mandate.get(run_id).snapshot().process.items or ()
+                return [item for item in items if item.kind == "agent"]
+            case _:
+                if self._drafter.drafting_of(run_id):
+                    raise BadInput("NO_RESULT", f"{run_id} only helps to write a workflow. Use 'wait'.")
+                self._mandate.refuse_authoring(run_id)
+                if (run := self._reader.snapshot(run_id)).status != "completed":
+                    raise BadInput("NO_RESULT", f"{run_id} is {run.status}, so it has no result. Use 'show'.")
+                return run.result
+
+    def _artifact(self, run_id: str, name: str | None) -> object:
+        paths = self._reader.state(run_id).artifacts
+        if not name:
+            return list(paths)
+        if name not in paths:
+            missing = f"{run_id} has no artifact {clip(name, 100)!r}.{suggest(name, paths)}"
+            raise BadInput("UNKNOWN_ARTIFACT", f"{missing} Leave out `name` to list them.")
+        try:
+            return msgspec.json.decode(Path(paths[name]).read_bytes())
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise BadInput("UNKNOWN_ARTIFACT", f"The artifact's file cannot be read: {error}") from None
+
+    def _change(self, call: _Call) -> _Change:
+        if call.action in ("rename-saved", "delete-saved"):
+            return self._change_of_saved(call)
+        run = self._mandate.get(self._run(call))
+        match call.action:
+            case "pause":
+                return _Change(lambda: {"accepted": run.pause()})
+            case "resume":
+                return _Change(lambda: {"accepted": run.resume()})
+            case "stop":
+                reason = clip(call.value or "Stopped by the calling agent.", 1000)
+                return _Change(lambda: {"accepted": run.stop(reason)})
+            case "rename-run":
+                return _Change(lambda: self._rename_run(run.id, call.needs("value")))
+            case "save":
+                return self._saving(call, run.id)
+            case _:
+                return self._deleting(run.id, call.force)
+
+    def _rename_run(self, run_id: str, name: str) -> object:
+        self._mandate.name_run(run_id, name)
+        return results.row(self._reader.brief(run_id))
+
+    def _deleting(self, run_id: str, force: bool) -> _Change:
+        def delete() -> object:
+            self._mandate.delete_run(run_id, force)
+            return {"deleted": run_id}
+
+        run = self._reader.brief(run_id)
+        question = f"Delete {run_id} ({clip(run.display_name, 100)!r}, {run.status}) for good?"
+        if force:
+            question += " Its unmerged work and the runs that it resumed go with it."
+        return _Change(delete, question, ("delete", "--run", run_id, *["--force"] * force))
+
+    def _saving(self, call: _Call, run_id: str) -> _Change:
+        name, scope = call.needs("name"), call.scope or "project"
+
+        def save() -> object:
+            path = self._library.save(run_id, name, scope=scope, replace=call.force)
+            return {"path": str(path), "remarks": self._library.remarks(path)}
+
+        # The person runs a saved name without approval, so it must not come to mean what they never saw.
+        status, taken = self._reader.brief(run_id).status, self._library.starts(name)
+        if status == "completed" and scope == "project" and not (taken or call.force):
+            return _Change(save)
+        question = f"Save the script of {run_id} ({status}) as the {scope} workflow {clip(name, 100)!r}?"
+        question += f" That name now starts {taken}." if taken else ""
+        return _Change(save, question, ("save", run_id, name, "--scope", scope, *["--replace"] * call.force))
+
+    def _change_of_saved(self, call: _Call) -> _Change:
+        name, scope = catalog_name(call.needs("target")), call.scope or "project"
+        self._library.entries(name)
+        which, flags = f"the {scope} workflow {name!r}", ("--saved", "--scope", scope)
+        if call.action == "delete-saved":
+            return _Change(
+                lambda: {"deleted": str(self._library.delete(name, scope=scope))},
+                f"Delete {which} for good?",
+                ("delete", name, *flags),
+            )
+        new = call.needs("name")
+        return _Change(
+            lambda: {"path": str(self._library.rename(name, new, scope=scope))},
+            f"Rename {which} to {clip(new, 100)!r}?",
+            ("rename", name, new, *flags),
+        )
+
+    def _pruning(self, keep: int, days: float | None, dry_run: bool) -> _Change:
+        age = None if days is None else days * 86_400
+        trial = self._mandate.prune(keep, age, dry_run=True)
+        if dry_run or not trial.candidates:
+            return _Change(lambda: trial)
+        older = () if days is None else ("--older-than", f"{days:g}d")
+        return _Change(
+            lambda: self._mandate.prune(keep, age),
+            f"Delete {len(trial.candidates)} ended runs for good, keeping the newest {keep}?",
+            ("prune", "--keep", str(keep), *older),
+        )

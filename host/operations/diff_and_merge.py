@@ -1,0 +1,270 @@
+"""Seeing and taking what a run's isolated children changed. It needs no live host."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import asdict
+from msgspec.structs import replace as amend
+
+from ...protocol.base import Data
+from ...protocol.errors import Refusal
+from ...protocol.launch import Launch
+from ...protocol.values import well_formed
+from ...sandbox.git import worktrees
+from ...sandbox.git.plumbing import Git
+from ...sandbox.git.worktree_changes import (
+    Changes,
+    FileChange,
+    changes_of,
+    files_of,
+    mark_merged,
+    patch_of,
+    remove_merged,
+)
+from ...sandbox.merge.check import MergeCheck, discard_stale_trials, run_checks, tree_to_check
+from ...sandbox.merge.combine import Clash, Combination, Offer, combine, protected_in, without_protected
+from ...sandbox.merge.config_files import ConfigFiles
+from ...sandbox.merge.conflicts import ConflictForm
+from ...sandbox.merge.write import MergeJournal, alone_in
+from ...storage.reader import Reader
+from ..project.inputs import load_settings
+from ..project.run_files import claim_worktrees
+from .worktree_sites import CHECKS_ONLY, Site, TaskName, Unproven, sites_of
+
+_TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
+_CHECK_ROUNDS = 2
+
+
+class Isolated(Data, frozen=True):
+    """One worktree."""
+
+    tasks: tuple[TaskName, ...]
+    status: str
+    """Of its last task; `running` if any is."""
+    path: str
+    branch: str
+    base: str
+    files: tuple[FileChange, ...]
+    unproven: tuple[Unproven, ...]
+    """The tasks that worked in it and did not complete, or did not pass their verification."""
+    config_files: tuple[str, ...]
+    """The changed files that configure agents or run by themselves."""
+    left_out: tuple[str, ...]
+    """The changed files that are protected, which a merge does not take."""
+
+
+class Merged(Isolated, frozen=True):
+    kept: str | None
+    """Why the worktree was not removed."""
+
+
+class Conflict(Data, frozen=True):
+    path: str
+    tasks: tuple[TaskName, ...]
+    with_checkout: bool
+    """The other side is the user's own change or commit, and not another worktree."""
+    form: ConflictForm | None = None
+    beside: str | None = None
+    """With `markers`: how it was left, and where the version lies that had to give way."""
+
+
+class MergeReport(Data, frozen=True):
+    run_id: str
+    merged: tuple[Merged, ...] = ()
+    skipped: tuple[Isolated, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+    """If any has no `form`, nothing was merged."""
+    checks: tuple[MergeCheck, ...] = ()
+    """If the last did not pass, nothing was merged."""
+    checks_outdated: bool = False
+    """The checkout kept changing while they ran, so nothing was merged."""
+    interrupted_merge: Literal["finished", "undone"] | None = None
+    """What was first done about an earlier merge that did not end."""
+    edited_since: tuple[str, ...] = ()
+    """The files that undoing it left as they were, since they had been edited."""
+
+    @property
+    def ok(self) -> bool:
+        return not (self.conflicts or self.checks_outdated) and all(each.passed for each in self.checks)
+
+
+def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list[tuple[Isolated, bytes]]:
+    """Each worktree that has changes, with its patch."""
+    launch = reader.launch(run_id)
+    sites = sites_of(reader, launch, task)
+    if not sites:
+        return []
+    claim_worktrees(reader, launch)
+    checkout = Git.around(launch.workspace)
+    config, protected = ConfigFiles.of(checkout.top), protected_in(checkout, launch.workspace, reader.root)
+    return [
+        (
+            _describe(checkout, site, changes, config, without_protected(checkout, changes, protected)[1]),
+            patch_of(checkout, changes, binary=binary),
+        )
+        for changes, site in _changes(checkout, sites).items()
+        if changes.before != changes.after
+    ]
+
+
+def merge(
+    reader: Reader,
+    run_id: str,
+    task: str | None,
+    *,
+    checks: Sequence[str] = (),
+    markers: bool = False,
+    tell: Callable[[str], None] = lambda _: None,
+) -> MergeReport:
+    """Naming a task takes its work however it ended. `tell` is told what the merge waits for."""
+    launch = reader.launch(run_id)
+    sites = sites_of(reader, launch, task)
+    if not sites:
+        return MergeReport(run_id)
+    if task is not None and sites[0].status == "running":
+        raise Refusal(
+            "TASK_RUNNING", f"A task is still at work in the worktree of '{task}'. Wait for it, or stop it."
+        )
+    claim_worktrees(reader, launch)
+    checkout = Git.around(launch.workspace)
+    with alone_in(checkout, lambda: tell("Waiting for another merge into this checkout.")):
+        discard_stale_trials(checkout, reader.root)
+        merging = _Merge(checkout, launch, reader.root, markers)
+        merging.gather(sites, any_status=task is not None)
+        combination = merging.combine()
+        if checks and combination:
+            combination = merging.check(combination, checks, tell)
+        return merging.conclude(combination)
+
+
+class _Merge:
+    """The steps of one merge, and its report so far. It begins by undoing one that was interrupted."""
+
+    def __init__(self, checkout: Git, launch: Launch, root: Path, markers: bool) -> None:
+        self._checkout, self._launch, self._root, self._markers = checkout, launch, root, markers
+        self._journal = MergeJournal(checkout)
+        self._undone = self._journal.undo()
+        self._protected = protected_in(checkout, launch.workspace, root)
+        self._offers: dict[Offer, tuple[Site, Isolated]] = {}
+        self._report = MergeReport(launch.run_id)
+        if self._undone:
+            edited = tuple(map(well_formed, self._undone.edited))
+            self._report = amend(self._report, interrupted_merge="undone", edited_since=edited)
+
+    def gather(self, sites: list[Site], *, any_status: bool) -> None:
+        checkout, config = self._checkout, ConfigFiles.of(self._checkout.top)
+        found, branches = _changes(checkout, sites), {site.branch for site in sites}
+        if branches.intersection(self._journal.written()) and not self._undone:
+            self._report = amend(self._report, interrupted_merge="finished")
+        self._journal.forget(branches - {site.branch for site in found.values()})
+        for changes, site in found.items():
+            taken, left_out = without_protected(checkout, changes, self._protected)
+            if any_status or site.status in _TAKEN:
+                offer = Offer(taken, site.tasks[-1].id, site.tasks[-1].name)
+                self._offers[offer] = site, _describe(checkout, site, taken, config, left_out)
+            else:
+                skipped = _describe(checkout, site, changes, config, left_out)
+                self._report = amend(self._report, skipped=(*self._report.skipped, skipped))
+
+    def combine(self) -> Combination | None:
+        built_on = self._undone.built_on if self._undone else {}
+        return combine(
+            self._checkout, list(self._offers), self._protected, markers=self._markers, built_on=built_on
+        )
+
+    def check(
+        self, combination: Combination, commands: Sequence[str], tell: Callable[[str], None]
+    ) -> Combination:
+        """Give the combination as it stands afterwards. A pass counts only if that is what was tested."""
+        workspace, tested = self._launch.workspace, None
+        settings = load_settings(Path(workspace), {})
+        for rounds in range(_CHECK_ROUNDS + 1):
+            if combination.blocked or (tree := tree_to_check(self._checkout, combination)) == tested:
+                break
+            if rounds == _CHECK_ROUNDS:
+                self._report = amend(self._report, checks_outdated=True)
+                break
+            if tested:
+                tell("Your files changed meanwhile, so the checks run again.")
+            done = asyncio.run(run_checks(commands, tree, workspace, str(self._root), settings, tell))
+            self._report, tested = amend(self._report, checks=done), tree
+            if not self._report.ok:
+                break
+            combination = self.combine() or combination
+        return combination
+
+    def conclude(self, combination: Combination | None) -> MergeReport:
+        clashes = combination.clashes if combination else ()
+        if not self._report.ok or (combination and combination.blocked):
+            return amend(
+                self._report, conflicts=tuple(self._conflict(replace(c, left=None)) for c in clashes)
+            )
+        trees = {each.changes.worktree.branch: each.changes.after for each in self._offers}
+        if combination:
+            self._journal.write(combination.start, combination.result, trees)
+        merged: list[Merged] = []
+        for offer, (site, shown) in self._offers.items():
+            if shown.left_out:
+                site.wanted = "it has changes to protected files"
+            elif any(clash.between[-1] == offer for clash in clashes):
+                site.wanted = site.wanted or "it had conflicts, and the next merge removes it"
+            kept = _clear(self._checkout, self._launch, site, offer.changes)
+            merged.append(Merged(**asdict(shown), kept=kept))
+        self._journal.forget(trees)
+        return amend(self._report, merged=tuple(merged), conflicts=tuple(map(self._conflict, clashes)))
+
+    def _conflict(self, clash: Clash) -> Conflict:
+        left = clash.left
+        return Conflict(
+            well_formed(clash.path),
+            tuple(name for each in clash.between for name in self._offers[each][0].tasks),
+            with_checkout=len(clash.between) == 1,
+            form=left.form if left else None,
+            beside=well_formed(left.beside) if left and left.beside else None,
+        )
+
+
+def _clear(checkout: Git, launch: Launch, site: Site, changes: Changes) -> str | None:
+    try:
+        mark_merged(changes)
+        workspace = Path(launch.workspace).resolve()
+        outputs = [os.path.relpath(workspace / path, checkout.top) for path in site.outputs]
+        return site.wanted or remove_merged(checkout, changes, outputs)
+    except (Refusal, OSError) as error:
+        return f"it could not be removed ({error})"
+
+
+def _changes(checkout: Git, sites: list[Site]) -> dict[Changes, Site]:
+    """Leaves out those that are gone: merged, or never changed."""
+    found: dict[Changes, Site] = {}
+    written = MergeJournal(checkout).written()
+    for site in sites:
+        if worktree := asyncio.run(worktrees.find(str(checkout.top), site.path, site.branch, site.base)):
+            changes = changes_of(checkout, worktree)
+            if tree := written.get(site.branch):
+                # An interrupted merge wrote this much, and may have begun to remove the worktree.
+                changes = replace(changes, before=tree if os.path.lexists(site.path) else changes.after)
+            found[changes] = site
+    return found
+
+
+def _describe(
+    checkout: Git, site: Site, changes: Changes, config: ConfigFiles, left_out: Sequence[str]
+) -> Isolated:
+    files, protected = files_of(checkout, changes), tuple(map(well_formed, left_out))
+    paths = (path for file in files for path in (file.old_path, file.path) if path and path not in protected)
+    return Isolated(
+        tuple(site.tasks),
+        site.status,
+        site.path,
+        site.branch,
+        changes.worktree.base,
+        files,
+        tuple(site.unproven),
+        config_files=tuple(path for path in paths if path in config),
+        left_out=protected,
+    )

@@ -1,0 +1,230 @@
+"""`doctor`: gaps in the set-up, and an audit of the store. It writes nothing and loads no model SDK."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ...protocol.base import Data
+from ...protocol.errors import BadInput, CallboardError, HostGone, StorageError
+from ...protocol.fold import TERMINAL, fold
+from ...protocol.limits import MIB
+from ...protocol.settings import Settings
+from ...protocol.views.audit import Breach, audit, row_differences
+from ...protocol.views.snapshot import Snapshot, brief_snapshot, without_host
+from ...sandbox.commands.confinement import describe_confinement
+from ...storage.lock import live_host
+from ...storage.reader import Reader, unless_deleted
+from ..api.client import Client
+from ..api.socket_format import socket_path
+from ..project.inputs import SETTINGS_FILE, load_settings
+
+_LITTLE_DISK_BYTES = 500 * MIB
+_HOST_SECONDS = 2
+# For each provider, the variables of which it needs one. A server of one's own may need no key.
+_VARIABLES = {
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "openai-chat": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "deepseek": ("DEEPSEEK_API_KEY",),
+    "ollama": ("OLLAMA_BASE_URL",),
+}
+
+
+class Concern(Data, frozen=True):
+    code: str
+    message: str
+    remedy: str
+    run_id: str | None = None
+
+
+class Diagnosis(Data, frozen=True):
+    root: str
+    runs_audited: int
+    warnings: tuple[Concern, ...]
+    breaches: tuple[Breach, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Site:
+    root: Path
+    settings: Settings | BadInput
+
+
+def diagnose(root: Path, workspace: Path, model: str | None = None) -> Diagnosis:
+    """Raises `StorageError` for a store that cannot be judged, such as one of a newer format."""
+    try:
+        settings = load_settings(workspace, {"model": model} if model else {})
+    except BadInput as error:
+        settings = error
+    warnings = [concern for check in _SETUP_CHECKS for concern in check(_Site(root, settings))]
+    reader = Reader(root)
+    breaches: list[Breach] = []
+    try:
+        runs = reader.runs()
+        warnings += _leftovers(reader)
+    except StorageError as error:
+        runs, breaches = [], [_damage(error)]
+    for run in runs:
+        try:
+            with unless_deleted():
+                breaches += _audit_run(reader, run)
+        except StorageError as error:
+            breaches.append(_damage(error, run.run_id))
+    warnings += _unfinished(reader, runs)
+    return Diagnosis(
+        str(root), len(runs), tuple(warnings), tuple(breaches), tuple(_notes(settings, workspace))
+    )
+
+
+def _notes(settings: Settings | BadInput, workspace: Path) -> Iterator[str]:
+    """What is and is not confined."""
+    settings = Settings() if isinstance(settings, BadInput) else settings
+    yield "Scripts are sandboxed, and file tools stay inside the workspace or the task's worktree."
+    yield describe_confinement(settings.commands)[1]
+    yield "Function agents, host tools and MCP servers are not confined, nor is an ACP agent that may write."
+    if settings.mcp_json and (workspace / ".mcp.json").exists():
+        yield "The commands in .mcp.json are started for model children. `mcp_json = false` turns that off."
+
+
+def _confinement(site: _Site) -> Iterator[Concern]:
+    commands = None if isinstance(site.settings, BadInput) else site.settings.commands
+    if commands and commands.sandbox != "off" and not describe_confinement(commands)[0]:
+        remedy = "On Linux, install bubblewrap. Elsewhere, use a container for work that you do not trust."
+        yield Concern("NO_SANDBOX", "There is no working bubblewrap to confine commands.", remedy)
+
+
+def _settings(site: _Site) -> Iterator[Concern]:
+    if isinstance(site.settings, BadInput):
+        remedy = f"Mend {SETTINGS_FILE}: no run can start here until then."
+        yield Concern("BAD_SETTING", site.settings.message, remedy)
+    elif not (site.settings.model or site.settings.default_agent):
+        remedy = f'Put model = "PROVIDER:NAME" in {SETTINGS_FILE}, set CALLBOARD_MODEL, or pass --model.'
+        yield Concern("NO_MODEL", "No default model is set.", remedy)
+
+
+def _keys(site: _Site) -> Iterator[Concern]:
+    if isinstance(site.settings, BadInput):
+        return
+    tiers = {f"The {tier} tier's model": model for tier, model in site.settings.tiers.items()}
+    for role, model in {"The model": site.settings.model, **tiers}.items():
+        variables = _VARIABLES.get((model or "").partition(":")[0], ())
+        if variables and not any(os.environ.get(name, "").strip() for name in variables):
+            yield Concern(
+                "MISSING_KEY",
+                f"{role} {model} needs the environment variable {' or '.join(variables)}.",
+                "Set it where the host runs.",
+            )
+
+
+def _git(_: _Site) -> Iterator[Concern]:
+    if not shutil.which("git"):
+        yield Concern("NO_GIT", "git is not on the PATH, so no task can have a worktree.", "Install git.")
+
+
+def _disk(site: _Site) -> Iterator[Concern]:
+    for folder in (site.root, *site.root.parents):
+        with suppress(OSError):
+            if (free := shutil.disk_usage(folder).free) < _LITTLE_DISK_BYTES:
+                yield Concern(
+                    "LITTLE_DISK",
+                    f"The disk of {site.root} has only {free // MIB} MiB free.",
+                    "Free some space, or use another --root. A full disk interrupts every run.",
+                )
+            return
+
+
+def _privacy(site: _Site) -> Iterator[Concern]:
+    for folder in (site.root / "store", socket_path(site.root).parent):
+        with suppress(OSError):
+            if folder.stat().st_mode & 0o077:
+                yield Concern("OPEN_TO_OTHERS", f"{folder} is open to other users.", f"chmod 700 '{folder}'")
+
+
+def _host(site: _Site) -> Iterator[Concern]:
+    try:
+        views = Client(site.root, timeout=_HOST_SECONDS).actors()
+    except HostGone:
+        return
+    except CallboardError as error:
+        remedy = "Run `callboard doctor` as the host's user."
+        if error.code != "NOT_OWNER":
+            pid = (live_host(site.root) or "").partition("-")[0] or "PID"
+            remedy = f"`kill -CONT {pid}` wakes it. If you kill it instead, its runs can be resumed."
+        yield Concern(error.code, error.message, remedy)
+        return
+    for view in views:
+        if view.stuck_ms:
+            yield Concern(
+                "STUCK_ACTOR",
+                f"The {view.kind} actor {view.id} has been stuck for {view.stuck_ms / 1000:.1f} s.",
+                "`callboard actors` shows what waits for it. If it lasts, end the host and resume its runs.",
+            )
+
+
+_SETUP_CHECKS: list[Callable[[_Site], Iterator[Concern]]] = [
+    _settings,
+    _keys,
+    _git,
+    _confinement,
+    _disk,
+    _privacy,
+    _host,
+]
+
+
+def _leftovers(reader: Reader) -> Iterator[Concern]:
+    for removal in reader.removals():
+        message = f"{removal.run_id} was deleted, but not all of its space is free yet."
+        yield Concern("REMOVAL_UNFINISHED", message, "The next host to start finishes that.", removal.run_id)
+
+
+def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:
+    superseded = {run.resumed_from_run_id for run in runs}
+    for run in runs:
+        id = run.run_id
+        if run.status in TERMINAL or id in superseded:
+            continue
+        if run.status != "running":
+            message = f"{id} ({run.workflow}) is {run.status}."
+            yield Concern("RESUMABLE", message, f"callboard resume {id}", id)
+        # A stream that cannot be folded is among the breaches already.
+        with suppress(StorageError, KeyError, AssertionError), unless_deleted():
+            for question in reader.state(id).questions if run.open_questions else ():
+                message = f"{id} ({run.workflow}) waits for an answer to {question}."
+                remedy = (
+                    f"`callboard questions` shows it, and `callboard answer {question} VALUE` answers it."
+                )
+                yield Concern("OPEN_QUESTION", message, remedy, id)
+
+
+def _audit_run(reader: Reader, row: Snapshot) -> list[Breach]:
+    """A live host may commit between any two reads, so `row` stands for a prefix of the stream."""
+    id = row.run_id
+    records = list(reader.records(id))
+    reader.launch(id)
+    if breaches := audit(id, records):
+        return breaches
+    latest = reader.brief(id).event_count
+    if not 0 < row.event_count <= len(records) <= latest:
+        message = f"Its row counts {latest} events, and its stream has {len(records)}."
+        return [Breach("row-is-fold", message, id, len(records) - 1)]
+    try:
+        folded = brief_snapshot(fold(islice(records, row.event_count)))
+    except KeyError as error:
+        return [Breach("whole-stream", f"An event names {error}, which the run does not have.", id)]
+    # The host may also die between two reads.
+    if fields := row_differences(without_host(row), without_host(folded)):
+        message = f"Its row and its stream disagree on: {', '.join(fields)}."
+        return [Breach("row-is-fold", message, id, row.event_count - 1)]
+    return []
+
+
+def _damage(error: StorageError, run_id: str | None = None) -> Breach:
+    if error.code != "STORE_DAMAGED":
+        raise error
+    return Breach("sound-store", error.message, run_id)

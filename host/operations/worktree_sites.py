@@ -1,0 +1,128 @@
+"""Finds, in stored runs, each worktree and the tasks that worked in it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...protocol.base import Data
+from ...protocol.errors import BadInput
+from ...protocol.fold import TERMINAL, RunState, TaskState
+from ...protocol.launch import Launch
+from ...protocol.tasks import Place, Worktree
+from ...storage.reader import Reader, find_task
+
+CHECKS_ONLY = "checks_only"
+"""The status of a worktree in which only the script's checks ran."""
+
+
+class TaskName(Data, frozen=True):
+    """A worktree with no task has one of these for its checks, whose id is its folder's name."""
+
+    id: str
+    name: str
+    run_id: str
+
+
+class Unproven(Data, frozen=True):
+    task: TaskName
+    status: str
+
+
+@dataclass(slots=True)
+class Site:
+    path: str
+    branch: str
+    base: str | None = None
+    tasks: list[TaskName] = field(default_factory=list[TaskName])
+    status: str = ""
+    unproven: list[Unproven] = field(default_factory=list[Unproven])
+    outputs: set[str] = field(default_factory=set[str])
+    """The paths, from the workspace, that verifications found changed."""
+    shared: bool = False
+    wanted: str | None = None
+    """Why a run may come back to it."""
+
+
+def sites_of(reader: Reader, launch: Launch, task: str | None) -> list[Site]:
+    """The worktrees of the run and its ancestors. Linked runs share them, so later runs have a say too."""
+    own = [reader.state(run_id) for run_id in (*launch.ancestors, launch.run_id)]
+    later: list[RunState] = []
+    while successor := reader.successor((later or own)[-1].run_id):
+        later.append(reader.state(successor))
+    sites: dict[str, Site] = {}
+    for state in own:
+        _note_work(state, sites)
+    paths = list(sites) if task is None else [_path_of(own, sites, task)]
+    for state in later:
+        _note_work(state, sites)
+    _note_use(reader, (own + later)[-1], sites)
+    return [sites[path] for path in paths]
+
+
+def _place(task: TaskState) -> Place | Worktree | None:
+    return task.worktree or (task.result.worktree if task.result else None)
+
+
+def _note_work(state: RunState, sites: dict[str, Site]) -> None:
+    """A run's tasks take the place of those that earlier runs had in the same worktree."""
+    for each in state.tasks.values():
+        if not (place := _place(each)):
+            continue
+        site = sites.setdefault(place.path, Site(place.path, place.branch))
+        name, result = TaskName(each.id, each.name, state.run_id), each.result
+        site.tasks = [*(old for old in site.tasks if old.run_id == state.run_id), name]
+        site.status = result.status if result else "interrupted"
+        # A reused task does not say whether its worktree is shared, but the run that it came from does.
+        site.shared |= each.worktree is not None and each.worktree.name is not None
+        # An earlier run's task leaves its changes behind, and stays in doubt unless it is done again.
+        site.unproven = [
+            old for old in site.unproven if old.task.run_id == state.run_id or old.task.name != each.name
+        ]
+        if site.status != "completed":
+            site.unproven.append(Unproven(name, result.status if result else "unfinished"))
+        if result and result.worktree:
+            site.base = result.worktree.base
+        if result and result.verification:
+            site.outputs.update(result.verification.changed_paths)
+    for place in state.check_places.values():
+        checks = TaskName(Path(place.path).name, f"checks in {place.name}", state.run_id)
+        site = Site(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
+        sites.setdefault(place.path, site).shared = True
+
+
+def _path_of(states: list[RunState], sites: dict[str, Site], task: str) -> str:
+    """Of the task's worktree, in the newest run that has such a task."""
+    unknown: list[BadInput] = []
+    for state in reversed(states):
+        try:
+            place = _place(state.tasks[find_task(state, task)])
+        except BadInput as error:
+            if error.code != "UNKNOWN_TASK":
+                raise
+            unknown.append(error)
+            continue
+        if place is None:
+            raise BadInput("NO_WORKTREE", f"'{task}' has no worktree, so it has nothing to show or merge.")
+        return place.path
+    for path in sites:
+        if Path(path).name == task:
+            return path
+    raise unknown[0]
+
+
+def _note_use(reader: Reader, newest: RunState, sites: dict[str, Site]) -> None:
+    """Only the newest of linked runs can be at work or be resumed. A resume reuses results, not files."""
+    if newest.status in TERMINAL:
+        outcome = reader.brief(newest.run_id).outcome
+        if outcome and outcome.status == "completed":
+            return
+        why = "its run can be resumed, and would need it"
+    else:
+        why = "its run has not ended, and may use it again"
+        live = newest.status in ("running", "paused") and reader.is_live(newest.run_id)
+        for each in newest.tasks.values():
+            if each.result is None and (place := _place(each)):
+                site = sites[place.path]
+                site.wanted, site.status = why, "running" if live else site.status
+    for site in sites.values():
+        if site.shared:
+            site.wanted = why

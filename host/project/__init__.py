@@ -1,0 +1,1 @@
+"""Reads a project's settings and rules, and says what they grant."""

@@ -1,0 +1,60 @@
+"""The `Engine` port: QuickJS for a script, and a thread of this process for trusted Python."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ...actors.core.replay import Past
+from ...protocol.ports import Script
+from ...protocol.scripts import Boot, Delivery, ScriptReport
+from ...protocol.settings import Settings
+from ...sandbox.quickjs_worker.engine import QuickJsEngine
+from ...storage.reader import Reader
+from ...workflows.python.engine import Program, PythonScript, execute
+from ...workflows.python.functions import Function, Functions, file_of, is_function
+from .process_pool import Workers
+from .python_grants import Grants
+
+
+class Engines:
+    """Whoever calls `start` has seen to the grant: a run starts its script only once it is approved."""
+
+    def __init__(
+        self,
+        io: asyncio.AbstractEventLoop,
+        functions: Functions,
+        grants: Grants | None,
+        settings: Settings,
+        root: Path,
+    ) -> None:
+        """With `grants`, that approval is remembered."""
+        self._io = io
+        self._sandbox = QuickJsEngine(io)
+        self._workers = Workers(
+            self._sandbox, io, settings.max_script_workers, partial(_delivered, Reader(root))
+        )
+        self._functions = functions
+        self._grants = grants
+        self._grace_seconds = settings.grace_seconds
+
+    def start(self, boot: Boot, report: Callable[[ScriptReport], None]) -> Script:
+        source = boot.source
+        if source.form != "python":
+            return self._workers.start(boot, report)
+
+        def load() -> Function:
+            if self._grants:
+                self._grants.remember(source)
+            return execute(source)
+
+        if is_function(source):
+            function = self._functions.by_run[boot.run_id]
+            program = Program(file_of(function), lambda: function)
+        else:
+            program = Program(source.file, load)
+        return PythonScript(program, boot, report, self._io, self._sandbox, self._grace_seconds)
+
+
+def _delivered(reader: Reader, run_id: str) -> list[Delivery]:
+    return Past(reader.records(run_id, replay=True), lambda _: ()).deliveries()

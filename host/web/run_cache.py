@@ -1,0 +1,140 @@
+"""The runs that are being looked at, each folded once and then kept up to date with its new events."""
+
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Literal, TypeAlias
+
+from ...protocol import events as e
+from ...protocol import script_events
+from ...protocol.events import Record
+from ...protocol.fold import TERMINAL, RunState, apply, fold, lose_host
+from ...protocol.teams.view import TeamView, team_view
+from ...storage.reader import Reader
+
+Doing: TypeAlias = Literal["queued", "running", "waiting"]
+_MOST_RUNS = 32
+_MOST_EVENTS = 300_000
+_OF_A_TASK = {e.ModelResponded, e.EvidenceRecorded, e.VerificationFailed, e.ToolRefused, e.AgentMessaged}
+_LOGGED = {
+    *(
+        script_events.Logged,
+        script_events.ItemDropped,
+        script_events.Unhandled,
+        e.Warned,
+        e.ProviderAwaited,
+        e.ToolRefused,
+    ),
+    *(e.RunPaused, e.RunResumed, e.RunRecovered, e.RunInterrupted, e.RunFailed, e.RunStopped),
+    *(e.EvidenceRecorded, e.QuestionAsked, e.QuestionAnswered),
+}
+
+
+class Trace:
+    """A run's state, and what the fold leaves out: when each task did what."""
+
+    def __init__(self, first: Record) -> None:
+        self.state: RunState = fold([first])
+        self.marks: defaultdict[str, list[tuple[int, Doing | None]]] = defaultdict(list)
+        """By task, the moments from which it did something else. None is its end."""
+        self.records: defaultdict[str, list[Record]] = defaultdict(list)
+        """By task."""
+        self.log: list[Record] = []
+        self.hostless = False
+        self._replies = [first.time]
+        self._team: TeamView | None = None
+
+    def asked_at(self, call: e.CallMark) -> int:
+        """A script calls as soon as it has had a reply."""
+        return self._replies[min(call.after, len(self._replies) - 1)]
+
+    def take(self, record: Record) -> None:
+        time, self._team = record.time, None
+        match fact := record.fact:
+            case e.Replied():
+                self._replies.append(time)
+            case e.AgentStarted():
+                marks = self.marks[fact.task_id]
+                if fact.call and not marks:
+                    marks.append((self.asked_at(fact.call), "queued"))
+                marks.append((time, "running"))
+                self.records[fact.task_id].append(record)
+            case e.AgentCompleted() | e.TaskStopped() | e.CacheHit():
+                self.marks[fact.task_id].append((time, None if fact.result else "waiting"))
+            case e.AgentWaiting():
+                self.marks[fact.task_id].append((time, "waiting"))
+            case e.AgentContinued():
+                self.marks[fact.task_id].append((time, "running"))
+            case e.RunRecovered() | e.RunInterrupted():
+                self._halt()
+            case _ if type(fact) in _OF_A_TASK and (task_id := getattr(fact, "task_id", None)):
+                self.records[task_id].append(record)
+            case _:
+                pass
+        if type(fact) in _LOGGED:
+            self.log.append(record)
+        apply(self.state, record)
+
+    def lose_host(self) -> None:
+        self._halt()
+        lose_host(self.state)
+        self.hostless, self._team = True, None
+
+    def _halt(self) -> None:
+        for task_id in self.state.active:
+            self.marks[task_id].append((self.state.updated_at, "waiting"))
+
+    @property
+    def team(self) -> TeamView | None:
+        if self._team is None and self.state.team:
+            self._team = team_view(self.state, self.state.team, over=self.state.status in TERMINAL)
+        return self._team
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.trace: Trace | None = None
+
+
+class Traces:
+    """Any thread may use it."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._lock = threading.Lock()
+        self._kept: OrderedDict[str, _Shelf] = OrderedDict()
+
+    @contextmanager
+    def of(self, run_id: str) -> Generator[Trace]:
+        """The trace does not change inside the block."""
+        with self._lock:
+            shelf = self._kept.setdefault(run_id, _Shelf())
+            self._kept.move_to_end(run_id)
+            while len(self._kept) > _MOST_RUNS or (len(self._kept) > 4 and self._events() > _MOST_EVENTS):
+                self._kept.popitem(last=False)
+        with shelf.lock:
+            trace, shelf.trace = shelf.trace, None
+            shelf.trace = self._caught_up(run_id, trace)
+            yield shelf.trace
+
+    def _events(self) -> int:
+        return sum(trace.state.event_count for shelf in self._kept.values() if (trace := shelf.trace))
+
+    def _caught_up(self, run_id: str, trace: Trace | None) -> Trace:
+        # Asked first: a host that ends meanwhile leaves its own last word in the stream.
+        live = self._reader.is_live(run_id)
+        if trace and trace.hostless:
+            if self._reader.brief(run_id).event_count == trace.state.event_count:
+                return trace
+            trace = None
+        for record in self._reader.records(run_id, trace.state.event_count if trace else 0):
+            if trace:
+                trace.take(record)
+            else:
+                trace = Trace(record)
+        assert trace
+        if not live:
+            trace.lose_host()
+        return trace

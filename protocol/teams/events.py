@@ -1,0 +1,248 @@
+"""The facts that only a team's stream holds. A tag or field, once released, keeps its meaning."""
+
+from typing import Literal, TypeAlias
+
+from ..script_events import Fact
+from .plans import RUNTIME, CheckRun, Deliverable, MissionBudget, Outcome, Produced, Scope
+
+Phase: TypeAlias = Literal["provisioning", "active", "failed", "stopped"]
+Topic: TypeAlias = Literal[
+    "mission", "instruction", "message", "receipt", "question", "dependency", "recovery", "notice"
+]
+FailureClass: TypeAlias = Literal["deterministic", "permission", "transient-network", "source-changed"]
+
+
+class Attributed(Fact, frozen=True, kw_only=True):
+    by: str = RUNTIME
+    """A member's name, `work:ID` for a leaf, or `user`. The runtime sets it, never the caller."""
+    call: str | None = None
+    """The tool that was called."""
+
+
+class TeamDefined(Attributed, frozen=True, tag="team-defined"):
+    goal: str
+
+
+class TeamStalled(Attributed, frozen=True, tag="team-stalled"):
+    """Nobody can act, and the lead is told so."""
+
+    reason: str
+
+
+class TeamFinished(Attributed, frozen=True, tag="team-finished"):
+    summary: str
+
+
+class MemberCreated(Attributed, frozen=True, tag="member-created"):
+    member: str
+    description: str
+    write_scopes: tuple[str, ...] | None = None
+
+
+class MemberChanged(Attributed, frozen=True, tag="member-changed"):
+    member: str
+    phase: Phase
+    paused: bool
+    reason: str | None = None
+
+
+class TurnStarted(Attributed, frozen=True, tag="turn-started"):
+    member: str
+    task_id: str
+
+
+class TurnEnded(Attributed, frozen=True, tag="turn-ended"):
+    member: str
+    text: str = ""
+    error: str | None = None
+
+
+class MessagePosted(Attributed, frozen=True, tag="message-posted"):
+    to: str
+    topic: Topic
+    text: str
+    subject: str | None = None
+    """Of unread messages with one topic and subject, only the newest is delivered."""
+
+
+class InboxRead(Attributed, frozen=True, tag="inbox-read"):
+    reader: str
+    cursor: int
+    """How many of its messages have entered a turn."""
+
+
+class MissionAssigned(Attributed, frozen=True, tag="mission-assigned"):
+    mission_id: str
+    member: str
+    title: str
+    goal: str
+    boundaries: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    acceptance: tuple[str, ...] = ()
+    budget: MissionBudget = MissionBudget()
+
+
+class MissionCancelled(Attributed, frozen=True, tag="mission-cancelled"):
+    mission_id: str
+    reason: str
+
+
+class PlanSubmitted(Attributed, frozen=True, tag="plan-submitted"):
+    mission_id: str
+    plan_revision: int
+    deliverables: tuple[Deliverable, ...]
+
+
+class WorkAuthorized(Attributed, frozen=True, tag="work-authorized"):
+    work_id: str
+    intent_id: str
+
+
+class IntentWithdrawn(Attributed, frozen=True, tag="intent-withdrawn"):
+    work_id: str
+    reason: str
+
+
+class WorkBriefed(Attributed, frozen=True, tag="work-briefed"):
+    work_id: str
+    brief: str
+
+
+class WorkContinued(Attributed, frozen=True, tag="work-continued"):
+    """Rejected work goes back to whoever did it."""
+
+    work_id: str
+
+
+class WorkCancelled(Attributed, frozen=True, tag="work-cancelled"):
+    work_id: str
+    reason: str
+
+
+class AttemptReserved(Attributed, frozen=True, tag="attempt-reserved"):
+    work_id: str
+    attempt_id: str
+    intent_id: str
+    plan_revision: int
+    lease_epoch: int
+    task_id: str
+    child_id: str
+
+
+class AttemptWaiting(Attributed, frozen=True, tag="attempt-waiting"):
+    work_id: str
+    attempt_id: str
+    reason: str
+
+
+class AttemptResumed(Attributed, frozen=True, tag="attempt-resumed"):
+    work_id: str
+    attempt_id: str
+    lease_epoch: int
+
+
+class AttemptClosed(Attributed, frozen=True, tag="attempt-closed"):
+    work_id: str
+    attempt_id: str
+    outcome: Outcome
+    code: str | None = None
+    detail: str | None = None
+
+
+class WorkReported(Attributed, frozen=True, tag="work-reported"):
+    """A receipt. It is a claim, and no evidence."""
+
+    work_id: str
+    outcome: Outcome
+    attempt_id: str | None = None
+    artifacts: tuple[Produced, ...] = ()
+    summary: str = ""
+    unresolved: tuple[str, ...] = ()
+
+
+class LateResult(Attributed, frozen=True, tag="late-result"):
+    """A receipt that came after its attempt was closed. It changes nothing."""
+
+    work_id: str
+    attempt_id: str
+    code: str
+    outcome: Outcome
+    artifacts: tuple[Produced, ...] = ()
+    summary: str = ""
+
+
+class CheckRan(Attributed, frozen=True, tag="check-ran"):
+    work_id: str
+    run: CheckRun
+
+
+class WorkJudged(Attributed, frozen=True, tag="work-judged"):
+    work_id: str
+    outcome: Literal["accepted", "rejected"]
+    run_ids: tuple[str, ...] = ()
+    note: str | None = None
+    scope: Scope | None = None
+    hashes: dict[str, str] | None = None
+    """By path, what the acceptance rests on."""
+
+
+class EvidenceStale(Attributed, frozen=True, tag="evidence-stale"):
+    work_id: str
+    paths: tuple[str, ...]
+
+
+class FailureNoted(Attributed, frozen=True, tag="failure-noted"):
+    work_id: str
+    fingerprint: str
+    tool: str
+    code: str
+    kind: FailureClass
+    detail: str
+    advice: str
+
+
+class RepeatForced(Attributed, frozen=True, tag="repeat-forced"):
+    work_id: str
+    fingerprint: str
+    reason: str
+
+
+class FileCopied(Attributed, frozen=True, tag="file-copied"):
+    work_id: str
+    source: str
+    target: str
+    sha256: str
+
+
+WorkFact: TypeAlias = (
+    WorkAuthorized
+    | IntentWithdrawn
+    | WorkBriefed
+    | WorkContinued
+    | WorkCancelled
+    | AttemptReserved
+    | AttemptWaiting
+    | AttemptResumed
+    | AttemptClosed
+    | WorkReported
+    | LateResult
+    | CheckRan
+    | WorkJudged
+    | EvidenceStale
+    | FailureNoted
+    | RepeatForced
+    | FileCopied
+)
+MemberFact: TypeAlias = MemberCreated | MemberChanged | TurnStarted | TurnEnded
+TeamFact: TypeAlias = (
+    TeamDefined
+    | TeamStalled
+    | TeamFinished
+    | MessagePosted
+    | InboxRead
+    | MissionAssigned
+    | MissionCancelled
+    | PlanSubmitted
+    | MemberFact
+    | WorkFact
+)

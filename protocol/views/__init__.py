@@ -1,0 +1,1 @@
+"""What readers are shown of runs and hosts."""

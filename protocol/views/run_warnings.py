@@ -1,0 +1,36 @@
+"""What a person should know of a run besides its result, in words."""
+
+from collections import Counter
+
+from ..fold import RunState
+from ..values import clip
+
+
+def warnings_of(state: RunState) -> tuple[str, ...]:
+    # A refusal that failed the run is its error already.
+    lines = [w for w in state.warnings if w.partition(": ")[2] not in (state.error or "") or ": " not in w]
+    if stale := [task.name for task in state.tasks.values() if task.hit and task.hit.possibly_stale]:
+        more = f" and {len(stale) - 5} more" if len(stale) > 5 else ""
+        lines.append(
+            f"Possibly stale, as files may have changed before their reuse: {', '.join(stale[:5])}{more}."
+            " `resume --redo NAME` runs one again."
+        )
+    for result in (task.result for task in state.tasks.values()):
+        if result and result.verification_warnings:
+            lines.append(
+                f"{result.name} ({result.task_id}) is unverified: {' '.join(result.verification_warnings)}"
+            )
+    if assumed := state.assumed.tokens:
+        lines.append(
+            f"Against its limits the run also counts {assumed:,} tokens, for requests that reported no usage."
+        )
+    for error, count in state.dropped.items():
+        lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {error}")
+    examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}
+    for (tool, needs), count in Counter((each.tool, each.needs) for each in state.refusals).items():
+        narrow = ", or --allow PATTERN," if needs == "shell" else ""
+        lines.append(
+            f"The {tool} tool was refused {'once' if count == 1 else f'{count} times'}"
+            f" ({clip(examples[tool, needs], 80)}). --permissions {needs}{narrow} would allow it."
+        )
+    return tuple(lines)

@@ -1,0 +1,355 @@
+"""A run as users see it, and how its state becomes that."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+import msgspec
+
+from ..base import Data, Json, Permission
+from ..catalog import Execution
+from ..events import ConfigChange, PauseCause
+from ..fold import TERMINAL, RunState, RunStatus, TaskState
+from ..launch import Origin
+from ..questions import Question
+from ..tasks import Spend, TaskResult, Usage
+from ..teams.state import TeamState
+from ..teams.view import TeamView, team_view
+from ..values import clip
+from .run_warnings import warnings_of
+
+ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
+_BRIEF_CHARS = 300
+
+
+class Artifact(Data, frozen=True):
+    name: str
+    path: str
+
+
+class Item(Data, frozen=True):
+    id: str
+    title: str
+    kind: Literal["phase", "agent", "artifact"]
+    status: ItemStatus
+    phase: str | None = None
+    duration_ms: int | None = None
+    token_usage: int | None = None
+    error: str | None = None
+    """Why it failed or was stopped."""
+    replayed: bool = False
+    possibly_stale: bool = False
+    repaired: bool = False
+    """Its data came from a format repair."""
+
+
+class Counts(Data, frozen=True):
+    """Of tasks, or of a team's works. `pending` includes queued tasks only if the live host made it."""
+
+    total: int
+    pending: int
+    running: int
+    completed: int
+    failed: int
+    cancelled: int
+
+
+class Process(Data, frozen=True):
+    counts: Counts
+    progress: float
+    """The share of the tasks known so far that have ended."""
+    items: tuple[Item, ...] | None = None
+
+
+class Cost(Data, frozen=True):
+    wall_clock_duration_ms: int
+    agents_started: int
+    agents_completed: int
+    cache_hits: int
+    peak_concurrency: int
+    model_requests: int
+    token_usage: int | None
+    """What providers reported; None if none did."""
+    unmeasured_requests: int = 0
+    by_model: dict[str, Spend] | None = None
+
+
+class TaskError(Data, frozen=True):
+    task_id: str
+    name: str
+    status: str
+    message: str
+
+
+class Outcome(Data, frozen=True):
+    status: Literal["completed", "partial", "failed", "interrupted"]
+    summary: str
+    usage: Usage | None
+    results: tuple[TaskResult, ...] | None = None
+    artifacts: tuple[Artifact, ...] | None = None
+    coverage: tuple[str, ...] | None = None
+    unresolved: tuple[str, ...] | None = None
+    errors: tuple[TaskError, ...] | None = None
+
+
+class Snapshot(Data, frozen=True):
+    """A brief snapshot leaves out all that grows with the run: results, items and other lists."""
+
+    run_id: str
+    workflow: str
+    display_name: str
+    status: RunStatus
+    source: Origin
+    execution: Execution
+    permissions: Permission
+    started_at: int
+    total_spawned: int
+    active_agents: int
+    event_count: int
+    process: Process
+    cost: Cost
+    """So far, if the run has not ended."""
+    model: str | None = None
+    rehearsal: bool = False
+    ended_at: int | None = None
+    phase: str | None = None
+    wait_reason: str | None = None
+    paused_for: PauseCause | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    result: Json = None
+    result_summary: str | None = None
+    error: str | None = None
+    source_run_id: str | None = None
+    saved_workflow_name: str | None = None
+    """Set in a full snapshot, if the script came from the project's or the personal catalog."""
+    resumed_from_run_id: str | None = None
+    open_questions: int = 0
+    questions: tuple[Question, ...] | None = None
+    outcome: Outcome | None = None
+    artifacts: tuple[Artifact, ...] | None = None
+    warnings: tuple[str, ...] | None = None
+    config_changes: tuple[ConfigChange, ...] | None = None
+    """Changed files that configure agents or run by themselves, if there are any."""
+    goal: str | None = None
+    """Set for a team, and only for a team. It may be cut short."""
+    team: TeamView | None = None
+
+    def to_json(self) -> dict[str, Json]:
+        """The camelCase form that `--json` prints."""
+        data: dict[str, Json] = msgspec.to_builtins(self)
+        if self.status == "completed" and self.process.items is not None:
+            data.setdefault("result", None)
+        return data
+
+
+class Queued(Protocol):
+    """A task that waits for a slot. Only the live run knows of these."""
+
+    id: str
+    name: str
+    phase: str | None
+
+
+def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) -> Snapshot:
+    """Costs the same however long the run is. `queued` counts tasks that have had no child yet."""
+    start, team, over = state.start, state.team, state.status in TERMINAL
+    counts = _work_counts(team, bool(state.active)) if team else _task_counts(state, queued)
+    done = counts.total - counts.pending - counts.running
+    summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
+    outcome = None
+    if over:
+        partial = "partial" if counts.failed or counts.cancelled or _gave_up(team) else "completed"
+        unfinished = "failed" if state.status == "failed" else "interrupted"
+        status = partial if state.status == "completed" else unfinished
+        outcome = Outcome(status, summary or state.error or "", state.spend.usage)
+    return Snapshot(
+        run_id=start.run_id,
+        workflow=start.workflow,
+        display_name=state.name or start.workflow,
+        status=state.status,
+        source=start.source,
+        execution=start.execution,
+        permissions=state.permissions,
+        started_at=state.started_at,
+        total_spawned=state.children,
+        active_agents=len(state.active),
+        event_count=state.event_count,
+        process=Process(counts, done / counts.total if counts.total else float(over)),
+        cost=Cost(
+            wall_clock_duration_ms=state.updated_at - state.started_at,
+            agents_started=state.children,
+            agents_completed=state.ended.total(),
+            cache_hits=state.hits,
+            peak_concurrency=state.peak,
+            model_requests=state.spend.requests,
+            token_usage=state.spend.tokens,
+            unmeasured_requests=state.spend.unmeasured_requests,
+            by_model=dict(state.spend_by_model) or None,
+        ),
+        model=start.model,
+        rehearsal=start.rehearsal,
+        ended_at=state.updated_at if over else None,
+        phase=state.phase,
+        wait_reason=None if over else _wait_reason(state, queued, waits),
+        paused_for=state.pause.cause if state.pause and not over else None,
+        max_tokens=state.max_tokens,
+        max_cost=state.max_cost,
+        result_summary=summary,
+        error=state.error or (state.ending.reason if state.ending else None),
+        source_run_id=start.source_run_id,
+        resumed_from_run_id=start.resumed_from_run_id,
+        open_questions=len(state.questions),
+        outcome=outcome,
+        goal=team and clip(team.goal, _BRIEF_CHARS),
+    )
+
+
+def _task_counts(state: RunState, queued: int) -> Counts:
+    done, active, total = state.ended.total(), len(state.active), len(state.tasks) + queued
+    failed, stopped = state.ended["failed"], state.ended["stopped"]
+    return Counts(total, total - done - active, active, done - failed - stopped, failed, stopped)
+
+
+def _work_counts(team: TeamState, at_work: bool) -> Counts:
+    total, cancelled = len(team.works), team.stages["cancelled"]
+    running = team.stages["executing"] if at_work else 0
+    return Counts(total, team.unsettled - running, running, total - team.unsettled - cancelled, 0, cancelled)
+
+
+def _gave_up(team: TeamState | None) -> bool:
+    return team is not None and any(mission.cancelled is not None for mission in team.missions.values())
+
+
+def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Sequence[str] = ()) -> Snapshot:
+    fresh = [task for task in queued if task.id not in state.tasks]
+    brief = brief_snapshot(state, len(fresh), waits)
+    artifacts = tuple(Artifact(name, path) for name, path in state.artifacts.items())
+    agents = [_agent_item(state, task) for task in state.tasks.values()]
+    agents += [Item(task.id, task.name, "agent", "pending", task.phase) for task in fresh]
+    items = (
+        *_phase_items(state, agents),
+        *agents,
+        *(Item(f"artifact-{each.name}", each.name, "artifact", "completed") for each in artifacts),
+    )
+    outcome = brief.outcome
+    if outcome:
+        results = tuple(filter(None, map(shown_result, state.tasks.values())))
+        lost = [result for result in results if not result.succeeded]
+        outcome = msgspec.structs.replace(
+            outcome,
+            summary=state.result_summary or outcome.summary,
+            results=results,
+            artifacts=artifacts,
+            coverage=tuple(result.name for result in results if result.succeeded),
+            unresolved=tuple(result.name for result in lost),
+            errors=tuple(
+                TaskError(r.task_id, r.name, r.status, r.error or r.stop_reason or "") for r in lost
+            ),
+        )
+        if team := state.team:
+            outcome = msgspec.structs.replace(
+                outcome,
+                coverage=tuple(work.id for work in team.works.values() if work.verified),
+                unresolved=tuple(work.id for work in team.works.values() if not work.verified),
+            )
+    return msgspec.structs.replace(
+        brief,
+        process=msgspec.structs.replace(brief.process, items=items),
+        saved_workflow_name=brief.workflow if brief.source in ("project", "personal") else None,
+        result=state.result,
+        result_summary=state.result_summary,
+        outcome=outcome,
+        artifacts=artifacts,
+        questions=tuple(state.questions.values()),
+        warnings=warnings_of(state),
+        config_changes=tuple(state.config_changes) or None,
+        team=state.team and team_view(state, state.team, over=state.status in TERMINAL),
+    )
+
+
+def named(run: Snapshot, name: str | None) -> Snapshot:
+    return msgspec.structs.replace(run, display_name=name) if name else run
+
+
+def without_host(brief: Snapshot) -> Snapshot:
+    """What `fold.lose_host` does to a state, for a stored row whose host is gone."""
+    if brief.status in TERMINAL:
+        return brief
+    counts = brief.process.counts
+    counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)
+    paused = brief.status == "paused"
+    return msgspec.structs.replace(
+        brief,
+        status="paused" if paused else "interrupted",
+        active_agents=0,
+        wait_reason=brief.wait_reason if paused else None,
+        process=msgspec.structs.replace(brief.process, counts=counts),
+    )
+
+
+def shown_result(task: TaskState) -> TaskResult | None:
+    """Only people are told that a result was replayed: the script gets it as it first was."""
+    return msgspec.structs.replace(task.hit.result, origin="replayed-from-cache") if task.hit else task.result
+
+
+def _agent_item(state: RunState, task: TaskState) -> Item:
+    result = task.result
+    return Item(
+        task.id,
+        task.name,
+        "agent",
+        item_status(state, task),
+        task.phase,
+        duration_ms=result.duration_ms if result else None,
+        token_usage=task.spend.tokens,
+        error=result and (result.error or result.stop_reason),
+        replayed=bool(task.hit),
+        possibly_stale=bool(task.hit and task.hit.possibly_stale),
+        repaired=bool(result and result.repaired),
+    )
+
+
+def item_status(state: RunState, task: TaskState) -> ItemStatus:
+    if task.result is None:
+        return "running" if task.id in state.active else "pending"
+    if task.result.succeeded:
+        return "completed"
+    return "failed" if task.result.status == "failed" else "cancelled"
+
+
+def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | None:
+    if state.ending and state.active:
+        return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
+    if state.status == "paused":
+        return (state.pause and state.pause.wait_reason) or "paused by a person"
+    reasons = [*waits, f"{queued} queued for a slot"] if queued else [*waits]
+    if first := next(iter(state.questions), None):
+        more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
+        reasons.insert(0, f"a person's answer to {first}{more}")
+    return "; ".join(reasons) or None
+
+
+def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
+    used = dict.fromkeys(item.phase for item in agents if item.phase)
+    busy = {item.phase for item in agents if item.status in ("pending", "running")}
+    return [
+        Item(f"phase-{name}", name, "phase", status)
+        for name, status in phase_statuses(state, used, busy).items()
+    ]
+
+
+def phase_statuses(
+    state: RunState, used: Collection[str], busy: Collection[str | None]
+) -> dict[str, ItemStatus]:
+    """`used` are the phases that have tasks, and `busy` those with a task that has not ended."""
+
+    def status(name: str) -> ItemStatus:
+        if name not in state.phases and name not in used:
+            return "skipped" if state.status in TERMINAL else "pending"
+        if state.status == "completed" or not (state.phases.get(name) or name in busy):
+            return "completed"
+        if state.status in TERMINAL:
+            return "failed" if state.status == "failed" else "cancelled"
+        return "pending" if state.status == "interrupted" else "running"
+
+    return {name: status(name) for name in (*state.start.phases, *state.phases, *used)}

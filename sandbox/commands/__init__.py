@@ -1,0 +1,1 @@
+"""Confines the commands of agents and checks."""

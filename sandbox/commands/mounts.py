@@ -1,0 +1,135 @@
+"""What a confined command sees of the file system, as bubblewrap's options. This blocks."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ...protocol.turns import Access, WorktreeView
+from ..files.protected import PROTECTED_NAMES
+from ..git.dependencies import NODE_CACHES
+
+TMP = Path(os.path.realpath("/tmp"))
+PRIVATE = TMP / ".callboard-sandbox"
+"""Where the sandbox shows what has no path of its own there."""
+# A read-only mount does not stop a connection, and these would run anything on a command's behalf.
+_SERVICES = ("/run/user", "/run/dbus", "/run/docker.sock", "/run/containerd", "/run/podman")
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    kind: Literal["read", "write", "scratch", "hide"]
+    """`scratch` is an empty folder that ends with the command, and `hide` one that cannot be written."""
+    source: Path | None = None
+
+
+def plan_mounts(
+    access: Access, needed: Sequence[str], unreadable: Sequence[str], unwritable: Sequence[str]
+) -> dict[Path, Mount]:
+    """By path in the sandbox, where a worktree stands at its checkout's path. `needed` must stay in view."""
+    view, workspace = access.worktree, _real(access.workspace)
+    tree = Path(view.path) if view else workspace
+    shown = shown_path(workspace, view)
+    plan = {TMP: Mount("scratch")}
+    plan |= {
+        each: Mount("read", each) for each in _under_tmp([*needed, str(shown), *_git_folder(tree, view)])
+    }
+    plan |= {_real(each): _cover(each, "scratch") for each in _SERVICES if os.path.exists(each)}
+    hidden = (_real(shown / each) for each in access.hidden)
+    plan |= {each: Mount("hide") for each in hidden if each.is_dir() and not _covered(each, view)}
+    plan[shown_path(tree, view)] = Mount("write", tree)
+    if view:
+        plan |= _borrowed(view)
+    for each in access.commands.writable:
+        path = _real(shown / os.path.expanduser(each))
+        if path.exists() and not _covered(path, view) and path != shown_path(tree, view):
+            plan[path] = Mount("write", path)
+
+    folders = (each for each in (workspace, *workspace.parents) if each.is_relative_to(tree))
+    protected = [_real(folder / name) for folder in folders for name in PROTECTED_NAMES]
+    closed = {_real(each): _cover(each, "hide") for each in unreadable}
+    fixed = {each: Mount("read", each) for each in (*protected, *map(_real, unwritable))} | closed
+    for path, mount in fixed.items():
+        place = shown_path(path, view)
+        # A link must not bring into view what is covered.
+        if path.exists() and not _covered(path, view) and _mount_over(place, plan) not in ("hide", "scratch"):
+            plan[place] = mount
+            if mount.kind == "read" and path not in closed:
+                # A mount point cannot be renamed, so the file cannot be moved away with its folder.
+                for folder in (each for each in path.parents if tree in each.parents):
+                    plan.setdefault(shown_path(folder, view), Mount("write", folder))
+    return plan
+
+
+def options_for(plan: Mapping[Path, Mount]) -> list[str]:
+    words: list[str] = []
+    sealed: list[str] = []
+    # A folder sorts before what is in it, so the narrower rule wins.
+    for path, mount in sorted(plan.items()):
+        if mount.source:
+            words += ("--bind" if mount.kind == "write" else "--ro-bind", str(mount.source), str(path))
+        else:
+            words += ("--tmpfs", str(path))
+            sealed += ("--remount-ro", str(path)) if mount.kind == "hide" else ()
+    return words + sealed
+
+
+def shown_path(path: Path, view: WorktreeView | None) -> Path:
+    if view and path.is_relative_to(view.path):
+        return view.checkout / path.relative_to(view.path)
+    return path
+
+
+def named_paths(env: Mapping[str, str]) -> Iterator[str]:
+    yield from (sys.executable, sys.prefix, sys.base_prefix)
+    for name, value in env.items():
+        if name not in ("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"):
+            yield from value.split(os.pathsep)
+
+
+def _borrowed(view: WorktreeView) -> Iterator[tuple[Path, Mount]]:
+    for folder in (Path(view.checkout, name) for name in view.borrowed):
+        yield folder, Mount("read", folder)
+        for cache in (folder / name for name in NODE_CACHES if folder.name == "node_modules"):
+            # A read-only folder cannot be given a mount point from inside the sandbox.
+            with suppress(OSError):
+                cache.mkdir(exist_ok=True)
+                if not cache.is_symlink():
+                    yield cache, Mount("scratch")
+
+
+def _covered(path: Path, view: WorktreeView | None) -> bool:
+    """Whether the worktree is mounted over this part of the checkout."""
+    if not view or not path.is_relative_to(view.checkout) or path.is_relative_to(view.path):
+        return False
+    return not any(path.is_relative_to(Path(view.checkout, name)) for name in view.borrowed)
+
+
+def _mount_over(place: Path, plan: Mapping[Path, Mount]) -> str:
+    return next((plan[each].kind for each in (place, *place.parents) if each in plan), "read")
+
+
+def _cover(path: str, kind: Literal["scratch", "hide"]) -> Mount:
+    return Mount(kind) if os.path.isdir(path) else Mount("read", Path(os.devnull))
+
+
+def _git_folder(tree: Path, view: WorktreeView | None) -> Iterator[str]:
+    """Where the link leads, if the user's checkout is itself a linked worktree."""
+    with suppress(OSError):
+        if not view and (tree / ".git").is_file():
+            yield str(tree / os.fsdecode((tree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n"))
+
+
+def _under_tmp(paths: Sequence[str]) -> Iterator[Path]:
+    """The entries of /tmp that hold these paths, which a private /tmp would otherwise cover."""
+    for given in filter(os.path.isabs, paths):
+        for path in (Path(os.path.normpath(given)), _real(given)):
+            if TMP in path.parents and os.path.exists(entry := TMP / path.relative_to(TMP).parts[0]):
+                yield entry
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,1 @@
+"""Runs checks and verifies tasks, recording what the host saw."""

@@ -1,0 +1,1 @@
+"""Reads, writes and searches a workspace's files, within what an agent may touch."""

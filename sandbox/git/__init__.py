@@ -1,0 +1,1 @@
+"""Git's plumbing, and the worktrees of isolated tasks."""

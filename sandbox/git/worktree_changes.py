@@ -1,0 +1,208 @@
+"""What a worktree holds that its base does not, and its removal once that is merged. This blocks."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from ...protocol.base import Data
+from ...protocol.tasks import Worktree
+from ...protocol.values import well_formed
+from ..files.dependency_folders import DEPENDENCY_FOLDERS
+from .dependencies import is_linked
+from .plumbing import Git
+from .worktree_start import START_REF, StartingFiles, files_below, load_start, stamps
+
+# Each worktree has its own. One that stays after a merge offers only what is new the next time.
+_MERGED = "refs/worktree/callboard-merged"
+_STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
+GITLINK = "160000"
+_LITTER = re.compile(
+    r"(^|/)\.(nyc_output|benchmarks|cache|parcel-cache|turbo|eslintcache|DS_Store|coverage(\.[^/]*)?)(/|$)"
+    r"|\.tsbuildinfo$"
+)
+_IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard", "--")
+
+
+class FileChange(Data, frozen=True):
+    path: str
+    """From the top of the repository."""
+    status: str
+    """added, modified, deleted or renamed."""
+    old_path: str | None
+    added: int | None
+    removed: int | None
+    """In lines; None for a binary file."""
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    worktree: Worktree
+    before: str
+    after: str
+    """Both are ids of trees."""
+
+
+def changes_of(checkout: Git, worktree: Worktree) -> Changes:
+    """Its commits and its files as they stand, but for ignored ones. No real index is written."""
+    base = checkout.line("rev-parse", "--verify", f"{worktree.base}^{{tree}}")
+    git = Git(Path(worktree.path))
+    if not os.path.lexists(git.top):
+        return Changes(worktree, base, checkout.find(f"refs/heads/{worktree.branch}^{{tree}}") or base)
+    if not (git.own_folder() / "index").exists():
+        # It was never filled, which is not the deletion of every file.
+        return Changes(worktree, base, base)
+    before = git.find(f"{_MERGED}^{{tree}}") or git.find(f"{START_REF}^{{tree}}") or base
+    with git.scratch() as scratch:
+        # Inside a submodule git would obey its config, which an agent can write.
+        skipped = [f":(exclude,literal){name}" for name in submodules_of(scratch)]
+        scratch.run("add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul", paths=skipped)
+        # Any test run leaves bytecode, which would conflict where the project forgot to ignore it.
+        new = scratch.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
+        # A name that ends in a slash is a repository of its own.
+        scratch.run("update-index", "-z", "--add", "--replace", "--stdin", paths=_files(new))
+        return Changes(worktree, before, scratch.line("write-tree"))
+
+
+def submodules_of(git: Git) -> dict[str, str]:
+    """By path, each one's commit."""
+    entries = (
+        entry.split("\t", 1) for entry in git.fields("ls-files", "--stage") if entry.startswith(GITLINK)
+    )
+    return {name: info.split()[1] for info, name in entries}
+
+
+def ignored_files(git: Git) -> list[str]:
+    """Without caches and dependencies."""
+    caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
+    names = git.fields(*_IGNORED, ".", *caches)
+    return [name for name in names if not (_in_cache(name) or _LITTER.search(name))]
+
+
+def _files(names: list[str]) -> list[str]:
+    return [name for name in names if not name.endswith("/")]
+
+
+def patch_of(checkout: Git, changes: Changes, *, binary: bool) -> bytes:
+    return checkout.run(
+        "diff-tree", "-r", "-M", "--binary" if binary else "-p", changes.before, changes.after
+    )
+
+
+def files_of(checkout: Git, changes: Changes) -> tuple[FileChange, ...]:
+    compare = ("-r", "-M", changes.before, changes.after)
+    names = map(well_formed, checkout.fields("diff-tree", "--name-status", *compare))
+    counts = iter(checkout.fields("diff-tree", "--numstat", *compare))
+    found: list[FileChange] = []
+    for letter in names:
+        added, removed, _ = next(counts).split("\t", 2)
+        old = None
+        if letter[0] == "R":
+            old, _, _ = next(names), next(counts), next(counts)
+        lines = (None, None) if added == "-" else (int(added), int(removed))
+        found.append(FileChange(next(names), _STATUSES.get(letter[0], "modified"), old, *lines))
+    return tuple(found)
+
+
+def mark_merged(changes: Changes) -> None:
+    git = Git(Path(changes.worktree.path))
+    if os.path.lexists(git.top):
+        git.run("update-ref", _MERGED, git.commit(changes.after))
+
+
+def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> str | None:
+    """Remove the worktree and its branch, or say what that would lose.
+
+    `outputs` are paths from its top that count as work even in a folder of caches.
+    """
+    git = Git(Path(changes.worktree.path))
+    if os.path.lexists(git.top) and (reason := left_behind(checkout, git, changes, outputs)):
+        return reason
+    discard(checkout, changes.worktree)
+    return None
+
+
+def is_untouched(checkout: Git, worktree: Worktree) -> bool:
+    """Whether it is certain that nobody has worked in it since its set-up."""
+    git = Git(Path(worktree.path))
+    if checkout.find(f"refs/heads/{worktree.branch}") not in ("", worktree.base):
+        return False
+    if not os.path.lexists(git.top):
+        return True
+    changes = changes_of(checkout, worktree)
+    return (
+        git.find("HEAD") == worktree.base
+        and not git.find(_MERGED)
+        and changes.before == changes.after
+        and not _uncarried(git, ())
+    )
+
+
+def discard(checkout: Git, worktree: Worktree) -> None:
+    """Remove it and its branch, whatever they hold. Its run's folder goes with the last worktree."""
+    git = Git(Path(worktree.path))
+    if os.path.lexists(git.top):
+        # Moved aside at a stroke: half a removal would look like a child that deleted files.
+        record, mark = git.own_folder(), f".removed-{os.urandom(4).hex()}"
+        files = git.top.rename(git.top.with_name(mark))
+        record.rename(record.parent.with_name(mark))
+        # With what is left of any removal that a kill cut short.
+        for rest in (*files.parent.glob(".removed-*"), *record.parents[1].glob(".removed-*")):
+            shutil.rmtree(rest, ignore_errors=True)
+    else:
+        # Git refuses if it has no record of it either.
+        checkout.run("worktree", "remove", "--", worktree.path, accept=128)
+    checkout.run("update-ref", "-d", f"refs/heads/{worktree.branch}")
+    with suppress(OSError):
+        git.top.parent.rmdir()
+
+
+def left_behind(checkout: Git, git: Git, changes: Changes, outputs: Collection[str]) -> str | None:
+    """What a merged worktree still holds, if anything."""
+    if reason := _uncarried(git, outputs):
+        return reason
+    if changes_of(checkout, changes.worktree).after != changes.after:
+        return "it changed during the merge"
+    branch = checkout.find(f"refs/heads/{changes.worktree.branch}")
+    if branch and git.line("rev-list", "-1", branch, "--not", "HEAD"):
+        return f"its branch, {changes.worktree.branch}, has commits that are not checked out there"
+    return None
+
+
+def _uncarried(git: Git, outputs: Collection[str]) -> str | None:
+    record = git.own_folder()
+    if record.parent.name != "worktrees":
+        return "it is a repository of its own"
+    if (record / "locked").exists():
+        return "it is locked"
+    start = load_start(git.top) or StartingFiles()
+    nested = [
+        name
+        for name in submodules_of(git)
+        if stamps(git.top, files_below(git.top, name)) != start.submodules.get(name, {})
+    ]
+    nested += (name for name in git.fields("ls-files", "--others", "--exclude-standard") if name[-1] == "/")
+    if nested:
+        return f"a merge does not carry nested repositories: {_some(nested)}"
+    # A report in an ignored folder is work too. A copied file, or a cache that a test run leaves, is not.
+    work = [
+        name
+        for name, stamp in stamps(git.top, ignored_files(git)).items()
+        if stamp != start.ignored.get(name)
+    ]
+    if hidden := [f":(literal){name}" for name in outputs if _in_cache(name)]:
+        work += git.fields(*_IGNORED, *hidden)
+    if work := [name for name in work if not is_linked(git.top, name)]:
+        return f"a merge does not carry git-ignored files: {_some(work)}"
+    return None
+
+
+def _in_cache(name: str) -> bool:
+    return not DEPENDENCY_FOLDERS.isdisjoint(PurePath(name).parts)
+
+
+def _some(names: list[str]) -> str:
+    return well_formed(", ".join(names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -1,0 +1,66 @@
+"""What a worktree held once it was set up, which is nobody's work. This blocks."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from ...protocol.base import Data
+from ..files.dependency_folders import DEPENDENCY_FOLDERS
+
+START_REF = "refs/worktree/callboard-start"
+"""Each worktree has its own. It is there if the set-up changed files that git does not ignore."""
+
+
+class StartingFiles(Data, frozen=True):
+    """The files that the worktree's repository does not track, each with its size and time."""
+
+    ignored: dict[str, str] = msgspec.field(default_factory=dict[str, str])
+    submodules: dict[str, dict[str, str]] = msgspec.field(default_factory=dict[str, dict[str, str]])
+
+
+def notes_folder(tree: Path) -> Path:
+    """Our folder inside git's record of the worktree, which goes when the worktree does."""
+    record = os.fsdecode((tree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
+    return Path(os.path.realpath(tree / record), "callboard")
+
+
+def save_start(tree: Path, files: StartingFiles) -> None:
+    draft = notes_folder(tree) / "start.new"
+    # Unlike msgspec, `json` takes names that are not UTF-8.
+    draft.write_text(json.dumps(msgspec.to_builtins(files)))
+    draft.replace(draft.with_suffix(".json"))
+
+
+def load_start(tree: Path) -> StartingFiles | None:
+    """None if its set-up has not ended, or was never begun."""
+    try:
+        return msgspec.convert(json.loads((notes_folder(tree) / "start.json").read_text()), StartingFiles)
+    except FileNotFoundError:
+        return None
+
+
+def stamps(tree: Path, names: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in names:
+        try:
+            status = os.lstat(tree / name)
+        except OSError:
+            continue
+        found[name] = f"{status.st_size} {status.st_mtime_ns}"
+    return found
+
+
+def files_below(tree: Path, folder: str) -> Iterator[str]:
+    """Without git's files and caches. It does not ask git, which would obey a config that an agent wrote."""
+    for here, folders, files in os.walk(tree / folder):
+        folders[:] = [name for name in folders if name != ".git" and name not in DEPENDENCY_FOLDERS]
+        yield from (os.path.relpath(os.path.join(here, name), tree) for name in files)
+
+
+def edited_submodules(tree: Path) -> list[str]:
+    """Those in which a file of their own was changed or removed."""
+    known = (load_start(tree) or StartingFiles()).submodules
+    return [name for name, files in known.items() if stamps(tree, files) != files]

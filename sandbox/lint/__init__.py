@@ -1,0 +1,1 @@
+"""Checks a workflow's source without running it."""

@@ -1,0 +1,138 @@
+"""Decide whether a Python file is a workflow, from its syntax tree alone. Runs in a checker process."""
+
+import ast
+import re
+import warnings
+from pathlib import PurePath
+from typing import cast
+
+import msgspec
+
+from ...protocol.base import Json
+from ...protocol.capsule import Wrapper, read_wrapper
+from ...protocol.errors import BadInput
+from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
+from ...protocol.scripts import Finding, Inspection, Source
+from ...protocol.values import clip, plain_json, well_formed
+
+_AGENT_CALLS = ("run_agent", "spawn_agent", "synthesize")
+_ENTRY = "A Python workflow defines `async def run(wf, args)` or `async def run(wf)` at its top level."
+
+
+class _Phase(msgspec.Struct):
+    title: str
+
+
+class _Meta(msgspec.Struct):
+    name: str = ""
+    description: str = ""
+    phases: tuple[str | _Phase, ...] = ()
+
+
+class _Flaw(Exception):
+    def __init__(self, code: str, message: str, line: int = 1, column: int = 1) -> None:
+        self.code, self.message, self.line, self.column = code, message, line, column
+
+
+def _at(node: ast.stmt, code: str, message: str) -> _Flaw:
+    return _Flaw(code, message, node.lineno, node.col_offset + 1)
+
+
+def inspect_as_json(text: str, file: str, path: str | None = None) -> Json:
+    return msgspec.to_builtins(inspect(text, file, path))
+
+
+def inspect(text: str, file: str, path: str | None = None) -> Inspection:
+    text, file = well_formed(text), well_formed(file)
+    try:
+        tree = _parse(text, file)
+        run = _entry_point(tree)
+        meta, wrapper = _meta(tree), _wrapper(tree)
+    except _Flaw as flaw:
+        finding = Finding("error", flaw.code, clip(flaw.message, 1000), file, flaw.line, flaw.column)
+        return Inspection(None, (finding,), False)
+    manifest = wrapper.manifest if wrapper else None
+    described = meta.description or summary(ast.get_docstring(tree) or ast.get_docstring(run))
+    phases = tuple(each if isinstance(each, str) else each.title for each in meta.phases)
+    source = Source(
+        name=manifest.name if manifest else meta.name.strip() or PurePath(file).stem,
+        file=file,
+        text=text,
+        form="python",
+        path=path,
+        description=manifest.description if manifest else described,
+        phases=phases or (manifest.phases if manifest else ()),
+        capsule=wrapper,
+    )
+    named = (node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return Inspection(source, (), any(name in _AGENT_CALLS for name in named))
+
+
+def summary(docstring: str | None) -> str | None:
+    """Its first paragraph, as one line."""
+    return well_formed(" ".join((docstring or "").strip().partition("\n\n")[0].split())) or None
+
+
+def mentions_agents(text: str) -> bool:
+    return re.search(rf"\.({'|'.join(_AGENT_CALLS)})\b", text) is not None
+
+
+def _parse(text: str, file: str) -> ast.Module:
+    if len(text.encode()) > MAX_SCRIPT_BYTES:
+        raise _Flaw(
+            "SCRIPT_TOO_LARGE", f"The file is larger than the limit of {MAX_SCRIPT_BYTES // MIB} MiB."
+        )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, "<workflow>")
+            # Only the compiler finds such errors as an `await` outside a function. Its code is not run.
+            compile(tree, "<workflow>", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise _Flaw("SYNTAX", f"{error.msg}.", error.lineno or 1, max(error.offset or 1, 1)) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise _Flaw("SYNTAX", f"Python cannot read {file}: {error or 'it is nested too deeply'}.") from None
+    return tree
+
+
+def _entry_point(tree: ast.Module) -> ast.AsyncFunctionDef:
+    functions = (node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    runs = [node for node in functions if node.name == "run"]
+    if not runs:
+        raise _Flaw("NO_ENTRY_POINT", f"The file has no entry point. {_ENTRY}")
+    run, given = runs[-1], runs[-1].args
+    positional = len(given.posonlyargs) + len(given.args)
+    fits = (positional or given.vararg) and positional - len(given.defaults) <= 2 and all(given.kw_defaults)
+    if not (isinstance(run, ast.AsyncFunctionDef) and fits):
+        raise _at(run, "NO_ENTRY_POINT", f"This `run` cannot be the entry point. {_ENTRY}")
+    return run
+
+
+def _literal(tree: ast.Module, name: str, code: str) -> tuple[ast.stmt, Json] | None:
+    for node in reversed(tree.body):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if any(isinstance(target, ast.Name) and target.id == name for target in targets):
+                try:
+                    return node, plain_json(cast("object", ast.literal_eval(node.value)), f"`{name}`")
+                except (ValueError, TypeError):
+                    message = f"`{name}` must be a literal of JSON data: it is read without running the file."
+                    raise _at(node, code, message) from None
+    return None
+
+
+def _meta(tree: ast.Module) -> _Meta:
+    if not (found := _literal(tree, "meta", "BAD_META")):
+        return _Meta()
+    try:
+        return msgspec.convert(found[1], _Meta)
+    except msgspec.ValidationError as error:
+        raise _at(found[0], "BAD_META", f"`meta`: {error}.") from None
+
+
+def _wrapper(tree: ast.Module) -> Wrapper | None:
+    if not (found := _literal(tree, "manifest", "BAD_CAPSULE")):
+        return None
+    try:
+        return read_wrapper({"manifest": found[1]}, "Bad manifest")
+    except BadInput as error:
+        raise _at(found[0], error.code, error.message) from None

@@ -1,0 +1,1 @@
+"""Brings worktrees' changes into the user's checkout."""

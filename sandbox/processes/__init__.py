@@ -1,0 +1,1 @@
+"""Starts and ends processes, with an environment that holds no keys."""

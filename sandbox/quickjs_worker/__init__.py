@@ -1,0 +1,1 @@
+"""Runs a JavaScript workflow in a QuickJS process of its own."""

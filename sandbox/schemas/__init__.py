@@ -1,0 +1,1 @@
+"""Validates answers against JSON Schema, and makes placeholder data that fits one."""

@@ -1,0 +1,1 @@
+"""Sets a new worktree up, so that the project's tools work in it."""

@@ -1,0 +1,210 @@
+"""Makes a worktree a working copy: filled, set up once, and with the checkout's dependencies."""
+
+import asyncio
+import os
+import re
+import secrets
+import shlex
+import shutil
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from msgspec.structs import replace
+
+from ...protocol.base import Data
+from ...protocol.errors import Refusal
+from ...protocol.settings import Settings, WorktreeSettings
+from ...protocol.tasks import Place, Worktree
+from ...protocol.turns import Access, WorktreeView
+from ..commands.confinement import find_bubblewrap, run_confined
+from ..git import worktrees
+from ..git.dependencies import borrowable, dependency_folders, link_borrowed
+from ..git.plumbing import Git
+from ..git.worktree_changes import changes_of, ignored_files, submodules_of
+from ..git.worktree_start import (
+    START_REF,
+    StartingFiles,
+    files_below,
+    load_start,
+    notes_folder,
+    save_start,
+    stamps,
+)
+from ..processes.run import Finished, run_command
+from ..processes.shield import see_through
+from .provisioning import copy_ignored, fill_submodules
+
+SETUP_FAILED = "WORKTREE_SETUP_FAILED"
+SETUP_SECONDS = 3600
+_CANNOT_WRITE = re.compile(r"read-only file system|EROFS|EBUSY|resource busy", re.IGNORECASE)
+_PIP_INSTALL = re.compile(r"\bpip[\d.]* install\b")
+
+
+class WorkingCopy(Data, frozen=True):
+    worktree: Worktree
+    access: Access
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class _FirstSetUp:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    passed: bool | None = None
+
+
+class WorkingCopies:
+    """A run's first set-up goes alone, so that one which fails does so once."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, _FirstSetUp] = {}
+
+    async def open(
+        self, run_id: str, access: Access, place: Place, settings: WorktreeSettings
+    ) -> WorkingCopy:
+        if settings.setup:
+            first = self._first.setdefault(run_id, _FirstSetUp())
+            async with first.lock:
+                if first.passed is None:
+                    try:
+                        copy = await open_working_copy(access, place, settings)
+                    except Refusal as refusal:
+                        first.passed = False if refusal.code == SETUP_FAILED else None
+                        raise
+                    first.passed = True
+                    return copy
+            if not first.passed:
+                raise Refusal(SETUP_FAILED, "Another worktree's set-up has failed.")
+        return await open_working_copy(access, place, settings)
+
+
+async def open_working_copy(
+    access: Access, place: Place, settings: WorktreeSettings, start: str = "HEAD"
+) -> WorkingCopy:
+    """Make the worktree, or go on with it. `access` is to the checkout, and the result's to the worktree."""
+    async with worktrees.locked(Path(place.path)):
+        worktree, made = await worktrees.create(access.workspace, place.path, place.branch, start)
+        try:
+            return await _SetUp(access, worktree, settings).run(made)
+        except (Refusal, OSError, asyncio.CancelledError) as error:
+            if made:
+                with suppress(Refusal, OSError):
+                    await worktrees.remove(access.workspace, worktree)
+            if isinstance(error, OSError):
+                raise Refusal(SETUP_FAILED, f"The worktree could not be set up: {error}.") from None
+            raise
+
+
+@asynccontextmanager
+async def trial_worktree(workspace: str, root: str, tree: str, settings: Settings) -> AsyncGenerator[Access]:
+    """A working copy of a git tree, for as long as the block lasts."""
+    name = f"trial-{secrets.token_hex(4)}"
+    place = Place(f"{root}/worktrees/{name}/{name}", f"callboard/{name}")
+    checkout = Git.around(workspace)
+    commit = await asyncio.to_thread(checkout.commit, tree, "HEAD")
+    access = Access(workspace, "shell", hidden=(root,), commands=settings.commands)
+    copy = await open_working_copy(access, place, settings.worktree, commit)
+    try:
+        yield copy.access
+    finally:
+        await worktrees.remove(workspace, copy.worktree)
+
+
+class _SetUp:
+    def __init__(self, access: Access, worktree: Worktree, settings: WorktreeSettings) -> None:
+        self._access, self._worktree, self._settings = access, worktree, settings
+        self._checkout = Git.around(access.workspace)
+        self._tree = Git(Path(os.path.realpath(worktree.path)))
+        self._dependencies: tuple[str, ...] = ()
+        self._warnings: tuple[str, ...] = ()
+
+    async def run(self, made: bool) -> WorkingCopy:
+        confined, due = await see_through(asyncio.to_thread(self._look))
+        if due:
+            kept = await see_through(asyncio.to_thread(self._fill))
+            for argv in self._settings.setup:
+                await self._command(argv, confined)
+            await see_through(asyncio.to_thread(self._finish, kept, made))
+        access = await asyncio.to_thread(self._inside, self._dependencies)
+        if not confined and access.worktree:
+            await see_through(asyncio.to_thread(link_borrowed, access.worktree))
+        return WorkingCopy(self._worktree, access, self._warnings)
+
+    def _look(self) -> tuple[bool, bool]:
+        self._dependencies = dependency_folders(self._checkout)
+        return bool(find_bubblewrap(self._access.commands)[0]), load_start(self._tree.top) is None
+
+    def _fill(self) -> set[str]:
+        """Give the ignored files that were there before: a worktree of an earlier release may hold work."""
+        kept = set(ignored_files(self._tree))
+        workspace = Path(os.path.realpath(self._access.workspace))
+        root = Path(os.path.realpath(self._access.hidden[0]))
+        copy_ignored(self._checkout, self._tree.top, workspace, self._settings.copy, self._dependencies, root)
+        self._warnings = tuple(fill_submodules(self._checkout, self._tree))
+        return kept
+
+    def _finish(self, kept: set[str], made: bool) -> None:
+        tree = self._tree
+        notes_folder(tree.top).mkdir(exist_ok=True)
+        if made and (changes := changes_of(self._checkout, self._worktree)).after != changes.before:
+            tree.run("update-ref", START_REF, tree.commit(changes.after))
+        ignored = stamps(tree.top, (name for name in ignored_files(tree) if name not in kept))
+        submodules = {name: stamps(tree.top, files_below(tree.top, name)) for name in submodules_of(tree)}
+        save_start(tree.top, StartingFiles(ignored, submodules))
+        worktrees.mark_whole(tree.top)
+
+    def _inside(self, dependencies: tuple[str, ...]) -> Access:
+        tree, top = self._tree.top, self._checkout.top
+        workspace = tree / Path(os.path.realpath(self._access.workspace)).relative_to(top)
+        workspace.mkdir(parents=True, exist_ok=True)
+        borrowed = borrowable(dependencies, top, tree)
+        view = WorktreeView(
+            str(tree), str(top), self._worktree.branch, borrowed, tuple(self._settings.env.items())
+        )
+        return replace(self._access, workspace=str(workspace), worktree=view)
+
+    async def _command(self, argv: tuple[str, ...], confined: bool) -> None:
+        # Unconfined, an installer would write through the links into the user's own dependencies.
+        lent = self._dependencies if confined else ()
+        while True:
+            if _PIP_INSTALL.search(" ".join(argv)):
+                await self._give_environments(set(self._dependencies).difference(lent), confined)
+            access = (await asyncio.to_thread(self._inside, lent)).for_script()
+            done = await run_confined(argv, access.workspace, access, seconds=SETUP_SECONDS, installing=True)
+            if not (done.exit_code or done.timed_out):
+                return
+            # An installer wants a folder of its own where it was lent the checkout's.
+            output = done.stdout + done.stderr
+            rest = tuple(name for name in lent if PurePath(name).name not in output)
+            if rest == lent or not _CANNOT_WRITE.search(output):
+                raise Refusal(SETUP_FAILED, _failure(argv, done))
+            lent = rest
+
+    async def _give_environments(self, names: Iterable[str], confined: bool) -> None:
+        """Pip makes no virtual environment. Without one it would be missing, or be the system's."""
+        top, tree = self._checkout.top, self._tree.top
+        for name in await asyncio.to_thread(borrowable, tuple(names), top, tree):
+            if not (top / name / "pyvenv.cfg").exists():
+                continue
+            if confined:
+                # The sandbox shows the copy at the original's path, which its scripts name.
+                copy = asyncio.to_thread(
+                    shutil.copytree, top / name, tree / name, symlinks=True, dirs_exist_ok=True
+                )
+                await see_through(copy)
+            else:
+                argv = (str(top / name / "bin/python"), "-I", "-m", "venv", str(tree / name))
+                done = await run_command(argv, str(tree), seconds=SETUP_SECONDS)
+                if done.exit_code or done.timed_out:
+                    raise Refusal(SETUP_FAILED, _failure(argv, done))
+
+
+def _failure(argv: tuple[str, ...], done: Finished) -> str:
+    fate = f"exited with code {done.exit_code}" if done.started else "could not be started"
+    if done.timed_out:
+        fate = f"did not finish within {SETUP_SECONDS // 60} minutes"
+    output = "\n".join(filter(None, (done.stdout.strip()[-1000:], done.stderr.strip()[-2000:])))
+    return (
+        f"The worktree's set-up failed: `{shlex.join(argv)}` {fate}. See worktree.setup.\n{output}".rstrip()
+    )

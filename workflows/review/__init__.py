@@ -1,0 +1,1 @@
+"""Prepares a git diff for review."""
