@@ -28,15 +28,15 @@ class Description(NamedTuple):
     parent: str | None = None
 
 
-class Stage:
+class SharedThread:
     """The shared thread. No handler on it may block."""
 
     def __init__(self) -> None:
-        self.actors: dict[StageActor, None] = {}
+        self.actors: dict[SharedThreadActor, None] = {}
         """The living ones, oldest first. Other threads may take a copy."""
-        self.turn: tuple[StageActor, float] | None = None
+        self.turn: tuple[SharedThreadActor, float] | None = None
         """Whose turn it is, and since when by the monotonic clock."""
-        self._due: queue.SimpleQueue[StageActor | None] = queue.SimpleQueue()
+        self._due: queue.SimpleQueue[SharedThreadActor | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._play, name="callboard-actors", daemon=True)
         self._thread.start()
 
@@ -58,7 +58,7 @@ class _TurnOver(Exception):
 class _Inbox:
     def __init__(self) -> None:
         self.envelopes: deque[Envelope[Any]] = deque()
-        self.actor: StageActor | None = None
+        self.actor: SharedThreadActor | None = None
         self.allowance = 0
         self.due = False
         """Its actor is in line for a turn. Cleared before the turn counts its messages, so none is missed."""
@@ -82,10 +82,10 @@ class _Inbox:
         return len(self.envelopes)
 
 
-class StageActor(pykka.Actor):
+class SharedThreadActor(pykka.Actor):
     """Its hooks and `on_receive` run on the stage's thread; `__init__` runs on the caller's."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: SharedThread) -> None:
         super().__init__()
         self._stage = stage
         self._begun = False

@@ -15,7 +15,7 @@ from ..protocol.views.snapshot import Snapshot
 from ..storage.environment import refuse_lost
 from .core.actor import Observer, RunOver, StartRun
 from .runs.actor import Run
-from .shared_thread import Description, StageActor, address_of
+from .shared_thread import Description, SharedThreadActor, address_of
 from .wiring import Wiring
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class _StoreLost(Message, frozen=True):
 
 
 @dataclass
-class _Watched:
+class _LiveRun:
     tell: m.Address
     observer: Observer
     winding_up: bool = False
@@ -74,12 +74,12 @@ def _team_actor() -> "type[Team]":
     return Team
 
 
-class Supervisor(StageActor):
+class Supervisor(SharedThreadActor):
     def __init__(self, wiring: Wiring, semaphore: m.Address, journal: m.Address) -> None:
         super().__init__(wiring.stage)
         self._wiring = wiring
         self._semaphore, self._journal = semaphore, journal
-        self._runs: dict[str, _Watched] = {}
+        self._runs: dict[str, _LiveRun] = {}
         self._closing = False
         self._watching: Future[None] | None = None
         self._lost: StorageError | None = None
@@ -125,7 +125,7 @@ class Supervisor(StageActor):
     def _start(self, start: StartRun) -> None:
         """A run's first decisions and its recovery are made here, on the Supervisor's turn."""
         launch = start.opening.launch
-        run = self._runs[launch.run_id] = _Watched(lambda _: None, start.observer)
+        run = self._runs[launch.run_id] = _LiveRun(lambda _: None, start.observer)
         try:
             actor = _team_actor() if launch.cast else Run
             ref = actor.start(self._wiring, start, self._semaphore, self._journal, self.address)

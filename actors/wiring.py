@@ -12,14 +12,14 @@ from ..protocol.tasks import AgentKind
 from ..sandbox.checker.pool import Checker
 from ..sandbox.working_copy.setup import WorkingCopies
 from .io_loop import IoLoop
-from .shared_thread import Stage
+from .shared_thread import SharedThread
 
 
 @dataclass(frozen=True)
 class Wiring:
     root: Path
     settings: Settings
-    stage: Stage
+    stage: SharedThread
     io: IoLoop
     engine: Engine
     resolver: Resolver

@@ -29,15 +29,15 @@ from ..protocol.turns import (
     Recorded,
     Report,
     Steer,
+    ToolApproval,
     ToolResult,
     Turn,
     TurnEnd,
-    Verdict,
 )
 from .outcomes import raised, returned
 from .threads import DaemonLoop, DaemonPool
 from .tools.lent import Loan
-from .tools.thread_bridge import Bridge, turn_over
+from .tools.thread_bridge import ThreadBridge, turn_over
 from .tools.toolbox import Toolbox
 
 Function: TypeAlias = Callable[["Task"], object]
@@ -111,7 +111,7 @@ class FunctionAgent:
         self.tools = tools
         self.io_loop = loop
         self.pool = DaemonPool("callboard-function")
-        self.awaiting: set[_Call] = set()
+        self.awaiting: set[_FunctionTurn] = set()
         """The calls that are on a loop. This also keeps their tasks from being collected."""
         self._functions = {name: (function, is_async(function)) for name, function in functions.items()}
         self._lock = threading.Lock()
@@ -122,7 +122,7 @@ class FunctionAgent:
         self._find(setup)
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
-        call = _Call(self, turn, report)
+        call = _FunctionTurn(self, turn, report)
         try:
             function, declared_async = self._find(turn.setup)
             if declared_async:
@@ -159,7 +159,7 @@ class FunctionAgent:
         return self._functions[name]
 
 
-class _Call:
+class _FunctionTurn:
     """One turn of a function. `end` is reached exactly once, by whichever thread the function ends on."""
 
     def __init__(self, agent: FunctionAgent, turn: Turn, report: Callable[[Report], None]) -> None:
@@ -170,7 +170,7 @@ class _Call:
         self._over = False
         """It has ended or was abandoned, so not even a lent tool answers."""
         self._cancelled = False
-        self._bridge: Bridge | None = None
+        self._bridge: ThreadBridge | None = None
         self._toolbox: Toolbox | None = None
         self._running: asyncio.Task[TurnEnd] | None = None
         self.task = Task(turn, self._call_tool)
@@ -183,7 +183,7 @@ class _Call:
                 self.task.inbox.put(content)
             case Cancel():
                 self._cancel()
-            case Verdict() | ToolResult():
+            case ToolApproval() | ToolResult():
                 if self._toolbox:
                     with suppress(RuntimeError):  # The runtime has closed.
                         self._agent.io_loop.call_soon_threadsafe(self._toolbox.settle, instruction)
@@ -276,7 +276,7 @@ class _Call:
                 if self._bridge is None:
                     loan = Loan(turn, self._report)
                     self._toolbox = Toolbox(self._agent.tools, turn.setup, turn.access, self._report, loan)
-                    self._bridge = Bridge(self._toolbox, self._agent.io_loop)
+                    self._bridge = ThreadBridge(self._toolbox, self._agent.io_loop)
                     if self._cancelled:
                         self._bridge.narrow()
                 return self._bridge.call(name, arguments)

@@ -14,9 +14,9 @@ from ..protocol.turns import (
     Proceed,
     Recorded,
     Steer,
+    ToolApproval,
     ToolResult,
     TurnEnd,
-    Verdict,
 )
 from ..protocol.values import well_formed
 from .channel import Channel
@@ -31,7 +31,7 @@ class LoopTurns:
         self,
         work: Callable[[], Awaitable[TurnEnd]],
         channel: Channel,
-        settle: Callable[[Verdict | ToolResult], None],
+        settle: Callable[[ToolApproval | ToolResult], None],
     ) -> Working:
         """Any thread may call it. The channel gets exactly one `TurnEnd`, whatever `work` does."""
         turn = _Turn(self._loop, channel, settle)
@@ -64,7 +64,7 @@ class _Turn:
         self,
         loop: asyncio.AbstractEventLoop,
         channel: Channel,
-        settle: Callable[[Verdict | ToolResult], None],
+        settle: Callable[[ToolApproval | ToolResult], None],
     ) -> None:
         self._loop = loop
         self._channel = channel
@@ -90,7 +90,7 @@ class _Turn:
                 self._channel.confirm()
             case Proceed():
                 self._channel.proceed()
-            case Verdict() | ToolResult():
+            case ToolApproval() | ToolResult():
                 self._settle(instruction)
             case Cancel():
                 self.cancel()

@@ -8,7 +8,7 @@ from sampling import HERE
 from workloads import result_of
 
 from callboard import Runtime
-from callboard.protocol.events import Record
+from callboard.protocol.events import StoredEvent
 from callboard.protocol.launch import Launch
 from callboard.protocol.messages import Append
 from callboard.protocol.settings import Settings
@@ -26,7 +26,7 @@ def fill(workspace: Path, count: int) -> None:
         id = runtime.start(HERE / "fanout.js", args={"tasks": 3}).wait().run_id
     reader = Reader(root)
     original = msgspec.json.encode((reader.brief(id), reader.launch(id), list(reader.records(id))))
-    decoder = msgspec.json.Decoder(tuple[Snapshot, Launch, tuple[Record, ...]])
+    decoder = msgspec.json.Decoder(tuple[Snapshot, Launch, tuple[StoredEvent, ...]])
 
     def copy() -> Append:
         row, launch, records = decoder.decode(original.replace(id.encode(), f"run-{uuid.uuid4()}".encode()))

@@ -13,7 +13,7 @@ from ..protocol.errors import HostGone, RootBusy
 from ..protocol.launch import Options, options_of
 from ..protocol.settings import Settings
 from .api.client import Client
-from .api.host_api import Front
+from .api.host_api import HostApi
 from .launch.review import base_of
 from .project.inputs import load_settings
 from .project.settings import settings_folder
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 30
 
 
-class Joiner:
+class JoinOrHost:
     def __init__(self, root: Path, workspace: Path, **settings: Any) -> None:
         """`settings` apply if this process becomes the host. Any thread may make a request."""
         self._root = root
@@ -37,7 +37,7 @@ class Joiner:
         self.own: Runtime | None = None
 
     @property
-    def host(self) -> Front:
+    def host(self) -> HostApi:
         return self.own or self._client
 
     def settings(self, review_base: str | None = None) -> Settings:

@@ -1,15 +1,15 @@
-"""A `Joiner` as a `Front`, for a command that makes many requests."""
+"""A `JoinOrHost` as a `HostApi`, for a command that makes many requests."""
 
 from typing import Any
 
 from ..protocol.control import Read, Request
 from .api.handle import RunHandle
-from .api.host_api import Front
-from .join_or_host import Joiner
+from .api.host_api import HostApi
+from .join_or_host import JoinOrHost
 
 
-class JoinedFront(Front):
-    def __init__(self, joiner: Joiner) -> None:
+class JoinedHostApi(HostApi):
+    def __init__(self, joiner: JoinOrHost) -> None:
         super().__init__(joiner.host.root)
         self._joiner = joiner
 

@@ -17,12 +17,12 @@ from ..protocol.questions import Question
 from ..protocol.values import well_formed
 from ..workflows.python.functions import Function
 from .api.handle import RunHandle
-from .api.host_api import Front, PathLike, terms_of
+from .api.host_api import HostApi, PathLike, terms_of
 from .control.guests import GuestService
 from .control.server import ControlServer
 from .control.service import Service
 from .launch.launcher import Launcher
-from .live.actor_system import Parts
+from .live.actor_system import ActorSystem
 from .live.approver import Approver
 from .live.local_handle import STALLS_AGENTS, LocalHandle
 from .live.prometheus import HostCollector, serving_metrics
@@ -33,7 +33,7 @@ from .project.settings import Project
 log = logging.getLogger("callboard")
 
 
-class Runtime(Front):
+class Runtime(HostApi):
     """Runs workflows on one pool of slots, and records them in one data root.
 
     It holds the root until `close()`. Any top-level setting of `callboard.toml` can be a keyword.
@@ -72,11 +72,11 @@ class Runtime(Front):
                 raise BadInput("BAD_SETTING", f"agents['{name}'] must be a function that takes a task.")
         self._has_async_functions = any(map(is_async, [*functions.values(), *tools, approver]))
         self._closing = threading.Lock()
-        self._parts = parts = Parts(self.root, project, functions, tools)
-        self._runs = LiveRuns(parts, Approver(approver, parts) if approver else None)
-        self._service = Service(parts, self._runs, Launcher(parts, self._runs, project))
+        self._system = system = ActorSystem(self.root, project, functions, tools)
+        self._runs = LiveRuns(system, Approver(approver, system) if approver else None)
+        self._service = Service(system, self._runs, Launcher(system, self._runs, project))
         self._guests = GuestService(self._service, project, settings)
-        self.collector = HostCollector(parts)
+        self.collector = HostCollector(system)
         """For a host's own Prometheus registry."""
         self.registry = CollectorRegistry()
         self.registry.register(self.collector)
@@ -84,7 +84,7 @@ class Runtime(Front):
         self._resume_due = self.settings.resume
         try:
             for workflow in workflows:
-                parts.kit.functions.add(workflow)
+                system.loader.functions.add(workflow)
             self._listen()
             # Under `async with`, the functions of a resumed run must find the host's loop in place.
             if not (self._has_async_functions and _running_loop()):
@@ -96,13 +96,13 @@ class Runtime(Front):
     def _listen(self) -> None:
         if (port := self.settings.metrics_port) is not None:
             serving = serving_metrics(self.registry, self.settings.metrics_host, port)
-            self.metrics_port = self._parts.held.enter_context(serving)
+            self.metrics_port = self._system.held.enter_context(serving)
         try:
             server = ControlServer(self.root, self._guests.serve)
         except OSError as error:
             log.warning("Other processes cannot steer this host: no socket in %s (%s).", self.root, error)
         else:
-            self._parts.held.callback(server.close)
+            self._system.held.callback(server.close)
 
     def _resume_all(self) -> None:
         due, self._resume_due = self._resume_due, False
@@ -136,7 +136,7 @@ class Runtime(Front):
         generated: bool = False,
         **terms: Any,
     ) -> RunHandle:
-        """As `Front.start`. `target` may also be an `async def` of (wf, args), which needs no grant."""
+        """As `HostApi.start`. `target` may also be an `async def` of (wf, args), which needs no grant."""
         if not callable(target):
             return super().start(
                 target,
@@ -149,7 +149,7 @@ class Runtime(Front):
             )
         if source is not None or manifest is not None:
             raise BadInput("BAD_CALL", "start() takes neither source= nor manifest= with a function.")
-        with self._parts.kit.functions.offering(target) as name:
+        with self._system.loader.functions.offering(target) as name:
             request = Start(
                 terms_of(**terms),
                 function=name,
@@ -168,10 +168,10 @@ class Runtime(Front):
         redo: Iterable[str] = (),
         **terms: Any,
     ) -> RunHandle:
-        """As `Front.resume`. `script` may also be a workflow function."""
+        """As `HostApi.resume`. `script` may also be a workflow function."""
         if not callable(script):
             return super().resume(run_id, script=script, stored=stored, redo=redo, **terms)
-        with self._parts.kit.functions.offering(script) as name:
+        with self._system.loader.functions.offering(script) as name:
             return super().resume(run_id, script=name, stored=stored, redo=redo, **terms)
 
     def _handle(self, run_id: str) -> RunHandle:
@@ -187,11 +187,11 @@ class Runtime(Front):
 
     def close(self) -> None:
         """Interrupt every run, and return once their children, processes and threads are gone."""
-        if self._on_agents_loop() and self._parts.functions.awaiting:
+        if self._on_agents_loop() and self._system.functions.awaiting:
             raise RuntimeError(f"{STALLS_AGENTS} Use `await runtime.aclose()`.")
         self._service.stop_admitting()
         with self._closing:
-            self._parts.close("The host closed.")
+            self._system.close("The host closed.")
             # A traced run is over only once its spans have been handed to the exporter.
             self._runs.wait_for_all(self.settings.grace_seconds)
 
@@ -214,7 +214,7 @@ class Runtime(Front):
     async def __aenter__(self) -> Self:
         if self._has_async_functions:
             # They then share the host's loop, and with it the host's clients, locks and queues.
-            self._parts.functions.host_loop = asyncio.get_running_loop()
+            self._system.functions.host_loop = asyncio.get_running_loop()
         await asyncio.to_thread(self._resume_all)
         return self
 
@@ -222,7 +222,7 @@ class Runtime(Front):
         await self.aclose()
 
     def _on_agents_loop(self) -> bool:
-        loop = self._parts.functions.host_loop
+        loop = self._system.functions.host_loop
         return loop is not None and loop is _running_loop()
 
 

@@ -51,7 +51,7 @@ class Manifest(Strict, frozen=True):
     input_schema: dict[str, Json] | UnsetType = UNSET
 
 
-class Intent(Strict, frozen=True):
+class CapsuleIntent(Strict, frozen=True):
     task_class: Text
     original_request: Text | UnsetType = UNSET
     patterns: Texts | UnsetType = UNSET
@@ -87,7 +87,7 @@ class Wrapper(Strict, frozen=True):
     """What a capsule says about its script."""
 
     manifest: Manifest
-    intent: Intent | UnsetType = UNSET
+    intent: CapsuleIntent | UnsetType = UNSET
     inputs: Inputs | UnsetType = UNSET
     requires: Requires | UnsetType = UNSET
     provenance: Provenance | UnsetType = UNSET

@@ -9,15 +9,15 @@ from .catalog import Execution
 from .evidence import Evidence
 from .launch import Origin
 from .questions import QuestionKind
-from .script_events import Fact, Note
+from .script_events import EventData, ScriptEvent
 from .scripts import Budget, Fault
-from .tasks import Amount, Place, Price, TaskResult, Usage
-from .teams.events import TeamFact
+from .tasks import Amount, Price, TaskResult, Usage, WorktreePath
+from .teams.events import TeamEventData
 
 PauseCause: TypeAlias = Literal["budget", "quota", "stalled"]
 
 
-class RunStarted(Fact, frozen=True, tag="workflow-started"):
+class RunStarted(EventData, frozen=True, tag="workflow-started"):
     run_id: str
     workflow: str
     source: Origin
@@ -33,7 +33,7 @@ class RunStarted(Fact, frozen=True, tag="workflow-started"):
     execution: Execution = "capability-generated"
 
 
-class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):
+class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
     """A host took the run up again under the same id. A pause still holds."""
 
     run_id: str
@@ -42,45 +42,45 @@ class RunRecovered(Fact, frozen=True, tag="workflow-recovered"):
     max_cost: float | None = None
 
 
-class RunPaused(Fact, frozen=True, tag="workflow-paused"):
+class RunPaused(EventData, frozen=True, tag="workflow-paused"):
     run_id: str
     cause: PauseCause | None = None
     """Set if the run paused itself. It then lets go of its children and script until it is resumed."""
     wait_reason: str | None = None
 
 
-class RunResumed(Fact, frozen=True, tag="workflow-resumed"):
+class RunResumed(EventData, frozen=True, tag="workflow-resumed"):
     run_id: str
 
 
-class RunEnding(Fact, frozen=True, tag="workflow-ending"):
+class RunEnding(EventData, frozen=True, tag="workflow-ending"):
     """The run's fate is settled; it only waits for its children to end."""
 
     status: Literal["failed", "stopped", "denied"]
     reason: str
 
 
-class RunCompleted(Fact, frozen=True, tag="workflow-completed"):
+class RunCompleted(EventData, frozen=True, tag="workflow-completed"):
     result_summary: str
     result: Json
 
 
-class RunFailed(Fact, frozen=True, tag="workflow-failed"):
+class RunFailed(EventData, frozen=True, tag="workflow-failed"):
     error: str
 
 
-class RunStopped(Fact, frozen=True, tag="workflow-stopped"):
+class RunStopped(EventData, frozen=True, tag="workflow-stopped"):
     reason: str
     denied: bool = False
 
 
-class RunInterrupted(Fact, frozen=True, tag="workflow-interrupted"):
+class RunInterrupted(EventData, frozen=True, tag="workflow-interrupted"):
     """The host closed. A killed host leaves the same state without this event."""
 
     reason: str
 
 
-class Warned(Fact, frozen=True, tag="workflow-warning"):
+class Warned(EventData, frozen=True, tag="workflow-warning"):
     message: str
     allow: str | None = None
     """In a rehearsal: the `--allow` pattern that a real run would need for a check."""
@@ -96,7 +96,7 @@ class CallMark(msgspec.Struct, frozen=True, rename="camel"):
     """How many replies the script had taken when it asked."""
 
 
-class AgentStarted(Fact, frozen=True, tag="agent-started"):
+class AgentStarted(EventData, frozen=True, tag="agent-started"):
     """A child's start edge."""
 
     task_id: str
@@ -110,10 +110,10 @@ class AgentStarted(Fact, frozen=True, tag="agent-started"):
     """The script's. In a team there is none."""
     phase: str | None = None
     model: str | None = None
-    worktree: Place | None = None
+    worktree: WorktreePath | None = None
 
 
-class AgentCompleted(Fact, frozen=True, tag="agent-completed"):
+class AgentCompleted(EventData, frozen=True, tag="agent-completed"):
     """A child's end edge."""
 
     task_id: str
@@ -124,28 +124,28 @@ class AgentCompleted(Fact, frozen=True, tag="agent-completed"):
     """None if the child was interrupted, which leaves its task to be done."""
 
 
-class AgentWaiting(Fact, frozen=True, tag="agent-waiting"):
+class AgentWaiting(EventData, frozen=True, tag="agent-waiting"):
     """A child gave up its slot while it waits for a person or, in a team, for its next turn."""
 
     task_id: str
     question_id: str | None = None
 
 
-class AgentContinued(Fact, frozen=True, tag="agent-continued"):
+class AgentContinued(EventData, frozen=True, tag="agent-continued"):
     """A child has a slot again, after a wait or an interruption."""
 
     task_id: str
     child_id: str
 
 
-class AgentTimed(Fact, frozen=True, tag="agent-timed"):
+class AgentTimed(EventData, frozen=True, tag="agent-timed"):
     """How long the child of a task with a `timeoutMs` has worked so far."""
 
     task_id: str
     worked_ms: int
 
 
-class TaskRetried(Fact, frozen=True, tag="task-retried"):
+class TaskRetried(EventData, frozen=True, tag="task-retried"):
     """A task's child failed, and it gets another."""
 
     task_id: str
@@ -153,7 +153,7 @@ class TaskRetried(Fact, frozen=True, tag="task-retried"):
     """Where the next child's conversation starts among the task's stored entries."""
 
 
-class AgentWrote(Fact, frozen=True, tag="agent-wrote"):
+class AgentWrote(EventData, frozen=True, tag="agent-wrote"):
     """A task's first call of a tool that can change files."""
 
     task_id: str
@@ -165,21 +165,21 @@ class ConfigChange(Data, frozen=True, order=True):
     in_worktree: bool = False
 
 
-class ConfigChanged(Fact, frozen=True, tag="config-changed"):
+class ConfigChanged(EventData, frozen=True, tag="config-changed"):
     """Files that configure agents or run by themselves changed while a task that wrote was at work."""
 
     task_id: str
     files: tuple[ConfigChange, ...]
 
 
-class TaskStopped(Fact, frozen=True, tag="task-stopped"):
+class TaskStopped(EventData, frozen=True, tag="task-stopped"):
     """A task was stopped between an interrupted child and the next."""
 
     task_id: str
     result: TaskResult
 
 
-class CacheHit(Fact, frozen=True, tag="cache-hit"):
+class CacheHit(EventData, frozen=True, tag="cache-hit"):
     """A task takes the result of an earlier run's, in place of a child."""
 
     task_id: str
@@ -192,7 +192,7 @@ class CacheHit(Fact, frozen=True, tag="cache-hit"):
     """It was asked for after a child of this run may have changed files."""
 
 
-class QuestionAsked(Fact, frozen=True, tag="question-asked"):
+class QuestionAsked(EventData, frozen=True, tag="question-asked"):
     question_id: str
     kind: QuestionKind
     text: str
@@ -205,16 +205,16 @@ class QuestionAsked(Fact, frozen=True, tag="question-asked"):
     call: CallMark | None = None
 
 
-class QuestionAnswered(Fact, frozen=True, tag="question-answered"):
+class QuestionAnswered(EventData, frozen=True, tag="question-answered"):
     question_id: str
     value: Json
 
 
-class QuestionWithdrawn(Fact, frozen=True, tag="question-withdrawn"):
+class QuestionWithdrawn(EventData, frozen=True, tag="question-withdrawn"):
     question_id: str
 
 
-class RequestReserved(Fact, frozen=True, tag="request-reserved"):
+class RequestReserved(EventData, frozen=True, tag="request-reserved"):
     """Under a limit, a task is about to make a model request."""
 
     task_id: str
@@ -222,7 +222,7 @@ class RequestReserved(Fact, frozen=True, tag="request-reserved"):
     likely: Amount
 
 
-class RequestReleased(Fact, frozen=True, tag="request-released"):
+class RequestReleased(EventData, frozen=True, tag="request-released"):
     """A reserved request gave no response."""
 
     task_id: str
@@ -230,25 +230,25 @@ class RequestReleased(Fact, frozen=True, tag="request-released"):
     """What it counts against the limits, since it may have been paid for."""
 
 
-class ProviderAwaited(Fact, frozen=True, tag="provider-wait"):
+class ProviderAwaited(EventData, frozen=True, tag="provider-wait"):
     """Requests wait for a provider's limit or back-off. Recorded at most once in half a minute."""
 
     reason: str
 
 
-class EvidenceRecorded(Fact, frozen=True, tag="evidence-recorded"):
+class EvidenceRecorded(EventData, frozen=True, tag="evidence-recorded"):
     evidence: Evidence
     task_id: str | None = None
-    place: Place | None = None
+    place: WorktreePath | None = None
     """The shared worktree in which a script's check ran."""
 
 
-class BaselineRecorded(Fact, frozen=True, tag="verification-baseline"):
+class BaselineRecorded(EventData, frozen=True, tag="verification-baseline"):
     task_id: str
     baseline: Json
 
 
-class ToolUsed(Fact, frozen=True, tag="tool-used"):
+class ToolUsed(EventData, frozen=True, tag="tool-used"):
     """Recorded only for a task with a verification."""
 
     task_id: str
@@ -257,7 +257,7 @@ class ToolUsed(Fact, frozen=True, tag="tool-used"):
     path: str | None = None
 
 
-class VerificationFailed(Fact, frozen=True, tag="verification-failed"):
+class VerificationFailed(EventData, frozen=True, tag="verification-failed"):
     """The child is sent back to work."""
 
     task_id: str
@@ -265,7 +265,7 @@ class VerificationFailed(Fact, frozen=True, tag="verification-failed"):
     follow_up: str
 
 
-class ModelResponded(Fact, frozen=True, tag="model-request"):
+class ModelResponded(EventData, frozen=True, tag="model-request"):
     task_id: str
     child_id: str
     model: str
@@ -280,24 +280,24 @@ class ModelResponded(Fact, frozen=True, tag="model-request"):
     """Why: NO_USAGE, PROVIDER_MODEL_UNPRICED or CACHE_PRICE_UNKNOWN."""
 
 
-class AgentMessaged(Fact, frozen=True, tag="agent-message"):
+class AgentMessaged(EventData, frozen=True, tag="agent-message"):
     task_id: str
     content: str
 
 
-class ToolRefused(Fact, frozen=True, tag="tool-refused"):
+class ToolRefused(EventData, frozen=True, tag="tool-refused"):
     task_id: str
     tool: str
     needs: Permission
     detail: str
 
 
-class ArtifactWritten(Fact, frozen=True, tag="artifact-written"):
+class ArtifactWritten(EventData, frozen=True, tag="artifact-written"):
     name: str
     path: str
 
 
-class Replied(Fact, frozen=True, tag="script-reply"):
+class Replied(EventData, frozen=True, tag="script-reply"):
     """A reply to the script. The script gets these in stream order, each only once it is durable."""
 
     call: CallMark
@@ -321,7 +321,7 @@ StatusChange: TypeAlias = (
     | RunStopped
     | RunInterrupted
 )
-RunFact: TypeAlias = (
+RunEventData: TypeAlias = (
     StatusChange
     | Warned
     | AgentStarted
@@ -349,8 +349,8 @@ RunFact: TypeAlias = (
     | ToolRefused
     | ArtifactWritten
     | Replied
-    | Note
-    | TeamFact
+    | ScriptEvent
+    | TeamEventData
 )
 
 
@@ -363,12 +363,12 @@ class Event(msgspec.Struct, frozen=True):
     data: dict[str, Json]
 
 
-class Record(msgspec.Struct, frozen=True, array_like=True):
+class StoredEvent(msgspec.Struct, frozen=True, array_like=True):
     """An event as it is stored and folded."""
 
     seq: int
     time: int
-    fact: RunFact
+    fact: RunEventData
 
     def event(self) -> Event:
         data = msgspec.json.decode(msgspec.json.encode(self.fact))

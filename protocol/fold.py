@@ -7,10 +7,10 @@ from typing import Literal, TypeAlias, assert_never
 
 from . import events, script_events
 from .base import Json, Permission
-from .events import Record, RunEnding, RunStarted
+from .events import RunEnding, RunStarted, StoredEvent
 from .questions import Question
-from .tasks import NO_SPEND, Amount, Place, Spend, TaskResult
-from .teams.events import TeamDefined, TeamFact
+from .tasks import NO_SPEND, Amount, Spend, TaskResult, WorktreePath
+from .teams.events import TeamDefined, TeamEventData
 from .teams.fold import apply_to_team, start_afresh
 from .teams.state import TeamState
 
@@ -35,7 +35,7 @@ class TaskState:
     spend: Spend = NO_SPEND
     last_tools: tuple[str, ...] = ()
     hit: events.CacheHit | None = None
-    worktree: Place | None = None
+    worktree: WorktreePath | None = None
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ class RunState:
     hits: int = 0
     writers: set[str] = field(default_factory=set[str])
     config_changes: list[events.ConfigChange] = field(default_factory=list[events.ConfigChange])
-    check_places: dict[str, Place] = field(default_factory=dict[str, Place])
+    check_places: dict[str, WorktreePath] = field(default_factory=dict[str, WorktreePath])
     """The worktrees in which the script's checks ran, by path."""
     spend: Spend = NO_SPEND
     spend_by_model: dict[str, Spend] = field(default_factory=dict[str, Spend])
@@ -98,7 +98,7 @@ class RunState:
         return self.start.run_id
 
 
-def fold(records: Iterable[Record]) -> RunState:
+def fold(records: Iterable[StoredEvent]) -> RunState:
     stream = iter(records)
     first = next(stream)
     assert isinstance(first.fact, RunStarted)
@@ -109,7 +109,7 @@ def fold(records: Iterable[Record]) -> RunState:
     return state
 
 
-def apply(state: RunState, record: Record) -> None:
+def apply(state: RunState, record: StoredEvent) -> None:
     state.event_count = record.seq + 1
     state.updated_at = record.time
     match fact := record.fact:
@@ -167,9 +167,9 @@ def apply(state: RunState, record: Record) -> None:
         ):
             pass
         case _:
-            if isinstance(fact, script_events.Note):
+            if isinstance(fact, script_events.ScriptEvent):
                 _apply_note(state, fact)
-            elif isinstance(fact, TeamFact):
+            elif isinstance(fact, TeamEventData):
                 if state.team is None:
                     assert isinstance(fact, TeamDefined)
                     state.team = TeamState(fact.goal)
@@ -274,7 +274,7 @@ def _ask(state: RunState, fact: events.QuestionAsked, time: int) -> None:
     )
 
 
-def _apply_note(state: RunState, note: script_events.Note) -> None:
+def _apply_note(state: RunState, note: script_events.ScriptEvent) -> None:
     state.notes += 1
     match note:
         case script_events.PhaseStarted(name):

@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET
 
 from .base import Data, Json, Message
-from .events import Record, RunEnding
+from .events import RunEnding, StoredEvent
 from .evidence import Evidence, VerificationReport
 from .launch import Launch
 from .operator_views import Why
 from .retention import Upkeep
 from .scripts import Fault
-from .tasks import Place, Worktree
+from .tasks import Worktree, WorktreePath
 from .turns import Entry, Progress, ToolRan, Turn
 from .views.snapshot import Snapshot
 
@@ -31,7 +31,7 @@ class Join(Message, frozen=True):
     reply_to: Address
 
 
-Seat: TypeAlias = Literal["task", "lead", "turn", "leaf", "scopes"]
+SlotKind: TypeAlias = Literal["task", "lead", "turn", "leaf", "scopes"]
 """What a slot is for: a workflow's child; a lead's turn, a member's turn or a leaf; or `scopes`, for a
 waiting attempt that needs its write scopes back after a restart, and no slot."""
 
@@ -43,7 +43,7 @@ class AcquireSlot(Message, frozen=True):
     """Go ahead of the owner's other requests: a child that has begun wants its slot back."""
     scopes: tuple[str, ...] = ()
     """Real paths. Tickets whose scopes overlap never hold them together."""
-    seat: Seat = "task"
+    seat: SlotKind = "task"
     member: str | None = None
     priority: int = 0
     """Among one member's leaves, the highest goes first."""
@@ -97,7 +97,7 @@ class Withdrawn(Message, frozen=True):
 # To the Journal.
 
 
-class Line(Data, frozen=True):
+class IndexedEntry(Data, frozen=True):
     """A conversation's entry, with its place."""
 
     task_id: str
@@ -108,8 +108,8 @@ class Line(Data, frozen=True):
 class Append(Message, frozen=True):
     """Written whole or not at all, and answered by `Committed` or `CommitFailed`."""
 
-    records: tuple[Record, ...]
-    lines: tuple[Line, ...]
+    records: tuple[StoredEvent, ...]
+    lines: tuple[IndexedEntry, ...]
     row: Snapshot
     reply_to: Address
     launch: Launch | None = None
@@ -172,7 +172,7 @@ class Assignment(Data, frozen=True):
     """Where in the prompt to name the worktree, once it is made."""
     repairs: tuple[Entry, ...] = ()
     """What a repair had said before an interruption."""
-    place: Place | None = None
+    place: WorktreePath | None = None
     """Its worktree, if it is isolated."""
     baseline: Json = None
     tools_ran: tuple[ToolRan, ...] = ()
@@ -264,7 +264,7 @@ class Vetted(Message, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-class ErrandDone(Message, frozen=True):
+class IoDone(Message, frozen=True):
     call: int
     value: Json = None
     fault: Fault | None = None

@@ -7,54 +7,54 @@ from msgspec import UNSET
 from .base import Data, Json
 
 
-class Fact(Data, frozen=True, tag_field="type"):
+class EventData(Data, frozen=True, tag_field="type"):
     """The base of every event. Its tag is the event's `type`, and its fields are the event's `data`."""
 
 
-class Logged(Fact, frozen=True, tag="workflow-log"):
+class Logged(EventData, frozen=True, tag="workflow-log"):
     message: str
     data: Json = UNSET
 
 
-class PhaseStarted(Fact, frozen=True, tag="phase-started"):
+class PhaseStarted(EventData, frozen=True, tag="phase-started"):
     name: str
 
 
-class PhaseCompleted(Fact, frozen=True, tag="phase-completed"):
+class PhaseCompleted(EventData, frozen=True, tag="phase-completed"):
     name: str
 
 
-class NestedStarted(Fact, frozen=True, tag="nested-started"):
+class NestedStarted(EventData, frozen=True, tag="nested-started"):
     name: str
 
 
-class NestedCompleted(Fact, frozen=True, tag="nested-completed"):
+class NestedCompleted(EventData, frozen=True, tag="nested-completed"):
     name: str
 
 
-class SynthesisStarted(Fact, frozen=True, tag="synthesis-started"):
+class SynthesisStarted(EventData, frozen=True, tag="synthesis-started"):
     rubric: str
 
 
-class SynthesisCompleted(Fact, frozen=True, tag="synthesis-completed"):
+class SynthesisCompleted(EventData, frozen=True, tag="synthesis-completed"):
     task_id: str
 
 
-class ItemDropped(Fact, frozen=True, tag="item-dropped"):
+class ItemDropped(EventData, frozen=True, tag="item-dropped"):
     """A thunk of `parallel` or a stage of `pipeline` threw, so its item became null."""
 
     error: str
     """With the script's file, line and column."""
 
 
-class Unhandled(Fact, frozen=True, tag="unhandled-rejection"):
+class Unhandled(EventData, frozen=True, tag="unhandled-rejection"):
     """A promise was rejected, and nothing awaited or caught it while the script could still run."""
 
     error: str
     """With the script's file, line and column."""
 
 
-Note: TypeAlias = (
+ScriptEvent: TypeAlias = (
     Logged
     | PhaseStarted
     | PhaseCompleted

@@ -7,10 +7,10 @@ from msgspec import UNSET, Raw
 from .base import Data, Json, Message
 from .capsule import Manifest, Wrapper
 from .errors import BadInput
-from .script_events import Fact, Note
+from .script_events import EventData, ScriptEvent
 
 
-class Finding(Data, frozen=True):
+class LintFinding(Data, frozen=True):
     """What lint found. Only an error blocks a run. Lines and columns count characters from 1."""
 
     severity: Literal["error", "warning"]
@@ -52,7 +52,7 @@ class Source(Data, frozen=True):
 class Inspection(Data, frozen=True):
     source: Source | None
     """None if a finding is an error."""
-    findings: tuple[Finding, ...]
+    findings: tuple[LintFinding, ...]
     starts_agents: bool
     """Whether it names `agent`, `runAgent`, `spawnAgent` or `synthesize` as code."""
 
@@ -82,7 +82,7 @@ class Boot(Data, frozen=True):
     """The run that records its replies. `run_id` is what the script sees."""
 
 
-class Call(Fact, frozen=True, tag="call"):
+class Call(EventData, frozen=True, tag="call"):
     """A request that gets exactly one `Delivery`.
 
     | op | payload | value |
@@ -144,7 +144,7 @@ class Step(Message, frozen=True):
 
     delivered: int
     """How many deliveries it has taken in all."""
-    outputs: tuple[Call | Note, ...] = ()
+    outputs: tuple[Call | ScriptEvent, ...] = ()
     ended: Returned | Threw | None = None
     """Set once, when the entry point settles. The script still takes deliveries afterwards."""
     aborted: bool = False

@@ -136,7 +136,7 @@ class Setup(Data, frozen=True):
     seed: int | None = None
 
 
-class Place(Data, frozen=True):
+class WorktreePath(Data, frozen=True):
     """Where a worktree is, or will be."""
 
     path: str

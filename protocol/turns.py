@@ -126,7 +126,7 @@ class Cancel(Message, frozen=True):
     """
 
 
-class Verdict(Message, frozen=True):
+class ToolApproval(Message, frozen=True):
     """Answers a `ToolWanted`."""
 
     request: int
@@ -146,7 +146,7 @@ class ToolResult(Message, frozen=True):
     """A model makes no further request in this turn."""
 
 
-Instruction: TypeAlias = Steer | Recorded | Verdict | ToolResult | Proceed | Cancel
+Instruction: TypeAlias = Steer | Recorded | ToolApproval | ToolResult | Proceed | Cancel
 
 
 # From the agent.
@@ -173,7 +173,7 @@ class Said(Message, frozen=True):
 
 
 class ToolWanted(Message, frozen=True):
-    """A tool call goes beyond the run's permissions, and waits for a `Verdict`."""
+    """A tool call goes beyond the run's permissions, and waits for a `ToolApproval`."""
 
     request: int
     tool: str

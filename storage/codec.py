@@ -26,7 +26,7 @@ class Row(Data, frozen=True):
     """What a person called it."""
 
 
-class Site(Data, frozen=True):
+class StoredLocation(Data, frozen=True):
     """Where a launch was stored, by which a later move or copy is told."""
 
     root: str
@@ -38,10 +38,10 @@ class Site(Data, frozen=True):
 class Sited(Data, frozen=True):
     """The field that is stored among a launch's own."""
 
-    site: Site | None = None
+    site: StoredLocation | None = None
 
 
-def pack_launch(launch: Launch, site: Site) -> bytes:
+def pack_launch(launch: Launch, site: StoredLocation) -> bytes:
     # A launch's keys are hidden when it is made. An older one must replay as it was stored.
     return _checksummed(msgspec.json.encode(msgspec.to_builtins(launch) | {"site": site}))
 

@@ -12,7 +12,7 @@ from typing import cast
 import lmdb
 
 from ..protocol.errors import BadInput, suggest
-from ..protocol.events import Record
+from ..protocol.events import StoredEvent
 from ..protocol.fold import RunState, fold, lose_host
 from ..protocol.launch import Launch
 from ..protocol.questions import Question
@@ -205,7 +205,7 @@ class Reader:
         with self._reading_run(run_id) as (db, txn):
             batches = (value for _, value in scan(txn.cursor(db.events), f"{run_id}/".encode()))
             records = (
-                r for each in filter(may_hold_paths, batches) for r in codec.unpack(each, list[Record])
+                r for each in filter(may_hold_paths, batches) for r in codec.unpack(each, list[StoredEvent])
             )
             return next(filter(None, map(root_named_by, records)), None)
 
@@ -214,7 +214,7 @@ class Reader:
             ids = (row.snapshot.run_id.encode() for row in reversed(_rows(db, txn)))
             return [codec.unpack(txn.get(id, b"", db=db.launches), Launch) for id in ids]
 
-    def records(self, run_id: str, start: int = 0, *, replay: bool = False) -> Iterator[Record]:
+    def records(self, run_id: str, start: int = 0, *, replay: bool = False) -> Iterator[StoredEvent]:
         """The stream from `start`, which is 0 or where an earlier iteration ended.
 
         Its worktrees and artifacts are in this root, wherever it was then. But for a `replay`, tasks' results
@@ -224,7 +224,7 @@ class Reader:
             yield from page
             start = page[-1].seq + 1
 
-    def records_from(self, run_id: str, start: int) -> Iterator[Record]:
+    def records_from(self, run_id: str, start: int) -> Iterator[StoredEvent]:
         """The stream from any event on."""
         with self._reading_run(run_id) as (db, txn):
             # Events are stored in batches, under the number of the first.
@@ -233,14 +233,14 @@ class Reader:
             first = int(bytes(cursor.key()).rpartition(b"/")[2])
         return (record for record in self.records(run_id, first) if record.seq >= start)
 
-    def _page(self, run_id: str, start: int, replay: bool) -> list[Record]:
-        page: list[Record] = []
+    def _page(self, run_id: str, start: int, replay: bool) -> list[StoredEvent]:
+        page: list[StoredEvent] = []
         size = 0
         with self._reading_run(run_id) as (db, txn):
             for _, value in scan(
                 txn.cursor(db.events), f"{run_id}/".encode(), codec.events_key(run_id, start)
             ):
-                records = codec.unpack(value, list[Record])
+                records = codec.unpack(value, list[StoredEvent])
                 if records[0].seq != start + len(page):
                     raise damaged(self.root, f"event {start + len(page)} of {run_id} is missing")
                 if may_hold_paths(value):
@@ -253,7 +253,7 @@ class Reader:
             raise damaged(self.root, f"{run_id} has no events")
         return page
 
-    def follow(self, run_id: str) -> Iterator[Record]:
+    def follow(self, run_id: str) -> Iterator[StoredEvent]:
         """The stream from its start, then as it grows, until the run ends or loses its host."""
         start, store = 0, store_id(self.root)
         while True:

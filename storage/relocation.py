@@ -13,7 +13,7 @@ from ..protocol.errors import BadInput
 from ..protocol.launch import Launch
 from ..protocol.limits import MAX_SCRIPT_BYTES
 from ..protocol.moves import followed_by, with_new_paths
-from .codec import Site
+from .codec import StoredLocation
 from .environment import data_file, file_id
 from .files import read_user_text
 
@@ -24,7 +24,7 @@ _USUAL_ROOT = ".callboard"
 class Relocation:
     launch: Launch
     """As it was stored."""
-    site: Site | None
+    site: StoredLocation | None
     """None in the first release's stores, where the former root has to be inferred."""
     root: Path
     here: Path

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..protocol import events
-from ..protocol.events import Record
+from ..protocol.events import StoredEvent
 from ..protocol.tasks import TaskResult
 
 _IN_ROOT = r"/(?:worktrees|artifacts)/run-[^/\"]+/[^/\"]+"
@@ -17,7 +17,7 @@ def may_hold_paths(packed: bytes) -> bool:
     return b"/worktrees/run-" in packed or b"/artifacts/run-" in packed
 
 
-def root_named_by(record: Record) -> Path | None:
+def root_named_by(record: StoredEvent) -> Path | None:
     match record.fact:
         case events.AgentStarted(worktree=place) | events.EvidenceRecorded(place=place) if place:
             found = _PATH.fullmatch(place.path)
@@ -28,7 +28,7 @@ def root_named_by(record: Record) -> Path | None:
     return Path(found[1]) if found else None
 
 
-def in_root(record: Record, root: Path, *, results: bool) -> Record:
+def in_root(record: StoredEvent, root: Path, *, results: bool) -> StoredEvent:
     """With its paths in `root`. Those in tasks' results stay as they are, unless `results` is set."""
     match fact := record.fact:
         case events.AgentStarted(worktree=place) if place:

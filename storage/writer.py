@@ -77,7 +77,9 @@ class Writer:
             self._keep_reserve(txn)
 
     def _packed(self, launch: Launch) -> bytes:
-        site = codec.Site(well_formed(str(self.root)), file_id(self.root), file_id(Path(launch.workspace)))
+        site = codec.StoredLocation(
+            well_formed(str(self.root)), file_id(self.root), file_id(Path(launch.workspace))
+        )
         return codec.pack_launch(launch, site)
 
     def _keep_reserve(self, txn: lmdb.Transaction) -> None:

@@ -18,9 +18,9 @@ from callboard import Runtime
 from callboard.cli import main
 from callboard.host.live import actor_system as parts
 from callboard.host.project.inputs import load_settings
-from callboard.protocol.events import RunFact
+from callboard.protocol.events import RunEventData
 from callboard.protocol.settings import Settings
-from callboard.protocol.teams.events import TeamFact
+from callboard.protocol.teams.events import TeamEventData
 from support.agents import PATIENCE
 from support.command import REPOSITORY
 from support.runs import dialect, git, make_repository
@@ -266,5 +266,5 @@ def test_the_reference_names_every_command_option_setting_and_event():
     tables = [getattr(Settings(), name) for name in Settings.__struct_fields__]
     keys = [key for table in tables if isinstance(table, Struct) for key in table.__struct_fields__]
     assert [key for key in keys if f".{key}`" not in reference] == []
-    tags = [fact.__struct_config__.tag for fact in (*get_args(RunFact), *get_args(TeamFact))]
+    tags = [fact.__struct_config__.tag for fact in (*get_args(RunEventData), *get_args(TeamEventData))]
     assert [tag for tag in tags if f"{tag[tag.index('-') :]}`" not in reference] == []

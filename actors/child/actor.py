@@ -29,7 +29,7 @@ from ...protocol.messages import (
     StopChild,
 )
 from ...protocol.ports import Working
-from ...protocol.tasks import Place, Worktree
+from ...protocol.tasks import Worktree, WorktreePath
 from ...protocol.turns import (
     Answered,
     Cancel,
@@ -43,32 +43,42 @@ from ...protocol.turns import (
     RequestWanted,
     Said,
     Steer,
+    ToolApproval,
     ToolRan,
     ToolResult,
     ToolWanted,
     Turn,
     TurnEnd,
-    Verdict,
     Waiting,
 )
 from ...sandbox.checker.pool import Invalid, Valid
 from ...sandbox.git import worktrees
 from ...sandbox.merge.config_files import look_at_config_files
 from ...sandbox.working_copy.setup import SETUP_FAILED, WorkingCopy
-from ..shared_thread import Description, StageActor
+from ..shared_thread import Description, SharedThreadActor
 from ..wiring import Wiring
-from .messages import Begin, ErrandFailed, GraceOver, Isolated, Judged, Note, Prepared, Ruled, Swept
+from .messages import (
+    Begin,
+    ChildEvent,
+    GraceOver,
+    IoFailed,
+    Prepared,
+    SchemaChecked,
+    Verified,
+    WorktreeReady,
+    WorktreeSwept,
+)
 from .prompt_files import prompt as wording
-from .verifier import MAX_FOLLOW_UPS, Checking, Ruling, Verifier
+from .verifier import MAX_FOLLOW_UPS, Checking, VerificationOutcome, Verifier
 
 T = TypeVar("T")
 log = logging.getLogger("callboard")
 
 
-_Passed: TypeAlias = Recorded | Verdict | Proceed | ToolResult
+_Passed: TypeAlias = Recorded | ToolApproval | Proceed | ToolResult
 
 
-class Child(StageActor):
+class Child(SharedThreadActor):
     def __init__(self, wiring: Wiring, assignment: Assignment, run: Address) -> None:
         super().__init__(wiring.stage)
         self._wiring = wiring
@@ -110,7 +120,9 @@ class Child(StageActor):
         # Not `on_start`: Pykka runs no hook if that raises.
         self.address(Begin())
 
-    def on_receive(self, message: Note | Report | ChildNews | Checking | Steer | _Passed | StopChild) -> None:
+    def on_receive(
+        self, message: ChildEvent | Report | ChildNews | Checking | Steer | _Passed | StopChild
+    ) -> None:
         match message:
             case Begin():
                 self._begin()
@@ -118,10 +130,10 @@ class Child(StageActor):
                 self._working = None
                 if not self._end:
                     self._turn_ended(message)
-            case Recorded() | Verdict() | Proceed():
+            case Recorded() | ToolApproval() | Proceed():
                 if not isinstance(message, Recorded):
                     self._waits_for = self._agent_name
-                if isinstance(message, Verdict) and message.request < 0 and self._verifier:
+                if isinstance(message, ToolApproval) and message.request < 0 and self._verifier:
                     self._verifier.settle(message)
                 elif self._working:
                     self._working.tell(message)
@@ -130,22 +142,22 @@ class Child(StageActor):
                     self._working.tell(message)
             case Steer():
                 self._steer(message)
-            case Isolated(copy):
+            case WorktreeReady(copy):
                 self._isolated(copy)
             case Prepared():
                 self._start_turn()
-            case Judged(verdict):
+            case SchemaChecked(verdict):
                 self._judged(verdict)
             case Checking(command):
                 self._waits_for = f"the check {command}"
-            case Ruled(ruling):
+            case Verified(ruling):
                 self._ruled(ruling)
-            case ErrandFailed(error, fatal):
+            case IoFailed(error, fatal):
                 if self._end:
                     self._report(self._end)
                 else:
                     self._conclude(replace(self._ended("failed", error), fatal=fatal))
-            case Swept(removed):
+            case WorktreeSwept(removed):
                 assert self._end
                 self._worktree = None if removed else self._worktree
                 self._report(self._end)
@@ -189,11 +201,11 @@ class Child(StageActor):
     def _begin(self) -> None:
         if place := self._place:
             self._waits_for = "its worktree" + ("'s set-up" if self._wiring.settings.worktree.setup else "")
-            self._errand(self._open(place), Isolated)
+            self._errand(self._open(place), WorktreeReady)
         else:
             self._prepare()
 
-    async def _open(self, place: Place) -> WorkingCopy | None:
+    async def _open(self, place: WorktreePath) -> WorkingCopy | None:
         """On the I/O loop. A set-up can take minutes, so a stop cancels it."""
         turn, wiring = self._turn, self._wiring
         opening = asyncio.create_task(
@@ -269,7 +281,7 @@ class Child(StageActor):
                     self._verify()
                 else:
                     self._waits_for = "the validation of its answer"
-                    self._errand(self._wiring.checker.validate(schema, end.text, end.data), Judged)
+                    self._errand(self._wiring.checker.validate(schema, end.text, end.data), SchemaChecked)
 
     def _judged(self, verdict: Valid | Invalid) -> None:
         if isinstance(verdict, Valid):
@@ -289,13 +301,15 @@ class Child(StageActor):
     def _verify(self) -> None:
         if self._verifier:
             self._waits_for = "its verification"
-            self._errand(self._verifier.verify(self._work.access, self._text, tuple(self._tools_ran)), Ruled)
+            self._errand(
+                self._verifier.verify(self._work.access, self._text, tuple(self._tools_ran)), Verified
+            )
         else:
             self._conclude(
                 replace(self._ended("completed"), structured=self._structured, repaired=self._repaired)
             )
 
-    def _ruled(self, ruling: Ruling | None) -> None:
+    def _ruled(self, ruling: VerificationOutcome | None) -> None:
         if ruling is None:
             self._conclude(self._as_stopped())
             return
@@ -376,7 +390,9 @@ class Child(StageActor):
         # The Run sweeps a shared one, once no task can want it.
         if self._worktree and self._place and self._place.name is None and not changed:
             self._waits_for = "its worktree"
-            self._errand(worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), Swept)
+            self._errand(
+                worktrees.remove_if_unchanged(self._turn.access.workspace, self._worktree), WorktreeSwept
+            )
         else:
             self._report(end)
 
@@ -391,9 +407,9 @@ class Child(StageActor):
             try:
                 self.address(wrap(await work))
             except CallboardError as error:
-                self.address(ErrandFailed(str(error), fatal=error.code == SETUP_FAILED))
+                self.address(IoFailed(str(error), fatal=error.code == SETUP_FAILED))
             except Exception as error:
-                self.address(ErrandFailed(repr(error)))
+                self.address(IoFailed(repr(error)))
 
         self._wiring.io.submit(errand())
 

@@ -5,19 +5,19 @@ from typing import TypeAlias
 from ...protocol.base import Message
 from ...sandbox.checker.pool import Invalid, Valid
 from ...sandbox.working_copy.setup import WorkingCopy
-from .verifier import Ruling
+from .verifier import VerificationOutcome
 
 
 class Begin(Message, frozen=True):
     pass
 
 
-class Isolated(Message, frozen=True):
+class WorktreeReady(Message, frozen=True):
     copy: WorkingCopy | None
     """None if a stop cut its set-up short."""
 
 
-class Judged(Message, frozen=True):
+class SchemaChecked(Message, frozen=True):
     verdict: Valid | Invalid
 
 
@@ -25,15 +25,15 @@ class Prepared(Message, frozen=True):
     pass
 
 
-class Ruled(Message, frozen=True):
-    ruling: Ruling | None
+class Verified(Message, frozen=True):
+    ruling: VerificationOutcome | None
 
 
-class Swept(Message, frozen=True):
+class WorktreeSwept(Message, frozen=True):
     removed: bool
 
 
-class ErrandFailed(Message, frozen=True):
+class IoFailed(Message, frozen=True):
     error: str
     fatal: bool = False
 
@@ -42,4 +42,6 @@ class GraceOver(Message, frozen=True):
     pass
 
 
-Note: TypeAlias = Begin | Isolated | Prepared | Judged | Ruled | Swept | ErrandFailed | GraceOver
+ChildEvent: TypeAlias = (
+    Begin | WorktreeReady | Prepared | SchemaChecked | Verified | WorktreeSwept | IoFailed | GraceOver
+)

@@ -13,9 +13,9 @@ from ...protocol.base import Data, Json, Message
 from ...protocol.errors import Refusal
 from ...protocol.evidence import Check, Evidence, Verification, VerificationReport
 from ...protocol.messages import Assignment, BaselineTaken, Checked
-from ...protocol.turns import Access, Remarked, ToolRan, ToolWanted, Verdict
+from ...protocol.turns import Access, Remarked, ToolApproval, ToolRan, ToolWanted
 from ...protocol.values import clip
-from ...sandbox.evidence.baseline import Baseline, Changes, changes_since, excuse, take_baseline
+from ...sandbox.evidence.baseline import Baseline, ChangedFiles, changes_since, excuse, take_baseline
 from ...sandbox.evidence.checks import run_check
 from ...sandbox.evidence.verification import assess, needs_baseline
 from ..routing.check_permission import may_run
@@ -24,7 +24,7 @@ from .prompt_files import prompt
 MAX_FOLLOW_UPS = 2
 
 
-class Ruling(Data, frozen=True):
+class VerificationOutcome(Data, frozen=True):
     report: VerificationReport
     follow_up: str | None = None
     """What to tell the child, if it failed in a way that it could mend."""
@@ -70,17 +70,21 @@ class Verifier:
         else:
             self._baseline = msgspec.convert(self._recorded, Baseline)
 
-    async def verify(self, access: Access, text: str, tools_ran: tuple[ToolRan, ...]) -> Ruling | None:
+    async def verify(
+        self, access: Access, text: str, tools_ran: tuple[ToolRan, ...]
+    ) -> VerificationOutcome | None:
         """Give None if a `cancel` cut the checks short. Their processes are gone by then."""
         rules, baseline = self._rules, self._baseline
         if self._kind == "rehearsal":
-            return Ruling(VerificationReport(True, (), rules.enforcement, (), (), 0, False))
+            return VerificationOutcome(VerificationReport(True, (), rules.enforcement, (), (), 0, False))
         try:
             changes = (
-                await asyncio.to_thread(changes_since, baseline, access) if baseline else Changes({}, {})
+                await asyncio.to_thread(changes_since, baseline, access) if baseline else ChangedFiles({}, {})
             )
         except Refusal as refusal:
-            return Ruling(VerificationReport(False, (refusal.message,), rules.enforcement, (), (), 0, False))
+            return VerificationOutcome(
+                VerificationReport(False, (refusal.message,), rules.enforcement, (), (), 0, False)
+            )
         report = await asyncio.to_thread(
             assess, rules, access, text, tools_ran, changes, tools_only=self._kind == "model"
         )
@@ -108,9 +112,11 @@ class Verifier:
         report = replace(report, ok=not reasons, reasons=reasons, evidence_ids=tuple(self._evidence_ids))
         problems = "\n".join(f"- {reason}{output}" for reason, output in failures)
         follow_up = prompt("follow_up").substitute(problems=problems).strip()
-        return Ruling(report, follow_up if failures and mendable else None, bool(doubts and not failures))
+        return VerificationOutcome(
+            report, follow_up if failures and mendable else None, bool(doubts and not failures)
+        )
 
-    def settle(self, verdict: Verdict) -> None:
+    def settle(self, verdict: ToolApproval) -> None:
         def settle() -> None:
             if self._verdict and not self._verdict.done():
                 self._verdict.set_result(verdict.approved)

@@ -11,11 +11,11 @@ from typing import Any, Protocol, assert_never
 from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.errors import StorageError
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.launch import Launch
 from ...protocol.questions import Question
 from ...protocol.views.snapshot import Snapshot
-from ..shared_thread import StageActor
+from ..shared_thread import SharedThreadActor
 from ..wiring import Wiring
 from . import effects as e
 from .opening import Opening
@@ -25,7 +25,7 @@ from .outbox import Outbox
 class Observer(Protocol):
     """Follows one run from outside the actors. Called on the actors' thread, so it must not block."""
 
-    def committed(self, records: Sequence[Record]) -> None: ...
+    def committed(self, records: Sequence[StoredEvent]) -> None: ...
 
     def asked(self, question: Question) -> None:
         """The host's approver is wanted."""
@@ -59,7 +59,7 @@ class Decisions(Protocol):
     def brief(self) -> Snapshot: ...
 
 
-class Shell(StageActor):
+class JournaledActor(SharedThreadActor):
     def __init__(
         self,
         wiring: Wiring,
@@ -75,7 +75,7 @@ class Shell(StageActor):
         self._observer = start.observer
         self._semaphore, self._journal, self._supervisor = semaphore, journal, supervisor
         self._out, self._brief = decisions.out, decisions.brief
-        self._uncommitted: deque[Sequence[Record]] = deque()
+        self._uncommitted: deque[Sequence[StoredEvent]] = deque()
         self._errands: set[Future[Any]] = set()
         self._unstored: Launch | None = launch
         self._outcome: Snapshot | StorageError | None = None

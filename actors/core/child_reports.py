@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TypeAlias, assert_never
 
 from ...protocol import events, turns
-from ...protocol.messages import BaselineTaken, Checked, ConfigFilesSeen, Line, SentBack
+from ...protocol.messages import BaselineTaken, Checked, ConfigFilesSeen, IndexedEntry, SentBack
 from ...protocol.turns import Recorded, Said
 from .effects import TellChild
 from .ledger import Ledger
@@ -94,7 +94,7 @@ class Reports:
         return waits or task_id in self._ledger.waiting or task_id not in self._state.active
 
     def said(self, task_id: str, index: int, said: Said) -> None:
-        self._out.lines.append(Line(task_id, index, said.entry))
+        self._out.lines.append(IndexedEntry(task_id, index, said.entry))
         if said.model:
             child_id = self._state.tasks[task_id].child_id
             assert child_id

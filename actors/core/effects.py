@@ -7,8 +7,8 @@ from ...protocol.evidence import Check
 from ...protocol.messages import AcquireSlot, Answer, Assignment, Explain, ReleaseSlot, StopChild, Withdraw
 from ...protocol.questions import Question
 from ...protocol.scripts import Boot, Delivery, Fault
-from ...protocol.tasks import Place, Setup
-from ...protocol.turns import Proceed, Recorded, Steer, ToolResult, Verdict
+from ...protocol.tasks import Setup, WorktreePath
+from ...protocol.turns import Proceed, Recorded, Steer, ToolApproval, ToolResult
 from ...protocol.views.snapshot import Snapshot
 
 
@@ -30,7 +30,7 @@ class StartChild(Message, frozen=True):
 
 class TellChild(Message, frozen=True):
     task_id: str
-    message: Steer | Recorded | Verdict | ToolResult | Proceed | StopChild
+    message: Steer | Recorded | ToolApproval | ToolResult | Proceed | StopChild
 
 
 class Vet(Message, frozen=True):
@@ -38,7 +38,7 @@ class Vet(Message, frozen=True):
 
     setup_key: str
     setup: Setup
-    place: Place | None = None
+    place: WorktreePath | None = None
     begun: bool = False
     """Its task has had a child before, and so has passed its precheck."""
 
@@ -49,13 +49,13 @@ class RunCheck(Message, frozen=True):
     call: int
     check: Check
     evidence_id: str
-    place: Place | None
+    place: WorktreePath | None
 
 
 class Sweep(Message, frozen=True):
     """Answered by `Swept`."""
 
-    places: tuple[Place, ...]
+    places: tuple[WorktreePath, ...]
 
 
 class LoadWorkflow(Message, frozen=True):
@@ -90,7 +90,7 @@ class PrepareQuestion(Message, frozen=True):
     schema: Json
 
 
-Errand: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
+IoRequest: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
 """Answered by `ErrandDone`."""
 
 
@@ -134,6 +134,6 @@ Effect: TypeAlias = (
     | Vet
     | RunCheck
     | Sweep
-    | Errand
+    | IoRequest
     | TeamEffect
 )

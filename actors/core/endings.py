@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from ...protocol import events
-from ...protocol.events import AgentCompleted, Record, RunEnding
+from ...protocol.events import AgentCompleted, RunEnding, StoredEvent
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.messages import ChildEnded, RecordAnswer, Supersede
 from ...protocol.tasks import TaskResult
@@ -88,7 +88,7 @@ def why_children_stop(ending: RunEnding) -> str:
     return "The run failed." if ending.status == "failed" else "The run was stopped."
 
 
-def amend(state: RunState, change: RunEnding | Supersede | RecordAnswer, now: int) -> tuple[Record, ...]:
+def amend(state: RunState, change: RunEnding | Supersede | RecordAnswer, now: int) -> tuple[StoredEvent, ...]:
     """The events that make a change to a run with no actor. They are applied to `state`."""
     out = Outbox(state)
     out.now = now

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...protocol import events
 from ...protocol.base import Json
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.tasks import TaskResult
 from ...protocol.turns import Entry, ToolRan
 from .replay import Trail
@@ -45,7 +45,7 @@ class Unfinished:
 
 
 @dataclass(slots=True)
-class _Call:
+class _Occurrence:
     """One occurrence of a key in one run."""
 
     occurrence: int
@@ -59,7 +59,7 @@ class _Call:
 class Memo:
     def __init__(
         self,
-        ancestors: Iterable[Iterable[Record]] = (),
+        ancestors: Iterable[Iterable[StoredEvent]] = (),
         redo: Collection[str] = (),
         conversation: Callable[[str, str], Sequence[Entry]] = lambda run_id, task_id: (),
     ) -> None:
@@ -121,10 +121,10 @@ class Memo:
                 if hit and hit.result and (hit.result.name in names or hit.result.task_id in names):
                     hits[index] = None
 
-    def _read(self, records: Iterable[Record]) -> dict[str, list[_Call]]:
-        by_asks: defaultdict[str, list[_Call]] = defaultdict(list)
-        by_id: dict[str, _Call] = {}
-        questions: dict[int, _Call] = {}
+    def _read(self, records: Iterable[StoredEvent]) -> dict[str, list[_Occurrence]]:
+        by_asks: defaultdict[str, list[_Occurrence]] = defaultdict(list)
+        by_id: dict[str, _Occurrence] = {}
+        questions: dict[int, _Occurrence] = {}
         run_id, replies, failing = "", 0, False
         keys: dict[str, str] = {}
         first_entries: dict[str, int] = {}
@@ -132,9 +132,9 @@ class Memo:
         whole_trails: defaultdict[str, Trail] = defaultdict(Trail)
         """With the tools that only read, which count for a conversation that goes on."""
 
-        def note(id: str, cache_key: str, after: int, hit: Hit) -> _Call:
+        def note(id: str, cache_key: str, after: int, hit: Hit) -> _Occurrence:
             asks, occurrence = split_key(cache_key)
-            by_id[id] = call = _Call(occurrence, after, hit)
+            by_id[id] = call = _Occurrence(occurrence, after, hit)
             by_asks[asks].append(call)
             return call
 
@@ -207,7 +207,7 @@ class Memo:
         return by_asks
 
     @staticmethod
-    def _overlay(hits: list[Hit | None], calls: list[_Call]) -> None:
+    def _overlay(hits: list[Hit | None], calls: list[_Occurrence]) -> None:
         hits += [None] * (max(call.occurrence for call in calls) - len(hits))
         for call in calls:
             hits[call.occurrence - 1] = call.hit if call.good else None

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...protocol import events
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.fold import fold
 from ...protocol.launch import Launch
 from ...protocol.settings import Settings
 from ...protocol.tasks import Setup
-from ...protocol.teams.events import TeamFact
+from ...protocol.teams.events import TeamEventData
 from ...protocol.turns import Access, Role
 from ..routing.route import Roster
 from .endings import close_children
 from .memo import Memo
 from .outbox import Outbox
-from .replay import Past
+from .replay import Replay
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Opening:
     roster: Roster
     warnings: tuple[str, ...] = ()
     memo: Memo = field(default_factory=Memo)
-    past: Past | None = None
+    past: Replay | None = None
     """Set to go on with an interrupted run under its own id."""
     lift_pause: bool = True
     approved: bool = False
     """Whoever starts it approves it, if it needs that."""
     roles: Mapping[Role, Setup] = field(default_factory=dict[Role, Setup])
     """For a team, the agents that play it."""
-    inherited: tuple[TeamFact, ...] = ()
+    inherited: tuple[TeamEventData, ...] = ()
     """The facts of an ended team that this one takes over."""
     settings: Settings | None = None
     """In place of the host's, as a review or an untrusted run takes less from the project's files."""
@@ -87,7 +87,7 @@ def open_stream(opening: Opening, now: int) -> Outbox:
             source_run_id=launch.source_run_id,
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
         )
-        first = Record(0, now, started)
+        first = StoredEvent(0, now, started)
         out = Outbox(fold([first]))
         out.records.append(first)
     for warning in opening.warnings:

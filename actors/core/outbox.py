@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from ...protocol.events import Record, RunFact, Warned
+from ...protocol.events import RunEventData, StoredEvent, Warned
 from ...protocol.fold import RunState, apply
-from ...protocol.messages import Line
+from ...protocol.messages import IndexedEntry
 from .effects import Effect
 
 
@@ -14,13 +14,13 @@ class Outbox:
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.now = state.updated_at
-        self.records: list[Record] = []
-        self.lines: list[Line] = []
+        self.records: list[StoredEvent] = []
+        self.lines: list[IndexedEntry] = []
         self._unsent: list[Effect] = []
         self._sent: deque[list[Effect]] = deque()
 
-    def record(self, fact: RunFact) -> None:
-        record = Record(self.state.event_count, self.now, fact)
+    def record(self, fact: RunEventData) -> None:
+        record = StoredEvent(self.state.event_count, self.now, fact)
         apply(self.state, record)
         self.records.append(record)
 
@@ -46,7 +46,7 @@ class Outbox:
         self._sent[-1] += effects
         return []
 
-    def seal(self) -> tuple[tuple[Record, ...], tuple[Line, ...]]:
+    def seal(self) -> tuple[tuple[StoredEvent, ...], tuple[IndexedEntry, ...]]:
         """Take the writes for one append. Its effects wait for `confirm`."""
         writes = tuple(self.records), tuple(self.lines)
         self._sent.append(self._unsent)

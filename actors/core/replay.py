@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ...protocol import events
 from ...protocol.base import Json
-from ...protocol.events import CallMark, Record
+from ...protocol.events import CallMark, StoredEvent
 from ...protocol.fold import apply, fold
 from ...protocol.scripts import Delivery
 from ...protocol.turns import Entry, ToolRan
@@ -33,8 +33,10 @@ class Trail:
         return Trail(self.baseline, [ran for ran in self.tools_ran if ran.mutates])
 
 
-class Past:
-    def __init__(self, records: Iterable[Record], conversation: Callable[[str], Sequence[Entry]]) -> None:
+class Replay:
+    def __init__(
+        self, records: Iterable[StoredEvent], conversation: Callable[[str], Sequence[Entry]]
+    ) -> None:
         """`conversation` gives a task's stored entries. It is only used here."""
         stream = iter(records)
         self.state = state = fold([next(stream)])

@@ -9,7 +9,7 @@ from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
 from ..child.actor import Child
 from ..core import effects as e
-from ..core.actor import Shell, StartRun, now_ms
+from ..core.actor import JournaledActor, StartRun, now_ms
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
 from .admission import OpenTask
@@ -18,7 +18,7 @@ from .io import check, run_errand, sweep, vet
 from .moved import after_moves
 
 
-class Run(Shell):
+class Run(JournaledActor):
     def __init__(
         self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
     ) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ...protocol.events import CallMark
 from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, Vetted, Withdraw
 from ...protocol.scripts import Fault
-from ...protocol.tasks import Place, Setup
+from ...protocol.tasks import Setup, WorktreePath
 from ...protocol.turns import Entry
 from ..core.call_keys import fingerprint
 from ..core.effects import Respond, Vet
@@ -35,7 +35,7 @@ class OpenTask:
     entries: tuple[Entry, ...] = ()
     steers: list[str] = field(default_factory=list[str])
     """Its conversation, and the messages that are not in it yet, from before an interruption."""
-    place: Place | None = None
+    place: WorktreePath | None = None
     trail: Trail | None = None
     last_text: str | None = None
     lines: int = 0

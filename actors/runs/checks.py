@@ -7,7 +7,7 @@ from ...protocol.events import CallMark, EvidenceRecorded
 from ...protocol.evidence import Check
 from ...protocol.launch import Launch
 from ...protocol.messages import CheckDone
-from ...protocol.tasks import Place
+from ...protocol.tasks import WorktreePath
 from ...protocol.turns import Access
 from ..child.verifier import doubt_warning
 from ..core.effects import RunCheck
@@ -31,8 +31,8 @@ class Checks:
         self._access = access
         self._root = root
         self._rehearsed = RehearsedChecks(launch.check_outcome)
-        self.running: dict[int, Place | None] = {}
-        self.places: set[Place] = set()
+        self.running: dict[int, WorktreePath | None] = {}
+        self.places: set[WorktreePath] = set()
 
     def request(self, check: Check, worktree: str | None, mark: CallMark) -> None:
         permitted = may_run(check, self._access)
@@ -50,7 +50,7 @@ class Checks:
         else:
             raise Refusal("PERMISSION_DENIED", not_permitted(check))
 
-    def _start(self, check: Check, place: Place | None, call: int) -> None:
+    def _start(self, check: Check, place: WorktreePath | None, call: int) -> None:
         self.running[call] = place
         if place:
             self.places.add(place)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ...protocol import events
-from ...protocol.messages import Answer, Assignment, BaselineTaken, ChildEnded, Line, StopChild
+from ...protocol.messages import Answer, Assignment, BaselineTaken, ChildEnded, IndexedEntry, StopChild
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access, Said, Steer, ToolRan, Turn
 from ..core.child_reports import Reports
@@ -69,7 +69,9 @@ class Children:
                 )
             )
         if not known:
-            self._out.lines += [Line(task.id, index, entry) for index, entry in enumerate(task.entries)]
+            self._out.lines += [
+                IndexedEntry(task.id, index, entry) for index, entry in enumerate(task.entries)
+            ]
         history = tuple(entry for entry in task.entries if not entry.repair)
         repairs = tuple(entry for entry in task.entries if entry.repair)
         outputs = f"{self._access.hidden[0]}/outputs/{task.began_in or run_id}/{task.id}"

@@ -24,7 +24,7 @@ from .checks import Checks
 from .children import Children
 from .questions import Questions
 from .replies import Replies
-from .script_calls import Calls, cannot_go_on
+from .script_calls import ScriptCalls, cannot_go_on
 from .script_state import ScriptLine
 from .tasks import Tasks
 
@@ -36,7 +36,7 @@ RunMessage: TypeAlias = (
     | m.ChildSteered
     | m.ChildEnded
     | m.Vetted
-    | m.ErrandDone
+    | m.IoDone
     | m.CheckDone
     | m.Swept
     | m.WaitExpired
@@ -67,7 +67,7 @@ class RunDecisions:
         self.children = Children(out, replies, admission, ledger, self.access, self._tasks.allow_retry)
         self._questions = Questions(out, replies, admission, launch, memo, past)
         self.checks = Checks(out, replies, self._questions, launch, self.access, root)
-        self.calls = Calls(out, replies, self._tasks, self.children, self._questions, self.checks)
+        self.calls = ScriptCalls(out, replies, self._tasks, self.children, self._questions, self.checks)
         limits = settings.script_cpu_seconds, settings.script_memory_mb
         # The limit that the run began with: a replay must see what the script first saw.
         budget = Budget(self.state.start.max_tokens, reserved=launch.carried.tokens)
@@ -111,7 +111,7 @@ class RunDecisions:
                 self.checks.done(message)
             case m.Swept():
                 self._sweep = "done"
-            case m.ErrandDone():
+            case m.IoDone():
                 self.calls.errand_done(message)
             case m.WaitExpired():
                 self.calls.wait_expired(message)

@@ -12,10 +12,10 @@ from ...protocol.base import Json
 from ...protocol.capsule import json_schema
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.launch import Launch
-from ...protocol.messages import CheckDone, ErrandDone, Swept, Vetted
+from ...protocol.messages import CheckDone, IoDone, Swept, Vetted
 from ...protocol.ports import Resolver
 from ...protocol.scripts import Fault
-from ...protocol.tasks import Place
+from ...protocol.tasks import WorktreePath
 from ...protocol.turns import Access
 from ...sandbox.checker.pool import Checker, Invalid
 from ...sandbox.evidence.checks import run_check_with_output
@@ -26,7 +26,7 @@ from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
 from ..core.effects import (
     CheckArgs,
-    Errand,
+    IoRequest,
     LoadWorkflow,
     PrepareQuestion,
     ReadFile,
@@ -75,7 +75,7 @@ def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
     return tuple(bounds.resolve(scope) for scope in scopes)
 
 
-def _existing_workspace(place: Place | None, workspace: str) -> str:
+def _existing_workspace(place: WorktreePath | None, workspace: str) -> str:
     """The folder of a shared worktree that is set up, and else the checkout's."""
     if place and os.path.isfile(Path(place.path, ".git")) and worktrees.is_whole(Path(place.path)):
         return str(place.path / Path(workspace).resolve().relative_to(Git.around(workspace).top))
@@ -112,17 +112,17 @@ async def check_args(checker: Checker, name: str, input_schema: Json, args: Json
         raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}:\n{faults}")
 
 
-async def run_errand(wiring: Means, errand: Errand, launch: Launch, access: Access) -> ErrandDone:
+async def run_errand(wiring: Means, errand: IoRequest, launch: Launch, access: Access) -> IoDone:
     try:
-        return ErrandDone(errand.call, await _value(wiring, errand, launch, access))
+        return IoDone(errand.call, await _value(wiring, errand, launch, access))
     except CallboardError as error:
-        return ErrandDone(errand.call, fault=Fault(error.code, error.message))
+        return IoDone(errand.call, fault=Fault(error.code, error.message))
     except OSError as error:
         # Fatal, so that a full disk cannot quietly turn an item into null.
-        return ErrandDone(errand.call, fault=Fault("IO_ERROR", str(error), fatal=True))
+        return IoDone(errand.call, fault=Fault("IO_ERROR", str(error), fatal=True))
 
 
-async def _value(wiring: Means, errand: Errand, launch: Launch, access: Access) -> Json:
+async def _value(wiring: Means, errand: IoRequest, launch: Launch, access: Access) -> Json:
     match errand:
         case LoadWorkflow(target=target):
             found = await wiring.resolver.resolve(target, launch.workspace, launch.source.path)

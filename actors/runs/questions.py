@@ -19,15 +19,15 @@ from ...protocol.events import (
 from ...protocol.evidence import Check
 from ...protocol.fold import RunState
 from ...protocol.launch import Launch, Options
-from ...protocol.messages import ErrandDone, PatienceOver
+from ...protocol.messages import IoDone, PatienceOver
 from ...protocol.scripts import Fault
-from ...protocol.turns import ToolWanted, Verdict
+from ...protocol.turns import ToolApproval, ToolWanted
 from ...protocol.values import clip
 from ..core.call_keys import Keys, fingerprint
 from ..core.effects import Announce, PrepareQuestion, StartTimer, TellChild
 from ..core.memo import Memo
 from ..core.outbox import Outbox
-from ..core.replay import Past
+from ..core.replay import Replay
 from ..routing.call_payloads import AskCall
 from .admission import Admission, OpenTask
 from .replies import Replies
@@ -85,7 +85,7 @@ class Questions:
         admission: Admission,
         launch: Launch,
         memo: Memo,
-        past: Past | None,
+        past: Replay | None,
     ) -> None:
         self._out = out
         self._state = state = out.state
@@ -97,7 +97,7 @@ class Questions:
         self.preparing: dict[int, QuestionAsked] = {}
         self._askers: dict[str, int | _ToolCall | _CheckCall] = {}
         """By question, the script's call or the child's that waits for the answer."""
-        self._verdicts: defaultdict[str, list[Verdict]] = defaultdict(list)
+        self._verdicts: defaultdict[str, list[ToolApproval]] = defaultdict(list)
         """By task, those that wait for the child to get a slot again."""
         earlier = past.questions if past else []
         standing = [
@@ -135,7 +135,7 @@ class Questions:
             case int(call):
                 self._replies.news(call, value)
             case _ToolCall(task, request):
-                self._decide(task, Verdict(request, value is True))
+                self._decide(task, ToolApproval(request, value is True))
             case _CheckCall() as check:
                 self._decide_check(check, value)
             case None:
@@ -191,7 +191,7 @@ class Questions:
             )
             self._out.do(PrepareQuestion(mark.id, request.schema))
 
-    def prepared(self, done: ErrandDone) -> None:
+    def prepared(self, done: IoDone) -> None:
         fact = self.preparing.pop(done.call)
         if done.fault:
             self._replies.fault(done.call, replace(done.fault, fatal=True))
@@ -234,7 +234,7 @@ class Questions:
 
     def tool_wanted(self, task: OpenTask, wanted: ToolWanted) -> None:
         if self._state.ending:
-            self._out.do(TellChild(task.id, Verdict(wanted.request, False)))
+            self._out.do(TellChild(task.id, ToolApproval(wanted.request, False)))
             return
         key = fingerprint((task.id, wanted.tool, wanted.arguments))
         if (id := self._left_over.pop(key, None)) is None:
@@ -243,14 +243,14 @@ class Questions:
                 QuestionAsked("", "tool", text, key, None, task.id, wanted.tool, wanted.arguments)
             )
         elif id in self._state.answers:
-            self._decide(task, Verdict(wanted.request, self._state.answers[id] is True))
+            self._decide(task, ToolApproval(wanted.request, self._state.answers[id] is True))
             return
         else:
             self._announce(id)
         self._askers[id] = _ToolCall(task, wanted.request)
         self._out.do(StartTimer(PATIENCE_SECONDS, PatienceOver(task.id)))
 
-    def _decide(self, task: OpenTask, verdict: Verdict) -> None:
+    def _decide(self, task: OpenTask, verdict: ToolApproval) -> None:
         if task.id in self._state.active:
             self._out.do(TellChild(task.id, verdict))
         else:

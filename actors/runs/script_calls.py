@@ -9,12 +9,12 @@ from ...protocol.base import Json
 from ...protocol.errors import Refusal
 from ...protocol.events import ArtifactWritten, CallMark
 from ...protocol.fold import TaskState
-from ...protocol.messages import ErrandDone, WaitExpired
+from ...protocol.messages import IoDone, WaitExpired
 from ...protocol.scripts import Call, Fault
 from ...protocol.values import clip
-from ..core.effects import CheckArgs, Errand, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
+from ..core.effects import CheckArgs, IoRequest, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
 from ..core.outbox import Outbox
-from ..core.replay import Past
+from ..core.replay import Replay
 from ..routing import call_payloads
 from ..routing.call_payloads import read
 from .checks import Checks
@@ -38,7 +38,7 @@ def cannot_go_on(task_id: str, cause: str) -> str:
     return f"{task_id} cannot go on as it began: {cause}"
 
 
-class Calls:
+class ScriptCalls:
     def __init__(
         self,
         out: Outbox,
@@ -69,7 +69,7 @@ class Calls:
         except Refusal as refusal:
             self._replies.fault(call.id, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
 
-    def take_again(self, call: Call, past: Past) -> str | None:
+    def take_again(self, call: Call, past: Replay) -> str | None:
         """Take a call that a replay made. Gives the reason if the run cannot go on."""
         answered = call.id in past.answered
         if bound := past.tasks.get(call.id):
@@ -96,7 +96,7 @@ class Calls:
             return call_payloads.read_agent(payload, self._out.warn, self._tasks.takes_controls)
         return call_payloads.read_task(op, payload)
 
-    def _errand(self, errand: Errand) -> None:
+    def _errand(self, errand: IoRequest) -> None:
         self.errands.add(errand.call)
         self._out.do(errand)
 
@@ -206,7 +206,7 @@ class Calls:
         self._writing[call] = name
         self._errand(WriteArtifact(call, name, request.value))
 
-    def errand_done(self, done: ErrandDone) -> None:
+    def errand_done(self, done: IoDone) -> None:
         self.errands.discard(done.call)
         name = self._writing.pop(done.call, None)
         if done.call in self._questions.preparing:

@@ -3,26 +3,28 @@
 from typing import Literal
 
 from ...protocol.messages import AbortExpired
-from ...protocol.script_events import Note
+from ...protocol.script_events import ScriptEvent
 from ...protocol.scripts import Boot, Call, Fault, Returned, Step, Threw
 from ..core.effects import AbortScript, CloseScript, StartScript, StartTimer
 from ..core.outbox import Outbox
-from ..core.replay import Past
+from ..core.replay import Replay
 from .replies import Replies
-from .script_calls import Calls, mark_of
+from .script_calls import ScriptCalls, mark_of
 
 _ABORT_SECONDS = 1.0
 
 
 class ScriptLine:
-    def __init__(self, out: Outbox, replies: Replies, calls: Calls, boot: Boot, past: Past | None) -> None:
+    def __init__(
+        self, out: Outbox, replies: Replies, calls: ScriptCalls, boot: Boot, past: Replay | None
+    ) -> None:
         self._out = out
         self._replies = replies
         self._calls = calls
         self._boot = boot
         self._past = past
         """Set until the script has taken every recorded reply again."""
-        self._replayed: list[Call | Note] = []
+        self._replayed: list[Call | ScriptEvent] = []
         self.phase: Literal["unstarted", "running", "closing", "gone"] = "unstarted"
         self._heard = -1
         """How many replies the script had taken at its last step."""
@@ -63,7 +65,7 @@ class ScriptLine:
             return None
         return self._take_up(self._past)
 
-    def _take_up(self, past: Past) -> str | None:
+    def _take_up(self, past: Replay) -> str | None:
         outputs, self._replayed, self._past = self._replayed, [], None
         if how := past.divergence(mark_of(output) for output in outputs if isinstance(output, Call)):
             return self.diverged(how)

@@ -11,7 +11,7 @@ from ...protocol.turns import Access
 from ..core.call_keys import Keys, fingerprint
 from ..core.memo import Hit, Memo, task_number
 from ..core.outbox import Outbox
-from ..core.replay import Bound, Past
+from ..core.replay import Bound, Replay
 from ..routing.call_payloads import TaskRequest, compose_prompt
 from ..routing.route import Roster, route
 from .admission import Admission, OpenTask
@@ -29,7 +29,7 @@ class Tasks:
         access: Access,
         roster: Roster,
         memo: Memo,
-        past: Past | None,
+        past: Replay | None,
     ) -> None:
         self._out = out
         self._state = state = out.state
@@ -92,7 +92,9 @@ class Tasks:
         self._keys.take(key)
         self.asked += 1
 
-    def rebind(self, bound: Bound, call: CallMark, op: str, past: Past, request: TaskRequest | None) -> None:
+    def rebind(
+        self, bound: Bound, call: CallMark, op: str, past: Replay, request: TaskRequest | None
+    ) -> None:
         """Take up the task that this call made before an interruption. An unfinished one needs `request`."""
         self._keys.take(bound.cache_key)
         known, answered = self._state.tasks[bound.task_id], call.id in past.answered

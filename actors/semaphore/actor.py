@@ -4,13 +4,17 @@ import time
 from collections.abc import Callable
 
 from ...protocol.messages import Address, Explain, Explained, Join, Leave, SlotGranted
-from ..shared_thread import Description, Stage, StageActor
+from ..shared_thread import Description, SharedThread, SharedThreadActor
 from .decisions import SlotRequest, Slots
 
 
-class Semaphore(StageActor):
+class Semaphore(SharedThreadActor):
     def __init__(
-        self, stage: Stage, slots: Slots, on_end: Callable[[str], None], on_wait: Callable[[float], None]
+        self,
+        stage: SharedThread,
+        slots: Slots,
+        on_end: Callable[[str], None],
+        on_wait: Callable[[float], None],
     ) -> None:
         """`on_wait` hears how many seconds each grant took."""
         super().__init__(stage)

@@ -5,11 +5,11 @@ from collections import Counter, OrderedDict
 from itertools import count
 from typing import Self, TypeAlias, assert_never
 
-from ...protocol.messages import AcquireSlot, Leave, ReleaseSlot, Seat, SlotGranted, Withdraw, Withdrawn
+from ...protocol.messages import AcquireSlot, Leave, ReleaseSlot, SlotGranted, SlotKind, Withdraw, Withdrawn
 from ...protocol.operator_views import Why
 from ...protocol.settings import Capacity
 from .deadlock import EVERY_TICKET, deadlock
-from .queues import Ask, Backlog, Hold, Lane, LaneKey, Line, Survey
+from .queues import Ask, Backlog, FifoQueue, Hold, Lane, LaneKey, SlotsView
 from .write_scopes import Scopes, Ticket
 
 SlotRequest: TypeAlias = AcquireSlot | ReleaseSlot | Withdraw | Leave
@@ -39,7 +39,7 @@ class Slots:
         """A ticket gets these before it queues for a slot."""
         self._capacity = capacity
         self._lanes: dict[LaneKey, Lane] = {}
-        self._lead_line = Line()
+        self._lead_line = FifoQueue()
         self._asks: dict[str, dict[str, Ask]] = {}
         """By owner and ticket, each request that waits, whether for scopes or for a slot."""
         self._resting: set[Ticket] = set()
@@ -135,7 +135,7 @@ class Slots:
         asks = self._asks.get(ticket[0])
         return asks.get(ticket[1]) if asks else None
 
-    def _lane_for(self, owner: str, seat: Seat, member: str | None) -> Lane | None:
+    def _lane_for(self, owner: str, seat: SlotKind, member: str | None) -> Lane | None:
         """None for a lead that has the interactive slots."""
         if seat == "lead" and self.lead_limit:
             return None
@@ -306,7 +306,7 @@ class Slots:
                 )
         return Why("RESIDENT_CAPACITY_FULL", "a slot: the free slot is kept for a member whose turn it is")
 
-    def survey(self) -> Survey:
+    def survey(self) -> SlotsView:
         with self._lock:
             backlogs: list[Backlog] = []
             for key, lane in self.queues.items():
@@ -324,4 +324,6 @@ class Slots:
                 head, since, _ = asks[0]
                 why = self._why_scopes((head.owner, head.ticket))
                 backlogs.append(Backlog(key, len(asks), head.ticket, since, why))
-            return Survey(self.used, self.leaves, self.leads, self.held.copy(), self.members.copy(), backlogs)
+            return SlotsView(
+                self.used, self.leaves, self.leads, self.held.copy(), self.members.copy(), backlogs
+            )

@@ -4,7 +4,7 @@ import heapq
 from collections import OrderedDict
 from typing import NamedTuple, TypeAlias
 
-from ...protocol.messages import AcquireSlot, Seat
+from ...protocol.messages import AcquireSlot, SlotKind
 from ...protocol.operator_views import Why
 from .write_scopes import Ticket
 
@@ -22,7 +22,7 @@ class Ask(NamedTuple):
 class Hold(NamedTuple):
     asked_at: float
     granted_at: float
-    seat: Seat
+    seat: SlotKind
     member: str | None
 
 
@@ -36,7 +36,7 @@ class Backlog(NamedTuple):
     why: Why
 
 
-class Survey(NamedTuple):
+class SlotsView(NamedTuple):
     """All that `Slots` holds, at one moment."""
 
     used: int
@@ -47,7 +47,7 @@ class Survey(NamedTuple):
     backlogs: list[Backlog]
 
 
-class Line:
+class FifoQueue:
     """First come, first served, but for those that go ahead."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Lane:
     def __init__(self, key: LaneKey) -> None:
         self.key = key
         self.is_member = key[1] is not None
-        self.line = Line()
+        self.line = FifoQueue()
         """A run's waiting tasks, or a member's waiting turn."""
         self.leaf_line = RankedLine()
         self.turns = 0

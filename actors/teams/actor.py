@@ -10,29 +10,29 @@ from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.teams.waits import member_wait
 from ..core import effects as e
-from ..core.actor import Shell, StartRun, now_ms
+from ..core.actor import JournaledActor, StartRun, now_ms
 from ..runs.moved import after_moves, moved_check
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
 from .decisions import TeamDecisions, TeamMessage
 from .io import run_errand
-from .member_actor import Dismiss, Member
-from .state.effects import DropErrand, Execute, Forget, StartErrand, StartMember
+from .member_actor import Dismiss, MemberActor
+from .state.effects import DropErrand, Execute, Forget, StartIo, StartMember
 
 
-class Team(Shell):
+class Team(JournaledActor):
     def __init__(
         self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
     ) -> None:
         self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
         self._stored = dict(start.opening.past.conversations) if start.opening.past else {}
-        self._members: dict[str, pykka.ActorRef[Member]] = {}
+        self._members: dict[str, pykka.ActorRef[MemberActor]] = {}
         self._living: set[threading.Event] = set()
         self._calls: dict[int, Future[Message]] = {}
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
 
     def _decide(self, message: TeamMessage) -> None:
-        if isinstance(message, m.ErrandDone):
+        if isinstance(message, m.IoDone):
             self._calls.pop(message.call, None)
         self._logic.decide(message, now_ms())
 
@@ -47,9 +47,9 @@ class Team(Shell):
                     self._pass_on(assignment.turn.task_id, effect)
                 case StartMember(name):
                     self._start_member(name)
-                case StartErrand(call, errand):
+                case StartIo(call, errand):
                     if isinstance(errand, Execute):
-                        effect = StartErrand(call, Execute(moved_check(errand.check, self._launch.moves)))
+                        effect = StartIo(call, Execute(moved_check(errand.check, self._launch.moves)))
                     rehearsal = self._launch.options.rehearsal
                     self._calls[call] = self._errand(
                         run_errand(self._wiring, effect, self._logic.access, rehearsal)
@@ -65,7 +65,7 @@ class Team(Shell):
         parts = self._logic.team.parts
         own = {id: self._stored.pop(id) for id in list(self._stored) if parts[id].member == name}
         describe = partial(self._describe_member, name)
-        self._members[name] = Member.start(self._wiring, self.address, describe, own, self._living)
+        self._members[name] = MemberActor.start(self._wiring, self.address, describe, own, self._living)
 
     def _pass_on(self, task_id: str, message: Message) -> None:
         if ref := self._members.get(self._logic.team.parts[task_id].member):

@@ -23,18 +23,18 @@ from ..core.ledger import Ledger
 from ..core.opening import Opening, access_of
 from .recovery import open_team, recover
 from .scheduling.approvals import Approvals
-from .scheduling.children import Crew, Hand
+from .scheduling.children import RunningChild, TeamChildren
 from .scheduling.leases import Leases
 from .scheduling.leaves import Dispatch
 from .scheduling.member_turns import Turns
-from .scheduling.slot_requests import Seats
+from .scheduling.slot_requests import SlotRequests
 from .scheduling.stalls import Prospects, held_by_a_person, stall_reason
-from .state.context import Desk
+from .state.context import TeamContext
 from .state.effects import LeasesDue, TimeToLeave
 from .state.freshness import refresh
-from .state.pending_calls import Jobs
+from .state.pending_calls import PendingCalls
 from .state.prompt_text import prompt
-from .tool_calls import Calls
+from .tool_calls import ToolCalls
 
 TeamMessage: TypeAlias = (
     m.SlotGranted
@@ -43,7 +43,7 @@ TeamMessage: TypeAlias = (
     | m.ChildReported
     | m.ChildSteered
     | m.ChildEnded
-    | m.ErrandDone
+    | m.IoDone
     | m.PatienceOver
     | LeasesDue
     | TimeToLeave
@@ -62,25 +62,25 @@ class TeamDecisions:
         self.state = out.state
         self.access = access_of(opening, settings, root)
         settings = replace(settings, max_members=launch.options.max_members)
-        self._desk = desk = Desk(out, settings, launch.workspace)
-        self.team = desk.team
+        self._ctx = ctx = TeamContext(out, settings, launch.workspace)
+        self.team = ctx.team
         self._more_agents = f"a higher --max-agents: the team has had its {launch.options.max_agents} leaves"
         self.ledger = Ledger(out, launch.carried, settings.cost_currency)
-        self.seats = seats = Seats(out)
-        self.jobs = jobs = Jobs(desk)
-        self.crew = crew = Crew(desk, opening, self.access, self.ledger, jobs)
-        self._approvals = approvals = Approvals(desk, crew, seats, opening)
-        self._dispatch = Dispatch(desk, crew, seats, jobs, approvals, launch.options.max_agents)
-        self._turns = Turns(desk, crew, seats, approvals)
-        self._leases = Leases(desk, crew, self._held_up)
-        self._calls = Calls(desk, crew, jobs)
+        self.seats = seats = SlotRequests(out)
+        self.jobs = jobs = PendingCalls(ctx)
+        self.crew = crew = TeamChildren(ctx, opening, self.access, self.ledger, jobs)
+        self._approvals = approvals = Approvals(ctx, crew, seats, opening)
+        self._dispatch = Dispatch(ctx, crew, seats, jobs, approvals, launch.options.max_agents)
+        self._turns = Turns(ctx, crew, seats, approvals)
+        self._leases = Leases(ctx, crew, self._held_up)
+        self._calls = ToolCalls(ctx, crew, jobs)
         self._prospects = Prospects(out, seats, jobs)
         self._interrupt: str | None = None
         self._drain: str | None = None
         self._closed = self._finished = False
         if self.team.summary is None:
-            recover(desk, crew, opening, lifted=pause.cause if pause and not self.state.pause else None)
-            jobs.start(refresh(desk, self.team.works.values()), lambda _: None)
+            recover(ctx, crew, opening, lifted=pause.cause if pause and not self.state.pause else None)
+            jobs.start(refresh(ctx, self.team.works.values()), lambda _: None)
         if self._approvals.approved is None and not launch.approvals_by:
             self._end("failed", "The team needs approval, and nobody can give it. Give the host an approver.")
         self._go_on()
@@ -96,10 +96,10 @@ class TeamDecisions:
                 self._reported(self.crew.by_task[task_id], report)
             case m.SlotGranted(ticket):
                 if self.seats.granted(message):
-                    self._desk.look_at(ticket.removeprefix("turn:"))
+                    self._ctx.look_at(ticket.removeprefix("turn:"))
             case m.ChildEnded():
                 self._child_ended(message)
-            case m.ErrandDone(call, value, fault):
+            case m.IoDone(call, value, fault):
                 self.jobs.answered(call, value, fault)
             case m.Explained(call, why):
                 self.jobs.answered(call, why)
@@ -153,14 +153,14 @@ class TeamDecisions:
                 return
             case m.Resume() if going and self.state.status == "paused" and not self._drain:
                 self.out.record(events.RunResumed(self.state.run_id))
-                self._desk.look_at_all()
+                self._ctx.look_at_all()
             case m.Stop(reason) if not (self._finished or self._interrupt or self._settled):
                 self._end("stopped", reason)
             case m.Send(task_id, content) if going and task_id in self.state.tasks:
                 member, work_id = self.team.parts[task_id]
                 if accepted := self.state.tasks[task_id].result is None:
                     to = leaf_name(work_id) if work_id else member
-                    self._desk.record(f.MessagePosted(to, "instruction", content, by=USER))
+                    self._ctx.record(f.MessagePosted(to, "instruction", content, by=USER))
             case m.GiveAnswer(question_id, value) if going:
                 accepted = self._approvals.answer(question_id, value)
             case m.GiveOrder(order, answer) if not self._finished:
@@ -170,7 +170,7 @@ class TeamDecisions:
                 accepted = False
         self.out.do(Respond(request.answer, accepted))
 
-    def _reported(self, hand: Hand, report: m.ChildNews) -> None:
+    def _reported(self, hand: RunningChild, report: m.ChildNews) -> None:
         hand.active_at = self.out.now
         match report:
             case turns.ToolCalled():
@@ -188,7 +188,7 @@ class TeamDecisions:
             case _:
                 self.crew.reports.take(hand.task_id, report)
 
-    def _held_up(self, hand: Hand) -> bool:
+    def _held_up(self, hand: RunningChild) -> bool:
         return self.crew.reports.at_rest(hand.task_id) or bool(self._approvals.asked_by(hand.task_id))
 
     def _child_ended(self, end: m.ChildEnded) -> None:
@@ -211,7 +211,7 @@ class TeamDecisions:
         return going and self._approvals.approved is True
 
     def _take_requests_back(self, answer: m.Answer | None = None) -> None:
-        self._desk.look_at_all()
+        self._ctx.look_at_all()
         self._advance(may_start=False)
         self.seats.confirm(answer)
 
@@ -236,7 +236,7 @@ class TeamDecisions:
             self.crew.stop(hand)
 
     def _advance(self, may_start: bool) -> None:
-        while self._desk.changed_works or self._desk.changed_members:
+        while self._ctx.changed_works or self._ctx.changed_members:
             self._turns.advance(may_start)
             self._dispatch.advance(may_start)
 
@@ -262,7 +262,7 @@ class TeamDecisions:
             self._finish()
 
     def _guard_against_spinning(self) -> None:
-        lead, most = self.team.members[LEAD], self._desk.settings.scheduler.max_idle_turns
+        lead, most = self.team.members[LEAD], self._ctx.settings.scheduler.max_idle_turns
         if lead.phase == "failed" and self.team.works:
             self._pause_itself("stalled", f"a person, as the lead has failed. {lead.reason}")
         elif lead.phase == "failed":
@@ -283,8 +283,8 @@ class TeamDecisions:
         if self._dispatch.out_of_agents:
             self._pause_itself("budget", self._more_agents)
         elif self.team.stall is None:
-            self._desk.record(f.TeamStalled(reason))
-            self._desk.tell(LEAD, "notice", prompt("stalled").substitute(reason=reason), "stall")
+            self._ctx.record(f.TeamStalled(reason))
+            self._ctx.tell(LEAD, "notice", prompt("stalled").substitute(reason=reason), "stall")
         else:
             self._pause_itself("stalled", f"a person, as nobody in the team can act. {reason}")
 

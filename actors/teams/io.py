@@ -8,29 +8,29 @@ from typing import assert_never
 
 from ...protocol.errors import Refusal
 from ...protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
-from ...protocol.messages import ErrandDone
+from ...protocol.messages import IoDone
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access
 from ...sandbox.evidence.checks import digests, run_check_with_output
 from ...sandbox.evidence.materialize import materialize
 from ...sandbox.files.paths import Bounds
 from ..wiring import Wiring
-from .state.effects import Errand, Execute, Handle, Hash, Resolve, StartErrand
+from .state.effects import Execute, Handle, Hash, Resolve, StartIo, TeamIoRequest
 
 _NOTHING = Digest(0, hashlib.sha256().hexdigest())
 
 
-async def run_errand(wiring: Wiring, request: StartErrand, access: Access, rehearsal: bool) -> ErrandDone:
+async def run_errand(wiring: Wiring, request: StartIo, access: Access, rehearsal: bool) -> IoDone:
     errand = request.errand
     if rehearsal:
-        return ErrandDone(request.call, _pretend(errand, access))
+        return IoDone(request.call, _pretend(errand, access))
     try:
-        return ErrandDone(request.call, await _value(wiring, errand, access))
+        return IoDone(request.call, await _value(wiring, errand, access))
     except Refusal as refusal:
-        return ErrandDone(request.call, fault=Fault(refusal.code, refusal.message))
+        return IoDone(request.call, fault=Fault(refusal.code, refusal.message))
 
 
-async def _value(wiring: Wiring, errand: Errand, access: Access) -> object:
+async def _value(wiring: Wiring, errand: TeamIoRequest, access: Access) -> object:
     match errand:
         case Hash(paths):
             found = await asyncio.to_thread(digests, paths, access)
@@ -68,7 +68,7 @@ def _resolved(paths: tuple[str, ...], access: Access) -> dict[str, str]:
     }
 
 
-def _pretend(errand: Errand, access: Access) -> object:
+def _pretend(errand: TeamIoRequest, access: Access) -> object:
     """In a rehearsal every file is empty and every check passes, and nothing is touched."""
     match errand:
         case Hash(paths):

@@ -12,7 +12,7 @@ from ...protocol.base import Message
 from ...protocol.turns import Entry, Said
 from ..child.actor import Child
 from ..core.effects import StartChild, TellChild
-from ..shared_thread import Description, StageActor, address_of
+from ..shared_thread import Description, SharedThreadActor, address_of
 from ..wiring import Wiring
 from .state.effects import Forget
 
@@ -21,7 +21,7 @@ class Dismiss(Message, frozen=True):
     """The team's actor is gone. The Member stops once its children have."""
 
 
-class Member(StageActor):
+class MemberActor(SharedThreadActor):
     def __init__(
         self,
         wiring: Wiring,

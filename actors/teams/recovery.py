@@ -5,8 +5,8 @@ from ...protocol.teams import events as f
 from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ..core.opening import Opening, open_stream
 from ..core.outbox import Outbox
-from .scheduling.children import Crew
-from .state.context import Desk
+from .scheduling.children import TeamChildren
+from .state.context import TeamContext
 from .state.notifications import close_attempt
 from .state.prompt_text import mission_text, prompt
 from .tools.interrupts import revive
@@ -24,37 +24,37 @@ def open_team(opening: Opening, now: int) -> Outbox:
     return out
 
 
-def recover(desk: Desk, crew: Crew, opening: Opening, lifted: PauseCause | None) -> None:
+def recover(ctx: TeamContext, crew: TeamChildren, opening: Opening, lifted: PauseCause | None) -> None:
     """`lifted` is the cause of a pause that the team made itself, if a person has just ended one."""
-    team, restarted = desk.team, prompt("restarted").template
+    team, restarted = ctx.team, prompt("restarted").template
     for member in team.members.values():
         if member.in_turn:
-            desk.record(f.TurnEnded(member.name))
+            ctx.record(f.TurnEnded(member.name))
             if not team.unread(member.name) or crew.converses("lead" if member.name == LEAD else "member"):
-                desk.tell(member.name, "recovery", restarted, "turn")
+                ctx.tell(member.name, "recovery", restarted, "turn")
         if (lifted and member.phase == "failed") or (opening.inherited and not member.available):
-            revive(desk, member)
+            revive(ctx, member)
         if lifted == "stalled" and member.available and member.open_works:
             options = opening.launch.options
             grants = ", ".join([options.permissions, *(f"commands like `{each}`" for each in options.allow)])
-            desk.tell(member.name, "recovery", prompt("unstalled").substitute(grants=grants), "team")
+            ctx.tell(member.name, "recovery", prompt("unstalled").substitute(grants=grants), "team")
         if opening.inherited and (member.name == LEAD or member.missions):
             missions = [team.missions[id] for id in member.missions if team.missions[id].cancelled is None]
             orders = (mission_text(each.order, each.plan_revision) for each in missions)
-            desk.tell(member.name, "recovery", "\n\n".join((prompt("taken_over").template, *orders)), "team")
+            ctx.tell(member.name, "recovery", "\n\n".join((prompt("taken_over").template, *orders)), "team")
     for work in team.works.values():
         if (attempt := work.attempt) is None or attempt.state == "waiting":
             continue
         if not team.members[work.owner].available:
             detail = f"{work.owner} is {team.members[work.owner].phase}, so nobody could take its leaf back."
-            close_attempt(desk, work, "failed", "PARENT_AGENT_UNAVAILABLE", detail, tell=False)
+            close_attempt(ctx, work, "failed", "PARENT_AGENT_UNAVAILABLE", detail, tell=False)
         elif crew.converses("leaf"):
-            desk.record(f.AttemptWaiting(work.id, attempt.id, "its host was restarted"))
-            desk.tell(leaf_name(work.id), "recovery", restarted, "turn")
+            ctx.record(f.AttemptWaiting(work.id, attempt.id, "its host was restarted"))
+            ctx.tell(leaf_name(work.id), "recovery", restarted, "turn")
         else:
             detail = "Its host was lost, and a function cannot go on where it was."
-            close_attempt(desk, work, "failed", "CHILD_LOST", detail, tell=False)
-            desk.out.warn(
+            close_attempt(ctx, work, "failed", "CHILD_LOST", detail, tell=False)
+            ctx.out.warn(
                 f"{attempt.id} of '{work.id}' was lost with its host (CHILD_LOST), and is made again."
             )
-    desk.look_at_all()
+    ctx.look_at_all()

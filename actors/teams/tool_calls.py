@@ -7,34 +7,34 @@ from ...protocol.messages import Order
 from ...protocol.teams.plans import RUNTIME
 from ...protocol.turns import ToolCalled, ToolResult
 from ..core.effects import TellChild
-from .scheduling.children import Crew, Hand
-from .state.context import Caller, Desk, Refused, Result
-from .state.effects import Job
-from .state.pending_calls import Jobs, turn_over
+from .scheduling.children import RunningChild, TeamChildren
+from .state.context import Caller, Refused, Result, TeamContext
+from .state.effects import PendingCall
+from .state.pending_calls import PendingCalls, turn_over
 from .tools import arguments as a
 from .tools.missions import finish
 from .tools.plans import Plans
 from .tools.registry import BRIEFING, Handler, carry_out, team_over
 
 
-class Calls:
-    def __init__(self, desk: Desk, crew: Crew, jobs: Jobs) -> None:
-        self._desk = desk
+class ToolCalls:
+    def __init__(self, ctx: TeamContext, crew: TeamChildren, jobs: PendingCalls) -> None:
+        self._ctx = ctx
         self._crew = crew
         self._jobs = jobs
-        self._plans = Plans(desk)
+        self._plans = Plans(ctx)
 
     @property
     def _over(self) -> bool:
-        return self._desk.out.state.ending is not None or self._desk.team.summary is not None
+        return self._ctx.out.state.ending is not None or self._ctx.team.summary is not None
 
-    def of_child(self, hand: Hand, call: ToolCalled) -> None:
+    def of_child(self, hand: RunningChild, call: ToolCalled) -> None:
         def answer(result: Result) -> None:
             if ends_turn := result.get("turn_over") is True:
                 self._crew.let_leave(hand)
             elif not result.get("turn_over", True):
                 del result["turn_over"]
-            self._desk.out.do(TellChild(hand.task_id, ToolResult(call.request, result, ends_turn)))
+            self._ctx.out.do(TellChild(hand.task_id, ToolResult(call.request, result, ends_turn)))
 
         # A receipt is heard whenever it comes: it is paid for, and at worst is kept as a late result.
         receipt = hand.caller.role == "leaf" and call.tool == "team_work_report"
@@ -51,29 +51,31 @@ class Calls:
         else:
             self._run(Caller("user"), order, answer, None)
 
-    def _run(self, caller: Caller, order: Order, answer: Callable[[Result], None], hand: Hand | None) -> None:
-        desk = self._desk
-        desk.signature = caller.name, order.tool
-        job = carry_out(desk, caller, order, hand and partial(self._handler, hand))
+    def _run(
+        self, caller: Caller, order: Order, answer: Callable[[Result], None], hand: RunningChild | None
+    ) -> None:
+        ctx = self._ctx
+        ctx.signature = caller.name, order.tool
+        job = carry_out(ctx, caller, order, hand and partial(self._handler, hand))
         self._jobs.start(job, answer, hand and hand.task_id)
-        desk.signature = RUNTIME, None
+        ctx.signature = RUNTIME, None
 
-    def _handler(self, hand: Hand, tool: str) -> Handler:
+    def _handler(self, hand: RunningChild, tool: str) -> Handler:
         """For the commands that need more than the team's recorded state."""
 
-        def inbox(desk: Desk, caller: Caller, args: a.MemberInbox) -> Result:
+        def inbox(ctx: TeamContext, caller: Caller, args: a.MemberInboxArgs) -> Result:
             return hand.reading.listing(args.limit)
 
-        def briefing(desk: Desk, caller: Caller, args: a.Briefing) -> Result:
+        def briefing(ctx: TeamContext, caller: Caller, args: a.BriefingArgs) -> Result:
             return {"output": self._crew.briefing(hand)}
 
-        def finish_informed(desk: Desk, caller: Caller, args: a.Finish) -> Job:
+        def finish_informed(ctx: TeamContext, caller: Caller, args: a.FinishArgs) -> PendingCall:
             def refuse_unread() -> None:
                 if hand.reading.misses_an_instruction:
                     message = "A person has sent you an instruction that you have not read."
                     raise Refused("INSTRUCTION_UNREAD", message, "Read it with team_member_inbox first.")
 
-            return finish(desk, args, refuse_unread)
+            return finish(ctx, args, refuse_unread)
 
         handlers: dict[str, Handler] = {
             "team_plan_submit": self._plans.submit,

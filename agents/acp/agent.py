@@ -15,7 +15,7 @@ from ...protocol.turns import Failed, Report, Turn, TurnEnd
 from ..channel import Channel
 from ..loop_turns import LoopTurns
 from .launch import find_program, require_read_only
-from .permissions import Gate
+from .permissions import AcpPermissions
 
 
 class AcpAgent:
@@ -52,7 +52,7 @@ class AcpAgent:
             await asyncio.to_thread(require_read_only, name)
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
-        channel, gate = Channel(report, turn.steers), Gate(turn, report)
+        channel, gate = Channel(report, turn.steers), AcpPermissions(turn, report)
         return self._turns.start(partial(self._converse, turn, channel, gate), channel, gate.settle)
 
     async def close(self) -> None:
@@ -76,13 +76,13 @@ class AcpAgent:
             ) from None
         self._loaded = True
 
-    async def _converse(self, turn: Turn, channel: Channel, gate: Gate) -> TurnEnd:
+    async def _converse(self, turn: Turn, channel: Channel, gate: AcpPermissions) -> TurnEnd:
         await self._load()
-        from .conversation import Conversation
+        from .conversation import AcpConversation
 
         command = self._command(turn.setup)
         if not turn.lent:
-            return await Conversation(turn, command, channel, gate, []).run()
+            return await AcpConversation(turn, command, channel, gate, []).run()
         try:
             await asyncio.to_thread(import_module, ".team_tools", __package__)
         except ImportError as error:
@@ -94,4 +94,4 @@ class AcpAgent:
         from .team_tools import Lender
 
         async with Lender(gate.loan, gate.toolbox).serving() as server:
-            return await Conversation(turn, command, channel, gate, [server]).run()
+            return await AcpConversation(turn, command, channel, gate, [server]).run()

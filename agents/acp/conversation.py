@@ -18,8 +18,8 @@ from ...sandbox.processes.shield import see_through
 from ..channel import Channel
 from ..model.instructions import prompt
 from .calls import LENDER, string, table, tables
-from .launch import Launch, plan_launch
-from .permissions import Gate
+from .launch import AcpLaunch, plan_launch
+from .permissions import AcpPermissions
 from .process import AgentProcess
 from .transcript import Transcript, read_past, recap
 
@@ -39,11 +39,11 @@ class _Unfit(Exception):
     """What the agent did wrong, in words that follow its name."""
 
 
-class Conversation:
+class AcpConversation:
     _peer: Connection
 
     def __init__(
-        self, turn: Turn, command: AcpCommand, channel: Channel, gate: Gate, servers: list[Json]
+        self, turn: Turn, command: AcpCommand, channel: Channel, gate: AcpPermissions, servers: list[Json]
     ) -> None:
         """`servers` are the MCP servers of its session."""
         self._servers = servers
@@ -90,7 +90,7 @@ class Conversation:
             self._cancelled.set_result(None)
             self._process.hurry.set()
 
-    async def _attempt(self, launch: Launch) -> TurnEnd:
+    async def _attempt(self, launch: AcpLaunch) -> TurnEnd:
         try:
             async with self._process.running(launch), Connection(self._handle, self._process) as self._peer:
                 talk = asyncio.create_task(self._talk(launch.cwd))

@@ -16,7 +16,7 @@ _AS_USUAL = ("--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/")
 
 
 @dataclass(frozen=True)
-class Launch:
+class AcpLaunch:
     argv: tuple[str, ...]
     cwd: str
     env: dict[str, str]
@@ -24,7 +24,7 @@ class Launch:
     warning: str | None
 
 
-def plan_launch(turn: Turn, command: AcpCommand) -> Launch:
+def plan_launch(turn: Turn, command: AcpCommand) -> AcpLaunch:
     name, access = turn.setup.agent or "", turn.access
     argv = (find_program(name, command), *command.command[1:])
     workspace = os.path.realpath(access.workspace)
@@ -49,7 +49,7 @@ def plan_launch(turn: Turn, command: AcpCommand) -> Launch:
     env = _environment(command)
     if view := access.worktree:
         env = remapped_environment(env | dict(view.env), argv, workspace, view)
-    return Launch(argv, workspace, env, bool(bubblewrap), warning)
+    return AcpLaunch(argv, workspace, env, bool(bubblewrap), warning)
 
 
 def find_program(name: str, command: AcpCommand) -> str:

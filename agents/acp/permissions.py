@@ -15,12 +15,12 @@ from ...protocol.turns import (
     MayHaveWritten,
     Remarked,
     Report,
+    ToolApproval,
     ToolDenied,
     ToolRan,
     ToolResult,
     ToolWanted,
     Turn,
-    Verdict,
 )
 from ...sandbox.files.deny_rules import why_command_denied, why_tool_denied
 from ...sandbox.files.paths import Bounds
@@ -32,7 +32,7 @@ from .calls import ToolCall
 _OUR_TOOLS = {"read": "read", "search": "search", "edit": "edit", "delete": "edit", "move": "edit"}
 
 
-class Gate:
+class AcpPermissions:
     def __init__(self, turn: Turn, report: Callable[[Report], None]) -> None:
         self._setup = turn.setup
         self._access = turn.access
@@ -70,9 +70,9 @@ class Gate:
         self._withdrawn = True
         self.toolbox.withdraw()
         for request in list(self._verdicts):
-            self.settle(Verdict(request, False))
+            self.settle(ToolApproval(request, False))
 
-    def settle(self, answer: Verdict | ToolResult) -> None:
+    def settle(self, answer: ToolApproval | ToolResult) -> None:
         if isinstance(answer, ToolResult) or answer.request not in self._verdicts:
             self.toolbox.settle(answer)
         elif not (waiting := self._verdicts.pop(answer.request)).done():

@@ -18,7 +18,7 @@ from ...protocol.provider_keys import hide_keys_in_bytes
 from ...protocol.values import clip, well_formed
 from ...sandbox.processes.run import ends, happens, lifeline
 from .calls import table
-from .launch import Launch
+from .launch import AcpLaunch
 
 MAX_LINE_BYTES = 64 * 2**20
 _MAX_BANNER_LINES = 20
@@ -53,7 +53,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
         return " ".join(" ".join(lines[-8:]).split())[-800:]
 
     @asynccontextmanager
-    async def running(self, launch: Launch) -> AsyncGenerator[None]:
+    async def running(self, launch: AcpLaunch) -> AsyncGenerator[None]:
         """The group is gone when this ends. It must not be cancelled."""
         async with lifeline() as watchdog:
             process, _ = await asyncio.get_running_loop().subprocess_exec(

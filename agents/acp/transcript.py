@@ -11,7 +11,7 @@ from ...protocol.turns import Entry, Said
 from ...protocol.values import as_text, clip
 from ..channel import Channel
 from .calls import ToolCall, string, table, tables, text_of
-from .permissions import Gate
+from .permissions import AcpPermissions
 
 MAX_PART_CHARS = 60_000
 """For thoughts and tools. The agent keeps its own conversation, so ours is only for people to read."""
@@ -20,7 +20,7 @@ _RECAP_PART_CHARS = {"user-prompt": 8000, "text": 4000, "tool-call": 1000, "tool
 
 
 @dataclass
-class Past:
+class AcpHistory:
     session: str | None = None
     answer: str | None = None
     """Set if the conversation ends with a final answer."""
@@ -40,8 +40,8 @@ def _cost(fields: dict[str, Json]) -> Price | None:
     return Price(amount, clip(currency, 20)) if currency else None
 
 
-def read_past(history: Sequence[Entry]) -> Past:
-    past = Past()
+def read_past(history: Sequence[Entry]) -> AcpHistory:
+    past = AcpHistory()
     for entry in history:
         message = table(msgspec.json.decode(entry.message))
         if cost := _cost(message):
@@ -75,7 +75,7 @@ def recap(history: Sequence[Entry]) -> str:
 
 
 class Transcript:
-    def __init__(self, channel: Channel, gate: Gate, setup: Setup, past: Past) -> None:
+    def __init__(self, channel: Channel, gate: AcpPermissions, setup: Setup, past: AcpHistory) -> None:
         self._setup = setup
         self._costs = dict(past.costs)
         self.session = ""

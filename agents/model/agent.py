@@ -15,11 +15,11 @@ from ..channel import Channel
 from ..loop_turns import LoopTurns
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
-from .rate_limit import Gate
+from .rate_limit import RateLimiter
 from .sdk_warnings import quietly
 
 if TYPE_CHECKING:
-    from .client import Client
+    from .client import ModelClient
 
 
 class ModelAgent:
@@ -37,8 +37,8 @@ class ModelAgent:
         self._tools = tools
         self._loop = loop
         self._settings = settings
-        self._gates: dict[str, Gate] = {}
-        self._clients: dict[str, Client] = {}
+        self._gates: dict[str, RateLimiter] = {}
+        self._clients: dict[str, ModelClient] = {}
         self._turns = LoopTurns(loop)
         # Imports take seconds, which the loop cannot spare. One thread, so each client is built once.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
@@ -78,19 +78,21 @@ class ModelAgent:
             turn, client, self._gate(client.name), toolbox, loan, channel, self._settings
         ).run()
 
-    def _gate(self, model: str) -> Gate:
+    def _gate(self, model: str) -> RateLimiter:
         provider = model.partition(":")[0]
         if provider not in self._gates:
             limits = self._settings.providers
             # As in the price book, `openai` stands for `openai-chat` too.
             fallback = limits.get("openai") if provider == "openai-chat" else None
-            self._gates[provider] = Gate(provider, limits.get(provider) or fallback or ProviderLimits())
+            self._gates[provider] = RateLimiter(
+                provider, limits.get(provider) or fallback or ProviderLimits()
+            )
         return self._gates[provider]
 
-    async def _client(self, name: str) -> "Client":
+    async def _client(self, name: str) -> "ModelClient":
         return self._clients.get(name) or await self._loop.run_in_executor(self._loader, self._load, name)
 
-    def _load(self, name: str) -> "Client":
+    def _load(self, name: str) -> "ModelClient":
         """Runs on the loader's thread."""
         if name not in self._clients:
             with quietly():

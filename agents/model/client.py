@@ -4,7 +4,7 @@ from pydantic_ai.models import Model
 
 from ...protocol.settings import Settings
 from ...protocol.tasks import Setup, Usage
-from .context import Context
+from .context import ContextWindow
 from .endpoint import Endpoint
 from .options import on_unknown_server, settings_for, vet_tools
 from .outage import Outage
@@ -13,7 +13,7 @@ from .stream import Exchange, Wire
 from .token_estimate import Gauge
 
 
-class Client:
+class ModelClient:
     def __init__(self, name: str, model: Model, endpoint: Endpoint, settings: Settings) -> None:
         self.name = name
         self.model = model
@@ -33,7 +33,7 @@ class Client:
         if setup.tools != ():
             vet_tools(self.model, self.name)
 
-    def warnings(self, exchange: Exchange, context: Context, usage: Usage | None) -> list[str]:
+    def warnings(self, exchange: Exchange, context: ContextWindow, usage: Usage | None) -> list[str]:
         """What the user should know of a request that succeeded. Ask before its response joins `context`."""
         found = [
             f"{self.name} does not take `{option}`, so its tasks ran without it."

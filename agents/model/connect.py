@@ -14,7 +14,7 @@ from ...protocol.errors import Refusal, suggest
 from ...protocol.provider_keys import learn_agent_keys, learn_keys
 from ...protocol.settings import Settings
 from ...protocol.values import clip
-from .client import Client
+from .client import ModelClient
 from .endpoint import Endpoint
 from .options import sdk_of
 
@@ -24,7 +24,7 @@ _HOW_TO_NAME = (
 )
 
 
-def connect(name: str, settings: Settings) -> Client:
+def connect(name: str, settings: Settings) -> ModelClient:
     try:
         model = _build(name)
     except ImportError as error:
@@ -35,7 +35,7 @@ def connect(name: str, settings: Settings) -> Client:
     if sdk_of(model) and not re.match(r"https?://[^/]", endpoint.url):
         raise _bad_url(name)
     _warm_up(model)
-    return Client(name, model, endpoint, settings)
+    return ModelClient(name, model, endpoint, settings)
 
 
 def _build(name: str) -> Model:

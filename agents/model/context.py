@@ -29,7 +29,7 @@ _LEAST_CUT_TOKENS = 1000
 """Ollama keeps at least half of its window, and its smallest default is 2,048."""
 
 
-class Context:
+class ContextWindow:
     def __init__(
         self, messages: Iterable[ModelMessage], fixed_bytes: int, keep: Callable[[str], str | None]
     ) -> None:

@@ -24,9 +24,9 @@ from ...protocol.values import as_text, clip, parse_json, plain_json, well_forme
 from ..channel import Channel
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
-from .client import Client
+from .client import ModelClient
 from .instructions import NO_ANSWER, instructions_for, prompt
-from .rate_limit import Gate
+from .rate_limit import RateLimiter
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
 from .transcript import entry_of, filled_window, messages_of
@@ -38,8 +38,8 @@ class Conversation:
     def __init__(
         self,
         turn: Turn,
-        client: Client,
-        gate: Gate,
+        client: ModelClient,
+        gate: RateLimiter,
         toolbox: Toolbox,
         loan: Loan,
         channel: Channel,

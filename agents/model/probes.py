@@ -25,7 +25,7 @@ from ...protocol.tasks import Amount, Setup, Usage, add_usage
 from ...protocol.values import clip
 from ...sandbox.schemas.reply_json import candidates
 from . import failures
-from .client import Client
+from .client import ModelClient
 from .instructions import prompt
 from .options import can_enforce, settings_for
 from .stream import Exchange
@@ -86,7 +86,7 @@ class _Unmet(Exception):
 
 
 class Probes:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ModelClient) -> None:
         self._client = client
         self._setup = Setup("model", model=client.name)
         large = any(family in client.name.lower() for family in ("claude", "gemini"))

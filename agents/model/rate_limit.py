@@ -22,7 +22,7 @@ def back_off(first: float, failures: int) -> float:
     return min(first * 2 ** min(failures - 1, 10), 30) * random.uniform(0.75, 1.25)
 
 
-class Gate:
+class RateLimiter:
     def __init__(self, provider: str, limits: ProviderLimits) -> None:
         self._provider = provider
         self._ceiling = limits.max_concurrency or math.inf

@@ -31,11 +31,11 @@ from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.processes import open_files
 from ..channel import Channel
 from . import failures
-from .client import Client
-from .context import Context
+from .client import ModelClient
+from .context import ContextWindow
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .outage import Attempts
-from .rate_limit import PATIENCE_SECONDS, Gate, back_off
+from .rate_limit import PATIENCE_SECONDS, RateLimiter, back_off
 from .stream import Exchange
 from .transcript import cut_off_thinking, usage_of
 
@@ -65,8 +65,8 @@ class Requester:
     def __init__(
         self,
         turn: Turn,
-        client: Client,
-        gate: Gate,
+        client: ModelClient,
+        gate: RateLimiter,
         channel: Channel,
         settings: Settings,
         messages: Sequence[ModelMessage],
@@ -90,7 +90,7 @@ class Requester:
         self._schema_digest = hashlib.sha256(encoded).digest() if enforceable else None
         offered = msgspec.json.encode([(tool.name, tool.description, tool.parameters) for tool in tools])
         can_read = any(tool.name == "read" for tool in tools)
-        self.context = Context(
+        self.context = ContextWindow(
             messages,
             len(instructions.encode()) + len(offered) + len(encoded),
             lambda text: keep_output(turn.access, text) if can_read else None,

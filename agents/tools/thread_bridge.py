@@ -14,7 +14,7 @@ def turn_over() -> dict[str, Json]:
     return refused("CANCELLED", TURN_OVER)
 
 
-class Bridge:
+class ThreadBridge:
     """Any thread may call the public methods."""
 
     def __init__(self, toolbox: Toolbox, loop: asyncio.AbstractEventLoop) -> None:

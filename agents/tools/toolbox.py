@@ -16,11 +16,11 @@ from ...protocol.turns import (
     MayHaveWritten,
     Remarked,
     Report,
+    ToolApproval,
     ToolDenied,
     ToolRan,
     ToolResult,
     ToolWanted,
-    Verdict,
 )
 from ...protocol.values import as_text, clip, plain_json, well_formed
 from ...sandbox.checker.pool import Checker
@@ -167,7 +167,7 @@ class Toolbox:
             result = lent_refusal(error.code, error.message)
         return LentOutcome(result, await self._bounded(as_text(result)), ends_turn)
 
-    def settle(self, answer: Verdict | ToolResult) -> None:
+    def settle(self, answer: ToolApproval | ToolResult) -> None:
         """Call it on the I/O loop."""
         if isinstance(answer, ToolResult):
             if self._loan:
@@ -179,7 +179,7 @@ class Toolbox:
         """The turn is cancelled, so no verdict will come. Call it on the I/O loop."""
         self._withdrawn = True
         for request in list(self._verdicts):
-            self.settle(Verdict(request, False))
+            self.settle(ToolApproval(request, False))
 
     def _named(self, names: tuple[str, ...]) -> set[str]:
         if "*" in names:

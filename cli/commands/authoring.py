@@ -21,7 +21,7 @@ from .run import run_options, terms_from, to_the_end, with_attendance
 if TYPE_CHECKING:
     from ...host.api.handle import RunHandle
     from ...host.drafting.drafts import Draft
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -97,8 +97,8 @@ def _write(
 ) -> None:
     from ...host.drafting.author import author
     from ...host.drafting.drafts import AuthoringFailed, keep
-    from ...host.join_or_host import Joiner
-    from ...host.joined_api import JoinedFront
+    from ...host.join_or_host import JoinOrHost
+    from ...host.joined_api import JoinedHostApi
     from ...host.operations.catalog import Library
     from ..foreground.consent import obtain_consent
     from ..foreground.wait import hand_over
@@ -106,12 +106,12 @@ def _write(
     terms, here = terms_from(**given), Path.cwd()
     obtain_consent(given["untrusted"], not terms.approved)
     try:
-        with Joiner(
+        with JoinOrHost(
             root, here, metrics_port=metrics_port, slots=slots_asked(), untrusted=given["untrusted"]
         ) as joiner:
             terms = with_attendance(terms, joiner)
             draft = author(
-                JoinedFront(joiner),
+                JoinedHostApi(joiner),
                 request,
                 workspace=here,
                 name=name,
@@ -167,12 +167,12 @@ def _write(
         raise SystemExit(status)
 
 
-def _follow(joiner: "Joiner", run: "RunHandle") -> None:
+def _follow(joiner: "JoinOrHost", run: "RunHandle") -> None:
     from ...storage.reader import Reader
     from ..foreground.ask import Prompter
-    from ..foreground.follow import Follower
+    from ..foreground.follow import EventPrinter
 
-    with Follower(Reader(joiner.host.root), run.id, 0) as follower:
+    with EventPrinter(Reader(joiner.host.root), run.id, 0) as follower:
         prompter = Prompter(joiner, follower)
         while True:
             try:

@@ -32,9 +32,9 @@ def delete_run(root: Path, run_id: str, force: bool) -> tuple[str, ...]:
 
 
 def _ask(root: Path, request: Request) -> Any:
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
 
-    with Joiner(root, Path.cwd(), resume=False) as joiner:
+    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
         return joiner.request(request)
 
 

@@ -18,7 +18,7 @@ from ..render.summary import dry_run_text
 from ..render.text import count, say, say_json, stdout_for_results
 
 if TYPE_CHECKING:
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
     from ...protocol.launch import Launch
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -127,14 +127,14 @@ def resume(
     if not dry_run:
         to_the_end(root, request, as_json, metrics_port)
         return
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
     from ...host.launch import dry_run as trial
 
     base, untrusted = _trust_of(root, request)
     if not (base or untrusted):
         allow_project_imports()
     with stdout_for_results():
-        settings = Joiner(root, Path.cwd(), review_base=base, untrusted=untrusted).settings()
+        settings = JoinOrHost(root, Path.cwd(), review_base=base, untrusted=untrusted).settings()
         found = trial.dry_run(root, settings, request)
     if as_json:
         say_json(found)
@@ -156,7 +156,7 @@ def terms_from(
     )
 
 
-def with_attendance(terms: c.Terms, joiner: "Joiner") -> c.Terms:
+def with_attendance(terms: c.Terms, joiner: "JoinOrHost") -> c.Terms:
     """With no flag and no terminal, this workspace's setting decides, and not the host's."""
     return replace(terms, attended=joiner.settings().attended) if terms.attended is None else terms
 
@@ -197,7 +197,7 @@ def to_the_end(
     metrics_port: int | None,
     consented: bool = False,
 ) -> None:
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
     from ...storage.reader import Reader
     from ..foreground.consent import obtain_consent
     from ..foreground.wait import attend, report
@@ -210,7 +210,7 @@ def to_the_end(
     own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
     with (
         stdout_for_results(),
-        Joiner(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as joiner,
+        JoinOrHost(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as joiner,
     ):
         answer: str | c.Resumed = joiner.request(
             replace(request, terms=with_attendance(request.terms, joiner))
@@ -244,10 +244,10 @@ def to_the_end(
 @click.pass_obj
 def lint(root: Path, targets: tuple[str, ...], as_json: bool) -> None:
     """Check scripts without running them. Exits with 2 if one could not run; warnings alone give 0."""
-    from ...host.scripts.loader import Kit
+    from ...host.scripts.loader import ScriptLoader
 
-    with Kit(root) as kit:
-        findings = [finding for target in targets for finding in kit.inspect(target, Path.cwd()).findings]
+    with ScriptLoader(root) as loader:
+        findings = [finding for target in targets for finding in loader.inspect(target, Path.cwd()).findings]
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
         say_json(findings)

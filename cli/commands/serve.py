@@ -32,7 +32,7 @@ def serve(
 
     It goes on with interrupted work. The first line of its output is the page's address, with the token.
     """
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
     from ...host.web import serving
     from ..foreground.consent import obtain_consent
 
@@ -50,7 +50,10 @@ def serve(
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, leave)
-    with stdout_for_results(), Joiner(root, Path.cwd(), untrusted=untrusted, slots=slots_asked()) as joiner:
+    with (
+        stdout_for_results(),
+        JoinOrHost(root, Path.cwd(), untrusted=untrusted, slots=slots_asked()) as joiner,
+    ):
         try:
             serving.serve(joiner, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)
         finally:

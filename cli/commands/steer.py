@@ -35,10 +35,10 @@ def pause(root: Path, run: str, as_json: bool) -> None:
 @click.pass_obj
 def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
     """Cancel a run's children and end it. Its finished results stay, for `resume`."""
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
 
     run_id = Reader(root).find(run)
-    with Joiner(root, Path.cwd(), resume=False) as joiner:
+    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
         if not joiner.request(Steering(run_id, "stop", well_formed(reason))):
             _does_not_apply(root, run_id, "stopped")
         joiner.host.get(run_id).wait()
@@ -84,11 +84,11 @@ def questions(root: Path, as_json: bool) -> None:
 @click.pass_obj
 def answer(root: Path, id: str, value: str, as_json: bool) -> None:
     """Answer a question: with text, with JSON that fits its schema, or with yes or no."""
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
 
     reader = Reader(root)
     question = reader.question(id)
-    with Joiner(root, Path.cwd(), resume=False) as joiner:
+    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
         joiner.request(AnswerQuestion(question.id, well_formed(value), typed=True))
     idle = joiner.own or reader.brief(question.run_id).status == "interrupted"
     hint = f" No host is working on its run: callboard resume {short_id(question.run_id)}" if idle else ""

@@ -21,12 +21,12 @@ _member = click.argument("member", required=False)
 
 
 def _order(root: Path, team: str, as_json: bool, done: str, tool: str, **given: str | None) -> None:
-    from ...host.join_or_host import Joiner
+    from ...host.join_or_host import JoinOrHost
 
     reader = Reader(root)
     run_id = find_team(reader, team)
     order = Order(tool, {name: well_formed(value) for name, value in given.items() if value is not None})
-    with Joiner(root, Path.cwd(), resume=False) as joiner:
+    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
         result: dict[str, Any] = joiner.request(OrderTeam(run_id, order))
     if not result["ok"]:
         say(f"Error: {result['code']}: {result['message']} {result.get('hint', '')}".rstrip(), err=True)

@@ -17,7 +17,7 @@ from ..group import json_option
 from ..render.text import count, one_line, say, say_json, short_id
 
 if TYPE_CHECKING:
-    from ...host.operations.diff_and_merge import Conflict, Isolated, MergeReport
+    from ...host.operations.diff_and_merge import Conflict, MergeReport, WorktreeDiff
     from ...host.operations.worktree_sites import TaskName
 
 
@@ -180,7 +180,7 @@ def _names(tasks: Sequence["TaskName"], run_id: str) -> str:
     )
 
 
-def _warnings(worktree: "Isolated", run_id: str) -> list[str]:
+def _warnings(worktree: "WorktreeDiff", run_id: str) -> list[str]:
     fates = {
         "completed_unverified": "did not pass its verification",
         "stopped": "was stopped",
@@ -205,7 +205,7 @@ def _warnings(worktree: "Isolated", run_id: str) -> list[str]:
     return lines
 
 
-def _files(worktree: "Isolated") -> str:
+def _files(worktree: "WorktreeDiff") -> str:
     return "\n".join(
         f"  {file.status:8}  {one_line(' -> '.join(filter(None, (file.old_path, file.path))), 1000)}  "
         + ("binary" if file.added is None else f"+{file.added} -{file.removed}")

@@ -7,13 +7,13 @@ import termios
 
 import click
 
-from ...host.join_or_host import Joiner
+from ...host.join_or_host import JoinOrHost
 from ...protocol.control import AnswerQuestion
 from ...protocol.errors import BadInput, HostGone
 from ...protocol.questions import Question
 from ..render.summary import question_text
 from ..render.text import say
-from .follow import Follower
+from .follow import EventPrinter
 
 
 def at_a_terminal() -> bool:
@@ -27,7 +27,7 @@ def at_a_terminal() -> bool:
 
 
 class Prompter:
-    def __init__(self, joiner: Joiner, follower: Follower) -> None:
+    def __init__(self, joiner: JoinOrHost, follower: EventPrinter) -> None:
         self._joiner = joiner
         self._follower = follower
         self._shown: Question | None = None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _LOOK_AGAIN_SECONDS = 0.05
 
 
-class Follower:
+class EventPrinter:
     """Events from before `since`, in epoch milliseconds, are folded but not shown."""
 
     def __init__(self, reader: Reader, run_id: str, since: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from ...host.join_or_host import Joiner
+from ...host.join_or_host import JoinOrHost
 from ...protocol.control import Steering, TakeUp
 from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
@@ -15,16 +15,16 @@ from ...storage.reader import Reader
 from ..render.summary import limit_flag, result_text, status_of, summary
 from ..render.text import command_for, count, say, say_json, short_id
 from .ask import Prompter
-from .follow import Follower
+from .follow import EventPrinter
 
 _TICK_SECONDS = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def attend(joiner: Joiner, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
+def attend(joiner: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
     """Give the exit status. A run that is not `ours` is only watched: a signal leaves it going."""
     reader, failure = Reader(joiner.host.root), None
-    with _caught_signals() as caught, Follower(reader, run_id, since) as follower:
+    with _caught_signals() as caught, EventPrinter(reader, run_id, since) as follower:
         try:
             final = _see_through(joiner, run_id, ours, follower, caught)
         except CallboardError as error:
@@ -54,7 +54,9 @@ def report(final: Snapshot, reader: Reader, as_json: bool) -> int:
     return {"completed": 0, "partial": 3}.get(status_of(final), 1)
 
 
-def _see_through(joiner: Joiner, run_id: str, ours: bool, follower: Follower, caught: list[int]) -> Snapshot:
+def _see_through(
+    joiner: JoinOrHost, run_id: str, ours: bool, follower: EventPrinter, caught: list[int]
+) -> Snapshot:
     prompter = Prompter(joiner, follower)
     run = joiner.host.get(run_id)
     while True:
@@ -79,7 +81,7 @@ def _see_through(joiner: Joiner, run_id: str, ours: bool, follower: Follower, ca
         run = joiner.host.get(run_id)
 
 
-def hand_over(joiner: Joiner) -> None:
+def hand_over(joiner: JoinOrHost) -> None:
     """Runs that joined this process finish their requests, and go on in their own."""
     if not joiner.own:
         return

@@ -1,18 +1,18 @@
 """A run's progress as plain lines: all that a pipe gets, and what scrolls by on a terminal."""
 
 from ...protocol import events, script_events
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.fold import RunState
-from ...protocol.teams.events import TeamFact
+from ...protocol.teams.events import TeamEventData
 from .summary import REHEARSAL_LABEL
 from .team_progress import team_line
 from .text import count, duration, one_line
 
 
-def progress_line(state: RunState, record: Record, every_task: bool) -> str | None:
+def progress_line(state: RunState, record: StoredEvent, every_task: bool) -> str | None:
     """`state` already includes `record`. Without `every_task`, only tasks that failed get a line."""
     fact = record.fact
-    if isinstance(fact, TeamFact):
+    if isinstance(fact, TeamEventData):
         inherited = state.start.resumed_from_run_id and record.time == state.started_at
         text = None if inherited else team_line(fact, every_task)
     elif state.team and isinstance(fact, events.AgentStarted | events.AgentContinued | events.AgentCompleted):
@@ -22,7 +22,7 @@ def progress_line(state: RunState, record: Record, every_task: bool) -> str | No
     return text and f"[{duration(record.time - state.started_at):>6}] {text}"
 
 
-def _describe(state: RunState, fact: events.RunFact, every_task: bool) -> str | None:
+def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> str | None:
     match fact:
         case events.RunStarted():
             model = REHEARSAL_LABEL if fact.rehearsal else f"model {fact.model or 'not set'}"

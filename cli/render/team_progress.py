@@ -5,13 +5,13 @@ from ...protocol.teams.plans import LEAD, USER
 from .text import count, one_line
 
 
-def team_line(fact: f.TeamFact, everything: bool) -> str | None:
+def team_line(fact: f.TeamEventData, everything: bool) -> str | None:
     """Without `everything`, only what went wrong or needs a person gets a line."""
     line = _trouble(fact) or (_routine(fact) if everything else None)
     return line and one_line(line, 400)
 
 
-def _trouble(fact: f.TeamFact) -> str | None:
+def _trouble(fact: f.TeamEventData) -> str | None:
     match fact:
         case f.TeamStalled():
             return f"stalled, and the lead is told: {fact.reason}"
@@ -32,7 +32,7 @@ def _trouble(fact: f.TeamFact) -> str | None:
             return None
 
 
-def _routine(fact: f.TeamFact) -> str | None:
+def _routine(fact: f.TeamEventData) -> str | None:
     match fact:
         case f.MemberCreated() if fact.member != LEAD:
             return f"member {fact.member}: {fact.description}"

@@ -10,13 +10,13 @@ import msgspec
 
 from ...protocol import control as c
 from ...protocol.errors import BadInput, CallboardError, HostGone
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.limits import MAX_SCRIPT_BYTES, MAX_VALUE_BYTES, MIB
 from ...protocol.views.snapshot import Snapshot
 from ...storage.environment import lost, store_id
 from ...storage.reader import Reader
 from .handle import RunHandle
-from .host_api import Front, PathLike
+from .host_api import HostApi, PathLike
 from .socket_format import MAX_REQUEST_BYTES, Response, short_address, socket_path
 
 _LOOK_AGAIN_SECONDS = 0.05
@@ -24,7 +24,7 @@ _LONGEST_LOOK_SECONDS = 0.5
 _BRIEF_SECONDS = 3
 
 
-class Client(Front):
+class Client(HostApi):
     """It keeps no connection open, so it may be shared by threads, cross a fork, and outlive a host.
 
     Reads go straight to the store. A request raises `HostGone` if no host is there to take it.
@@ -147,7 +147,7 @@ class _RemoteHandle(RunHandle):
 
         return end().__await__()
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[StoredEvent]:
         start, over = 0, False
         while True:
             for record in self._reader.records(self.id, start):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...protocol.control import GetSnapshot, Request, SendMessage, Steering
 from ...protocol.errors import BadInput, HostGone
-from ...protocol.events import Event, Record
+from ...protocol.events import Event, StoredEvent
 from ...protocol.values import plain_json, well_formed
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader, find_task
@@ -35,7 +35,7 @@ class RunHandle(TeamControls, ABC):
     def __await__(self) -> Generator[Any, None, Snapshot]: ...
 
     @abstractmethod
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[StoredEvent]:
         """`events`, as the typed structs that `callboard.protocol.fold` takes."""
 
     def events(self) -> Iterator[Event]:

@@ -28,7 +28,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LIKE_AN_ID = re.compile(r"last|run-[0-9a-f]{8}[0-9a-f-]*")
 
 
-class Front(ABC):
+class HostApi(ABC):
     def __init__(self, root: Path) -> None:
         self.root = root
         self._reader = Reader(root)

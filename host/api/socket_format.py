@@ -18,7 +18,7 @@ MAX_REQUEST_BYTES = MAX_VALUE_BYTES + 6 * MAX_SCRIPT_BYTES + 65_536
 _LONGEST_ADDRESS = 100
 
 
-class Failure(Data, frozen=True):
+class ErrorResponse(Data, frozen=True):
     kind: str
     """The name of a class in `protocol.errors`."""
     code: str
@@ -32,7 +32,7 @@ class Failure(Data, frozen=True):
 
 class Response(Data, frozen=True):
     value: msgspec.Raw = msgspec.Raw(b"null")
-    failure: Failure | None = None
+    failure: ErrorResponse | None = None
 
 
 def socket_path(root: Path) -> Path:

@@ -5,13 +5,13 @@ from ...protocol.errors import BadInput
 from ...protocol.questions import Question
 from ...protocol.values import parse_json
 from ...sandbox.checker.pool import Valid
-from ..scripts.loader import Kit
+from ..scripts.loader import ScriptLoader
 
 _YES = ("y", "yes", "true", "approve", "approved", "allow")
 _NO = ("n", "no", "false", "deny", "denied", "reject")
 
 
-def checked_answer(kit: Kit, question: Question, value: Json, typed: bool) -> Json:
+def checked_answer(loader: ScriptLoader, question: Question, value: Json, typed: bool) -> Json:
     """With `typed`, `value` is text that may stand for a yes, a no or JSON."""
     if question.kind != "ask":
         if isinstance(verdict := _yes_or_no(value), bool):
@@ -23,7 +23,7 @@ def checked_answer(kit: Kit, question: Question, value: Json, typed: bool) -> Js
         raise BadInput("BAD_ANSWER", f"{question.id} has no schema, so its answer must be text.")
     problems: list[str] = []
     for reading in _readings(value) if typed else [value]:
-        verdict = kit.check(kit.checker.validate(question.schema, "", reading))
+        verdict = loader.check(loader.checker.validate(question.schema, "", reading))
         if isinstance(verdict, Valid):
             return verdict.value
         problems.append(verdict.reason)

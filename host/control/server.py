@@ -15,7 +15,7 @@ from ...protocol.control import Request
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.values import well_formed
 from ...storage.environment import file_id
-from ..api.socket_format import MAX_REQUEST_BYTES, Failure, Response, short_address, socket_path
+from ..api.socket_format import MAX_REQUEST_BYTES, ErrorResponse, Response, short_address, socket_path
 
 log = logging.getLogger("callboard")
 _PATIENCE_SECONDS = 30
@@ -83,11 +83,13 @@ class ControlServer:
                 raise BadInput("BAD_REQUEST", message) from None
             return Response(msgspec.Raw(msgspec.json.encode(self._serve(request))))
         except CallboardError as error:
-            return Response(failure=Failure(type(error).__name__, error.code, well_formed(error.message)))
+            return Response(
+                failure=ErrorResponse(type(error).__name__, error.code, well_formed(error.message))
+            )
         except Exception as error:
             log.exception("A control request failed.")
             return Response(
-                failure=Failure("CallboardError", "INTERNAL", f"Internal error in the host: {error!a}")
+                failure=ErrorResponse("CallboardError", "INTERNAL", f"Internal error in the host: {error!a}")
             )
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from ...protocol.fold import TERMINAL
 from ...protocol.views.snapshot import Snapshot, named
 from ...storage.reader import Reader, not_open
 from ..launch.launcher import Launcher
-from ..live.actor_system import Parts
+from ..live.actor_system import ActorSystem
 from ..live.introspection import actor_views, capacity_view, queue_of, with_slot_waits
 from ..live.prometheus import HostCollector
 from ..live.runs import LiveRuns
@@ -29,11 +29,11 @@ from .retention import Retention
 class Service:
     """Any thread may call it."""
 
-    def __init__(self, parts: Parts, runs: LiveRuns, launcher: Launcher) -> None:
-        self._parts = parts
+    def __init__(self, system: ActorSystem, runs: LiveRuns, launcher: Launcher) -> None:
+        self._system = system
         self._runs = runs
         self._launcher = launcher
-        self._reader = Reader(parts.kit.root)
+        self._reader = Reader(system.loader.root)
         self._gate = threading.Condition()
         self._inside = 0
         self._closed = False
@@ -81,13 +81,13 @@ class Service:
             case c.AwaitEnd(run_id, seconds):
                 return self._await_end(run_id, seconds)
             case c.GetActors():
-                return actor_views(self._parts)
+                return actor_views(self._system)
             case c.GetCapacity():
-                return capacity_view(self._parts)
+                return capacity_view(self._system)
             case c.GetQueue():
-                return queue_of(self._parts, request)
+                return queue_of(self._system, request)
             case c.GetMetrics():
-                return generate_latest(HostCollector(self._parts)).decode()
+                return generate_latest(HostCollector(self._system)).decode()
             case _:
                 assert_never(request)
 
@@ -112,7 +112,7 @@ class Service:
     def _open(self) -> Generator[None]:
         with self._gate:
             self._refuse_if_retired()
-            if self._closed or not self._parts.alive:
+            if self._closed or not self._system.alive:
                 raise HostGone("CLOSED", "This Runtime is closed.")
             self._inside += 1
         try:
@@ -127,7 +127,7 @@ class Service:
         live = self._runs.ask(run_id, partial(m.Describe, brief))
         name = self._reader.name_of(run_id)
         if isinstance(live, Snapshot):
-            return named(with_slot_waits(live, self._parts), name)
+            return named(with_slot_waits(live, self._system), name)
         # It may have got its name after that last snapshot.
         return self._reader.snapshot(run_id) if name and not brief else None
 
@@ -179,7 +179,7 @@ class Service:
 
     def _answer(self, request: c.AnswerQuestion) -> str:
         question = self._reader.question(request.question_id)
-        value = checked_answer(self._parts.kit, question, request.value, request.typed)
+        value = checked_answer(self._system.loader, question, request.value, request.typed)
         run_id = question.run_id
         accepted = self._runs.ask(run_id, partial(m.GiveAnswer, question.id, value))
         if accepted is None:

@@ -12,7 +12,15 @@ from msgspec import UNSET, structs
 
 from ...actors.core.ledger import used_by
 from ...protocol.base import Json
-from ...protocol.capsule import NAME_RULE, NO_LIMIT, PATTERNS, Capsule, Intent, Provenance, read_capsule
+from ...protocol.capsule import (
+    NAME_RULE,
+    NO_LIMIT,
+    PATTERNS,
+    Capsule,
+    CapsuleIntent,
+    Provenance,
+    read_capsule,
+)
 from ...protocol.catalog import Scope
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.fold import TERMINAL
@@ -23,7 +31,7 @@ from ...protocol.values import clip, well_formed
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from ..api.handle import RunHandle
-from ..api.host_api import Front, terms_of
+from ..api.host_api import HostApi, terms_of
 from ..operations.catalog import Library, provenance
 from ..project.inputs import load_settings, script_args, workspace_at
 from ..runtime import Runtime
@@ -47,7 +55,7 @@ def guide() -> str:
 
 
 def author(
-    host: Front,
+    host: HostApi,
     request: str,
     *,
     workspace: Path,
@@ -63,7 +71,7 @@ def author(
 
     With `revise`, a workflow's name, path or run, `request` is the change. `scope` and `replace` say how the
     draft will be saved, so that it gets a name that is free. `on_run` is given each run as it starts, and may
-    block. `terms` are those of `Front.start`; their limits cover all the runs together.
+    block. `terms` are those of `HostApi.start`; their limits cover all the runs together.
 
     Raises `BadInput` before anything is spent, and `AuthoringFailed` afterwards.
     """
@@ -142,7 +150,7 @@ class _Runs:
 
     def __init__(
         self,
-        host: Front,
+        host: HostApi,
         workspace: Path,
         settings: Settings,
         terms: dict[str, Any],
@@ -234,7 +242,7 @@ def _vetted(request: str) -> str:
     return request
 
 
-def _revised(host: Front, workspace: Path, target: str) -> tuple[Capsule, dict[str, str], Scope]:
+def _revised(host: HostApi, workspace: Path, target: str) -> tuple[Capsule, dict[str, str], Scope]:
     """The capsule, what its revision's provenance says of it, and its scope."""
     library = Library(host.root, workspace)
     old = library.load(target)
@@ -298,7 +306,9 @@ def _capsule_fields(
 
 def _signed(capsule: Capsule, request: str, old: Capsule | None, made: Provenance) -> Capsule:
     first = (old.intent.original_request if old.intent else UNSET) if old else request
-    intent = structs.replace(capsule.intent or Intent(capsule.manifest.description), original_request=first)
+    intent = structs.replace(
+        capsule.intent or CapsuleIntent(capsule.manifest.description), original_request=first
+    )
     return structs.replace(capsule, intent=intent, provenance=made)
 
 

@@ -26,7 +26,7 @@ from ...workflows.catalog import Catalog
 from ...workflows.saving import capsule_bytes
 from ..project.inputs import load_settings
 from ..runtime import Runtime
-from ..scripts.loader import Kit
+from ..scripts.loader import ScriptLoader
 
 REHEARSAL_SECONDS = 20
 _BLOCKING = ("UNBOUNDED_LOOP", "NO_AGENT_WORK", "UNOBSERVED_TASK", "UNAWAITED_AGENT")
@@ -53,7 +53,7 @@ class Smoke(Data, frozen=True):
     warnings: tuple[str, ...]
 
 
-class _Rehearsal(NamedTuple):
+class _DraftRehearsal(NamedTuple):
     outcome: CheckOutcome
     state: RunState
     allow: dict[str, str]
@@ -63,8 +63,8 @@ class _Rehearsal(NamedTuple):
 def smoke(capsule: Capsule, args: Json, root: Path, workspace: Path, settings: Settings) -> Smoke:
     """`args` may be UNSET. Raises `BadInput` with what the author must mend. `root` is only read."""
     file = capsule.manifest.name + SUFFIX
-    with Kit(root) as kit:
-        findings = kit.check(kit.resolver.lint(capsule.source, capsule.wrapper, file)).findings
+    with ScriptLoader(root) as loader:
+        findings = loader.check(loader.resolver.lint(capsule.source, capsule.wrapper, file)).findings
     if blocking := [str(f) for f in findings if f.severity == "error" or f.code in _BLOCKING]:
         raise BadInput("BAD_SCRIPT", "\n".join(blocking))
 
@@ -124,7 +124,7 @@ def _scratch_host(scratch: Path, root: Path, workspace: Path, settings: Settings
         yield runtime
 
 
-def _rehearse(runtime: Runtime, start: Start) -> _Rehearsal:
+def _rehearse(runtime: Runtime, start: Start) -> _DraftRehearsal:
     run, outcome = runtime.get(runtime.request(start)), start.check_outcome
     try:
         run.wait(REHEARSAL_SECONDS)
@@ -136,10 +136,10 @@ def _rehearse(runtime: Runtime, start: Start) -> _Rehearsal:
     reader = Reader(runtime.root)
     facts = (record.fact for record in reader.records(run.id))
     allow = {fact.message: fact.allow for fact in facts if isinstance(fact, Warned) and fact.allow}
-    return _Rehearsal(outcome, reader.state(run.id), allow)
+    return _DraftRehearsal(outcome, reader.state(run.id), allow)
 
 
-def _judge(runs: list[_Rehearsal], capsule: Capsule, must_start_agents: bool) -> list[str]:
+def _judge(runs: list[_DraftRehearsal], capsule: Capsule, must_start_agents: bool) -> list[str]:
     """Raises `BadInput` with the draft's faults, or gives warnings of what could not be tried."""
     varied = len(runs) > 1
     reads_output = varied and bool(_READS_OUTPUT.search(capsule.source))

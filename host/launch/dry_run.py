@@ -16,15 +16,15 @@ from ...agents.definitions import load_agent_types
 from ...protocol.base import Data
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput
-from ...protocol.messages import ErrandDone, Vetted
+from ...protocol.messages import IoDone, Vetted
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone
 from ...protocol.settings import Settings
 from ...protocol.views.snapshot import Item, Snapshot, full_snapshot
 from ...storage.reader import Reader
 from ..scripts.engines import Engines
-from ..scripts.loader import Kit
-from .resume import Plan, plan_resume
+from ..scripts.loader import ScriptLoader
+from .resume import ResumePlan, plan_resume
 
 
 class DryRun(Data, frozen=True):
@@ -48,20 +48,22 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
     """Takes no lock, writes nothing and starts no agent."""
     reader = Reader(root)
     checks: list[str] = []
-    with Kit(root) as kit:
-        plan = plan_resume(reader, kit, settings, request)
+    with ScriptLoader(root) as loader:
+        plan = plan_resume(reader, loader, settings, request)
         launch = plan.launch
         run_id = launch.ancestors[-1] if plan.how == "linked" else launch.run_id
         if launch.cast is not None:
             return _of_team(reader, run_id, plan.how)
-        if plan.how != "complete" and kit.grants.lacks(launch.source) and not request.terms.approved:
+        if plan.how != "complete" and loader.grants.lacks(launch.source) and not request.terms.approved:
             raise BadInput(
                 "NOT_GRANTED",
                 f"A dry run executes {launch.source.file}, which is Python with the host's full authority,"
                 " and this text of it has no grant. Read it, then pass --yes to allow this dry run.",
             )
         seen = (
-            reader.snapshot(launch.run_id) if plan.how == "complete" else _play(kit, plan, settings, checks)
+            reader.snapshot(launch.run_id)
+            if plan.how == "complete"
+            else _play(loader, plan, settings, checks)
         )
     tasks = [item for item in seen.process.items or () if item.kind == "agent"]
     return DryRun(
@@ -83,7 +85,7 @@ def _of_team(reader: Reader, run_id: str, how: str) -> DryRun:
     return DryRun(run_id, how, kept, left, (), (), team=True)
 
 
-def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapshot:
+def _play(loader: ScriptLoader, plan: ResumePlan, settings: Settings, checks: list[str]) -> Snapshot:
     launch = replace(plan.launch, needs_approval=False)
     roster = Roster(
         launch.functions,
@@ -94,8 +96,8 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
         settings.free_agents,
     )
     now = int(time.time() * 1000)
-    logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(kit.root), now)
-    engine = Engines(kit.io.loop, kit.functions, None, settings, kit.root)
+    logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(loader.root), now)
+    engine = Engines(loader.io.loop, loader.functions, None, settings, loader.root)
     out, inbox = logic.out, SimpleQueue[RunMessage]()
     script: Script | None = None
     gone = False
@@ -114,9 +116,9 @@ def _play(kit: Kit, plan: Plan, settings: Settings, checks: list[str]) -> Snapsh
                     case e.RunCheck(check=check):
                         checks.append(shlex.join(check.argv))
                     case e.WriteArtifact(call):
-                        inbox.put(ErrandDone(call, "(not written in a dry run)"))
+                        inbox.put(IoDone(call, "(not written in a dry run)"))
                     case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.PrepareQuestion():
-                        inbox.put(kit.check(run_errand(kit, effect, launch, logic.access)))
+                        inbox.put(loader.check(run_errand(loader, effect, launch, logic.access)))
                     case _:
                         pass
             if script and deliveries:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...actors.core.memo import Memo
 from ...actors.core.opening import Opening
-from ...actors.core.replay import Past
+from ...actors.core.replay import Replay
 from ...actors.routing.route import NO_MODEL, Roster, refuse_unmetered
 from ...agents.definitions import find_agent_type, load_agent_types
 from ...agents.model.instructions import project_instructions
@@ -29,12 +29,12 @@ from ...protocol.settings import Secrets
 from ...protocol.tasks import Setup
 from ...storage.reader import Reader, unless_deleted
 from ...workflows.preflight import preflight, with_defaults, with_text_as_args
-from ..live.actor_system import Parts
+from ..live.actor_system import ActorSystem
 from ..live.runs import LiveRuns
 from ..project.deny_rules import load_deny_rules
 from ..project.inputs import workspace_at
 from ..project.settings import Project, settings_folder
-from ..scripts.loader import Found
+from ..scripts.loader import LoadedScript
 from .resume import newest_of, plan_resume, same_work, wanted_launch
 from .review import WORKFLOW, base_of
 from .teams import cast_roles, goal_source, inheritance
@@ -46,14 +46,14 @@ _NAMES_A_MODEL = re.compile(r"""\bprovider\s*[:=]|\bmodel\s*[:=]\s*['"`][\w/-]+:
 
 
 class Launcher:
-    def __init__(self, parts: Parts, runs: LiveRuns, project: Project) -> None:
-        self._parts = parts
-        self._kit = parts.kit
+    def __init__(self, system: ActorSystem, runs: LiveRuns, project: Project) -> None:
+        self._system = system
+        self._loader = system.loader
         self._runs = runs
         self._project = project
         self._settings = project.settings
         self._workspace = project.workspace
-        self._reader = Reader(parts.kit.root)
+        self._reader = Reader(system.loader.root)
         # From looking a run up to its first commit, so that two callers cannot both find it absent.
         self.once = threading.Lock()
 
@@ -78,13 +78,13 @@ class Launcher:
         if isinstance(request, StartTeam):
             found = goal_source(request.goal)
         elif request.function is not None:
-            if guest or request.function not in self._kit.functions.offered:
+            if guest or request.function not in self._loader.functions.offered:
                 raise BadInput("BAD_CALL", "Only a host's own program can start a function, with start().")
-            found = self._kit.find(request.function, workspace)
+            found = self._loader.find(request.function, workspace)
         elif request.target is None:
-            found = self._kit.read(request.source or "", manifest=request.manifest)
+            found = self._loader.read(request.source or "", manifest=request.manifest)
         else:
-            found = self._kit.find(request.target, workspace)
+            found = self._loader.find(request.target, workspace)
         launch = Launch(
             run_id=new_run_id(),
             source=found.source,
@@ -104,7 +104,7 @@ class Launcher:
 
     def rerun(self, request: Rerun, guest: bool) -> str:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
-        names = self._kit.resolver.catalog(workspace).names()
+        names = self._loader.resolver.catalog(workspace).names()
         if target == "last" or target not in names:
             try:
                 earlier = self._reader.launch(self._reader.find(target))
@@ -113,9 +113,9 @@ class Launcher:
                     raise
                 hint = suggest(target, names) or " `callboard list` shows the names."
                 raise BadInput(error.code, f"{error.message} No workflow has that name.{hint}") from None
-            found = self._kit.read_stored(earlier)
+            found = self._loader.read_stored(earlier)
         elif earlier := last_launch_of(self._reader, target, workspace):
-            found = self._kit.find(target, workspace)
+            found = self._loader.find(target, workspace)
         else:
             return self._start(Start(terms, target, workspace=str(workspace)), guest)
         self._reader.refuse_uncertain_workspace(earlier.run_id)
@@ -149,7 +149,7 @@ class Launcher:
             last = newest_of(self._reader, self._reader.find(request.run_id))
             if self._runs.is_live(last):
                 return self._resume_live(request, last)
-            plan = plan_resume(self._reader, self._kit, self._settings, request)
+            plan = plan_resume(self._reader, self._loader, self._settings, request)
             if plan.how != "complete":
                 close_old = (
                     (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if not plan.past else None
@@ -158,7 +158,7 @@ class Launcher:
             return Resumed(plan.launch.run_id, plan.how)
 
     def _resume_live(self, request: ResumeRun, run_id: str) -> Resumed:
-        wanted, _ = wanted_launch(self._reader, self._kit, request, live=True)
+        wanted, _ = wanted_launch(self._reader, self._loader, request, live=True)
         running = self._reader.launch(run_id)
         changed = with_options(running.options, request.terms.options) != running.options
         if changed or request.redo or not same_work(wanted, running):
@@ -186,7 +186,7 @@ class Launcher:
                 self._runs.amend(run_id, Supersede(run_id))
                 return False
             plan = plan_resume(
-                self._reader, self._kit, self._settings, ResumeRun(Terms({}), run_id, stored=True)
+                self._reader, self._loader, self._settings, ResumeRun(Terms({}), run_id, stored=True)
             )
             by = plan.launch.approvals_by
             attended = None if by == "approver" and self._runs.has_approver else by is not None
@@ -196,10 +196,10 @@ class Launcher:
     def _open(
         self,
         launch: Launch,
-        found: Found,
+        found: LoadedScript,
         terms: Terms,
         memo: Memo | None = None,
-        past: Past | None = None,
+        past: Replay | None = None,
         just_before: Callable[[], object] | None = None,
         lift: bool = True,
         project: Project | None = None,
@@ -211,7 +211,7 @@ class Launcher:
         workspace = Path(launch.workspace)
         project = project or self._project.for_run(workspace, launch.base, launch.options.untrusted)
         settings, servers = project.shared_with(self._project, launch)
-        functions, options = self._parts.function_names, launch.options
+        functions, options = self._system.function_names, launch.options
         if (
             missing := [name for name in launch.functions if name not in functions]
         ) and not options.rehearsal:
@@ -240,7 +240,7 @@ class Launcher:
             functions,
             types,
             tuple(settings.acp),
-            self._parts.tool_names,
+            self._system.tool_names,
             servers,
             settings.free_agents,
         )
@@ -248,7 +248,7 @@ class Launcher:
             learn_keys(os.environ)
             source, args = without_keys((launch.source, launch.args))
             launch = with_text_as_args(replace(launch, source=source, args=args))
-            self._kit.check(preflight(launch, roster, settings, self._kit.checker))
+            self._loader.check(preflight(launch, roster, settings, self._loader.checker))
         own = (*functions, *settings.acp)
         if default and default not in own and not find_agent_type(types, default):
             known = [*own, *types]
@@ -263,7 +263,7 @@ class Launcher:
         python = launch.source.form == "python"
         asks = mode == "always" or (launch.generated and (python or mode != "never"))
         inherits = launch.needs_approval and (past is not None or not self._granted_since(launch))
-        needs_approval = inherits or (asks and not past) or self._kit.grants.lacks(launch.source)
+        needs_approval = inherits or (asks and not past) or self._loader.grants.lacks(launch.source)
         attended = settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
         attended = attended or bool(past and past.awaits_verdicts)
@@ -271,7 +271,7 @@ class Launcher:
         launch = replace(
             launch,
             functions=tuple(name for name in named if name in functions),
-            tools=self._parts.tool_names,
+            tools=self._system.tool_names,
             servers=servers,
             deny=deny,
             needs_approval=needs_approval,
@@ -280,11 +280,11 @@ class Launcher:
         notes = [*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
         roles = cast_roles(launch, roster, settings, notes.append) if launch.cast else {}
         for setup in roles.values():
-            self._kit.check(self._parts.agents[setup.kind].vet(setup))
+            self._loader.check(self._system.agents[setup.kind].vet(setup))
             if setup.kind == "model" and setup.model and options.max_cost is not None:
-                self._kit.check(self._parts.vet_price(setup.model))
+                self._loader.check(self._system.vet_price(setup.model))
         if found.function:
-            self._kit.functions.by_run[launch.script_run_id] = found.function
+            self._loader.functions.by_run[launch.script_run_id] = found.function
         if just_before:
             just_before()
         inherited = inheritance(self._reader, launch) if launch.cast and launch.ancestors and not past else ()
@@ -304,7 +304,7 @@ class Launcher:
 
     def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:
         """Refuse now what is sure to fail at its first task. `named` are the host's agents that it names."""
-        options, kit = launch.options, self._kit
+        options, loader = launch.options, self._loader
         try:
             for name in named:
                 refuse_unmetered(name, options, roster, lambda _: None)
@@ -314,12 +314,14 @@ class Launcher:
         if not (roster.functions or named):
             if options.model:
                 tools = () if _NO_TOOLS.search(launch.source.text) else None
-                kit.check(self._parts.agents["model"].vet(Setup("model", model=options.model, tools=tools)))
+                loader.check(
+                    self._system.agents["model"].vet(Setup("model", model=options.model, tools=tools))
+                )
             elif not options.tiers and not _NAMES_A_MODEL.search(launch.source.text):
                 raise BadInput("NO_MODEL", NO_MODEL)
         if options.max_cost is not None and options.default_agent not in named:
             for model in filter(None, (options.model, *options.tiers.values())):
-                kit.check(self._parts.vet_price(model))
+                loader.check(self._system.vet_price(model))
 
     def _workspace_of(self, given: str | None) -> Path:
         return self._workspace if given is None else workspace_at(given)

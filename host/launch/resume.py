@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...actors.core.ledger import used_by
 from ...actors.core.memo import Memo
-from ...actors.core.replay import Past
+from ...actors.core.replay import Replay
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput, suggest
 from ...protocol.events import Replied
@@ -25,7 +25,7 @@ from ...workflows.python.functions import is_function
 from ...workflows.resolver import has_changed
 from ..project.inputs import workspace_at
 from ..project.run_files import vet_worktrees
-from ..scripts.loader import Found, Kit, Plan
+from ..scripts.loader import LoadedScript, ResumePlan, ScriptLoader
 from .teams import plan_team_resume, resumed_team
 
 
@@ -36,22 +36,24 @@ def newest_of(reader: Reader, run_id: str) -> str:
     return run_id
 
 
-def wanted_launch(reader: Reader, kit: Kit, request: ResumeRun, live: bool) -> tuple[Launch, Found]:
+def wanted_launch(
+    reader: Reader, loader: ScriptLoader, request: ResumeRun, live: bool
+) -> tuple[Launch, LoadedScript]:
     """The newest launch of the named run's line, with the changes that the request makes."""
     asked = reader.find(request.run_id)
     named = reader.launch(newest_of(reader, asked))
     vet_worktrees(reader, named)
     if named.cast:
-        return resumed_team(named, request), Found(named.source, "team", False, ())
+        return resumed_team(named, request), LoadedScript(named.source, "team", False, ())
     workspace = workspace_at(named.workspace)
     if request.script is not None and request.stored:
         raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
     if request.script is not None:
-        found = kit.find(request.script, workspace)
+        found = loader.find(request.script, workspace)
     else:
         if not (request.stored or live):
             _refuse_changed_files(reader, named)
-        found = kit.read_stored(reader.launch(asked) if request.stored else named)
+        found = loader.read_stored(reader.launch(asked) if request.stored else named)
     terms = request.terms
     launch = replace(
         named,
@@ -104,9 +106,9 @@ def same_work(one: Launch, other: Launch) -> bool:
     return same_but_for_keys(work(other), work(one))
 
 
-def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun) -> Plan:
+def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, request: ResumeRun) -> ResumePlan:
     """For a run that no host is working on. Writes nothing."""
-    wanted, found = wanted_launch(reader, kit, request, live=False)
+    wanted, found = wanted_launch(reader, loader, request, live=False)
     last = reader.launch(wanted.run_id)
     if last.cast:
         return plan_team_resume(reader, settings, wanted, found)
@@ -114,12 +116,12 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
     if same_work(wanted, last) and not (request.redo or nested_edit):
         brief = reader.brief(last.run_id)
         if brief.outcome and brief.outcome.status == "completed":
-            return Plan("complete", last, found, Memo())
+            return ResumePlan("complete", last, found, Memo())
         # A run that was ending has an error, and its fate is settled.
         if brief.status not in TERMINAL and brief.error is None:
-            past = Past(reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id))
+            past = Replay(reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id))
             launch = replace(last, options=wanted.options)
-            return Plan("continued", launch, found, _memo(reader, launch), past)
+            return ResumePlan("continued", launch, found, _memo(reader, launch), past)
     ended = reader.state(last.run_id)
     # Requests that were in flight count too, even if this host was the last to write the run.
     lose_host(ended)
@@ -145,7 +147,7 @@ def plan_resume(reader: Reader, kit: Kit, settings: Settings, request: ResumeRun
             raise BadInput(
                 "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
             )
-    return Plan("linked", launch, found, _memo(reader, launch))
+    return ResumePlan("linked", launch, found, _memo(reader, launch))
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:

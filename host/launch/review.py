@@ -15,7 +15,7 @@ from ...sandbox.files.secret_files import closed_files
 from ...sandbox.git.plumbing import Git
 from ...workflows.catalog import REVIEW
 from ...workflows.review.base import Base
-from ...workflows.review.diff import Change, capture, range_of, shown
+from ...workflows.review.diff import FileDiff, capture, range_of, shown
 from ...workflows.review.packets import Risk, packets_of
 from ..project.deny_rules import load_deny_rules
 from ..project.inputs import load_settings, set_aside_tampering, workspace_at
@@ -94,7 +94,7 @@ def _texts(given: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(well_formed(text).strip() for text in texts if text.strip()))
 
 
-def _context(inside: Path, past: bool, changes: list[Change]) -> str:
+def _context(inside: Path, past: bool, changes: list[FileDiff]) -> str:
     lines = ["Paths are from the top of the repository. Read callers and definitions with your tools."]
     if inside.parts:
         lines.append(f"Your tools start in its folder {shown(str(inside))}/, and may see nothing outside it.")

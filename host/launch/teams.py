@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...actors.core.ledger import used_by
 from ...actors.core.memo import Memo
-from ...actors.core.replay import Past
+from ...actors.core.replay import Replay
 from ...actors.routing.call_payloads import TaskRequest
 from ...actors.routing.route import Roster, route
 from ...actors.teams.state.prompt_text import prompt
@@ -21,18 +21,18 @@ from ...protocol.provider_keys import hide_keys
 from ...protocol.scripts import Source
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS, Settings
 from ...protocol.tasks import Setup
-from ...protocol.teams.events import TeamFact, TeamFinished, TeamStalled
+from ...protocol.teams.events import TeamEventData, TeamFinished, TeamStalled
 from ...protocol.turns import Access, Role
 from ...protocol.values import clip
 from ...storage.reader import Reader
 from ..project.inputs import workspace_at
-from ..scripts.loader import Found, Plan
+from ..scripts.loader import LoadedScript, ResumePlan
 
 MAX_GOAL_CHARS = 200_000
 ROLES: tuple[Role, ...] = get_args(Role)
 
 
-def goal_source(goal: str) -> Found:
+def goal_source(goal: str) -> LoadedScript:
     goal = goal.removeprefix("\ufeff").replace("\r\n", "\n").strip()
     if not goal:
         raise BadInput("BAD_CALL", "The team's goal is empty. Say what it is to do.")
@@ -41,7 +41,7 @@ def goal_source(goal: str) -> Found:
             "VALUE_TOO_LARGE",
             f"The goal is longer than {MAX_GOAL_CHARS:,} characters. Put it in a file that the goal names.",
         )
-    return Found(
+    return LoadedScript(
         Source(f"team: {clip(' '.join(hide_keys(goal)[:200].split()), 40)}", "goal", goal, "goal"),
         "team",
         False,
@@ -99,14 +99,14 @@ def resumed_team(last: Launch, request: ResumeRun) -> Launch:
     return launch
 
 
-def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, found: Found) -> Plan:
+def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, found: LoadedScript) -> ResumePlan:
     """A team that has ended goes on in a new stream, which begins with all that the old one knew."""
     last, brief = reader.launch(launch.run_id), reader.brief(launch.run_id)
     if brief.status == "completed":
-        return Plan("complete", last, found, Memo())
+        return ResumePlan("complete", last, found, Memo())
     if brief.status not in TERMINAL and brief.error is None:
-        past = Past(reader.records(last.run_id), partial(reader.conversation, last.run_id))
-        return Plan("continued", launch, found, Memo(), past)
+        past = Replay(reader.records(last.run_id), partial(reader.conversation, last.run_id))
+        return ResumePlan("continued", launch, found, Memo(), past)
     ended = reader.state(last.run_id)
     lose_host(ended)
     launch = replace(
@@ -117,12 +117,12 @@ def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, found: 
         ancestors=(*last.ancestors, last.run_id),
         carried=last.carried + used_by(ended, settings.cost_currency),
     )
-    return Plan("linked", launch, found, Memo())
+    return ResumePlan("linked", launch, found, Memo())
 
 
-def inheritance(reader: Reader, launch: Launch) -> tuple[TeamFact, ...]:
+def inheritance(reader: Reader, launch: Launch) -> tuple[TeamEventData, ...]:
     """Read it once the run before has been ended, so that it holds no open attempt."""
     facts = (record.fact for record in reader.records(launch.ancestors[-1]))
     return tuple(
-        e for e in facts if isinstance(e, TeamFact) and not isinstance(e, TeamStalled | TeamFinished)
+        e for e in facts if isinstance(e, TeamEventData) and not isinstance(e, TeamStalled | TeamFinished)
     )

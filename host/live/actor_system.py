@@ -10,7 +10,7 @@ from typing import Any
 from ...actors.journal import Journal, Pulse
 from ...actors.semaphore.actor import Semaphore
 from ...actors.semaphore.decisions import Slots
-from ...actors.shared_thread import Stage, address_of
+from ...actors.shared_thread import SharedThread, address_of
 from ...actors.supervisor import PartLost, Shutdown, Supervisor
 from ...actors.teams.rehearsal import play
 from ...actors.wiring import Wiring
@@ -28,11 +28,11 @@ from ...sandbox.processes import open_files
 from ...storage.writer import Writer
 from ..project.settings import Project, opened_base
 from ..scripts.engines import Engines
-from ..scripts.loader import Kit
+from ..scripts.loader import ScriptLoader
 from ..telemetry.metrics import Metrics
 
 
-class Parts:
+class ActorSystem:
     """Holds the root from construction to `close`. What is added to `held` is ended before the actors are."""
 
     def __init__(
@@ -51,8 +51,8 @@ class Parts:
             servers = McpServers(project.servers, str(folder))
             writer = Writer(root, settings.max_store_mb, settings.wait_for_root, project.workspace)
             stack.callback(writer.close)
-            self.kit = kit = stack.enter_context(Kit(root))
-            loop, tools = kit.io.loop, (*standard_tools(kit.checker), *hosted)
+            self.loader = loader = stack.enter_context(ScriptLoader(root))
+            loop, tools = loader.io.loop, (*standard_tools(loader.checker), *hosted)
             stack.callback(self._close_agent, servers)
             models = ModelAgent(tools, loop, settings, servers.tools_for)
             self.function_names = tuple(functions)
@@ -61,14 +61,14 @@ class Parts:
                 "function": self.functions,
                 "model": models,
                 "acp": AcpAgent(settings.acp, loop),
-                "rehearsal": RehearsalAgent(loop, kit.checker, FunctionAgent({REHEARSAL: play}, (), loop)),
+                "rehearsal": RehearsalAgent(loop, loader.checker, FunctionAgent({REHEARSAL: play}, (), loop)),
             }
             self.vet_price = models.vet_price
             for agent in self.agents.values():
                 stack.callback(self._close_agent, agent)
 
             self.metrics = Metrics()
-            self.stage = stage = Stage()
+            self.stage = stage = SharedThread()
             stack.callback(stage.close)
             if shortage := open_files.shortage(settings.capacity.slots):
                 logging.getLogger("callboard").warning("%s", shortage)
@@ -85,10 +85,10 @@ class Parts:
                 root,
                 settings,
                 stage,
-                kit.io,
-                Engines(loop, kit.functions, kit.grants, settings, root),
-                kit.resolver,
-                kit.checker,
+                loader.io,
+                Engines(loop, loader.functions, loader.grants, settings, root),
+                loader.resolver,
+                loader.checker,
                 self.agents,
                 models.vet_price,
             )
@@ -106,7 +106,7 @@ class Parts:
         return inbox.qsize()
 
     def _close_agent(self, agent: Agent | McpServers) -> None:
-        self.kit.io.submit(agent.close()).result()
+        self.loader.io.submit(agent.close()).result()
 
     def _part_lost(self, cause: str) -> None:
         self.tell(PartLost(cause))

@@ -24,18 +24,18 @@ from ...protocol.operator_views import (
 from ...protocol.teams.plans import leaf_name
 from ...protocol.teams.waits import QUEUED
 from ...protocol.views.snapshot import Snapshot
-from .actor_system import Parts
+from .actor_system import ActorSystem
 
 STUCK_SECONDS = 1.0
 
 
-def actor_views(parts: Parts) -> list[ActorView]:
+def actor_views(system: ActorSystem) -> list[ActorView]:
     """Parents come before their children."""
-    turn, now = parts.stage.turn, time.monotonic()
+    turn, now = system.stage.turn, time.monotonic()
     stuck, since = turn if turn and now - turn[1] > STUCK_SECONDS else (None, now)
     blocker = stuck and f"its turn: {type(stuck).__name__} {stuck.describe().id} is stuck"
-    views = [_journal_view(parts, now)]
-    for actor in list(parts.stage.actors):
+    views = [_journal_view(system, now)]
+    for actor in list(system.stage.actors):
         told = actor.describe()
         views.append(
             ActorView(
@@ -55,16 +55,16 @@ def actor_views(parts: Parts) -> list[ActorView]:
     return sorted(views, key=lambda view: view.parent is not None)
 
 
-def _journal_view(parts: Parts, now: float) -> ActorView:
-    since = parts.pulse.committing_since
+def _journal_view(system: ActorSystem, now: float) -> ActorView:
+    since = system.pulse.committing_since
     stuck = since is not None and now - since > STUCK_SECONDS
     working = "stuck" if stuck else "idle" if since is None else "committing"
     return ActorView(
         id="journal",
         kind="Journal",
-        state=working if parts.journal_ref.is_alive() else "dead",
-        mailbox_depth=parts.journal_depth(),
-        age_ms=_ms(now - parts.pulse.born),
+        state=working if system.journal_ref.is_alive() else "dead",
+        mailbox_depth=system.journal_depth(),
+        age_ms=_ms(now - system.pulse.born),
         parent="supervisor",
         waits_for=None if since is None else "the disk",
         stuck_ms=_ms(now - since) if since is not None and stuck else None,
@@ -79,10 +79,10 @@ class _Owner(Protocol):
     def task_name(self, task_id: str, /) -> str | None: ...
 
 
-def capacity_view(parts: Parts) -> CapacityView:
-    slots = parts.slots
+def capacity_view(system: ActorSystem) -> CapacityView:
+    slots = system.slots
     survey, now = slots.survey(), time.monotonic()
-    owners = {actor.describe().id: actor for actor in list(parts.stage.actors) if isinstance(actor, _Owner)}
+    owners = {actor.describe().id: actor for actor in list(system.stage.actors) if isinstance(actor, _Owner)}
     holders = [
         Holder(owner, f"member:{member}", member, _ms(now - since), "member", member)
         for (owner, member), since in survey.members.items()
@@ -121,8 +121,8 @@ def capacity_view(parts: Parts) -> CapacityView:
     )
 
 
-def queue_of(parts: Parts, request: GetQueue) -> Queue:
-    for actor in list(parts.stage.actors):
+def queue_of(system: ActorSystem, request: GetQueue) -> Queue:
+    for actor in list(system.stage.actors):
         if isinstance(actor, Run) and (told := actor.describe()).id == request.run_id:
             tasks, held_back = actor.queued()
             if request.phase is not None or request.named:
@@ -133,7 +133,7 @@ def queue_of(parts: Parts, request: GetQueue) -> Queue:
                 ]
             shown: list[QueuedTask] = []
             for task in tasks[request.skip :][: request.count]:
-                why = parts.slots.why(told.id, task.id)
+                why = system.slots.why(told.id, task.id)
                 shown.append(
                     QueuedTask(task.id, task.name, task.phase, task.call, why.reason if why else held_back)
                 )
@@ -145,12 +145,12 @@ def _ms(seconds: float) -> int:
     return max(0, round(seconds * 1000))
 
 
-def with_slot_waits(snapshot: Snapshot, parts: Parts) -> Snapshot:
+def with_slot_waits(snapshot: Snapshot, system: ActorSystem) -> Snapshot:
     """Give each of a live team's queued works the Semaphore's own reason."""
     if (team := snapshot.team) is None:
         return snapshot
     works = tuple(
-        replace(work, wait=parts.slots.why(snapshot.run_id, leaf_name(work.work_id)) or QUEUED)
+        replace(work, wait=system.slots.why(snapshot.run_id, leaf_name(work.work_id)) or QUEUED)
         if work.wait is QUEUED
         else work
         for work in team.works

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from ...protocol.control import Request
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from ..api.handle import RunHandle
@@ -54,7 +54,7 @@ class LocalHandle(RunHandle):
             return asyncio.to_thread(self.wait).__await__()
         return asyncio.wrap_future(watch.over).__await__()
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[StoredEvent]:
         watch, start = self._watch, 0
         while True:
             over, commits = (watch.over.done(), watch.commits) if watch else (True, 0)

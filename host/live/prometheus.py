@@ -19,7 +19,7 @@ from ...protocol.fold import RunStatus
 from ...protocol.operator_views import ActorView
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
-from .actor_system import Parts
+from .actor_system import ActorSystem
 from .introspection import actor_views
 
 log = logging.getLogger("callboard")
@@ -30,19 +30,19 @@ _LOOK_FOR_CLOSE_SECONDS = 0.05
 class HostCollector(Collector):
     """Gauges are read at each scrape, without a message to any actor. No label holds an id."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._reader = Reader(parts.kit.root)
+    def __init__(self, system: ActorSystem) -> None:
+        self._system = system
+        self._reader = Reader(system.loader.root)
 
     def describe(self) -> Iterable[Metric]:
         """A registry needs the names to filter by them, and to refuse a second collector that has them."""
         return self._metrics((), ())
 
     def collect(self) -> Iterable[Metric]:
-        return self._metrics(self._reader.runs(), actor_views(self._parts))
+        return self._metrics(self._reader.runs(), actor_views(self._system))
 
     def _metrics(self, runs: Sequence[Snapshot], views: Sequence[ActorView]) -> Iterable[Metric]:
-        slots = self._parts.slots
+        slots = self._system.slots
         yield GaugeMetricFamily("callboard_resident_slots_limit", "The resident allowance.", slots.limit)
         yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", slots.used)
         yield GaugeMetricFamily(
@@ -64,7 +64,7 @@ class HostCollector(Collector):
         yield from _team_gauges(runs)
         depths = {kind.lower(): sum(v.mailbox_depth for v in views if v.kind == kind) for kind in _KINDS}
         yield _by_label("callboard_mailbox_depth", "Messages that wait, by kind of actor.", "actor", depths)
-        for metric in self._parts.metrics.all:
+        for metric in self._system.metrics.all:
             yield from metric.collect()
 
 
@@ -93,7 +93,7 @@ def _by_label(name: str, help: str, label: str, values: Mapping[str, int]) -> Me
     return family
 
 
-class _Server(ThreadingTCPServer):
+class _MetricsServer(ThreadingTCPServer):
     """prometheus-client's own looks its host's name up as it starts, and takes half a second to end."""
 
     allow_reuse_address = True
@@ -113,7 +113,7 @@ class _Server(ThreadingTCPServer):
 def serving_metrics(registry: CollectorRegistry, host: str, port: int) -> Generator[int]:
     """Gives the port, which the system picks if `port` is 0."""
     try:
-        server = _Server(registry, host, port)
+        server = _MetricsServer(registry, host, port)
     except OSError as error:
         raise BadInput(
             "METRICS_PORT",

@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from ...protocol.errors import StorageError
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.messages import Answer
 from ...protocol.questions import Question
 from ...protocol.views.snapshot import Snapshot
@@ -16,7 +16,7 @@ class Watch:
     """The run's `Observer`."""
 
     def __init__(
-        self, on_records: Callable[[Sequence[Record]], None], asked: Callable[[Question], None]
+        self, on_records: Callable[[Sequence[StoredEvent]], None], asked: Callable[[Question], None]
     ) -> None:
         self.over: Future[Snapshot] = Future()
         # Marked as running, so that one waiter's cancellation cannot cancel it for the others.
@@ -26,7 +26,7 @@ class Watch:
         self._asked = asked
         self._news = threading.Condition()
 
-    def committed(self, records: Sequence[Record]) -> None:
+    def committed(self, records: Sequence[StoredEvent]) -> None:
         self._on_records(records)
         with self._news:
             self.commits += 1

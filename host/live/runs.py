@@ -18,7 +18,7 @@ from ...storage.reader import Reader
 from ...storage.stored_paths import result_in_root
 from ..project.run_files import relink_worktrees
 from ..telemetry.tracing import traced
-from .actor_system import Parts
+from .actor_system import ActorSystem
 from .approver import Approver
 from .run_observer import Watch
 
@@ -40,10 +40,10 @@ class _NamingWatch(Watch):
 
 
 class LiveRuns:
-    def __init__(self, parts: Parts, approver: Approver | None) -> None:
-        self._parts = parts
+    def __init__(self, system: ActorSystem, approver: Approver | None) -> None:
+        self._system = system
         self._approver = approver
-        self._reader = Reader(parts.kit.root)
+        self._reader = Reader(system.loader.root)
         self.watches: dict[str, Watch] = {}
 
     @property
@@ -59,11 +59,11 @@ class LiveRuns:
         run_id = opening.launch.run_id
         relink_worktrees(self._reader.root, opening.launch)
         consult = self._approver.consult if self._approver else None
-        watch = _NamingWatch(self._parts.metrics.count, consult or (lambda _: None))
+        watch = _NamingWatch(self._system.metrics.count, consult or (lambda _: None))
         watch.reader = self._reader
         self.watches[run_id] = watch
         watch.over.add_done_callback(partial(self._forget, run_id))
-        self._parts.tell(StartRun(opening, traced(watch, opening.launch)))
+        self._system.tell(StartRun(opening, traced(watch, opening.launch)))
         watch.wait_past(0)
         if not watch.commits:
             watch.over.result()
@@ -77,14 +77,16 @@ class LiveRuns:
     def ask(self, run_id: str, request: Callable[[Answer], Control]) -> object:
         """Give the run's answer, or None if it is not live."""
         watch = self.watches.get(run_id)
-        return watch.ask(lambda answer: self._parts.tell(Forward(run_id, request(answer)))) if watch else None
+        return (
+            watch.ask(lambda answer: self._system.tell(Forward(run_id, request(answer)))) if watch else None
+        )
 
     def interrupt(self, run_id: str, reason: str) -> None:
-        self._parts.tell(Forward(run_id, Interrupt(reason)))
+        self._system.tell(Forward(run_id, Interrupt(reason)))
 
     def drain(self, reason: str, seconds: float) -> None:
         for run_id in self.watches.copy():
-            self._parts.tell(Forward(run_id, Drain(reason)))
+            self._system.tell(Forward(run_id, Drain(reason)))
         self.wait_for_all(seconds)
 
     def wait_for_all(self, seconds: float) -> None:
@@ -104,9 +106,9 @@ class LiveRuns:
 
     def _ask_journal(self, request: Callable[[Answer], Amend | Tidy]) -> object:
         done: Future[object] = Future()
-        self._parts.journal(request(done.set_result))
+        self._system.journal(request(done.set_result))
         while not wait([done], 1).done:
-            if not self._parts.journal_ref.is_alive():
+            if not self._system.journal_ref.is_alive():
                 raise StorageError("HOST_BROKEN", "Internal error: the Journal actor is gone.")
         if isinstance(outcome := done.result(), CallboardError):
             raise outcome

@@ -13,7 +13,7 @@ from ...protocol.capsule import Capsule
 from ..api.client import Client
 from ..drafting.author import author
 from ..drafting.drafts import Draft
-from .policy import Mandate
+from .policy import McpPolicy
 
 Sequel: TypeAlias = str | dict[str, Json]
 """The id of the run of what was written, or what to report."""
@@ -22,18 +22,18 @@ Sequel: TypeAlias = str | dict[str, Json]
 class Drafting(Client):
     """One workflow being written, and the host that its author sees."""
 
-    def __init__(self, mandate: Mandate) -> None:
-        super().__init__(mandate.root)
-        self._mandate = mandate
+    def __init__(self, policy: McpPolicy) -> None:
+        super().__init__(policy.root)
+        self._policy = policy
         self.run_ids: list[str] = []
         self.begun: Future[None] = Future()
         self.sequel: Future[Sequel] = Future()
 
     def request(self, request: c.Request) -> Any:
         if not isinstance(request, c.Start):
-            return self._mandate.request(request)
+            return self._policy.request(request)
         # An author starts only after the scout has completed, and so after its approval.
-        self.run_ids.append(run_id := self._mandate.start_authoring(request, approved=bool(self.run_ids)))
+        self.run_ids.append(run_id := self._policy.start_authoring(request, approved=bool(self.run_ids)))
         if not self.begun.done():
             self.begun.set_result(None)
         return run_id
@@ -42,8 +42,8 @@ class Drafting(Client):
 class Drafter:
     """`write_and_run` and `revise` give the id of the scout's run, as soon as that is recorded."""
 
-    def __init__(self, mandate: Mandate) -> None:
-        self._mandate = mandate
+    def __init__(self, policy: McpPolicy) -> None:
+        self._policy = policy
         self._draftings: list[Drafting] = []
         self._revisions: list[Capsule] = []
 
@@ -57,12 +57,12 @@ class Drafter:
             if revision.source.strip() == source.strip() or revision.manifest.name == name:
                 manifest = msgspec.to_builtins(revision.wrapper) | ({"manifest": manifest} if name else {})
                 break
-        return self._mandate.start(source=source, manifest=manifest, args=args).id
+        return self._policy.start(source=source, manifest=manifest, args=args).id
 
     def write_and_run(self, request: str, args: object) -> str:
         def run(draft: Draft) -> Sequel:
             sections = msgspec.to_builtins(draft.capsule.wrapper)
-            return self._mandate.start(source=draft.capsule.source, manifest=sections, args=args).id
+            return self._policy.start(source=draft.capsule.source, manifest=sections, args=args).id
 
         return self._write(request, None, args, run)
 
@@ -79,13 +79,13 @@ class Drafter:
         return self._write(change, name, args, show)
 
     def _write(self, request: str, revise: str | None, args: object, then: Callable[[Draft], Sequel]) -> str:
-        mandate, drafting = self._mandate, Drafting(self._mandate)
+        policy, drafting = self._policy, Drafting(self._policy)
 
         def work() -> None:
             try:
-                terms: dict[str, Any] = {"revise": revise, "args": args, **mandate.options}
+                terms: dict[str, Any] = {"revise": revise, "args": args, **policy.options}
                 drafting.sequel.set_result(
-                    then(author(drafting, request, workspace=mandate.workspace, **terms))
+                    then(author(drafting, request, workspace=policy.workspace, **terms))
                 )
             except Exception as error:
                 drafting.sequel.set_exception(error)

@@ -8,16 +8,16 @@ from ...protocol.control import TakeUp
 from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
 from ...storage.reader import Reader
-from ..join_or_host import Joiner
+from ..join_or_host import JoinOrHost
 
 log = logging.getLogger("callboard")
 _LOOK_SECONDS = 0.5
 
 
-class Keeper:
+class AutoResumer:
     """An empty file in the root marks each such run, so that any server on that root can take it up."""
 
-    def __init__(self, reader: Reader, joiner: Joiner, permitted: Callable[[str], bool]) -> None:
+    def __init__(self, reader: Reader, joiner: JoinOrHost, permitted: Callable[[str], bool]) -> None:
         self._reader = reader
         self._joiner = joiner
         self._permitted = permitted

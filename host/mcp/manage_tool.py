@@ -22,8 +22,8 @@ from . import results
 from .arguments import WAIT_SECONDS, Args, Offset, Timeout, Wait, catalog_name
 from .author_tool import Drafter
 from .elicitation import Person
-from .policy import Mandate
-from .progress import Follower
+from .policy import McpPolicy
+from .progress import ProgressReporter
 
 Action: TypeAlias = Literal[
     "runs", "show", "wait", "result", "tasks", "task", "source", "logs", "artifact",
@@ -92,9 +92,11 @@ class _Change:
 
 
 class ManageTool:
-    def __init__(self, mandate: Mandate, library: Library, follower: Follower, drafter: Drafter) -> None:
-        self._mandate = mandate
-        self._reader = mandate.reader
+    def __init__(
+        self, policy: McpPolicy, library: Library, follower: ProgressReporter, drafter: Drafter
+    ) -> None:
+        self._policy = policy
+        self._reader = policy.reader
         self._library = library
         self._follower = follower
         self._drafter = drafter
@@ -160,7 +162,7 @@ class ManageTool:
         else:
             change = await asyncio.to_thread(self._change, call)
         if change.question:
-            await person.confirm(change.question, f"{self._mandate.command} {shlex.join(change.command)}")
+            await person.confirm(change.question, f"{self._policy.command} {shlex.join(change.command)}")
         return results.page(await asyncio.to_thread(change.make), offset)
 
     def _run(self, call: _Call) -> str:
@@ -171,9 +173,9 @@ class ManageTool:
     def _begin(self, call: _Call, args: object) -> str:
         match call.action:
             case "rerun":
-                return self._mandate.rerun(call.needs("target"), args=args).id
+                return self._policy.rerun(call.needs("target"), args=args).id
             case "resume-run":
-                return self._mandate.resume(self._run(call), args=args).id
+                return self._policy.resume(self._run(call), args=args).id
             case "revise":
                 return self._drafter.revise(catalog_name(call.needs("target")), call.needs("value"), args)
             case _:
@@ -183,9 +185,9 @@ class ManageTool:
         if call.action == "runs":
             return [results.row(run) for run in self._reader.runs()]
         if call.action == "source":
-            if (target := well_formed(call.target or "last")) in self._mandate.catalog.names():
+            if (target := well_formed(call.target or "last")) in self._policy.catalog.names():
                 return self._library.load(target).source
-            return self._reader.launch(self._mandate.run_named(target)).source.text
+            return self._reader.launch(self._policy.run_named(target)).source.text
         run_id = self._run(call)
         match call.action:
             case "show":
@@ -198,12 +200,12 @@ class ManageTool:
             case "artifact":
                 return self._artifact(run_id, call.name)
             case "tasks":
-                items = self._mandate.get(run_id).snapshot().process.items or ()
+                items = self._policy.get(run_id).snapshot().process.items or ()
                 return [item for item in items if item.kind == "agent"]
             case _:
                 if self._drafter.drafting_of(run_id):
                     raise BadInput("NO_RESULT", f"{run_id} only helps to write a workflow. Use 'wait'.")
-                self._mandate.refuse_authoring(run_id)
+                self._policy.refuse_authoring(run_id)
                 if (run := self._reader.snapshot(run_id)).status != "completed":
                     raise BadInput("NO_RESULT", f"{run_id} is {run.status}, so it has no result. Use 'show'.")
                 return run.result
@@ -223,7 +225,7 @@ class ManageTool:
     def _change(self, call: _Call) -> _Change:
         if call.action in ("rename-saved", "delete-saved"):
             return self._change_of_saved(call)
-        run = self._mandate.get(self._run(call))
+        run = self._policy.get(self._run(call))
         match call.action:
             case "pause":
                 return _Change(lambda: {"accepted": run.pause()})
@@ -240,12 +242,12 @@ class ManageTool:
                 return self._deleting(run.id, call.force)
 
     def _rename_run(self, run_id: str, name: str) -> object:
-        self._mandate.name_run(run_id, name)
+        self._policy.name_run(run_id, name)
         return results.row(self._reader.brief(run_id))
 
     def _deleting(self, run_id: str, force: bool) -> _Change:
         def delete() -> object:
-            self._mandate.delete_run(run_id, force)
+            self._policy.delete_run(run_id, force)
             return {"deleted": run_id}
 
         run = self._reader.brief(run_id)
@@ -288,12 +290,12 @@ class ManageTool:
 
     def _pruning(self, keep: int, days: float | None, dry_run: bool) -> _Change:
         age = None if days is None else days * 86_400
-        trial = self._mandate.prune(keep, age, dry_run=True)
+        trial = self._policy.prune(keep, age, dry_run=True)
         if dry_run or not trial.candidates:
             return _Change(lambda: trial)
         older = () if days is None else ("--older-than", f"{days:g}d")
         return _Change(
-            lambda: self._mandate.prune(keep, age),
+            lambda: self._policy.prune(keep, age),
             f"Delete {len(trial.candidates)} ended runs for good, keeping the newest {keep}?",
             ("prune", "--keep", str(keep), *older),
         )

@@ -15,10 +15,10 @@ from ...protocol.values import clip
 from ...storage.reader import is_internal
 from ...workflows.catalog import Catalog
 from ..api.client import Client
-from ..join_or_host import Joiner
+from ..join_or_host import JoinOrHost
 from ..launch.resume import newest_of
 from ..project.inputs import load_settings, workspace_at
-from .auto_resume import Keeper
+from .auto_resume import AutoResumer
 
 _IMPOSED = ("permissions", "allow", "max_agents", "max_tokens", "max_cost", "max_members")
 SEND_AGAIN = (
@@ -27,7 +27,7 @@ SEND_AGAIN = (
 )
 
 
-class Mandate(Client):
+class McpPolicy(Client):
     """A host as the model gets it: on the person's terms, as they stood when the server started."""
 
     def __init__(self, root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
@@ -37,9 +37,9 @@ class Mandate(Client):
         trust = {"untrusted": flags.get("untrusted")}
         self.settings = with_settings(load_settings(self.workspace, trust), flags, "callboard mcp")
         self.catalog = Catalog(root, self.workspace)
-        self.joiner = Joiner(root, self.workspace, slots=flags.get("slots"), **trust)
+        self.joiner = JoinOrHost(root, self.workspace, slots=flags.get("slots"), **trust)
         """The host itself, for what the person says."""
-        self.keeper = Keeper(self.reader, self.joiner, lambda run_id: self.excess(run_id) is None)
+        self.keeper = AutoResumer(self.reader, self.joiner, lambda run_id: self.excess(run_id) is None)
         imposed = {name: getattr(self.settings, name) for name in _IMPOSED} | {"model": flags.get("model")}
         self.options: dict[str, Json] = {name: value for name, value in imposed.items() if value is not None}
         usual = root == (self.workspace / ".callboard").resolve()

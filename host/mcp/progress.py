@@ -12,7 +12,7 @@ from ...protocol.views.snapshot import Snapshot
 from . import results
 from .author_tool import Drafter
 from .elicitation import Person
-from .policy import SEND_AGAIN, Mandate
+from .policy import SEND_AGAIN, McpPolicy
 from .question_text import wording
 
 _LOOK_SECONDS = 0.05
@@ -22,12 +22,12 @@ _STILL_WRITING = "A model is writing it. workflow_manage(action='wait') on this 
 _WRITES = "This run begins the writing of a workflow. Up to three more read-only runs follow, unasked.\n"
 
 
-class Follower:
+class ProgressReporter:
     """It only looks, so a wait that is cancelled or times out leaves the run as it is."""
 
-    def __init__(self, mandate: Mandate, drafter: Drafter) -> None:
-        self._mandate = mandate
-        self._reader = mandate.reader
+    def __init__(self, policy: McpPolicy, drafter: Drafter) -> None:
+        self._policy = policy
+        self._reader = policy.reader
         self._drafter = drafter
 
     async def follow(
@@ -78,21 +78,21 @@ class Follower:
         return results.page(told, offset)
 
     def account(self, run_id: str) -> dict[str, Json]:
-        run = self._mandate.get(run_id).snapshot()
+        run = self._policy.get(run_id).snapshot()
         if self._is_stray(run_id):
             return results.row(run) | {"next": SEND_AGAIN}
         if self._drafter.drafting_of(run_id) and not (run.questions or run.status == "denied"):
             # Its result is a scout's notes or an unchecked draft, and not what was asked for.
             return results.row(run) | {"next": _STILL_WRITING}
-        return results.account(run, self._mandate)
+        return results.account(run, self._policy)
 
     def _is_stray(self, run_id: str) -> bool:
         """Whether it belongs to the writing of a workflow that this server does not do."""
-        return not self._drafter.drafting_of(run_id) and self._mandate.is_authoring(run_id)
+        return not self._drafter.drafting_of(run_id) and self._policy.is_authoring(run_id)
 
     def _is_going(self, run: Snapshot) -> bool:
         if run.status == "interrupted":
-            return self._mandate.keeper.will_take_up(run.run_id)
+            return self._policy.keeper.will_take_up(run.run_id)
         return run.status == "running"
 
     def _is_open(self, run_id: str, question: Question) -> bool:
@@ -104,7 +104,7 @@ class Follower:
         if (question := next(iter(state.questions.values()), None)) is None:
             return False
         launch = await asyncio.to_thread(self._reader.launch, run_id)
-        message = wording(question, launch, self._mandate.settings.cost_currency)
+        message = wording(question, launch, self._policy.settings.cost_currency)
         if question.kind == "run" and self._drafter.drafting_of(question.run_id):
             message = _WRITES + message
         typed = question.kind == "ask"
@@ -118,7 +118,7 @@ class Follower:
         if (answer := asking.result()) is None:
             return False
         try:
-            await asyncio.to_thread(self._mandate.joiner.request, AnswerQuestion(question.id, answer, typed))
+            await asyncio.to_thread(self._policy.joiner.request, AnswerQuestion(question.id, answer, typed))
         except BadInput as error:
             # An unknown one was answered elsewhere in the meantime.
             if error.code != "UNKNOWN_QUESTION":

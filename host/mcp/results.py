@@ -12,7 +12,7 @@ from ...protocol.script_events import Logged
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text, clip
 from ...protocol.views.snapshot import Snapshot
-from .policy import Mandate
+from .policy import McpPolicy
 
 PAGE_CHARS = 20_000
 _RESULT_CHARS = 8_000
@@ -67,7 +67,7 @@ def row(run: Snapshot) -> dict[str, Json]:
     )
 
 
-def account(run: Snapshot, mandate: Mandate) -> dict[str, Json]:
+def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
     """Of a full snapshot. It fits a page, whatever the size of the run."""
     errors = (run.outcome and run.outcome.errors) or ()
     told = row(run) | {
@@ -82,7 +82,7 @@ def account(run: Snapshot, mandate: Mandate) -> dict[str, Json]:
         ]
         or None,
         "artifacts": [clip(each.name, _LINE_CHARS) for each in (run.artifacts or ())[:_FEW]] or None,
-        "next": _way_on(run, mandate),
+        "next": _way_on(run, policy),
     }
     told = _present(told)
     if run.status != "completed":
@@ -98,16 +98,16 @@ def log_line(logged: Logged) -> dict[str, Json]:
     return {"message": logged.message} | ({} if logged.data is msgspec.UNSET else {"data": logged.data})
 
 
-def _way_on(run: Snapshot, mandate: Mandate) -> str | None:
+def _way_on(run: Snapshot, policy: McpPolicy) -> str | None:
     if run.questions:
-        question, command = run.questions[0], mandate.command
+        question, command = run.questions[0], policy.command
         return (
-            f"It waits for the person. Ask them to run `{command} questions` in {mandate.workspace}, then"
+            f"It waits for the person. Ask them to run `{command} questions` in {policy.workspace}, then"
             f" `{command} answer {question.id} {'TEXT' if question.kind == 'ask' else 'yes'}`. Do not run"
             " these yourself. Then call workflow_manage(action='wait')."
         )
     if run.paused_for == "budget":
-        return f"It has reached its limit. {mandate.how_to_raise(run.run_id)}"
+        return f"It has reached its limit. {policy.how_to_raise(run.run_id)}"
     if run.paused_for == "stalled":
         return (
             "The team cannot go on by itself. team_inspect shows why. Say what to do with team_instruct and"

@@ -19,13 +19,13 @@ from pydantic import ValidationError
 
 from ...protocol.errors import CallboardError, suggest
 from ...protocol.values import clip, well_formed
-from ..join_or_host import Joiner
+from ..join_or_host import JoinOrHost
 from ..operations.catalog import Library
 from .author_tool import Drafter
 from .elicitation import InputWanted
 from .manage_tool import ManageTool
-from .policy import Mandate
-from .progress import Follower
+from .policy import McpPolicy
+from .progress import ProgressReporter
 from .team_tools import TeamTools
 from .workflow_tools import WorkflowTools
 
@@ -35,7 +35,7 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
 class _Server(MCPServer):
-    joiner: Joiner
+    joiner: JoinOrHost
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
@@ -72,7 +72,7 @@ def _refusal(code: str, message: str) -> CallToolResult:
     return CallToolResult(content=[TextContent(type="text", text=text)], is_error=True)
 
 
-def _server(mandate: Mandate) -> MCPServer:
+def _server(policy: McpPolicy) -> MCPServer:
     server = _Server(
         "callboard",
         instructions=(files(__package__ or "") / "instructions.md").read_text("utf-8"),
@@ -80,13 +80,13 @@ def _server(mandate: Mandate) -> MCPServer:
         log_level="WARNING",
         request_state_security=RequestStateSecurity.ephemeral(ttl=_SECONDS_TO_ANSWER),
     )
-    server.joiner = mandate.joiner
-    library, drafter = Library(mandate.root, mandate.workspace), Drafter(mandate)
-    follower = Follower(mandate, drafter)
-    workflows, teams = WorkflowTools(mandate, library, follower, drafter), TeamTools(mandate, follower)
-    writes = mandate.settings.permissions != "read" or bool(mandate.settings.allow)
+    server.joiner = policy.joiner
+    library, drafter = Library(policy.root, policy.workspace), Drafter(policy)
+    follower = ProgressReporter(policy, drafter)
+    workflows, teams = WorkflowTools(policy, library, follower, drafter), TeamTools(policy, follower)
+    writes = policy.settings.permissions != "read" or bool(policy.settings.allow)
     acts = ToolAnnotations(read_only_hint=False, destructive_hint=writes)
-    manage = ManageTool(mandate, library, follower, drafter).workflow_manage
+    manage = ManageTool(policy, library, follower, drafter).workflow_manage
     for tool, annotations in (
         (workflows.workflow_list, _READS),
         (workflows.workflow_guide, _READS),
@@ -104,24 +104,24 @@ def _server(mandate: Mandate) -> MCPServer:
 
 def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
     """Until the client closes stdin. If this process is the host, its runs are left to be resumed."""
-    mandate = Mandate(root, workspace, flags)
-    server = _server(mandate)
+    policy = McpPolicy(root, workspace, flags)
+    server = _server(policy)
 
     def leave(number: int) -> None:
         try:
-            mandate.keeper.stop()
-            mandate.joiner.close()
+            policy.keeper.stop()
+            policy.joiner.close()
         finally:
             # The SDK's thread that reads stdin cannot be cancelled, and would hold up a plain exit.
             os._exit(128 + number)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: threading.Thread(target=leave, args=(caught,)).start())
-    mandate.keeper.start()
+    policy.keeper.start()
     try:
         server.run()
     finally:
         # The SDK diverts stdout only while it serves, and what a Python workflow printed may be buffered yet.
         os.dup2(2, 1)
-        mandate.keeper.stop()
-        mandate.joiner.close(drain=True)
+        policy.keeper.stop()
+        policy.joiner.close(drain=True)

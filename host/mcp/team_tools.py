@@ -11,16 +11,16 @@ from ...protocol.values import clip
 from . import results
 from .arguments import WAIT_SECONDS, Offset, Timeout, Wait
 from .elicitation import Person
-from .policy import Mandate
-from .progress import Follower
+from .policy import McpPolicy
+from .progress import ProgressReporter
 
 Team: TypeAlias = Annotated[str, Field(description="Its runId, a unique prefix, or `last`.")]
 Player: TypeAlias = Annotated[str | None, Field(description="An agent type, tier or model for the role.")]
 
 
 class TeamTools:
-    def __init__(self, mandate: Mandate, follower: Follower) -> None:
-        self._mandate = mandate
+    def __init__(self, policy: McpPolicy, follower: ProgressReporter) -> None:
+        self._policy = policy
         self._follower = follower
 
     async def team_start(
@@ -41,7 +41,7 @@ class TeamTools:
         """
 
         def begin() -> str:
-            return self._mandate.start_team(goal, lead=lead, member=member, leaf=leaf).id
+            return self._policy.start_team(goal, lead=lead, member=member, leaf=leaf).id
 
         return await self._follower.follow(Person(context, timeout_seconds), begin, wait)
 
@@ -52,10 +52,10 @@ class TeamTools:
         offset: Offset = 0,
     ) -> str:
         """Show a team's members and works, and what each waits for. This wakes no agent."""
-        run = await asyncio.to_thread(lambda: self._mandate.get(self._find(team)).snapshot())
+        run = await asyncio.to_thread(lambda: self._policy.get(self._find(team)).snapshot())
         assert run.team
         if part is None:
-            return results.page(results.account(run, self._mandate) | results.team(run.team), offset)
+            return results.page(results.account(run, self._policy) | results.team(run.team), offset)
         parts: dict[str, object] = {f"work:{work.work_id}": work for work in run.team.works}
         parts |= {member.name: member for member in run.team.members}
         if (found := parts.get(part) or parts.get(f"work:{part}")) is None:
@@ -71,11 +71,11 @@ class TeamTools:
     ) -> str:
         """Send an instruction to a team's lead or to one of its members."""
         return results.page(
-            await asyncio.to_thread(lambda: self._mandate.get(self._find(team)).instruct(text, to))
+            await asyncio.to_thread(lambda: self._policy.get(self._find(team)).instruct(text, to))
         )
 
     def _find(self, name: str) -> str:
-        reader = self._mandate.reader
+        reader = self._policy.reader
         runs = reader.runs() if name == "last" else [reader.brief(reader.find(name))]
         if found := next((run for run in runs if run.goal is not None), None):
             return found.run_id

@@ -15,13 +15,15 @@ from . import results
 from .arguments import WAIT_SECONDS, Args, Offset, Timeout, Wait, catalog_name
 from .author_tool import Drafter
 from .elicitation import Person
-from .policy import Mandate
-from .progress import Follower
+from .policy import McpPolicy
+from .progress import ProgressReporter
 
 
 class WorkflowTools:
-    def __init__(self, mandate: Mandate, library: Library, follower: Follower, drafter: Drafter) -> None:
-        self._mandate = mandate
+    def __init__(
+        self, policy: McpPolicy, library: Library, follower: ProgressReporter, drafter: Drafter
+    ) -> None:
+        self._policy = policy
         self._library = library
         self._follower = follower
         self._drafter = drafter
@@ -61,7 +63,7 @@ class WorkflowTools:
 
         def begin() -> str:
             if name is not None:
-                return self._mandate.request(Start(terms_of(args), catalog_name(name)))
+                return self._policy.request(Start(terms_of(args), catalog_name(name)))
             if request is not None:
                 return self._drafter.write_and_run(request, args)
             return self._drafter.run_source(source or "", manifest, args)

@@ -22,7 +22,7 @@ from ...workflows.catalog import Catalog, Shelved, name_of
 from ...workflows.resolver import shown_entry
 from ...workflows.saving import Shelves, capsule_bytes, name_from
 from ..project.inputs import load_settings, workspace_at
-from ..scripts.loader import Kit
+from ..scripts.loader import ScriptLoader
 
 
 def provenance(**fields: str | None) -> Provenance:
@@ -41,24 +41,29 @@ class _Held:
 
 class Library:
     def __init__(
-        self, root: Path, workspace: Path, *, kit: Kit | None = None, settings: Settings | None = None
+        self,
+        root: Path,
+        workspace: Path,
+        *,
+        loader: ScriptLoader | None = None,
+        settings: Settings | None = None,
     ) -> None:
         """A host lends its `kit` and `settings`. Without them each call makes its own."""
         self.root = root.expanduser().resolve()
         self.workspace = workspace_at(workspace)
-        self._lent_kit, self._lent_settings = kit, settings
+        self._lent_kit, self._lent_settings = loader, settings
         self._catalog = Catalog(self.root, self.workspace)
         self._shelves = Shelves(self.root, self.workspace)
 
     def list(self) -> Listing:
-        with self._kit() as kit:
-            return kit.listing(self.workspace, self._settings())
+        with self._loader() as loader:
+            return loader.listing(self.workspace, self._settings())
 
     def entries(self, name: str) -> tuple[CatalogEntry, ...]:
         """The entry that `name` starts, then those that it shadows."""
-        with self._kit() as kit:
-            file = kit.check(kit.resolver.find(name, self.workspace, []))
-            listed = kit.listing(self.workspace, self._settings()).entries
+        with self._loader() as loader:
+            file = loader.check(loader.resolver.find(name, self.workspace, []))
+            listed = loader.listing(self.workspace, self._settings()).entries
         if found := tuple(entry for entry in listed if entry.name == well_formed(file.name)):
             return found
         raise BadInput("NOT_LISTED", f"'{name}' is past the listing's limit. It still runs by name.")
@@ -97,8 +102,8 @@ class Library:
         self._shelves.vet_name(name)
         capsule = structs.replace(capsule, source=well_formed(capsule.source.removeprefix("\ufeff")))
         content = capsule_bytes(capsule)
-        with self._kit() as kit:
-            kit.check(kit.resolver.lint(capsule.source, capsule.wrapper, name + SUFFIX)).runnable()
+        with self._loader() as loader:
+            loader.check(loader.resolver.lint(capsule.source, capsule.wrapper, name + SUFFIX)).runnable()
         return self._shelves.publish(name, SUFFIX, content, scope, replace)
 
     def rename(self, name: str, new: str, *, scope: Scope | None = None) -> Path:
@@ -150,8 +155,8 @@ class Library:
     def _entry(self, name: str, scope: Scope | None) -> Shelved:
         if not self._shelves.matching(name, None) and not name_of(name):
             # A script also answers to its `meta.name`.
-            with suppress(BadInput), self._kit() as kit:
-                file = kit.check(kit.resolver.find(name, self.workspace, []))
+            with suppress(BadInput), self._loader() as loader:
+                file = loader.check(loader.resolver.find(name, self.workspace, []))
                 if isinstance(file, Shelved) and file in self._shelves.matching(file.name, scope):
                     return file
         return self._shelves.entry(name, scope)
@@ -194,8 +199,8 @@ class Library:
             name = launch.catalog_name or launch.source.name
             return _Held(launch.source, name, run_id)
         try:
-            with self._kit() as kit:
-                found = kit.find(target, self.workspace)
+            with self._loader() as loader:
+                found = loader.find(target, self.workspace)
         except BadInput as error:
             if error.code == "NO_SUCH_SCRIPT" and not (name_of(target) or "/" in target):
                 raise self._unknown(target) from None
@@ -233,6 +238,6 @@ class Library:
         return self._lent_settings or load_settings(self.workspace, {})
 
     @contextmanager
-    def _kit(self) -> Generator[Kit]:
-        with nullcontext(self._lent_kit) if self._lent_kit else Kit(self.root) as kit:
-            yield kit
+    def _loader(self) -> Generator[ScriptLoader]:
+        with nullcontext(self._lent_kit) if self._lent_kit else ScriptLoader(self.root) as loader:
+            yield loader

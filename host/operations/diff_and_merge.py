@@ -17,8 +17,8 @@ from ...protocol.values import well_formed
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
 from ...sandbox.git.worktree_changes import (
-    Changes,
     FileChange,
+    WorktreeChanges,
     changes_of,
     files_of,
     mark_merged,
@@ -33,13 +33,13 @@ from ...sandbox.merge.write import MergeJournal, alone_in
 from ...storage.reader import Reader
 from ..project.inputs import load_settings
 from ..project.run_files import claim_worktrees
-from .worktree_sites import CHECKS_ONLY, Site, TaskName, Unproven, sites_of
+from .worktree_sites import CHECKS_ONLY, TaskName, Unproven, WorktreeUse, sites_of
 
 _TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
 _CHECK_ROUNDS = 2
 
 
-class Isolated(Data, frozen=True):
+class WorktreeDiff(Data, frozen=True):
     """One worktree."""
 
     tasks: tuple[TaskName, ...]
@@ -57,7 +57,7 @@ class Isolated(Data, frozen=True):
     """The changed files that are protected, which a merge does not take."""
 
 
-class Merged(Isolated, frozen=True):
+class Merged(WorktreeDiff, frozen=True):
     kept: str | None
     """Why the worktree was not removed."""
 
@@ -75,7 +75,7 @@ class Conflict(Data, frozen=True):
 class MergeReport(Data, frozen=True):
     run_id: str
     merged: tuple[Merged, ...] = ()
-    skipped: tuple[Isolated, ...] = ()
+    skipped: tuple[WorktreeDiff, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
     """If any has no `form`, nothing was merged."""
     checks: tuple[MergeCheck, ...] = ()
@@ -92,7 +92,7 @@ class MergeReport(Data, frozen=True):
         return not (self.conflicts or self.checks_outdated) and all(each.passed for each in self.checks)
 
 
-def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list[tuple[Isolated, bytes]]:
+def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list[tuple[WorktreeDiff, bytes]]:
     """Each worktree that has changes, with its patch."""
     launch = reader.launch(run_id)
     sites = sites_of(reader, launch, task)
@@ -149,13 +149,13 @@ class _Merge:
         self._journal = MergeJournal(checkout)
         self._undone = self._journal.undo()
         self._protected = protected_in(checkout, launch.workspace, root)
-        self._offers: dict[Offer, tuple[Site, Isolated]] = {}
+        self._offers: dict[Offer, tuple[WorktreeUse, WorktreeDiff]] = {}
         self._report = MergeReport(launch.run_id)
         if self._undone:
             edited = tuple(map(well_formed, self._undone.edited))
             self._report = amend(self._report, interrupted_merge="undone", edited_since=edited)
 
-    def gather(self, sites: list[Site], *, any_status: bool) -> None:
+    def gather(self, sites: list[WorktreeUse], *, any_status: bool) -> None:
         checkout, config = self._checkout, ConfigFiles.of(self._checkout.top)
         found, branches = _changes(checkout, sites), {site.branch for site in sites}
         if branches.intersection(self._journal.written()) and not self._undone:
@@ -228,7 +228,7 @@ class _Merge:
         )
 
 
-def _clear(checkout: Git, launch: Launch, site: Site, changes: Changes) -> str | None:
+def _clear(checkout: Git, launch: Launch, site: WorktreeUse, changes: WorktreeChanges) -> str | None:
     try:
         mark_merged(changes)
         workspace = Path(launch.workspace).resolve()
@@ -238,9 +238,9 @@ def _clear(checkout: Git, launch: Launch, site: Site, changes: Changes) -> str |
         return f"it could not be removed ({error})"
 
 
-def _changes(checkout: Git, sites: list[Site]) -> dict[Changes, Site]:
+def _changes(checkout: Git, sites: list[WorktreeUse]) -> dict[WorktreeChanges, WorktreeUse]:
     """Leaves out those that are gone: merged, or never changed."""
-    found: dict[Changes, Site] = {}
+    found: dict[WorktreeChanges, WorktreeUse] = {}
     written = MergeJournal(checkout).written()
     for site in sites:
         if worktree := asyncio.run(worktrees.find(str(checkout.top), site.path, site.branch, site.base)):
@@ -253,11 +253,11 @@ def _changes(checkout: Git, sites: list[Site]) -> dict[Changes, Site]:
 
 
 def _describe(
-    checkout: Git, site: Site, changes: Changes, config: ConfigFiles, left_out: Sequence[str]
-) -> Isolated:
+    checkout: Git, site: WorktreeUse, changes: WorktreeChanges, config: ConfigFiles, left_out: Sequence[str]
+) -> WorktreeDiff:
     files, protected = files_of(checkout, changes), tuple(map(well_formed, left_out))
     paths = (path for file in files for path in (file.old_path, file.path) if path and path not in protected)
-    return Isolated(
+    return WorktreeDiff(
         tuple(site.tasks),
         site.status,
         site.path,

@@ -7,7 +7,7 @@ from ...protocol.base import Data
 from ...protocol.errors import BadInput
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.launch import Launch
-from ...protocol.tasks import Place, Worktree
+from ...protocol.tasks import Worktree, WorktreePath
 from ...storage.reader import Reader, find_task
 
 CHECKS_ONLY = "checks_only"
@@ -28,7 +28,7 @@ class Unproven(Data, frozen=True):
 
 
 @dataclass(slots=True)
-class Site:
+class WorktreeUse:
     path: str
     branch: str
     base: str | None = None
@@ -42,13 +42,13 @@ class Site:
     """Why a run may come back to it."""
 
 
-def sites_of(reader: Reader, launch: Launch, task: str | None) -> list[Site]:
+def sites_of(reader: Reader, launch: Launch, task: str | None) -> list[WorktreeUse]:
     """The worktrees of the run and its ancestors. Linked runs share them, so later runs have a say too."""
     own = [reader.state(run_id) for run_id in (*launch.ancestors, launch.run_id)]
     later: list[RunState] = []
     while successor := reader.successor((later or own)[-1].run_id):
         later.append(reader.state(successor))
-    sites: dict[str, Site] = {}
+    sites: dict[str, WorktreeUse] = {}
     for state in own:
         _note_work(state, sites)
     paths = list(sites) if task is None else [_path_of(own, sites, task)]
@@ -58,16 +58,16 @@ def sites_of(reader: Reader, launch: Launch, task: str | None) -> list[Site]:
     return [sites[path] for path in paths]
 
 
-def _place(task: TaskState) -> Place | Worktree | None:
+def _place(task: TaskState) -> WorktreePath | Worktree | None:
     return task.worktree or (task.result.worktree if task.result else None)
 
 
-def _note_work(state: RunState, sites: dict[str, Site]) -> None:
+def _note_work(state: RunState, sites: dict[str, WorktreeUse]) -> None:
     """A run's tasks take the place of those that earlier runs had in the same worktree."""
     for each in state.tasks.values():
         if not (place := _place(each)):
             continue
-        site = sites.setdefault(place.path, Site(place.path, place.branch))
+        site = sites.setdefault(place.path, WorktreeUse(place.path, place.branch))
         name, result = TaskName(each.id, each.name, state.run_id), each.result
         site.tasks = [*(old for old in site.tasks if old.run_id == state.run_id), name]
         site.status = result.status if result else "interrupted"
@@ -85,11 +85,11 @@ def _note_work(state: RunState, sites: dict[str, Site]) -> None:
             site.outputs.update(result.verification.changed_paths)
     for place in state.check_places.values():
         checks = TaskName(Path(place.path).name, f"checks in {place.name}", state.run_id)
-        site = Site(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
+        site = WorktreeUse(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
         sites.setdefault(place.path, site).shared = True
 
 
-def _path_of(states: list[RunState], sites: dict[str, Site], task: str) -> str:
+def _path_of(states: list[RunState], sites: dict[str, WorktreeUse], task: str) -> str:
     """Of the task's worktree, in the newest run that has such a task."""
     unknown: list[BadInput] = []
     for state in reversed(states):
@@ -109,7 +109,7 @@ def _path_of(states: list[RunState], sites: dict[str, Site], task: str) -> str:
     raise unknown[0]
 
 
-def _note_use(reader: Reader, newest: RunState, sites: dict[str, Site]) -> None:
+def _note_use(reader: Reader, newest: RunState, sites: dict[str, WorktreeUse]) -> None:
     """Only the newest of linked runs can be at work or be resumed. A resume reuses results, not files."""
     if newest.status in TERMINAL:
         outcome = reader.brief(newest.run_id).outcome

@@ -15,7 +15,7 @@ class _Permissions(msgspec.Struct, frozen=True):
     deny: tuple[str, ...] | None = None
 
 
-class _File(msgspec.Struct, frozen=True):
+class _SettingsFile(msgspec.Struct, frozen=True):
     permissions: _Permissions | None = None
 
 
@@ -34,7 +34,7 @@ def load_deny_rules(folder: Path) -> tuple[str, ...]:
 def _rules(path: Path, shown: str) -> tuple[str, ...]:
     try:
         text = read_user_text(path, MIB, shown).rstrip() or "{}"
-        permissions = msgspec.convert(parse_json(text, shown), _File).permissions
+        permissions = msgspec.convert(parse_json(text, shown), _SettingsFile).permissions
     except BadInput as error:
         problem = error.message
     except msgspec.ValidationError as error:

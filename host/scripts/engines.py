@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ...actors.core.replay import Past
+from ...actors.core.replay import Replay
 from ...protocol.ports import Script
 from ...protocol.scripts import Boot, Delivery, ScriptReport
 from ...protocol.settings import Settings
@@ -57,4 +57,4 @@ class Engines:
 
 
 def _delivered(reader: Reader, run_id: str) -> list[Delivery]:
-    return Past(reader.records(run_id, replay=True), lambda _: ()).deliveries()
+    return Replay(reader.records(run_id, replay=True), lambda _: ()).deliveries()

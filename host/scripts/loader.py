@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from ...actors.core.memo import Memo
-from ...actors.core.replay import Past
+from ...actors.core.replay import Replay
 from ...actors.io_loop import IoLoop
 from ...protocol.base import Json
 from ...protocol.capsule import read_wrapper
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Found:
+class LoadedScript:
     source: Source
     origin: Origin
     starts_agents: bool
@@ -42,17 +42,17 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResumePlan:
     """What `resume` makes of a stored run."""
 
     how: Literal["continued", "linked", "complete"]
     launch: Launch
-    found: Found
+    found: LoadedScript
     memo: Memo
-    past: Past | None = None
+    past: Replay | None = None
 
 
-class Kit:
+class ScriptLoader:
     def __init__(self, root: Path) -> None:
         learn_keys(os.environ)
         self.root = root
@@ -76,7 +76,7 @@ class Kit:
         found = self.check(self.resolver.find(target, workspace, [workspace]))
         return self.check(self.resolver.inspect(found, workspace))
 
-    def find(self, target: str, workspace: Path) -> Found:
+    def find(self, target: str, workspace: Path) -> LoadedScript:
         if function := self.functions.offered.get(target):
             return _of_function(function, "inline")
         found = self.check(self.resolver.find(target, workspace, [workspace]))
@@ -87,15 +87,15 @@ class Kit:
             else _found(inspection, found.shelf, found.name)
         )
 
-    def read_stored(self, launch: Launch) -> Found:
+    def read_stored(self, launch: Launch) -> LoadedScript:
         if is_function(launch.source):
             return _of_function(self.functions.again(launch.source, launch.script_run_id), "run-snapshot")
         return self.read(launch.source.text, launch.source)
 
-    def read(self, text: str, stored: Source | None = None, manifest: Json = None) -> Found:
+    def read(self, text: str, stored: Source | None = None, manifest: Json = None) -> LoadedScript:
         """Lint text that was given inline, or that an earlier run `stored`."""
         if stored and stored.form == "goal":
-            return Found(stored, "team", False, ())
+            return LoadedScript(stored, "team", False, ())
         text = well_formed(text.removeprefix("\ufeff"))
         if stored:
             linted = self.resolver.lint(text, stored.capsule, stored.file, stored.path)
@@ -118,12 +118,12 @@ class Kit:
         self.close()
 
 
-def _of_function(function: Function, origin: Origin) -> Found:
+def _of_function(function: Function, origin: Origin) -> LoadedScript:
     source = source_of(function)
-    return Found(source, origin, mentions_agents(source.text), (), function=function)
+    return LoadedScript(source, origin, mentions_agents(source.text), (), function=function)
 
 
-def _found(inspection: Inspection, origin: Origin, name: str | None = None) -> Found:
+def _found(inspection: Inspection, origin: Origin, name: str | None = None) -> LoadedScript:
     source = inspection.runnable()
     warnings = tuple(str(finding).replace(" warning:", "", 1) for finding in inspection.findings)
-    return Found(source, origin, inspection.starts_agents, warnings, name)
+    return LoadedScript(source, origin, inspection.starts_agents, warnings, name)

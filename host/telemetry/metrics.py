@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Histogram
 
-from ...protocol.events import AgentCompleted, ModelResponded, Record, RunStarted, TaskRetried
+from ...protocol.events import AgentCompleted, ModelResponded, RunStarted, StoredEvent, TaskRetried
 from ...protocol.teams.events import AttemptClosed, CheckRan, WorkJudged
 
 _WAIT_BUCKETS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600)
@@ -65,7 +65,7 @@ class Metrics:
     def committed(self, seconds: float) -> None:
         self._commit.observe(seconds)
 
-    def count(self, records: Sequence[Record]) -> None:
+    def count(self, records: Sequence[StoredEvent]) -> None:
         # A linked team's first append repeats the facts of the team before it.
         fresh = not (records and isinstance(records[0].fact, RunStarted))
         retried = {record.fact.task_id for record in records if isinstance(record.fact, TaskRetried)}

@@ -11,7 +11,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from ...actors.core.actor import Observer
 from ...protocol import events
 from ...protocol.errors import StorageError
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.launch import Launch
 from ...protocol.questions import Question
 from ...protocol.views.snapshot import Snapshot
@@ -35,10 +35,10 @@ class Spans:
         attributes = {"callboard.run.id": launch.run_id, "callboard.workflow": name}
         self._run = self._tracer.start_span("callboard.run", attributes=attributes)
         self._tasks: dict[str, Span] = {}
-        self._news: SimpleQueue[Sequence[Record] | Snapshot | StorageError] = SimpleQueue()
+        self._news: SimpleQueue[Sequence[StoredEvent] | Snapshot | StorageError] = SimpleQueue()
         threading.Thread(target=self._follow, name="callboard-spans", daemon=True).start()
 
-    def committed(self, records: Sequence[Record]) -> None:
+    def committed(self, records: Sequence[StoredEvent]) -> None:
         self._news.put(records)
         self._observer.committed(records)
 
@@ -64,7 +64,7 @@ class Spans:
                 self._observer.finished(news)
                 return
 
-    def _note(self, fact: events.RunFact, time: int) -> None:
+    def _note(self, fact: events.RunEventData, time: int) -> None:
         match fact:
             case events.AgentStarted() | events.AgentContinued() if fact.task_id not in self._tasks:
                 span = self._tracer.start_span(

@@ -17,13 +17,13 @@ from starlette.types import Receive, Scope, Send
 
 from ...protocol.control import GetMetrics
 from ...protocol.errors import BadInput, CallboardError
-from ..api.host_api import Front, PathLike
+from ..api.host_api import HostApi, PathLike
 from ..operations.catalog import Library
 from ..project.inputs import load_settings, workspace_at
 from ..runtime import Runtime
 from . import controls, overview, runs, streams, tasks, teams
-from .auth import Guard
-from .context import Site
+from .auth import Authenticator
+from .context import WebContext
 from .http import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
 
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -39,7 +39,7 @@ class Workbench:
 
     def __init__(
         self,
-        host: Front,
+        host: HostApi,
         *,
         token: str | None = None,
         workspace: PathLike | None = None,
@@ -53,17 +53,19 @@ class Workbench:
         own = host if isinstance(host, Runtime) else None
         folder = workspace_at(workspace or (own.workspace if own else "."))
         settings = own.settings if own else load_settings(folder, {"untrusted": untrusted})
-        self.routes = _routes(Site(host, folder, settings))
+        self.routes = _routes(WebContext(host, folder, settings))
         app = Starlette(routes=self.routes, exception_handlers=_HANDLERS)
         is_open = settings.workbench.open_metrics if open_metrics is None else open_metrics
         hosts = (*settings.workbench.allowed_hosts, *allowed_hosts)
-        self._app = Guard(app, self.token, hosts, ("/health", "/metrics") if is_open else ("/health",))
+        self._app = Authenticator(
+            app, self.token, hosts, ("/health", "/metrics") if is_open else ("/health",)
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
 
 
-def _routes(site: Site) -> list[Route]:
+def _routes(site: WebContext) -> list[Route]:
     def named(request: Request) -> list[Any]:
         return [
             site.reader.find(value) if key == "run" else value for key, value in request.path_params.items()
@@ -117,21 +119,21 @@ def _routes(site: Site) -> list[Route]:
         get("/teams/{run}/works/{id:path}", teams.work),
         stream("/events", streams.changes),
         stream("/runs/{run}/events", streams.events),
-        post("/runs", controls.start_run, controls.StartRun),
+        post("/runs", controls.start_run, controls.StartRunBody),
         post("/runs/{run}/pause", controls.pause),
-        post("/runs/{run}/resume", controls.resume, controls.Resume),
+        post("/runs/{run}/resume", controls.resume, controls.ResumeBody),
         post("/runs/{run}/stop", controls.stop),
         post("/runs/{run}/tasks/{task}/send", controls.send, controls.Say),
-        post("/teams", controls.start_team, controls.StartTeam),
+        post("/teams", controls.start_team, controls.StartTeamBody),
         post("/teams/{run}/instruct", controls.instruct, controls.Instruct),
         post("/teams/{run}/continue", controls.continue_work, controls.Continue),
-        post("/teams/{run}/interrupt", controls.interrupt, controls.Interrupt),
+        post("/teams/{run}/interrupt", controls.interrupt, controls.InterruptBody),
         post("/teams/{run}/member", controls.steer_member, controls.OfMember),
         post("/questions/{id}/answer", controls.answer, controls.Answer),
     ]
 
 
-def _asset(site: Site, name: str) -> Response:
+def _asset(site: WebContext, name: str) -> Response:
     if name not in site.assets:
         raise HTTPException(404)
     content = site.assets[name]
@@ -140,16 +142,16 @@ def _asset(site: Site, name: str) -> Response:
     return Response(content, media_type=_TYPES[Path(name).suffix])
 
 
-def _health(site: Site) -> Response:
+def _health(site: WebContext) -> Response:
     found = overview.health(site)
     return as_json(found, 200 if found.ok else 503)
 
 
-def _metrics(site: Site) -> Response:
+def _metrics(site: WebContext) -> Response:
     return Response(site.host.request(GetMetrics()), media_type="text/plain; version=0.0.4")
 
 
-def _catalog(site: Site) -> dict[str, object]:
+def _catalog(site: WebContext) -> dict[str, object]:
     settings = site.settings
     found = Library(site.host.root, site.workspace, settings=settings).list()
     defaults = {

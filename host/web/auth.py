@@ -30,7 +30,7 @@ _NO_TOKEN = (
 )
 
 
-class Guard:
+class Authenticator:
     def __init__(self, app: ASGIApp, token: str, hosts: Collection[str], open_paths: Collection[str]) -> None:
         self._app = app
         self._token = token

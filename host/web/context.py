@@ -14,7 +14,7 @@ from ...protocol.tasks import NO_SPEND, Spend
 from ...protocol.views.snapshot import Snapshot
 from ...storage.lock import live_host
 from ...storage.reader import Reader
-from ..api.host_api import Front
+from ..api.host_api import HostApi
 from .run_cache import Traces
 
 STATIC = Path(__file__).with_name("static")
@@ -34,8 +34,8 @@ class Roll:
     spend: Spend
 
 
-class Site:
-    def __init__(self, host: Front, workspace: Path, settings: Settings) -> None:
+class WebContext:
+    def __init__(self, host: HostApi, workspace: Path, settings: Settings) -> None:
         self.host = host
         self.workspace = workspace
         self.settings = settings

@@ -10,7 +10,7 @@ from ...protocol.base import Json, Permission
 from ...protocol.errors import Refusal
 from ...protocol.settings import Count
 from ..api.host_api import resume_request, terms_of
-from .context import Site
+from .context import WebContext
 from .http import Body
 
 Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
@@ -23,23 +23,23 @@ class Limits(Body, frozen=True):
     max_cost: Annotated[float, Meta(gt=0, le=1e12)] | None = None
 
 
-class Terms(Limits, frozen=True):
+class TermsBody(Limits, frozen=True):
     model: Text | None = None
     permissions: Permission | None = None
     allow: tuple[Text, ...] | None = None
     key: Text | None = None
 
 
-class StartRun(Terms, frozen=True, kw_only=True):
+class StartRunBody(TermsBody, frozen=True, kw_only=True):
     name: Text
     args: Json = None
 
 
-class StartTeam(Terms, frozen=True, kw_only=True):
+class StartTeamBody(TermsBody, frozen=True, kw_only=True):
     goal: Text
 
 
-class Resume(Limits, frozen=True):
+class ResumeBody(Limits, frozen=True):
     script: Literal["stored", "edited"] | None = None
     """Which text to go on with, if its file has changed."""
 
@@ -56,7 +56,7 @@ class Continue(Say, frozen=True):
     work_id: Text
 
 
-class Interrupt(Body, frozen=True):
+class InterruptBody(Body, frozen=True):
     scope: Literal["turn", "attempt", "work", "members", "team"]
     work_id: Text | None = None
     member: Text | None = None
@@ -73,30 +73,30 @@ class Answer(Body, frozen=True):
     """`value` is text as a person typed it, to be read as the question needs."""
 
 
-def start_run(site: Site, body: StartRun) -> Done:
+def start_run(site: WebContext, body: StartRunBody) -> Done:
     given = asdict(body)
     return {"runId": site.host.start(given.pop("name"), **_on_site(site, given)).id}
 
 
-def start_team(site: Site, body: StartTeam) -> Done:
+def start_team(site: WebContext, body: StartTeamBody) -> Done:
     given = asdict(body)
     return {"runId": site.host.start_team(given.pop("goal"), **_on_site(site, given)).id}
 
 
-def _on_site(site: Site, given: dict[str, Any]) -> dict[str, Any]:
+def _on_site(site: WebContext, given: dict[str, Any]) -> dict[str, Any]:
     # Whoever starts it from here can answer its questions here.
     return given | {"workspace": site.workspace, "attended": True}
 
 
-def pause(site: Site, run_id: str, _: Body) -> Done:
+def pause(site: WebContext, run_id: str, _: Body) -> Done:
     return _accepted(site.host.get(run_id).pause(), "It is not running, so it cannot be paused.")
 
 
-def stop(site: Site, run_id: str, _: Body) -> Done:
+def stop(site: WebContext, run_id: str, _: Body) -> Done:
     return _accepted(site.host.get(run_id).stop(), "It has ended already.")
 
 
-def resume(site: Site, run_id: str, body: Resume) -> c.Resumed:
+def resume(site: WebContext, run_id: str, body: ResumeBody) -> c.Resumed:
     limits = asdict(body)
     which = limits.pop("script")
     script = site.reader.launch(run_id).source.path if which == "edited" else None
@@ -107,36 +107,36 @@ def resume(site: Site, run_id: str, body: Resume) -> c.Resumed:
     return resumed
 
 
-def send(site: Site, run_id: str, task: str, body: Say) -> Done:
+def send(site: WebContext, run_id: str, task: str, body: Say) -> Done:
     return _accepted(
         site.host.get(run_id).send(task, body.text), "The task is not running, or takes no messages."
     )
 
 
-def instruct(site: Site, run_id: str, body: Instruct) -> Done:
+def instruct(site: WebContext, run_id: str, body: Instruct) -> Done:
     return _delivered(site, run_id, site.host.get(run_id).instruct(body.text, body.to))
 
 
-def continue_work(site: Site, run_id: str, body: Continue) -> Done:
+def continue_work(site: WebContext, run_id: str, body: Continue) -> Done:
     return _delivered(site, run_id, site.host.get(run_id).continue_work(body.work_id, body.text))
 
 
-def interrupt(site: Site, run_id: str, body: Interrupt) -> Done:
+def interrupt(site: WebContext, run_id: str, body: InterruptBody) -> Done:
     return site.host.get(run_id).interrupt(body.scope, body.work_id, member=body.member)
 
 
-def steer_member(site: Site, run_id: str, body: OfMember) -> Done:
+def steer_member(site: WebContext, run_id: str, body: OfMember) -> Done:
     team = site.host.get(run_id)
     return {"pause": team.pause_member, "resume": team.resume_member, "stop": team.stop_member}[body.action](
         body.member
     )
 
 
-def answer(site: Site, id: str, body: Answer) -> Done:
+def answer(site: WebContext, id: str, body: Answer) -> Done:
     return {"runId": site.host.request(c.AnswerQuestion(id, body.value, body.typed))}
 
 
-def _delivered(site: Site, run_id: str, done: Done) -> Done:
+def _delivered(site: WebContext, run_id: str, done: Done) -> Done:
     if (status := site.reader.brief(run_id).status) == "running":
         return done
     return done | {

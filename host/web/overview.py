@@ -21,7 +21,7 @@ from ...protocol.values import clip
 from ...protocol.views.snapshot import Snapshot
 from ...sandbox.commands.confinement import describe_confinement
 from ...storage.reader import unless_deleted
-from .context import Roll, Site, now_ms
+from .context import Roll, WebContext, now_ms
 from .http import Page, Paged, page_of
 from .teams import MemberRow, WorkRow, member_row, work_row
 
@@ -113,7 +113,7 @@ class DetailQuery(Paged, frozen=True, kw_only=True):
     owner: str | None = None
 
 
-def health(site: Site) -> Health:
+def health(site: WebContext) -> Health:
     """Anybody may ask, so it names no path and no run."""
     reason = None if site.capacity() else "No host holds the data root."
     try:
@@ -128,7 +128,7 @@ def health(site: Site) -> Health:
     return Health(reason is None, "fsync", reason, [name for name, lacking in lacks.items() if lacking])
 
 
-def state(site: Site) -> State:
+def state(site: WebContext) -> State:
     roll, capacity = site.roll(), site.capacity()
     runs = sorted(roll.runs, key=lambda run: _urgency(run, roll))
     teams = dict(_teams(site, roll, runs, _TEAMS))
@@ -207,7 +207,7 @@ def _compact_capacity(capacity: CapacityView) -> CapacityView:
     )
 
 
-def detail(site: Site, query: DetailQuery) -> Page[Json]:
+def detail(site: WebContext, query: DetailQuery) -> Page[Json]:
     if query.kind is not None and query.kind not in (kinds := _KINDS[query.section]):
         raise BadInput("BAD_PARAMETER", f"Bad parameter `kind`: use one of {', '.join(kinds)}.")
     roll = site.roll()
@@ -234,7 +234,7 @@ def detail(site: Site, query: DetailQuery) -> Page[Json]:
     return page_of([item for owner, item in items if query.owner in (None, owner)], query)
 
 
-def question(site: Site, id: str) -> Question:
+def question(site: WebContext, id: str) -> Question:
     """Whole, since an approver must see all that is approved."""
     for run in site.roll().runs:
         if run.open_questions:
@@ -270,14 +270,16 @@ def _compact(run: Snapshot) -> Snapshot:
     )
 
 
-def _team_named(site: Site, name: str) -> Snapshot:
+def _team_named(site: WebContext, name: str) -> Snapshot:
     with suppress(BadInput):
         if (run := site.reader.brief(site.reader.find(name))).goal is not None:
             return run
     raise BadInput("BAD_PARAMETER", f"Bad parameter `team`: there is no team '{clip(name, 80)}'.")
 
 
-def _teams(site: Site, roll: Roll | None, runs: list[Snapshot], most: int) -> Iterator[tuple[str, TeamView]]:
+def _teams(
+    site: WebContext, roll: Roll | None, runs: list[Snapshot], most: int
+) -> Iterator[tuple[str, TeamView]]:
     """With a `roll`, a team that goes on in a linked stream counts once, as that stream."""
     ids = [
         run.run_id for run in runs if run.goal is not None and not (roll and run.run_id in roll.superseded)
@@ -299,7 +301,7 @@ def _errors(id: str, team: TeamView) -> list[TeamError]:
     return [TeamError(*astuple(each), team=id) for each in team.errors]
 
 
-def _questions(site: Site, runs: list[Snapshot]) -> list[QuestionRow]:
+def _questions(site: WebContext, runs: list[Snapshot]) -> list[QuestionRow]:
     rows: list[QuestionRow] = []
     for run in [run for run in reversed(runs) if run.open_questions][:_ROWS]:
         with unless_deleted(), site.traces.of(run.run_id) as trace:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from ...protocol import events as e
 from ...protocol import script_events
-from ...protocol.events import Record
+from ...protocol.events import StoredEvent
 from ...protocol.fold import TERMINAL, RunState, apply, fold, lose_host
 from ...protocol.teams.view import TeamView, team_view
 from ...storage.reader import Reader
@@ -34,13 +34,13 @@ _LOGGED = {
 class Trace:
     """A run's state, and what the fold leaves out: when each task did what."""
 
-    def __init__(self, first: Record) -> None:
+    def __init__(self, first: StoredEvent) -> None:
         self.state: RunState = fold([first])
         self.marks: defaultdict[str, list[tuple[int, Doing | None]]] = defaultdict(list)
         """By task, the moments from which it did something else. None is its end."""
-        self.records: defaultdict[str, list[Record]] = defaultdict(list)
+        self.records: defaultdict[str, list[StoredEvent]] = defaultdict(list)
         """By task."""
-        self.log: list[Record] = []
+        self.log: list[StoredEvent] = []
         self.hostless = False
         self._replies = [first.time]
         self._team: TeamView | None = None
@@ -49,7 +49,7 @@ class Trace:
         """A script calls as soon as it has had a reply."""
         return self._replies[min(call.after, len(self._replies) - 1)]
 
-    def take(self, record: Record) -> None:
+    def take(self, record: StoredEvent) -> None:
         time, self._team = record.time, None
         match fact := record.fact:
             case e.Replied():

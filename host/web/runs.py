@@ -13,7 +13,7 @@ from ...protocol.events import Event
 from ...protocol.values import as_text, clip
 from ...protocol.views.run_warnings import warnings_of
 from ...protocol.views.snapshot import ItemStatus, Snapshot, item_status, phase_statuses
-from .context import Site, now_ms
+from .context import WebContext, now_ms
 from .http import Excerpt, From, Page, Paged, excerpt, page_of
 from .overview import UsageRow, usage_row
 
@@ -50,7 +50,7 @@ class Document(Excerpt, frozen=True):
     present: bool
 
 
-def run(site: Site, run_id: str) -> RunDetail:
+def run(site: WebContext, run_id: str) -> RunDetail:
     brief = site.reader.brief(run_id)
     with site.traces.of(run_id) as trace:
         state = trace.state
@@ -75,7 +75,7 @@ def run(site: Site, run_id: str) -> RunDetail:
         )
 
 
-def document(which: str, site: Site, run_id: str, query: From) -> Document:
+def document(which: str, site: WebContext, run_id: str, query: From) -> Document:
     name, value = which, UNSET
     if which == "result":
         with site.traces.of(run_id) as trace:
@@ -86,7 +86,7 @@ def document(which: str, site: Site, run_id: str, query: From) -> Document:
     return _document(name, value, query)
 
 
-def artifact(site: Site, run_id: str, name: str, query: From) -> Document:
+def artifact(site: WebContext, run_id: str, name: str, query: From) -> Document:
     with site.traces.of(run_id) as trace:
         path = trace.state.artifacts.get(name)
     if path is None:
@@ -99,7 +99,7 @@ def artifact(site: Site, run_id: str, name: str, query: From) -> Document:
     return _document(name, value, query)
 
 
-def log(site: Site, run_id: str, query: Paged) -> Page[Event]:
+def log(site: WebContext, run_id: str, query: Paged) -> Page[Event]:
     """Newest first."""
     with site.traces.of(run_id) as trace:
         page = page_of(trace.log[::-1], query)

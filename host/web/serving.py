@@ -13,8 +13,8 @@ import uvicorn
 
 from ...protocol.control import GetCapacity
 from ...protocol.errors import BadInput, CallboardError
-from ..join_or_host import Joiner
-from ..joined_api import JoinedFront
+from ..join_or_host import JoinOrHost
+from ..joined_api import JoinedHostApi
 from .app import TOKEN, Workbench
 
 _LOOK_SECONDS = 0.5
@@ -22,7 +22,7 @@ _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 def serve(
-    joiner: Joiner,
+    joiner: JoinOrHost,
     workspace: Path,
     address: tuple[str, int],
     allowed_hosts: Sequence[str],
@@ -33,7 +33,7 @@ def serve(
     with _listening(*address) as listener:
         joiner.request(GetCapacity())
         name = "127.0.0.1" if address[0] in _EVERY_ADDRESS else address[0]
-        front = JoinedFront(joiner)
+        front = JoinedHostApi(joiner)
         app = Workbench(
             front,
             token=os.environ.get("CALLBOARD_TOKEN", "").strip() or _kept_token(front.root),
@@ -90,7 +90,7 @@ def _kept_token(root: Path) -> str:
 
 
 @contextmanager
-def _taking_over(joiner: Joiner) -> Generator[None]:
+def _taking_over(joiner: JoinOrHost) -> Generator[None]:
     """Become the host once the one that was joined has gone. What a person interrupted there stays so."""
     over = threading.Event()
 

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.fold import TERMINAL
 from ...storage.lock import live_host
-from .context import Site
+from .context import WebContext
 from .http import Query, query_of
 
 _LOOK_SECONDS = 0.25
@@ -28,7 +28,7 @@ class After(Query, frozen=True):
     after: Annotated[int, Meta(ge=-1, le=2**53)] = -1
 
 
-def changes(site: Site, request: Request) -> EventSourceResponse:
+def changes(site: WebContext, request: Request) -> EventSourceResponse:
     """Says where the store stands: at once, at each change, and every five seconds."""
     query_of(request, Query)
 
@@ -48,7 +48,7 @@ def changes(site: Site, request: Request) -> EventSourceResponse:
     return EventSourceResponse(revisions(), send_timeout=_SEND_SECONDS)
 
 
-def events(site: Site, run_id: str, request: Request) -> EventSourceResponse:
+def events(site: WebContext, run_id: str, request: Request) -> EventSourceResponse:
     """A run's events after `Last-Event-ID` or `after`, and then each new one, until it has ended."""
     after = query_of(request, After).after
     if last := request.headers.get("last-event-id"):

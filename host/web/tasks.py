@@ -20,7 +20,7 @@ from ...protocol.views.snapshot import item_status
 from ...storage.reader import find_task
 from ...storage.transcript import Remark, remarks_of
 from ..operations import diff_and_merge
-from .context import Site, now_ms
+from .context import WebContext, now_ms
 from .http import Excerpt, From, Number, Offset, Page, Query, excerpt, pages
 from .overview import UsageRow, usage_row
 from .run_cache import Doing, Trace
@@ -75,7 +75,7 @@ class Said(Remark, frozen=True, kw_only=True):
     size: int
 
 
-class TaskDetail(Data, frozen=True):
+class TaskPage(Data, frozen=True):
     run_id: str
     workflow: str
     rehearsal: bool
@@ -98,11 +98,11 @@ class TaskDetail(Data, frozen=True):
 
 
 class Diff(Data, frozen=True):
-    worktree: diff_and_merge.Isolated | None
+    worktree: diff_and_merge.WorktreeDiff | None
     patch: Excerpt
 
 
-def timeline(site: Site, run_id: str, query: TasksQuery) -> Timeline:
+def timeline(site: WebContext, run_id: str, query: TasksQuery) -> Timeline:
     """In the order of their starts, and then those that are queued."""
     start, size, wanted = (query.page - 1) * query.page_size, query.page_size, query.q.casefold()
     with site.traces.of(run_id) as trace:
@@ -130,7 +130,7 @@ def timeline(site: Site, run_id: str, query: TasksQuery) -> Timeline:
         return Timeline(rows, query.page, pages(total, size), total, _until(trace))
 
 
-def task(site: Site, run_id: str, name: str, query: TaskQuery) -> TaskDetail:
+def task(site: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskPage:
     with site.traces.of(run_id) as trace:
         state = trace.state
         task = state.tasks[find_task(state, name)]
@@ -139,7 +139,7 @@ def task(site: Site, run_id: str, name: str, query: TaskQuery) -> TaskDetail:
         start = max(0, len(said) - _REMARKS) if query.start is None else query.start
         member, work_id = state.team.parts[task.id] if state.team else (None, None)
         others = [each for each in records if not isinstance(each.fact, e.AgentStarted)]
-        return TaskDetail(
+        return TaskPage(
             run_id=run_id,
             workflow=site.reader.brief(run_id).display_name,
             task=replace(_row(trace, task), note=_note(state, task)),
@@ -164,7 +164,7 @@ def task(site: Site, run_id: str, name: str, query: TaskQuery) -> TaskDetail:
         )
 
 
-def remark(site: Site, run_id: str, name: str, number: str, query: From) -> Excerpt:
+def remark(site: WebContext, run_id: str, name: str, number: str, query: From) -> Excerpt:
     """One that was too long to be given with the others."""
     with site.traces.of(run_id) as trace:
         said = _conversation(site, trace, trace.state.tasks[find_task(trace.state, name)])
@@ -173,12 +173,12 @@ def remark(site: Site, run_id: str, name: str, number: str, query: From) -> Exce
     return excerpt(said[int(number)].text, query.offset)
 
 
-def _conversation(site: Site, trace: Trace, task: TaskState) -> list[Remark]:
+def _conversation(site: WebContext, trace: Trace, task: TaskState) -> list[Remark]:
     facts = (each.fact for each in trace.records.get(task.id, ()))
     return remarks_of(site.reader, trace.state.run_id, task, facts)
 
 
-def diff(site: Site, run_id: str, name: str, query: From) -> Diff:
+def diff(site: WebContext, run_id: str, name: str, query: From) -> Diff:
     for worktree, patch in diff_and_merge.diff(site.reader, run_id, name, binary=False):
         return Diff(worktree, excerpt(patch.decode(errors="replace"), query.offset))
     return Diff(None, excerpt(""))

@@ -17,7 +17,7 @@ from ...protocol.teams.plans import Dependency, Scope
 from ...protocol.teams.view import MemberView, MissionView, TeamView, WorkView
 from ...protocol.teams.waits import QUEUED, WorkState
 from ...protocol.values import clip
-from .context import Site
+from .context import WebContext
 from .http import Number, Page, Query, pages
 
 _CHARS = 200
@@ -76,7 +76,7 @@ class MemberDetail(Data, frozen=True):
     works: Page[WorkRow]
 
 
-def team(site: Site, run_id: str, query: TeamQuery) -> TeamDetail:
+def team(site: WebContext, run_id: str, query: TeamQuery) -> TeamDetail:
     view = _view(site, run_id)
     return TeamDetail(
         view.goal,
@@ -90,7 +90,7 @@ def team(site: Site, run_id: str, query: TeamQuery) -> TeamDetail:
     )
 
 
-def member(site: Site, run_id: str, name: str, query: TeamQuery) -> MemberDetail:
+def member(site: WebContext, run_id: str, name: str, query: TeamQuery) -> MemberDetail:
     view = _view(site, run_id)
     members = {member.name: member for member in view.members}
     if name not in members:
@@ -104,7 +104,7 @@ def member(site: Site, run_id: str, name: str, query: TeamQuery) -> MemberDetail
     )
 
 
-def work(site: Site, run_id: str, id: str) -> WorkView:
+def work(site: WebContext, run_id: str, id: str) -> WorkView:
     works = {work.work_id: work for work in _view(site, run_id).works}
     if id not in works:
         raise BadInput("UNKNOWN_WORK", f"The team has no work '{clip(id, 80)}'.{suggest(id, works)}")
@@ -155,7 +155,7 @@ def _works(run_id: str, works: Sequence[WorkView], query: TeamQuery) -> Page[Wor
     )
 
 
-def _view(site: Site, run_id: str) -> TeamView:
+def _view(site: WebContext, run_id: str) -> TeamView:
     with site.traces.of(run_id) as trace:
         view = trace.team
     if view is None:

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from ..script_events import Fact
+from ..script_events import EventData
 from .plans import RUNTIME, CheckRun, Deliverable, MissionBudget, Outcome, Produced, Scope
 
 Phase: TypeAlias = Literal["provisioning", "active", "failed", "stopped"]
@@ -12,7 +12,7 @@ Topic: TypeAlias = Literal[
 FailureClass: TypeAlias = Literal["deterministic", "permission", "transient-network", "source-changed"]
 
 
-class Attributed(Fact, frozen=True, kw_only=True):
+class Attributed(EventData, frozen=True, kw_only=True):
     by: str = RUNTIME
     """A member's name, `work:ID` for a leaf, or `user`. The runtime sets it, never the caller."""
     call: str | None = None
@@ -234,7 +234,7 @@ WorkFact: TypeAlias = (
     | FileCopied
 )
 MemberFact: TypeAlias = MemberCreated | MemberChanged | TurnStarted | TurnEnded
-TeamFact: TypeAlias = (
+TeamEventData: TypeAlias = (
     TeamDefined
     | TeamStalled
     | TeamFinished

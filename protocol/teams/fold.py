@@ -12,7 +12,7 @@ HOST_LOST = ("CHILD_LOST", "PARENT_AGENT_UNAVAILABLE", "TEAM_ENDED")
 """An attempt that ends so says nothing of its work, and costs it no budget."""
 
 
-def apply_to_team(team: TeamState, fact: f.TeamFact, time: int) -> None:
+def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
     match fact:
         case f.MessagePosted():
             team.inboxes.setdefault(fact.to, Inbox()).letters.append(fact)
@@ -55,7 +55,7 @@ def start_afresh(team: TeamState) -> None:
     team.stall, team.idle_turns = None, 0
 
 
-def _log(team: TeamState, record: Member | Mission | Work, fact: f.TeamFact, time: int) -> Change:
+def _log(team: TeamState, record: Member | Mission | Work, fact: f.TeamEventData, time: int) -> Change:
     change = Change(
         time,
         str(fact.__struct_config__.tag),

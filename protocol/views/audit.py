@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from .. import events
 from ..base import Data
-from ..events import Record, RunFact
+from ..events import RunEventData, StoredEvent
 from ..teams import events as f
 from ..teams.plans import CheckRun, Deliverable
 from .snapshot import Snapshot
@@ -45,7 +45,7 @@ class Breach(Data, frozen=True):
         return f"{', '.join(filter(None, (self.invariant, *place)))}: {self.message}"
 
 
-def audit(run_id: str, records: Iterable[Record]) -> list[Breach]:
+def audit(run_id: str, records: Iterable[StoredEvent]) -> list[Breach]:
     auditor = _Auditor()
     breaches = [
         Breach(invariant, message, run_id, record.seq)
@@ -77,7 +77,7 @@ class _TeamAuditor:
         self._open: dict[str, str] = {}
         self._runs: dict[str, CheckRun] = {}
 
-    def take(self, fact: RunFact) -> _Found:
+    def take(self, fact: RunEventData) -> _Found:
         match fact:
             case f.PlanSubmitted():
                 for spec in fact.deliverables:
@@ -142,7 +142,7 @@ class _Auditor:
         self._questions: set[str] = set()
         self._team = _TeamAuditor()
 
-    def take(self, record: Record) -> _Found:
+    def take(self, record: StoredEvent) -> _Found:
         if record.seq != self._next_seq:
             yield "whole-stream", f"Event {self._next_seq} should be here."
         if self.begun == isinstance(record.fact, events.RunStarted):
@@ -153,7 +153,7 @@ class _Auditor:
         yield from self._fact(record.fact)
         yield from self._team.take(record.fact)
 
-    def _fact(self, fact: RunFact) -> _Found:
+    def _fact(self, fact: RunEventData) -> _Found:
         match fact:
             case events.AgentStarted():
                 yield from self._start_edge(fact)

@@ -45,9 +45,9 @@ class Checker:
     """Runs functions of this package in other processes, started when first needed. Use it from one loop."""
 
     def __init__(self) -> None:
-        self._processes: set[_Process] = set()
-        self._idle: list[_Process] = []
-        self._waiting: deque[tuple[float, asyncio.Future[_Process]]] = deque()
+        self._processes: set[_CheckerProcess] = set()
+        self._idle: list[_CheckerProcess] = []
+        self._waiting: deque[tuple[float, asyncio.Future[_CheckerProcess]]] = deque()
         self._grow_after = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
@@ -141,7 +141,7 @@ class Checker:
         if self._processes:
             await self._drained.wait()
 
-    async def _exchange(self, process: "_Process", module: str, request: bytes) -> list[Json] | None:
+    async def _exchange(self, process: "_CheckerProcess", module: str, request: bytes) -> list[Json] | None:
         """Give the reply, or None if the process had died while idle, so that nothing ran."""
         clock = asyncio.get_running_loop().time
         importing = module not in process.modules
@@ -161,9 +161,9 @@ class Checker:
         process.modules.add(module)
         return await process.receive() if reply == ["started"] else reply
 
-    async def _acquire(self) -> "_Process":
+    async def _acquire(self) -> "_CheckerProcess":
         loop = asyncio.get_running_loop()
-        turn: asyncio.Future[_Process] = loop.create_future()
+        turn: asyncio.Future[_CheckerProcess] = loop.create_future()
         self._waiting.append((loop.time(), turn))
         self._dispatch()
         try:
@@ -173,7 +173,7 @@ class Checker:
                 self._release(turn.result(), reusable=True)
             raise
 
-    def _release(self, process: "_Process", reusable: bool) -> None:
+    def _release(self, process: "_CheckerProcess", reusable: bool) -> None:
         if reusable and not self._closed:
             self._idle.append(process)
         else:
@@ -205,9 +205,9 @@ class Checker:
             else:
                 self._grow(turn)
 
-    def _grow(self, turn: "asyncio.Future[_Process]") -> None:
+    def _grow(self, turn: "asyncio.Future[_CheckerProcess]") -> None:
         try:
-            process = _Process()
+            process = _CheckerProcess()
         except OSError as error:
             turn.set_exception(Refusal("CHECK_CRASHED", f"A checking process could not be started: {error}."))
             return
@@ -216,7 +216,7 @@ class Checker:
         turn.set_result(process)
 
 
-class _Process:
+class _CheckerProcess:
     """One process and the socket to it.
 
     Not asyncio's subprocess: starting and reaping take a millisecond or so, and as plain calls they

@@ -25,7 +25,7 @@ from ..processes.shield import see_through
 from .mounts import PRIVATE, TMP, Mount, named_paths, options_for, plan_mounts, shown_path
 from .private_git import PrivateGit, checkout_index
 from .remapping import remap, remapped_environment
-from .tampering import Guard
+from .tampering import TamperGuard
 
 # From a user namespace of its own, a command cannot read the host's /proc/PID/environ. There is no pid
 # namespace and no new session, so that the command stays in the process group that the host ends.
@@ -95,7 +95,7 @@ class _Invocation:
     env: Mapping[str, str]
     under: Sequence[str] = ()
     """The words that go before the command; none if it runs unconfined."""
-    guard: Guard | None = None
+    guard: TamperGuard | None = None
     held: ExitStack = field(default_factory=ExitStack)
     """What git needs while the command runs."""
 
@@ -155,7 +155,7 @@ def _in_sandbox(
     if installing:
         (downloads := Path(access.hidden[0], "cache")).mkdir(exist_ok=True)
         plan[_CACHE] = Mount("write", downloads)
-    guard = Guard(Path(os.path.realpath(access.workspace)), recorded=not view)
+    guard = TamperGuard(Path(os.path.realpath(access.workspace)), recorded=not view)
     plan |= guard.mounts
     under = [
         *(program, *_BASE, *_network(access.commands.network or installing), *options_for(plan)),

@@ -37,7 +37,7 @@ rm -r "$record"
 """
 
 
-class Guard:
+class TamperGuard:
     """Of one command. A worktree's needs no record, as `merge` leaves protected files out."""
 
     def __init__(self, folder: Path, *, recorded: bool) -> None:

@@ -55,7 +55,7 @@ class Baseline(Data, frozen=True):
         return replace(self, excused=dict(itertools.islice(self.excused.items(), MAX_NAMED)))
 
 
-class Changes(Data, frozen=True):
+class ChangedFiles(Data, frozen=True):
     paths: dict[str, str]
     """Each changed path, with its fingerprint now."""
     watched: dict[str, str]
@@ -80,7 +80,7 @@ def take_baseline(access: Access, watched: Sequence[str]) -> Baseline:
     )
 
 
-def changes_since(baseline: Baseline, access: Access) -> Changes:
+def changes_since(baseline: Baseline, access: Access) -> ChangedFiles:
     tree = _Tree(access)
     paths = {_name(path): path for path in tree.candidates(baseline.head)}
     now = {name: tree.fingerprint(path, baseline.by_content) for name, path in paths.items()}
@@ -100,13 +100,13 @@ def changes_since(baseline: Baseline, access: Access) -> Changes:
     for path in tree.committed(baseline.head):
         changed[_name(path)] = tree.fingerprint(path, baseline.by_content)
     watched = {path: tree.watch(path) for path in baseline.watched}
-    return Changes(
+    return ChangedFiles(
         {name: mark for name, mark in sorted(changed.items()) if baseline.excused.get(name) != mark},
         {path: mark for path, mark in watched.items() if baseline.watched[path] != mark},
     )
 
 
-def excuse(baseline: Baseline, before: Changes, access: Access) -> Baseline:
+def excuse(baseline: Baseline, before: ChangedFiles, access: Access) -> Baseline:
     """Give a baseline by which whatever has changed since `before` was seen does not count."""
     after = changes_since(baseline, access)
     paths = {name: mark for name, mark in after.paths.items() if name not in before.paths}

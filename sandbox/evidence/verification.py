@@ -9,7 +9,7 @@ from ...protocol.errors import Refusal
 from ...protocol.evidence import Verification, VerificationReport
 from ...protocol.turns import Access, ToolRan
 from ..files.paths import Bounds
-from .baseline import MAX_NAMED, Changes
+from .baseline import MAX_NAMED, ChangedFiles
 from .checks import locate
 
 # An ACP agent calls its grep and glob "search".
@@ -49,7 +49,7 @@ def assess(
     access: Access,
     text: str,
     tools_ran: Sequence[ToolRan],
-    changes: Changes,
+    changes: ChangedFiles,
     *,
     tools_only: bool,
 ) -> VerificationReport:

@@ -39,22 +39,24 @@ class FileChange(Data, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
+class WorktreeChanges:
     worktree: Worktree
     before: str
     after: str
     """Both are ids of trees."""
 
 
-def changes_of(checkout: Git, worktree: Worktree) -> Changes:
+def changes_of(checkout: Git, worktree: Worktree) -> WorktreeChanges:
     """Its commits and its files as they stand, but for ignored ones. No real index is written."""
     base = checkout.line("rev-parse", "--verify", f"{worktree.base}^{{tree}}")
     git = Git(Path(worktree.path))
     if not os.path.lexists(git.top):
-        return Changes(worktree, base, checkout.find(f"refs/heads/{worktree.branch}^{{tree}}") or base)
+        return WorktreeChanges(
+            worktree, base, checkout.find(f"refs/heads/{worktree.branch}^{{tree}}") or base
+        )
     if not (git.own_folder() / "index").exists():
         # It was never filled, which is not the deletion of every file.
-        return Changes(worktree, base, base)
+        return WorktreeChanges(worktree, base, base)
     before = git.find(f"{_MERGED}^{{tree}}") or git.find(f"{START_REF}^{{tree}}") or base
     with git.scratch() as scratch:
         # Inside a submodule git would obey its config, which an agent can write.
@@ -64,7 +66,7 @@ def changes_of(checkout: Git, worktree: Worktree) -> Changes:
         new = scratch.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
         # A name that ends in a slash is a repository of its own.
         scratch.run("update-index", "-z", "--add", "--replace", "--stdin", paths=_files(new))
-        return Changes(worktree, before, scratch.line("write-tree"))
+        return WorktreeChanges(worktree, before, scratch.line("write-tree"))
 
 
 def submodules_of(git: Git) -> dict[str, str]:
@@ -86,13 +88,13 @@ def _files(names: list[str]) -> list[str]:
     return [name for name in names if not name.endswith("/")]
 
 
-def patch_of(checkout: Git, changes: Changes, *, binary: bool) -> bytes:
+def patch_of(checkout: Git, changes: WorktreeChanges, *, binary: bool) -> bytes:
     return checkout.run(
         "diff-tree", "-r", "-M", "--binary" if binary else "-p", changes.before, changes.after
     )
 
 
-def files_of(checkout: Git, changes: Changes) -> tuple[FileChange, ...]:
+def files_of(checkout: Git, changes: WorktreeChanges) -> tuple[FileChange, ...]:
     compare = ("-r", "-M", changes.before, changes.after)
     names = map(well_formed, checkout.fields("diff-tree", "--name-status", *compare))
     counts = iter(checkout.fields("diff-tree", "--numstat", *compare))
@@ -107,13 +109,13 @@ def files_of(checkout: Git, changes: Changes) -> tuple[FileChange, ...]:
     return tuple(found)
 
 
-def mark_merged(changes: Changes) -> None:
+def mark_merged(changes: WorktreeChanges) -> None:
     git = Git(Path(changes.worktree.path))
     if os.path.lexists(git.top):
         git.run("update-ref", _MERGED, git.commit(changes.after))
 
 
-def remove_merged(checkout: Git, changes: Changes, outputs: Collection[str]) -> str | None:
+def remove_merged(checkout: Git, changes: WorktreeChanges, outputs: Collection[str]) -> str | None:
     """Remove the worktree and its branch, or say what that would lose.
 
     `outputs` are paths from its top that count as work even in a folder of caches.
@@ -160,7 +162,7 @@ def discard(checkout: Git, worktree: Worktree) -> None:
         git.top.parent.rmdir()
 
 
-def left_behind(checkout: Git, git: Git, changes: Changes, outputs: Collection[str]) -> str | None:
+def left_behind(checkout: Git, git: Git, changes: WorktreeChanges, outputs: Collection[str]) -> str | None:
     """What a merged worktree still holds, if anything."""
     if reason := _uncarried(git, outputs):
         return reason

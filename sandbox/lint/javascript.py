@@ -10,10 +10,10 @@ from tree_sitter import Node
 
 from ...protocol.base import Json
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
-from ...protocol.scripts import Finding, Inspection, Source
+from ...protocol.scripts import Inspection, LintFinding, Source
 from ...protocol.values import well_formed
 from .meta import Meta
-from .rules import AGENT_CALLS, Survey
+from .rules import AGENT_CALLS, NameUses
 from .syntax import Flaw, compiles, diagnose, first_flaw
 from .tree import FUNCTIONS, ScriptTree, bare, parts
 
@@ -48,7 +48,7 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
             f"The script is larger than the limit of {MAX_SCRIPT_BYTES // MIB} MiB. "
             "Move its data into args, or into files that it reads with readFile."
         )
-        return _refused([Finding("error", "SCRIPT_TOO_LARGE", message, file, 1, 1)])
+        return _refused([LintFinding("error", "SCRIPT_TOO_LARGE", message, file, 1, 1)])
     tree = ScriptTree(text, file)
     blanks = _blanks(tree)
     body = _blanked(text, blanks)
@@ -57,7 +57,7 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
 
     # From here on the script is valid, so a tree with errors shows a gap in tree-sitter's grammar.
     # Such a tree is not trusted to block a run, or to warn.
-    survey = None if tree.root.has_error else Survey(tree)
+    survey = None if tree.root.has_error else NameUses(tree)
     imports = [node.start_byte for node in survey.imports] if survey else _imports_by_compiling(body)
     if imports:
         return _refused(tree.finding("error", "IMPORT", _IMPORT, at) for at in imports)
@@ -91,11 +91,11 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
     return Inspection(source, _ordered(findings), survey.mentions(*AGENT_CALLS))
 
 
-def _refused(findings: Iterable[Finding]) -> Inspection:
+def _refused(findings: Iterable[LintFinding]) -> Inspection:
     return Inspection(None, _ordered(findings), False)
 
 
-def _ordered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def _ordered(findings: Iterable[LintFinding]) -> tuple[LintFinding, ...]:
     return tuple(sorted(findings, key=lambda each: (each.line, each.column))[:MAX_FINDINGS])
 
 
@@ -142,7 +142,7 @@ def _imports_by_compiling(body: str) -> list[int]:
     return [flaw.at] if flaw and flaw.at is not None and body.startswith("import", flaw.at) else []
 
 
-def _explain(tree: ScriptTree, flaw: Flaw) -> list[Finding]:
+def _explain(tree: ScriptTree, flaw: Flaw) -> list[LintFinding]:
     imports = [node for node in tree.root.named_children if node.type == "import_statement"]
     imports += [node for node in _exports(tree) if node.child_by_field_name("source")]
     if imports:
@@ -201,7 +201,7 @@ def _defines_run(tree: ScriptTree) -> bool:
     return any(each.type in FUNCTIONS or each.type == "identifier" for each in options)
 
 
-def _never_called(tree: ScriptTree, survey: Survey) -> list[Finding]:
+def _never_called(tree: ScriptTree, survey: NameUses) -> list[LintFinding]:
     """A script with `meta` that counts on an entry point would complete without doing anything."""
     functions = _default_functions(tree)
     run = dict(tree.declarations()).get("run")

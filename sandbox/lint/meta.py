@@ -4,7 +4,7 @@ import re
 
 from tree_sitter import Node
 
-from ...protocol.scripts import Finding
+from ...protocol.scripts import LintFinding
 from ...protocol.values import well_formed
 from .tree import ScriptTree, bare, parts
 
@@ -22,7 +22,7 @@ class Meta:
         self.name: str | None = None
         self.description: str | None = None
         self.phases: tuple[str, ...] = ()
-        self.findings: list[Finding] = []
+        self.findings: list[LintFinding] = []
         if node is not None:
             node = self._unfrozen(node)
         if node is None or node.type != "object":

@@ -12,7 +12,7 @@ from ...protocol.base import Json
 from ...protocol.capsule import Wrapper, read_wrapper
 from ...protocol.errors import BadInput
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
-from ...protocol.scripts import Finding, Inspection, Source
+from ...protocol.scripts import Inspection, LintFinding, Source
 from ...protocol.values import clip, plain_json, well_formed
 
 _AGENT_CALLS = ("run_agent", "spawn_agent", "synthesize")
@@ -49,7 +49,7 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
         run = _entry_point(tree)
         meta, wrapper = _meta(tree), _wrapper(tree)
     except _Flaw as flaw:
-        finding = Finding("error", flaw.code, clip(flaw.message, 1000), file, flaw.line, flaw.column)
+        finding = LintFinding("error", flaw.code, clip(flaw.message, 1000), file, flaw.line, flaw.column)
         return Inspection(None, (finding,), False)
     manifest = wrapper.manifest if wrapper else None
     described = meta.description or summary(ast.get_docstring(tree) or ast.get_docstring(run))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tree_sitter import Node
 
-from ...protocol.scripts import Finding
+from ...protocol.scripts import LintFinding
 from .tree import FUNCTIONS, ScriptTree, bare, parts
 
 AGENT_CALLS = ("agent", "runAgent", "spawnAgent", "synthesize")
@@ -81,7 +81,7 @@ class _Place:
         return self.within("function", "call_expression") or self.within("constructor", "new_expression")
 
 
-class Survey:
+class NameUses:
     """Where a script uses each name, and what it declares. The tree must be free of errors."""
 
     def __init__(self, tree: ScriptTree) -> None:
@@ -107,7 +107,7 @@ class Survey:
         places = self._variables[name]
         return sum(not (each.parent and each.parent.node.type.startswith("export")) for each in places)
 
-    def warnings(self) -> list[Finding]:
+    def warnings(self) -> list[LintFinding]:
         found = (*self._unavailable(), *self._unrepeatable(), *self._reflection(), *self._endless())
         return [
             self._tree.finding("warning", code, message, place.node.start_byte)

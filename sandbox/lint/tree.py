@@ -8,7 +8,7 @@ from typing import Literal
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
-from ...protocol.scripts import Finding
+from ...protocol.scripts import LintFinding
 
 FUNCTIONS = frozenset(
     {
@@ -36,9 +36,9 @@ class ScriptTree:
     def source(self, node: Node | None) -> str:
         return self.text[node.start_byte : node.end_byte] if node else ""
 
-    def finding(self, severity: Literal["error", "warning"], code: str, message: str, at: int) -> Finding:
+    def finding(self, severity: Literal["error", "warning"], code: str, message: str, at: int) -> LintFinding:
         line = bisect.bisect_right(self._line_starts, at)
-        return Finding(severity, code, message, self.file, line, at - self._line_starts[line - 1] + 1)
+        return LintFinding(severity, code, message, self.file, line, at - self._line_starts[line - 1] + 1)
 
     def nodes(self) -> Iterator[Node]:
         """Every named node, in source order."""

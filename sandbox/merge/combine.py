@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from ..files.protected import PROTECTED_NAMES, protected_name
 from ..git.plumbing import Git
 from ..git.trees import snapshot, with_paths_from
-from ..git.worktree_changes import Changes
+from ..git.worktree_changes import WorktreeChanges
 from .conflicts import LeftConflict, leave_conflicts, merge_trees
 
 
@@ -17,7 +17,7 @@ from .conflicts import LeftConflict, leave_conflicts, merge_trees
 class Offer:
     """What is to be taken from one worktree."""
 
-    changes: Changes
+    changes: WorktreeChanges
     task_id: str
     task_name: str
 
@@ -62,8 +62,8 @@ def protected_in(checkout: Git, workspace: str, root: Path) -> Callable[[str], b
 
 
 def without_protected(
-    checkout: Git, changes: Changes, protected: Callable[[str], bool]
-) -> tuple[Changes, list[str]]:
+    checkout: Git, changes: WorktreeChanges, protected: Callable[[str], bool]
+) -> tuple[WorktreeChanges, list[str]]:
     """Give the changes that may be taken, and the paths left out. One that was taken by hand is not."""
     paths = set(filter(protected, checkout.differing(changes.before, changes.after)))
     if paths:

@@ -19,7 +19,7 @@ from ...protocol.base import Data, Message
 from ...protocol.errors import BadInput
 from ...protocol.limits import MAX_DEPTH, MAX_VALUE_BYTES, MIB
 from ...protocol.ports import Script
-from ...protocol.script_events import Note
+from ...protocol.script_events import ScriptEvent
 from ...protocol.scripts import (
     Boot,
     Budget,
@@ -51,7 +51,7 @@ class _Start(Data, frozen=True):
 class _Outputs(Message, frozen=True, tag="Outputs"):
     """Part of the outputs of the next step."""
 
-    items: tuple[Call | Note, ...]
+    items: tuple[Call | ScriptEvent, ...]
 
 
 class _Overrun(Message, frozen=True, tag="Overrun"):
@@ -62,7 +62,7 @@ class _Overrun(Message, frozen=True, tag="Overrun"):
     """`file:line:column`, or empty if that is unknown."""
     trace: str
     delivered: int
-    notes: tuple[Note, ...]
+    notes: tuple[ScriptEvent, ...]
 
 
 _decoder: msgspec.json.Decoder[_Outputs | _Overrun | Step | ScriptGone] = msgspec.json.Decoder(
@@ -112,7 +112,7 @@ class _RunningScript:
         """For `_unsent`, `_steps_owed` and the writing end, so that a reply need not wait for the loop."""
         self._unsent = bytearray()
         self._partial_line = bytearray()
-        self._outputs: list[Call | Note] = []
+        self._outputs: list[Call | ScriptEvent] = []
         self._step_bytes = 0
         self._steps_owed = 0
         self._ended = False

@@ -15,7 +15,7 @@ from .errors import path_of
 from .keywords import identity, is_additional
 from .placeholder_scalars import numbers, size_range, stated, strings
 from .regex import examples, matcher
-from .validate import REFERENCES, Compiled, Part, compiled
+from .validate import REFERENCES, Compiled, Subschema, compiled
 
 _MISSES = 120
 """Candidates in a row that may fail before their series is given up."""
@@ -72,7 +72,7 @@ class _Maker:
         self._tries = 0
         self._recursive = False
 
-    def values(self, parts: list[Part], spot: _Spot) -> Iterator[Json]:
+    def values(self, parts: list[Subschema], spot: _Spot) -> Iterator[Json]:
         """Distinct values that fit all of `parts`."""
         self._places += 1
         visits = spot.above.count(_key(parts)) if parts else 0
@@ -103,7 +103,7 @@ class _Maker:
         if self._tries > _MAX_TRIES:
             raise _GaveUp
 
-    def _series(self, parts: list[Part], spot: _Spot) -> _Series:
+    def _series(self, parts: list[Subschema], spot: _Spot) -> _Series:
         nullable = False
         for flat in self._flatten(parts, []):
             self._spend(1)
@@ -121,7 +121,7 @@ class _Maker:
         if nullable:
             yield [None]
 
-    def _of_type(self, kind: str, flat: list[Part], spot: _Spot) -> _Series:
+    def _of_type(self, kind: str, flat: list[Subschema], spot: _Spot) -> _Series:
         schemas = [part.schema for part in flat]
         if kind == "string":
             yield from strings(schemas, next((step for step in spot.path[::-1] if isinstance(step, str)), ""))
@@ -134,7 +134,7 @@ class _Maker:
         elif kind == "array":
             yield from self._arrays(flat, spot)
 
-    def _flatten(self, pending: list[Part], flat: list[Part]) -> Iterator[list[Part]]:
+    def _flatten(self, pending: list[Subschema], flat: list[Subschema]) -> Iterator[list[Subschema]]:
         """Follow references and `allOf`, giving one list of schemas for each choice among alternatives."""
         if not pending:
             yield flat
@@ -146,7 +146,7 @@ class _Maker:
                 yield from self._flatten(rest, flat)
             return
         targets = [part.resolver.lookup(schema[keyword]) for keyword in REFERENCES if keyword in schema]
-        certain = [Part(target.contents, target.resolver) for target in targets]
+        certain = [Subschema(target.contents, target.resolver) for target in targets]
         certain += [self.schema.below(part, each) for each in schema.get("allOf", ())]
         choices = [
             [[each] for each in schema[keyword]] for keyword in ("anyOf", "oneOf") if keyword in schema
@@ -160,7 +160,7 @@ class _Maker:
             chosen = [self.schema.below(part, each) for branch in choice for each in branch]
             yield from self._flatten([*certain, *chosen, *rest], [*flat, part])
 
-    def _objects(self, flat: list[Part], spot: _Spot) -> _Series:
+    def _objects(self, flat: list[Subschema], spot: _Spot) -> _Series:
         schemas = [part.schema for part in flat]
         least, most = size_range(schemas, "Properties")
         required = [name for names in stated(schemas, "required") for name in _name_list(names)]
@@ -205,8 +205,8 @@ class _Maker:
             rows = _combinations([members[name] for name in names])
             yield (dict(zip(names, row, strict=True)) for row in rows)
 
-    def _property(self, flat: list[Part], name: str) -> list[Part]:
-        parts: list[Part] = []
+    def _property(self, flat: list[Subschema], name: str) -> list[Subschema]:
+        parts: list[Subschema] = []
         for part in flat:
             schema = part.schema
             rules = [rule for key, rule in schema.get("patternProperties", {}).items() if matcher(key)(name)]
@@ -217,19 +217,19 @@ class _Maker:
             parts += [self.schema.below(part, rule) for rule in rules]
         return parts
 
-    def _names(self, flat: list[Part]) -> Iterator[str]:
+    def _names(self, flat: list[Subschema]) -> Iterator[str]:
         """Names for properties that the schema does not declare."""
         rules = [
             self.schema.below(part, rule) for part in flat for rule in stated([part.schema], "propertyNames")
         ]
         if rules:
-            yield from self.values([*rules, Part({"type": "string"}, rules[0].resolver)], _Spot())
+            yield from self.values([*rules, Subschema({"type": "string"}, rules[0].resolver)], _Spot())
         for patterns in stated([part.schema for part in flat], "patternProperties"):
             for pattern in patterns:
                 yield from itertools.islice(examples(pattern, 1), _VARIANTS // 4)
         yield from (f"rehearsal{n}" for n in itertools.count(1))
 
-    def _arrays(self, flat: list[Part], spot: _Spot) -> _Series:
+    def _arrays(self, flat: list[Subschema], spot: _Spot) -> _Series:
         schemas = [part.schema for part in flat]
         least, most = size_range(schemas, "Items")
         prefix = max((len(_layout(schema)[0]) for schema in schemas), default=0)
@@ -246,12 +246,12 @@ class _Maker:
         longer = range(ideal + 1, min(max(ideal, prefix) + max(len(contained), 2), most) + 1)
         for length in (ideal, *range(ideal - 1, max(least - 1, ideal - 8), -1), *longer):
             # What `contains` asks for goes last, clear of a prefix.
-            extras = [list[Part]()] * (length - len(contained)) + [[part] for part in contained[:length]]
+            extras = [list[Subschema]()] * (length - len(contained)) + [[part] for part in contained[:length]]
             places = [self._item(flat, index) + extra for index, extra in enumerate(extras)]
             yield self._rows(places, spot, unique=any(stated(schemas, "uniqueItems")))
 
-    def _item(self, flat: list[Part], index: int) -> list[Part]:
-        parts: list[Part] = []
+    def _item(self, flat: list[Subschema], index: int) -> list[Subschema]:
+        parts: list[Subschema] = []
         for part in flat:
             prefix, rest = _layout(part.schema)
             rule = prefix[index] if index < len(prefix) else rest
@@ -259,7 +259,7 @@ class _Maker:
                 parts.append(self.schema.below(part, rule))
         return parts
 
-    def _rows(self, places: list[list[Part]], spot: _Spot, unique: bool) -> Iterator[list[Json]]:
+    def _rows(self, places: list[list[Subschema]], spot: _Spot, unique: bool) -> Iterator[list[Json]]:
         pools: dict[Hashable, _Pool] = {}
         for index, parts in enumerate(places):
             if _key(parts) not in pools:
@@ -308,7 +308,7 @@ def _distinct(pools: Sequence[_Pool]) -> list[Json]:
     return list(row.values())
 
 
-def _key(parts: list[Part]) -> Hashable:
+def _key(parts: list[Subschema]) -> Hashable:
     return tuple(id(part.schema) for part in parts)
 
 

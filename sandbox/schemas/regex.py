@@ -41,7 +41,7 @@ def matcher(pattern: str) -> Callable[[str], bool]:
     return lambda text: compiled.search(text) is not None
 
 
-class _Group(NamedTuple):
+class _RegexGroup(NamedTuple):
     branches: "list[list[_Term]]"
     names: tuple[str, ...]
     """What a back-reference may call it."""
@@ -53,7 +53,7 @@ class _Term(NamedTuple):
     most: int | None = 1
 
 
-_Atom: TypeAlias = "str | _Group"
+_Atom: TypeAlias = "str | _RegexGroup"
 
 _TOKEN = re.compile(
     r"\(\?(?:<?[=!]|P?<(?P<name>\w+)>|[a-z-]*:)|\(\?[a-z]+\)|\[(?:\\.|[^\]\\])*\]"
@@ -80,8 +80,8 @@ def examples(pattern: str, length: int) -> Iterator[str]:
         yield _Writer(attempt, shortfall).write(root) if shortfall > 0 else text
 
 
-def _parse(pattern: str) -> _Group:
-    stack = [_Group([[]], ())]
+def _parse(pattern: str) -> _RegexGroup:
+    stack = [_RegexGroup([[]], ())]
     captures = 0
     for match in _TOKEN.finditer(pattern):
         token, terms = match[0], stack[-1].branches[-1]
@@ -94,7 +94,7 @@ def _parse(pattern: str) -> _Group:
         elif token[0] == "(":
             capturing = token == "(" or match["name"] is not None
             captures += capturing
-            stack.append(_Group([[]], (f"\\{captures}", f"\\k<{match['name']}>") if capturing else ()))
+            stack.append(_RegexGroup([[]], (f"\\{captures}", f"\\k<{match['name']}>") if capturing else ()))
             if token[-1] not in "=!":
                 terms.append(_Term(stack[-1]))
         elif terms and token[0] in _REPEATS:

@@ -42,7 +42,7 @@ _BELOW = (
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
 
 
-class Part(NamedTuple):
+class Subschema(NamedTuple):
     """A subschema, with the resolver for the references in it."""
 
     schema: Json
@@ -62,16 +62,18 @@ class Compiled:
         )
         # An empty registry has no way to retrieve anything.
         registry: Any = referencing.Registry[Any]()
-        self.root = Part(schema, registry.resolver_with_root(self._specification.create_resource(schema)))
+        self.root = Subschema(
+            schema, registry.resolver_with_root(self._specification.create_resource(schema))
+        )
         _Audit(self).run()
         self.validator: Any = mended(self.draft)(schema, registry=registry)
 
-    def below(self, part: Part, schema: Json) -> Part:
+    def below(self, part: Subschema, schema: Json) -> Subschema:
         if isinstance(schema, bool):
-            return Part(schema, part.resolver)
-        return Part(schema, part.resolver.in_subresource(self._specification.create_resource(schema)))
+            return Subschema(schema, part.resolver)
+        return Subschema(schema, part.resolver.in_subresource(self._specification.create_resource(schema)))
 
-    def fits(self, value: Json, part: Part) -> bool:
+    def fits(self, value: Json, part: Subschema) -> bool:
         return next(self.validator.descend(value, part.schema, resolver=part.resolver), None) is None
 
 
@@ -201,9 +203,9 @@ class _Audit:
                 problem = f"beside unevaluatedProperties, {show(pattern)} must be in Python's syntax: {error}"
                 raise self._refusal(schema, "patternProperties", problem) from None
 
-    def _walk(self, start: Part) -> list[tuple[Part, str]]:
+    def _walk(self, start: Subschema) -> list[tuple[Subschema, str]]:
         """Check every subschema not seen yet, and give the references in them."""
-        referring: list[tuple[Part, str]] = []
+        referring: list[tuple[Subschema, str]] = []
         stack = [start]
         while stack:
             part = stack.pop()
@@ -230,7 +232,7 @@ class _Audit:
                 problem = f"{show(pattern)} is not a regular expression: {error}"
                 raise self._refusal(schema, keyword, problem) from None
 
-    def _follow(self, part: Part, keyword: str) -> Part:
+    def _follow(self, part: Subschema, keyword: str) -> Subschema:
         reference = part.schema[keyword]
         try:
             found = part.resolver.lookup(reference)
@@ -244,7 +246,7 @@ class _Audit:
             breach := _breach(self._schema.draft, found.contents)
         ):
             raise self._refusal(part.schema, keyword, f"{show(reference)} is not a schema ({breach})")
-        return Part(found.contents, found.resolver)
+        return Subschema(found.contents, found.resolver)
 
     def _refusal(self, schema: Json, keyword: str, problem: str) -> Refusal:
         return _bad(f"{path_of([*self._places[id(schema)], keyword])}: {problem}")

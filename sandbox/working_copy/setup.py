@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ...protocol.base import Data
 from ...protocol.errors import Refusal
 from ...protocol.settings import Settings, WorktreeSettings
-from ...protocol.tasks import Place, Worktree
+from ...protocol.tasks import Worktree, WorktreePath
 from ...protocol.turns import Access, WorktreeView
 from ..commands.confinement import find_bubblewrap, run_confined
 from ..git import worktrees
@@ -61,7 +61,7 @@ class WorkingCopies:
         self._first: dict[str, _FirstSetUp] = {}
 
     async def open(
-        self, run_id: str, access: Access, place: Place, settings: WorktreeSettings
+        self, run_id: str, access: Access, place: WorktreePath, settings: WorktreeSettings
     ) -> WorkingCopy:
         if settings.setup:
             first = self._first.setdefault(run_id, _FirstSetUp())
@@ -80,7 +80,7 @@ class WorkingCopies:
 
 
 async def open_working_copy(
-    access: Access, place: Place, settings: WorktreeSettings, start: str = "HEAD"
+    access: Access, place: WorktreePath, settings: WorktreeSettings, start: str = "HEAD"
 ) -> WorkingCopy:
     """Make the worktree, or go on with it. `access` is to the checkout, and the result's to the worktree."""
     async with worktrees.locked(Path(place.path)):
@@ -100,7 +100,7 @@ async def open_working_copy(
 async def trial_worktree(workspace: str, root: str, tree: str, settings: Settings) -> AsyncGenerator[Access]:
     """A working copy of a git tree, for as long as the block lasts."""
     name = f"trial-{secrets.token_hex(4)}"
-    place = Place(f"{root}/worktrees/{name}/{name}", f"callboard/{name}")
+    place = WorktreePath(f"{root}/worktrees/{name}/{name}", f"callboard/{name}")
     checkout = Git.around(workspace)
     commit = await asyncio.to_thread(checkout.commit, tree, "HEAD")
     access = Access(workspace, "shell", hidden=(root,), commands=settings.commands)

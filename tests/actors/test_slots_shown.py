@@ -9,7 +9,7 @@ from support.command import callboard
 
 
 def test_members_leaves_and_leads_show_in_capacity_and_in_the_metrics(runtime, tmp_path):
-    [semaphore] = (actor.actor_ref for actor in runtime._parts.stage.actors if isinstance(actor, Semaphore))
+    [semaphore] = (actor.actor_ref for actor in runtime._system.stage.actors if isinstance(actor, Semaphore))
     heard = queue.SimpleQueue()
     semaphore.tell(Join("team-1", heard.put))
     semaphore.tell(AcquireSlot("team-1", "lead", seat="lead"))

@@ -6,7 +6,7 @@ import threading
 import pykka
 import pytest
 
-from callboard.actors.shared_thread import Stage, StageActor
+from callboard.actors.shared_thread import SharedThread, SharedThreadActor
 
 
 class Behaviour:
@@ -37,7 +37,7 @@ class Threaded(Behaviour, pykka.ThreadingActor):
         self.log, self.over = log, over
 
 
-class Staged(Behaviour, StageActor):
+class Staged(Behaviour, SharedThreadActor):
     def __init__(self, stage, log, over):
         super().__init__(stage)
         self.log, self.over = log, over
@@ -45,7 +45,7 @@ class Staged(Behaviour, StageActor):
 
 @pytest.fixture
 def stage():
-    stage = Stage()
+    stage = SharedThread()
     yield stage
     stage.close()
 

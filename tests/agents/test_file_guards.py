@@ -8,7 +8,7 @@ import pytest
 
 from callboard import Runtime
 from callboard.agents.acp.calls import ToolCall
-from callboard.agents.acp.permissions import Gate
+from callboard.agents.acp.permissions import AcpPermissions
 from callboard.agents.tools.toolbox import Toolbox, standard_tools
 from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import Secrets
@@ -135,7 +135,7 @@ class TestClosedFiles:
         put(top, {".env": ""})
         (top / "alias").symlink_to(".env")
         access = Access(str(top), permissions, secrets=Secrets(), deny=("Edit(gen/**)", "Bash(rm:*)"))
-        gate = Gate(Turn("run", "task", "name", "", Setup("acp"), access), lambda report: None)
+        gate = AcpPermissions(Turn("run", "task", "name", "", Setup("acp"), access), lambda report: None)
         assert (
             asyncio.run(gate.admits(ToolCall({"kind": kind, "rawInput": given}), possible=True)) == admitted
         )

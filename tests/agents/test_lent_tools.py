@@ -23,13 +23,13 @@ from callboard.protocol.turns import (
     MayHaveWritten,
     Recorded,
     Said,
+    ToolApproval,
     ToolCalled,
     ToolDenied,
     ToolResult,
     ToolWanted,
     Turn,
     TurnEnd,
-    Verdict,
 )
 from support import acp_agent
 from support.model_server import MODELS, Call, Reply, Tokens
@@ -54,7 +54,7 @@ def own(child, approve=False, state=None):
             case Said():
                 child.tell(Recorded())
             case ToolWanted():
-                child.tell(Verdict(report.request, approve))
+                child.tell(ToolApproval(report.request, approve))
             case ToolCalled(request, "team_state"):
                 child.tell(ToolResult(request, state or {"ok": True, "output": "The state."}))
             case ToolCalled(request, "team_other"):

@@ -62,7 +62,7 @@ def test_a_crowd_adapts_to_a_server_with_room_for_four(headers, tmp_path):
 
 
 def test_concurrency_falls_to_what_succeeded_and_comes_back():
-    limiter = gate.Gate("acme", ProviderLimits(max_concurrency=35))
+    limiter = gate.RateLimiter("acme", ProviderLimits(max_concurrency=35))
     requests = [limiter.sending() for _ in range(35)]
     tickets = [request.__enter__() for request in requests]
     for request, ticket in list(zip(requests, tickets, strict=True))[4:]:

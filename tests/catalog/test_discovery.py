@@ -5,7 +5,7 @@ import json
 import pytest
 
 from callboard import BadInput
-from callboard.host.scripts.loader import Kit
+from callboard.host.scripts.loader import ScriptLoader
 from callboard.protocol.limits import MAX_SCRIPT_BYTES
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve
@@ -20,8 +20,8 @@ def home(tmp_path_factory, monkeypatch):
 
 
 def listed(workspace):
-    with Kit(workspace / ".callboard") as kit:
-        return [e for e in kit.listing(workspace).entries if e.source in ("project", "personal")]
+    with ScriptLoader(workspace / ".callboard") as loader:
+        return [e for e in loader.listing(workspace).entries if e.source in ("project", "personal")]
 
 
 def test_the_order_of_discovery(runtime, tmp_path, home):

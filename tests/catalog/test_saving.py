@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from callboard import BadInput
 from callboard.host.operations.catalog import Library
-from callboard.host.scripts.loader import Kit
+from callboard.host.scripts.loader import ScriptLoader
 from callboard.protocol.capsule import read_capsule
 from callboard.protocol.errors import CallboardError
 from callboard.protocol.limits import MAX_SCRIPT_BYTES
@@ -27,9 +27,9 @@ PYTHON = 'async def run(wf, args):\n    """Does little."""\n    return 1\n'
 
 
 @pytest.fixture(scope="module")
-def kit(tmp_path_factory):
-    with Kit(tmp_path_factory.mktemp("kit")) as kit:
-        yield kit
+def loader(tmp_path_factory):
+    with ScriptLoader(tmp_path_factory.mktemp("kit")) as loader:
+        yield loader
 
 
 @pytest.fixture
@@ -47,8 +47,8 @@ def ours(tmp_path):
 
 
 @pytest.fixture
-def library(tmp_path, ours, home, kit):
-    return Library(ours, tmp_path, kit=kit)
+def library(tmp_path, ours, home, loader):
+    return Library(ours, tmp_path, loader=loader)
 
 
 def made(name="job", result=1, **manifest):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from callboard.host.api.client import Client
 from callboard.host.api.socket_format import short_address, socket_path
 from callboard.host.operations import doctor
-from callboard.protocol.events import Record
+from callboard.protocol.events import StoredEvent
 from callboard.protocol.operator_views import ActorView
 from callboard.storage import codec
 from callboard.storage.reader import Reader
@@ -136,7 +136,7 @@ def wrong_row(value):
 
 
 def ends_twice(value):
-    records = codec.unpack(value, list[Record])
+    records = codec.unpack(value, list[StoredEvent])
     return codec.pack([*records, replace(records[-1], seq=records[-1].seq + 1)])
 
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from callboard import BadInput, Runtime, connect
-from callboard.host.join_or_host import Joiner
+from callboard.host.join_or_host import JoinOrHost
 from callboard.protocol.control import Start, Terms
 from support.agents import PATIENCE
 from support.command import callboard, collect, start
@@ -165,7 +165,7 @@ def test_a_key_that_the_joined_host_lacks_is_said_to_be_that_hosts(runtime, tmp_
     runtime.close()
     with (
         Runtime(workspace=tmp_path),
-        Joiner(runtime.root, tmp_path) as joiner,
+        JoinOrHost(runtime.root, tmp_path) as joiner,
         pytest.raises(BadInput) as refused,
     ):
         joiner.request(Start(Terms({"model": "anthropic:claude-sonnet-4-5"}), "a.js"))

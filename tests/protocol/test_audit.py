@@ -29,7 +29,7 @@ DONE = e.RunCompleted("", None)
 
 
 def breaches(*facts):
-    found = audit("run-1", [e.Record(seq, 0, fact) for seq, fact in enumerate(facts)])
+    found = audit("run-1", [e.StoredEvent(seq, 0, fact) for seq, fact in enumerate(facts)])
     return [(each.invariant, each.run_id, each.seq) for each in found]
 
 
@@ -75,7 +75,7 @@ def test_a_breach_names_its_invariant_run_and_event(invariant, facts):
 
 
 def test_a_gap_is_named_once():
-    records = [e.Record(0, 0, BEGIN), e.Record(2, 0, START), e.Record(3, 0, END)]
+    records = [e.StoredEvent(0, 0, BEGIN), e.StoredEvent(2, 0, START), e.StoredEvent(3, 0, END)]
     assert [*map(str, audit("run-1", records))] == ["whole-stream, run-1, event 2: Event 1 should be here."]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from callboard import BadInput
 from callboard.host.launch.dry_run import dry_run
-from callboard.host.scripts.loader import Kit
+from callboard.host.scripts.loader import ScriptLoader
 from callboard.protocol.control import ResumeRun, Terms
 from callboard.sandbox.lint.python import inspect
 from support.agents import PATIENCE
@@ -64,8 +64,8 @@ def unapproved(run):
 @pytest.mark.parametrize("mode", ["never", "generated-and-local", "always"])
 def test_invariant_07_python_runs_only_after_a_grant_for_its_hash(host, file, tmp_path, mode):
     runtime = host(approval_mode=mode)
-    with Kit(runtime.root) as kit:
-        (entry,) = (each for each in kit.listing(tmp_path).entries if each.name == "marking")
+    with ScriptLoader(runtime.root) as loader:
+        (entry,) = (each for each in loader.listing(tmp_path).entries if each.name == "marking")
     assert (entry.valid, entry.description) == (True, "Leaves a mark when it is executed.")
     first = runtime.start("marking")
     assert unapproved(first)

@@ -129,7 +129,7 @@ def test_a_scrape_answers_while_an_actor_is_stuck_and_counts_it(host, gate, monk
     runtime = host(metrics_port=0)
     run = runtime.start(source=fan_out(1))
     gate.wait_for(1)
-    slots, free = runtime._parts.slots, threading.Event()
+    slots, free = runtime._system.slots, threading.Event()
     decide = slots.decide
     monkeypatch.setattr(slots, "decide", lambda *given: free.wait(PATIENCE) and decide(*given))
     try:

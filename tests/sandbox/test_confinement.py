@@ -8,7 +8,7 @@ import pytest
 
 from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import Commands, WorktreeSettings
-from callboard.protocol.tasks import Place
+from callboard.protocol.tasks import WorktreePath
 from callboard.protocol.turns import Access
 from callboard.sandbox.commands.confinement import describe_confinement, run_confined
 from callboard.sandbox.working_copy.setup import open_working_copy
@@ -127,7 +127,7 @@ def test_tmp_is_private_and_the_interpreter_works(top):
 
 @confining
 def test_a_worktree_is_writable_whole_and_its_parent_is_not(top):
-    place = Place(str(top / ".callboard/worktrees/r/1"), "callboard/r/one")
+    place = WorktreePath(str(top / ".callboard/worktrees/r/1"), "callboard/r/one")
     access = asyncio.run(open_working_copy(access_to(top, top / "pkg"), place, WorktreeSettings())).access
     assert writable(access, "b", "../a", "../.git", "../callboard.toml", "../../x") == ["b", "../a"]
     done = run(access, "sh", "-c", f"echo new > {top}/pkg/b; pwd; git status --porcelain; ls ../.callboard")

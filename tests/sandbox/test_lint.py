@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callboard.protocol.limits import MAX_SCRIPT_BYTES
-from callboard.protocol.scripts import Finding, Source
+from callboard.protocol.scripts import LintFinding, Source
 from callboard.sandbox.lint.javascript import inspect
 from callboard.sandbox.lint.tree import ScriptTree
 
@@ -20,7 +20,7 @@ def source(text: str) -> Source:
     return inspection.source
 
 
-def error(text: str) -> Finding:
+def error(text: str) -> LintFinding:
     inspection = inspect(text, "a.js")
     assert inspection.source is None
     assert {finding.severity for finding in inspection.findings} == {"error"}

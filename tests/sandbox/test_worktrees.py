@@ -7,7 +7,7 @@ import pytest
 
 from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import WorktreeSettings
-from callboard.protocol.tasks import Place
+from callboard.protocol.tasks import WorktreePath
 from callboard.protocol.turns import Access
 from callboard.sandbox.git import worktrees
 from callboard.sandbox.working_copy.setup import open_working_copy
@@ -25,7 +25,7 @@ def repo(tmp_path):
 
 async def working_copy(workspace, path, branch):
     access = Access(workspace, "shell", hidden=(f"{workspace}/.callboard",))
-    return await open_working_copy(access, Place(path, branch), WorktreeSettings())
+    return await open_working_copy(access, WorktreePath(path, branch), WorktreeSettings())
 
 
 async def opened(*where):

@@ -15,8 +15,8 @@ from callboard.protocol.turns import (
     RequestWanted,
     Said,
     Steer,
+    ToolApproval,
     ToolWanted,
-    Verdict,
 )
 
 from .programs import TAINT
@@ -45,8 +45,8 @@ class Child:
         match message:
             case "go":
                 next(self._work, None)
-            case Recorded() | Verdict() | Proceed():
-                awaited = message.request if isinstance(message, Verdict) else type(message)
+            case Recorded() | ToolApproval() | Proceed():
+                awaited = message.request if isinstance(message, ToolApproval) else type(message)
                 require(awaited in self._awaited, "one-reply", message)
                 self._awaited.remove(awaited)
                 if not self._awaited:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import msgspec
 
 from callboard.protocol import events
-from callboard.protocol.script_events import Note
+from callboard.protocol.script_events import ScriptEvent
 from callboard.protocol.views.audit import audit
 
 from .programs import TAINT, TWINS
@@ -19,7 +19,7 @@ def check_family(streams):
     for stream in streams:
         for breach in audit(stream.run_id, stream.records):
             require(False, breach.invariant, breach)
-        notes = [record.fact for record in stream.records if isinstance(record.fact, Note)]
+        notes = [record.fact for record in stream.records if isinstance(record.fact, ScriptEvent)]
         require(len(set(notes)) == len(notes), "notes-once", notes)
         state = stream.state
         require(state.status != "failed" or state.error.endswith(_MEANT), "no-false-failure", state.error)

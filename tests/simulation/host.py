@@ -5,7 +5,7 @@ from callboard.actors.runs.decisions import RunDecisions
 from callboard.actors.semaphore.decisions import Slots
 from callboard.protocol import messages as m
 from callboard.protocol.fold import TERMINAL
-from callboard.protocol.script_events import Note
+from callboard.protocol.script_events import ScriptEvent
 from callboard.protocol.scripts import Delivery
 from callboard.protocol.settings import Settings
 
@@ -160,7 +160,7 @@ class Run:
                 case e.Vet(setup_key):
                     scheduler.later(self.tell, m.Vetted(setup_key, None))
                 case e.ReadFile(call) | e.PrepareQuestion(call):
-                    scheduler.later(self.tell, m.ErrandDone(call, "text"))
+                    scheduler.later(self.tell, m.IoDone(call, "text"))
                 case e.StartTimer(_, message):
                     scheduler.later(self.tell, message)
                 case e.Announce(question):
@@ -199,7 +199,7 @@ class Run:
         require(snapshot.event_count == state.event_count, "durable-before-reply", "the last snapshot")
         require(state.status in (*TERMINAL, "interrupted", "paused"), "progress", state.status)
         if state.status == "completed" and self._script:
-            notes = [record.fact for record in self.stream.records if isinstance(record.fact, Note)]
+            notes = [record.fact for record in self.stream.records if isinstance(record.fact, ScriptEvent)]
             require(notes == self._script.notes, "notes-once", (notes, self._script.notes))
         del self._host.runs[self.id]
         self._host.semaphore(m.Withdraw(self.id))

@@ -6,10 +6,10 @@ import msgspec
 
 from callboard.actors.core.endings import amend
 from callboard.protocol import events
-from callboard.protocol.events import Record
+from callboard.protocol.events import StoredEvent
 from callboard.protocol.fold import apply, fold
 from callboard.protocol.launch import Launch
-from callboard.protocol.messages import Append, Line
+from callboard.protocol.messages import Append, IndexedEntry
 from callboard.protocol.scripts import Delivery
 from callboard.protocol.views.audit import row_differences
 from callboard.protocol.views.snapshot import Snapshot, brief_snapshot
@@ -75,9 +75,9 @@ class Store:
         stream = self.stream(append.row.run_id)
         if append.launch:
             stream.launch = _stored(append.launch, Launch)
-        for record in _stored(append.records, list[Record]):
+        for record in _stored(append.records, list[StoredEvent]):
             stream.add(record)
-        for line in _stored(append.lines, list[Line]):
+        for line in _stored(append.lines, list[IndexedEntry]):
             require(line.index == len(stream.lines[line.task_id]), "conversation-goes-on", line)
             stream.lines[line.task_id].append(line.entry)
         stream.row = _stored(append.row, Snapshot)

@@ -92,7 +92,7 @@ class TeamChild:
                 yield None
             elif deed == NEED_APPROVAL and self._turn.access.attended:
                 self._report(t.ToolWanted(self._requests, "shell", {}, "make"))
-                yield t.Verdict
+                yield t.ToolApproval
                 yield from self._take_time()
             elif deed in (WORK, NEED_APPROVAL):
                 yield from self._take_time()

@@ -142,7 +142,7 @@ class Team(Run):
         host = self._host
         for effect in effects:
             match effect:
-                case te.StartErrand():
+                case te.StartIo():
                     host.scheduler.later(self._run_errand, effect)
                 case te.DropErrand(call):
                     self._dropped.add(call)
@@ -172,4 +172,4 @@ class Team(Run):
                     "",
                     "",
                 )
-        self.tell(m.ErrandDone(request.call, value))
+        self.tell(m.IoDone(request.call, value))

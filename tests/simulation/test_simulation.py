@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from callboard.actors.core.ledger import Ledger
 from callboard.actors.core.memo import Memo
 from callboard.actors.core.outbox import Outbox
-from callboard.actors.core.replay import Past
+from callboard.actors.core.replay import Replay
 from callboard.actors.runs.admission import Admission
 from callboard.actors.runs.replies import Replies
 from callboard.protocol import events
@@ -126,14 +126,14 @@ RARE = {ranks_answers_as_typed: 1709, ignores_reservations: 2452}
         (Admission, "granted", keeps_a_late_grant, "no-slot-leaks"),
         (Admission, "granted", uses_a_late_grant, "pause-holds"),
         (Admission, "release", keeps_one_slot, "no-slot-leaks"),
-        (Past, "__init__", forgets_its_notes, "notes-once"),
-        (Past, "__init__", forgets_conversations, "conversation-goes-on"),
+        (Replay, "__init__", forgets_its_notes, "notes-once"),
+        (Replay, "__init__", forgets_conversations, "conversation-goes-on"),
         (Replies, "hit", gives_hits_in_call_order, "only-failures-run"),
         (Memo, "_read", reuses_failures, "hits-are-identical"),
         (Memo, "__init__", knows_only_its_parent, "paid-once"),
         (Memo, "_read", forgets_answers, "paid-once"),
         (Memo, "_read", ranks_answers_as_typed, "only-failures-run"),
-        (Past, "__init__", forgets_approvals, "asked-once"),
+        (Replay, "__init__", forgets_approvals, "asked-once"),
         (Ledger, "_committed", ignores_reservations, "limit-holds"),
     ],
 )

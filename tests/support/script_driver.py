@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 from msgspec import UNSET
 
-from callboard.protocol.script_events import Note
+from callboard.protocol.script_events import ScriptEvent
 from callboard.protocol.scripts import (
     Boot,
     Budget,
@@ -93,7 +93,7 @@ class Driver:
         memory_mb: int = 64,
     ) -> None:
         self.calls: list[Call] = []
-        self.notes: list[Note] = []
+        self.notes: list[ScriptEvent] = []
         self.pending: dict[int, Call] = {}
         self.ended: Returned | Threw | None = None
         self.gone: ScriptGone | None = None

@@ -11,7 +11,7 @@ import msgspec
 
 from ...protocol.base import Json
 from ...protocol.errors import BadInput
-from ...protocol.script_events import Note
+from ...protocol.script_events import ScriptEvent
 from ...protocol.scripts import Budget, Call, Delivery, Fault
 from ...protocol.values import plain_json
 from .errors import Places, WorkflowError
@@ -54,7 +54,7 @@ def _opened(value: object) -> object:
     return cast("object", value)
 
 
-class Line:
+class Bridge:
     """All of it belongs to the workflow's thread."""
 
     def __init__(self, loop: Loop, places: Places, budget: Budget) -> None:
@@ -64,7 +64,7 @@ class Line:
         self.delivered = 0
         self.pending: dict[int, asyncio.Future[Delivery]] = {}
         self._calls = 0
-        self._outbox: list[Call | Note] = []
+        self._outbox: list[Call | ScriptEvent] = []
 
     def send(
         self, op: str, payload: bytes, phase: str | None, ignored: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class Line:
             raise WorkflowError(fault.code, fault.message, fault.fatal)
         return msgspec.json.decode(msgspec.json.encode(reply.value), type=kind)
 
-    def note(self, note: Note) -> None:
+    def note(self, note: ScriptEvent) -> None:
         self._outbox.append(note)
 
     def settle(self, delivery: Delivery) -> bool:
@@ -101,6 +101,6 @@ class Line:
             if not reply.cancelled():
                 reply.set_result(Delivery(call, self.budget, fault=fault))
 
-    def take_outputs(self) -> tuple[Call | Note, ...]:
+    def take_outputs(self) -> tuple[Call | ScriptEvent, ...]:
         outputs, self._outbox = tuple(self._outbox), []
         return outputs

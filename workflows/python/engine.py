@@ -18,7 +18,7 @@ from ...protocol.base import Json
 from ...protocol.ports import Engine
 from ...protocol.script_events import Unhandled
 from ...protocol.scripts import Boot, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source, Step, Threw
-from .bridge import Line, as_data
+from .bridge import Bridge, as_data
 from .errors import Places, WorkflowError
 from .functions import accepts
 from .loop import Loop, new_loop
@@ -132,14 +132,14 @@ class PythonScript:
         loop = new_loop(self._places, partial(self._inbox.put, None))
         with loop.running():
             try:
-                reason = self._serve(loop, Line(loop, self._places, self._boot.budget))
+                reason = self._serve(loop, Bridge(loop, self._places, self._boot.budget))
             except BaseException as error:
                 reason = self._places.describe(error)
             self._on_io(self._leave, reason)
             loop.cancel_all()
         sys.modules.pop(_module_name(), None)
 
-    def _serve(self, loop: Loop, line: Line) -> str | None:
+    def _serve(self, loop: Loop, line: Bridge) -> str | None:
         """Gives the reason if it is the workflow that cannot go on."""
         settle = partial(loop.settle, lambda: self._closed or loop.breach is not None)
         main = loop.create_task(self._main(line))
@@ -158,7 +158,7 @@ class PythonScript:
             request = None if loop.breach else self._inbox.get()
         return loop.breach
 
-    def _step(self, loop: Loop, line: Line, main: asyncio.Task[None], aborted: bool) -> None:
+    def _step(self, loop: Loop, line: Bridge, main: asyncio.Task[None], aborted: bool) -> None:
         ended = Threw(loop.breach) if loop.breach else self._ended
         if not line.pending:
             for error in loop.unseen_errors():
@@ -171,7 +171,7 @@ class PythonScript:
         self._told_end = self._told_end or ended is not None
         self._on_io(self._pass_on, step)
 
-    async def _main(self, line: Line) -> None:
+    async def _main(self, line: Bridge) -> None:
         try:
             function = self._program.load()
             wf = Workflow(line, self._nesting, self._boot.run_id, self._args())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from ...protocol.script_events import ItemDropped
-from .bridge import Line
+from .bridge import Bridge
 from .errors import is_fatal, misuse
 
 
@@ -19,7 +19,7 @@ def items_of(given: object, what: str) -> list[Any]:
 
 
 async def advance(
-    line: Line, items: list[Any], stages: Sequence[Callable[[Any, Any, int], Any]], width: int
+    line: Bridge, items: list[Any], stages: Sequence[Callable[[Any, Any, int], Any]], width: int
 ) -> list[Any]:
     """At most `width` items at a time. A fatal error starts no more, and cancels none."""
     site = line.places.here()

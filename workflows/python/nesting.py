@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...protocol.base import Json
 from ...protocol.ports import Engine, Script
 from ...protocol.scripts import Boot, Call, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source
-from .bridge import PHASE, Line
+from .bridge import PHASE, Bridge
 from .errors import WorkflowError
 
 _TOO_DEEP = Fault(
@@ -28,7 +28,7 @@ class Nesting:
         for script in self._scripts.copy():
             script.close()
 
-    async def run(self, line: Line, source: Source, args: Json) -> Json:
+    async def run(self, line: Bridge, source: Source, args: Json) -> Json:
         reports, replies = SimpleQueue[ScriptReport](), asyncio.Queue[Delivery]()
         boot = replace(self._boot, source=source, args=args, budget=line.budget)
         script = self._engine.start(boot, reports.put)

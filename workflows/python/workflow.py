@@ -16,7 +16,7 @@ from ...protocol.base import Json
 from ...protocol.scripts import Source
 from ...protocol.tasks import TaskResult
 from ...protocol.values import clip, well_formed
-from .bridge import PHASE, Line, as_data
+from .bridge import PHASE, Bridge, as_data
 from .errors import WorkflowError, misuse
 from .fanout import advance, as_stage, items_of
 from .nesting import Nesting
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class TokenBudget:
     """The run's tokens, as of the last reply."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Bridge) -> None:
         self._line = line
 
     @property
@@ -66,7 +66,7 @@ class PhaseBlock:
 class Workflow:
     """A call that is refused raises `WorkflowError`. Like any coroutine, a call starts when it is awaited."""
 
-    def __init__(self, line: Line, nesting: Nesting, run_id: str, args: Json) -> None:
+    def __init__(self, line: Bridge, nesting: Nesting, run_id: str, args: Json) -> None:
         self._line = line
         self._nesting = nesting
         self.run_id = run_id

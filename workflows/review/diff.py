@@ -28,7 +28,7 @@ _HOW = {"A": "added", "D": "deleted", "M": "modified", "T": "its type changed"}
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class FileDiff:
     path: str
     """From the top of the repository, quoted if it would not print as one line."""
     how: str
@@ -63,7 +63,7 @@ def range_of(git: Git, base: str | None, commit: str | None) -> Range:
     )
 
 
-def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> list[Change]:
+def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> list[FileDiff]:
     """Only the base's .gitignore and .gitattributes files decide what is left out."""
     new, left_out = (compared.new, []) if compared.new else _as_it_stands(base, is_secret)
     return _changes(base.rules, compared.old, new, is_secret) + left_out
@@ -115,7 +115,7 @@ def _fork(git: Git, base: str) -> str:
     )
 
 
-def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, list[Change]]:
+def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, list[FileDiff]]:
     """The tree of the files, and the untracked ones that are not in it."""
     with base.checkout.scratch() as git:
         untracked = base.untracked.changed
@@ -123,7 +123,7 @@ def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, li
             raise too_large(f"{len(untracked):,} files are untracked, and the limit is {MAX_FILES:,}")
         sizes: dict[str, int] = {}
         many = f"over {MAX_HIDDEN_FILES} files that only the change ignores"
-        left_out = [Change(shown(f"{name}/"), "added", omitted=many) for name in base.untracked.too_many]
+        left_out = [FileDiff(shown(f"{name}/"), "added", omitted=many) for name in base.untracked.too_many]
         for name in untracked:
             path = git.top / name
             if name.endswith("/"):
@@ -137,7 +137,7 @@ def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, li
             else:
                 sizes[name] = size
                 continue
-            left_out.append(Change(shown(name), "added", omitted=reason))
+            left_out.append(FileDiff(shown(name), "added", omitted=reason))
         if sum(sizes.values()) > MAX_UNTRACKED_BYTES:
             raise too_large(f"the untracked files hold more than {MAX_UNTRACKED_BYTES // MIB} MiB")
         edited = git.fields("diff-files", "--name-only", "--ignore-submodules=dirty")
@@ -145,7 +145,7 @@ def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, li
         return git.line("write-tree"), left_out
 
 
-def _changes(git: Git, old: str, new: str, is_secret: Callable[[str], bool]) -> list[Change]:
+def _changes(git: Git, old: str, new: str, is_secret: Callable[[str], bool]) -> list[FileDiff]:
     named = _names(git.run(*_DIFF, "--raw", "-z", old, new))
     if len(named) > MAX_FILES:
         raise too_large(f"{len(named):,} files changed, and the limit is {MAX_FILES:,}")
@@ -153,7 +153,7 @@ def _changes(git: Git, old: str, new: str, is_secret: Callable[[str], bool]) -> 
     # Patches come in the order of the names. A file whose type changed has two, under one heading.
     patches = (list(same) for _, same in itertools.groupby(sections, lambda each: each.partition(b"\n")[0]))
     changes = [
-        Change(shown(names[-1]), how, omitted=_SECRET)
+        FileDiff(shown(names[-1]), how, omitted=_SECRET)
         if any(map(is_secret, names))
         else _change(shown(names[-1]), how, parts)
         for (names, how), parts in zip(named, patches, strict=True)
@@ -178,10 +178,10 @@ def _names(raw: bytes) -> list[tuple[list[str], str]]:
     return named
 
 
-def _change(path: str, how: str, patches: list[bytes]) -> Change:
+def _change(path: str, how: str, patches: list[bytes]) -> FileDiff:
     if any(re.search(rb"(?m)^Binary files ", patch) for patch in patches):
-        return Change(path, how, omitted="binary, or over 8 MiB")
+        return FileDiff(path, how, omitted="binary, or over 8 MiB")
     hunks = b"".join(patch[at + 1 :] for patch in patches if (at := patch.find(b"\n@@ ")) >= 0)
     if len(hunks) > MAX_FILE_DIFF_BYTES:
-        return Change(path, how, omitted=f"its diff is over {MAX_FILE_DIFF_BYTES // MIB} MiB")
-    return Change(path, how, hunks.decode(errors="replace"))
+        return FileDiff(path, how, omitted=f"its diff is over {MAX_FILE_DIFF_BYTES // MIB} MiB")
+    return FileDiff(path, how, hunks.decode(errors="replace"))

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from ...protocol.base import Json
 from ...protocol.provider_keys import hide_keys, learn_keys
-from .diff import Change, too_large
+from .diff import FileDiff, too_large
 
 Risk: TypeAlias = Literal["low", "medium", "high"]
 
@@ -48,7 +48,7 @@ class _Packet:
         self.size += _size(lines)
 
 
-def packets_of(changes: list[Change], risk: Risk) -> list[Json]:
+def packets_of(changes: list[FileDiff], risk: Risk) -> list[Json]:
     learn_keys(os.environ)
     found: list[Json] = []
     for group, members in _groups(changes).items():
@@ -70,10 +70,10 @@ def packets_of(changes: list[Change], risk: Risk) -> list[Json]:
     return found
 
 
-def _groups(changes: list[Change]) -> dict[str, list[Change]]:
+def _groups(changes: list[FileDiff]) -> dict[str, list[FileDiff]]:
     """By top folder and kind of file; by kind alone where that would give a crowd of small packets."""
-    by_area: dict[str, list[Change]] = {}
-    by_kind: dict[str, list[Change]] = {}
+    by_area: dict[str, list[FileDiff]] = {}
+    by_kind: dict[str, list[FileDiff]] = {}
     for change in sorted(changes, key=lambda each: each.path):
         kind = next((kind for kind, paths in _KINDS.items() if paths.search(change.path)), "source")
         area, slash, _ = change.path.removeprefix('"').partition("/")
@@ -82,7 +82,7 @@ def _groups(changes: list[Change]) -> dict[str, list[Change]]:
     return by_area if len(by_area) <= _MAX_GROUPS else by_kind
 
 
-def _pack(changes: list[Change]) -> list[_Packet]:
+def _pack(changes: list[FileDiff]) -> list[_Packet]:
     """A file is split only if no packet could hold it whole."""
     packets = [_Packet()]
     for change in changes:
@@ -99,7 +99,7 @@ def _pack(changes: list[Change]) -> list[_Packet]:
     return packets
 
 
-def _heading(change: Change) -> str:
+def _heading(change: FileDiff) -> str:
     notes = [change.how]
     if change.omitted:
         notes.append(f"content left out: {change.omitted}")

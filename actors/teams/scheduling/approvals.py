@@ -5,20 +5,20 @@ from msgspec.structs import replace
 from ....protocol import events
 from ....protocol.base import Json
 from ....protocol.messages import PatienceOver
-from ....protocol.turns import ToolWanted, Verdict
+from ....protocol.turns import ToolApproval, ToolWanted
 from ...core.effects import Announce, StartTimer, TellChild
 from ...core.opening import Opening
 from ...runs.questions import PATIENCE_SECONDS, particulars, question_id, terms_of
-from ..state.context import Desk
-from .children import Crew, Hand
-from .slot_requests import Seats
+from ..state.context import TeamContext
+from .children import RunningChild, TeamChildren
+from .slot_requests import SlotRequests
 
 
 class Approvals:
-    def __init__(self, desk: Desk, crew: Crew, seats: Seats, opening: Opening) -> None:
-        self._desk = desk
-        self._out = desk.out
-        self._state = desk.out.state
+    def __init__(self, ctx: TeamContext, crew: TeamChildren, seats: SlotRequests, opening: Opening) -> None:
+        self._ctx = ctx
+        self._out = ctx.out
+        self._state = ctx.out.state
         self._crew = crew
         self._seats = seats
         self._launch = opening.launch
@@ -61,9 +61,9 @@ class Approvals:
         if self._launch.approvals_by == "approver":
             self._out.do(Announce(self._state.questions[id]))
 
-    def tool_wanted(self, hand: Hand, wanted: ToolWanted) -> None:
+    def tool_wanted(self, hand: RunningChild, wanted: ToolWanted) -> None:
         if hand.stopping or self._state.ending:
-            self._out.do(TellChild(hand.task_id, Verdict(wanted.request, False)))
+            self._out.do(TellChild(hand.task_id, ToolApproval(wanted.request, False)))
             return
         text = f"Let {hand.caller.name} ({hand.task_id}) use {wanted.tool}: {wanted.detail}"
         id = self._ask(
@@ -84,18 +84,18 @@ class Approvals:
         if id in self._askers:
             task_id, request = self._askers.pop(id)
             hand = self._crew.by_task[task_id]
-            hand.verdicts.append(Verdict(request, value is True))
-            self._desk.look_at(hand.caller.name)
+            hand.verdicts.append(ToolApproval(request, value is True))
+            self._ctx.look_at(hand.caller.name)
         else:
-            self._desk.look_at_all()
+            self._ctx.look_at_all()
         return True
 
     def patience_over(self, task_id: str) -> None:
         if (waiting := self.asked_by(task_id)) and task_id in self._state.active:
             self._out.record(events.AgentWaiting(task_id, waiting[0]))
-            self._desk.look_at(self._crew.by_task[task_id].caller.name)
+            self._ctx.look_at(self._crew.by_task[task_id].caller.name)
 
-    def seat(self, hand: Hand, may_start: bool, scopes: tuple[str, ...] = ()) -> None:
+    def seat(self, hand: RunningChild, may_start: bool, scopes: tuple[str, ...] = ()) -> None:
         """A child that waits for a person has no slot, and needs one again before it hears the answer."""
         task_id, seats, role = hand.task_id, self._seats, hand.caller.role
         if task_id not in self._state.active:

@@ -9,27 +9,33 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import leaf_name
 from ....protocol.teams.state import Work
 from ....protocol.teams.waits import QUEUED, wait_of
-from ..state.context import Caller, Desk
+from ..state.context import Caller, TeamContext
 from ..state.freshness import accepted_producers, refresh
 from ..state.notifications import close_attempt
-from ..state.pending_calls import Jobs
+from ..state.pending_calls import PendingCalls
 from ..state.prompt_text import leaf_prompt
 from .approvals import Approvals
-from .children import Crew, Hand
-from .slot_requests import Seats
+from .children import RunningChild, TeamChildren
+from .slot_requests import SlotRequests
 
 
 class Dispatch:
     """Looks only at the works that have changed, so a decision costs the same in a team of any size."""
 
     def __init__(
-        self, desk: Desk, crew: Crew, seats: Seats, jobs: Jobs, approvals: Approvals, max_agents: int
+        self,
+        ctx: TeamContext,
+        crew: TeamChildren,
+        seats: SlotRequests,
+        jobs: PendingCalls,
+        approvals: Approvals,
+        max_agents: int,
     ) -> None:
-        self._agents_left = max_agents - sum(bool(part.work_id) for part in desk.team.parts.values())
+        self._agents_left = max_agents - sum(bool(part.work_id) for part in ctx.team.parts.values())
         self.out_of_agents: set[str] = set()
         """The works that need a new leaf, when the team has had as many as it may."""
-        self._desk = desk
-        self._team = desk.team
+        self._ctx = ctx
+        self._team = ctx.team
         self._crew = crew
         self._seats = seats
         self._jobs = jobs
@@ -42,7 +48,7 @@ class Dispatch:
         self._held_back: defaultdict[str, list[tuple[int, int, str]]] = defaultdict(list)
 
     def advance(self, may_start: bool) -> None:
-        changed, self._desk.changed_works = self._desk.changed_works, {}
+        changed, self._ctx.changed_works = self._ctx.changed_works, {}
         # Owners take turns, or the first would be lent the shares that the others are about to ask for.
         ranks: Counter[str] = Counter()
         queue: list[tuple[int, int, Work]] = []
@@ -73,7 +79,7 @@ class Dispatch:
             self._leaves[work.mission_id] += 1
 
     def scopes(self, work: Work) -> tuple[str, ...]:
-        return tuple(posixpath.normpath(f"{self._desk.workspace}/{path}") for path in work.spec.claims)
+        return tuple(posixpath.normpath(f"{self._ctx.workspace}/{path}") for path in work.spec.claims)
 
     def _settle(self, work: Work, may_start: bool) -> None:
         ticket, seats = leaf_name(work.id), self._seats
@@ -102,7 +108,7 @@ class Dispatch:
         elif work.attempt or self._rests_on_fresh_work(work):
             self._start(work, ticket)
 
-    def _watch(self, work: Work, hand: Hand, may_start: bool) -> None:
+    def _watch(self, work: Work, hand: RunningChild, may_start: bool) -> None:
         attempt = work.attempt
         if hand.leaving or hand.stopping:
             pass
@@ -128,22 +134,22 @@ class Dispatch:
 
             def rehashed(_: object) -> None:
                 done.append(True)
-                self._desk.look_at(leaf_name(work.id))
+                self._ctx.look_at(leaf_name(work.id))
 
-            self._jobs.start(refresh(self._desk, producers), rehashed)
+            self._jobs.start(refresh(self._ctx, producers), rehashed)
         return not producers or bool(self._rehashed[work.id])
 
     def _start(self, work: Work, ticket: str) -> None:
-        desk, prompt = self._desk, leaf_prompt(self._team, work)
+        ctx, prompt = self._ctx, leaf_prompt(self._team, work)
         self._rehashed.pop(work.id, None)
         task_id, child_id = self._crew.cast(ticket)
         self._agents_left -= ticket not in self._crew.open_tasks
         if work.attempt:
-            desk.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))
+            ctx.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))
         else:
             assert work.intent
             id = f"attempt-{self._team.attempts + 1}"
-            desk.record(
+            ctx.record(
                 f.AttemptReserved(
                     work.id, id, work.intent.id, work.revision, work.epoch + 1, task_id, child_id
                 )
@@ -151,11 +157,11 @@ class Dispatch:
             mission = self._team.missions[work.mission_id]
             if mission.attempts == mission.order.budget.max_attempts:
                 # Its other works are blocked now, and must leave the queue.
-                desk.changed_works |= mission.works
+                ctx.changed_works |= mission.works
         caller = Caller("leaf", work.owner, work.id, work.attempts[-1].id, work.epoch)
         self._crew.start(task_id, child_id, caller, prompt, work.spec.claims)
 
-    def ended(self, hand: Hand, end: ChildEnded) -> None:
+    def ended(self, hand: RunningChild, end: ChildEnded) -> None:
         """An attempt that its host cut short is left open, for recovery to adopt or fail."""
         work = self._team.works[hand.caller.work_id or ""]
         attempt, cut_short = work.attempt, hand.was_cut_short(end)
@@ -164,15 +170,15 @@ class Dispatch:
             hand.reading.done()
         if attempt and attempt.state == "executing" and not cut_short:
             if end.status == "failed":
-                close_attempt(self._desk, work, "failed", "CHILD_FAILED", end.reason or "")
+                close_attempt(self._ctx, work, "failed", "CHILD_FAILED", end.reason or "")
             elif self._team.unread(hand.ticket):
-                self._desk.record(
+                self._ctx.record(
                     f.AttemptWaiting(work.id, attempt.id, "a message crossed with its last step")
                 )
             else:
                 last_words = f" It said: {end.text}" if end.text.strip() else ""
                 detail = f"The leaf ended without calling team_work_report.{last_words}"
-                close_attempt(self._desk, work, "failed", "NO_RECEIPT", detail)
+                close_attempt(self._ctx, work, "failed", "NO_RECEIPT", detail)
         if work.attempt:
             self._seats.rest(hand.ticket, self.scopes(work))
         else:

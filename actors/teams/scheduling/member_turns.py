@@ -5,32 +5,34 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import LEAD
 from ....protocol.teams.state import Member, Part
 from ....protocol.values import clip
-from ..state.context import Caller, Desk
+from ..state.context import Caller, TeamContext
 from ..state.effects import StartMember
 from ..state.prompt_text import member_prompt
 from .approvals import Approvals
-from .children import Crew, Hand, ticket_of
-from .slot_requests import Seats
+from .children import RunningChild, TeamChildren, ticket_of
+from .slot_requests import SlotRequests
 
 MOST_FAILED_TURNS = 3
 _KEPT_CHARS = 4000
 
 
 class Turns:
-    def __init__(self, desk: Desk, crew: Crew, seats: Seats, approvals: Approvals) -> None:
-        self._desk = desk
-        self._team = desk.team
+    def __init__(
+        self, ctx: TeamContext, crew: TeamChildren, seats: SlotRequests, approvals: Approvals
+    ) -> None:
+        self._ctx = ctx
+        self._team = ctx.team
         self._crew = crew
         self._seats = seats
         self._approvals = approvals
         self._present: set[str] = set()
 
     def advance(self, may_start: bool) -> None:
-        changed, self._desk.changed_members = self._desk.changed_members, {}
+        changed, self._ctx.changed_members = self._ctx.changed_members, {}
         for name in changed:
             if name not in self._present:
                 self._present.add(name)
-                self._desk.out.do(StartMember(name))
+                self._ctx.out.do(StartMember(name))
             self._settle(self._team.members[name], may_start)
 
     def _settle(self, member: Member, may_start: bool) -> None:
@@ -45,15 +47,15 @@ class Turns:
             self._seats.ask(ticket, "lead" if member.name == LEAD else "turn", member.name)
         else:
             task_id, child_id = self._crew.cast(ticket)
-            self._desk.record(f.TurnStarted(member.name, task_id))
+            self._ctx.record(f.TurnStarted(member.name, task_id))
             caller = Caller("lead" if member.name == LEAD else "member", member.name)
             self._crew.start(
                 task_id, child_id, caller, member_prompt(self._team, member), member.write_scopes
             )
 
-    def ended(self, hand: Hand, end: ChildEnded) -> None:
+    def ended(self, hand: RunningChild, end: ChildEnded) -> None:
         """A turn that its host cut short is left open, for recovery to take up."""
-        desk, member = self._desk, self._team.members[hand.caller.member]
+        ctx, member = self._ctx, self._team.members[hand.caller.member]
         self._seats.give_up(hand.ticket)
         if not member.in_turn:
             hand.reading.done()
@@ -61,16 +63,16 @@ class Turns:
             self._failed(member, clip(end.reason or "It failed.", 1000))
         elif hand.leaving or not hand.was_cut_short(end):
             hand.reading.done()
-            desk.record(f.TurnEnded(member.name, clip(end.text, _KEPT_CHARS)))
+            ctx.record(f.TurnEnded(member.name, clip(end.text, _KEPT_CHARS)))
 
     def _failed(self, member: Member, error: str) -> None:
-        desk = self._desk
-        desk.record(f.TurnEnded(member.name, error=error))
+        ctx = self._ctx
+        ctx.record(f.TurnEnded(member.name, error=error))
         if member.failures >= MOST_FAILED_TURNS:
             reason = f"Its last {MOST_FAILED_TURNS} turns failed: {error}"
-            desk.record(f.MemberChanged(member.name, "failed", member.paused, reason))
+            ctx.record(f.MemberChanged(member.name, "failed", member.paused, reason))
             if member.name != LEAD:
                 then = "Cancel its missions with team_mission_cancel to give them to another member."
-                desk.tell(LEAD, "notice", f"{member.name} has failed. {reason}\n{then}", member.name)
+                ctx.tell(LEAD, "notice", f"{member.name} has failed. {reason}\n{then}", member.name)
         elif not self._team.unread(member.name):
-            desk.tell(member.name, "recovery", f"Your last turn broke off: {error}\nGo on.", "turn")
+            ctx.tell(member.name, "recovery", f"Your last turn broke off: {error}\nGo on.", "turn")

@@ -3,12 +3,12 @@
 import itertools
 from collections import deque
 
-from ....protocol.messages import AcquireSlot, Answer, ReleaseSlot, Seat, SlotGranted, Withdraw
+from ....protocol.messages import AcquireSlot, Answer, ReleaseSlot, SlotGranted, SlotKind, Withdraw
 from ...core.effects import Respond
 from ...core.outbox import Outbox
 
 
-class Seats:
+class SlotRequests:
     """Each method says how things should be, so calling one twice does no harm."""
 
     def __init__(self, out: Outbox) -> None:
@@ -24,7 +24,7 @@ class Seats:
     def ask(
         self,
         ticket: str,
-        seat: Seat,
+        seat: SlotKind,
         member: str,
         scopes: tuple[str, ...] = (),
         priority: int = 0,

@@ -4,10 +4,10 @@ from ....protocol.operator_views import Why
 from ....protocol.teams.state import TeamState
 from ...core.outbox import Outbox
 from ...semaphore.deadlock import EVERY_TICKET
-from ..state.effects import AskWhy, Job
-from ..state.pending_calls import Jobs
+from ..state.effects import AskWhy, PendingCall
+from ..state.pending_calls import PendingCalls
 from ..tools.missions import unfinished
-from .slot_requests import Seats
+from .slot_requests import SlotRequests
 
 
 def held_by_a_person(team: TeamState) -> list[str]:
@@ -18,7 +18,7 @@ def held_by_a_person(team: TeamState) -> list[str]:
 class Prospects:
     """Whether a team with no child at work will get a slot. Only the Semaphore sees all who keep scopes."""
 
-    def __init__(self, out: Outbox, seats: Seats, jobs: Jobs) -> None:
+    def __init__(self, out: Outbox, seats: SlotRequests, jobs: PendingCalls) -> None:
         self._state = out.state
         self._seats = seats
         self._jobs = jobs
@@ -39,7 +39,7 @@ class Prospects:
             self._jobs.start(self._ask(), lambda _: None)
         return self._why and f" Its queued work waits for {self._why.reason}."
 
-    def _ask(self) -> Job:
+    def _ask(self) -> PendingCall:
         self._why = yield AskWhy(EVERY_TICKET)
         return {}
 

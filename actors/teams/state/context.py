@@ -44,7 +44,7 @@ class Caller:
         return leaf_name(self.work_id) if self.work_id else self.member or USER
 
 
-class Desk:
+class TeamContext:
     def __init__(self, out: Outbox, settings: Settings, workspace: str = "") -> None:
         assert out.state.team
         self.out = out
@@ -56,7 +56,7 @@ class Desk:
         self.changed_works: dict[str, None] = {}
         self.changed_members: dict[str, None] = {}
 
-    def record(self, fact: f.TeamFact) -> None:
+    def record(self, fact: f.TeamEventData) -> None:
         by, call = self.signature
         self.out.record(replace(fact, by=by, call=call) if call else fact)
         match fact:

@@ -44,8 +44,8 @@ class AskWhy(Data, frozen=True):
     ticket: str
 
 
-Errand: TypeAlias = Hash | Resolve | Execute | Handle
-Job: TypeAlias = Generator[Errand | AskWhy, Any, Result]
+TeamIoRequest: TypeAlias = Hash | Resolve | Execute | Handle
+PendingCall: TypeAlias = Generator[TeamIoRequest | AskWhy, Any, Result]
 """A command that needs the disk or a process. Other decisions are made while it waits at a `yield`, so
 what it checked before one may no longer hold after it."""
 
@@ -54,11 +54,11 @@ class StartMember(TeamEffect, frozen=True):
     name: str
 
 
-class StartErrand(TeamEffect, frozen=True):
+class StartIo(TeamEffect, frozen=True):
     """Answered by `ErrandDone`."""
 
     call: int
-    errand: Errand
+    errand: TeamIoRequest
 
 
 class DropErrand(TeamEffect, frozen=True):

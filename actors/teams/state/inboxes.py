@@ -4,7 +4,7 @@ from collections import deque
 
 from ....protocol.teams import events as f
 from ....protocol.turns import Said
-from .context import Desk, Result
+from .context import Result, TeamContext
 from .prompt_text import letters_text, merged
 
 _AT_ONCE = 20
@@ -15,18 +15,18 @@ class Reading:
     keeps nothing, so its cursor moves when it returns, and a turn that is cut short is taken again.
     """
 
-    def __init__(self, desk: Desk, reader: str, converses: bool) -> None:
-        self._desk = desk
+    def __init__(self, ctx: TeamContext, reader: str, converses: bool) -> None:
+        self._ctx = ctx
         self._reader = reader
         self._converses = converses
-        inbox = desk.team.inboxes.get(reader)
+        inbox = ctx.team.inboxes.get(reader)
         self._handed = self._listed = inbox.cursor if inbox else 0
         """Past the last message given to the agent in any way, and by the inbox tool."""
         self._steers: deque[int] = deque()
 
     @property
     def _letters(self) -> list[f.MessagePosted]:
-        inbox = self._desk.team.inboxes.get(self._reader)
+        inbox = self._ctx.team.inboxes.get(self._reader)
         return inbox.letters if inbox else []
 
     @property
@@ -68,5 +68,5 @@ class Reading:
             self._advance(self._handed)
 
     def _advance(self, cursor: int) -> None:
-        if (inbox := self._desk.team.inboxes.get(self._reader)) and cursor > inbox.cursor:
-            self._desk.record(f.InboxRead(self._reader, cursor))
+        if (inbox := self._ctx.team.inboxes.get(self._reader)) and cursor > inbox.cursor:
+            self._ctx.record(f.InboxRead(self._reader, cursor))

@@ -8,7 +8,7 @@ from ....protocol.teams.plans import LEAD, Outcome
 from ....protocol.teams.state import Mission, Work
 from ....protocol.teams.waits import blocked
 from ....protocol.values import clip
-from .context import Desk
+from .context import TeamContext
 
 PREVIEW_CHARS = 600
 
@@ -20,57 +20,57 @@ def preview(work: Work, text: str) -> str:
     return f"{clip(text, PREVIEW_CHARS)} [{more}]"
 
 
-def change_work(desk: Desk, work: Work, fact: f.WorkFact) -> None:
+def change_work(ctx: TeamContext, work: Work, fact: f.WorkFact) -> None:
     """Record a fact that may release or hold up dependants, or complete a mission."""
-    team, mission = desk.team, desk.team.missions[work.mission_id]
+    team, mission = ctx.team, ctx.team.missions[work.mission_id]
     dependants = [team.works[id] for id in work.dependants]
     held, unsettled = {each.id for each in dependants if blocked(team, each)}, mission.unsettled
-    desk.record(fact)
+    ctx.record(fact)
     for each in dependants:
         why = blocked(team, each)
         if why and isinstance(fact, f.WorkCancelled | f.EvidenceStale):
-            desk.tell(each.owner, "dependency", f"'{each.id}' waits for {why.reason}.", each.id)
+            ctx.tell(each.owner, "dependency", f"'{each.id}' waits for {why.reason}.", each.id)
         elif not why and each.id in held and each.stage != "ready":
             step = "Do it now" if each.stage == "self_running" else "Authorise it"
-            desk.tell(each.owner, "dependency", f"'{each.id}' has what it depends on. {step}.", each.id)
+            ctx.tell(each.owner, "dependency", f"'{each.id}' has what it depends on. {step}.", each.id)
     if unsettled and not mission.unsettled and mission.cancelled is None:
-        _tell_of_completion(desk, mission)
+        _tell_of_completion(ctx, mission)
 
 
-def _tell_of_completion(desk: Desk, mission: Mission) -> None:
-    cancelled = [id for id in mission.works if desk.team.works[id].stage == "cancelled"]
+def _tell_of_completion(ctx: TeamContext, mission: Mission) -> None:
+    cancelled = [id for id in mission.works if ctx.team.works[id].stage == "cancelled"]
     but = f"; {len(cancelled)} cancelled ({clip(', '.join(cancelled), 300)})" if cancelled else ""
     text = (
         f"The mission '{mission.id}' of {mission.order.member} has no work left:"
         f" {len(mission.works) - len(cancelled)} accepted{but}."
     )
-    desk.tell(LEAD, "mission", text, mission.id)
+    ctx.tell(LEAD, "mission", text, mission.id)
 
 
-def cancel_work(desk: Desk, work: Work, reason: str) -> None:
+def cancel_work(ctx: TeamContext, work: Work, reason: str) -> None:
     if work.attempt:
-        desk.record(f.AttemptClosed(work.id, work.attempt.id, "cancelled", "WORK_CANCELLED", reason))
-    change_work(desk, work, f.WorkCancelled(work.id, reason))
+        ctx.record(f.AttemptClosed(work.id, work.attempt.id, "cancelled", "WORK_CANCELLED", reason))
+    change_work(ctx, work, f.WorkCancelled(work.id, reason))
 
 
 def close_attempt(
-    desk: Desk, work: Work, outcome: Outcome, code: str, detail: str, tell: bool = True
+    ctx: TeamContext, work: Work, outcome: Outcome, code: str, detail: str, tell: bool = True
 ) -> None:
     """End the open attempt with nothing produced."""
     assert work.attempt
     attempt_id = work.attempt.id
-    desk.record(f.AttemptClosed(work.id, attempt_id, outcome, code, clip(detail, 2000)))
+    ctx.record(f.AttemptClosed(work.id, attempt_id, outcome, code, clip(detail, 2000)))
     if outcome == "failed" and code not in HOST_LOST:
         fingerprint = hashlib.sha256(f"{work.id}/{work.revision}/{code}".encode()).hexdigest()[:16]
         advice = "Change the deliverable, its brief or its inputs with team_plan_submit."
-        desk.record(
+        ctx.record(
             f.FailureNoted(work.id, fingerprint, "leaf", code, "deterministic", clip(detail, 300), advice)
         )
     if not work.authorized:
-        change_work(desk, work, f.WorkCancelled(work.id, "Its authorisation was withdrawn."))
+        change_work(ctx, work, f.WorkCancelled(work.id, "Its authorisation was withdrawn."))
     if tell:
-        why = blocked(desk.team, work)
+        why = blocked(ctx.team, work)
         then = f"It waits for {why.reason}." if why else "A fresh leaf will try again."
         then = "It is cancelled, as you withdrew it." if work.stage == "cancelled" else then
         text = f"{attempt_id} of '{work.id}' ended {outcome} ({code}): {preview(work, detail)}\n{then}"
-        desk.tell(work.owner, "receipt", text, work.id)
+        ctx.tell(work.owner, "receipt", text, work.id)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ....protocol.messages import Explain
 from ....protocol.scripts import Fault
 from ....protocol.teams.plans import RUNTIME
-from .context import Desk, Refused, Result
-from .effects import AskWhy, DropErrand, Job, StartErrand
+from .context import Refused, Result, TeamContext
+from .effects import AskWhy, DropErrand, PendingCall, StartIo
 
 _HINTS = {
     "RUN_CWD_OUTSIDE_ROOTS": "Give a folder inside the workspace, or leave cwd out.",
@@ -18,20 +18,20 @@ _HINTS = {
 
 @dataclass(frozen=True, slots=True)
 class _Waiting:
-    job: Job
+    job: PendingCall
     signature: tuple[str, str | None]
     task_id: str | None
     done: Callable[[Result], None]
 
 
-class Jobs:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class PendingCalls:
+    def __init__(self, ctx: TeamContext) -> None:
+        self._ctx = ctx
         self._calls = itertools.count(1)
         self.waiting: dict[int, _Waiting] = {}
 
-    def start(self, job: Job, done: Callable[[Result], None], task_id: str | None = None) -> None:
-        self._step(_Waiting(job, self._desk.signature, task_id, done), None, None)
+    def start(self, job: PendingCall, done: Callable[[Result], None], task_id: str | None = None) -> None:
+        self._step(_Waiting(job, self._ctx.signature, task_id, done), None, None)
 
     def answered(self, call: int, value: object, fault: Fault | None = None) -> None:
         if waiting := self.waiting.pop(call, None):
@@ -42,12 +42,12 @@ class Jobs:
         for call, waiting in list(self.waiting.items()):
             if task_id in (None, waiting.task_id):
                 del self.waiting[call]
-                self._desk.out.do(DropErrand(call))
+                self._ctx.out.do(DropErrand(call))
                 waiting.done(turn_over().result)
 
     def _step(self, waiting: _Waiting, value: object, fault: Fault | None) -> None:
-        desk = self._desk
-        before, desk.signature = desk.signature, waiting.signature
+        ctx = self._ctx
+        before, ctx.signature = ctx.signature, waiting.signature
         try:
             if fault:
                 hint = _HINTS.get(fault.code, "Change what the message names, then try again.")
@@ -61,14 +61,12 @@ class Jobs:
         else:
             self.waiting[call := next(self._calls)] = waiting
             asked = isinstance(errand, AskWhy)
-            desk.out.do(
-                Explain(desk.out.state.run_id, errand.ticket, call) if asked else StartErrand(call, errand)
-            )
-            desk.signature = before
+            ctx.out.do(Explain(ctx.out.state.run_id, errand.ticket, call) if asked else StartIo(call, errand))
+            ctx.signature = before
             return
-        desk.signature = RUNTIME, None
+        ctx.signature = RUNTIME, None
         waiting.done(result)
-        desk.signature = before
+        ctx.signature = before
 
 
 def turn_over() -> Refused:

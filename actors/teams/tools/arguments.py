@@ -25,13 +25,13 @@ class Arguments(Struct, frozen=True):
     """Fields that are never repaired: permission is asked for them as they were sent."""
 
 
-class Define(Arguments, frozen=True):
+class DefineArgs(Arguments, frozen=True):
     """Restate the team's goal, which new members are shown. Gives the goal and the roster."""
 
     goal: Text | None = None
 
 
-class MemberCreate(Arguments, frozen=True):
+class MemberCreateArgs(Arguments, frozen=True):
     """Add a member: a lasting owner of one area. It does nothing until you assign it a mission."""
 
     name: Annotated[str, Meta(min_length=1, max_length=64, pattern=r"^\w[\w .-]*$")]
@@ -41,12 +41,12 @@ class MemberCreate(Arguments, frozen=True):
     ] = None
 
 
-class Budget(Struct, frozen=True):
+class BudgetSpec(Struct, frozen=True):
     max_concurrent_leaves: Count | None = None
     max_attempts: Count | None = None
 
 
-class MissionAssign(Arguments, frozen=True):
+class MissionAssignArgs(Arguments, frozen=True):
     """Give a member a mission, and wake it. It plans the work; a mission alone starts nothing."""
 
     member: Id
@@ -55,43 +55,43 @@ class MissionAssign(Arguments, frozen=True):
     boundaries: Annotated[Lines, Meta(description="What it must leave alone.")] = ()
     inputs: Lines = ()
     acceptance: Annotated[Lines, Meta(description="What must be true at the end.")] = ()
-    budget: Budget = Budget()
+    budget: BudgetSpec = BudgetSpec()
     mission_id: Annotated[Id | None, Meta(description="Assigning the same id again changes nothing.")] = None
 
 
-class MissionCancel(Arguments, frozen=True):
+class MissionCancelArgs(Arguments, frozen=True):
     """Give up a mission and all its unfinished work. The team's outcome is then `partial`."""
 
     mission_id: Id
     reason: Line
 
 
-class MemberStop(Arguments, frozen=True):
+class MemberStopArgs(Arguments, frozen=True):
     """Stop a member and its leaves. Only a person can resume it; cancel its missions to reassign them."""
 
     name: Id
     reason: Line = "No reason was given."
 
 
-class MemberPause(Arguments, frozen=True):
+class MemberPauseArgs(Arguments, frozen=True):
     """Hold a member's next turns and its leaves' starts."""
 
     name: Id
 
 
-class MemberResume(Arguments, frozen=True):
+class MemberResumeArgs(Arguments, frozen=True):
     """Lift a member's pause, or bring back one that is stopped or has failed."""
 
     name: Id
 
 
-class Finish(Arguments, frozen=True):
+class FinishArgs(Arguments, frozen=True):
     """End the team. Refused while any work is unfinished or stale, or a mission has no plan."""
 
     summary: Annotated[Text, Meta(description="The result, for the user. Claim only what checks showed.")]
 
 
-class Dependency(Struct, frozen=True):
+class DependencySpec(Struct, frozen=True):
     work_id: Id
     version: Annotated[Count | None, Meta(description="Required: the least artifact version, usually 1.")] = (
         None
@@ -101,7 +101,7 @@ class Dependency(Struct, frozen=True):
     ] = "verified-result"
 
 
-class Check(Struct, frozen=True):
+class CheckSpec(Struct, frozen=True):
     check_id: Id
     command: Annotated[Line, Meta(description="The program alone, such as `pytest`.")]
     acceptance_indexes: Annotated[
@@ -110,7 +110,7 @@ class Check(Struct, frozen=True):
     argv: Argv = ()
 
 
-class Deliverable(Struct, frozen=True):
+class DeliverableSpec(Struct, frozen=True):
     title: Line
     deliverable: Annotated[Text, Meta(description="What is to exist, in full: a leaf sees nothing else.")]
     outputs: Annotated[
@@ -118,27 +118,27 @@ class Deliverable(Struct, frozen=True):
     ]
     acceptance: Annotated[Lines, Meta(min_length=1, description="Criteria. Each needs a check.")]
     work_id: Annotated[Id | None, Meta(description="A new id, or that of a work to revise.")] = None
-    checks: Annotated[tuple[Check, ...], Meta(max_length=20)] = ()
+    checks: Annotated[tuple[CheckSpec, ...], Meta(max_length=20)] = ()
     execution: Annotated[Literal["delegate", "self"], Meta(description="By a leaf, or by you.")] = "delegate"
     inputs: Annotated[Lines, Meta(description="Files to read. Another work's need a dependency.")] = ()
     write_scopes: Annotated[Lines, Meta(description="What it may change besides its outputs.")] = ()
-    dependencies: Annotated[tuple[Dependency, ...], Meta(max_length=200)] = ()
+    dependencies: Annotated[tuple[DependencySpec, ...], Meta(max_length=200)] = ()
     part_of: Annotated[Line | None, Meta(description="Names a whole whose parts run side by side.")] = None
     priority: Annotated[int, Meta(ge=-(2**31), le=2**31, description="The highest starts first.")] = 0
     max_attempts: Count = 6
     brief: Annotated[Note | None, Meta(description="Further context for the leaf.")] = None
 
 
-class PlanSubmit(Arguments, frozen=True):
+class PlanSubmitArgs(Arguments, frozen=True):
     """Plan deliverables for your mission: all are stored, or none. Listed works are created or revised, and
     need authorising (again); works that you leave out stay as they are."""
 
     mission_id: Id
     expected_plan_revision: Annotated[Number, Meta(description="The mission's revision now: 0 at first.")]
-    deliverables: Annotated[tuple[Deliverable, ...], Meta(min_length=1, max_length=60)]
+    deliverables: Annotated[tuple[DeliverableSpec, ...], Meta(min_length=1, max_length=60)]
 
 
-class DispatchAuthorize(Arguments, frozen=True):
+class DispatchAuthorizeArgs(Arguments, frozen=True):
     """Let leaves start on your delegated works. Each starts by itself once its dependencies are met and
     a slot is free, so authorise them all at once."""
 
@@ -146,7 +146,7 @@ class DispatchAuthorize(Arguments, frozen=True):
     work_ids: Ids
 
 
-class PlanCancel(Arguments, frozen=True):
+class PlanCancelArgs(Arguments, frozen=True):
     """Withdraw your authorisation and cancel works that have not started. A running attempt finishes, and is
     not retried."""
 
@@ -154,7 +154,7 @@ class PlanCancel(Arguments, frozen=True):
     reason: Line
 
 
-class WorkContinue(Arguments, frozen=True):
+class WorkContinueArgs(Arguments, frozen=True):
     """Send a message to a work's leaf: an answer that it waits for, or after a rejection, what to repair. The
     same leaf goes on, with its history."""
 
@@ -162,7 +162,7 @@ class WorkContinue(Arguments, frozen=True):
     message: Text
 
 
-class SubagentStart(Arguments, frozen=True):
+class SubagentStartArgs(Arguments, frozen=True):
     """Learn why an authorised work has not started, or get its running attempt. It starts without this."""
 
     work_id: Id
@@ -170,7 +170,7 @@ class SubagentStart(Arguments, frozen=True):
     brief: Annotated[Note | None, Meta(description="Replaces the brief, if the work has not started.")] = None
 
 
-class ExecCheck(Arguments, frozen=True):
+class ExecCheckArgs(Arguments, frozen=True):
     """Run one of a work's declared checks and record it as evidence. Gives a run_id for team_work_verify."""
 
     verbatim = ("command", "argv")
@@ -185,7 +185,7 @@ class ExecCheck(Arguments, frozen=True):
     force_reason: Annotated[Line | None, Meta(description="Why a failed check may pass unchanged.")] = None
 
 
-class WorkVerify(Arguments, frozen=True):
+class WorkVerifyArgs(Arguments, frozen=True):
     """Accept produced work on passing runs that cover every criterion, or reject it with a note."""
 
     work_id: Id
@@ -194,7 +194,7 @@ class WorkVerify(Arguments, frozen=True):
     note: Note | None = None
 
 
-class Materialize(Arguments, frozen=True):
+class MaterializeArgs(Arguments, frozen=True):
     """Copy, hash or verify a file without reading it. A copy must land in the work's outputs or scopes."""
 
     work_id: Id
@@ -205,7 +205,7 @@ class Materialize(Arguments, frozen=True):
     expect_sha256: Line | None = None
 
 
-class Interrupt(Arguments, frozen=True):
+class InterruptArgs(Arguments, frozen=True):
     """Stop something. turn: a work's leaf waits to be continued (with no work_id, your own turn ends).
     attempt: the work starts afresh. work: it is cancelled. Lead only: members stops every member's and leaf's
     turn; team ends the team."""
@@ -215,23 +215,23 @@ class Interrupt(Arguments, frozen=True):
     member: Annotated[Id | None, Meta(description="Lead only: the member whose turn stops.")] = None
 
 
-class Artifact(Struct, frozen=True):
+class ArtifactSpec(Struct, frozen=True):
     path: Line
     version: Count = 1
 
 
-class WorkReport(Arguments, frozen=True):
+class WorkReportArgs(Arguments, frozen=True):
     """Hand in work. `produced` needs its artifacts, and is a claim that the owner then verifies."""
 
     outcome: Outcome
-    artifacts: Annotated[tuple[Artifact, ...], Meta(max_length=1000)] = ()
+    artifacts: Annotated[tuple[ArtifactSpec, ...], Meta(max_length=1000)] = ()
     summary: Note = ""
     unresolved: Annotated[Lines, Meta(description="What is missing or doubtful.")] = ()
     code: Annotated[Id | None, Meta(description="For `failed`: the cause, such as MISSING_INPUT.")] = None
     work_id: Annotated[Id | None, Meta(description="Only for a member's own `self` work.")] = None
 
 
-class AskOwner(Arguments, frozen=True):
+class AskOwnerArgs(Arguments, frozen=True):
     """Ask your owner a question, which ends your turn until it answers; or send it a report and go on."""
 
     question: Text | None = None
@@ -240,20 +240,20 @@ class AskOwner(Arguments, frozen=True):
     work_id: Id | None = None
 
 
-class MemberInbox(Arguments, frozen=True):
+class MemberInboxArgs(Arguments, frozen=True):
     """Read messages that came during this turn. Never poll: end your turn, and the next wakes you."""
 
     limit: Annotated[int, Meta(ge=1, le=50)] = 20
 
 
-class SendMessage(Arguments, frozen=True):
+class SendMessageArgs(Arguments, frozen=True):
     """Send a message to a member, or to `lead`, and wake it."""
 
     target: Id
     text: Text
 
 
-class ContextQuery(Arguments, frozen=True):
+class ContextQueryArgs(Arguments, frozen=True):
     """Page through your works, newest first; or with work_id, read one in full, with its whole summary."""
 
     work_id: Id | None = None
@@ -262,23 +262,23 @@ class ContextQuery(Arguments, frozen=True):
     budget_chars: Annotated[int, Meta(ge=200, le=50_000)] = 4000
 
 
-class Usage(Arguments, frozen=True):
+class UsageArgs(Arguments, frozen=True):
     """The team's tokens and estimated cost. What is unknown is null, never 0."""
 
     op: Literal["summary", "records", "pricing"] = "summary"
 
 
-class Findings(Arguments, frozen=True):
+class FindingsArgs(Arguments, frozen=True):
     """What is verified, invalidated, rejected, unfinished or in progress. Accepted files are hashed again."""
 
 
-class ErrorFingerprints(Arguments, frozen=True):
+class ErrorFingerprintsArgs(Arguments, frozen=True):
     """The failures so far, each with what to change before trying again."""
 
 
-class Snapshot(Arguments, frozen=True):
+class SnapshotArgs(Arguments, frozen=True):
     """The team's members, missions and works, with what each waits for."""
 
 
-class Briefing(Arguments, frozen=True):
+class BriefingArgs(Arguments, frozen=True):
     """The compact state that precedes a model's step."""

@@ -5,8 +5,8 @@ from ....protocol.teams.plans import Produced, leaf_name
 from ....protocol.teams.state import Work
 from ....protocol.teams.waits import blocked, out_of_attempts, state_of
 from ....protocol.values import clip
-from ..state.context import Caller, Desk, Refused, Result
-from ..state.effects import Job
+from ..state.context import Caller, Refused, Result, TeamContext
+from ..state.effects import PendingCall
 from ..state.freshness import accepted_producers, refresh
 from ..state.notifications import change_work, close_attempt, preview
 from . import arguments as a
@@ -15,16 +15,16 @@ from .intents import refuse_terminal
 from .schemas import violation
 
 
-def report(desk: Desk, caller: Caller, args: a.WorkReport) -> Job:
+def report(ctx: TeamContext, caller: Caller, args: a.WorkReportArgs) -> PendingCall:
     if (work_id := args.work_id or caller.work_id) is None:
         raise _not_the_leaf()
-    work = desk.work(work_id, caller)
-    artifacts = tuple(Produced(relative(each.path, desk.workspace), each.version) for each in args.artifacts)
+    work = ctx.work(work_id, caller)
+    artifacts = tuple(Produced(relative(each.path, ctx.workspace), each.version) for each in args.artifacts)
     receipt = f.WorkReported(
         work.id, args.outcome, caller.attempt_id, artifacts, args.summary, args.unresolved
     )
     if caller.role == "leaf":
-        _refuse_late(desk, caller, work, receipt)
+        _refuse_late(ctx, caller, work, receipt)
     elif work.spec.execution != "self":
         raise _not_the_leaf()
     if args.outcome == "produced" and not artifacts:
@@ -34,14 +34,14 @@ def report(desk: Desk, caller: Caller, args: a.WorkReport) -> Job:
             f"List each file as {{path, version}}: {', '.join(work.spec.outputs[:10])}.",
         )
     if caller.role == "leaf":
-        _settle(desk, work, receipt, args.code)
-        return {"work_id": work.id, "state": state_of(desk.team, work), "turn_over": True}
-    _refuse_own_report(desk, work)
-    yield from refresh(desk, accepted_producers(desk.team, work))
-    _refuse_own_report(desk, work)
-    change_work(desk, work, receipt)
+        _settle(ctx, work, receipt, args.code)
+        return {"work_id": work.id, "state": state_of(ctx.team, work), "turn_over": True}
+    _refuse_own_report(ctx, work)
+    yield from refresh(ctx, accepted_producers(ctx.team, work))
+    _refuse_own_report(ctx, work)
+    change_work(ctx, work, receipt)
     if args.outcome == "cancelled":
-        change_work(desk, work, f.WorkCancelled(work.id, args.summary or "Its owner gave it up."))
+        change_work(ctx, work, f.WorkCancelled(work.id, args.summary or "Its owner gave it up."))
     elif args.outcome == "produced":
         return {"work_id": work.id, "state": work.stage, "next": "Run its checks, then team_work_verify."}
     return {"work_id": work.id, "state": work.stage}
@@ -52,18 +52,18 @@ def _not_the_leaf() -> Refused:
     return Refused("LEAF_IDENTITY_REQUIRED", "Only its leaf reports delegated work.", hint)
 
 
-def _refuse_own_report(desk: Desk, work: Work) -> None:
+def _refuse_own_report(ctx: TeamContext, work: Work) -> None:
     refuse_terminal(work)
     if work.stage != "self_running":
         hint = "Verify it. After a rejection, call team_work_continue before you report again."
         raise Refused("ALREADY_SETTLED", f"'{work.id}' is {work.stage}.", hint)
-    if why := blocked(desk.team, work):
+    if why := blocked(ctx.team, work):
         raise Refused(
             "WORK_BLOCKED", f"'{work.id}' waits for {why.reason}.", "End your turn: you will be woken."
         )
 
 
-def _refuse_late(desk: Desk, caller: Caller, work: Work, receipt: f.WorkReported | None = None) -> None:
+def _refuse_late(ctx: TeamContext, caller: Caller, work: Work, receipt: f.WorkReported | None = None) -> None:
     attempt = next(each for each in reversed(work.attempts) if each.id == caller.attempt_id)
     if attempt is work.attempt and attempt.epoch == caller.epoch:
         return
@@ -71,70 +71,70 @@ def _refuse_late(desk: Desk, caller: Caller, work: Work, receipt: f.WorkReported
         raise Refused("ALREADY_SETTLED", f"{attempt.id} has its receipt.", "End your turn.")
     code = "LEASE_EXPIRED" if attempt.code == "LEASE_EXPIRED" else "LEASE_EPOCH_STALE"
     if receipt:
-        desk.record(
+        ctx.record(
             f.LateResult(work.id, attempt.id, code, receipt.outcome, receipt.artifacts, receipt.summary)
         )
     raise Refused(code, f"{attempt.id} is no longer yours: {attempt.detail}", "End your turn.")
 
 
-def _settle(desk: Desk, work: Work, receipt: f.WorkReported, code: str | None) -> None:
+def _settle(ctx: TeamContext, work: Work, receipt: f.WorkReported, code: str | None) -> None:
     assert work.attempt
     attempt_id = work.attempt.id
-    change_work(desk, work, receipt)
+    change_work(ctx, work, receipt)
     unresolved = f"\nUnresolved: {'; '.join(receipt.unresolved)}" if receipt.unresolved else ""
     if receipt.outcome != "produced":
         code = code or f"LEAF_{receipt.outcome.upper()}"
-        close_attempt(desk, work, receipt.outcome, code, receipt.summary + unresolved)
+        close_attempt(ctx, work, receipt.outcome, code, receipt.summary + unresolved)
         return
-    desk.record(f.AttemptClosed(work.id, attempt_id, "produced"))
+    ctx.record(f.AttemptClosed(work.id, attempt_id, "produced"))
     files = clip(", ".join(f"{each.path} v{each.version}" for each in receipt.artifacts), 300)
     lines = [
         f"'{work.id}' is produced ({files}), and awaits your verification.",
         preview(work, receipt.summary) + clip(unresolved, 600),
     ]
-    desk.record(f.MessagePosted(work.owner, "receipt", "\n".join(filter(None, lines)), work.id))
+    ctx.record(f.MessagePosted(work.owner, "receipt", "\n".join(filter(None, lines)), work.id))
 
 
-def ask_owner(desk: Desk, caller: Caller, args: a.AskOwner) -> Result:
-    work = desk.work(args.work_id or caller.work_id or "", caller)
+def ask_owner(ctx: TeamContext, caller: Caller, args: a.AskOwnerArgs) -> Result:
+    work = ctx.work(args.work_id or caller.work_id or "", caller)
     text = "\n".join(filter(None, (args.report, args.question)))
     if not text:
         raise violation("question", "Give a question or a report")
-    _refuse_late(desk, caller, work)
+    _refuse_late(ctx, caller, work)
     assert work.attempt
     waits = args.question is not None if args.needs_input is None else args.needs_input
     then = "\nIt waits for your answer by team_work_continue." if waits else ""
-    desk.record(
+    ctx.record(
         f.MessagePosted(work.owner, "question", f"The leaf of '{work.id}' says: {clip(text, 8000)}{then}")
     )
     if not waits:
         return {}
     if work.attempt.state == "executing":
-        desk.record(f.AttemptWaiting(work.id, work.attempt.id, f"its leaf asked: {clip(text, 200)}"))
+        ctx.record(f.AttemptWaiting(work.id, work.attempt.id, f"its leaf asked: {clip(text, 200)}"))
     return {"turn_over": True}
 
 
-def continue_work(desk: Desk, caller: Caller, args: a.WorkContinue) -> Result:
-    work = desk.work(args.work_id, caller)
+def continue_work(ctx: TeamContext, caller: Caller, args: a.WorkContinueArgs) -> Result:
+    work = ctx.work(args.work_id, caller)
     refuse_terminal(work)
     text = args.message
     if not work.attempt:
-        _refuse_to_repair(desk, work)
-        desk.record(f.WorkContinued(work.id))
+        _refuse_to_repair(ctx, work)
+        ctx.record(f.WorkContinued(work.id))
         text = f"Your work was rejected: {work.verdicts[-1].note}\n{text}\nRepair it, then report again."
     if work.spec.execution == "delegate":
-        desk.record(f.MessagePosted(leaf_name(work.id), "message", text))
+        ctx.record(f.MessagePosted(leaf_name(work.id), "message", text))
     elif caller.member != work.owner:
-        desk.record(f.MessagePosted(work.owner, "instruction", f"About '{work.id}': {text}"))
-    return {"work_id": work.id, "state": state_of(desk.team, work)}
+        ctx.record(f.MessagePosted(work.owner, "instruction", f"About '{work.id}': {text}"))
+    return {"work_id": work.id, "state": state_of(ctx.team, work)}
 
 
-def _refuse_to_repair(desk: Desk, work: Work) -> None:
+def _refuse_to_repair(ctx: TeamContext, work: Work) -> None:
     if work.stage != "rejected":
         hint = "Only an open attempt or rejected work is continued. Produced work is verified first."
-        raise Refused("WORK_NOT_CONTINUABLE", f"'{work.id}' is {state_of(desk.team, work)}.", hint)
+        raise Refused("WORK_NOT_CONTINUABLE", f"'{work.id}' is {state_of(ctx.team, work)}.", hint)
     if work.spec.execution == "delegate" and not work.authorized:
         message = f"The authorisation of '{work.id}' was withdrawn."
         raise Refused("DISPATCH_NOT_AUTHORIZED", message, "Authorise it again, or cancel it.")
-    if why := out_of_attempts(desk.team, work):
+    if why := out_of_attempts(ctx.team, work):
         raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", "Revise it, or cancel it.")

@@ -12,8 +12,8 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import CheckRun, DeclaredCheck
 from ....protocol.teams.state import Failure, Work
 from ....protocol.values import clip
-from ..state.context import Caller, Desk, Refused, Result
-from ..state.effects import Execute, Handle, Hash, Job
+from ..state.context import Caller, Refused, Result, TeamContext
+from ..state.effects import Execute, Handle, Hash, PendingCall
 from . import arguments as a
 from .duplicates import relative
 
@@ -27,8 +27,8 @@ _NETWORK = re.compile(
 )
 
 
-def exec_check(desk: Desk, caller: Caller, args: a.ExecCheck) -> Job:
-    team, work = desk.team, desk.work(args.work_id, caller)
+def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> PendingCall:
+    team, work = ctx.team, ctx.work(args.work_id, caller)
     declared = _declared(work, args)
     if args.scope == "live":
         raise Refused(
@@ -37,24 +37,24 @@ def exec_check(desk: Desk, caller: Caller, args: a.ExecCheck) -> Job:
     if args.scope == "batch" and caller.role != "lead":
         raise Refused("TEAM_LEAD_REQUIRED", "Only the lead runs `batch` checks.", "Use the scope `offline`.")
     paths = work.spec.outputs if not args.artifacts else args.artifacts
-    timeout = min(args.timeout_ms or _DEFAULT_TIMEOUT_MS, desk.settings.execution.max_timeout_ms)
-    artifacts = tuple({relative(path, desk.workspace): None for path in paths})
+    timeout = min(args.timeout_ms or _DEFAULT_TIMEOUT_MS, ctx.settings.execution.max_timeout_ms)
+    artifacts = tuple({relative(path, ctx.workspace): None for path in paths})
     check = Check((args.command, *args.argv), args.cwd, artifacts, timeout)
     revision, attempt_id = work.revision, work.attempts[-1].id if work.attempts else None
 
     if any(team.runs[id].evidence.status != "completed" for id in work.runs):
-        hashes = yield Hash(_bearing_on(desk, work, check))
+        hashes = yield Hash(_bearing_on(ctx, work, check))
         known = (team.failures.get(_fingerprint(work, check, hashes, timed)) for timed in (False, True))
         if failure := next(filter(None, known), None):
             _refuse_repeat(failure, args.force_reason)
             if args.force_reason:
-                desk.record(f.RepeatForced(work.id, failure.last.fingerprint, args.force_reason))
+                ctx.record(f.RepeatForced(work.id, failure.last.fingerprint, args.force_reason))
 
     evidence, stdout, stderr = yield Execute(check)
     evidence = replace(evidence, id=f"check-{len(team.runs) + 1}")
     indexes = tuple(sorted({index for each in declared for index in each.acceptance_indexes}))
     run = CheckRun(work.id, revision, declared[0].check_id, indexes, args.scope, evidence, attempt_id)
-    desk.record(f.CheckRan(work.id, run))
+    ctx.record(f.CheckRan(work.id, run))
     result: Result = {
         "run_id": evidence.id,
         "status": evidence.status,
@@ -67,15 +67,15 @@ def exec_check(desk: Desk, caller: Caller, args: a.ExecCheck) -> Job:
         result["warnings"] = [f"These do not exist, so this run cannot vouch for them: {', '.join(missing)}."]
     if evidence.status == "completed":
         return result
-    hashes = yield Hash(_bearing_on(desk, work, check))
+    hashes = yield Hash(_bearing_on(ctx, work, check))
     fingerprint = _fingerprint(work, check, hashes, evidence.status == "timeout")
     code, kind, advice = _classify(evidence)
     detail = f"`{clip(shlex.join(check.argv), 200)}` ended {evidence.status}, exit code {evidence.exit_code}."
-    desk.record(f.FailureNoted(work.id, fingerprint, "team_exec_check", code, kind, detail, advice))
+    ctx.record(f.FailureNoted(work.id, fingerprint, "team_exec_check", code, kind, detail, advice))
     return Refused(code, detail, advice, **result).result
 
 
-def _declared(work: Work, args: a.ExecCheck) -> list[DeclaredCheck]:
+def _declared(work: Work, args: a.ExecCheckArgs) -> list[DeclaredCheck]:
     if found := [each for each in work.spec.checks if (each.command, each.argv) == (args.command, args.argv)]:
         return found
     known = [{"command": each.command, "argv": list(each.argv)} for each in work.spec.checks]
@@ -87,12 +87,12 @@ def _declared(work: Work, args: a.ExecCheck) -> list[DeclaredCheck]:
     )
 
 
-def _bearing_on(desk: Desk, work: Work, check: Check) -> tuple[str, ...]:
+def _bearing_on(ctx: TeamContext, work: Work, check: Check) -> tuple[str, ...]:
     """The files whose change may mend a failure. Words of the command count, if they name any."""
-    needed = (path for need in work.spec.dependencies for path in desk.team.works[need.work_id].spec.outputs)
+    needed = (path for need in work.spec.dependencies for path in ctx.team.works[need.work_id].spec.outputs)
     words = (f"{check.cwd or '.'}/{word.partition('::')[0]}" for word in check.argv if 0 < len(word) < 300)
     paths = {*work.spec.claims, *work.spec.inputs, *check.artifacts, *needed, *words}
-    return tuple(sorted({relative(path, desk.workspace) for path in paths} - {"."}))
+    return tuple(sorted({relative(path, ctx.workspace) for path in paths} - {"."}))
 
 
 def _fingerprint(work: Work, check: Check, hashes: dict[str, str | None], timed_out: bool) -> str:
@@ -135,11 +135,11 @@ def _ends(text: str) -> str:
     return text if len(text) <= _SHOWN_CHARS else f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
-def handle_file(desk: Desk, caller: Caller, args: a.Materialize) -> Job:
-    work = desk.work(args.work_id, caller)
+def handle_file(ctx: TeamContext, caller: Caller, args: a.MaterializeArgs) -> PendingCall:
+    work = ctx.work(args.work_id, caller)
     done = yield Handle(args.op, args.source, args.to, work.spec.claims, args.overwrite, args.expect_sha256)
     if done.changed:
-        desk.record(f.FileCopied(work.id, args.source, done.path, done.sha256))
+        ctx.record(f.FileCopied(work.id, args.source, done.path, done.sha256))
     return {
         "op": args.op,
         "path": done.path,

@@ -4,29 +4,29 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import leaf_name
 from ....protocol.teams.state import Work
 from ....protocol.teams.waits import blocked, owner_holds, state_of
-from ..state.context import Caller, Desk, Refused, Result
-from ..state.effects import AskWhy, Job
+from ..state.context import Caller, Refused, Result, TeamContext
+from ..state.effects import AskWhy, PendingCall
 from ..state.notifications import cancel_work
 from . import arguments as a
 
 
-def authorize(desk: Desk, caller: Caller, args: a.DispatchAuthorize) -> Result:
-    works = [desk.work(id, caller) for id in dict.fromkeys(args.work_ids)]
+def authorize(ctx: TeamContext, caller: Caller, args: a.DispatchAuthorizeArgs) -> Result:
+    works = [ctx.work(id, caller) for id in dict.fromkeys(args.work_ids)]
     for work in works:
-        _refuse_undelegable(desk, work, args.plan_revision)
+        _refuse_undelegable(ctx, work, args.plan_revision)
     intents: list[Result] = []
     for work in works:
         if not (reused := work.authorized):
-            desk.record(f.WorkAuthorized(work.id, f"intent-{desk.team.intents + 1}"))
+            ctx.record(f.WorkAuthorized(work.id, f"intent-{ctx.team.intents + 1}"))
         assert work.intent
-        state = state_of(desk.team, work)
+        state = state_of(ctx.team, work)
         intents.append({"work_id": work.id, "intent_id": work.intent.id, "state": state, "reused": reused})
     return {"intents": intents, "next": "End your turn: each receipt wakes you."}
 
 
-def _refuse_undelegable(desk: Desk, work: Work, revision: int | None) -> None:
+def _refuse_undelegable(ctx: TeamContext, work: Work, revision: int | None) -> None:
     # A work that later plans left out is the same in all of them.
-    newest = desk.team.missions[work.mission_id].plan_revision
+    newest = ctx.team.missions[work.mission_id].plan_revision
     if revision is not None and not work.revision <= revision <= newest:
         raise Refused(
             "PLAN_REVISION_STALE",
@@ -46,37 +46,37 @@ def refuse_terminal(work: Work) -> None:
         )
 
 
-def cancel_plan(desk: Desk, caller: Caller, args: a.PlanCancel) -> Result:
-    works = [desk.work(id, caller) for id in dict.fromkeys(args.work_ids)]
+def cancel_plan(ctx: TeamContext, caller: Caller, args: a.PlanCancelArgs) -> Result:
+    works = [ctx.work(id, caller) for id in dict.fromkeys(args.work_ids)]
     for work in works:
         if work.stage in ("executing", "awaiting_verification"):
             if work.authorized:
-                desk.record(f.IntentWithdrawn(work.id, args.reason))
+                ctx.record(f.IntentWithdrawn(work.id, args.reason))
         elif work.stage not in ("accepted", "cancelled"):
-            cancel_work(desk, work, args.reason)
+            cancel_work(ctx, work, args.reason)
     return {"works": [{"work_id": work.id, "state": work.stage} for work in works]}
 
 
-def start(desk: Desk, caller: Caller, args: a.SubagentStart) -> Job:
+def start(ctx: TeamContext, caller: Caller, args: a.SubagentStartArgs) -> PendingCall:
     """Authorised work is always in the queue, so this cannot start it twice, or ahead of its turn."""
-    work = desk.work(args.work_id, caller)
-    _refuse_undelegable(desk, work, args.plan_revision)
+    work = ctx.work(args.work_id, caller)
+    _refuse_undelegable(ctx, work, args.plan_revision)
     if work.attempt:
         return _attempt(work, reused=True)
-    _refuse_to_start(desk, work)
+    _refuse_to_start(ctx, work)
     if args.brief and args.brief != work.spec.brief:
-        desk.record(f.WorkBriefed(work.id, args.brief))
+        ctx.record(f.WorkBriefed(work.id, args.brief))
     begun = len(work.attempts)
     why = yield AskWhy(leaf_name(work.id))
     if len(work.attempts) > begun:
         return _attempt(work, reused=False)
-    _refuse_to_start(desk, work)
+    _refuse_to_start(ctx, work)
     queued = "It starts by itself when it can. End your turn."
     if why:
         raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", queued)
-    mission = desk.team.missions[work.mission_id]
+    mission = ctx.team.missions[work.mission_id]
     most = mission.order.budget.max_concurrent_leaves
-    if most and sum(bool(desk.team.works[id].attempt) for id in mission.works) >= most:
+    if most and sum(bool(ctx.team.works[id].attempt) for id in mission.works) >= most:
         raise Refused("MISSION_BUDGET_FULL", f"The mission '{mission.id}' has its {most} leaves.", queued)
     return {"work_id": work.id, "state": "starting", "reused": False}
 
@@ -87,14 +87,14 @@ def _attempt(work: Work, reused: bool) -> Result:
     return {"work_id": work.id, "attempt_id": attempt.id, "child_id": child_id, "reused": reused}
 
 
-def _refuse_to_start(desk: Desk, work: Work) -> None:
-    why = blocked(desk.team, work)
+def _refuse_to_start(ctx: TeamContext, work: Work) -> None:
+    why = blocked(ctx.team, work)
     if why and why.code != "ATTEMPT_BUDGET_EXHAUSTED":
         hint = "Change the plan, or end your turn: authorised work starts once its dependencies are met."
         raise Refused("WORK_BLOCKED", f"'{work.id}' waits for {why.reason}.", hint, cause=why.code)
-    if desk.out.state.status == "paused":
+    if ctx.out.state.status == "paused":
         raise Refused("WORK_PAUSED_BY_USER", "The team is paused.", "End your turn.")
-    if held := owner_holds(desk.team.members[work.owner]):
+    if held := owner_holds(ctx.team.members[work.owner]):
         raise Refused(held.code, f"'{work.id}' waits for {held.reason}.", "End your turn.")
     if not work.authorized:
         message = f"'{work.id}' has no intent at plan revision {work.revision}."

@@ -8,24 +8,24 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import DeclaredCheck, Deliverable, Dependency
 from ....protocol.teams.state import Mission
 from ....protocol.teams.waits import state_of
-from ..state.context import Caller, Desk, Refused
-from ..state.effects import Job, Resolve
+from ..state.context import Caller, Refused, TeamContext
+from ..state.effects import PendingCall, Resolve
 from . import arguments as a
 from .duplicates import Outputs, check_dependencies, check_identity, normalised, relative, within
 from .schemas import violation
 
 
 class Plans:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, ctx: TeamContext) -> None:
         self._outputs = Outputs()
-        for work in desk.team.works.values():
+        for work in ctx.team.works.values():
             self._outputs.add(work.spec)
 
-    def submit(self, desk: Desk, caller: Caller, args: a.PlanSubmit) -> Job:
-        team, mission = desk.team, desk.mission(args.mission_id, caller)
+    def submit(self, ctx: TeamContext, caller: Caller, args: a.PlanSubmitArgs) -> PendingCall:
+        team, mission = ctx.team, ctx.mission(args.mission_id, caller)
         _refuse_stale(mission, args)
         specs = [
-            _spec(each, f"deliverables[{at}]", desk.workspace) for at, each in enumerate(args.deliverables)
+            _spec(each, f"deliverables[{at}]", ctx.workspace) for at, each in enumerate(args.deliverables)
         ]
         real = yield Resolve(tuple({path: None for spec in specs for path in spec.claims}))
         _refuse_stale(mission, args)
@@ -39,15 +39,15 @@ class Plans:
             if id in listed:
                 raise violation(f"deliverables[{at}].work_id", f"'{id}' is listed twice")
             listed[id] = replace(spec, work_id=id, claims=tuple({real[path]: None for path in spec.claims}))
-        warnings = check_identity(team, self._outputs, caller.member, listed, desk.settings.identity)
+        warnings = check_identity(team, self._outputs, caller.member, listed, ctx.settings.identity)
         check_dependencies(team, listed)
         for spec in listed.values():
-            _refuse_out_of_reach(desk, caller, spec)
+            _refuse_out_of_reach(ctx, caller, spec)
             covered = {index for check in spec.checks for index in check.acceptance_indexes}
             if bare := [index for index in range(len(spec.acceptance)) if index not in covered]:
                 warnings.append(f"'{spec.work_id}' cannot be accepted: no check covers its criteria {bare}.")
 
-        desk.record(f.PlanSubmitted(mission.id, mission.plan_revision + 1, tuple(listed.values())))
+        ctx.record(f.PlanSubmitted(mission.id, mission.plan_revision + 1, tuple(listed.values())))
         for spec in listed.values():
             self._outputs.add(spec)
         result = {
@@ -61,7 +61,7 @@ class Plans:
         return result | ({"warnings": warnings} if warnings else {})
 
 
-def _refuse_stale(mission: Mission, args: a.PlanSubmit) -> None:
+def _refuse_stale(mission: Mission, args: a.PlanSubmitArgs) -> None:
     if mission.cancelled is not None:
         raise Refused(
             "MISSION_CANCELLED", f"'{mission.id}' is cancelled: {mission.cancelled}", "End your turn."
@@ -75,14 +75,14 @@ def _refuse_stale(mission: Mission, args: a.PlanSubmit) -> None:
         )
 
 
-def _refuse_out_of_reach(desk: Desk, caller: Caller, spec: Deliverable) -> None:
-    if (work := desk.team.works.get(spec.work_id)) and work.attempt:
+def _refuse_out_of_reach(ctx: TeamContext, caller: Caller, spec: Deliverable) -> None:
+    if (work := ctx.team.works.get(spec.work_id)) and work.attempt:
         raise Refused(
             "WORK_ALREADY_ACTIVE",
             f"'{work.id}' has the open attempt {work.attempt.id}.",
             "Leave it out, wait for its receipt, or end it with team_interrupt(scope='attempt').",
         )
-    scopes = desk.team.members[caller.member].write_scopes
+    scopes = ctx.team.members[caller.member].write_scopes
     for path in (*spec.outputs, *spec.write_scopes) if scopes else ():
         if scopes and not any(within(path, scope) for scope in scopes):
             raise Refused(
@@ -92,7 +92,7 @@ def _refuse_out_of_reach(desk: Desk, caller: Caller, spec: Deliverable) -> None:
             )
 
 
-def _spec(given: a.Deliverable, place: str, workspace: str) -> Deliverable:
+def _spec(given: a.DeliverableSpec, place: str, workspace: str) -> Deliverable:
     for at, check in enumerate(given.checks):
         if any(index >= len(given.acceptance) for index in check.acceptance_indexes):
             problem = f"Criteria are counted from 0, so the last is {len(given.acceptance) - 1}"

@@ -12,8 +12,8 @@ from ....protocol.teams.state import TeamState, Work
 from ....protocol.teams.view import usage_view
 from ....protocol.teams.waits import state_of, wait_of
 from ....protocol.values import as_text, clip
-from ..state.context import Caller, Desk, Result
-from ..state.effects import Job
+from ..state.context import Caller, Result, TeamContext
+from ..state.effects import PendingCall
 from ..state.freshness import refresh
 from . import arguments as a
 
@@ -54,8 +54,8 @@ def _line(team: TeamState, work: Work) -> Result:
     return line
 
 
-def snapshot(desk: Desk, caller: Caller, _: a.Snapshot) -> Result:
-    team = desk.team
+def snapshot(ctx: TeamContext, caller: Caller, _: a.SnapshotArgs) -> Result:
+    team = ctx.team
     if caller.work_id:
         return {"you": caller.name, "works": [_line(team, team.works[caller.work_id])]}
     works: Iterable[Work] = team.works.values()
@@ -84,12 +84,12 @@ def snapshot(desk: Desk, caller: Caller, _: a.Snapshot) -> Result:
     }
 
 
-def context(desk: Desk, caller: Caller, args: a.ContextQuery) -> Result:
+def context(ctx: TeamContext, caller: Caller, args: a.ContextQueryArgs) -> Result:
     if args.work_id:
-        return _one_work(desk.team, desk.work(args.work_id, caller), args)
-    works, items, size = _own(desk.team, caller)[::-1], list[Result](), 0
+        return _one_work(ctx.team, ctx.work(args.work_id, caller), args)
+    works, items, size = _own(ctx.team, caller)[::-1], list[Result](), 0
     for work in works[args.cursor : args.cursor + args.limit]:
-        line = _line(desk.team, work) | {"summary": clip(work.receipt.summary, 200) if work.receipt else None}
+        line = _line(ctx.team, work) | {"summary": clip(work.receipt.summary, 200) if work.receipt else None}
         size += len(as_text(line))
         if items and size > args.budget_chars:
             break
@@ -98,7 +98,7 @@ def context(desk: Desk, caller: Caller, args: a.ContextQuery) -> Result:
     return {"items": items, "total": len(works), "next_cursor": end if end < len(works) else None}
 
 
-def _one_work(team: TeamState, work: Work, args: a.ContextQuery) -> Result:
+def _one_work(team: TeamState, work: Work, args: a.ContextQueryArgs) -> Result:
     """Its cursor counts characters of the summary."""
     receipt = next((each.receipt for each in reversed(work.attempts) if each.receipt), work.receipt)
     text, end = receipt.summary if receipt else "", args.cursor + args.budget_chars
@@ -119,9 +119,9 @@ def _one_work(team: TeamState, work: Work, args: a.ContextQuery) -> Result:
     }
 
 
-def findings(desk: Desk, caller: Caller, _: a.Findings) -> Job:
-    team = desk.team
-    yield from refresh(desk, _own(team, caller))
+def findings(ctx: TeamContext, caller: Caller, _: a.FindingsArgs) -> PendingCall:
+    team = ctx.team
+    yield from refresh(ctx, _own(team, caller))
     found = [finding_of(team, work) for work in _own(team, caller)]
     return {
         "counts": dict(Counter(each.kind for each in found)),
@@ -131,20 +131,20 @@ def findings(desk: Desk, caller: Caller, _: a.Findings) -> Job:
     }
 
 
-def error_fingerprints(desk: Desk, caller: Caller, _: a.ErrorFingerprints) -> Result:
-    return {"errors": _errors(desk.team, caller)[:_MOST_ITEMS]}
+def error_fingerprints(ctx: TeamContext, caller: Caller, _: a.ErrorFingerprintsArgs) -> Result:
+    return {"errors": _errors(ctx.team, caller)[:_MOST_ITEMS]}
 
 
 def _errors(team: TeamState, caller: Caller) -> list[Json]:
     return snake([each for each in errors_of(team) if caller.role == "lead" or each.owner == caller.member])
 
 
-def usage(desk: Desk, _: Caller, args: a.Usage) -> Result:
-    state = desk.out.state
+def usage(ctx: TeamContext, _: Caller, args: a.UsageArgs) -> Result:
+    state = ctx.out.state
     if args.op == "records":
-        return {"records": snake(list(desk.team.requests)), "total": state.spend.requests}
+        return {"records": snake(list(ctx.team.requests)), "total": state.spend.requests}
     if args.op == "pricing":
-        book = msgspec.to_builtins(desk.settings.prices)
+        book = msgspec.to_builtins(ctx.settings.prices)
         return {"price_book": book, "otherwise": "published rates", "unknown": dict(state.unpriced)}
-    view = usage_view(state, desk.team)
+    view = usage_view(state, ctx.team)
     return snake(msgspec.structs.replace(view, by_work=dict(list(view.by_work.items())[-_MOST_ITEMS:])))

@@ -6,20 +6,20 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from ....protocol.errors import suggest
-from ....protocol.events import Record, RunInterrupted
+from ....protocol.events import RunInterrupted, StoredEvent
 from ....protocol.fold import TERMINAL, RunState
 from ....protocol.messages import Order
 from ....protocol.settings import Settings
 from ....protocol.turns import LentTool, Role
 from ...core.endings import record_ending
 from ...core.outbox import Outbox
-from ..state.context import Caller, Desk, Refused, Result
-from ..state.effects import Job
+from ..state.context import Caller, Refused, Result, TeamContext
+from ..state.effects import PendingCall
 from . import arguments as a
 from . import attempts, checks, intents, interrupts, missions, queries, verdicts
 from .schemas import parse, schema_of
 
-Handler: TypeAlias = Callable[[Desk, Caller, Any], Result | Job]
+Handler: TypeAlias = Callable[[TeamContext, Caller, Any], Result | PendingCall]
 
 BRIEFING = "team_briefing"
 
@@ -36,33 +36,33 @@ class Command:
 
 
 COMMANDS = {
-    "team_define": Command(a.Define, "lead", missions.define),
-    "team_member_create": Command(a.MemberCreate, "lead", missions.create_member),
-    "team_mission_assign": Command(a.MissionAssign, "lead", missions.assign_mission),
-    "team_mission_cancel": Command(a.MissionCancel, "lead user", missions.cancel_mission),
-    "team_member_stop": Command(a.MemberStop, "lead user", interrupts.stop_member),
-    "team_member_pause": Command(a.MemberPause, "user", interrupts.pause_member),
-    "team_member_resume": Command(a.MemberResume, "user", interrupts.resume_member),
-    "team_finish": Command(a.Finish, "lead"),
-    "team_plan_submit": Command(a.PlanSubmit, "member"),
-    "team_dispatch_authorize": Command(a.DispatchAuthorize, "member", intents.authorize),
-    "team_plan_cancel": Command(a.PlanCancel, "member", intents.cancel_plan),
-    "team_work_continue": Command(a.WorkContinue, "member user", attempts.continue_work),
-    "team_subagent_start": Command(a.SubagentStart, "member lead", intents.start),
-    "team_exec_check": Command(a.ExecCheck, "member lead", checks.exec_check),
-    "team_work_verify": Command(a.WorkVerify, "member lead", verdicts.verify),
-    "team_materialize": Command(a.Materialize, "member lead", checks.handle_file),
-    "team_interrupt": Command(a.Interrupt, "member lead user", interrupts.interrupt),
-    "team_work_report": Command(a.WorkReport, "leaf member", attempts.report),
-    "team_ask_owner": Command(a.AskOwner, "leaf", attempts.ask_owner),
-    "team_member_inbox": Command(a.MemberInbox, "member lead"),
-    "team_message": Command(a.SendMessage, "member lead user", missions.send_message),
-    "team_context_query": Command(a.ContextQuery, "member lead", queries.context),
-    "team_usage": Command(a.Usage, "member lead", queries.usage),
-    "team_findings": Command(a.Findings, "member lead", queries.findings),
-    "team_error_fingerprints": Command(a.ErrorFingerprints, "member lead", queries.error_fingerprints),
-    "team_snapshot": Command(a.Snapshot, "member lead leaf", queries.snapshot),
-    BRIEFING: Command(a.Briefing, "member lead leaf"),
+    "team_define": Command(a.DefineArgs, "lead", missions.define),
+    "team_member_create": Command(a.MemberCreateArgs, "lead", missions.create_member),
+    "team_mission_assign": Command(a.MissionAssignArgs, "lead", missions.assign_mission),
+    "team_mission_cancel": Command(a.MissionCancelArgs, "lead user", missions.cancel_mission),
+    "team_member_stop": Command(a.MemberStopArgs, "lead user", interrupts.stop_member),
+    "team_member_pause": Command(a.MemberPauseArgs, "user", interrupts.pause_member),
+    "team_member_resume": Command(a.MemberResumeArgs, "user", interrupts.resume_member),
+    "team_finish": Command(a.FinishArgs, "lead"),
+    "team_plan_submit": Command(a.PlanSubmitArgs, "member"),
+    "team_dispatch_authorize": Command(a.DispatchAuthorizeArgs, "member", intents.authorize),
+    "team_plan_cancel": Command(a.PlanCancelArgs, "member", intents.cancel_plan),
+    "team_work_continue": Command(a.WorkContinueArgs, "member user", attempts.continue_work),
+    "team_subagent_start": Command(a.SubagentStartArgs, "member lead", intents.start),
+    "team_exec_check": Command(a.ExecCheckArgs, "member lead", checks.exec_check),
+    "team_work_verify": Command(a.WorkVerifyArgs, "member lead", verdicts.verify),
+    "team_materialize": Command(a.MaterializeArgs, "member lead", checks.handle_file),
+    "team_interrupt": Command(a.InterruptArgs, "member lead user", interrupts.interrupt),
+    "team_work_report": Command(a.WorkReportArgs, "leaf member", attempts.report),
+    "team_ask_owner": Command(a.AskOwnerArgs, "leaf", attempts.ask_owner),
+    "team_member_inbox": Command(a.MemberInboxArgs, "member lead"),
+    "team_message": Command(a.SendMessageArgs, "member lead user", missions.send_message),
+    "team_context_query": Command(a.ContextQueryArgs, "member lead", queries.context),
+    "team_usage": Command(a.UsageArgs, "member lead", queries.usage),
+    "team_findings": Command(a.FindingsArgs, "member lead", queries.findings),
+    "team_error_fingerprints": Command(a.ErrorFingerprintsArgs, "member lead", queries.error_fingerprints),
+    "team_snapshot": Command(a.SnapshotArgs, "member lead leaf", queries.snapshot),
+    BRIEFING: Command(a.BriefingArgs, "member lead leaf"),
 }
 
 _ROLE_CODES = {
@@ -87,14 +87,16 @@ def tools_for(role: Role) -> tuple[LentTool, ...]:
             " ".join((command.arguments.__doc__ or "").split()),
             schema_of(command.arguments),
             offered=command.allows(role) and name != BRIEFING,
-            runs_command=command.arguments is a.ExecCheck,
-            shows_usage=command.arguments is a.Usage,
+            runs_command=command.arguments is a.ExecCheckArgs,
+            shows_usage=command.arguments is a.UsageArgs,
         )
         for name, command in COMMANDS.items()
     )
 
 
-def carry_out(desk: Desk, caller: Caller, order: Order, live: Callable[[str], Handler] | None = None) -> Job:
+def carry_out(
+    ctx: TeamContext, caller: Caller, order: Order, live: Callable[[str], Handler] | None = None
+) -> PendingCall:
     """The call as a job, which gives its result or raises `Refused`. Set the desk's signature first."""
     if (command := COMMANDS.get(order.tool)) is None:
         raise Refused("UNKNOWN_TOOL", f"There is no tool {order.tool}.{suggest(order.tool, COMMANDS)}", "")
@@ -104,7 +106,7 @@ def carry_out(desk: Desk, caller: Caller, order: Order, live: Callable[[str], Ha
     arguments, ignored = parse(command.arguments, order.arguments)
     handler = command.handler or (live and live(order.tool))
     assert handler
-    outcome = handler(desk, caller, arguments)
+    outcome = handler(ctx, caller, arguments)
     result = (yield from outcome) if isinstance(outcome, Generator) else outcome
     if "warnings" in result:
         ignored["warnings"] = [*ignored.get("warnings", ()), *result["warnings"]]
@@ -115,16 +117,16 @@ def team_over() -> Refused:
     return Refused("TEAM_ENDED", "The team has ended.", "Nothing more can be changed in it.")
 
 
-def obey(state: RunState, order: Order, now: int) -> tuple[Result, tuple[Record, ...]]:
+def obey(state: RunState, order: Order, now: int) -> tuple[Result, tuple[StoredEvent, ...]]:
     """Apply a person's order to a team that has no actor. It takes effect when the team goes on."""
     if state.team is None or state.team.summary is not None or state.ending or state.status in TERMINAL:
         return team_over().result, ()
     out = Outbox(state)
     out.now = now
-    desk, caller = Desk(out, Settings()), Caller("user")
-    desk.signature = caller.name, order.tool
+    ctx, caller = TeamContext(out, Settings()), Caller("user")
+    ctx.signature = caller.name, order.tool
     try:
-        next(carry_out(desk, caller, order))
+        next(carry_out(ctx, caller, order))
     except Refused as refused:
         return refused.result, ()
     except StopIteration as end:

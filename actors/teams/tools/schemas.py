@@ -11,7 +11,7 @@ from ....protocol.base import Json
 from ....protocol.errors import suggest
 from ....protocol.values import clip
 from ..state.context import Refused, Result
-from .arguments import Arguments, Artifact
+from .arguments import Arguments, ArtifactSpec
 
 A = TypeVar("A", bound=Arguments)
 
@@ -60,7 +60,7 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
             return [tidy(item, shape.item_type, f"{path}[{at}]") for at, item in enumerate(items)]
         if isinstance(shape, types.StrType) and type(value) is int:
             return str(value)
-        if isinstance(shape, types.StructType) and shape.cls is Artifact and isinstance(value, str):
+        if isinstance(shape, types.StructType) and shape.cls is ArtifactSpec and isinstance(value, str):
             return {"path": value}
         if not (isinstance(shape, types.StructType) and isinstance(value, dict)):
             return value

@@ -6,8 +6,8 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import CheckRun
 from ....protocol.teams.state import TeamState, Work
 from ....protocol.values import clip
-from ..state.context import Caller, Desk, Refused
-from ..state.effects import Hash, Job
+from ..state.context import Caller, Refused, TeamContext
+from ..state.effects import Hash, PendingCall
 from ..state.freshness import refresh
 from ..state.notifications import change_work
 from . import arguments as a
@@ -15,18 +15,18 @@ from .intents import refuse_terminal
 from .schemas import violation
 
 
-def verify(desk: Desk, caller: Caller, args: a.WorkVerify) -> Job:
-    team, work = desk.team, desk.work(args.work_id, caller)
+def verify(ctx: TeamContext, caller: Caller, args: a.WorkVerifyArgs) -> PendingCall:
+    team, work = ctx.team, ctx.work(args.work_id, caller)
     if args.outcome == "rejected" and not (args.note or "").strip():
         raise violation("note", "A rejection needs a note that says what is wrong")
-    yield from refresh(desk, [work])
+    yield from refresh(ctx, [work])
     if work.verified and args.outcome == "accepted":
         return {"work_id": work.id, "state": "accepted", "reused": True}
     _refuse_unproduced(work)
     if args.outcome == "rejected":
-        change_work(desk, work, f.WorkJudged(work.id, "rejected", args.run_ids, args.note))
+        change_work(ctx, work, f.WorkJudged(work.id, "rejected", args.run_ids, args.note))
         if caller.member != work.owner:
-            desk.record(
+            ctx.record(
                 f.MessagePosted(work.owner, "receipt", f"'{work.id}' is rejected: {args.note}", work.id)
             )
         return {"work_id": work.id, "state": "rejected", "next": "team_work_continue has it repaired."}
@@ -40,7 +40,7 @@ def verify(desk: Desk, caller: Caller, args: a.WorkVerify) -> Job:
         raise Refused("EVIDENCE_INSUFFICIENT", clip(" ".join(gaps), 4000), hint, gaps=gaps[:50])
     scope = "batch" if all(run.scope == "batch" for run in cited) else "offline"
     hashes = {path: sha256 for path, sha256 in now.items() if sha256}
-    change_work(desk, work, f.WorkJudged(work.id, "accepted", args.run_ids, args.note, scope, hashes))
+    change_work(ctx, work, f.WorkJudged(work.id, "accepted", args.run_ids, args.note, scope, hashes))
     return {"work_id": work.id, "state": "accepted", "scope": scope}
 
 

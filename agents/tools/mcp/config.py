@@ -33,7 +33,7 @@ class _Entry(msgspec.Struct):
     needs: Permission | None = None
 
 
-class _File(msgspec.Struct, rename="camel"):
+class _McpFile(msgspec.Struct, rename="camel"):
     mcp_servers: dict[str, Json] = msgspec.field(default_factory=dict[str, Json])
 
 
@@ -60,7 +60,7 @@ def written_servers(folder: Path) -> dict[str, McpServer]:
 def _from_file(path: Path, filled: bool = True) -> dict[str, Declared]:
     try:
         text = path.read_text("utf-8-sig")
-        entries = msgspec.convert(parse_json(text.rstrip() or "{}", str(path)), _File).mcp_servers
+        entries = msgspec.convert(parse_json(text.rstrip() or "{}", str(path)), _McpFile).mcp_servers
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except BadInput as error:

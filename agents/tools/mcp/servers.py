@@ -32,7 +32,7 @@ class McpServers:
     """But for the constructor and `names`, use it on the I/O loop."""
 
     def __init__(self, declared: Mapping[str, Declared], workspace: str) -> None:
-        self._servers = [_Server(name, each, workspace) for name, each in declared.items()]
+        self._servers = [_KnownServer(name, each, workspace) for name, each in declared.items()]
         self.names = tuple(declared)
 
     async def tools_for(self, turn: Turn, report: Callable[[Report], None]) -> Sequence[Tool]:
@@ -72,7 +72,7 @@ class McpServers:
         await asyncio.gather(*(server.close() for server in self._servers))
 
 
-class _Server:
+class _KnownServer:
     def __init__(self, name: str, declared: Declared, workspace: str) -> None:
         self.name = name
         self.config, self._obstacle = declared
@@ -164,7 +164,9 @@ def _adapted(listed: "Listed") -> AdaptedSchema | str:
 
 
 class McpTool(McpNamed):
-    def __init__(self, server: _Server, listed: "Listed", schema: AdaptedSchema, taken: set[str]) -> None:
+    def __init__(
+        self, server: _KnownServer, listed: "Listed", schema: AdaptedSchema, taken: set[str]
+    ) -> None:
         super().__init__(server.name, listed.name, taken)
         self.description = f"{listed.description} {schema.note}".strip()
         self.parameters: Json = schema.parameters
