@@ -41,7 +41,7 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
         yield prompt("role")
     yield prompt("material")
     if access.instructions is None:
-        yield _recent_instructions(access.workspace, access.hidden, (turn.run_id, int(time.monotonic())))
+        yield _recent_instructions(access.workspace, access.data_root, (turn.run_id, int(time.monotonic())))
     else:
         yield access.instructions
     if not has_tools:
@@ -61,21 +61,21 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
 
 
 @functools.lru_cache(64)
-def _recent_instructions(folder: str, roots: tuple[str, ...], _when: object) -> str:
+def _recent_instructions(folder: str, data_root: str, _when: object) -> str:
     """Read once a second for a run: each system call gives up the GIL, and a busy loop keeps it."""
-    return project_instructions(folder, roots)
+    return project_instructions(folder, data_root)
 
 
-def project_instructions(folder: str, roots: tuple[str, ...] = (), *, linked: bool = False) -> str:
+def project_instructions(folder: str, data_root: str = "", *, linked: bool = False) -> str:
     """With `linked`, a link may lead to a file of such a name outside the folder."""
     workspace = Path(os.path.realpath(folder))
     # A worktree lies inside the data root, which must not hide it from itself.
-    hidden = [Path(os.path.realpath(folder)) for folder in roots]
-    hidden = [folder for folder in hidden if not workspace.is_relative_to(folder)]
+    root = os.path.realpath(data_root)
+    hides = data_root and not workspace.is_relative_to(root)
     for name in PROJECT_FILES:
         path = Path(os.path.realpath(workspace / name))
         inside = path.is_relative_to(workspace) or (linked and path.name in PROJECT_FILES)
-        if not inside or any(path.is_relative_to(folder) for folder in hidden):
+        if not inside or (hides and path.is_relative_to(root)):
             continue
         if text := _read_start(path):
             return prompt("project", name=name, text=text)

@@ -153,7 +153,7 @@ def _in_sandbox(
     else:
         plan |= held.enter_context(checkout_index(access.workspace, unreadable))
     if installing:
-        (downloads := Path(access.hidden[0], "cache")).mkdir(exist_ok=True)
+        (downloads := Path(access.data_root, "cache")).mkdir(exist_ok=True)
         plan[_CACHE] = Mount("write", downloads)
     guard = TamperGuard(Path(os.path.realpath(access.workspace)), recorded=not view)
     plan |= guard.mounts

@@ -38,8 +38,8 @@ def plan_mounts(
         each: Mount("read", each) for each in _under_tmp([*needed, str(shown), *_git_folder(tree, view)])
     }
     plan |= {_real(each): _cover(each, "scratch") for each in _SERVICES if os.path.exists(each)}
-    hidden = (_real(shown / each) for each in access.hidden)
-    plan |= {each: Mount("hide") for each in hidden if each.is_dir() and not _covered(each, view)}
+    if access.data_root and (root := _real(shown / access.data_root)).is_dir() and not _covered(root, view):
+        plan[root] = Mount("hide")
     plan[shown_path(tree, view)] = Mount("write", tree)
     if view:
         plan |= _borrowed(view)

@@ -30,8 +30,9 @@ class Bounds:
 
     def __init__(self, access: Access) -> None:
         self.top = os.path.realpath(access.workspace)
-        hidden = (_folded(os.path.realpath(os.path.join(self.top, folder))) for folder in access.hidden)
-        self._hidden = tuple(f"{folder}/" for folder in hidden if not _within(_folded(self.top), folder))
+        root = _folded(os.path.realpath(os.path.join(self.top, access.data_root)))
+        # A worktree lies inside the data root, which must not hide it from itself.
+        self._hidden = () if _within(_folded(self.top), root) else (f"{root}/",)
         self._access = access
         self._scopes = access.write_scopes
         self._view = view = access.worktree

@@ -261,8 +261,8 @@ def closed_paths(access: Access) -> tuple[list[str], list[str]]:
 
     Each exists, and none lies in a folder of the same list or of the first.
     """
-    hidden = frozenset(os.path.realpath(os.path.join(access.workspace, each)) for each in access.hidden)
-    return closed_files(access).existing(hidden | {"/proc", "/sys", "/dev"})
+    root = [os.path.realpath(os.path.join(access.workspace, access.data_root))] if access.data_root else []
+    return closed_files(access).existing(frozenset([*root, "/proc", "/sys", "/dev"]))
 
 
 def _inside(folder: str) -> str:

@@ -103,7 +103,7 @@ async def trial_worktree(workspace: str, root: str, tree: str, settings: Setting
     place = WorktreePath(f"{root}/worktrees/{name}/{name}", f"callboard/{name}")
     checkout = Git.around(workspace)
     commit = await asyncio.to_thread(checkout.commit, tree, "HEAD")
-    access = Access(workspace, "shell", hidden=(root,), commands=settings.commands)
+    access = Access(workspace, "shell", data_root=root, commands=settings.commands)
     copy = await open_working_copy(access, place, settings.worktree, commit)
     try:
         yield copy.access
@@ -139,7 +139,7 @@ class _SetUp:
         """Give the ignored files that were there before: a worktree of an earlier release may hold work."""
         kept = set(ignored_files(self._tree))
         workspace = Path(os.path.realpath(self._access.workspace))
-        root = Path(os.path.realpath(self._access.hidden[0]))
+        root = Path(os.path.realpath(self._access.data_root))
         copy_ignored(self._checkout, self._tree.top, workspace, self._settings.copy, self._dependencies, root)
         self._warnings = tuple(fill_submodules(self._checkout, self._tree))
         return kept

@@ -223,7 +223,7 @@ def test_a_worktree_answers_to_the_projects_paths(agent, top):
     (top / "node_modules/own").symlink_to("../src")
     view = WorktreeView(str(tree), str(top), "branch", ("node_modules",))
     call = agent(
-        workspace=str(tree), hidden=(str(top / ".callboard"),), worktree=view, deny=(f"Read(/{top}/private)",)
+        workspace=str(tree), data_root=str(top / ".callboard"), worktree=view, deny=(f"Read(/{top}/private)",)
     )
     for path in ("src/a.py", f"{top}/src/a.py", f"{tree}/src/a.py", "alias", "node_modules/own/a.py"):
         assert call("read", path=path)["text"] == "tree"

@@ -74,7 +74,7 @@ def test_an_unfit_agents_file_gives_way_to_the_next(kind, tmp_path):
         (workspace / "AGENTS.md").symlink_to(targets.get(kind, "AGENTS.md"))
     (workspace / "rules.md").write_text("Use spaces.")
     (workspace / "CLAUDE.md").symlink_to("rules.md")
-    text = instructions(workspace, hidden=(str(workspace / "root"),))
+    text = instructions(workspace, data_root=str(workspace / "root"))
     assert "Not for models." not in text
     assert "Use spaces." in text
 
@@ -82,7 +82,7 @@ def test_an_unfit_agents_file_gives_way_to_the_next(kind, tmp_path):
 def test_a_worktree_inside_the_data_root_has_its_instructions(tmp_path):
     (tmp_path / "tree").mkdir()
     (tmp_path / "tree" / "AGENTS.md").write_text("Use tabs.")
-    assert "Use tabs." in instructions(tmp_path / "tree", hidden=(str(tmp_path),))
+    assert "Use tabs." in instructions(tmp_path / "tree", data_root=str(tmp_path))
 
 
 @both_wires

@@ -44,7 +44,7 @@ def make(shared, top):
             return result
 
         call.reports = []
-        access = Access(str(top), permissions, allow, hidden=(str(top / ".callboard"),))
+        access = Access(str(top), permissions, allow, data_root=str(top / ".callboard"))
         call.box = Toolbox([*tools, *extra], Setup("model", **setup), access, call.reports.append)
         call.names = tuple(tool.name for tool in call.box.offered)
         return call
@@ -327,7 +327,7 @@ def test_an_isolated_childs_file_tools_cannot_reach_the_parent_checkout(shared, 
     tree.mkdir(parents=True)
     (top / "a.txt").write_text("parent")
     (tree / "link").symlink_to(top)
-    box = Toolbox(tools, Setup("model"), Access(str(tree), "write", hidden=(str(top / ".callboard"),)), print)
+    box = Toolbox(tools, Setup("model"), Access(str(tree), "write", data_root=str(top / ".callboard")), print)
     for path in (str(top / "a.txt"), "../../../../a.txt", "link/a.txt", "../task-2/a.txt"):
         for tool, arguments in {
             "read": {},

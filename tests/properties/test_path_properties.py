@@ -47,7 +47,7 @@ def outcome(function, *arguments):
 @seeded(150)
 @given(PATHS)
 def test_a_read_gives_the_file_that_the_kernel_finds_and_only_inside(top, path):
-    got = outcome(read_text, path, Access(str(top), "read", hidden=(".root",)))
+    got = outcome(read_text, path, Access(str(top), "read", data_root=".root"))
     if os.path.isfile(f"{top}/{path}"):
         real = Path(Path(f"{top}/{path}").read_text())
         inside = "PATH_HIDDEN" if real.is_relative_to(top / ".root") else str(real)
@@ -60,7 +60,7 @@ def test_a_read_gives_the_file_that_the_kernel_finds_and_only_inside(top, path):
 @seeded(150)
 @given(PATHS, st.lists(st.sampled_from(["a", "a/", "a/b", "./ab", "in", "out", "f", "."]), max_size=2))
 def test_a_write_lands_only_in_its_scopes_and_through_no_link(top, path, scopes):
-    access = Access(str(top), "write", hidden=(".root",), write_scopes=tuple(scopes))
+    access = Access(str(top), "write", data_root=".root", write_scopes=tuple(scopes))
 
     def allowed(real):
         closed = ".git" in real.parts or real.is_relative_to(top / ".root")

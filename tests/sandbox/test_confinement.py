@@ -31,8 +31,8 @@ def top(tmp_path):
 
 
 def access_to(top, workspace=None, **commands):
-    hidden = (str(top / ".callboard"),)
-    return Access(str(workspace or top), "shell", hidden=hidden, commands=Commands(**commands))
+    root = str(top / ".callboard")
+    return Access(str(workspace or top), "shell", data_root=root, commands=Commands(**commands))
 
 
 def run(access, *argv, **options):

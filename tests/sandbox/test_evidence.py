@@ -26,7 +26,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def access(folder):
-    return Access(str(folder), "shell", hidden=(str(folder / ".callboard"),))
+    return Access(str(folder), "shell", data_root=str(folder / ".callboard"))
 
 
 def sh(script, **fields):

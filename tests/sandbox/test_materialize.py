@@ -25,7 +25,7 @@ def folder(tmp_path):
 @pytest.fixture
 def do(folder):
     def run(op, source, target=None, permissions="write", write_scopes=None, **options):
-        access = Access(str(folder), permissions, hidden=(".callboard",), write_scopes=write_scopes)
+        access = Access(str(folder), permissions, data_root=".callboard", write_scopes=write_scopes)
         usual = {"scopes": ("out",), "overwrite": False, "expect_sha256": None, "max_bytes": len(DATA)}
         return materialize(op, source, target, access, **usual | options)
 

@@ -32,7 +32,7 @@ def top(tmp_path):
 
 @pytest.fixture
 def access(top):
-    return Access(str(top), "write", hidden=(str(top / ".callboard"),))
+    return Access(str(top), "write", data_root=str(top / ".callboard"))
 
 
 def code_of(function, *arguments):
@@ -81,7 +81,7 @@ def test_absolute_paths_and_links_inside_work(top, access, tmp_path):
 
 def test_a_workspace_inside_the_hidden_folder_reaches_only_itself(top):
     put(top, {".callboard/worktrees/1/a.txt": "copy"})
-    access = Access(str(top / ".callboard/worktrees/1"), "read", hidden=(str(top / ".callboard"),))
+    access = Access(str(top / ".callboard/worktrees/1"), "read", data_root=str(top / ".callboard"))
     assert read_text("a.txt", access) == "copy"
     assert code_of(read_text, "../../data", access) == "PATH_OUTSIDE_WORKSPACE"
 

@@ -24,7 +24,7 @@ def repo(tmp_path):
 
 
 async def working_copy(workspace, path, branch):
-    access = Access(workspace, "shell", hidden=(f"{workspace}/.callboard",))
+    access = Access(workspace, "shell", data_root=f"{workspace}/.callboard")
     return await open_working_copy(access, WorktreePath(path, branch), WorktreeSettings())
 
 
