@@ -9,12 +9,13 @@ from .catalog import Execution
 from .evidence import Evidence
 from .launch import Origin
 from .questions import QuestionKind
-from .script_events import EventData, ScriptEvent
+from .script_events import ErrorOrigin, EventData, ScriptEvent
 from .scripts import Budget, Fault
 from .tasks import Amount, Price, TaskResult, Usage, WorktreePath
 from .teams.events import TeamEventData
 
-PauseCause: TypeAlias = Literal["budget", "quota", "stalled"]
+PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled"]
+RunLimit: TypeAlias = Literal["maxTokens", "maxCost", "maxAgents"]
 
 
 class RunStarted(EventData, frozen=True, tag="workflow-started"):
@@ -47,6 +48,8 @@ class RunPaused(EventData, frozen=True, tag="workflow-paused"):
     cause: PauseCause | None = None
     """Set if the run paused itself. It then lets go of its children and script until it is resumed."""
     wait_reason: str | None = None
+    limit: RunLimit | None = None
+    """The limit that it reached, if the cause is "budget"."""
 
 
 class RunResumed(EventData, frozen=True, tag="workflow-resumed"):
@@ -58,6 +61,8 @@ class RunEnding(EventData, frozen=True, tag="workflow-ending"):
 
     status: Literal["failed", "stopped", "denied"]
     reason: str
+    origin: ErrorOrigin | None = None
+    """Set if the run fails because its JavaScript threw."""
 
 
 class RunCompleted(EventData, frozen=True, tag="workflow-completed"):
@@ -84,6 +89,8 @@ class Warned(EventData, frozen=True, tag="workflow-warning"):
     message: str
     allow: str | None = None
     """In a rehearsal: the `--allow` pattern that a real run would need for a check."""
+    error: str | None = None
+    """The error that `message` quotes. If the run then fails with it, the warning is not shown."""
 
 
 class CallMark(msgspec.Struct, frozen=True, rename="camel"):

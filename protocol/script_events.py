@@ -11,6 +11,16 @@ class EventData(Data, frozen=True, tag_field="type"):
     """The base of every event. Its tag is the event's `type`, and its fields are the event's `data`."""
 
 
+class ErrorOrigin(Data, frozen=True):
+    """The class of an error that JavaScript threw, and where it was constructed."""
+
+    kind: str
+    """Its `name`, such as "TypeError". Empty if what was thrown is not an error."""
+    file: str
+    line: int
+    column: int
+
+
 class Logged(EventData, frozen=True, tag="workflow-log"):
     message: str
     data: Json = UNSET
@@ -45,6 +55,7 @@ class ItemDropped(EventData, frozen=True, tag="item-dropped"):
 
     error: str
     """With the script's file, line and column."""
+    origin: ErrorOrigin | None = None
 
 
 class Unhandled(EventData, frozen=True, tag="unhandled-rejection"):

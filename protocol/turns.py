@@ -241,6 +241,7 @@ class OutOfQuota(Message, frozen=True):
     """The provider will take no more. The agent then asks to try again, and the run pauses instead."""
 
     reason: str
+    cause: Literal["quota", "outage"] = "quota"
 
 
 class Waiting(Message, frozen=True):

@@ -39,6 +39,8 @@ class Valid(Data, frozen=True):
 class Invalid(Data, frozen=True):
     reason: str
     """What is wrong and where, written so that a model can repair its answer."""
+    faults: str | None = None
+    """The places where the value does not fit its schema, one a line, if that is the reason."""
 
 
 class Checker:
