@@ -25,6 +25,7 @@ from .scheduler import require
 
 class Child:
     def __init__(self, host, turn, run):
+        turn = getattr(turn, "turn", turn)
         self._host, self._turn, self._run, self._rng = host, turn, run, host.rng
         self._stream = stream = host.store.streams[turn.run_id]
         said, sent = stream.lines[turn.task_id], stream.messages[turn.task_id]

@@ -12,6 +12,7 @@ from .scheduler import require
 
 class TeamChild:
     def __init__(self, host, turn, team):
+        turn = getattr(turn, "turn", turn)
         self._host, self._turn, self._team, self._rng = host, turn, team, host.rng
         stream = host.store.streams[turn.run_id]
         self._player = Player(host.world, stream, turn.name)
