@@ -23,7 +23,14 @@ const FINDINGS = object({
     items: object({ line: { type: 'integer', minimum: 1 }, claim: { type: 'string' } }),
   },
 })
-const VERDICT = object({ holds: { type: 'boolean' }, reason: { type: 'string' } })
+const VERDICT = {
+  ...object({
+    holds: { type: 'boolean' },
+    reason: { type: 'string' },
+    severity: { type: 'integer', minimum: 0, maximum: 100, description: 'If it holds: how much it matters' },
+  }),
+  required: ['holds', 'reason'],
+}
 
 phase('Survey')
 const survey = args?.files
@@ -43,7 +50,7 @@ const verify = async (file, { line, claim }) => {
     { label: `verify ${file}:${line}`, phase: 'Verify', agentType: 'Explore', schema: VERDICT },
   )
   const status = !verdict ? 'unverified' : verdict.holds ? 'confirmed' : 'refuted'
-  return { file, line, claim, status, reason: verdict?.reason }
+  return { file, line, claim, status, reason: verdict?.reason, severity: verdict?.severity ?? 0 }
 }
 
 phase('Audit')
@@ -58,7 +65,7 @@ const perFile = await pipeline(
   (audit, file) => audit && parallel(audit.findings.map(finding => () => verify(file, finding))),
 )
 
-const findings = perFile.filter(Boolean).flat()
+const findings = perFile.filter(Boolean).flat().sort((a, b) => b.severity - a.severity)
 const withStatus = status => findings.filter(finding => finding.status === status)
 return {
   audited: perFile.filter(Boolean).length,

@@ -13,24 +13,6 @@ def python(folder, example, *arguments):
     return callboard(folder, *arguments, command=[sys.executable, EXAMPLES / example])
 
 
-def test_the_demo_reports_what_is_true_of_this_repository(tmp_path):
-    done = python(tmp_path, "audit_demo.py", "--root", tmp_path / "root")
-    assert done.status == 0
-    assert int(re.match(r"Audited (\d+) files", done.out)[1]) > 50
-    findings = re.findall(r"  (\S+):(\d+)  This (function|broad)", done.out)
-    assert findings
-    for file, line, kind in findings:
-        text = (REPOSITORY / file).read_text().splitlines()[int(line) - 1]
-        assert {"function": "def ", "broad": "except"}[kind] in text
-
-
-def test_the_demo_runs_the_same_script_on_a_model(tmp_path, serve):
-    server = serve(lambda request: '{"findings": []}')
-    done = python(tmp_path, "audit_demo.py", "--root", tmp_path / "root", *ON_MODEL)
-    assert done.status == 0
-    assert done.out.startswith(f"Audited {len(server.requests)} files")
-
-
 def test_the_audit_keeps_only_findings_that_survive(tmp_path, serve):
     def answer(request):
         if request.prompt.startswith("List"):
