@@ -1,25 +1,24 @@
-"""What the Run and Team actors share: they journal their decisions, then carry out the effects."""
+"""The base of the Run and Team actors: connects a `Driver` to the clock, the I/O loop and the Supervisor."""
 
 import threading
 import time
-from collections import deque
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol, assert_never
+from typing import Any, Protocol
 
 from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.errors import StorageError
 from ...protocol.events import StoredEvent
-from ...protocol.launch import Launch
 from ...protocol.questions import Question
+from ...protocol.scripts import Delivery
 from ...protocol.views.snapshot import Snapshot
 from ..shared_thread import SharedThreadActor
 from ..wiring import Wiring
 from . import effects as e
+from .driver import Decisions, Driver
 from .opening import Opening
-from .outbox import Outbox
 
 
 class Observer(Protocol):
@@ -28,7 +27,7 @@ class Observer(Protocol):
     def committed(self, records: Sequence[StoredEvent]) -> None: ...
 
     def asked(self, question: Question) -> None:
-        """The host's approver is wanted."""
+        """Put the question to the host's approver."""
         ...
 
     def finished(self, outcome: Snapshot | StorageError) -> None: ...
@@ -49,17 +48,9 @@ class RunOver(Message, frozen=True):
     """Each is set once a child or the script is gone. After an orderly end, all are."""
 
 
-class _Flush(Message, frozen=True):
-    pass
-
-
-class Decisions(Protocol):
-    out: Outbox
-
-    def brief(self) -> Snapshot: ...
-
-
 class JournaledActor(SharedThreadActor):
+    """The `EffectHandler` of a live run or team. A subclass adds the effects that are its own."""
+
     def __init__(
         self,
         wiring: Wiring,
@@ -73,24 +64,15 @@ class JournaledActor(SharedThreadActor):
         self._wiring = wiring
         self._launch = launch = start.opening.launch
         self._observer = start.observer
-        self._semaphore, self._journal, self._supervisor = semaphore, journal, supervisor
-        self._out, self._brief = decisions.out, decisions.brief
-        self._uncommitted: deque[Sequence[StoredEvent]] = deque()
-        self._errands: set[Future[Any]] = set()
-        self._unstored: Launch | None = launch
+        self._semaphore, self._supervisor = semaphore, supervisor
+        self._pending_io: set[Future[Any]] = set()
+        self._remains: set[threading.Event] = set()
+        """For each child, member and script that it has started, an event that is set once that is gone."""
         self._outcome: Snapshot | StorageError | None = None
-        self._flush_due = True
-        semaphore(m.Join(launch.run_id, self.address))
-        self.address(_Flush())
+        self._driver = Driver(launch, decisions, self, self.address, semaphore, journal)
 
-    def _decide(self, message: Any) -> None:
-        raise NotImplementedError
-
-    def _carry_out(self, effects: list[e.Effect]) -> None:
-        raise NotImplementedError
-
-    def _let_go(self) -> list[threading.Event]:
-        """End whatever it has started, and give what shows that each is gone."""
+    def _let_go(self) -> None:
+        """Tell all that it has started to end. After an orderly finish nothing is left."""
         raise NotImplementedError
 
     def task_name(self, task_id: str) -> str | None:
@@ -100,43 +82,31 @@ class JournaledActor(SharedThreadActor):
     def on_receive(self, message: Message) -> None:
         if self._outcome:
             return
-        match message:
-            case m.Committed():
-                self._observer.committed(self._uncommitted.popleft())
-                self._carry_out(self._out.confirm())
-            case _Flush():
-                self._flush_due = False
-                records, lines = self._out.seal()
-                self._uncommitted.append(records)
-                launch, self._unstored = self._unstored, None
-                self._journal(m.Append(records, lines, self._brief(), self.address, launch))
-            case m.CommitFailed(code, error):
-                self._finish(StorageError(code, error))
-            case _:
-                self._decide(message)
-                if not self._out.has_writes:
-                    self._carry_out(self._out.ready())
-                elif not self._flush_due:
-                    # Behind what is in the mailbox now, so that one append takes all of it.
-                    self._flush_due = True
-                    self.address(_Flush())
+        if isinstance(message, m.CommitFailed):
+            self._finish(StorageError(message.code, message.error))
+        else:
+            self._driver.receive(message, now_ms())
 
-    def _do(self, effect: e.SharedEffect) -> None:
+    def committed(self, records: Sequence[StoredEvent]) -> None:
+        self._observer.committed(records)
+
+    def deliver(self, deliveries: list[Delivery]) -> None:
+        raise NotImplementedError
+
+    def carry_out(self, effect: e.Effect) -> None:
         match effect:
-            case m.AcquireSlot() | m.ReleaseSlot() | m.Withdraw() | m.Explain():
-                self._semaphore(effect)
             case e.StartTimer(seconds, message):
                 self._keep(self._wiring.io.later(seconds, partial(self.address, message)))
             case e.Announce(question):
                 self._observer.asked(question)
-            case e.Respond(answer, value):
-                answer(value)
             case e.Finish(snapshot):
                 self._finish(snapshot)
             case _:
-                assert_never(effect)
+                raise TypeError(f"A {type(self).__name__} cannot carry out {type(effect).__name__}")
 
-    def _errand(self, work: Coroutine[Any, Any, Message]) -> Future[Message]:
+    def _start_io(self, work: Coroutine[Any, Any, Message]) -> Future[Message]:
+        """Run it on the I/O loop. Its result comes back as a message."""
+
         def answer(done: Future[Message]) -> None:
             if not done.cancelled():
                 error = done.exception()
@@ -148,8 +118,8 @@ class JournaledActor(SharedThreadActor):
         return future
 
     def _keep(self, future: Future[Any]) -> None:
-        self._errands.add(future)
-        future.add_done_callback(self._errands.discard)
+        self._pending_io.add(future)
+        future.add_done_callback(self._pending_io.discard)
 
     def _finish(self, outcome: Snapshot | StorageError) -> None:
         self._outcome = outcome
@@ -162,11 +132,11 @@ class JournaledActor(SharedThreadActor):
         self._clear_up(f"its {type(self).__name__} actor died: {exception_value!r}")
 
     def _clear_up(self, outcome: Snapshot | StorageError | str) -> None:
-        for future in self._errands.copy():
+        for future in self._pending_io.copy():
             future.cancel()
-        remains = self._let_go()
+        self._let_go()
         self._semaphore(m.Withdraw(self._launch.run_id))
-        self._supervisor(RunOver(self._launch.run_id, outcome, tuple(remains)))
+        self._supervisor(RunOver(self._launch.run_id, outcome, tuple(self._remains)))
 
 
 def now_ms() -> int:

@@ -24,10 +24,10 @@ class Outbox:
         apply(self.state, record)
         self.records.append(record)
 
-    def warn(self, message: str, allow: str | None = None) -> None:
+    def warn(self, message: str, allow: str | None = None, error: str | None = None) -> None:
         """Once a run, however often it applies."""
         if message not in self.state.warnings:
-            self.record(Warned(message, allow))
+            self.record(Warned(message, allow, error))
 
     def do(self, effect: Effect) -> None:
         self._unsent.append(effect)

@@ -1,19 +1,18 @@
-"""The Run actor: a thin shell around a run's decisions, which drives its script and its children."""
+"""The Run actor: carries out a run's effects on its script, its children and the I/O loop."""
 
 import threading
 
-import pykka
-
 from ...protocol import messages as m
+from ...protocol.base import Message
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
-from ..child.actor import Child
 from ..core import effects as e
 from ..core.actor import JournaledActor, StartRun, now_ms
-from ..shared_thread import Description, address_of
+from ..core.child_actors import ChildActors
+from ..shared_thread import Description
 from ..wiring import Wiring
 from .admission import OpenTask
-from .decisions import RunDecisions, RunMessage
+from .decisions import RunDecisions
 from .io import check, run_errand, sweep, vet
 from .moved import after_moves
 
@@ -23,58 +22,47 @@ class Run(JournaledActor):
         self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
     ) -> None:
         self._logic = RunDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
-        self._children: dict[str, pykka.ActorRef[Child]] = {}
         self._script: Script | None = None
         self._script_gone = threading.Event()
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
+        self._children = ChildActors(wiring, self.address, self._remains)
 
-    def _decide(self, message: RunMessage) -> None:
+    def on_receive(self, message: Message) -> None:
         if isinstance(message, m.ChildEnded):
-            del self._children[message.task_id]
-        self._logic.decide(message, now_ms())
+            self._children.ended(message.task_id)
+        super().on_receive(message)
 
-    def _carry_out(self, effects: list[e.Effect]) -> None:
-        deliveries: list[Delivery] = []
-        for effect in effects:
-            if self._launch.moves:
-                effect = after_moves(effect, self._launch.moves)
-            match effect:
-                case Delivery():
-                    deliveries.append(effect)
-                case e.StartChild(assignment):
-                    child = Child.start(self._wiring, assignment, self.address)
-                    self._children[assignment.turn.task_id] = child
-                case e.TellChild(task_id, message):
-                    if child := self._children.get(task_id):
-                        address_of(child)(message)
-                case e.StartScript(boot):
-                    self._script = self._wiring.engine.start(boot, self._script_reported)
-                case e.AbortScript(fault):
-                    self._deliver(deliveries)
-                    if script := self._script:
-                        script.abort(fault)
-                case e.CloseScript():
-                    if script := self._script:
-                        script.close()
-                case e.Vet():
-                    self._errand(vet(self._wiring, effect, self._launch))
-                case e.RunCheck():
-                    self._errand(check(self._wiring, effect, self._launch.run_id, self._logic.access))
-                case e.Sweep():
-                    self._errand(sweep(effect, self._launch.workspace))
-                case (
-                    e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion()
-                ):
-                    self._errand(run_errand(self._wiring, effect, self._launch, self._logic.access))
-                case _:
-                    assert not isinstance(effect, e.TeamEffect)
-                    self._do(effect)
-        self._deliver(deliveries)
+    def deliver(self, deliveries: list[Delivery]) -> None:
+        if self._script:
+            self._script.deliver(deliveries)
 
-    def _deliver(self, deliveries: list[Delivery]) -> None:
-        if deliveries and (script := self._script):
-            script.deliver(deliveries.copy())
-        deliveries.clear()
+    def carry_out(self, effect: e.Effect) -> None:
+        if self._launch.moves:
+            effect = after_moves(effect, self._launch.moves)
+        match effect:
+            case e.StartChild(assignment):
+                self._children.start(assignment)
+            case e.TellChild(task_id, message):
+                self._children.tell(task_id, message)
+            case e.StartScript(boot):
+                self._script = self._wiring.engine.start(boot, self._script_reported)
+                self._remains.add(self._script_gone)
+            case e.AbortScript(fault):
+                if self._script:
+                    self._script.abort(fault)
+            case e.CloseScript():
+                if self._script:
+                    self._script.close()
+            case e.Vet():
+                self._start_io(vet(self._wiring, effect, self._launch))
+            case e.RunCheck():
+                self._start_io(check(self._wiring, effect, self._launch.run_id, self._logic.access))
+            case e.Sweep():
+                self._start_io(sweep(effect, self._launch.workspace))
+            case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion():
+                self._start_io(run_errand(self._wiring, effect, self._launch, self._logic.access))
+            case _:
+                super().carry_out(effect)
 
     def _script_reported(self, report: ScriptReport) -> None:
         """Runs on the I/O thread."""
@@ -84,7 +72,7 @@ class Run(JournaledActor):
 
     def describe(self) -> Description:
         state, logic = self._logic.state, self._logic
-        waits = ["the journal"] if self._uncommitted else []
+        waits = ["the journal"] if self._driver.committing else []
         if logic.script.phase == "running" and not logic.script.quiet:
             waits.append("its script")
         if state.ending or state.status == "paused":
@@ -97,8 +85,8 @@ class Run(JournaledActor):
             waits.append(f"{checks} checks")
         if held := len(logic.ledger.waiting):
             waits.append(f"room in its budget for {held} requests")
-        if self._children:
-            waits.append(f"{len(self._children)} children")
+        if children := len(self._children.running):
+            waits.append(f"{children} children")
         if queued := len(logic.admission.queued):
             waits.append(
                 f"a check of its next task's set-up ({queued} queued)"
@@ -125,12 +113,7 @@ class Run(JournaledActor):
         task = self._logic.children.open(task_id)
         return task.name if task else None
 
-    def _let_go(self) -> list[threading.Event]:
-        """After an orderly end this finds nothing left."""
-        for child in self._children.values():
-            address_of(child)(m.StopChild("The run cannot go on.", interrupt=True))
-        remains = [child.actor_stopped for child in self._children.values()]
+    def _let_go(self) -> None:
+        self._children.interrupt("The run cannot go on.")
         if self._script:
             self._script.close()
-            remains.append(self._script_gone)
-        return remains

@@ -1,6 +1,5 @@
-"""The Team actor: a thin shell around a team's decisions, which drives its members and its errands."""
+"""The Team actor: carries out a team's effects on its members and the I/O loop."""
 
-import threading
 from concurrent.futures import Future
 from functools import partial
 
@@ -14,7 +13,7 @@ from ..core.actor import JournaledActor, StartRun, now_ms
 from ..runs.moved import after_moves, moved_check
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
-from .decisions import TeamDecisions, TeamMessage
+from .decisions import TeamDecisions
 from .io import run_errand
 from .member_actor import Dismiss, MemberActor
 from .state.effects import DropErrand, Execute, Forget, StartIo, StartMember
@@ -27,45 +26,43 @@ class Team(JournaledActor):
         self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
         self._stored = dict(start.opening.past.conversations) if start.opening.past else {}
         self._members: dict[str, pykka.ActorRef[MemberActor]] = {}
-        self._living: set[threading.Event] = set()
         self._calls: dict[int, Future[Message]] = {}
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
 
-    def _decide(self, message: TeamMessage) -> None:
+    def on_receive(self, message: Message) -> None:
         if isinstance(message, m.IoDone):
             self._calls.pop(message.call, None)
-        self._logic.decide(message, now_ms())
+        super().on_receive(message)
 
-    def _carry_out(self, effects: list[e.Effect]) -> None:
-        for effect in effects:
-            if self._launch.moves:
-                effect = after_moves(effect, self._launch.moves)
-            match effect:
-                case e.TellChild(task_id) | Forget(task_id):
-                    self._pass_on(task_id, effect)
-                case e.StartChild(assignment):
-                    self._pass_on(assignment.turn.task_id, effect)
-                case StartMember(name):
-                    self._start_member(name)
-                case StartIo(call, errand):
-                    if isinstance(errand, Execute):
-                        effect = StartIo(call, Execute(moved_check(errand.check, self._launch.moves)))
-                    rehearsal = self._launch.options.rehearsal
-                    self._calls[call] = self._errand(
-                        run_errand(self._wiring, effect, self._logic.access, rehearsal)
-                    )
-                case DropErrand(call):
-                    if errand := self._calls.pop(call, None):
-                        errand.cancel()
-                case _:
-                    assert isinstance(effect, e.SharedEffect)
-                    self._do(effect)
+    def carry_out(self, effect: e.Effect) -> None:
+        if self._launch.moves:
+            effect = after_moves(effect, self._launch.moves)
+        match effect:
+            case e.TellChild(task_id) | Forget(task_id):
+                self._pass_on(task_id, effect)
+            case e.StartChild(assignment):
+                self._pass_on(assignment.turn.task_id, effect)
+            case StartMember(name):
+                self._start_member(name)
+            case StartIo(call, request):
+                if isinstance(request, Execute):
+                    effect = StartIo(call, Execute(moved_check(request.check, self._launch.moves)))
+                rehearsal = self._launch.options.rehearsal
+                self._calls[call] = self._start_io(
+                    run_errand(self._wiring, effect, self._logic.access, rehearsal)
+                )
+            case DropErrand(call):
+                if pending := self._calls.pop(call, None):
+                    pending.cancel()
+            case _:
+                super().carry_out(effect)
 
     def _start_member(self, name: str) -> None:
         parts = self._logic.team.parts
         own = {id: self._stored.pop(id) for id in list(self._stored) if parts[id].member == name}
         describe = partial(self._describe_member, name)
-        self._members[name] = MemberActor.start(self._wiring, self.address, describe, own, self._living)
+        self._members[name] = MemberActor.start(self._wiring, self.address, describe, own, self._remains)
+        self._remains.add(self._members[name].actor_stopped)
 
     def _pass_on(self, task_id: str, message: Message) -> None:
         if ref := self._members.get(self._logic.team.parts[task_id].member):
@@ -77,7 +74,7 @@ class Team(JournaledActor):
     def describe(self) -> Description:
         logic = self._logic
         state = logic.state
-        waits = ["the journal"] if self._uncommitted else []
+        waits = ["the journal"] if self._driver.committing else []
         if state.ending or state.status == "paused":
             waits.append("its children to end" if state.ending else "a resume")
         counts = {
@@ -103,7 +100,6 @@ class Team(JournaledActor):
         work = self._logic.team.works.get(name) if kind == "work" else None
         return work.spec.title if work else name
 
-    def _let_go(self) -> list[threading.Event]:
+    def _let_go(self) -> None:
         for member in self._members.values():
             address_of(member)(Dismiss())
-        return [*(member.actor_stopped for member in self._members.values()), *self._living]

@@ -4,15 +4,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import assert_never
 
-import pykka
 from msgspec.structs import replace
 
 from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.turns import Entry, Said
-from ..child.actor import Child
+from ..core.child_actors import ChildActors
 from ..core.effects import StartChild, TellChild
-from ..shared_thread import Description, SharedThreadActor, address_of
+from ..shared_thread import Description, SharedThreadActor
 from ..wiring import Wiring
 from .state.effects import Forget
 
@@ -28,16 +27,15 @@ class MemberActor(SharedThreadActor):
         team: m.Address,
         describe: Callable[[], Description],
         conversations: Mapping[str, Sequence[Entry]],
-        living: set[threading.Event],
+        remains: set[threading.Event],
     ) -> None:
-        """`living` holds, for each of its children, what is set once that is gone."""
+        """`remains` is the Team's, so the Supervisor waits for these children even if this actor dies."""
         super().__init__(wiring.stage)
         self._wiring = wiring
         self._team = team
         self._describe = describe
         self._conversations = {task_id: list(entries) for task_id, entries in conversations.items()}
-        self._children: dict[str, pykka.ActorRef[Child]] = {}
-        self._living = living
+        self._children = ChildActors(wiring, self.address, remains)
         self._dismissed = False
 
     def on_receive(
@@ -51,11 +49,9 @@ class MemberActor(SharedThreadActor):
                 assignment = replace(
                     assignment, turn=replace(turn, history=history), parent=self.describe().id
                 )
-                child = self._children[turn.task_id] = Child.start(self._wiring, assignment, self.address)
-                self._living.add(child.actor_stopped)
+                self._children.start(assignment)
             case TellChild(task_id, instruction):
-                if child := self._children.get(task_id):
-                    address_of(child)(instruction)
+                self._children.tell(task_id, instruction)
             case m.ChildReported(task_id, report):
                 if isinstance(report, Said):
                     self._conversations[task_id].append(report.entry)
@@ -63,24 +59,20 @@ class MemberActor(SharedThreadActor):
             case m.ChildSteered():
                 self._team(message)
             case m.ChildEnded(task_id):
-                self._living.discard(self._children.pop(task_id).actor_stopped)
+                self._children.ended(task_id)
                 self._team(message)
             case Forget(task_id):
                 self._conversations.pop(task_id, None)
             case Dismiss():
                 self._dismissed = True
-                self._stop_children()
+                self._children.interrupt("The team cannot go on.")
             case _:
                 assert_never(message)
-        if self._dismissed and not self._children:
+        if self._dismissed and not self._children.running:
             self.stop()
 
     def describe(self) -> Description:
         return self._describe()
-
-    def _stop_children(self) -> None:
-        for child in self._children.values():
-            address_of(child)(m.StopChild("The team cannot go on.", interrupt=True))
 
     def on_stop(self) -> None:
         if not self._dismissed:
@@ -90,7 +82,7 @@ class MemberActor(SharedThreadActor):
         self._lost(f"died: {exception_value!r}")
 
     def _lost(self, how: str) -> None:
-        self._stop_children()
+        self._children.interrupt("The team cannot go on.")
         self._team(m.Fail(f"Internal error: the Member actor of {self.describe().name} {how}"))
-        for task_id in self._children:
+        for task_id in self._children.running:
             self._team(m.ChildEnded(task_id, "interrupted"))

@@ -1,22 +1,25 @@
 """`resume --dry-run`: play the script against what is stored, until it needs something new."""
 
 import shlex
-import time
+from collections.abc import Sequence
 from pathlib import Path
 from queue import SimpleQueue
 
 from msgspec.structs import replace
 
 from ...actors.core import effects as e
+from ...actors.core.actor import now_ms
+from ...actors.core.driver import Driver
 from ...actors.core.opening import Opening
 from ...actors.routing.route import Roster
-from ...actors.runs.decisions import RunDecisions, RunMessage
+from ...actors.runs.decisions import RunDecisions
 from ...actors.runs.io import run_errand
 from ...agents.definitions import load_agent_types
-from ...protocol.base import Data
+from ...protocol.base import Data, Message
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput
-from ...protocol.messages import IoDone, Vetted
+from ...protocol.events import StoredEvent
+from ...protocol.messages import Committed, IoDone, Vetted
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone
 from ...protocol.settings import Settings
@@ -47,7 +50,6 @@ class DryRun(Data, frozen=True):
 def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
     """Takes no lock, writes nothing and starts no agent."""
     reader = Reader(root)
-    checks: list[str] = []
     with ScriptLoader(root) as loader:
         plan = plan_resume(reader, loader, settings, request)
         launch = plan.launch
@@ -60,11 +62,11 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
                 f"A dry run executes {launch.source.file}, which is Python with the host's full authority,"
                 " and this text of it has no grant. Read it, then pass --yes to allow this dry run.",
             )
-        seen = (
-            reader.snapshot(launch.run_id)
-            if plan.how == "complete"
-            else _play(loader, plan, settings, checks)
-        )
+        if plan.how == "complete":
+            seen, checks = reader.snapshot(launch.run_id), []
+        else:
+            player = _Player(loader, plan, settings)
+            seen, checks = player.play(), player.checks
     tasks = [item for item in seen.process.items or () if item.kind == "agent"]
     return DryRun(
         run_id=run_id,
@@ -85,51 +87,64 @@ def _of_team(reader: Reader, run_id: str, how: str) -> DryRun:
     return DryRun(run_id, how, kept, left, (), (), team=True)
 
 
-def _play(loader: ScriptLoader, plan: ResumePlan, settings: Settings, checks: list[str]) -> Snapshot:
-    launch = replace(plan.launch, needs_approval=False)
-    roster = Roster(
-        launch.functions,
-        load_agent_types(launch.workspace, controls=launch.task_controls)[0],
-        tuple(settings.acp),
-        launch.tools,
-        launch.servers,
-        settings.free_agents,
-    )
-    now = int(time.time() * 1000)
-    logic = RunDecisions(Opening(launch, roster, (), plan.memo, plan.past), settings, str(loader.root), now)
-    engine = Engines(loader.io.loop, loader.functions, None, settings, loader.root)
-    out, inbox = logic.out, SimpleQueue[RunMessage]()
-    script: Script | None = None
-    gone = False
-    try:
-        while True:
-            out.seal()
-            deliveries: list[Delivery] = []
-            for effect in out.confirm():
-                match effect:
-                    case Delivery():
-                        deliveries.append(effect)
-                    case e.StartScript(boot):
-                        script = engine.start(boot, inbox.put)
-                    case e.Vet(setup_key):
-                        inbox.put(Vetted(setup_key, None))
-                    case e.RunCheck(check=check):
-                        checks.append(shlex.join(check.argv))
-                    case e.WriteArtifact(call):
-                        inbox.put(IoDone(call, "(not written in a dry run)"))
-                    case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.PrepareQuestion():
-                        inbox.put(loader.check(run_errand(loader, effect, launch, logic.access)))
-                    case _:
-                        pass
-            if script and deliveries:
-                script.deliver(deliveries)
-            if inbox.empty() and (logic.script.quiet or logic.script.phase != "running"):
-                return full_snapshot(logic.state, logic.admission.queued.values())
-            message = inbox.get()
-            gone = gone or isinstance(message, ScriptGone)
-            logic.decide(message, now)
-    finally:
-        if script and not gone:
-            script.close()
-            while not isinstance(inbox.get(), ScriptGone):
+class _Player:
+    """The `EffectHandler` of a dry run. No slot is granted, so no child starts, and no event is stored."""
+
+    def __init__(self, loader: ScriptLoader, plan: ResumePlan, settings: Settings) -> None:
+        self._launch = launch = replace(plan.launch, needs_approval=False)
+        roster = Roster(
+            launch.functions,
+            load_agent_types(launch.workspace, controls=launch.task_controls)[0],
+            tuple(settings.acp),
+            launch.tools,
+            launch.servers,
+            settings.free_agents,
+        )
+        self._loader, self._now = loader, now_ms()
+        opening = Opening(launch, roster, (), plan.memo, plan.past)
+        self._logic = RunDecisions(opening, settings, str(loader.root), self._now)
+        self._engine = Engines(loader.io.loop, loader.functions, None, settings, loader.root)
+        self._inbox = SimpleQueue[Message]()
+        self._script: Script | None = None
+        self.checks: list[str] = []
+
+    def play(self) -> Snapshot:
+        logic, inbox = self._logic, self._inbox
+        driver = Driver(
+            self._launch, logic, self, inbox.put, lambda _: None, lambda _: inbox.put(Committed())
+        )
+        try:
+            while not inbox.empty() or (logic.script.phase == "running" and not logic.script.quiet):
+                message = inbox.get()
+                if isinstance(message, ScriptGone):
+                    self._script = None
+                driver.receive(message, self._now)
+            return full_snapshot(logic.state, logic.admission.queued.values())
+        finally:
+            if self._script:
+                self._script.close()
+                while not isinstance(inbox.get(), ScriptGone):
+                    pass
+
+    def committed(self, records: Sequence[StoredEvent]) -> None:
+        pass
+
+    def deliver(self, deliveries: list[Delivery]) -> None:
+        if self._script:
+            self._script.deliver(deliveries)
+
+    def carry_out(self, effect: e.Effect) -> None:
+        loader, answer = self._loader, self._inbox.put
+        match effect:
+            case e.StartScript(boot):
+                self._script = self._engine.start(boot, answer)
+            case e.Vet(setup_key):
+                answer(Vetted(setup_key, None))
+            case e.RunCheck(check=check):
+                self.checks.append(shlex.join(check.argv))
+            case e.WriteArtifact(call):
+                answer(IoDone(call, "(not written in a dry run)"))
+            case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.PrepareQuestion():
+                answer(loader.check(run_errand(loader, effect, self._launch, self._logic.access)))
+            case _:
                 pass

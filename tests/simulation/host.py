@@ -1,12 +1,12 @@
-"""One host's life: the shells of the Run, Semaphore and Journal actors, around their real decisions."""
+"""One host's life: stand-ins for the Run, Semaphore and Journal actors, around the real driver."""
 
 from callboard.actors.core import effects as e
+from callboard.actors.core.driver import Driver
 from callboard.actors.runs.decisions import RunDecisions
 from callboard.actors.semaphore.decisions import Slots
 from callboard.protocol import messages as m
 from callboard.protocol.fold import TERMINAL
 from callboard.protocol.script_events import ScriptEvent
-from callboard.protocol.scripts import Delivery
 from callboard.protocol.settings import Settings
 
 from .child import Child
@@ -81,18 +81,14 @@ class Run:
         self.id = opening.launch.run_id
         self.stream = host.store.stream(self.id)
         self._logic = self._decisions(opening)
-        self._out = self._logic.out
         self._children = {}
         self._script = None
-        self._unstored = opening.launch
-        self._flush_due = True
         self._over = False
         self._resumes = 0
         self._pause_acknowledged = False
         self.unanswered = []
         self.tell = host.scheduler.mailbox(self.id, self._receive)
-        host.semaphore(m.Join(self.id, self.tell))
-        self.tell("flush")
+        self._driver = Driver(opening.launch, self._logic, self, self.tell, host.semaphore, host.journal)
 
     def _decisions(self, opening):
         return RunDecisions(opening, _SETTINGS, "root", self._host.world.tick())
@@ -118,74 +114,56 @@ class Run:
     def _receive(self, message):
         if self._over:
             return
-        match message:
-            case m.Committed():
-                self._carry_out(self._out.confirm())
-            case "flush":
-                self._flush_due = False
-                launch, self._unstored = self._unstored, None
-                self._host.journal(m.Append(*self._out.seal(), self._logic.brief(), self.tell, launch))
+        if isinstance(message, m.ChildEnded):
+            del self._children[message.task_id]
+        self._driver.receive(message, self._host.world.tick())
+
+    def committed(self, records):
+        require(
+            not records or records[-1].seq < self.stream.state.event_count, "durable-before-reply", records
+        )
+
+    def deliver(self, deliveries):
+        self._script.tell(deliveries)
+
+    def carry_out(self, effect):
+        scheduler = self._host.scheduler
+        match effect:
+            case e.StartChild(assignment):
+                self._start_child(assignment)
+            case e.TellChild(task_id, message):
+                if child := self._children.get(task_id):
+                    child.tell(message)
+            case e.StartScript(boot):
+                approved = not self._launch.needs_approval or True in self.stream.state.answers.values()
+                require(approved, "approval-comes-first", self.id)
+                self._script = Script(scheduler, boot, self.tell, self.stream)
+            case e.AbortScript() | e.CloseScript():
+                self._script.tell(effect)
+            case e.Vet(setup_key):
+                scheduler.later(self.tell, m.Vetted(setup_key, None))
+            case e.ReadFile(call) | e.PrepareQuestion(call):
+                scheduler.later(self.tell, m.IoDone(call, "text"))
+            case e.Sweep():
+                scheduler.later(self.tell, m.Swept())
+            case e.StartTimer(_, message):
+                scheduler.later(self.tell, message)
+            case e.Announce(question):
+                self._announced(question)
+            case e.Finish(snapshot):
+                self._finish(snapshot)
             case _:
-                if isinstance(message, m.ChildEnded):
-                    del self._children[message.task_id]
-                self._logic.decide(message, self._host.world.tick())
-                if not self._out.has_writes:
-                    self._carry_out(self._out.ready())
-                elif not self._flush_due:
-                    self._flush_due = True
-                    self.tell("flush")
+                raise AssertionError(f"The simulation does not know {effect!r}")
 
-    def _carry_out(self, effects):
-        scheduler, deliveries = self._host.scheduler, []
-        for effect in effects:
-            match effect:
-                case Delivery():
-                    deliveries.append(effect)
-                case m.AcquireSlot() | m.ReleaseSlot() | m.Withdraw() | m.Explain():
-                    self._host.semaphore(effect)
-                case e.StartChild(assignment):
-                    self._start_child(assignment.turn)
-                case e.TellChild(task_id, message):
-                    if child := self._children.get(task_id):
-                        child.tell(message)
-                case e.StartScript(boot):
-                    approved = not self._launch.needs_approval or True in self.stream.state.answers.values()
-                    require(approved, "approval-comes-first", self.id)
-                    self._script = Script(scheduler, boot, self.tell, self.stream)
-                case e.AbortScript():
-                    self._deliver(deliveries)
-                    self._script.tell(effect)
-                case e.CloseScript():
-                    self._script.tell(effect)
-                case e.Vet(setup_key):
-                    scheduler.later(self.tell, m.Vetted(setup_key, None))
-                case e.ReadFile(call) | e.PrepareQuestion(call):
-                    scheduler.later(self.tell, m.IoDone(call, "text"))
-                case e.StartTimer(_, message):
-                    scheduler.later(self.tell, message)
-                case e.Announce(question):
-                    self._announced(question)
-                case e.Respond(answer, value):
-                    answer(value)
-                case e.Finish(snapshot):
-                    self._finish(snapshot)
-                case _:
-                    raise AssertionError(f"The simulation does not know {effect!r}")
-        self._deliver(deliveries)
-
-    def _deliver(self, deliveries):
-        if deliveries:
-            self._script.tell(deliveries.copy())
-        deliveries.clear()
-
-    def _start_child(self, turn):
+    def _start_child(self, assignment):
+        turn = assignment.turn
         require(not self._pause_acknowledged, "pause-holds", turn.task_id)
         require(turn.task_id not in self._children, "one-child-at-a-time", turn.task_id)
         require(turn.task_id in self.stream.state.active, "start-edge-comes-first", turn.task_id)
-        self._children[turn.task_id] = self._child(turn)
+        self._children[turn.task_id] = self._child(assignment)
 
-    def _child(self, turn):
-        return Child(self._host, turn, self.tell)
+    def _child(self, assignment):
+        return Child(self._host, assignment, self.tell)
 
     def _announced(self, question):
         verdict = self._host.rng.random() < 0.9

@@ -1,4 +1,4 @@
-"""A host whose one pool of slots serves teams and workflows, and the shell of a Team actor."""
+"""A host whose one pool of slots serves teams and workflows, and a stand-in for the Team actor."""
 
 from collections import Counter, defaultdict
 from itertools import combinations
@@ -129,8 +129,8 @@ class Team(Run):
     def has_a_silent_leaf(self):
         return any(child.silent for child in self._children.values())
 
-    def _child(self, turn):
-        child = TeamChild(self._host, turn, self.tell)
+    def _child(self, assignment):
+        turn, child = assignment.turn, TeamChild(self._host, assignment, self.tell)
         require(child.ticket not in self.tickets(), "one-child-per-work", child.ticket)
         if turn.role == "leaf":
             attempts = self.stream.state.team.works[turn.name].attempts
@@ -138,20 +138,19 @@ class Team(Run):
             require(reserved, "reservation-comes-first", turn.name)
         return child
 
-    def _carry_out(self, effects):
+    def carry_out(self, effect):
         host = self._host
-        for effect in effects:
-            match effect:
-                case te.StartIo():
-                    host.scheduler.later(self._run_errand, effect)
-                case te.DropErrand(call):
-                    self._dropped.add(call)
-                case e.StartTimer(seconds, te.LeasesDue()):
-                    host.alarms.append((host.world.tick() + int(seconds * 1000) + 1, self))
-                case te.StartMember() | te.Forget():
-                    pass
-                case _:
-                    super()._carry_out([effect])
+        match effect:
+            case te.StartIo():
+                host.scheduler.later(self._run_errand, effect)
+            case te.DropErrand(call):
+                self._dropped.add(call)
+            case e.StartTimer(seconds, te.LeasesDue()):
+                host.alarms.append((host.world.tick() + int(seconds * 1000) + 1, self))
+            case te.StartMember() | te.Forget():
+                pass
+            case _:
+                super().carry_out(effect)
 
     def _run_errand(self, request):
         files = self._host.world.files

@@ -115,7 +115,7 @@ def test_a_dead_actor_fails_only_its_team_and_frees_its_slots(on_model, serve, g
     team = busy.start(runtime)
     other = runtime.start(source=fan_out(35))
     gate.wait_for(29)
-    actor = pykka.ActorRegistry.get_by_class_name(kind)[-1]
+    actor = pykka.ActorRegistry.get_by_class_name("MemberActor" if kind == "Member" else kind)[-1]
     actor.tell("not a message") if way == "dies" else actor.stop(block=False)
     done = team.wait(PATIENCE)
     assert done.status == "failed"
