@@ -26,6 +26,7 @@ from support.command import REPOSITORY
 from support.runs import dialect, git, make_repository
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))]
+CONTRIBUTORS_PAGES = ("docs/architecture.md", "docs/extending.md", "docs/testing.md")
 FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 COMMANDS = main.commands | {f"team {name}": each for name, each in main.commands["team"].commands.items()}
 
@@ -240,6 +241,33 @@ def test_every_link_resolves():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((name, link))
     assert broken == []
+
+
+def quoted(name):
+    return re.findall(r"`([^`\s]+)`", prose(name))
+
+
+def test_every_source_path_exists():
+    folders = "actors|agents|benchmarks|cli|docs|examples|host|protocol|sandbox|storage|tests|workflows"
+    paths = {
+        (name, word)
+        for name in PAGES
+        for word in quoted(name)
+        # A bare module name on a contributor's page would escape this check, so it counts as a path.
+        if re.match(rf"({folders})/", word) or (name in CONTRIBUTORS_PAGES and word.endswith(".py"))
+    }
+    assert len(paths) > 50
+    assert sorted((name, path) for name, path in paths if not (REPOSITORY / path).exists()) == []
+
+
+def test_every_class_that_the_contributors_pages_name_exists():
+    folders = ("actors", "agents", "host", "protocol", "storage")
+    source = "\n".join(path.read_text() for each in folders for path in (REPOSITORY / each).rglob("*.py"))
+    defined = set(re.findall(r"(?m)^(?:class )?([A-Z]\w+)", source))
+    words = {word for name in CONTRIBUTORS_PAGES for word in quoted(name)}
+    named = {word for word in words if re.fullmatch(r"([A-Z][a-z]+)+", word)}
+    assert len(named) > 30
+    assert named - defined == set()
 
 
 def test_the_readme_lists_every_page():
