@@ -15,7 +15,7 @@ def write_artifact(root: Path, run_id: str, name: str, value: Json) -> Path:
     """Write the file whole, or not at all, and return its path once it is on the disk."""
     name, value = without_keys((name, value))
     folder = root / "artifacts" / run_id
-    # A root that has been removed is not made again.
+    # No `parents=True`: a data root that has been removed must not be created again.
     folder.parent.mkdir(exist_ok=True)
     folder.mkdir(exist_ok=True)
     readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:64] or "artifact"

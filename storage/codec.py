@@ -1,4 +1,4 @@
-"""The bytes of the store's keys and values. docs/storage.md gives the format."""
+"""Encodes and decodes the store's keys and values. docs/storage.md gives the format."""
 
 import hashlib
 import zlib
@@ -15,19 +15,19 @@ T = TypeVar("T")
 
 
 class Row(Data, frozen=True):
-    """What listing needs of a run, kept in step with its stream."""
+    """A run's summary record, updated with each commit, so that listing runs needs no events."""
 
     snapshot: Snapshot
     host: str
-    """The host that wrote last. A run is only as alive as this host."""
+    """The host that last wrote the run. The run is live only while that host holds the root."""
     order: int
-    """Counts the root's runs as they start."""
+    """The run's sequence number in this root, by start time."""
     name: str | None = None
-    """What a person called it."""
+    """The display name that a person gave the run."""
 
 
 class StoredLocation(Data, frozen=True):
-    """Where a launch was stored, by which a later move or copy is told."""
+    """Where the data root and the workspace were at launch, for detecting a later move or copy."""
 
     root: str
     root_id: tuple[int, int] | None
@@ -36,13 +36,13 @@ class StoredLocation(Data, frozen=True):
 
 
 class Sited(Data, frozen=True):
-    """The field that is stored among a launch's own."""
+    """Decodes only the `site` field of a stored launch."""
 
     site: StoredLocation | None = None
 
 
 def pack_launch(launch: Launch, site: StoredLocation) -> bytes:
-    # A launch's keys are hidden when it is made. An older one must replay as it was stored.
+    # API keys are not redacted here: a new launch already is, and an old one must replay unchanged.
     return _checksummed(msgspec.json.encode(msgspec.to_builtins(launch) | {"site": site}))
 
 
@@ -51,7 +51,7 @@ def pack(value: object) -> bytes:
 
 
 def _checksummed(text: bytes) -> bytes:
-    """JSON behind its CRC-32, since LMDB itself does not notice a changed byte."""
+    """Prefix the JSON with its CRC-32, since LMDB itself does not notice a changed byte."""
     return zlib.crc32(text).to_bytes(4) + text
 
 

@@ -34,7 +34,7 @@ class Tables:
         self.users = 0
         self.pid = os.getpid()
         self.workspace: Path | None = None
-        """That of the host, if it is this process."""
+        """The host's workspace, if this process is the host."""
         if self.writable:
             (root / "store").mkdir(mode=0o700, exist_ok=True)
         if is_half_made(data_file(root)):
@@ -119,7 +119,7 @@ _FORK_WAIT_SECONDS = 5
 
 
 def _before_fork() -> None:
-    """Let every transaction end. In the child, closing its copy would hang, or end the parent's too."""
+    """Wait for open transactions to end. Closing one in the child would hang, or end the parent's too."""
     _changed.acquire()
     _forking.add(threading.get_ident())
     _changed.wait_for(lambda: all(map(_idle, _open.values())), _FORK_WAIT_SECONDS)
@@ -143,12 +143,12 @@ os.register_at_fork(
 
 
 def _idle(shared: Tables) -> bool:
-    """The writer is one user for as long as it lives, and another during each transaction."""
+    """Whether no transaction is open. The writer always counts as one user."""
     return shared.users == int(shared.writable)
 
 
 def _drop_inherited(root: Path) -> None:
-    """Each read through a parent's environment would take one of its reader slots, and never give it back."""
+    """Close an environment inherited through fork: each read through it would leak an LMDB reader slot."""
     if (shared := _open.get(root)) and shared.pid != os.getpid():
         if not _idle(shared):
             raise StorageError(

@@ -1,4 +1,4 @@
-"""Preparing a store's files on a disk that may be full, which LMDB does not survive by itself."""
+"""Guards for opening a store on a full disk, where LMDB would crash or leave a partial file."""
 
 import errno
 import mmap
@@ -9,15 +9,16 @@ from pathlib import Path
 
 MAX_READERS = 1024
 _LOCK_BYTES = 192 + 64 * (MAX_READERS - 1)
-# Of LMDB's first page: its magic number, the size of a page, and the id of a transaction.
+# Fields of LMDB's first page: the magic number, the page size and the last transaction id.
 _HEADER = struct.Struct("=16xI20xI100xQ")
 _MAGIC = 0xBEEFC0DE
 
 
 def reserve_lock_file(store: Path, *, writing: bool) -> None:
-    """LMDB maps this file with no blocks behind it, so on a full disk its first use is a SIGBUS.
+    """Allocate disk blocks for LMDB's lock file.
 
-    A reader makes do with the first page, so that it can still read a store on a full disk.
+    LMDB maps it as a sparse file, so on a full disk its first use is a SIGBUS. A reader allocates only the
+    first page, so that it can still read a store on a full disk.
     """
     path = store / "lock.mdb"
     wanted = _LOCK_BYTES if writing else mmap.PAGESIZE
@@ -29,7 +30,7 @@ def reserve_lock_file(store: Path, *, writing: bool) -> None:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, wanted)
     except OSError as error:
-        # LMDB has its own answer to a store that may only be read.
+        # Other errors, such as a read-only store, are left for LMDB to handle.
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise
 

@@ -1,4 +1,4 @@
-"""One writer per data root, and a way for any process to tell whether that writer lives."""
+"""File locks that allow one writer per data root, and let any process see whether it is alive."""
 
 import fcntl
 import os
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from ..protocol.errors import RootBusy
 
-# Two files, because a reader that probed the first would make a starting host think the root is held.
+# Two files: if readers probed the owner lock, a starting host could mistake them for another host.
 _OWNER = "owner.lock"
 _ALIVE = "alive.lock"
 
 
 class RootLock:
-    """Held for a host's whole life. The kernel lets go of it when the process dies."""
+    """Exclusive lock on a data root, held for a host's whole life. The kernel frees it if the host dies."""
 
     def __init__(self, root: Path, wait_seconds: float = 0) -> None:
         self.host = f"{os.getpid()}-{uuid.uuid4().hex[:12]}"
@@ -37,7 +37,7 @@ class RootLock:
                     f"{f' (process {pid})' if pid else ''}. Wait for it to end, or use another root.",
                 )
             time.sleep(0.02)
-        # The name comes first: a reader must never take the dead host's name for a living one.
+        # Write our name before locking, or a reader could take the previous, dead host for alive.
         os.pwrite(alive, self.host.ljust(32).encode(), 0)
         fcntl.flock(alive, fcntl.LOCK_EX)
 

@@ -23,7 +23,7 @@ _USUAL_ROOT = ".callboard"
 @dataclass(frozen=True, slots=True)
 class Relocation:
     launch: Launch
-    """As it was stored."""
+    """The launch as it was stored."""
     site: StoredLocation | None
     """None in the first release's stores, where the former root has to be inferred."""
     root: Path
@@ -31,14 +31,14 @@ class Relocation:
     """The workspace of this process: its host's, or else its current directory."""
     root_in_events: Callable[[], Path | None]
     all_launches: Callable[[], list[Launch]]
-    """Oldest first."""
+    """Gives the launches of all the root's runs, oldest first."""
 
     @property
     def _stored(self) -> Path:
         return Path(self.launch.workspace)
 
     def present_launch(self) -> Launch:
-        """A workspace that cannot be found stays as it was, and is refused by whoever needs it."""
+        """The launch with its current paths. If the workspace cannot be found, its old path stays."""
         launch, old_root = self.launch, self._former_root()
         workspace = self._workspace(old_root)
         pairs = ((self._stored, workspace), (old_root, self.root))
@@ -52,7 +52,7 @@ class Relocation:
         )
 
     def refuse_doubt(self, started_at: int) -> None:
-        """Refuse to work in the stored workspace for somebody who may well mean a copy of it."""
+        """Raise if the run would work in its original workspace while the user may mean a copy."""
         stored, old_root = self._stored, self._former_root()
         if self._workspace(old_root) != stored or self.here.is_relative_to(stored) or not stored.is_dir():
             return
@@ -83,7 +83,7 @@ class Relocation:
                 if _holds_run(other, self.launch.run_id):
                     return other
         if not stored.exists():
-            # The script shows where the workspace is: beside the root, or in a folder below.
+            # Find the moved workspace, beside the root or below that, by the run's script or worktrees.
             for top in (stored, *stored.parents):
                 if self._shows_signs(root.parent / stored.relative_to(top)):
                     return top / root.name
@@ -94,7 +94,7 @@ class Relocation:
         return root
 
     def _is_sole_workspace(self) -> bool:
-        """As against one of several that shared the root, which need not have moved with it."""
+        """Whether the root served only this workspace. One of several need not have moved with it."""
         others = {each.workspace for each in self.all_launches()} - {self.launch.workspace}
         return others <= {str(self.root.parent)}
 
@@ -135,7 +135,7 @@ class Relocation:
         return (self.launch.workspace, other.workspace) in other.moves
 
     def _is_anothers(self, folder: Path) -> bool:
-        """Whether it was a workspace of this root already when the run started."""
+        """Whether an earlier run already used the folder as its own, different workspace."""
         for each in self.all_launches():
             if each.run_id == self.launch.run_id:
                 break
@@ -144,7 +144,7 @@ class Relocation:
         return False
 
     def _has_worktrees(self, folder: Path) -> bool:
-        """Whether it is the top of the repository that the run's worktrees are of, and was the workspace."""
+        """Whether `folder` is the moved workspace, judged by git's records of the run's worktrees."""
         line = f"/worktrees/{self.launch.script_run_id}/"
         with suppress(OSError):
             for pointer in folder.glob(".git/worktrees/*/gitdir"):
@@ -163,7 +163,7 @@ class Relocation:
 
 
 def _carried_along(workspace: Path, old_root: Path, root: Path) -> Path | None:
-    """The workspace's place, if a folder that held both it and the root was moved or copied whole."""
+    """The workspace's new path, if a folder that held both it and the root was moved or copied whole."""
     top = Path(os.path.commonpath((workspace, old_root)))
     tail = old_root.relative_to(top).parts
     if old_root == root or not tail or root.parts[-len(tail) :] != tail:
@@ -184,7 +184,10 @@ def _holds_run(root: Path, run_id: str) -> bool:
 
 
 def _is_copy(folder: Path, original: Path, since: int) -> bool:
-    """`cp -a` gives a file the time of its original, though it is made later. `since` is in epoch ms."""
+    """Whether `folder` looks like a `cp -a` of `original` made after `since` (epoch ms).
+
+    Such a copy's files have the same size and mtime as the originals, but a later ctime.
+    """
     for name in _sample(folder):
         with suppress(OSError):
             one, other = (folder / name).lstat(), (original / name).lstat()

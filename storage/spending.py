@@ -14,7 +14,7 @@ class Share(Data, frozen=True):
 
 
 class Spending(Data, frozen=True):
-    """A result that a later run reused counts only where it was paid for."""
+    """A usage report. A reused result counts only in the run that paid for it."""
 
     total: Spend
     by_model: dict[str, Spend]

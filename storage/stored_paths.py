@@ -1,4 +1,4 @@
-"""The paths of worktrees and artifacts in stored events, which name the data root as it was then."""
+"""Rewrites the worktree and artifact paths in stored events, for a data root that has moved."""
 
 import re
 from pathlib import Path
@@ -29,7 +29,7 @@ def root_named_by(record: StoredEvent) -> Path | None:
 
 
 def in_root(record: StoredEvent, root: Path, *, results: bool) -> StoredEvent:
-    """With its paths in `root`. Those in tasks' results stay as they are, unless `results` is set."""
+    """The event with its paths moved under `root`. Paths in task results move only if `results` is set."""
     match fact := record.fact:
         case events.AgentStarted(worktree=place) if place:
             fact = replace(fact, worktree=replace(place, path=_under(root, place.path)))

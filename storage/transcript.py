@@ -60,7 +60,7 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
 
 
 def remarks_of(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object]) -> list[Remark]:
-    """`facts` are the task's own, of which its start edge holds the prompt."""
+    """The task's conversation. `facts` are its events; the prompt comes from its `AgentStarted`."""
     prompts = [Remark("user", fact.prompt) for fact in facts if isinstance(fact, AgentStarted)]
     said = list(_remarks(reader.conversation(run_id, task.id)))
     if not said and task.result and task.result.final_text:

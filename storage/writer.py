@@ -19,7 +19,7 @@ from . import codec
 from .environment import file_id, storage_errors, tables, unknown_run
 from .lock import RootLock
 
-# Values in one transaction, behind which the live runs' commits wait.
+# The most values that one transaction deletes, since live runs' commits wait behind it.
 _MOST_ERASED = 200
 # LMDB needs room even to delete, so runs may not fill the whole map.
 _RESERVE_MB = 16
@@ -62,7 +62,7 @@ class Writer:
                     txn.put(run_id.encode(), self._packed(append.launch), db=db.launches)
                     if append.launch.key is not None:
                         txn.put(codec.start_key(append.launch.key), run_id.encode(), db=db.meta)
-                # One value for a whole append: each put gives up the GIL, and waits to get it back.
+                # Store all the events as one value: each put releases the GIL, and waits to get it back.
                 if append.records:
                     key = codec.events_key(run_id, append.records[0].seq)
                     txn.put(key, codec.pack(append.records), db=db.events)
@@ -94,7 +94,7 @@ class Writer:
                 raise lmdb.MapFullError("only the reserve is left")
 
     def _row_of(self, txn: lmdb.Transaction, run: Snapshot) -> codec.Row:
-        """For its order and name. A new run gets the next place, and the name of the run that it resumes."""
+        """Get or create the run's row. A new run inherits the name of the run that it resumes."""
         if not (row := self._rows.get(run.run_id) or self._stored(txn, run.run_id)):
             order = int(bytes(txn.get(b"runs", b"0", db=self._tables.meta))) + 1
             txn.put(b"runs", b"%d" % order, db=self._tables.meta)
@@ -109,7 +109,7 @@ class Writer:
         return codec.unpack(found, codec.Row) if found else None
 
     def _entries(self, row: codec.Row) -> Iterator[tuple[Any, bytes, bytes]]:
-        """The table, key and value of each index entry that stands for the row."""
+        """The table, key and value of each of the row's index entries."""
         run, id = row.snapshot, row.snapshot.run_id.encode()
         yield self._indexes.order, codec.order_key(row), b""
         if row.name:
@@ -122,7 +122,7 @@ class Writer:
             txn.put(key, value, db=table)
 
     def _take_row(self, txn: lmdb.Transaction, run_id: str) -> codec.Row:
-        """Remove it, with its index entries."""
+        """Delete the run's row and its index entries, and return the row."""
         if not (row := self._stored(txn, run_id)):
             raise unknown_run(self.root, run_id)
         for table, key, _ in self._entries(row):
@@ -143,7 +143,7 @@ class Writer:
                 self._index(txn, codec.unpack(value, codec.Row))
 
     def tidy(self, job: Upkeep) -> bool:
-        """Do one transaction of the job, and give whether that finished it."""
+        """Do one transaction of a maintenance job, and return whether the job is finished."""
         with self._writing() as txn:
             match job:
                 case SetName(run_id, name):
@@ -187,13 +187,13 @@ class Writer:
         try:
             with storage_errors(self.root), tables(self.root) as db:
                 if (now := time.monotonic()) - self._swept >= _SWEEP_SECONDS:
-                    # Until a killed reader's slot is cleared, no page that was freed since is used again.
+                    # Clear the slots of killed readers, which keep LMDB from reusing freed pages.
                     db.env.reader_check()
                     self._swept = now
                 with db.env.begin(write=True) as txn:
                     yield txn
         except BaseException:
-            # They may hold what was just rolled back.
+            # The cached rows may hold what was just rolled back.
             self._rows.clear()
             raise
 
