@@ -24,6 +24,12 @@ class Why(Data, frozen=True):
 
     code: str
     reason: str
+    cause: str | None = None
+    """For a wait in the Semaphore, the part of `reason` that says what is in the way."""
+
+    @classmethod
+    def because(cls, code: str, awaited: str, cause: str) -> "Why":
+        return cls(code, f"{awaited}: {cause}", cause)
 
 
 class Holder(Data, frozen=True):

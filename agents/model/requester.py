@@ -6,6 +6,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 from pydantic_ai.exceptions import ModelContextWindowExceededError
@@ -139,7 +140,7 @@ class Requester:
                     return self._explain(error)
                 await self._wait_for_files()
             elif outcome.hopeless or failures.out_of_quota(error):
-                await self._pause_run("the provider's quota", error)
+                await self._pause_run("quota", error)
             elif failures.rate_limited(error):
                 continue
             elif failures.overflowed(error):
@@ -153,7 +154,7 @@ class Requester:
                     case "wait":
                         pass
                     case "pause":
-                        await self._pause_run("the end of an outage", error)
+                        await self._pause_run("outage", error)
                     case "give up":
                         return msgspec.structs.replace(self._explain(error), fatal=True)
                     case "retry alone" if retries < self._settings.max_retries:
@@ -247,9 +248,10 @@ class Requester:
             Amount(likely_in + likely_out, client.prices.likely(likely_in, likely_out)),
         )
 
-    async def _pause_run(self, awaited: str, error: Exception) -> None:
+    async def _pause_run(self, cause: Literal["quota", "outage"], error: Exception) -> None:
         """With no place at the gate, since the answer may never come."""
-        self._channel.report(OutOfQuota(f"{awaited}: {self._explain(error).error}"))
+        awaited = "the provider's quota" if cause == "quota" else "the end of an outage"
+        self._channel.report(OutOfQuota(f"{awaited}: {self._explain(error).error}", cause))
         await self._ask()
 
     async def _wait_for_files(self) -> None:

@@ -62,27 +62,30 @@ def owner_holds(owner: Member) -> Why | None:
     return None
 
 
-def wait_of(team: TeamState, work: Work) -> Why | None:
-    """None if it is settled, or somebody is at work on it. `QUEUED` means that it may start."""
+def wait_of(team: TeamState, work: Work, *, as_owner: bool = False) -> Why | None:
+    """None if it is settled, or somebody is at work on it. `QUEUED` means that it may start.
+
+    With `as_owner`, the reason is worded as what the work's owner waits for.
+    """
     if work.settled or (work.attempt and work.attempt.state == "executing"):
         return None
     if why := blocked(team, work) or owner_holds(team.members[work.owner]):
         return why
+    owner = "a turn in which" if as_owner else work.owner
     if work.stale:
-        return Why("EVIDENCE_STALE", f"{work.owner} to verify it again: {', '.join(work.stale)} changed")
+        return Why("EVIDENCE_STALE", f"{owner} to verify it again: {', '.join(work.stale)} changed")
     if work.attempt and not team.unread(leaf_name(work.id)):
-        return Why(
-            "ATTEMPT_WAITING", f"{work.owner} to continue it: {(work.attempt.detail or '').removesuffix('.')}"
-        )
+        detail = (work.attempt.detail or "").removesuffix(".")
+        return Why("ATTEMPT_WAITING", f"{owner} to continue it: {detail}")
     match work.stage:
         case "awaiting_verification":
-            return Why("AWAITING_VERIFICATION", f"{work.owner} to verify it")
+            return Why("AWAITING_VERIFICATION", f"{owner} to verify it")
         case "rejected":
-            return Why("WORK_REJECTED", f"{work.owner} to continue, replan or cancel it")
+            return Why("WORK_REJECTED", f"{owner} to continue, replan or cancel it")
         case "self_running":
-            return None if team.members[work.owner].in_turn else Why("SELF_WORK", f"{work.owner} to do it")
+            return None if team.members[work.owner].in_turn else Why("SELF_WORK", f"{owner} to do it")
         case _ if not (work.attempt or work.authorized):
-            return Why("DISPATCH_NOT_AUTHORIZED", f"{work.owner} to authorise it")
+            return Why("DISPATCH_NOT_AUTHORIZED", f"{owner} to authorise it")
         case _:
             return QUEUED
 
@@ -108,10 +111,8 @@ def member_wait(team: TeamState, member: Member) -> Why | None:
         if mission.unplanned:
             return Why("planning", f"its own plan for '{mission.id}'")
     for work in map(team.works.__getitem__, member.open_works):
-        if why := wait_of(team, work):
-            own = why.reason.removeprefix(f"{member.name} to ")
-            reason = why.reason if own == why.reason else f"a turn in which to {own}"
-            return Why(_WORDS.get(why.code, "repair"), f"{reason} ('{work.id}')")
+        if why := wait_of(team, work, as_owner=True):
+            return Why(_WORDS.get(why.code, "repair"), f"{why.reason} ('{work.id}')")
     if member.open_works:
         return Why("leaves", "its leaves")
     return Why("members", "its members") if member.name == LEAD else Why("idle", "a message")

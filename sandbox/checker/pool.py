@@ -121,7 +121,7 @@ class Checker:
             )
         except _Unsendable as error:
             return Invalid(f"The answer {error.problem}.")
-        return Valid(verdict["value"]) if "value" in verdict else Invalid(verdict["reason"])
+        return Valid(verdict["value"]) if "value" in verdict else Invalid(**verdict)
 
     async def placeholder(self, schema: Json) -> Json:
         """Make up data that fits `schema`, or raise `Refusal` with the code NO_PLACEHOLDER."""

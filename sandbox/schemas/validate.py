@@ -98,14 +98,14 @@ def check(schema: Json) -> None:
 
 
 def validate_data(schema: Json, data: Json) -> dict[str, Json]:
-    """Give `{value}` or `{reason}`."""
+    """Give `{value}`, or `{reason}` with the `faults` that it lists, if any."""
     validator = compiled(schema).validator
     try:
         value = plain_json(data, _ANSWER)
         errors = _errors(validator, value)
     except BadInput as error:
         return {"reason": error.message}
-    return {"reason": _reason(errors)} if errors else {"value": value}
+    return {"reason": _reason(errors), "faults": _faults(errors)} if errors else {"value": value}
 
 
 def validate(schema: Json, text: str) -> dict[str, Json]:
@@ -141,11 +141,13 @@ def _errors(validator: Any, value: Json) -> list[Any]:
 
 
 def _reason(errors: list[Any]) -> str:
+    return f"{_ANSWER} does not fit the schema:\n{_faults(errors)}"
+
+
+def _faults(errors: list[Any]) -> str:
     lines = list(dict.fromkeys(describe(cause) for error in errors for cause in causes(error)))
     more = ["- and more"] if len(lines) > MAX_ERRORS else []
-    return "\n".join(
-        [f"{_ANSWER} does not fit the schema:", *(f"- {line}" for line in lines[:MAX_ERRORS]), *more]
-    )
+    return "\n".join([*(f"- {line}" for line in lines[:MAX_ERRORS]), *more])
 
 
 def _bad(problem: str) -> Refusal:

@@ -6,6 +6,7 @@ import pytest
 from msgspec import UNSET
 
 from callboard.protocol.script_events import (
+    ErrorOrigin,
     ItemDropped,
     Logged,
     NestedCompleted,
@@ -225,7 +226,10 @@ def test_an_error_in_a_nested_script_names_its_file_and_is_ordinary() -> None:
     assert done.notes[:3] == [
         NestedStarted("inner"),
         NestedCompleted("inner"),
-        ItemDropped("inner.js:2:3: TypeError: cannot read property 'b' of undefined"),
+        ItemDropped(
+            "inner.js:2:3: TypeError: cannot read property 'b' of undefined",
+            ErrorOrigin("TypeError", "inner.js", 2, 3),
+        ),
     ]
     assert "No workflow is named none. [UNKNOWN_WORKFLOW]" in str(done.notes[3])
     assert done.error == "seven.js: uncaught 7"

@@ -3,7 +3,7 @@
 
 (function (engine) {
   const { apply, charCodeAt, clip, exec, fatalError, getPrototypeOf, inspect, isArray, isObject } = engine;
-  const { join, keys, limits, list, own, slice, stringify, toWellFormed, unbound } = engine;
+  const { join, keys, limits, list, own, quote, slice, stringify, unbound } = engine;
   const { getOwnPropertyDescriptor, getOwnPropertySymbols, hasOwn, prototype: plainObjects } = Object;
   const tagOf = unbound(Object.prototype.toString);
   const IDENTIFIER = /^[A-Za-z_$][\w$]*$/;
@@ -15,8 +15,6 @@
   const LENIENT = 1;
   /** Refuses only what passes a limit; the rest is shown as text. */
   const READABLE = 2;
-
-  const quote = (text) => stringify(toWellFormed(text));
 
   // Several times faster than counting in JavaScript.
   const { encodeURIComponent, unescape } = globalThis;
@@ -195,5 +193,5 @@
     return text;
   }
 
-  return { LENIENT, READABLE, STRICT, encode, encodeFields, quote };
+  return { LENIENT, READABLE, STRICT, encode, encodeFields };
 });

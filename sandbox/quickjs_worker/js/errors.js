@@ -3,7 +3,7 @@
 
 (function (engine) {
   const { anyScriptMatches, clip, define, exec, framesOf, getPrototypeOf, inspect, isError } = engine;
-  const { own, pinned, traceOf, unbound } = engine;
+  const { own, pinned, stringify, toWellFormed, traceOf, unbound } = engine;
   const MAX_MESSAGE_CHARS = 10000;
   const MAX_FRAMES = 4;
   const TOO_BIG = /^(out of memory|string too long|invalid string length|BigInt is too large)/;
@@ -20,6 +20,8 @@
 
   /** An error that ends the script whatever it catches. A full heap or stack still allows an assignment. */
   const exhaustion = { happened: false, error: undefined };
+
+  const quote = (text) => stringify(toWellFormed(text));
 
   let lastSite = "";
   let lastRead;
@@ -87,6 +89,25 @@
     return where.place + ": " + headline(error) + where.trace;
   }
 
+  function kindOf(error) {
+    try {
+      const name = isError(error) ? error.name : "";
+      return typeof name === "string" ? clip(name, 100) : "";
+    } catch {
+      return ""; // The script gave it a getter that throws.
+    }
+  }
+
+  /** A report's `error` (for people) and `origin` (for programs), as members of a JSON object. */
+  function errorFields(error, file, site) {
+    const text = '"error":' + quote(describe(error, file, site));
+    const frames = framesOf(stackOf(error), 1);
+    if (frames.length === 0) return text;
+    const at = frames[0].position;
+    const where = '"file":' + quote(at.file) + ',"line":' + at.line + ',"column":' + at.column;
+    return text + ',"origin":{"kind":' + quote(kindOf(error)) + "," + where + "}";
+  }
+
   // The native hook would hand a script the functions on the stack, the engine's among them.
   define(Error, "prepareStackTrace", undefined);
   Error.stackTraceLimit = 16;
@@ -102,6 +123,7 @@
 
   return {
     describe,
+    errorFields,
     /** The binding reads the `stack` of an exception that reaches the worker, such as an interrupt. */
     escapedStack: () => lastRead,
     exhaustion,
@@ -112,6 +134,7 @@
     isStackOverflow,
     locate,
     misuse,
+    quote,
     stackOf,
     workflowError,
   };

@@ -2,9 +2,8 @@
 "use strict";
 
 (function (engine) {
-  const { arrayFrom, defer, describe, exhaustion, fail, here, isArray, isFatal, isObject, isOutOfMemory } =
-    engine;
-  const { isSafeInteger, list, misuse, note, quote, rejection } = engine;
+  const { arrayFrom, defer, errorFields, exhaustion, fail, here, isArray, isFatal, isObject } = engine;
+  const { isOutOfMemory, isSafeInteger, list, misuse, note, rejection } = engine;
   const { iterator } = Symbol;
 
   /** A copy, since the script may change its list while the items are on their way. */
@@ -47,7 +46,7 @@
               next = items.length;
               return fail(deferred, error);
             }
-            note("item-dropped", '"error":' + quote(describe(error, file, site)));
+            note("item-dropped", errorFields(error, file, site));
           } catch (worse) {
             // Only a full heap or stack gets here, so no function can be called.
             if (!exhaustion.happened) exhaustion.error = worse;

@@ -59,26 +59,29 @@
     return column;
   }
 
-  function placeOf(line, byteColumn) {
+  function positionOf(line, byteColumn) {
     for (let i = 0; i < scripts.length; i++) {
       const script = scripts[i];
       if (line < script.first || line > script.last) continue;
       const lines = (script.lines ??= split(script.text, "\n"));
       const pastEnd = line === script.last;
       const index = pastEnd ? lines.length - 1 : line - script.first;
-      return script.file + ":" + (index + 1) + ":" + columnOf(lines[index], pastEnd ? Infinity : byteColumn);
+      const column = columnOf(lines[index], pastEnd ? Infinity : byteColumn);
+      return { file: script.file, line: index + 1, column };
     }
     return undefined;
   }
 
-  /** Up to `limit` frames of scripts in a raw stack, innermost first, as `{name, place}`. */
+  /** Up to `limit` frames of scripts in a raw stack, innermost first, as `{name, position, place}`. */
   function framesOf(stack, limit) {
     const frames = list();
     const rows = typeof stack === "string" ? split(stack, "\n") : [];
     for (let i = 0; i < rows.length && frames.length < limit; i++) {
       const match = rows[i] === rows[i - 1] ? null : exec(FRAME, rows[i]);
-      const place = match === null ? undefined : placeOf(+match[2], +match[3]);
-      if (place !== undefined) frames[frames.length] = { name: match[1] ?? "<anonymous>", place };
+      const position = match === null ? undefined : positionOf(+match[2], +match[3]);
+      if (position === undefined) continue;
+      const place = position.file + ":" + position.line + ":" + position.column;
+      frames[frames.length] = { name: match[1] ?? "<anonymous>", position, place };
     }
     return frames;
   }
