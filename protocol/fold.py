@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, assert_never
 from . import events, script_events
 from .base import Json, Permission
 from .events import RunEnding, RunStarted, StoredEvent
+from .older_events import error_quoted_in
 from .questions import Question
 from .tasks import NO_SPEND, Amount, Spend, TaskResult, WorktreePath
 from .teams.events import TeamDefined, TeamEventData
@@ -86,8 +87,9 @@ class RunState:
     """Each phase begun, with how many of its blocks are open."""
     phase: str | None = None
     artifacts: dict[str, str] = field(default_factory=dict[str, str])
-    warnings: dict[str, None] = field(default_factory=dict[str, None])
-    dropped: Counter[str] = field(default_factory=Counter[str])
+    warnings: dict[str, str | None] = field(default_factory=dict[str, str | None])
+    """Each with the error that it quotes, if any."""
+    dropped: Counter[script_events.ItemDropped] = field(default_factory=Counter[script_events.ItemDropped])
     refusals: list[events.ToolRefused] = field(default_factory=list[events.ToolRefused])
     team: TeamState | None = None
     name: str | None = None
@@ -152,7 +154,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case events.ArtifactWritten():
             state.artifacts[fact.name] = fact.path
         case events.Warned():
-            state.warnings[fact.message] = None
+            state.warnings[fact.message] = fact.error or error_quoted_in(fact.message)
         case events.EvidenceRecorded(place=place):
             if place:
                 state.check_places[place.path] = place
@@ -282,10 +284,10 @@ def _apply_note(state: RunState, note: script_events.ScriptEvent) -> None:
             state.phase = name
         case script_events.PhaseCompleted(name):
             state.phases[name] = state.phases.get(name, 1) - 1
-        case script_events.ItemDropped(error):
-            state.dropped[error] += 1
+        case script_events.ItemDropped():
+            state.dropped[note] += 1
         case script_events.Unhandled(error):
-            state.warnings[f"An error was never handled: {error}"] = None
+            state.warnings[f"An error was never handled: {error}"] = error
         case (
             script_events.Logged()
             | script_events.NestedStarted()

@@ -35,6 +35,7 @@ from .environment import (
 from .lock import live_host
 from .relocation import Relocation
 from .stored_paths import in_root, may_hold_paths, root_named_by
+from .unmerged import with_merge_step
 
 _PAGE_BYTES = 1 << 20
 _FOLLOW_SECONDS = 0.05
@@ -278,7 +279,7 @@ class Reader:
         return state
 
     def snapshot(self, run_id: str) -> Snapshot:
-        return full_snapshot(self.state(run_id))
+        return with_merge_step(full_snapshot(self.state(run_id)))
 
     def conversation(self, run_id: str, task_id: str) -> list[Entry]:
         with self._reading_run(run_id) as (db, txn):

@@ -60,7 +60,7 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
         case events.RunPaused(cause="stalled"):
             return "pausing, as nobody in the team can act"
         case events.RunPaused(cause=cause) if cause:
-            awaited = "its provider" if cause == "quota" else "its budget"
+            awaited = "its budget" if cause == "budget" else "its provider"
             return f"pausing for {awaited}, once the requests in flight have ended"
         case events.RunPaused():
             return "paused: running children finish, and no more start"

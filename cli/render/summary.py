@@ -9,6 +9,8 @@ from ...protocol.questions import Question
 from ...protocol.tasks import NO_SPEND
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text
+from ...protocol.views import next_step as steps
+from ...protocol.views.next_step import LIMIT_FLAGS
 from ...protocol.views.snapshot import Cost, Item, Snapshot
 from ...storage.reader import Reader
 from .review import review_text
@@ -45,8 +47,34 @@ def result_text(run: Snapshot) -> str:
 
 
 def limit_flag(run: Snapshot) -> str:
-    """The limit that a run has paused for."""
-    return "--max-cost" if "--max-cost" in (run.wait_reason or "") else "--max-tokens"
+    return LIMIT_FLAGS[run.next_step.limit] if isinstance(run.next_step, steps.RaiseLimit) else ""
+
+
+def next_step_text(run: Snapshot, program: str) -> str | None:
+    """The commands that go on with a run. `program` is how to call callboard for its root."""
+    name = short_id(run.run_id)
+    resume = f"reusing what is finished: {program} resume {name}"
+    match run.next_step:
+        case steps.ResumeWork():
+            return f"To go on, {resume}"
+        case steps.RaiseLimit(limit):
+            return f"To go on, {resume} {LIMIT_FLAGS[limit]} MORE"
+        case steps.GrantPermissions(permissions):
+            return (
+                f"To go on, {resume}\nAdd --permissions {permissions} to allow the tools that were refused."
+            )
+        case steps.AwaitProvider():
+            return f"To go on once the provider takes requests again, {resume}"
+        case steps.AnswerQuestions():
+            return f"See what it asks: {program} questions\nTo go on, {resume}"
+        case steps.InstructTeam():
+            return (
+                f"See why: {program} team show {name}\n"
+                f"Say what to do: {program} team instruct {name} TEXT\n"
+                f"To go on, {resume}"
+            )
+        case steps.MergeChanges() | None:
+            return None  # The summary names the worktrees, and how to merge them.
 
 
 def summary(run: Snapshot, reader: Reader) -> str:
@@ -104,8 +132,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
         lines.append(
             f"{'Reason' if run.status == 'stopped' else 'Error'}: {indent(run.error, '  ').lstrip()}"
         )
-    if run.paused_for == "budget":
-        flag = limit_flag(run)
+    if isinstance(run.next_step, steps.RaiseLimit):
+        flag = LIMIT_FLAGS[run.next_step.limit]
         lines.append(f"A higher limit is needed: add {flag} MORE to `resume`, or the run pauses again.")
     return "\n".join(lines)
 

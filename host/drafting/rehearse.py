@@ -20,6 +20,7 @@ from ...protocol.errors import BadInput
 from ...protocol.events import Warned
 from ...protocol.evidence import CheckOutcome
 from ...protocol.fold import RunState
+from ...protocol.script_events import ErrorOrigin
 from ...protocol.settings import REHEARSAL, Settings
 from ...storage.reader import Reader
 from ...workflows.catalog import Catalog
@@ -39,7 +40,6 @@ _OUTCOMES: dict[CheckOutcome, str] = {
 }
 _MAY_CHECK = re.compile(r"\b(check|workflow)\s*\(")
 _READS_OUTPUT = re.compile(r"\bstd(out|err)\b")
-_ORIGIN = re.compile(r"(?P<file>.*?):(?P<line>\d+):(?P<column>\d+): (?P<kind>\w+)")
 _MAKES_AN_ERROR = re.compile(r"((Type|Range|Syntax|Reference|Aggregate)?Error|super)\s*\(|class\s")
 _CRASHES = ("ReferenceError", "TypeError", "RangeError", "InternalError")
 _WRITES = re.compile(r"\b(writeScopes|requiresMutation|requiredChangedPaths|isolation|readOnly\W+false)\b")
@@ -148,14 +148,15 @@ def _judge(runs: list[_DraftRehearsal], capsule: Capsule, must_start_agents: boo
     doubts: list[str] = []
     for outcome, state, _ in runs:
         # `parallel` and `pipeline` turn a throw into null, which would hide a slip such as a misspelt name.
-        errors = dict.fromkeys(state.dropped, "In the rehearsal an item became null after a throw")
+        dropped = "In the rehearsal an item became null after a throw"
+        errors = {drop.error: (dropped, drop.origin) for drop in state.dropped}
         if state.status != "completed":
-            errors[state.error or state.status] = "The rehearsal failed"
-        for error, what in errors.items():
+            errors[state.error or state.status] = "The rehearsal failed", state.ending and state.ending.origin
+        for error, (what, origin) in errors.items():
             told = f"{_OUTCOMES[outcome]}: {what}: {error}" if varied else f"{what}: {error}"
-            kind, code = _origin(error, capsule)
+            kind = origin and origin.kind
             crashed = kind in _CRASHES
-            if varied and _MAKES_AN_ERROR.match(code):
+            if varied and origin and _thrown_on_purpose(origin, capsule):
                 given_up.setdefault(error, told)
             elif reads_output and not crashed and (kind == "SyntaxError" or PLACEHOLDER in error):
                 doubts.append("It parses or opens what a check prints, so it was rehearsed only that far.")
@@ -176,17 +177,12 @@ def _judge(runs: list[_DraftRehearsal], capsule: Capsule, must_start_agents: boo
     return doubts
 
 
-def _origin(error: str, capsule: Capsule) -> tuple[str, str]:
-    """An error's class, and the script's code from where it arose. Its message has no say.
-
-    An error arises where it is constructed, so the code shows whether the script gave up or crashed.
-    """
-    if not (found := _ORIGIN.match(error)):
-        return "", ""
-    own = Path(found["file"]).name == capsule.manifest.name + SUFFIX
-    lines = re.split(r"\r\n?|\n", capsule.source) if own else []
-    line = int(found["line"])
-    return found["kind"], "".join(lines[line - 1 : line])[int(found["column"]) - 1 :]
+def _thrown_on_purpose(origin: ErrorOrigin, capsule: Capsule) -> bool:
+    """Whether the script gave up rather than crashed: its own code constructs the error at that place."""
+    if Path(origin.file).name != capsule.manifest.name + SUFFIX:
+        return False
+    line = "".join(re.split(r"\r\n?|\n", capsule.source)[origin.line - 1 : origin.line])
+    return bool(_MAKES_AN_ERROR.match(line[origin.column - 1 :]))
 
 
 def _outgrew(outcome: CheckOutcome, state: RunState, capsule: Capsule) -> bool:

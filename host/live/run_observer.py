@@ -10,6 +10,7 @@ from ...protocol.events import StoredEvent
 from ...protocol.messages import Answer
 from ...protocol.questions import Question
 from ...protocol.views.snapshot import Snapshot
+from ...storage.unmerged import with_merge_step
 
 
 class Watch:
@@ -40,7 +41,7 @@ class Watch:
             if isinstance(outcome, StorageError):
                 self.over.set_exception(outcome)
             else:
-                self.over.set_result(outcome)
+                self.over.set_result(with_merge_step(outcome))
             self._news.notify_all()
 
     def wait_past(self, commits: int) -> None:

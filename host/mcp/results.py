@@ -7,10 +7,10 @@ import msgspec
 from ...protocol.base import Json
 from ...protocol.catalog import Listing
 from ...protocol.errors import BadInput
-from ...protocol.fold import TERMINAL
 from ...protocol.script_events import Logged
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text, clip
+from ...protocol.views import next_step as steps
 from ...protocol.views.snapshot import Snapshot
 from .policy import McpPolicy
 
@@ -18,6 +18,13 @@ PAGE_CHARS = 20_000
 _RESULT_CHARS = 8_000
 _LINE_CHARS = 200
 _FEW = 5
+_AFTER_A_FAILURE = (
+    "workflow_manage's 'tasks' and 'task' show what happened; 'resume-run' keeps finished work."
+)
+_BY_STATUS = {
+    "denied": "The person did not approve it. Ask them what to change before you try again.",
+    "running": "It goes on in the background. workflow_manage(action='wait') waits for it.",
+}
 
 
 def page(value: object, offset: int = 0, again: str = "Repeat the call") -> str:
@@ -82,7 +89,7 @@ def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
         ]
         or None,
         "artifacts": [clip(each.name, _LINE_CHARS) for each in (run.artifacts or ())[:_FEW]] or None,
-        "next": _way_on(run, policy),
+        "next": _next_step_text(run, policy),
     }
     told = _present(told)
     if run.status != "completed":
@@ -91,37 +98,52 @@ def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
         return told | {"result": run.result}
     text = as_text(run.result)
     rest = f"The result has {len(text)} characters. workflow_manage(action='result') gives it in pages."
-    return told | {"resultStart": text[: _RESULT_CHARS // 4], "next": rest}
+    return told | {
+        "resultStart": text[: _RESULT_CHARS // 4],
+        "next": f"{rest} {told.get('next', '')}".strip(),
+    }
 
 
 def log_line(logged: Logged) -> dict[str, Json]:
     return {"message": logged.message} | ({} if logged.data is msgspec.UNSET else {"data": logged.data})
 
 
-def _way_on(run: Snapshot, policy: McpPolicy) -> str | None:
-    if run.questions:
-        question, command = run.questions[0], policy.command
-        return (
-            f"It waits for the person. Ask them to run `{command} questions` in {policy.workspace}, then"
-            f" `{command} answer {question.id} {'TEXT' if question.kind == 'ask' else 'yes'}`. Do not run"
-            " these yourself. Then call workflow_manage(action='wait')."
-        )
-    if run.paused_for == "budget":
-        return f"It has reached its limit. {policy.how_to_raise(run.run_id)}"
-    if run.paused_for == "stalled":
-        return (
-            "The team cannot go on by itself. team_inspect shows why. Say what to do with team_instruct and"
-            " then call workflow_manage(action='resume'), or end it with workflow_manage(action='stop')."
-        )
-    if run.status == "denied":
-        return "The person did not approve it. Ask them what to change before you try again."
-    if run.status == "running":
-        return "It goes on in the background. workflow_manage(action='wait') waits for it."
-    if run.status not in TERMINAL:
-        return "workflow_manage(action='resume-run') goes on with it."
-    if run.outcome and run.outcome.status != "completed":
-        return "workflow_manage's 'tasks' and 'task' show what happened; 'resume-run' keeps finished work."
-    return None
+def _next_step_text(run: Snapshot, policy: McpPolicy) -> str | None:
+    command = policy.command
+    match run.next_step:
+        case steps.AnswerQuestions():
+            question = (run.questions or ())[0]
+            return (
+                f"It waits for the person. Ask them to run `{command} questions` in {policy.workspace}, then"
+                f" `{command} answer {question.id} {'TEXT' if question.kind == 'ask' else 'yes'}`. Do not run"
+                " these yourself. Then call workflow_manage(action='wait')."
+            )
+        case steps.RaiseLimit():
+            return f"It has reached its limit. {policy.how_to_raise(run.run_id)}"
+        case steps.InstructTeam():
+            return (
+                "The team cannot go on by itself. team_inspect shows why. Say what to do with team_instruct"
+                " and then call workflow_manage(action='resume'), or end it with"
+                " workflow_manage(action='stop')."
+            )
+        case steps.AwaitProvider():
+            return "Once its provider takes requests again, workflow_manage(action='resume-run') goes on."
+        case steps.GrantPermissions(permissions):
+            return (
+                f"{_AFTER_A_FAILURE} Some tools were refused. Only the person can allow them:"
+                f" `{command} resume {run.run_id} --permissions {permissions}`."
+            )
+        case steps.ResumeWork():
+            return (
+                _AFTER_A_FAILURE if run.outcome else "workflow_manage(action='resume-run') goes on with it."
+            )
+        case steps.MergeChanges():
+            return (
+                f"Its changes wait in worktrees. The person can read them with `{command} diff {run.run_id}`,"
+                f" and take them with `{command} merge {run.run_id}`."
+            )
+        case None:
+            return _BY_STATUS.get(run.status)
 
 
 def team(view: TeamView) -> dict[str, Json]:

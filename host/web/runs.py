@@ -13,6 +13,7 @@ from ...protocol.events import Event
 from ...protocol.values import as_text, clip
 from ...protocol.views.run_warnings import warnings_of
 from ...protocol.views.snapshot import ItemStatus, Snapshot, item_status, phase_statuses
+from ...storage.unmerged import with_merge_step
 from .context import WebContext, now_ms
 from .http import Excerpt, From, Page, Paged, excerpt, page_of
 from .overview import UsageRow, usage_row
@@ -60,6 +61,7 @@ def run(site: WebContext, run_id: str) -> RunDetail:
                 tallies.setdefault(task.phase, Counter())[item_status(state, task)] += 1
         busy = {name for name, tally in tallies.items() if tally["pending"] or tally["running"]}
         phases = phase_statuses(state, tallies, busy).items()
+        brief = with_merge_step(brief, (task.result for task in state.tasks.values()))
         return RunDetail(
             run=replace(brief, error=brief.error and clip(brief.error, _CHARS)),
             now=now_ms(),

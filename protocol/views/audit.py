@@ -62,11 +62,14 @@ def row_differences(row: Snapshot, folded: Snapshot) -> list[str]:
 
 
 def _recorded_part(brief: Snapshot) -> Snapshot:
-    """Queued tasks and a given name leave no event, so whatever shows them is left out."""
+    """Queued tasks and a given name leave no event, so whatever shows them is left out.
+
+    So is the next step, which the rows of older runs lack.
+    """
     counts = brief.process.counts
     counts = replace(counts, total=counts.total - counts.pending, pending=0)
     process = replace(brief.process, counts=counts, progress=0)
-    return replace(brief, process=process, wait_reason=None, display_name=brief.workflow)
+    return replace(brief, process=process, wait_reason=None, next_step=None, display_name=brief.workflow)
 
 
 class _TeamAuditor:

@@ -8,7 +8,7 @@ from ..values import clip
 
 def warnings_of(state: RunState) -> tuple[str, ...]:
     # A refusal that failed the run is its error already.
-    lines = [w for w in state.warnings if w.partition(": ")[2] not in (state.error or "") or ": " not in w]
+    lines = [line for line, error in state.warnings.items() if not (error and error in (state.error or ""))]
     if stale := [task.name for task in state.tasks.values() if task.hit and task.hit.possibly_stale]:
         more = f" and {len(stale) - 5} more" if len(stale) > 5 else ""
         lines.append(
@@ -24,8 +24,8 @@ def warnings_of(state: RunState) -> tuple[str, ...]:
         lines.append(
             f"Against its limits the run also counts {assumed:,} tokens, for requests that reported no usage."
         )
-    for error, count in state.dropped.items():
-        lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {error}")
+    for drop, count in state.dropped.items():
+        lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {drop.error}")
     examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}
     for (tool, needs), count in Counter((each.tool, each.needs) for each in state.refusals).items():
         narrow = ", or --allow PATTERN," if needs == "shell" else ""

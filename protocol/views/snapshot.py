@@ -5,16 +5,18 @@ from typing import Literal, Protocol, TypeAlias
 
 import msgspec
 
-from ..base import Data, Json, Permission
+from ..base import PERMISSIONS, Data, Json, Permission
 from ..catalog import Execution
-from ..events import ConfigChange, PauseCause
+from ..events import ConfigChange, PauseCause, RunLimit
 from ..fold import TERMINAL, RunState, RunStatus, TaskState
 from ..launch import Origin
+from ..older_events import limit_named_in
 from ..questions import Question
 from ..tasks import Spend, TaskResult, Usage
 from ..teams.state import TeamState
 from ..teams.view import TeamView, team_view
 from ..values import clip
+from . import next_step as steps
 from .run_warnings import warnings_of
 
 ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
@@ -114,6 +116,8 @@ class Snapshot(Data, frozen=True):
     phase: str | None = None
     wait_reason: str | None = None
     paused_for: PauseCause | None = None
+    next_step: steps.NextStep | None = None
+    """None if the run needs nothing of anybody. Only a full snapshot says to merge."""
     max_tokens: int | None = None
     max_cost: float | None = None
     result: Json = None
@@ -162,7 +166,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         unfinished = "failed" if state.status == "failed" else "interrupted"
         status = partial if state.status == "completed" else unfinished
         outcome = Outcome(status, summary or state.error or "", state.spend.usage)
-    return Snapshot(
+    run = Snapshot(
         run_id=start.run_id,
         workflow=start.workflow,
         display_name=state.name or start.workflow,
@@ -202,6 +206,35 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         outcome=outcome,
         goal=team and clip(team.goal, _BRIEF_CHARS),
     )
+    needs: Collection[Permission] = {each.needs for each in state.refusals} if over else ()
+    step = _next_step(run, state.pause and state.pause.limit, needs)
+    return msgspec.structs.replace(run, next_step=step) if step else run
+
+
+def _next_step(
+    run: Snapshot, limit: RunLimit | None = None, needs: Collection[Permission] = ()
+) -> steps.NextStep | None:
+    """`limit` is the one that paused the run, and `needs` the permissions that its refused tools lacked."""
+    match run.paused_for:
+        case "budget":
+            return steps.RaiseLimit(limit or limit_named_in(run.wait_reason or ""))
+        case "quota" | "outage":
+            return steps.AwaitProvider()
+        case "stalled":
+            return steps.InstructTeam()
+        case None:
+            pass
+    if run.outcome is None:
+        if run.open_questions:
+            return steps.AnswerQuestions()
+        return None if run.status == "running" else steps.ResumeWork()
+    # A team that completed cannot be resumed, even if it gave some work up.
+    done = run.outcome.status == "completed" or (run.status == "completed" and run.goal is not None)
+    if done or run.status == "denied":
+        return None
+    highest = max([run.permissions, *needs], key=PERMISSIONS.index)
+    lacked = highest != run.permissions and run.status != "stopped"
+    return steps.GrantPermissions(highest) if lacked else steps.ResumeWork()
 
 
 def _task_counts(state: RunState, queued: int) -> Counts:
@@ -273,18 +306,18 @@ def named(run: Snapshot, name: str | None) -> Snapshot:
 
 def without_host(brief: Snapshot) -> Snapshot:
     """What `fold.lose_host` does to a state, for a stored row whose host is gone."""
-    if brief.status in TERMINAL:
-        return brief
-    counts = brief.process.counts
-    counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)
-    paused = brief.status == "paused"
-    return msgspec.structs.replace(
-        brief,
-        status="paused" if paused else "interrupted",
-        active_agents=0,
-        wait_reason=brief.wait_reason if paused else None,
-        process=msgspec.structs.replace(brief.process, counts=counts),
-    )
+    if brief.status not in TERMINAL:
+        counts = brief.process.counts
+        counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)
+        paused = brief.status == "paused"
+        brief = msgspec.structs.replace(
+            brief,
+            status="paused" if paused else "interrupted",
+            active_agents=0,
+            wait_reason=brief.wait_reason if paused else None,
+            process=msgspec.structs.replace(brief.process, counts=counts),
+        )
+    return msgspec.structs.replace(brief, next_step=brief.next_step or _next_step(brief))
 
 
 def shown_result(task: TaskState) -> TaskResult | None:

@@ -1,7 +1,6 @@
 // A team's dependencies. Each work stands to the right of all that it needs.
 import { Badge, Empty, Link } from "./parts.jsx";
-import { stateOf } from "./team.jsx";
-import { count } from "./words.js";
+import { count, stateOf } from "./words.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [176, 52, 232, 66];
 

@@ -14,6 +14,7 @@ import {
   shortId,
   statusOf,
   tokens,
+  waitText,
 } from "./words.js";
 
 const HUES = 6;
@@ -213,11 +214,6 @@ const Runs = ({ runs, now }) => (
     </Table>
   </div>
 );
-
-export const waitText = (run) =>
-  run.status === "paused" && !run.pausedFor
-    ? "Paused by a person."
-    : `Waiting: ${run.waitReason.replace(/--max-(cost|token|agent)s?/g, "$1 limit")}`;
 
 export function AllRuns({ now }) {
   const [kind, setKind] = useState("");

@@ -1,12 +1,12 @@
 // One run: its phases and timeline, result, script, args, log and artifacts.
 import { useState } from "preact/hooks";
-import { Evidence } from "./evidence.jsx";
-import { Code, Empty, Loaded, LongText, MessageBox, Paged, Tabs, View } from "./parts.jsx";
+import { Log } from "./log.jsx";
+import { Empty, Loaded, LongText, MessageBox, Tabs, View } from "./parts.jsx";
 import { at, useRead } from "./server.js";
 import { Standing } from "./standing.jsx";
-import { Team, Usage } from "./team.jsx";
+import { Team } from "./team.jsx";
 import { Timeline } from "./timeline.jsx";
-import { asText, clock } from "./words.js";
+import { Usage } from "./usage.jsx";
 
 export function Run({ id, tab }) {
   const read = useRead(at(["runs", id]));
@@ -87,41 +87,5 @@ function Artifact({ id, name }) {
       <summary>{name}</summary>
       {open && <LongText parts={["runs", id, "artifacts", name]} />}
     </details>
-  );
-}
-
-export const Log = ({ id }) => (
-  <Paged parts={["runs", id, "log"]} parameters={{ page_size: 50 }} empty="Nothing has been logged.">
-    {(events) => (
-      <ol class="log">
-        {events.map((event) => (
-          <Happening key={event.seq} event={event} />
-        ))}
-      </ol>
-    )}
-  </Paged>
-);
-
-export function Happening({ event: { time, type, data } }) {
-  const text =
-    data.message ??
-    data.error ??
-    data.reason ??
-    data.waitReason ??
-    data.text ??
-    data.content ??
-    data.reasons?.join(" ");
-  const more = data.data ?? data.value;
-  return (
-    <li>
-      <time class="dim">{clock(time)}</time>
-      <span class="dim">{type.replace(/^workflow-/, "").replaceAll("-", " ")}</span>
-      <div class="prose">
-        {text}
-        {type === "tool-refused" && `${data.tool} needs the permission ${data.needs}: ${data.detail}`}
-        {more !== undefined && <Code>{asText(more)}</Code>}
-        {data.evidence && <Evidence evidence={data.evidence} />}
-      </div>
-    </li>
   );
 }

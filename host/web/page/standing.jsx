@@ -1,11 +1,21 @@
 // The top of a run's or a team's view: where it stands, why it waits, and its controls.
 import { useRef } from "preact/hooks";
 import { routeOf, usePane } from "./layout.js";
-import { waitText } from "./overview.jsx";
 import { Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
 import { Question } from "./question.jsx";
 import { at, useAct } from "./server.js";
-import { count, elapsed, isOver, moment, number, runCost, shortId, statusOf, tokens } from "./words.js";
+import {
+  count,
+  elapsed,
+  isOver,
+  moment,
+  number,
+  runCost,
+  shortId,
+  statusOf,
+  tokens,
+  waitText,
+} from "./words.js";
 
 export function Standing({ detail }) {
   const { run, usage, successor, warnings } = detail;
@@ -19,15 +29,14 @@ export function Standing({ detail }) {
     const resumed = await steer("resume", body);
     if (resumed && resumed.runId !== run.runId) go([kind, resumed.runId]);
   }
-  const resumable =
-    !successor &&
-    !["running", "completed", "denied"].includes(statusOf(run)) &&
-    !(kind === "team" && run.status === "completed");
+  const step = successor ? undefined : run.nextStep;
+  const resumable = run.status !== "running" && step !== undefined && step.action !== "merge";
+  const advice = adviceOn(step, shortId(run.runId));
   const other = (id) => id && <Link to={[kind, id]}>{shortId(id)}</Link>;
   return (
     <>
       <Heading title={run.displayName} state={statusOf(run)} rehearsal={run.rehearsal}>
-        {(run.status === "running" || (resumable && run.pausedFor !== "budget")) && (
+        {(run.status === "running" || (resumable && step.action !== "raise-limit")) && (
           <button
             class={resumable ? "primary" : ""}
             aria-disabled={busy}
@@ -60,13 +69,14 @@ export function Standing({ detail }) {
       {run.waitReason && (
         <Notice tone={run.status === "paused" || run.openQuestions ? "wary" : "calm"}>
           {waitText(run)}
-          {run.pausedFor === "budget" && !successor && <HigherLimits run={run} resume={resume} />}
+          {step?.action === "raise-limit" && <HigherLimits run={run} resume={resume} />}
         </Notice>
       )}
       {run.status === "interrupted" && !successor && (
         <Notice>Its host closed or died. Resuming it repeats no finished work.</Notice>
       )}
       {run.error && <Notice tone={run.status === "failed" ? "bad" : "calm"}>{run.error}</Notice>}
+      {advice && <Notice>{advice}</Notice>}
       {detail.questions.map((id) => (
         <Question key={id} id={id} />
       ))}
@@ -96,6 +106,20 @@ export function Standing({ detail }) {
   );
 }
 
+/** The next step in words, where no control or question on the page already shows it. */
+function adviceOn(step, id) {
+  switch (step?.action) {
+    case "await-provider":
+      return "Resume it once its provider takes requests again.";
+    case "instruct":
+      return "Tell the team what to do in the message box, then resume it.";
+    case "grant":
+      return `Some tools were refused. To allow them: callboard resume ${id} --permissions ${step.permissions}`;
+    case "merge":
+      return `Its changes wait in worktrees: callboard diff ${id}, then callboard merge ${id}`;
+  }
+}
+
 function HigherLimits({ run, resume }) {
   function submit(event) {
     event.preventDefault();
@@ -111,7 +135,7 @@ function HigherLimits({ run, resume }) {
     <form class="controls" onSubmit={submit}>
       {run.maxCost && field("maxCost", "Cost limit", "any")}
       {run.maxTokens && field("maxTokens", "Token limit", 1)}
-      {run.waitReason.includes("--max-agents") && field("maxAgents", "Agent limit", 1)}
+      {run.nextStep.limit === "maxAgents" && field("maxAgents", "Agent limit", 1)}
       <button class="primary">Resume</button>
     </form>
   );

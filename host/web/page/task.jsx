@@ -1,6 +1,7 @@
 // One child: its live conversation, evidence, diff and usage.
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Evidence } from "./evidence.jsx";
+import { Happening } from "./log.jsx";
 import {
   Code,
   Empty,
@@ -19,7 +20,6 @@ import {
   Tabs,
   View,
 } from "./parts.jsx";
-import { Happening } from "./run.jsx";
 import { at, useRead } from "./server.js";
 import { timeAtWork } from "./timeline.jsx";
 import { clock, cost, duration, number, shortId, tokens } from "./words.js";

@@ -1,6 +1,7 @@
 // One team: its members and leaves, work by state, dependencies, missions, findings, errors and cost.
 import { useState } from "preact/hooks";
 import { Graph } from "./graph.jsx";
+import { Log } from "./log.jsx";
 import {
   Badge,
   Empty,
@@ -12,16 +13,15 @@ import {
   Notice,
   Paged,
   Pager,
-  Section,
   Table,
   Tabs,
   View,
 } from "./parts.jsx";
-import { Log } from "./run.jsx";
 import { at, useRead } from "./server.js";
 import { Standing } from "./standing.jsx";
 import { Timeline } from "./timeline.jsx";
-import { clock, cost, count, isOver, number, tokens } from "./words.js";
+import { Usage } from "./usage.jsx";
+import { clock, cost, count, isOver, number, stateOf } from "./words.js";
 
 const COLUMNS = [
   ["To do", "planned, queued or blocked"],
@@ -31,7 +31,6 @@ const COLUMNS = [
   ["Set back", "rejected, stale or cancelled", "rejected", "stale", "cancelled"],
 ];
 
-export const stateOf = (work) => (work.stale === true || work.stale?.length ? "stale" : work.state);
 export const memberState = (member, over) =>
   member.paused
     ? "paused"
@@ -318,21 +317,3 @@ export const Errors = ({ team, owner }) => (
     )}
   </Paged>
 );
-
-export const Usage = ({ head, rows }) =>
-  rows.length ? (
-    <Section title={`By ${head.toLowerCase()}`}>
-      <Table heads={[head, "Requests#", "Tokens#", "Estimated cost#"]}>
-        {rows.map((row) => (
-          <tr key={row.name}>
-            <td>{row.name}</td>
-            <Figure>{number(row.requests)}</Figure>
-            <Figure>{tokens(row)}</Figure>
-            <Figure>{cost(row)}</Figure>
-          </tr>
-        ))}
-      </Table>
-    </Section>
-  ) : (
-    <Empty>No model request is recorded. Functions and ACP agents report no usage.</Empty>
-  );

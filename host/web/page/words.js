@@ -11,6 +11,14 @@ export const commandOf = (argv) =>
   argv.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
 export const isOver = (run) => ["completed", "failed", "stopped", "denied"].includes(run.status);
 export const statusOf = (run) => (run.outcome?.status === "partial" ? "partial" : run.status);
+export const stateOf = (work) => (work.stale === true || work.stale?.length ? "stale" : work.state);
+
+const LIMITS = { maxTokens: "token limit", maxCost: "cost limit", maxAgents: "agent limit" };
+
+export function waitText({ status, pausedFor, nextStep, waitReason }) {
+  if (nextStep?.action === "raise-limit") return `Waiting: a higher ${LIMITS[nextStep.limit]}.`;
+  return status === "paused" && !pausedFor ? "Paused by a person." : `Waiting: ${waitReason}`;
+}
 
 export function duration(ms) {
   const seconds = Math.max(0, ms) / 1000;

@@ -18,8 +18,7 @@ import {
   View,
 } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
-import { stateOf } from "./team.jsx";
-import { clock, commandOf, cost, duration, isOver, tokens } from "./words.js";
+import { clock, commandOf, cost, duration, isOver, stateOf, tokens } from "./words.js";
 
 export function Work({ team, id }) {
   const read = useRead(at(["teams", team, "works", id]));
