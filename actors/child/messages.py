@@ -1,36 +1,59 @@
-"""What a Child tells itself, mostly when an errand on the I/O loop is done."""
+"""The messages that a Child takes. Those defined here answer its own effects."""
 
 from typing import TypeAlias
 
-from ...protocol.base import Message
-from ...sandbox.checker.pool import Invalid, Valid
-from ...sandbox.working_copy.setup import WorkingCopy
-from .verifier import VerificationOutcome
+from msgspec import UNSET
+
+from ...protocol.base import Json, Message
+from ...protocol.evidence import Evidence, VerificationReport
+from ...protocol.messages import BaselineTaken, ConfigFilesSeen, StopChild
+from ...protocol.tasks import Worktree
+from ...protocol.turns import Access, Proceed, Recorded, Report, Steer, ToolApproval, ToolResult
 
 
 class Begin(Message, frozen=True):
-    pass
+    """Always the first message."""
 
 
 class WorktreeReady(Message, frozen=True):
-    copy: WorkingCopy | None
-    """None if a stop cut its set-up short."""
+    worktree: Worktree
+    access: Access
+    warnings: tuple[str, ...] = ()
 
 
 class SchemaChecked(Message, frozen=True):
-    verdict: Valid | Invalid
+    value: Json = UNSET
+    problems: str | None = None
+    """Set if the answer does not fit."""
 
 
-class Prepared(Message, frozen=True):
-    pass
+class Assessed(Message, frozen=True):
+    report: VerificationReport
+    readable: bool = True
+    """False if the workspace could not be compared with its baseline. No follow-up can mend that."""
 
 
-class Verified(Message, frozen=True):
-    ruling: VerificationOutcome | None
+class CheckFinished(Message, frozen=True):
+    evidence: Evidence
+    own_program: bool = False
+    """The program is a script in the workspace, so the agent could mend one that does not start."""
+
+
+class CheckRefused(Message, frozen=True):
+    reason: str
+
+
+class ChangesExcused(Message, frozen=True):
+    baseline: Json = None
+    """The new baseline, if the checks changed any file."""
 
 
 class WorktreeSwept(Message, frozen=True):
     removed: bool
+
+
+class IoCancelled(Message, frozen=True):
+    """`CancelIo` ended a worktree's set-up or a check. Its processes are gone."""
 
 
 class IoFailed(Message, frozen=True):
@@ -39,9 +62,21 @@ class IoFailed(Message, frozen=True):
 
 
 class GraceOver(Message, frozen=True):
-    pass
+    """The agent has had its time to obey a `Cancel`."""
 
 
-ChildEvent: TypeAlias = (
-    Begin | WorktreeReady | Prepared | SchemaChecked | Verified | WorktreeSwept | IoFailed | GraceOver
+IoResult: TypeAlias = (
+    WorktreeReady
+    | BaselineTaken
+    | SchemaChecked
+    | Assessed
+    | CheckFinished
+    | CheckRefused
+    | ChangesExcused
+    | ConfigFilesSeen
+    | WorktreeSwept
+    | IoCancelled
+    | IoFailed
 )
+FromOwner: TypeAlias = Steer | Recorded | ToolApproval | ToolResult | Proceed | StopChild
+ChildMessage: TypeAlias = Begin | Report | FromOwner | IoResult | GraceOver

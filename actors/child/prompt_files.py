@@ -1,10 +1,9 @@
-"""What a Child says to its agent in its own name."""
+"""Loads the templates of a Child's own prompts: the repair and the follow-up."""
 
-from functools import cache
 from pathlib import Path
 from string import Template
 
-
-@cache
-def prompt(name: str) -> Template:
-    return Template((Path(__file__).parent / "prompts" / f"{name}.md").read_text("utf-8"))
+PROMPTS = {
+    name: Template((Path(__file__).parent / "prompts" / f"{name}.md").read_text("utf-8"))
+    for name in ("repair", "follow_up")
+}

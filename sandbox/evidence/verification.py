@@ -40,10 +40,6 @@ def precheck(verification: Verification, workspace: str) -> None:
         raise Refusal("VERIFICATION_PRECHECK", message) from None
 
 
-def needs_baseline(verification: Verification) -> bool:
-    return verification.requires_mutation or bool(verification.required_changed_paths)
-
-
 def assess(
     verification: Verification,
     access: Access,
