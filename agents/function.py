@@ -35,7 +35,7 @@ from ..protocol.turns import (
     TurnEnd,
 )
 from .outcomes import raised, returned
-from .threads import DaemonLoop, DaemonPool
+from .threads import FunctionThreads
 from .tools.lent import Loan
 from .tools.thread_bridge import ThreadBridge, turn_over
 from .tools.toolbox import Toolbox
@@ -47,7 +47,7 @@ _STRAY_SECONDS = 2.0
 
 
 class Task:
-    """What a function is asked to do. The function answers for the options that it is handed."""
+    """The argument of an agent function. It is up to the function to honour the options given here."""
 
     def __init__(self, turn: Turn, call: Callable[[str, dict[str, Json]], Future[dict[str, Json]]]) -> None:
         setup = turn.setup
@@ -104,19 +104,18 @@ class FunctionAgent:
     converses = False
 
     def __init__(
-        self, functions: Mapping[str, Function], tools: Sequence[Tool], loop: asyncio.AbstractEventLoop
+        self,
+        functions: Mapping[str, Function],
+        tools: Sequence[Tool],
+        loop: asyncio.AbstractEventLoop,
+        threads: FunctionThreads | None = None,
     ) -> None:
-        self.host_loop: asyncio.AbstractEventLoop | None = None
-        """Where async functions run, if the host has a loop of its own."""
+        self.threads = threads or FunctionThreads()
         self.tools = tools
         self.io_loop = loop
-        self.pool = DaemonPool("callboard-function")
         self.awaiting: set[_FunctionTurn] = set()
         """The calls that are on a loop. This also keeps their tasks from being collected."""
         self._functions = {name: (function, is_async(function)) for name, function in functions.items()}
-        self._lock = threading.Lock()
-        self._own_loop: DaemonLoop | None = None
-        self._closed = False
 
     async def vet(self, setup: Setup) -> None:
         self._find(setup)
@@ -128,28 +127,13 @@ class FunctionAgent:
             if declared_async:
                 call.move_to_loop(partial(function, call.task))
             else:
-                self.pool.submit(partial(call.run_plain, function))
+                self.threads.pool.submit(partial(call.run_plain, function))
         except (Refusal, RuntimeError) as error:
             call.end(Failed(f"The function could not be started: {error}"))
         return call
 
     async def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            own, self._own_loop = self._own_loop, None
-        if own:
-            await own.close(0 if self.awaiting else _STRAY_SECONDS)
-        self.pool.close()
-
-    def function_loop(self) -> asyncio.AbstractEventLoop:
-        """Never the I/O loop, which one blocking call in a function would take from every child."""
-        with self._lock:
-            if self._closed:
-                raise RuntimeError("The runtime is closed")
-            if self.host_loop:
-                return self.host_loop
-            self._own_loop = self._own_loop or DaemonLoop("callboard-function-loop", self.pool)
-            return self._own_loop.loop
+        await self.threads.close(0 if self.awaiting else _STRAY_SECONDS)
 
     def _find(self, setup: Setup) -> tuple[Function, bool]:
         name = setup.agent or ""
@@ -202,7 +186,7 @@ class _FunctionTurn:
         return partial(self.end, self._returned(value))
 
     def move_to_loop(self, begin: Callable[[], object], begun: Awaitable[object] | None = None) -> None:
-        """Await what `begin` gives. If that exists already it is `begun`, and is closed if never run."""
+        """Await `begin()` on the loop. If its awaitable exists already, pass it as `begun` for cleanup."""
 
         def end(outcome: TurnEnd) -> None:
             self._agent.awaiting.discard(self)
@@ -224,7 +208,7 @@ class _FunctionTurn:
 
         self._agent.awaiting.add(self)
         try:
-            self._agent.function_loop().call_soon_threadsafe(spawn)
+            self._agent.threads.loop().call_soon_threadsafe(spawn)
         except (RuntimeError, OSError) as error:
             end(Failed(f"The function could not be started: {error}"))
 
@@ -286,7 +270,7 @@ class _FunctionTurn:
 
 
 def is_async(function: object) -> bool:
-    """This only saves a thread: any function may turn out to give an awaitable."""
+    """Whether it is declared async. This only saves a thread: a plain one may return an awaitable too."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 

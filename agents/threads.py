@@ -17,6 +17,37 @@ Job: TypeAlias = Callable[[], Callable[[], object]]
 """Does the work, and gives a quick last step that announces its end. Neither may raise."""
 
 
+class FunctionThreads:
+    """The thread pool and event loop on which the host's agent functions, tools and approver are called."""
+
+    def __init__(self) -> None:
+        self.pool = DaemonPool("callboard-function")
+        self.host_loop: asyncio.AbstractEventLoop | None = None
+        """The host program's own event loop, if async functions are to run on it."""
+        self._lock = threading.Lock()
+        self._own_loop: DaemonLoop | None = None
+        self._closed = False
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The loop for async functions. It is never the I/O loop, where a blocking call would stall all."""
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("The runtime is closed")
+            if self.host_loop:
+                return self.host_loop
+            self._own_loop = self._own_loop or DaemonLoop("callboard-function-loop", self.pool)
+            return self._own_loop.loop
+
+    async def close(self, seconds: float) -> None:
+        """Wait at most `seconds` for the tasks that are left on our own loop."""
+        with self._lock:
+            self._closed = True
+            own, self._own_loop = self._own_loop, None
+        if own:
+            await own.close(seconds)
+        self.pool.close()
+
+
 class DaemonPool:
     """Threads made on demand, with no cap, and reused. Any thread may call it."""
 

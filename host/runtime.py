@@ -214,7 +214,7 @@ class Runtime(HostApi):
     async def __aenter__(self) -> Self:
         if self._has_async_functions:
             # They then share the host's loop, and with it the host's clients, locks and queues.
-            self._system.functions.host_loop = asyncio.get_running_loop()
+            self._system.functions.threads.host_loop = asyncio.get_running_loop()
         await asyncio.to_thread(self._resume_all)
         return self
 
@@ -222,7 +222,7 @@ class Runtime(HostApi):
         await self.aclose()
 
     def _on_agents_loop(self) -> bool:
-        loop = self._system.functions.host_loop
+        loop = self._system.functions.threads.host_loop
         return loop is not None and loop is _running_loop()
 
 

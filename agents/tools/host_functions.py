@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial, wraps
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, TypeVar, cast, get_type_hints
+from typing import Any, TypeVar, cast, get_type_hints
 
 import msgspec
 from msgspec import UNSET
@@ -17,11 +17,9 @@ from ...protocol.errors import BadInput, Refusal, suggest
 from ...protocol.ports import Tool
 from ...protocol.turns import Access, Answered, Failed
 from ..outcomes import raised, returned
+from ..threads import FunctionThreads
 from .mcp.names import MAX_NAME_CHARS, MCP
 from .names import TOOL_NAMES
-
-if TYPE_CHECKING:
-    from ..function import FunctionAgent
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -38,14 +36,12 @@ def read_only(function: F) -> F:
     return function
 
 
-def host_tools(
-    functions: Sequence[Callable[..., object]], agent: Callable[[], "FunctionAgent"]
-) -> tuple[Tool, ...]:
+def host_tools(functions: Sequence[Callable[..., object]], threads: FunctionThreads) -> tuple[Tool, ...]:
     if not isinstance(cast("object", functions), list | tuple):
         raise BadInput("BAD_TOOL", "tools must be a list of functions, as in tools=[lookup].")
     tools: dict[str, Tool] = {}
     for function in functions:
-        tool = HostTool(function, agent)
+        tool = HostTool(function, threads)
         if tool.name in tools or tool.name in TOOL_NAMES:
             other = "Another function" if tool.name in tools else "A standard tool"
             raise BadInput("DUPLICATE_TOOL", f"tools: {other} is named '{tool.name}' too. Rename this one.")
@@ -54,7 +50,7 @@ def host_tools(
 
 
 class HostTool:
-    def __init__(self, function: Callable[..., object], agent: Callable[[], "FunctionAgent"]) -> None:
+    def __init__(self, function: Callable[..., object], threads: FunctionThreads) -> None:
         inner = _innermost(function)
         self.name = _name_of(function, inner)
         self.description = inspect.getdoc(inner) or ""
@@ -62,7 +58,7 @@ class HostTool:
         self.needs: Permission = "read" if marked else "write"
         """Whether it may write. The gate lets it pass at any level."""
         self._function = function
-        self._agent = agent
+        self._threads = threads
         try:
             self._read_signature(inner)
         except (TypeError, ValueError, NameError, AttributeError, SyntaxError) as error:
@@ -137,15 +133,14 @@ class HostTool:
 
     async def _run(self, call: Callable[[], object]) -> Answered | Failed:
         """Cancelling this cancels an async function, and abandons a plain one."""
-        agent = self._agent()
         if not inspect.iscoroutinefunction(self._function):
             first: Future[object] = Future()
-            agent.pool.submit(partial(_run_plain, call, first))
+            self._threads.pool.submit(partial(_run_plain, call, first))
             value = await asyncio.wrap_future(first)
             if isinstance(value, Answered | Failed):
                 return value
             call = partial(_same, value)
-        loop = agent.function_loop()
+        loop = self._threads.loop()
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_run_async(call), loop))
 
 

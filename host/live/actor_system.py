@@ -18,6 +18,7 @@ from ...agents.acp.agent import AcpAgent
 from ...agents.function import FunctionAgent
 from ...agents.model.agent import ModelAgent
 from ...agents.rehearsal import RehearsalAgent
+from ...agents.threads import FunctionThreads
 from ...agents.tools.host_functions import host_tools
 from ...agents.tools.mcp.servers import McpServers
 from ...agents.tools.toolbox import standard_tools
@@ -42,7 +43,8 @@ class ActorSystem:
         functions: Mapping[str, Callable[..., Any]],
         tool_functions: Sequence[Callable[..., Any]],
     ) -> None:
-        hosted = host_tools(tool_functions, lambda: self.functions)
+        threads = FunctionThreads()
+        hosted = host_tools(tool_functions, threads)
         self.tool_names = tuple(tool.name for tool in hosted)
         settings, folder = project.settings, project.workspace
         with ExitStack() as stack:
@@ -56,7 +58,7 @@ class ActorSystem:
             stack.callback(self._close_agent, servers)
             models = ModelAgent(tools, loop, settings, servers.tools_for)
             self.function_names = tuple(functions)
-            self.functions = FunctionAgent(functions, tools, loop)
+            self.functions = FunctionAgent(functions, tools, loop, threads)
             self.agents: dict[AgentKind, Agent] = {
                 "function": self.functions,
                 "model": models,

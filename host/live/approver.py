@@ -1,4 +1,4 @@
-"""Putting approvals to a host's own function."""
+"""Passes approval questions to the function given as `Runtime(approver=…)`."""
 
 import asyncio
 import inspect
@@ -15,27 +15,27 @@ log = logging.getLogger("callboard")
 
 
 class Approver:
-    """Calls it where function agents run, each question at once. Only `True` approves."""
+    """Calls the function on the agent functions' threads, concurrently. Only `True` approves."""
 
     def __init__(self, function: Callable[[Question], object], system: ActorSystem) -> None:
         self._function = function
         self._system = system
 
     def consult(self, question: Question) -> None:
-        self._system.functions.pool.submit(partial(self._decide, question))
+        self._system.functions.threads.pool.submit(partial(self._decide, question))
 
     def _decide(self, question: Question) -> Callable[[], None]:
         try:
-            verdict = self._function(question)
-            if inspect.isawaitable(verdict):
-                loop = self._system.functions.function_loop()
-                verdict = asyncio.run_coroutine_threadsafe(_awaited(verdict), loop).result()
+            decision = self._function(question)
+            if inspect.isawaitable(decision):
+                loop = self._system.functions.threads.loop()
+                decision = asyncio.run_coroutine_threadsafe(_awaited(decision), loop).result()
         except BaseException:
             log.warning("The approver raised, so %s is turned down.", question.id, exc_info=True)
-            verdict = False
-        answer = GiveAnswer(question.id, verdict is True, lambda _: None)
+            decision = False
+        answer = GiveAnswer(question.id, decision is True, lambda _: None)
         return partial(self._system.tell, Forward(question.run_id, answer))
 
 
-async def _awaited(verdict: Awaitable[object]) -> object:
-    return await verdict
+async def _awaited(decision: Awaitable[object]) -> object:
+    return await decision

@@ -204,7 +204,7 @@ class AsyncCallable:
 def test_async_functions_run_on_the_hosts_loop_or_their_own(rig, function):
     assert rig.run(function).data != id(rig.loop)
     with loop_on_a_thread() as host:
-        rig.agent(function).host_loop = host
+        rig.agent(function).threads.host_loop = host
         assert rig.run(function).data == id(host)
     assert "could not be started" in rig.run(function).error
 

@@ -191,7 +191,7 @@ def test_a_tool_of_no_configured_server_is_a_warning(model_host, serve):
 
 def test_the_sdk_is_not_imported_without_a_server(tmp_path):
     code = (
-        "import sys; from callboard.agents.tools.mcp_servers import McpServers;"
+        "import sys; from callboard.agents.tools.mcp.servers import McpServers;"
         " McpServers({}, '.'); print('mcp' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "False\n"
