@@ -1,18 +1,21 @@
-"""How a command gets a host: it joins the one that holds the root, or else becomes it."""
+"""How a command gets a host: it joins the process that holds the data root, or else becomes the host."""
 
 import threading
 import time
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
 from ..protocol import control as c
-from ..protocol.errors import HostGone, RootBusy
+from ..protocol.errors import CallboardError, HostGone, RootBusy
 from ..protocol.launch import Options, options_of
 from ..protocol.settings import Settings
 from .api.client import Client
+from .api.handle import RunHandle
 from .api.host_api import HostApi
 from .launch.review import base_of
 from .project.inputs import load_settings
@@ -23,29 +26,61 @@ if TYPE_CHECKING:
 
 # A host that is starting or closing holds the root without listening.
 _PATIENCE_SECONDS = 30
+_WATCH_SECONDS = 0.5
 
 
-class JoinOrHost:
+class JoinOrHost(HostApi):
+    """Sends each request to the root's host, and takes over as host when there is none. Thread-safe."""
+
     def __init__(self, root: Path, workspace: Path, **settings: Any) -> None:
-        """`settings` apply if this process becomes the host. Any thread may make a request."""
-        self._root = root
+        """`settings` apply if this process becomes the host."""
+        super().__init__(root)
         self._workspace = workspace
         self._settings = settings
         self._client = Client(root)
         self._becoming = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
         self.own: Runtime | None = None
+        """This process's runtime, while it is the host."""
 
     @property
-    def host(self) -> HostApi:
+    def current(self) -> HostApi:
+        """The host as it is now. A request made through this never takes over."""
         return self.own or self._client
 
     def settings(self, review_base: str | None = None) -> Settings:
-        """What this process takes from its workspace, whoever the host is."""
+        """The settings of this process's workspace, which may differ from the host's."""
         with settings_folder(self._workspace, review_base or self._settings.get("review_base")) as folder:
             return load_settings(folder, {"untrusted": self._settings.get("untrusted")})
 
     def request(self, request: c.Request) -> Any:
+        # A read must not make this process the host, which writes.
+        return self.current.request(request) if isinstance(request, c.Read) else self._send(request)
+
+    def _handle(self, run_id: str) -> RunHandle:
+        return self.current._handle(run_id)
+
+    def ensure_host(self) -> None:
+        """Become the host unless there is one."""
+        self._send(c.GetCapacity())
+
+    def take_over(self, run_id: str) -> bool:
+        """Resume a run whose host has gone, here or in a newer host. Gives whether it is live now."""
+        self._refuse_if_closed()
+        return self._send(c.TakeUp(run_id))
+
+    def watch(self, check: Callable[[], object]) -> None:
+        """Call `check` on a background thread until `close`. This is how a server notices a dead host."""
+
+        def repeat() -> None:
+            while not self._closed.is_set():
+                with suppress(CallboardError):
+                    check()
+                self._closed.wait(_WATCH_SECONDS)
+
+        threading.Thread(target=repeat, name="callboard-takeover", daemon=True).start()
+
+    def _send(self, request: c.Request) -> Any:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         as_guest = self._as_guest(request)
         while True:
@@ -70,17 +105,20 @@ class JoinOrHost:
     def let_go_if_idle(self) -> None:
         """Free the root for another process. The next request joins that one, or takes the root again."""
         with self._becoming:
-            if self.own and not self._closed and self.own.close_if_idle():
+            if self.own and not self._closed.is_set() and self.own.close_if_idle():
                 self.own = None
 
     def _become_host(self) -> None:
         from .runtime import Runtime
 
         with self._becoming:
-            if self._closed:
-                raise HostGone("CLOSED", "This process is closing.")
+            self._refuse_if_closed()
             if self.own is None:
-                self.own = Runtime(self._root, self._workspace, wait_for_root=0, **self._settings)
+                self.own = Runtime(self.root, self._workspace, wait_for_root=0, **self._settings)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed.is_set():
+            raise HostGone("CLOSED", "This process is closing.")
 
     def _as_guest(self, request: c.Request) -> c.Request:
         """Another host does not know this workspace or its settings, so the request carries them."""
@@ -109,7 +147,7 @@ class JoinOrHost:
     def close(self, drain: bool = False) -> None:
         """If this process is the host, its runs are left to be resumed."""
         with self._becoming:
-            self._closed = True
+            self._closed.set()
         if self.own:
             if drain:
                 self.own.drain()

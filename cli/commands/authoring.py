@@ -98,7 +98,6 @@ def _write(
     from ...host.drafting.author import author
     from ...host.drafting.drafts import AuthoringFailed, keep
     from ...host.join_or_host import JoinOrHost
-    from ...host.joined_api import JoinedHostApi
     from ...host.operations.catalog import Library
     from ..foreground.consent import obtain_consent
     from ..foreground.wait import hand_over
@@ -108,10 +107,10 @@ def _write(
     try:
         with JoinOrHost(
             root, here, metrics_port=metrics_port, slots=slots_asked(), untrusted=given["untrusted"]
-        ) as joiner:
-            terms = with_attendance(terms, joiner)
+        ) as host:
+            terms = with_attendance(terms, host)
             draft = author(
-                JoinedHostApi(joiner),
+                host,
                 request,
                 workspace=here,
                 name=name,
@@ -119,12 +118,12 @@ def _write(
                 args=terms.args,
                 scope=scope,
                 replace=replace,
-                on_run=lambda run: _follow(joiner, run),
+                on_run=lambda run: _follow(host, run),
                 approved=terms.approved,
                 attended=terms.attended,
                 **terms.options,
             )
-            hand_over(joiner)
+            hand_over(host)
     except AuthoringFailed as failure:
         say(f"Error: {failure}", err=True)
         kept = keep(root, failure.rejected, failure.run_ids[-1]) if failure.rejected else None
@@ -167,13 +166,13 @@ def _write(
         raise SystemExit(status)
 
 
-def _follow(joiner: "JoinOrHost", run: "RunHandle") -> None:
+def _follow(host: "JoinOrHost", run: "RunHandle") -> None:
     from ...storage.reader import Reader
     from ..foreground.ask import Prompter
     from ..foreground.follow import EventPrinter
 
-    with EventPrinter(Reader(joiner.host.root), run.id, 0) as follower:
-        prompter = Prompter(joiner, follower)
+    with EventPrinter(Reader(host.root), run.id, 0) as follower:
+        prompter = Prompter(host, follower)
         while True:
             try:
                 run.wait(_TICK_SECONDS)

@@ -34,8 +34,8 @@ def delete_run(root: Path, run_id: str, force: bool) -> tuple[str, ...]:
 def _ask(root: Path, request: Request) -> Any:
     from ...host.join_or_host import JoinOrHost
 
-    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
-        return joiner.request(request)
+    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+        return host.request(request)
 
 
 def seconds_in(age: str) -> float:

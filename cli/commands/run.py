@@ -156,9 +156,9 @@ def terms_from(
     )
 
 
-def with_attendance(terms: c.Terms, joiner: "JoinOrHost") -> c.Terms:
+def with_attendance(terms: c.Terms, host: "JoinOrHost") -> c.Terms:
     """With no flag and no terminal, this workspace's setting decides, and not the host's."""
-    return replace(terms, attended=joiner.settings().attended) if terms.attended is None else terms
+    return replace(terms, attended=host.settings().attended) if terms.attended is None else terms
 
 
 def _trust_of(
@@ -210,32 +210,30 @@ def to_the_end(
     own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
     with (
         stdout_for_results(),
-        JoinOrHost(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as joiner,
+        JoinOrHost(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as host,
     ):
-        answer: str | c.Resumed = joiner.request(
-            replace(request, terms=with_attendance(request.terms, joiner))
-        )
+        answer: str | c.Resumed = host.request(replace(request, terms=with_attendance(request.terms, host)))
         run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)
-        if joiner.own and joiner.own.metrics_port:
+        if host.own and host.own.metrics_port:
             say(
-                f"Metrics: http://{joiner.own.settings.metrics_host}:{joiner.own.metrics_port}/metrics",
+                f"Metrics: http://{host.own.settings.metrics_host}:{host.own.metrics_port}/metrics",
                 err=True,
             )
-        elif not joiner.own and how not in ("lifted", "complete"):
+        elif not host.own and how not in ("lifted", "complete"):
             flags = {"--metrics-port": metrics_port, "--slots": slots_asked()}
             unused = "".join(f" {flag} is for that host to set." for flag in flags if flags[flag] is not None)
             say(f"Joined the host that holds {root}: the run uses its slots and keys.{unused}", err=True)
         if how == "lifted":
             say(f"{run_id} goes on in its host.", err=True)
             if as_json:
-                say_json(joiner.host.get(run_id).snapshot().to_json())
+                say_json(host.get(run_id).snapshot().to_json())
         elif how == "complete":
-            final = joiner.host.get(run_id).snapshot()
+            final = host.get(run_id).snapshot()
             again = "--redo NAME runs a task again, and `rerun` all of them."
             say(f"Nothing is left to do. {'`rerun` starts afresh.' if final.team else again}", err=True)
             report(final, Reader(root), as_json)
         else:
-            raise SystemExit(attend(joiner, run_id, ours=how != "running", since=since, as_json=as_json))
+            raise SystemExit(attend(host, run_id, ours=how != "running", since=since, as_json=as_json))
 
 
 @click.command()

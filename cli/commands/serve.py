@@ -41,7 +41,7 @@ def serve(
 
     def ready(url: str) -> None:
         say(url)
-        if not joiner.own:
+        if not api.own:
             say(f"Another process holds {root}. This shows its runs, and takes over when it ends.", err=True)
         say("Ctrl-C ends it, and leaves unfinished work to be resumed.", err=True)
 
@@ -52,13 +52,12 @@ def serve(
         signal.signal(number, leave)
     with (
         stdout_for_results(),
-        JoinOrHost(root, Path.cwd(), untrusted=untrusted, slots=slots_asked()) as joiner,
+        JoinOrHost(root, Path.cwd(), untrusted=untrusted, slots=slots_asked()) as api,
     ):
         try:
-            serving.serve(joiner, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)
+            serving.serve(api, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)
         finally:
-            if joiner.own:
-                joiner.own.drain()
+            api.close(drain=True)
 
 
 COMMANDS = (serve,)

@@ -38,10 +38,10 @@ def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
     from ...host.join_or_host import JoinOrHost
 
     run_id = Reader(root).find(run)
-    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
-        if not joiner.request(Steering(run_id, "stop", well_formed(reason))):
+    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+        if not host.request(Steering(run_id, "stop", well_formed(reason))):
             _does_not_apply(root, run_id, "stopped")
-        joiner.host.get(run_id).wait()
+        host.get(run_id).wait()
     _done(as_json, run_id, f"Stopped {run_id}.")
 
 
@@ -88,9 +88,9 @@ def answer(root: Path, id: str, value: str, as_json: bool) -> None:
 
     reader = Reader(root)
     question = reader.question(id)
-    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
-        joiner.request(AnswerQuestion(question.id, well_formed(value), typed=True))
-    idle = joiner.own or reader.brief(question.run_id).status == "interrupted"
+    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+        host.request(AnswerQuestion(question.id, well_formed(value), typed=True))
+    idle = host.own or reader.brief(question.run_id).status == "interrupted"
     hint = f" No host is working on its run: callboard resume {short_id(question.run_id)}" if idle else ""
     _done(as_json, question.run_id, f"Answered {question.id}.{hint}")
 

@@ -26,8 +26,8 @@ def _order(root: Path, team: str, as_json: bool, done: str, tool: str, **given: 
     reader = Reader(root)
     run_id = find_team(reader, team)
     order = Order(tool, {name: well_formed(value) for name, value in given.items() if value is not None})
-    with JoinOrHost(root, Path.cwd(), resume=False) as joiner:
-        result: dict[str, Any] = joiner.request(OrderTeam(run_id, order))
+    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+        result: dict[str, Any] = host.request(OrderTeam(run_id, order))
     if not result["ok"]:
         say(f"Error: {result['code']}: {result['message']} {result.get('hint', '')}".rstrip(), err=True)
         raise SystemExit(1 if result["code"] in ("TEAM_ENDED", "NO_OPEN_ATTEMPT", "WORK_TERMINAL") else 2)

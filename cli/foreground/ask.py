@@ -27,8 +27,8 @@ def at_a_terminal() -> bool:
 
 
 class Prompter:
-    def __init__(self, joiner: JoinOrHost, follower: EventPrinter) -> None:
-        self._joiner = joiner
+    def __init__(self, host: JoinOrHost, follower: EventPrinter) -> None:
+        self._host = host
         self._follower = follower
         self._shown: Question | None = None
         self._answered: set[str] = set()
@@ -59,7 +59,7 @@ class Prompter:
         self._ended = not typed
         try:
             if text := typed.decode(errors="replace").strip():
-                self._joiner.host.request(AnswerQuestion(question.id, text, typed=True))
+                self._host.current.request(AnswerQuestion(question.id, text, typed=True))
                 self._answered.add(question.id)
                 self._shown = None
                 return

@@ -1,4 +1,4 @@
-"""Staying with a run to its end: its host, the signals that interrupt it, and the exit status."""
+"""Waits in the foreground for a run to end: handles signals and a dead host, and gives the exit status."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 from ...host.join_or_host import JoinOrHost
-from ...protocol.control import Steering, TakeUp
+from ...protocol.control import Steering
 from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
 from ...protocol.views.snapshot import Snapshot
@@ -21,16 +21,16 @@ _TICK_SECONDS = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def attend(joiner: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
+def attend(host: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
     """Give the exit status. A run that is not `ours` is only watched: a signal leaves it going."""
-    reader, failure = Reader(joiner.host.root), None
+    reader, failure = Reader(host.root), None
     with _caught_signals() as caught, EventPrinter(reader, run_id, since) as follower:
         try:
-            final = _see_through(joiner, run_id, ours, follower, caught)
+            final = _wait_for_end(host, run_id, ours, follower, caught)
         except CallboardError as error:
             failure = error
-            if joiner.own:
-                joiner.own.close()
+            if host.own:
+                host.own.close()
             final = reader.snapshot(run_id)
     status = report(final, reader, as_json)
     if failure:
@@ -39,8 +39,8 @@ def attend(joiner: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: 
         status = 128 + caught[0] if caught else 4 if final.paused_for and not failure else 1
     if ours and status_of(final) not in ("completed", "denied"):
         say(_way_on(final, command_for(reader.root)), err=True)
-    if joiner.own and not (caught or failure):
-        hand_over(joiner)
+    if host.own and not (caught or failure):
+        hand_over(host)
     return status
 
 
@@ -54,41 +54,41 @@ def report(final: Snapshot, reader: Reader, as_json: bool) -> int:
     return {"completed": 0, "partial": 3}.get(status_of(final), 1)
 
 
-def _see_through(
-    joiner: JoinOrHost, run_id: str, ours: bool, follower: EventPrinter, caught: list[int]
+def _wait_for_end(
+    host: JoinOrHost, run_id: str, ours: bool, follower: EventPrinter, caught: list[int]
 ) -> Snapshot:
-    prompter = Prompter(joiner, follower)
-    run = joiner.host.get(run_id)
+    prompter = Prompter(host, follower)
+    run = host.get(run_id)
     while True:
         try:
             final = run.wait(_TICK_SECONDS)
         except TimeoutError:
             if caught and not ours:
                 return run.snapshot()
-            if caught and joiner.own:
-                joiner.own.close()
+            if caught and host.own:
+                host.own.close()
             elif caught:
                 with suppress(HostGone):
-                    joiner.host.request(Steering(run_id, "interrupt", "Its command was interrupted."))
+                    host.current.request(Steering(run_id, "interrupt", "Its command was interrupted."))
             elif not prompter.attend():
                 follower.redraw()
             continue
-        if final.status in TERMINAL or final.paused_for or caught or not ours or joiner.own:
+        if final.status in TERMINAL or final.paused_for or caught or not ours or host.own:
             return final
-        if not joiner.request(TakeUp(run_id)):
-            return joiner.host.get(run_id).snapshot()
-        follower.show(f"Its host is gone; the run goes on in {'this' if joiner.own else 'another'} process.")
-        run = joiner.host.get(run_id)
+        if not host.take_over(run_id):
+            return host.get(run_id).snapshot()
+        follower.show(f"Its host is gone; the run goes on in {'this' if host.own else 'another'} process.")
+        run = host.get(run_id)
 
 
-def hand_over(joiner: JoinOrHost) -> None:
-    """Runs that joined this process finish their requests, and go on in their own."""
-    if not joiner.own:
+def hand_over(host: JoinOrHost) -> None:
+    """Before this host exits, drain the runs of other commands, which then resume in their own process."""
+    if not host.own:
         return
-    if others := [actor for actor in joiner.own.actors() if actor.kind in ("Run", "Team")]:
+    if others := [actor for actor in host.own.actors() if actor.kind in ("Run", "Team")]:
         say(f"Handing {count(len(others), 'joined run')} over, once their requests have ended…", err=True)
     with suppress(KeyboardInterrupt):
-        joiner.own.drain()
+        host.own.drain()
 
 
 def _way_on(run: Snapshot, program: str) -> str:

@@ -37,9 +37,9 @@ class McpPolicy(Client):
         trust = {"untrusted": flags.get("untrusted")}
         self.settings = with_settings(load_settings(self.workspace, trust), flags, "callboard mcp")
         self.catalog = Catalog(root, self.workspace)
-        self.joiner = JoinOrHost(root, self.workspace, slots=flags.get("slots"), **trust)
-        """The host itself, for what the person says."""
-        self.keeper = AutoResumer(self.reader, self.joiner, lambda run_id: self.excess(run_id) is None)
+        self.host = JoinOrHost(root, self.workspace, slots=flags.get("slots"), **trust)
+        """The host without this policy's limits, for passing on the person's own answers."""
+        self.resumer = AutoResumer(self.reader, self.host, lambda run_id: self.excess(run_id) is None)
         imposed = {name: getattr(self.settings, name) for name in _IMPOSED} | {"model": flags.get("model")}
         self.options: dict[str, Json] = {name: value for name, value in imposed.items() if value is not None}
         usual = root == (self.workspace / ".callboard").resolve()
@@ -61,17 +61,17 @@ class McpPolicy(Client):
                 self._refuse_unapproved(run_id)
             case c.Steering(run_id, "resume"):
                 self._refuse_to_lift(run_id)
-                if lifted := self.joiner.request(request):
-                    self.keeper.keep(run_id)
+                if lifted := self.host.request(request):
+                    self.resumer.mark(run_id)
                 return lifted
             case c.GetSnapshot() | c.AwaitEnd():
                 # Looking at a run never makes this process the host.
-                return self.joiner.host.request(request)
+                return self.host.current.request(request)
             case c.AnswerQuestion():
                 raise BadInput("NOT_ALLOWED", "Only the person answers a run's questions.")
             case _:
                 pass
-        return self.joiner.request(request)
+        return self.host.request(request)
 
     def _terms(self, asked: c.Terms, options: dict[str, Json], python: bool) -> c.Terms:
         approve = self.settings.approval_mode != "never"
@@ -80,7 +80,7 @@ class McpPolicy(Client):
         return c.Terms(options, asked.args, approved=False, attended=attended, always_approve=approve)
 
     def _begin(self, request: c.Start | c.StartTeam | c.Rerun) -> str:
-        self.keeper.keep(run_id := self.joiner.request(request))
+        self.resumer.mark(run_id := self.host.request(request))
         return run_id
 
     def start_authoring(self, request: c.Start, approved: bool) -> str:
@@ -88,7 +88,7 @@ class McpPolicy(Client):
         terms = self._terms(request.terms, request.terms.options, python=False)
         if approved:
             terms = replace(terms, approved=True, attended=False)
-        return self.joiner.request(replace(request, terms=terms, generated=True))
+        return self.host.request(replace(request, terms=terms, generated=True))
 
     def is_authoring(self, run_id: str) -> bool:
         return is_internal(self.reader.brief(run_id))
@@ -129,9 +129,9 @@ class McpPolicy(Client):
         run_id = newest_of(self.reader, self.reader.find(request.run_id))
         self._refuse_to_lift(run_id)
         terms = self._terms(request.terms, {}, self.reader.launch(run_id).source.form == "python")
-        resumed: c.Resumed = self.joiner.request(c.ResumeRun(terms, run_id, stored=True))
+        resumed: c.Resumed = self.host.request(c.ResumeRun(terms, run_id, stored=True))
         if resumed.how not in ("running", "complete"):
-            self.keeper.keep(resumed.run_id)
+            self.resumer.mark(resumed.run_id)
         return resumed
 
     def excess(self, run_id: str) -> str | None:

@@ -92,7 +92,7 @@ class ProgressReporter:
 
     def _is_going(self, run: Snapshot) -> bool:
         if run.status == "interrupted":
-            return self._policy.keeper.will_take_up(run.run_id)
+            return self._policy.resumer.will_resume(run.run_id)
         return run.status == "running"
 
     def _is_open(self, run_id: str, question: Question) -> bool:
@@ -118,7 +118,7 @@ class ProgressReporter:
         if (answer := asking.result()) is None:
             return False
         try:
-            await asyncio.to_thread(self._policy.joiner.request, AnswerQuestion(question.id, answer, typed))
+            await asyncio.to_thread(self._policy.host.request, AnswerQuestion(question.id, answer, typed))
         except BadInput as error:
             # An unknown one was answered elsewhere in the meantime.
             if error.code != "UNKNOWN_QUESTION":

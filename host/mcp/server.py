@@ -35,7 +35,7 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
 class _Server(MCPServer):
-    joiner: JoinOrHost
+    host: JoinOrHost
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
@@ -64,7 +64,7 @@ class _Server(MCPServer):
                     raise
         finally:
             # Before the reply, so that the person's next command does not meet an idle host.
-            await asyncio.to_thread(self.joiner.let_go_if_idle)
+            await asyncio.to_thread(self.host.let_go_if_idle)
 
 
 def _refusal(code: str, message: str) -> CallToolResult:
@@ -80,7 +80,7 @@ def _server(policy: McpPolicy) -> MCPServer:
         log_level="WARNING",
         request_state_security=RequestStateSecurity.ephemeral(ttl=_SECONDS_TO_ANSWER),
     )
-    server.joiner = policy.joiner
+    server.host = policy.host
     library, drafter = Library(policy.root, policy.workspace), Drafter(policy)
     follower = ProgressReporter(policy, drafter)
     workflows, teams = WorkflowTools(policy, library, follower, drafter), TeamTools(policy, follower)
@@ -109,19 +109,17 @@ def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
 
     def leave(number: int) -> None:
         try:
-            policy.keeper.stop()
-            policy.joiner.close()
+            policy.host.close()
         finally:
             # The SDK's thread that reads stdin cannot be cancelled, and would hold up a plain exit.
             os._exit(128 + number)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: threading.Thread(target=leave, args=(caught,)).start())
-    policy.keeper.start()
+    policy.host.watch(policy.resumer.check)
     try:
         server.run()
     finally:
         # The SDK diverts stdout only while it serves, and what a Python workflow printed may be buffered yet.
         os.dup2(2, 1)
-        policy.keeper.stop()
-        policy.joiner.close(drain=True)
+        policy.host.close(drain=True)

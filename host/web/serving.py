@@ -4,25 +4,20 @@ import fcntl
 import os
 import secrets
 import socket
-import threading
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import uvicorn
 
-from ...protocol.control import GetCapacity
-from ...protocol.errors import BadInput, CallboardError
+from ...protocol.errors import BadInput
 from ..join_or_host import JoinOrHost
-from ..joined_api import JoinedHostApi
 from .app import TOKEN, Workbench
 
-_LOOK_SECONDS = 0.5
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 def serve(
-    joiner: JoinOrHost,
+    host: JoinOrHost,
     workspace: Path,
     address: tuple[str, int],
     allowed_hosts: Sequence[str],
@@ -31,26 +26,26 @@ def serve(
 ) -> None:
     """Ends when uvicorn has had a signal, which it then raises again. `ready` gets the page's address."""
     with _listening(*address) as listener:
-        joiner.request(GetCapacity())
+        host.ensure_host()
         name = "127.0.0.1" if address[0] in _EVERY_ADDRESS else address[0]
-        front = JoinedHostApi(joiner)
         app = Workbench(
-            front,
-            token=os.environ.get("CALLBOARD_TOKEN", "").strip() or _kept_token(front.root),
+            host,
+            token=os.environ.get("CALLBOARD_TOKEN", "").strip() or _stored_token(host.root),
             workspace=workspace,
             allowed_hosts=(name, *allowed_hosts),
             open_metrics=open_metrics,
-            untrusted=joiner.settings().untrusted or None,
+            untrusted=host.settings().untrusted or None,
         )
-        if joiner.own:
-            joiner.own.resume_interrupted()
+        if host.own:
+            host.own.resume_interrupted()
         config = uvicorn.Config(
             app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
         )
-        with _taking_over(joiner):
-            shown = f"[{name}]" if ":" in name else name
-            ready(f"http://{shown}:{listener.getsockname()[1]}/?token={app.token}")
-            uvicorn.Server(config).run([listener])
+        # A later takeover resumes nothing: what a person interrupted in the joined host stays interrupted.
+        host.watch(lambda: host.own or host.ensure_host())
+        shown = f"[{name}]" if ":" in name else name
+        ready(f"http://{shown}:{listener.getsockname()[1]}/?token={app.token}")
+        uvicorn.Server(config).run([listener])
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -68,8 +63,8 @@ def _listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _kept_token(root: Path) -> str:
-    """It outlasts a restart, so that open pages and scrapers go on. Only its owner can read it."""
+def _stored_token(root: Path) -> str:
+    """The access token, kept in a private file so that open pages and scrapers survive a restart."""
     path = root / "control" / "token"
     try:
         path.parent.mkdir(0o700, exist_ok=True)
@@ -87,20 +82,3 @@ def _kept_token(root: Path) -> str:
     except OSError as error:
         raise BadInput("BAD_TOKEN", f"Cannot keep the token in {path}: {error.strerror}.") from None
     return token
-
-
-@contextmanager
-def _taking_over(joiner: JoinOrHost) -> Generator[None]:
-    """Become the host once the one that was joined has gone. What a person interrupted there stays so."""
-    over = threading.Event()
-
-    def watch() -> None:
-        while joiner.own is None and not over.wait(_LOOK_SECONDS):
-            with suppress(CallboardError):
-                joiner.request(GetCapacity())
-
-    threading.Thread(target=watch, name="callboard-takeover", daemon=True).start()
-    try:
-        yield
-    finally:
-        over.set()

@@ -165,9 +165,9 @@ def test_a_key_that_the_joined_host_lacks_is_said_to_be_that_hosts(runtime, tmp_
     runtime.close()
     with (
         Runtime(workspace=tmp_path),
-        JoinOrHost(runtime.root, tmp_path) as joiner,
+        JoinOrHost(runtime.root, tmp_path) as host,
         pytest.raises(BadInput) as refused,
     ):
-        joiner.request(Start(Terms({"model": "anthropic:claude-sonnet-4-5"}), "a.js"))
+        host.request(Start(Terms({"model": "anthropic:claude-sonnet-4-5"}), "a.js"))
     assert refused.value.code == "MISSING_KEY"
     assert "Another process holds" in refused.value.message
