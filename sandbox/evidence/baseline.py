@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 import stat
-import subprocess
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from ...protocol.values import clip
 from ..files.listing import DEPENDENCY_FOLDERS
 from ..files.paths import Bounds
 from ..processes.environment import command_environment
+from ..processes.git import run_git
 from .checks import digest_of
 
 MAX_NAMED = 200
@@ -32,8 +32,6 @@ _MAX_HASHED_BYTES = 4 * MIB
 _MAX_WALKED = 200_000
 _GIT_SECONDS = 120
 _SKIPPED = DEPENDENCY_FOLDERS | {".git", ".hg", ".svn", ".DS_Store"}
-# An ordinary `git status` writes the index, and a folder's own settings must not get a monitor run.
-_GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit")
 
 
 class Baseline(Data, frozen=True):
@@ -217,21 +215,13 @@ class _Tree:
         return self._git("rev-parse", "--show-prefix").removesuffix("\n")
 
     def _git(self, *arguments: str) -> str:
-        try:
-            done = subprocess.run(
-                (*_GIT, *arguments),
-                cwd=self._top,
-                env=command_environment(),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_GIT_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            reason = str(error)
-        else:
-            if not done.returncode:
-                return os.fsdecode(done.stdout)
-            reason = clip(done.stderr.decode("utf-8", "replace").strip(), 500)
+        # Without the option, `git status` writes the index.
+        done = run_git(
+            self._top, command_environment(), "--no-optional-locks", *arguments, seconds=_GIT_SECONDS
+        )
+        if not done.returncode:
+            return os.fsdecode(done.stdout)
+        reason = clip(done.stderr.decode("utf-8", "replace").strip(), 500)
         raise Refusal("CHANGES_UNKNOWN", f"What has changed cannot be told: git {arguments[0]}: {reason}")
 
 

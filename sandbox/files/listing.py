@@ -2,16 +2,14 @@
 
 import os
 import stat
-import subprocess
 from collections.abc import Collection, Iterator, Mapping
 
+from ..processes.git import run_git
 from .dependency_folders import DEPENDENCY_FOLDERS
 from .paths import Bounds
 
 _SKIPPED = DEPENDENCY_FOLDERS | {".git", ".hg", ".svn"}
 _LITTER = frozenset({".coverage", ".eslintcache", ".DS_Store"})
-# A folder's own git settings must not get a program run by a mere listing.
-_GIT = ("git", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit")
 
 
 def files_under(
@@ -85,19 +83,7 @@ def _unlinked(folder: str, names: list[str]) -> Iterator[str]:
 def _known_to_git(folder: str, environment: Mapping[str, str]) -> list[str] | None:
     """Give None outside git, and for an ignored folder: whoever names one wants to see inside."""
     listed = run_git(folder, environment, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if listed is None or listed.returncode:
+    if listed.returncode:
         return None
     ignored = None if listed.stdout else run_git(folder, environment, "check-ignore", "-q", ".")
     return None if ignored and ignored.returncode == 0 else os.fsdecode(listed.stdout).split("\0")[:-1]
-
-
-def run_git(
-    folder: str, environment: Mapping[str, str], *arguments: str
-) -> subprocess.CompletedProcess[bytes] | None:
-    """Give None if git cannot be started."""
-    try:
-        return subprocess.run(
-            (*_GIT, *arguments), cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except OSError:
-        return None

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..processes.git import run_git
 from .dependency_folders import DEPENDENCY_FOLDERS
-from .listing import run_git
 
 _parser: Any = importlib.import_module("re._parser")
 _UNSEEN = "\r\n\0\ufffd"
@@ -39,7 +39,7 @@ def files_without(required: str, folder: str, environment: Mapping[str, str]) ->
         *("--", *(f":(exclude,literal){name}" for name in present)),
     )
     # Git counts a file that it cannot open as one without a match.
-    if found is None or found.returncode or b"error:" in found.stderr:
+    if found.returncode or b"error:" in found.stderr:
         return set()
     top = folder.rstrip("/")
     return {f"{top}/{name}" for name in os.fsdecode(found.stdout).split("\0")[:-1]}

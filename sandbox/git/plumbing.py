@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
@@ -12,9 +11,10 @@ from pathlib import Path
 from ...protocol.errors import Refusal
 from ...protocol.values import clip
 from ..processes.environment import command_environment
+from ..processes.git import run_git
 
 _SETTINGS = (
-    *("core.fsmonitor=false", "core.splitIndex=false", "core.safecrlf=false", f"core.hooksPath={os.devnull}"),
+    *("core.splitIndex=false", "core.safecrlf=false", f"core.hooksPath={os.devnull}"),
     *("merge.directoryRenames=false", "submodule.recurse=false"),
 )
 # Our commits only carry trees to `merge-tree`, so the user needs no identity.
@@ -50,18 +50,13 @@ class Git:
             # Quoted, since a bare colon would end the path.
             escaped = str(self.more_objects).replace("\\", "\\\\").replace('"', '\\"')
             index["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{escaped}"'
-        try:
-            done = subprocess.run(
-                # Named outright: were a worktree's link missing, git would go up to the user's checkout.
-                ("git", *settings, "--git-dir=.git", "--work-tree=.", *arguments),
-                input=data or b"".join(os.fsencode(path) + b"\0" for path in paths),
-                capture_output=True,
-                cwd=self.top,
-                env=command_environment() | _IDENTITY | index,
-                check=False,
-            )
-        except OSError as error:
-            raise Refusal("GIT_FAILED", f"git cannot be run in {self.top}: {error}.") from None
+        done = run_git(
+            self.top,
+            command_environment() | _IDENTITY | index,
+            # Named outright: were a worktree's link missing, git would go up to the user's checkout.
+            *(*settings, "--git-dir=.git", "--work-tree=.", *arguments),
+            data=data or b"".join(os.fsencode(path) + b"\0" for path in paths),
+        )
         if not 0 <= done.returncode <= accept:
             reason = clip(done.stderr.decode(errors="replace").strip(), 2000)
             if arguments[0] == "merge-tree" and reason.startswith(("usage:", "fatal: unknown rev")):
