@@ -1,4 +1,8 @@
-"""The host's end of the control socket. It has its own threads, so no client can hold up a run."""
+"""The server of the control socket: a thread for each client, so that no client can hold up a run.
+
+It is not a `socketserver`, whose `shutdown` waits for the next poll, which spins when it is out of
+descriptors, and which cannot disconnect its clients. Every command that hosts would wait for it at exit.
+"""
 
 import logging
 import selectors
@@ -18,8 +22,8 @@ from ...storage.environment import file_id
 from ..api.socket_format import MAX_REQUEST_BYTES, ErrorResponse, Response, short_address, socket_path
 
 log = logging.getLogger("callboard")
-_PATIENCE_SECONDS = 30
-_LAST_WORD_SECONDS = 0.5
+_CLIENT_SECONDS = 30
+_FLUSH_SECONDS = 0.5
 _decoder: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
 
 
@@ -58,7 +62,7 @@ class ControlServer:
                     time.sleep(0.1)
                     continue
                 thread = threading.Thread(
-                    target=self._talk, args=(client,), name="callboard-client", daemon=True
+                    target=self._handle_client, args=(client,), name="callboard-client", daemon=True
                 )
                 self._clients[client] = thread
                 try:
@@ -67,9 +71,9 @@ class ControlServer:
                     del self._clients[client]
                     client.close()
 
-    def _talk(self, client: socket.socket) -> None:
+    def _handle_client(self, client: socket.socket) -> None:
         with suppress(OSError), client, client.makefile("rb") as lines:
-            client.settimeout(_PATIENCE_SECONDS)
+            client.settimeout(_CLIENT_SECONDS)
             if line := lines.readline(MAX_REQUEST_BYTES):
                 client.sendall(msgspec.json.encode(self._respond(line)) + b"\n")
         del self._clients[client]
@@ -102,7 +106,7 @@ class ControlServer:
             end.close()
         clients = self._clients.copy()
         # A response that is being written may finish, unless its client does not read it.
-        for how, patience in ((socket.SHUT_RD, _LAST_WORD_SECONDS), (socket.SHUT_RDWR, None)):
+        for how, patience in ((socket.SHUT_RD, _FLUSH_SECONDS), (socket.SHUT_RDWR, None)):
             for client in clients:
                 with suppress(OSError):
                     client.shutdown(how)

@@ -35,22 +35,22 @@ _FORMATS = {
 }
 
 
-def stated(schemas: Sequence[Json], keyword: str) -> list[Json]:
+def values_of(schemas: Sequence[Json], keyword: str) -> list[Json]:
     return [schema[keyword] for schema in schemas if keyword in schema]
 
 
 def size_range(schemas: Sequence[Json], noun: str) -> tuple[int, int]:
     """The tightest of `min<noun>` and `max<noun>`."""
-    least = max(stated(schemas, f"min{noun}"), default=0)
-    return int(least), int(min([*stated(schemas, f"max{noun}"), MAX_VALUE_BYTES]))
+    least = max(values_of(schemas, f"min{noun}"), default=0)
+    return int(least), int(min([*values_of(schemas, f"max{noun}"), MAX_VALUE_BYTES]))
 
 
 def strings(schemas: Sequence[Json], name: str) -> Iterator[Iterator[str]]:
-    """Give one series after another. A series may be endless."""
+    """Give sequences of candidate strings for the property `name`. A sequence may be endless."""
     least, most = size_range(schemas, "Length")
     if least > most:
         return
-    for form in stated(schemas, "format"):
+    for form in values_of(schemas, "format"):
         if form in _FORMATS:
             yield (_FORMATS[form].format(n=n, year=1999 + n, second=(n - 1) % 60) for n in itertools.count(1))
     label = f"[rehearsal] {name}".strip()
@@ -61,7 +61,7 @@ def strings(schemas: Sequence[Json], name: str) -> Iterator[Iterator[str]]:
                 text.ljust(least, "." if stem[0] == "[" else "l")
                 for text in itertools.chain([stem], numbered)
             )
-    patterns = stated(schemas, "pattern")
+    patterns = values_of(schemas, "pattern")
     for pattern in patterns:
         yield (f"{text} [rehearsal]".ljust(least, ".") for text in examples(pattern, 1))
         yield examples(pattern, max(least, min(most, 1)))
@@ -77,13 +77,13 @@ def numbers(schemas: Sequence[Json], whole: bool) -> Iterator[Iterator[float]]:
         [
             exact(bound)
             for keyword in keywords
-            for bound in stated(schemas, keyword)
+            for bound in values_of(schemas, keyword)
             if not isinstance(bound, bool)
         ]
         for keywords in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
     )
     low, high = max(lows, default=None), min(highs, default=None)
-    factors = stated(schemas, "multipleOf")
+    factors = values_of(schemas, "multipleOf")
     exact_factors = [exact(factor) for factor in factors]
     steps = [_common_multiple([*exact_factors, Fraction(1)])]
     if not whole and factors:

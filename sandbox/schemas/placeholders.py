@@ -1,7 +1,10 @@
-"""Make up data that fits a schema, for rehearsals. Runs in a checker process.
+"""Generates placeholder data that fits a JSON Schema, for rehearsals. Runs in a checker process.
 
-Each place in the data has a lazy stream of candidates, the most natural first, and the validator
-has the last word on each. So keywords that are not modelled here are still obeyed.
+It is a generate-and-test search. Each location in the data has a lazy stream of candidates, the most natural
+first, and the validator accepts or rejects each, so keywords that are not modelled here are still obeyed.
+
+Schema fakers give random or minimal data. A rehearsal needs the same data every time, with arrays and
+optional properties filled in and strings labelled, so that a script's loops and branches do run.
 """
 
 import itertools
@@ -13,16 +16,16 @@ from ...protocol.errors import BadInput, Refusal
 from ...protocol.values import plain_json
 from .errors import path_of
 from .keywords import identity, is_additional
-from .placeholder_scalars import numbers, size_range, stated, strings
+from .placeholder_scalars import numbers, size_range, strings, values_of
 from .regex import examples, matcher
 from .validate import REFERENCES, Compiled, Subschema, compiled
 
-_MISSES = 120
+_MAX_MISSES = 120
 """Candidates in a row that may fail before their series is given up."""
 _VARIANTS = 64
-_RICH_PLACES = 3000
-"""After this many places, only what the schema requires is filled in."""
-_RICH_RECURSIVE_PLACES = 200
+_MAX_FILLED = 3000
+"""After this many locations, only what the schema requires is filled in."""
+_MAX_FILLED_RECURSIVE = 200
 """The same below the top levels of a recursive schema, whose types can nest in countless orders."""
 _MAX_TRIES = 40_000
 
@@ -34,17 +37,19 @@ _HINTS = {
 }
 
 _Series: TypeAlias = Iterator[Iterable[Json]]
+"""Sequences of candidates, one for each way of making a value. A sequence may be endless."""
 
 
-class _Spot(NamedTuple):
-    """A place in the data."""
+class _Location(NamedTuple):
+    """A location in the data, such as `$.findings[0].file`."""
 
     path: tuple[str | int, ...] = ()
     above: tuple[Hashable, ...] = ()
-    """The schemas of the places that hold it, by which recursion is seen."""
+    """The schemas of the enclosing locations. A repeat among them means recursion."""
     lean: bool = False
+    """Whether to fill in only what the schema requires."""
 
-    def at(self, step: str | int) -> "_Spot":
+    def at(self, step: str | int) -> "_Location":
         return self._replace(path=(*self.path, step))
 
 
@@ -53,18 +58,18 @@ class _GaveUp(Exception):
 
 
 def placeholder(schema: Json) -> Json:
-    maker = _Maker(compiled(schema))
+    search = _Search(compiled(schema))
     try:
-        for value in maker.values([maker.schema.root], _Spot()):
+        for value in search.values([search.schema.root], _Location()):
             return plain_json(value, "The data")
-        problem = f"nothing that was tried fits at {path_of(maker.stuck_at or ())}"
+        problem = f"nothing that was tried fits at {path_of(search.stuck_at or ())}"
     except (_GaveUp, BadInput, RecursionError, OverflowError):
         problem = "it asks for too much data, or is too intricate"
     remedy = "Check that some value can meet it, or give an `examples` list there."
     raise Refusal("NO_PLACEHOLDER", f"A rehearsal cannot make up data for this schema: {problem}. {remedy}")
 
 
-class _Maker:
+class _Search:
     def __init__(self, schema: Compiled) -> None:
         self.schema = schema
         self.stuck_at: tuple[str | int, ...] | None = None
@@ -72,18 +77,18 @@ class _Maker:
         self._tries = 0
         self._recursive = False
 
-    def values(self, parts: list[Subschema], spot: _Spot) -> Iterator[Json]:
+    def values(self, parts: list[Subschema], location: _Location) -> Iterator[Json]:
         """Distinct values that fit all of `parts`."""
         self._places += 1
-        visits = spot.above.count(_key(parts)) if parts else 0
+        visits = location.above.count(_key(parts)) if parts else 0
         if visits > 1:
             return
         self._recursive |= visits > 0
-        rich = _RICH_RECURSIVE_PLACES if self._recursive and len(spot.path) > 2 else _RICH_PLACES
-        lean = spot.lean or visits > 0 or self._places > rich
-        spot = _Spot(spot.path, (*spot.above, _key(parts)), lean)
+        rich = _MAX_FILLED_RECURSIVE if self._recursive and len(location.path) > 2 else _MAX_FILLED
+        lean = location.lean or visits > 0 or self._places > rich
+        location = _Location(location.path, (*location.above, _key(parts)), lean)
         seen: set[Hashable] = set()
-        for series in self._series(parts, spot):
+        for series in self._series(parts, location):
             misses = 0
             for value in series:
                 self._spend(1)
@@ -93,46 +98,48 @@ class _Maker:
                     misses = 0
                     self.stuck_at = None
                     yield value
-                elif (misses := misses + 1) > _MISSES:
+                elif (misses := misses + 1) > _MAX_MISSES:
                     break
         if not seen and self.stuck_at is None:
-            self.stuck_at = spot.path
+            self.stuck_at = location.path
 
     def _spend(self, tries: int) -> None:
         self._tries += tries
         if self._tries > _MAX_TRIES:
             raise _GaveUp
 
-    def _series(self, parts: list[Subschema], spot: _Spot) -> _Series:
+    def _series(self, parts: list[Subschema], location: _Location) -> _Series:
         nullable = False
         for flat in self._flatten(parts, []):
             self._spend(1)
             schemas = [part.schema for part in flat]
-            listed = [[value] for value in stated(schemas, "const")] or stated(schemas, "enum")
+            listed = [[value] for value in values_of(schemas, "const")] or values_of(schemas, "enum")
             types = _types(schemas)
             nullable |= "null" in types
             if listed:
                 yield (value for value in listed[0] if value is not None)
                 continue
             for kind in types:
-                yield from self._of_type(kind, flat, spot)
-            yield from stated(schemas, "examples")
-            yield stated(schemas, "default")
+                yield from self._of_type(kind, flat, location)
+            yield from values_of(schemas, "examples")
+            yield values_of(schemas, "default")
         if nullable:
             yield [None]
 
-    def _of_type(self, kind: str, flat: list[Subschema], spot: _Spot) -> _Series:
+    def _of_type(self, kind: str, flat: list[Subschema], location: _Location) -> _Series:
         schemas = [part.schema for part in flat]
         if kind == "string":
-            yield from strings(schemas, next((step for step in spot.path[::-1] if isinstance(step, str)), ""))
+            yield from strings(
+                schemas, next((step for step in location.path[::-1] if isinstance(step, str)), "")
+            )
         elif kind in ("number", "integer"):
             yield from numbers(schemas, whole=kind == "integer")
         elif kind == "boolean":
             yield [True, False]
         elif kind == "object":
-            yield from self._objects(flat, spot)
+            yield from self._objects(flat, location)
         elif kind == "array":
-            yield from self._arrays(flat, spot)
+            yield from self._arrays(flat, location)
 
     def _flatten(self, pending: list[Subschema], flat: list[Subschema]) -> Iterator[list[Subschema]]:
         """Follow references and `allOf`, giving one list of schemas for each choice among alternatives."""
@@ -160,32 +167,32 @@ class _Maker:
             chosen = [self.schema.below(part, each) for branch in choice for each in branch]
             yield from self._flatten([*certain, *chosen, *rest], [*flat, part])
 
-    def _objects(self, flat: list[Subschema], spot: _Spot) -> _Series:
+    def _objects(self, flat: list[Subschema], location: _Location) -> _Series:
         schemas = [part.schema for part in flat]
         least, most = size_range(schemas, "Properties")
-        required = [name for names in stated(schemas, "required") for name in _name_list(names)]
-        declared = [name for names in stated(schemas, "properties") for name in names]
-        for rules in stated(schemas, "dependentRequired") + stated(schemas, "dependencies"):
+        required = [name for names in values_of(schemas, "required") for name in _name_list(names)]
+        declared = [name for names in values_of(schemas, "properties") for name in names]
+        for rules in values_of(schemas, "dependentRequired") + values_of(schemas, "dependencies"):
             for name, needs in rules.items():
                 (required if name in required else declared).extend(_name_list(needs))
-        members: dict[str, _Pool] = {}
+        members: dict[str, _CachedStream] = {}
 
         def include(name: str) -> bool:
             parts = self._property(flat, name)
-            if name not in required and parts and _key(parts) in spot.above:
+            if name not in required and parts and _key(parts) in location.above:
                 self._recursive = True
             else:
-                pool = _Pool(self.values(parts, spot.at(name)))
-                if pool.has(0):
-                    members[name] = pool
+                stream = _CachedStream(self.values(parts, location.at(name)))
+                if stream.has(0):
+                    members[name] = stream
             return name in members
 
         for name in dict.fromkeys(declared + required):
-            if (name in required or not spot.lean or least) and not include(name) and name in required:
+            if (name in required or not location.lean or least) and not include(name) and name in required:
                 return
         # A map declares no properties, but should not be empty either.
-        is_map = any(stated(schemas, "patternProperties") + stated(schemas, "additionalProperties"))
-        wanted = max(least, int(is_map and not spot.lean and not declared))
+        is_map = any(values_of(schemas, "patternProperties") + values_of(schemas, "additionalProperties"))
+        wanted = max(least, int(is_map and not location.lean and not declared))
         self._spend(wanted)
         for name in itertools.islice(self._names(flat), wanted + _VARIANTS):
             if len(members) >= wanted:
@@ -220,16 +227,18 @@ class _Maker:
     def _names(self, flat: list[Subschema]) -> Iterator[str]:
         """Names for properties that the schema does not declare."""
         rules = [
-            self.schema.below(part, rule) for part in flat for rule in stated([part.schema], "propertyNames")
+            self.schema.below(part, rule)
+            for part in flat
+            for rule in values_of([part.schema], "propertyNames")
         ]
         if rules:
-            yield from self.values([*rules, Subschema({"type": "string"}, rules[0].resolver)], _Spot())
-        for patterns in stated([part.schema for part in flat], "patternProperties"):
+            yield from self.values([*rules, Subschema({"type": "string"}, rules[0].resolver)], _Location())
+        for patterns in values_of([part.schema for part in flat], "patternProperties"):
             for pattern in patterns:
                 yield from itertools.islice(examples(pattern, 1), _VARIANTS // 4)
         yield from (f"rehearsal{n}" for n in itertools.count(1))
 
-    def _arrays(self, flat: list[Subschema], spot: _Spot) -> _Series:
+    def _arrays(self, flat: list[Subschema], location: _Location) -> _Series:
         schemas = [part.schema for part in flat]
         least, most = size_range(schemas, "Items")
         prefix = max((len(_layout(schema)[0]) for schema in schemas), default=0)
@@ -242,13 +251,13 @@ class _Maker:
         if least > most:
             return
         self._spend(least)
-        ideal = min(max(least, len(contained), 0 if spot.lean else max(prefix, 1)), most)
+        ideal = min(max(least, len(contained), 0 if location.lean else max(prefix, 1)), most)
         longer = range(ideal + 1, min(max(ideal, prefix) + max(len(contained), 2), most) + 1)
         for length in (ideal, *range(ideal - 1, max(least - 1, ideal - 8), -1), *longer):
             # What `contains` asks for goes last, clear of a prefix.
             extras = [list[Subschema]()] * (length - len(contained)) + [[part] for part in contained[:length]]
             places = [self._item(flat, index) + extra for index, extra in enumerate(extras)]
-            yield self._rows(places, spot, unique=any(stated(schemas, "uniqueItems")))
+            yield self._rows(places, location, unique=any(values_of(schemas, "uniqueItems")))
 
     def _item(self, flat: list[Subschema], index: int) -> list[Subschema]:
         parts: list[Subschema] = []
@@ -259,20 +268,20 @@ class _Maker:
                 parts.append(self.schema.below(part, rule))
         return parts
 
-    def _rows(self, places: list[list[Subschema]], spot: _Spot, unique: bool) -> Iterator[list[Json]]:
-        pools: dict[Hashable, _Pool] = {}
+    def _rows(self, places: list[list[Subschema]], location: _Location, unique: bool) -> Iterator[list[Json]]:
+        streams: dict[Hashable, _CachedStream] = {}
         for index, parts in enumerate(places):
-            if _key(parts) not in pools:
-                pools[_key(parts)] = _Pool(self.values(parts, spot.at(index)))
-        columns = [pools[_key(parts)] for parts in places]
-        if not all(pool.has(0) for pool in columns):
+            if _key(parts) not in streams:
+                streams[_key(parts)] = _CachedStream(self.values(parts, location.at(index)))
+        columns = [streams[_key(parts)] for parts in places]
+        if not all(stream.has(0) for stream in columns):
             return
         if unique:
             yield _distinct(columns)
         yield from _combinations(columns)
 
 
-class _Pool:
+class _CachedStream:
     """A stream of values that can be read more than once."""
 
     def __init__(self, stream: Iterator[Json]) -> None:
@@ -284,24 +293,24 @@ class _Pool:
         return index < len(self.values)
 
 
-def _combinations(pools: Sequence[_Pool]) -> Iterator[list[Json]]:
-    """One value from each pool: the first of each, then rows in which all move on together, then any."""
-    yield [pool.values[0] for pool in pools]
+def _combinations(streams: Sequence[_CachedStream]) -> Iterator[list[Json]]:
+    """One value from each stream: the first of each, then rows in which all move on together, then any."""
+    yield [stream.values[0] for stream in streams]
     for index in range(1, _VARIANTS):
-        if not [pool for pool in pools if pool.has(index)]:
+        if not [stream for stream in streams if stream.has(index)]:
             break
-        yield [pool.values[index % len(pool.values)] for pool in pools]
-    yield from map(list, itertools.product(*(pool.values[:_VARIANTS] for pool in pools)))
+        yield [stream.values[index % len(stream.values)] for stream in streams]
+    yield from map(list, itertools.product(*(stream.values[:_VARIANTS] for stream in streams)))
 
 
-def _distinct(pools: Sequence[_Pool]) -> list[Json]:
-    """A value from each pool, all different if that can be. The row is short if it cannot."""
+def _distinct(streams: Sequence[_CachedStream]) -> list[Json]:
+    """A value from each stream, all different if that can be. The row is short if it cannot."""
     row: dict[Hashable, Json] = {}
-    cursors = dict.fromkeys(pools, 0)
-    for pool in pools:
-        while pool.has(cursors[pool]):
-            value = pool.values[cursors[pool]]
-            cursors[pool] += 1
+    cursors = dict.fromkeys(streams, 0)
+    for stream in streams:
+        while stream.has(cursors[stream]):
+            value = stream.values[cursors[stream]]
+            cursors[stream] += 1
             if identity(value) not in row:
                 row[identity(value)] = value
                 break
@@ -326,8 +335,10 @@ def _layout(schema: Json) -> tuple[Sequence[Json], Json]:
 
 def _types(schemas: list[Json]) -> list[str]:
     """The types that all the schemas allow, the likeliest first."""
-    lists: list[list[str]] = [[rule] if isinstance(rule, str) else rule for rule in stated(schemas, "type")]
-    hinted = [kind for kind, keywords in _HINTS.items() if any(stated(schemas, each) for each in keywords)]
+    lists: list[list[str]] = [
+        [rule] if isinstance(rule, str) else rule for rule in values_of(schemas, "type")
+    ]
+    hinted = [kind for kind, keywords in _HINTS.items() if any(values_of(schemas, each) for each in keywords)]
     order = [kind for kinds in lists for kind in kinds if kind in _TYPES] or [*hinted, *_TYPES]
     return [
         kind
