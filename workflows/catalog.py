@@ -1,4 +1,4 @@
-"""Where workflows with a name are kept, and which file a name stands for. Reads no file's content."""
+"""The folders of named workflows, and the lookup from a name to a file. Reads no file's content."""
 
 import os
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from ..protocol.catalog import Scope, Shelf
 
 BUILT_IN = Path(__file__).with_name("builtin")
 REVIEW = "scoped-review"
-"""The built-in that judges a change, so no file of the change may stand in for it."""
+"""The built-in review workflow. A file in the change under review must not override it."""
 SUFFIXES = (capsule.SUFFIX, ".js", ".mjs", ".py", ".ts")
-"""Within a folder, the best first."""
+"""In order of precedence within one folder."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Shelved:
     shelf: Shelf
     path: Path
     foreign: bool = False
-    """It lies in a folder of DeepSeek Harness, where a script is a Node module with the host's authority."""
+    """It is in a DeepSeek Harness folder, where a script is an unsandboxed Node module."""
 
     @property
     def packaged(self) -> bool:
-        """It comes with Callboard."""
+        """Whether it ships with Callboard."""
         return self.shelf in ("built-in", "pattern")
 
 
@@ -49,7 +49,7 @@ class Catalog:
         return self.folders(scope)[0]
 
     def files(self) -> list[Shelved]:
-        """In order of precedence."""
+        """All workflow files, in order of precedence."""
         own = [(name, path) for name, path in _files_in(BUILT_IN) if path.suffix == ".js"]
         found = [
             Shelved(name, "pattern" if name in capsule.PATTERNS else "built-in", path) for name, path in own
@@ -65,7 +65,7 @@ class Catalog:
         return found
 
     def names(self) -> dict[str, Shelved]:
-        """What each name starts. A file that is invalid still shadows those after it; a link does not."""
+        """The file that each name resolves to. An invalid file shadows later ones; a symlink does not."""
         found: dict[str, Shelved] = {}
         for file in sorted(self.files(), key=is_link):
             found.setdefault(file.name, file)
@@ -73,7 +73,7 @@ class Catalog:
 
 
 def _claude_homes(workspace: Path) -> list[Path]:
-    """The nearest first, up to the top of the workspace's repository. The home folder's is personal."""
+    """The `.claude` folders from the workspace up to its repository's top, without `~/.claude`."""
     line = [workspace, *workspace.parents]
     top = next((depth for depth, folder in enumerate(line) if os.path.exists(folder / ".git")), 0)
     home = os.path.realpath(os.path.expanduser("~"))
@@ -82,12 +82,12 @@ def _claude_homes(workspace: Path) -> list[Path]:
 
 
 def is_link(file: Shelved) -> bool:
-    # Some installers link a package's own files.
+    # Built-ins are exempt, since some installers symlink a package's own files.
     return not file.packaged and file.path.is_symlink()
 
 
 def name_of(filename: str) -> str | None:
-    """None if no workflow's file is called that."""
+    """The workflow name in a file name, or None if the suffix is not a workflow's."""
     return next((filename.removesuffix(end) for end in SUFFIXES if filename.endswith(end)), None)
 
 

@@ -1,4 +1,7 @@
-"""What a capsule asks of its run, applied or refused before the run exists."""
+"""Applies a capsule's manifest to a launch, and checks its requirements before the run is created.
+
+A capsule is a script together with its manifest.
+"""
 
 from collections.abc import Mapping
 
@@ -18,7 +21,7 @@ from ..sandbox.git import worktrees
 
 
 def with_defaults(launch: Launch, given: Mapping[str, object]) -> Launch:
-    """`given` are the options that whoever starts the run has set."""
+    """Apply the manifest's token budget, unless the caller's own options, `given`, set `max_tokens`."""
     manifest, options = launch.source.manifest, launch.options
     if manifest and manifest.token_budget and "max_tokens" not in given:
         budget = min(manifest.token_budget, options.max_tokens or manifest.token_budget)
@@ -27,7 +30,7 @@ def with_defaults(launch: Launch, given: Mapping[str, object]) -> Launch:
 
 
 def with_text_as_args(launch: Launch) -> Launch:
-    """Plain text stands for the `request` or `question` of a capsule that takes one."""
+    """Wrap plain-text args as `request` or `question`, if the input schema has such a property."""
     manifest = launch.source.manifest
     if isinstance(launch.args, str) and manifest and manifest.input_schema:
         for name in ("request", "question"):

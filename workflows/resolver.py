@@ -28,7 +28,7 @@ class CatalogResolver:
         return Catalog(self._root, workspace)
 
     async def resolve(self, target: str, workspace: str, beside: str | None = None) -> Inspection:
-        """For a script's `workflow()`, which may load scripts and nothing else."""
+        """Resolve the target of a script's `workflow()` call. Python workflows are refused."""
         bases = [Path(beside).parent, Path(workspace)] if beside else [Path(workspace)]
         found = await self.find(target, Path(workspace), bases if name_of(target) else [])
         if (found if isinstance(found, Path) else found.path).suffix == ".py":
@@ -66,7 +66,7 @@ class CatalogResolver:
             if problem := _unusable(found):
                 raise BadInput("UNSUPPORTED_WORKFLOW", f"{shown} {problem}")
             if found.packaged:
-                # With no path, a stored run goes on with its own text after an upgrade.
+                # Store no path, so that after an upgrade a run resumes with its stored text.
                 return await self.lint(*await asyncio.to_thread(_read_built_in, path), path.name)
         text, wrapper = await asyncio.to_thread(_read, path, shown)
         if wrapper and isinstance(found, Shelved) and wrapper.manifest.name != found.name:
@@ -79,7 +79,7 @@ class CatalogResolver:
     async def lint(
         self, text: str, wrapper: Wrapper | None, file: str, path: str | None = None
     ) -> Inspection:
-        # Before lint, whose spans count in the stored text.
+        # Redact API keys before linting, since lint's offsets refer to the stored text.
         learn_keys(os.environ)
         text, wrapper = without_keys((text, wrapper))
         inspection = await self._checker.inspect(text, file, path)
@@ -98,7 +98,7 @@ class CatalogResolver:
 
 
 def has_changed(source: Source) -> bool:
-    """Whether its file is still there, and now holds another script or manifest."""
+    """Whether the source's file still exists, and its script or manifest has changed."""
     if not (path := Path(source.path or "")).is_file():
         return False
     try:

@@ -27,7 +27,7 @@ _FIRST = ("format", "version", "workflowApiVersion", "minDshVersion")
 
 
 def capsule_bytes(capsule: Capsule) -> bytes:
-    """Validates it too, since a struct that was made in code has met no check."""
+    """Serialize a capsule. It is validated first, since a struct that was built in code never was."""
     fields = msgspec.json.decode(msgspec.json.encode(capsule))
     read_capsule(fields, "The capsule")
     return _pretty(fields)
@@ -38,12 +38,12 @@ def _pretty(fields: dict[str, Json]) -> bytes:
 
 
 def name_from(text: str) -> str:
-    """The nearest thing to `text` that a workflow may be called, which may be nothing."""
+    """Turn `text` into a valid workflow name, or "" if that is impossible."""
     return re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", text[:1000].lower()))[:64].rstrip("-")
 
 
 class Shelves:
-    """The project's and the person's folders, to write in."""
+    """Saves, renames, archives and deletes workflows in the project's and the user's folders."""
 
     def __init__(self, root: Path, workspace: Path) -> None:
         self._catalog = Catalog(root, workspace)
@@ -57,7 +57,7 @@ class Shelves:
             raise BadInput("BUILT_IN", f"'{name}' is a built-in workflow. Choose another name.")
 
     def matching(self, name: str, scope: Scope | None) -> list[Shelved]:
-        """The user's entries with this name or file name, the best first."""
+        """The user's entries with this name or file name, in order of precedence."""
         files = sorted((file for file in self._catalog.files() if not file.packaged), key=is_link)
         return [f for f in files if name in (f.name, f.path.name) and _scope(scope or f.shelf) == f.shelf]
 
@@ -90,7 +90,7 @@ class Shelves:
                 )
             places = {each: self._place_in_archive(each, name) for each in old}
             if place := places.pop(path, None):
-                # A copy, so that the name stands for something at every moment.
+                # Copy, not move, so that the name resolves to a file at every moment.
                 _write(place, path)
             _write(path, content)
             for each, place in places.items():
@@ -102,7 +102,7 @@ class Shelves:
         path = file.path.with_name(new + file.path.name.removeprefix(file.name))
         with self._changing(file.path):
             others = [other.path for other in self.matching(new, _scope(file.shelf)) if other != file]
-            # Where case does not count, `Job.js` is `job.js`, and may become it.
+            # On a case-insensitive file system `Job.js` is `job.js`, and may be renamed to it.
             if os.path.lexists(path) and file.name.lower() != new:
                 others.append(path)
             if others:
@@ -160,7 +160,7 @@ class Shelves:
             ) from None
 
     def _refuse_links(self, path: Path) -> None:
-        """Below the workspace or the home folder; elsewhere, from the `workflows` folder down."""
+        """Refuse a symlink in `path`, below the workspace or home folder, or else from `workflows/` down."""
         holders = (f.parent for scope in ("project", "personal") for f in self._catalog.folders(scope))
         bases = (self._workspace, Path("~").expanduser(), *holders)
         base = next(base for base in bases if path.is_relative_to(base))
@@ -204,8 +204,8 @@ def _base36(number: int) -> str:
 
 
 def _write(path: Path, content: bytes | Path, like: Path | None = None) -> None:
-    """The file keeps its mode, or takes that of `like`."""
-    # One name will do under the folder's lock, and so the next write clears up after a crash.
+    """Replace a file atomically. It keeps its mode, or takes that of `like`."""
+    # A fixed name is safe under the folder's lock, and lets the next write clean up after a crash.
     draft = path.with_name(".draft")
     draft.unlink(missing_ok=True)
     try:

@@ -1,4 +1,4 @@
-"""A Python workflow's side of the bridge: calls and notes wait in an outbox, and deliveries settle calls."""
+"""The channel between a Python workflow and its run: an outbox of calls, and a future for each reply."""
 
 import asyncio
 import dataclasses
@@ -43,8 +43,8 @@ def _opened(value: object) -> object:
         return {field.name: _opened(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, PurePath):
         return str(value)
-    # Pydantic takes long to import, and is there already if the workflow has a model.
-    # Another thread may be in the middle of importing it, and then no value is a model yet.
+    # Do not import pydantic, which is slow: if the workflow has a pydantic model, it is loaded already. While
+    # another thread is still importing it, no value can be a model.
     if base := getattr(sys.modules.get("pydantic.main"), "BaseModel", None):
         model: Any = value
         if isinstance(value, base):
@@ -55,7 +55,7 @@ def _opened(value: object) -> object:
 
 
 class Bridge:
-    """All of it belongs to the workflow's thread."""
+    """Queues a workflow's calls and resolves them with the run's replies. Only its thread may use it."""
 
     def __init__(self, loop: Loop, places: Places, budget: Budget) -> None:
         self._loop = loop
@@ -75,7 +75,7 @@ class Bridge:
         return reply
 
     async def call(self, op: str, payload: Json, kind: Any = Any) -> Any:
-        """Give the reply as a `kind`. It is a copy, so the workflow cannot change what the run holds."""
+        """Make a call, and return the reply as a `kind`. It is a copy, so the run's data stays intact."""
         data = msgspec.json.encode(as_data(payload, "An argument of a `wf` call"))
         reply = await self.send(op, data, PHASE.get())
         if fault := reply.fault:
@@ -86,7 +86,7 @@ class Bridge:
         self._outbox.append(note)
 
     def settle(self, delivery: Delivery) -> bool:
-        """Gives False if no such call is pending."""
+        """Resolve the pending call that `delivery` answers. Return False if there is none."""
         if (reply := self.pending.pop(delivery.call, None)) is None:
             return False
         self.delivered += 1

@@ -13,7 +13,7 @@ _MOST_CHARS = 4000
 
 
 class WorkflowError(CallboardError):
-    """A `wf` call was refused. `parallel` and `pipeline` make None of it, unless it is `fatal`."""
+    """A `wf` call was refused. In `parallel` and `pipeline` the item becomes None, unless it is `fatal`."""
 
     def __init__(self, code: str, message: str, fatal: bool = False) -> None:
         super().__init__(code, message)
@@ -59,7 +59,7 @@ class Places:
         return self._first(reversed(frames)) or self.file
 
     def describe(self, error: BaseException, site: str | None = None) -> str:
-        """`site` stands in if the error passed through no line of the workflow."""
+        """Format an error as `file:line: message`. `site` is used if no frame is in the workflow's file."""
         leaf = _leaves(error)[0]
         frames = [*traceback.walk_tb(error.__traceback__), *traceback.walk_tb(leaf.__traceback__)]
         if isinstance(leaf, WorkflowError):

@@ -21,7 +21,10 @@ def items_of(given: object, what: str) -> list[Any]:
 async def advance(
     line: Bridge, items: list[Any], stages: Sequence[Callable[[Any, Any, int], Any]], width: int
 ) -> list[Any]:
-    """At most `width` items at a time. A fatal error starts no more, and cancels none."""
+    """Run each item through the stages, at most `width` items at a time.
+
+    After a fatal error no new item starts, but those in progress are not cancelled.
+    """
     site = line.places.here()
     results: list[Any] = [None] * len(items)
     waiting = list(reversed(range(len(items))))
@@ -47,7 +50,7 @@ async def advance(
 
 
 def as_stage(function: Callable[..., Any]) -> Callable[[Any, Any, int], Any]:
-    """Pass it as many of (previous, item, index) as it requires, and at least the first."""
+    """Adapt a function to the (previous, item, index) signature. It gets those it requires, at least one."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""The workflows that a host's own program handed over as functions."""
+"""Workflows that the host program passes as Python functions, not as files."""
 
 import inspect
 import textwrap
@@ -18,7 +18,7 @@ Function: TypeAlias = Callable[..., Any]
 
 
 def is_function(source: Source) -> bool:
-    """Then its text only shows what ran, and is never executed."""
+    """Whether the workflow is a function. Its stored text is then only a record, and is never executed."""
     return source.form == "python" and source.path is None
 
 
@@ -34,7 +34,7 @@ def file_of(function: Function) -> str:
 
 
 def source_of(function: Function) -> Source:
-    """Raises `BadInput` unless it can be a workflow."""
+    """Describe a function as a `Source`, or raise `BadInput` if it cannot be a workflow."""
     inner = _inner(function)
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner)
     if not (is_async and hasattr(inner, "__code__") and (accepts(function, 1) or accepts(function, 2))):
@@ -60,12 +60,12 @@ def accepts(function: Function, count: int) -> bool:
 
 
 class Functions:
-    """Any thread may call it."""
+    """Registry of workflow functions. Any thread may call it."""
 
     def __init__(self) -> None:
         self.offered: dict[str, Function] = {}
         self.by_run: dict[str, Function] = {}
-        """By the id that the workflow sees. Closures share a name, so a name cannot tell them apart."""
+        """Keyed by `wf.run_id`. Closures share a name, so a name cannot tell them apart."""
         self._by_name: dict[str, Function] = {}
 
     def add(self, function: Function) -> None:
@@ -75,7 +75,7 @@ class Functions:
 
     @contextmanager
     def offering(self, function: Function) -> Generator[str]:
-        """A name for it that lasts for one request, and that no other process can know."""
+        """Register the function for one request, under a random name that no other process can know."""
         token = f"function-{uuid.uuid4()}"
         self.offered[token] = function
         try:

@@ -1,4 +1,7 @@
-"""An event loop with no clock and no I/O, so that "nothing is ready" means that a workflow is quiet."""
+"""A deterministic event loop for Python workflows, with no clock and no I/O.
+
+So when nothing is ready, the workflow can only be waiting for a reply to a `wf` call.
+"""
 
 import asyncio
 import contextvars
@@ -14,7 +17,7 @@ from typing import Any, NoReturn
 from .errors import Places, WorkflowError
 
 MOST_TURNS = 1_000_000
-"""Callbacks between two replies. A workflow that polls with `sleep(0)` would never be quiet."""
+"""The most callbacks between two replies. A workflow that polls with `sleep(0)` would run for ever."""
 _CLOSING_ROUNDS = 3
 _ONLY_WF = "A workflow may await only `wf` calls, because resume replays nothing else."
 _OUTSIDE = {
@@ -28,7 +31,8 @@ _OUTSIDE = {
 }
 
 
-# `wait` and `TaskGroup` keep these in sets, whose order would otherwise follow memory addresses.
+# Hash by creation order. `wait` and `TaskGroup` keep futures in sets, whose order would otherwise depend on
+# memory addresses.
 class _Future(asyncio.Future[Any]):
     def __init__(self, loop: asyncio.AbstractEventLoop, number: int) -> None:
         self._number = number
@@ -59,7 +63,7 @@ class Loop:
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._failed: list[asyncio.Task[Any]] = []
         self.breach: str | None = None
-        """Why the workflow cannot go on, whatever it catches."""
+        """Set once the workflow breaks a rule. It then fails, even if it catches the exception."""
         for what, names in _OUTSIDE.items():
             for name in names.split():
                 setattr(self, name, self._refusing(what))
@@ -123,7 +127,7 @@ class Loop:
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """The garbage collector calls this when it likes. `unseen_errors` tells the same at a fixed point."""
+        """Ignored, as it depends on garbage collection. `unseen_errors` reports these deterministically."""
 
     @contextmanager
     def running(self) -> Generator[None]:
@@ -150,12 +154,12 @@ class Loop:
         )
 
     def unseen_errors(self) -> list[BaseException]:
-        """Those of tasks that nothing has awaited, each once."""
+        """The exceptions of tasks that nothing has awaited. Each is returned only once."""
         failed, self._failed = self._failed, []
         return [error for task in failed if _unseen(task) and (error := task.exception())]
 
     def cancel_all(self) -> None:
-        """Let `finally` blocks run. They may await again, and so be cancelled again."""
+        """Cancel all tasks, in several rounds, since a `finally` block may await again."""
         for _ in range(_CLOSING_ROUNDS):
             for task in list(self._tasks):
                 task.cancel()
@@ -182,7 +186,7 @@ def _unseen(task: asyncio.Task[Any]) -> bool:
 
 
 def _called_by(*names: str) -> bool:
-    """Whether one of these functions of asyncio is making the present call of the loop."""
+    """Whether the loop's method was called from within one of these asyncio functions."""
     frame: FrameType | None = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
     while frame and frame.f_globals.get("__package__") == "asyncio":
         name = frame.f_code.co_qualname

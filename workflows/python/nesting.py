@@ -1,4 +1,4 @@
-"""A sandboxed script inside a Python workflow, which passes on the script's calls as its own."""
+"""Runs a sandboxed script inside a Python workflow, which forwards the script's calls as its own."""
 
 import asyncio
 from functools import partial
@@ -41,7 +41,7 @@ class Nesting:
             replies.put_nowait(replace(reply.result(), call=call))
 
         try:
-            # Blocking, because the workflow is not quiet until the script is.
+            # This blocks on purpose: the workflow's step must not end before the script's does.
             while not isinstance(report := reports.get(), ScriptGone):
                 for output in report.outputs:
                     if not isinstance(output, Call):
@@ -74,6 +74,6 @@ class Nesting:
 
 
 def _error(text: str, faults: list[Fault]) -> WorkflowError:
-    """Only text leaves the script, so a fault that it did not catch is known by its message."""
+    """Rebuild the script's error. Only text leaves the sandbox, so its fault is found by its message."""
     cause = next((fault for fault in reversed(faults) if fault.message in text), None)
     return WorkflowError(cause.code if cause else "NESTED_FAILED", text, bool(cause and cause.fatal))

@@ -62,7 +62,7 @@ _INNER: dict[str, type] = {"verification": VerificationOptions, "checks": CheckO
 
 
 def camel_case(given: Any, shape: type, what: str) -> Any:
-    """Spell options as the run reads them. It checks their values."""
+    """Convert option names to the camelCase that the run reads. The run validates the values."""
     if isinstance(given, list | tuple):
         return [camel_case(each, shape, what) for each in cast("list[object]", given)]
     if not isinstance(given, Mapping):

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class TokenBudget:
-    """The run's tokens, as of the last reply."""
+    """The run's token budget, as of the last reply."""
 
     def __init__(self, line: Bridge) -> None:
         self._line = line
@@ -45,7 +45,7 @@ class TokenBudget:
 
 
 class PhaseBlock:
-    """For `with` or `async with`."""
+    """What `wf.phase(name)` returns: a context manager for `with` or `async with`."""
 
     def __init__(self, block: AbstractContextManager[None]) -> None:
         self._block = block
@@ -64,7 +64,7 @@ class PhaseBlock:
 
 
 class Workflow:
-    """A call that is refused raises `WorkflowError`. Like any coroutine, a call starts when it is awaited."""
+    """The API of a Python workflow. A call starts when awaited, and raises `WorkflowError` if refused."""
 
     def __init__(self, line: Bridge, nesting: Nesting, run_id: str, args: Json) -> None:
         self._line = line
@@ -152,7 +152,7 @@ class Workflow:
                 PHASE.reset(token)
 
     async def synthesize(self, inputs: Json, rubric: str) -> Synthesis:
-        """Have a read-only agent of the deep tier make one answer of the inputs."""
+        """Combine the inputs into one answer, with a read-only agent on the `deep` model tier."""
         rubric = _text(rubric, "synthesize() needs a rubric.")
         data = as_data(inputs, "The inputs of synthesize()")
         material = data if isinstance(data, str) else json.dumps(data, indent=2, ensure_ascii=False)
@@ -208,11 +208,11 @@ class Workflow:
             "timeoutMs": timeout_ms,
             "worktree": worktree,
         }
-        # Left out unless given, so that the calls of stored runs keep their keys.
+        # `env` is omitted unless given, so that calls in older stored runs still match on replay.
         return await self._line.call("check", spec | ({"env": env} if env else {}), CheckResult)
 
     async def read_file(self, path: str | PurePath) -> str:
-        """Its text is journaled, so a resumed run sees what the first one saw."""
+        """Read a text file. The text is journaled, so a resumed run sees the same content."""
         return await self._line.call("readFile", {"path": path}, str)
 
     async def _result(self, op: str, payload: Json) -> TaskResult:

@@ -1,4 +1,4 @@
-"""A project as a review's base has it, whatever the change under review did. Everything here blocks."""
+"""Reads a project as of a review's base commit, unaffected by the change under review. This blocks."""
 
 import itertools
 import os
@@ -26,18 +26,18 @@ MAX_HIDDEN_FILES = 200
 
 @dataclass
 class Untracked:
-    """The untracked paths of a checkout, sorted by the base's ignore rules."""
+    """The untracked paths of a checkout, classified by the base commit's ignore rules."""
 
     changed: list[str] = field(default_factory=list[str])
-    """Part of the change. A repository of its own ends in a slash."""
+    """Paths that are part of the change. A nested repository ends in a slash."""
     ignored: list[str] = field(default_factory=list[str])
-    """The user's own files and folders."""
+    """Paths that the base ignores: the user's own files and folders."""
     too_many: list[str] = field(default_factory=list[str])
     """Large folders that only the change ignores."""
 
 
 class Base:
-    """Keeps what it needs of the base in a temporary folder, until `close`."""
+    """A review's base commit. Files are checked out on demand in a temporary folder, until `close`."""
 
     def __init__(self, checkout: Git, revision: str) -> None:
         if not checkout.find(f"{revision}^{{tree}}"):
@@ -51,7 +51,7 @@ class Base:
 
     @cached_property
     def rules(self) -> Git:
-        """An empty checkout of the base, but for its .gitignore and .gitattributes files."""
+        """A checkout of the base that holds only its .gitignore and .gitattributes files."""
         git = self._empty_checkout("rules")
         names = (n for n, mode in self._modes.items() if _is_git_rules(n) and mode not in (_LINK, _SUBMODULE))
         _check_out(git, names)
@@ -85,7 +85,7 @@ class Base:
         return found
 
     def settings_folder(self, workspace: Path) -> Path:
-        """The base's `workspace`, with only the files that steer a run, and the user's own ignored ones."""
+        """A copy of `workspace` with only the base's config files, and links to the user's ignored files."""
         folder = self._files.top / workspace.relative_to(self.checkout.top)
         wanted = [folder / name for name in _STEERING]
         for _ in range(_MAX_LINK_HOPS):
@@ -99,14 +99,14 @@ class Base:
         return folder
 
     def whole_folder(self, workspace: Path) -> Path:
-        """With all of the base's files, for a program that must not load code from the change."""
+        """`settings_folder` with all the base's files, for a program that must not load the change."""
         self._write(self._modes)
         folder = self.settings_folder(workspace)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def stage(self, index: Git, names: Iterable[str]) -> None:
-        """Put the checkout's files in `index`, by the base's attributes and not by the change's."""
+        """Add the checkout's files to `index`, using the base's .gitattributes and not the change's."""
         top, rules = self.checkout.top, self.rules.top
         plain, other = list[str](), list[str]()
         for name in names:
@@ -188,7 +188,7 @@ class Base:
         return {name.removeprefix("./") for name in os.fsdecode(found).split("\0")}
 
     def _is_a_tools(self, name: str) -> bool:
-        """Whether it is, or lies in, a folder that a tool made for itself."""
+        """Whether the path is in a tool's own folder, such as a virtual environment or a cache."""
         folders = (name, *map(str, PurePosixPath(name).parents[:-1]))
         marks = (f"{folder}/{mark}" for folder in folders for mark in _TOOL_MARKS)
         return any(mark not in self._tracked and os.path.exists(self.checkout.top / mark) for mark in marks)
@@ -215,7 +215,7 @@ def _holds_too_many(folder: Path) -> bool:
 
 
 def _make_way(top: Path, name: str) -> Path:
-    """Where the base has a folder, the change may have a file, and the other way round."""
+    """Clear the way for a file at `name`: the base may have a folder there, or a file at a parent."""
     for parent in PurePosixPath(name).parents:
         if (top / parent).is_file():
             (top / parent).unlink()

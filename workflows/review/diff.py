@@ -30,7 +30,7 @@ _HOW = {"A": "added", "D": "deleted", "M": "modified", "T": "its type changed"}
 @dataclass(frozen=True, slots=True)
 class FileDiff:
     path: str
-    """From the top of the repository, quoted if it would not print as one line."""
+    """Relative to the top of the repository, and quoted if it is not printable."""
     how: str
     hunks: str = ""
     omitted: str | None = None
@@ -41,14 +41,14 @@ class FileDiff:
 class Range:
     words: str
     base: str
-    """Whose settings hold. For a branch it is the tip, since the change's author chose where to fork."""
+    """The commit to read settings from. For a branch, its tip: the change's author chose the fork point."""
     old: str
     new: str | None = None
-    """None stands for the files as they stand."""
+    """None means the working tree."""
 
 
 def range_of(git: Git, base: str | None, commit: str | None) -> Range:
-    """One commit; or the files as they stand, against HEAD or where it forked from `base`."""
+    """What to diff: one commit, or the working tree against HEAD or its merge base with `base`."""
     empty = git.line("hash-object", "-t", "tree", "--stdin")
     if commit is not None:
         new = _commit(git, commit)
@@ -64,7 +64,7 @@ def range_of(git: Git, base: str | None, commit: str | None) -> Range:
 
 
 def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> list[FileDiff]:
-    """Only the base's .gitignore and .gitattributes files decide what is left out."""
+    """Diff the range, file by file. Only the base's .gitignore and .gitattributes decide what is left out."""
     new, left_out = (compared.new, []) if compared.new else _as_it_stands(base, is_secret)
     return _changes(base.rules, compared.old, new, is_secret) + left_out
 
@@ -95,7 +95,7 @@ def _commit(git: Git, name: str) -> str:
 
 
 def _parent(git: Git, commit: str) -> str:
-    """The first, or nothing for a root commit."""
+    """The commit's first parent, or "" for a root commit."""
     # From the commit's own text: in a shallow clone, git passes the oldest commit off as a root.
     second = git.line("cat-file", "commit", commit).split("\n")[1]
     if not second.startswith("parent "):
@@ -116,7 +116,7 @@ def _fork(git: Git, base: str) -> str:
 
 
 def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, list[FileDiff]]:
-    """The tree of the files, and the untracked ones that are not in it."""
+    """Write the working tree as a git tree. Return its id, and the untracked files that were left out."""
     with base.checkout.scratch() as git:
         untracked = base.untracked.changed
         if len(untracked) > MAX_FILES:
@@ -164,7 +164,7 @@ def _changes(git: Git, old: str, new: str, is_secret: Callable[[str], bool]) -> 
 
 
 def _names(raw: bytes) -> list[tuple[list[str], str]]:
-    """Each file's path, after its old one if it was renamed, and how it changed."""
+    """Parse `--raw` output into each file's paths (old and new, if renamed) and how it changed."""
     named: list[tuple[list[str], str]] = []
     fields = iter(os.fsdecode(raw).split("\0")[:-1])
     for record in fields:

@@ -17,7 +17,7 @@ MAX_PACKET_BYTES = 50 * 1024
 MAX_PACKET_LINES = 2000
 MAX_LINE_CHARS = 2000
 MAX_PACKETS = 300
-"""At three agents each, they fit the maxAgents of the manifest."""
+"""Each packet takes three agents, so this many fit the `maxAgents` of scoped-review's manifest."""
 _MAX_GROUPS = 24
 
 _KINDS = {
@@ -71,7 +71,7 @@ def packets_of(changes: list[FileDiff], risk: Risk) -> list[Json]:
 
 
 def _groups(changes: list[FileDiff]) -> dict[str, list[FileDiff]]:
-    """By top folder and kind of file; by kind alone where that would give a crowd of small packets."""
+    """Group files by top folder and kind, or by kind alone if that would give too many groups."""
     by_area: dict[str, list[FileDiff]] = {}
     by_kind: dict[str, list[FileDiff]] = {}
     for change in sorted(changes, key=lambda each: each.path):
@@ -83,7 +83,7 @@ def _groups(changes: list[FileDiff]) -> dict[str, list[FileDiff]]:
 
 
 def _pack(changes: list[FileDiff]) -> list[_Packet]:
-    """A file is split only if no packet could hold it whole."""
+    """Fill packets with the diffs. A file is split only if no packet could hold it whole."""
     packets = [_Packet()]
     for change in changes:
         heading, lines = _heading(change), list(_numbered(change.hunks))
@@ -103,7 +103,7 @@ def _heading(change: FileDiff) -> str:
     notes = [change.how]
     if change.omitted:
         notes.append(f"content left out: {change.omitted}")
-    # The CRs themselves are not shown.
+    # Carriage returns are stripped from the diff, so say when line endings changed.
     lines = change.hunks.split("\n")
     old, new = ({line.endswith("\r") for line in lines if line.startswith(sign)} for sign in "-+")
     if old and new and old != new:
@@ -112,7 +112,7 @@ def _heading(change: FileDiff) -> str:
 
 
 def _numbered(hunks: str) -> Iterator[str]:
-    """With the new file's line numbers, since a model miscounts from a hunk's heading."""
+    """Prefix diff lines with the new file's line numbers, since a model miscounts from a hunk header."""
     number = 0
     for line in hide_keys(hunks).split("\n")[:-1]:
         line = line.removesuffix("\r")
