@@ -1,4 +1,4 @@
-"""One turn's line to its Child. It is used only on the I/O loop."""
+"""Carries messages between a running turn and its Child actor. It is used only on the I/O loop."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ class Channel:
     def __init__(self, report: Callable[[Report], None], steers: Iterable[str]) -> None:
         self.report = report
         self.steers = list(steers)
-        """`send` messages that no entry carries yet."""
+        """Steering messages (from `send`) that are not in the conversation yet."""
         self._unrecorded = 0
         self._all_recorded = asyncio.Event()
         self._may_proceed = asyncio.Event()

@@ -44,7 +44,7 @@ class _FrontMatter(msgspec.Struct, frozen=True, rename="camel"):
 
 # Claude Code's other keys that change what an agent does, unlike `description` or `color`.
 _UNSUPPORTED = ("skills", "mcpServers", "hooks", "memory", "background", "initialPrompt", "omitClaudeMd")
-# Options of a task, and misspellings that would leave an agent with more than its author meant.
+# Keys to warn of: task options, and misspellings that would leave an agent less restricted than meant.
 _MISPLACED = (
     *("temperature", "seed", "timeoutMs", "retries", "maxTokens", "readOnly", "allowedTools"),
     *("allowed-tools", "disallowed-tools", "max-turns", "max_turns", "permission-mode", "permission_mode"),
@@ -83,7 +83,7 @@ def find_agent_type(types: Mapping[str, AgentType], name: str) -> AgentType | No
 
 
 def _markdown_files(top: Path, seen: set[str], warnings: list[str]) -> Iterator[Path]:
-    """The shallowest come first. People link shared folders in, so links are followed, once."""
+    """Walk `top` breadth first. Symlinked folders are followed, once each, as people share them that way."""
     pending = deque([top] if os.path.isdir(top) else [])
     while pending:
         folder = pending.popleft()
@@ -142,7 +142,7 @@ def _parse(file: Path, controls: bool) -> AgentType:
 
 
 def _fields(front: str) -> dict[str, object]:
-    """Real descriptions are often not valid YAML. Then read just the keys that we use, one by one."""
+    """Parse front matter. If it is not valid YAML, as real ones often are not, parse our keys one by one."""
     try:
         whole = _yaml(front)
     except ValueError:

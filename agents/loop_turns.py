@@ -1,4 +1,4 @@
-"""The turns of an agent that works as a coroutine on the I/O loop."""
+"""Runs an agent's turns as asyncio tasks on the I/O loop."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ class LoopTurns:
         channel: Channel,
         settle: Callable[[ToolApproval | ToolResult], None],
     ) -> Working:
-        """Any thread may call it. The channel gets exactly one `TurnEnd`, whatever `work` does."""
+        """Start a turn, from any thread. The channel gets exactly one `TurnEnd`, whatever `work` does."""
         turn = _Turn(self._loop, channel, settle)
         try:
             self._loop.call_soon_threadsafe(self._begin, turn, work)
@@ -56,7 +56,7 @@ class LoopTurns:
 
 
 class _Turn:
-    """The loop runs callbacks in order, so the turn has begun by the time any instruction is obeyed."""
+    """Handle on a running turn. Loop callbacks run in order, so `task` is set before any instruction."""
 
     task: asyncio.Future[TurnEnd]
 

@@ -22,7 +22,7 @@ def returned(value: object) -> Answered | Failed:
         if value is None:
             return Answered("")
         if isinstance(value, str):
-            # Before any copy is made of it.
+            # Check the size before making any copy.
             refuse_oversize(len(value), _WHAT)
             text = well_formed(str.__str__(value))
             refuse_oversize(len(text.encode()), _WHAT)
@@ -59,7 +59,7 @@ def as_data(value: object, what: str) -> Json:
 
 
 def _unwrap(what: str, value: object) -> object:
-    # By its method, so that pydantic need not be imported.
+    # Duck-type pydantic models, so that pydantic need not be imported.
     if dump := getattr(value, "model_dump", None):
         return dump(mode="json", by_alias=True)
     if isinstance(value, PurePath):
@@ -68,7 +68,7 @@ def _unwrap(what: str, value: object) -> object:
 
 
 def _place(error: BaseException) -> str:
-    """The deepest line of the host's own code says more than a line in a library that it called."""
+    """The ` (file:line)` of an error: the deepest frame in the host's own code, or else in a library."""
     frames = [
         (frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)

@@ -21,7 +21,7 @@ class RehearsalAgent:
     def __init__(
         self, loop: asyncio.AbstractEventLoop, checker: Checker, player: Agent | None = None
     ) -> None:
-        """`player` takes the turns of a team."""
+        """`player` is the agent that rehearses a team's roles."""
         self._player = player
         self._loop = loop
         self._checker = checker

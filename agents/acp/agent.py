@@ -68,7 +68,7 @@ class AcpAgent:
         if self._loaded:
             return
         try:
-            # It takes a second, which the loop cannot spare.
+            # The import takes a second, which would block the loop.
             await asyncio.to_thread(import_module, "acp.connection")
         except ImportError:
             raise Refusal(

@@ -16,14 +16,14 @@ _NEEDS: dict[str, Permission] = {
 }
 _PATH_KEYS = ("path", "file_path", "filePath", "filepath")
 LENDER = "callboard"
-"""The name of the MCP server that has the lent tools."""
+"""The name of the MCP server through which the agent calls a team's tools."""
 _LENT_NAME = re.compile(
     rf"(?:Tool: )?(?:mcp[_.]+)?{LENDER}(?:__|[_./:])([\w-]+)|([\w-]+) \({LENDER} MCP Server\)"
 )
 
 
 def table(value: Json) -> dict[str, Json]:
-    """Agents differ and the protocol grows, so a field of another shape counts as missing."""
+    """`value` if it is a JSON object, else {}. Agents differ, so a mistyped field counts as missing."""
     return cast("dict[str, Json]", value) if isinstance(value, dict) else {}
 
 
@@ -83,21 +83,21 @@ class ToolCall:
 
     @property
     def command(self) -> str:
-        """As a shell would read it, whether it was given as text, as a list, or with `args`."""
+        """The call's command as a shell line, whether it was given as text, as a list, or with `args`."""
         given = self.arguments.get("command")
         program = string(given) or _quoted(given)
         return program and f"{program} {_quoted(self.arguments.get('args'))}".rstrip()
 
     @property
     def runs_command(self) -> bool:
-        """Not every agent gives its shell a kind, and other tools may have a `command` too."""
+        """Whether this is a shell call. Some agents give it no kind, and other tools may have a `command`."""
         return self.kind == "execute" or (self.kind == "other" and self.name.lower() in ("bash", "shell"))
 
     def is_among(self, lent: Iterable[LentTool]) -> bool:
-        """Each agent has its own way to join the names of a server and a tool."""
+        """Whether this calls one of the `lent` tools. Agents differ in how they prefix the server's name."""
         found = _LENT_NAME.fullmatch(self.name) if self.kind == "other" else None
         name = found and (found[1] or found[2])
-        # A shell with no kind may take its title from the model.
+        # A shell call with no kind may have a title that the model chose to look like a lent tool's.
         return any(tool.name == name and (tool.runs_command or not self.command) for tool in lent)
 
     @property

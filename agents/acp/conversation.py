@@ -24,7 +24,7 @@ from .process import AgentProcess
 from .transcript import Transcript, read_past, recap
 
 START_SECONDS = 120.0
-"""For each request before the prompt. Dozens of agents may be starting on a few cores."""
+"""The timeout of each request before the prompt. Dozens of agents may be starting on a few cores."""
 _CANCEL_SECONDS = 0.4
 _AUTH_REQUIRED = RequestError.auth_required().code
 _STOPS = {
@@ -36,7 +36,7 @@ _STOPS = {
 
 
 class _Unfit(Exception):
-    """What the agent did wrong, in words that follow its name."""
+    """A protocol violation by the agent. The message continues a sentence that starts with its name."""
 
 
 class AcpConversation:
@@ -75,7 +75,7 @@ class AcpConversation:
             self._channel.report(Remarked(launch.warning))
         end = await see_through(self._attempt(launch), self._cancel)
         if isinstance(end, Failed) and not end.fatal and self._restoring:
-            # The old session brought the process down.
+            # The process failed while restoring the old session, so try again with a new one.
             self._may_restore, self._process = False, AgentProcess()
             end = await see_through(self._attempt(launch), self._cancel)
         await self._channel.recorded()
@@ -141,7 +141,7 @@ class AcpConversation:
         return Failed(f"{self._who} stopped without an answer{after}.")
 
     async def _open(self, cwd: str) -> list[str]:
-        """Get a session, and give what its first prompt says before any new steers."""
+        """Restore or create a session. Return what goes before new steering messages in its prompt."""
         hello: Json = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}}
         reply = await self._request("initialize", hello, START_SECONDS)
         if (version := reply.get("protocolVersion")) != PROTOCOL_VERSION:
@@ -165,7 +165,7 @@ class AcpConversation:
             return list(self._briefing())
         self._channel.report(Remarked(f"{self._who} could not continue a session, so a task began afresh."))
         if self._turn.role:
-            # Earlier turns are done with, so only the steers that had no answer are asked again.
+            # Earlier turns are finished, so repeat only the steering messages that had no answer.
             earlier = prompt("acp_recap", text=recap(self._turn.history))
             unfinished = [prompt("acp_afresh"), *past.unanswered] if past.answer is None else []
             return [*self._briefing(), earlier, *unfinished]
@@ -196,12 +196,12 @@ class AcpConversation:
         yield from self._schema()
 
     def _schema(self) -> Iterator[str]:
-        """Said with every prompt, since an answer that does not fit gets no repair."""
+        """The output schema, which goes with every prompt, since an ACP agent's answer gets no repair."""
         if (schema := self._turn.setup.output_schema) is not None:
             yield prompt("schema", schema=json.dumps(schema, ensure_ascii=False))
 
     async def _request(self, method: str, params: Json, seconds: float | None) -> dict[str, Json]:
-        """Authenticate only on demand: an agent lists its methods even when it is logged in."""
+        """Send a request. Authenticate only if refused: an agent lists its methods even when logged in."""
         while True:
             try:
                 return await self._send(method, params, seconds)
@@ -226,7 +226,10 @@ class AcpConversation:
             raise _Unfit(f"did not answer `{method}` within {seconds:g} seconds") from None
 
     async def _handle(self, method: str, params: Json, is_notification: bool) -> Json:
-        """The SDK starts a task for each message, in order; nothing here may wait before it is noted."""
+        """Handle a message from the agent.
+
+        The SDK starts a task for each one, in order. Do not await before recording it, or the order is lost.
+        """
         message = table(params)
         if method == "session/request_permission":
             return {"outcome": await self._permit(message)}
@@ -247,7 +250,7 @@ class AcpConversation:
         self._transcript.show(call)
         options = {string(each.get("kind")): each.get("optionId") for each in tables(request.get("options"))}
         needs = call.needs
-        # An "always" would outlast this task, and the agent would not ask again.
+        # Never choose "allow always": it would outlast this task, and the agent would not ask again.
         call.rejected = not await self._gate.admits(call, possible="allow_once" in options)
         if call.rejected:
             self._transcript.reject(needs)

@@ -1,4 +1,4 @@
-"""The command line and environment of an outside agent, read-only if need be. All of it blocks."""
+"""Builds the command line and environment of an ACP agent, read-only if need be. This blocks."""
 
 import os
 import shutil
@@ -53,7 +53,7 @@ def plan_launch(turn: Turn, command: AcpCommand) -> AcpLaunch:
 
 
 def find_program(name: str, command: AcpCommand) -> str:
-    """A relative path starts at the host's folder: a worktree must not supply the program."""
+    """Find the agent's program. A relative path starts at the host's folder, never in a worktree."""
     program = command.command[0]
     if found := shutil.which(os.path.expanduser(program), path=_environment(command)["PATH"]):
         return os.path.abspath(found)
@@ -65,7 +65,7 @@ def find_program(name: str, command: AcpCommand) -> str:
 
 
 def require_read_only(name: str, switched_off: bool = False) -> str:
-    """Give the bubblewrap that will keep the agent from writing."""
+    """Return the path of bubblewrap, which keeps the agent from writing, or refuse if it is unusable."""
     bubblewrap, obstacle = _bubblewrap(switched_off)
     if not bubblewrap:
         raise Refusal(

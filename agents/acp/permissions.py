@@ -41,14 +41,14 @@ class AcpPermissions:
         self._requests = itertools.count(1)
         self.loan = Loan(turn, report)
         self.toolbox = Toolbox((), turn.setup, turn.access, report, self.loan, self._requests)
-        """It has only the lent tools, and gates their calls as they arrive over MCP."""
+        """Holds only the lent tools, and checks their calls as they arrive over MCP."""
         self._wrote = False
         self._withdrawn = False
         self.sealed = False
         """The workspace is mounted read-only, so no call changes it."""
 
     async def admits(self, call: ToolCall, *, possible: bool) -> bool:
-        """`possible` says whether the agent offers a way to allow just this call."""
+        """Decide whether a call may run. `possible` is whether the agent offers an "allow once" option."""
         if possible and self._lent(call):
             return True
         if reason := await asyncio.to_thread(_why_closed, call, self._access):
@@ -66,7 +66,7 @@ class AcpPermissions:
         return False
 
     def withdraw(self) -> None:
-        """The turn is cancelled, so no verdict will come."""
+        """Deny all pending approvals, since the turn is cancelled and no answer will come."""
         self._withdrawn = True
         self.toolbox.withdraw()
         for request in list(self._verdicts):
@@ -79,7 +79,7 @@ class AcpPermissions:
             waiting.set_result(answer.approved)
 
     def may_run(self, call: ToolCall) -> None:
-        """An agent need not ask, so any call that it announces may run."""
+        """Report a possible write. An agent need not ask permission, so any call it announces may run."""
         if self._mutates(call) and not self._wrote:
             self._wrote = True
             self._report(MayHaveWritten())
@@ -114,7 +114,7 @@ class AcpPermissions:
 
 def _ordinary(paths: Sequence[str], access: Access) -> bool:
     """Whether the `write` level covers these files, as it would for a model's tools."""
-    # The agent's own tools take the checkout's paths as they are, so those lie outside a worktree.
+    # The agent's own tools do not remap the checkout's paths, so those count as outside a worktree.
     bounds = Bounds(replace(access.for_script(), worktree=None, write_scopes=None))
     try:
         for path in paths:
@@ -125,7 +125,7 @@ def _ordinary(paths: Sequence[str], access: Access) -> bool:
 
 
 def _why_closed(call: ToolCall, access: Access) -> str | None:
-    """What no level or approval allows: a secret file, or whatever a deny rule names."""
+    """Why no permission or approval can allow the call (a secret file or a deny rule), or None."""
     if call.runs_command:
         given = call.arguments.get("command")
         words = [str(word) for word in cast("list[object]", given)] if isinstance(given, list) else None

@@ -35,9 +35,9 @@ class AgentProcess(asyncio.SubprocessProtocol):
 
     def __init__(self) -> None:
         self.fault: str | None = None
-        """What it did that broke the protocol."""
+        """How the agent broke the protocol, if it did."""
         self.exit_code: int | None = None
-        """Set if it ended by itself."""
+        """Set only if the process exited by itself."""
         self.hurry = asyncio.Event()
         """Set it to end the process without waiting for it to exit."""
         self._incoming = asyncio.Queue[dict[str, Json] | None]()
@@ -54,7 +54,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
 
     @asynccontextmanager
     async def running(self, launch: AcpLaunch) -> AsyncGenerator[None]:
-        """The group is gone when this ends. It must not be cancelled."""
+        """Run the agent for the block, after which its process group is gone. Do not cancel this."""
         async with lifeline() as watchdog:
             process, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: self, *launch.argv, cwd=launch.cwd, env=launch.env, start_new_session=True
@@ -77,7 +77,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
         process.close()
 
     async def send(self, message: dict[str, Json]) -> None:
-        # If it has gone, `receive` says so.
+        # If the process has exited, `receive` reports that.
         if not self._stdin.is_closing():
             self._stdin.write(msgspec.json.encode(message) + b"\n")
 
@@ -108,7 +108,7 @@ class AgentProcess(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         self._exited.set()
         self.hurry.set()
-        # A child of its own may hold the pipe open, and its last message may still be in there.
+        # Wait briefly: its last message may still be in the pipe, which a subprocess may hold open.
         asyncio.get_running_loop().call_later(_DRAIN_SECONDS, self._incoming.put_nowait, None)
 
     def connection_lost(self, exc: Exception | None) -> None:

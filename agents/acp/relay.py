@@ -1,4 +1,4 @@
-"""The MCP server that an outside agent starts: it joins its standard streams to one turn's socket.
+"""The MCP server that an ACP agent starts. It only relays its stdin and stdout to one turn's socket.
 
 It runs as a script, and imports nothing but the standard library, so that it starts at once.
 """

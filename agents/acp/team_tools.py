@@ -1,4 +1,4 @@
-"""Serves one turn's lent tools over MCP, on a socket of its own: whoever reaches it acts as that turn."""
+"""Serves a team's tools to an ACP agent over MCP. Each turn's own socket identifies the caller."""
 
 import asyncio
 import sys
@@ -29,7 +29,7 @@ class Lender:
 
     @asynccontextmanager
     async def serving(self) -> AsyncGenerator[Json]:
-        """Give the entry for a session's `mcpServers`."""
+        """Listen for the length of the block, and yield the entry for the session's `mcpServers`."""
         # Only its owner can enter a temporary folder.
         with tempfile.TemporaryDirectory(prefix="callboard-", ignore_cleanup_errors=True) as folder:
             path = str(Path(folder, "mcp"))
@@ -70,7 +70,7 @@ class Lender:
         if self._toolbox.lends(params.name):
             outcome = await self._toolbox.call_lent(params.name, arguments)
             ok, texts = outcome.result.get("ok"), [outcome.shown]
-            # Its loop is its own, so it can only be asked to stop.
+            # The agent runs its own tool loop, so we can only ask it to stop.
             texts += [prompt("acp_turn_ended")] if outcome.ends_turn else []
         else:
             ok, texts = False, [(await self._toolbox.call(params.name, arguments))["output"]]
@@ -80,7 +80,7 @@ class Lender:
 
 
 class _Lines:
-    """A connection as the text files that the SDK's stdio transport reads and writes."""
+    """Wraps a socket connection as the text files that the SDK's stdio transport reads and writes."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader

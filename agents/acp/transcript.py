@@ -14,7 +14,7 @@ from .calls import ToolCall, string, table, tables, text_of
 from .permissions import AcpPermissions
 
 MAX_PART_CHARS = 60_000
-"""For thoughts and tools. The agent keeps its own conversation, so ours is only for people to read."""
+"""The limit on a stored thought or tool call. The agent keeps its own copy; ours is for people to read."""
 _RECAP_CHARS = 40_000
 _RECAP_PART_CHARS = {"user-prompt": 8000, "text": 4000, "tool-call": 1000, "tool-return": 1000}
 
@@ -27,7 +27,7 @@ class AcpHistory:
     ever_answered: bool = False
     steers: list[str] = field(default_factory=list[str])
     unanswered: list[str] = field(default_factory=list[str])
-    """The steers since the last answer."""
+    """The steering messages since the last answer."""
     costs: dict[str, Price] = field(default_factory=dict[str, Price])
     """By session, the last total that the agent reported."""
 
@@ -59,7 +59,7 @@ def read_past(history: Sequence[Entry]) -> AcpHistory:
 
 
 def recap(history: Sequence[Entry]) -> str:
-    """The end of a conversation as text, for a session that has to do without the rest."""
+    """The end of the conversation as text, to prime a new session when the old one cannot be restored."""
     lines: list[str] = []
     room = _RECAP_CHARS
     for entry in reversed(history):
@@ -87,7 +87,7 @@ class Transcript:
         """The chunks of each message since the last tool call."""
         self._message_id = ""
         self._before_calls = ""
-        """The answer if nothing more is said. A call that fails or is rejected voids it."""
+        """The text before the last tool calls: the answer if nothing follows, unless a call fails."""
         self.last_rejected: Permission | None = None
 
     @property
@@ -97,7 +97,7 @@ class Transcript:
 
     @property
     def answer(self) -> str:
-        """What the agent said last. Data for a schema is one message, so earlier ones are left out."""
+        """The agent's last words. With an output schema, only its last message counts."""
         if not (texts := self._texts()):
             return self._before_calls
         return self.text if self._setup.output_schema is None else texts[-1]
@@ -109,7 +109,7 @@ class Transcript:
         self.last_rejected, self._before_calls = needs, ""
 
     def prompted(self, steers: Sequence[str]) -> None:
-        """Every prompt gets an entry, even an empty one, since that holds the session's id."""
+        """Record a prompt. Even an empty one gets an entry, since that stores the session id."""
         self._calls.clear()
         self.last_rejected, self._before_calls = None, ""
         self._say([{"part_kind": "user-prompt", "content": steer} for steer in steers], steers=len(steers))
@@ -132,13 +132,13 @@ class Transcript:
             self._messages.append([])
         self._message_id = message_id or self._message_id
         if table(block).get("type") in ("resource", "resource_link"):
-            # A document is whole, and must not run into the words around it.
+            # An embedded resource is a message of its own, so that it is not joined to the text around it.
             self._messages += [[text_of(block)], []]
         else:
             self._messages[-1].append(text_of(block))
 
     def _charge(self, total: Price) -> None:
-        """The agent reports its session's running total, so only the increase is recorded."""
+        """Record the increase in cost. The agent reports a running total for its session."""
         last = self._costs.get(self.session)
         # A total that has fallen was counted anew, as by a restarted agent.
         goes_on = last and last.currency == total.currency and last.amount <= total.amount

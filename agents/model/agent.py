@@ -40,7 +40,7 @@ class ModelAgent:
         self._gates: dict[str, RateLimiter] = {}
         self._clients: dict[str, ModelClient] = {}
         self._turns = LoopTurns(loop)
-        # Imports take seconds, which the loop cannot spare. One thread, so each client is built once.
+        # Imports take seconds, and would block the loop. With one thread, each client is built only once.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
 
     async def vet(self, setup: Setup) -> None:

@@ -25,7 +25,7 @@ class ModelClient:
         self.outage = Outage(name)
         windows = settings.context_windows
         self.window = windows.get(name) or windows.get(model.model_name) or model.context_window
-        """In tokens, if it is known."""
+        """The size of the context window in tokens, if it is known."""
         self.rejected_schemas: set[bytes] = set()
 
     def vet(self, setup: Setup) -> None:
@@ -34,7 +34,7 @@ class ModelClient:
             vet_tools(self.model, self.name)
 
     def warnings(self, exchange: Exchange, context: ContextWindow, usage: Usage | None) -> list[str]:
-        """What the user should know of a request that succeeded. Ask before its response joins `context`."""
+        """Warnings about a request that succeeded. Call it before the response is added to `context`."""
         found = [
             f"{self.name} does not take `{option}`, so its tasks ran without it."
             for option in exchange.unsent

@@ -1,4 +1,4 @@
-"""From a model's name to a client that is ready for use. This blocks for seconds, and sends nothing."""
+"""Builds a ready client from a model's name. This blocks for seconds, and sends no request."""
 
 import os
 import re
@@ -46,12 +46,12 @@ def _build(name: str) -> Model:
         variables = infer_provider_class(provider).credential_env_vars
     except (ValueError, UserError):
         raise _unknown(name) from None
-    # The host's program may have set them since it started, and a newer library may read other names.
+    # Register API keys for redaction again: they may be newly set, or in variables that we do not list.
     learn_keys(os.environ)
     learn_agent_keys({variable: os.environ.get(variable, "") for variable in variables})
     for variable in variables:
         key = os.environ.get(variable, "")
-        # It could not go in a header, and the HTTP library's complaint would quote it.
+        # Such a key cannot go in a header, and the HTTP library's error would reveal it.
         if not (key.isascii() and key.isprintable() and key == key.strip()):
             cause = f"{variable} holds a space, a line break or another character that no key has"
             raise Refusal("MISSING_KEY", f"{name} cannot be used: {cause}. Set it again.")
@@ -84,7 +84,7 @@ def _bad_url(name: str) -> Refusal:
 
 
 def _not_set_up(name: str, error: Exception) -> Refusal:
-    """The libraries' own messages give advice for Python callers, so take only the variable from them."""
+    """Turn a set-up error into a refusal. Its advice is for Python callers, so keep only the variable."""
     if str(error).startswith("Unknown model"):
         return _unknown(name)
     if type(error).__name__ == "InvalidURL":

@@ -1,4 +1,4 @@
-"""What is sent of a conversation: all of it, until it has to be trimmed. What is stored never changes."""
+"""The messages that are sent to a model, trimmed to fit its context window. Stored ones never change."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -21,28 +21,28 @@ from .instructions import prompt
 from .transcript import filled_window
 
 _FRAME_BYTES = 16
-"""For the marks that a provider puts around each part."""
+"""An allowance for the markup that a provider puts around each part."""
 _LARGE_BYTES = 600
 _MOST_BYTES_PER_TOKEN = 8
-"""Twice what prose and code take."""
+"""About twice the usual number for prose and code."""
 _LEAST_CUT_TOKENS = 1000
-"""Ollama keeps at least half of its window, and its smallest default is 2,048."""
+"""Below this, input was not truncated: Ollama keeps at least half of a window of 2,048 or more."""
 
 
 class ContextWindow:
     def __init__(
         self, messages: Iterable[ModelMessage], fixed_bytes: int, keep: Callable[[str], str | None]
     ) -> None:
-        """`fixed_bytes` are of instructions and tools. `keep` stores a text and gives its reference."""
+        """`fixed_bytes` covers the instructions and tools. `keep` stores a text and returns a reference."""
         self.messages = [message for message in messages if not filled_window(message)]
         self.size = fixed_bytes + sum(map(_size, self.messages))
         """In bytes of UTF-8."""
         self._keep = keep
         self._counted_tokens = self._counted_bytes = 0
-        """How much of it the provider has counted."""
+        """The provider's last token count, and the size that it was for."""
         self._dropped = False
         self.pinned: list[ModelRequestPart] | None = None
-        """If set, the only user parts after the prompt that must stay: the conversation has no end."""
+        """If set, the only user messages after the prompt that survive trimming. Teams set it."""
 
     def add(self, message: ModelMessage, usage: Usage | None = None) -> None:
         if not filled_window(message):
@@ -52,11 +52,11 @@ class ContextWindow:
             self._counted_tokens, self._counted_bytes = usage.total_tokens, self.size
 
     def tokens(self, per_byte: float) -> int:
-        """The last count, and a guess at what came since. At one token a byte, it is an upper bound."""
+        """Estimate the tokens: the last count, plus the bytes since. `per_byte=1` gives an upper bound."""
         return self._counted_tokens + round((self.size - self._counted_bytes) * per_byte)
 
     def seems_cut(self, usage: Usage) -> bool:
-        """Whether the server counted too little input to have read it all. Ask before adding the response."""
+        """Whether the token count suggests that the server truncated the input. Call it before `add`."""
         counted = usage.total_tokens - usage.output_tokens
         if counted < _LEAST_CUT_TOKENS or counted * _MOST_BYTES_PER_TOKEN >= self.size:
             return False
@@ -74,14 +74,14 @@ class ContextWindow:
         for index in range(1, newest):
             if self.size > target:
                 self._shorten(index, 0)
-        # If even dropping all of them would not do, a conversation that fits keeps its old exchanges.
+        # Drop old exchanges only if the conversation is too large, or if that can reach the target.
         old = sum(_size(message) for message in self.messages[1:newest])
         if self.size > most or self.size - old <= target:
             self._drop(newest, target)
         return self._shrank(before)
 
     def drop_all(self) -> bool:
-        """The last resort, for when the newest exchange is itself too large."""
+        """Drop every exchange: the last resort, for when the newest one is itself too large."""
         before = self.size
         self._drop(len(self.messages), 0)
         return self._shrank(before)
@@ -92,7 +92,7 @@ class ContextWindow:
         return self.size < before
 
     def _newest(self) -> int:
-        """Where the last exchange begins."""
+        """The index of the last response, where the last exchange begins."""
         places = (i for i, message in enumerate(self.messages) if isinstance(message, ModelResponse))
         return max(places, default=len(self.messages))
 
@@ -102,7 +102,7 @@ class ContextWindow:
             self._shorten(index, max(1 - excess / sum(sizes), 0))
 
     def _shorten(self, index: int, share: float) -> None:
-        """Leave that share of each large result in a message."""
+        """Truncate each large tool result in a message to `share` of its length."""
         message = self.messages[index]
         if isinstance(message, ModelRequest):
             parts = [
@@ -114,14 +114,14 @@ class ContextWindow:
 
     def _shortened(self, part: ToolReturnPart, share: float) -> ToolReturnPart:
         text = part.model_response_str()
-        # A result that is shortened again must still lead to the whole.
+        # A result that is truncated again keeps its reference to the full text.
         reference: str | None = part.metadata or self._keep(text)
         note = prompt("trimmed_kept", reference=reference) if reference else prompt("trimmed_lost")
         start = text[: max(int(len(text) * share) - len(note) - 1, 0)]
         return dataclasses.replace(part, content=f"{start}\n{note}".lstrip(), metadata=reference)
 
     def _drop(self, end: int, target: int) -> None:
-        """Take out responses before `end`, oldest first, each with its results and what need not stay."""
+        """Drop exchanges before `end`, oldest first, down to `target` bytes. `_stays` says what is kept."""
         start = min(1 + self._dropped, end)
         kept, dropping, before = self.messages[:start], self.size > target, self.size
         for message in self.messages[start:end]:

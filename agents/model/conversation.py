@@ -58,9 +58,9 @@ class Conversation:
         self._messages += messages_of(history)
         earlier = () if turn.role else self._messages
         self._responses = [message for message in earlier if isinstance(message, ModelResponse)]
-        """Those that count against `max_turns`."""
+        """The responses that count against `max_turns`."""
         self._dismissed = False
-        """A lent tool has ended the turn."""
+        """Whether a call to a team's tool has ended the turn."""
         self._repeats = Repeats({tool.name for tool in turn.lent if tool.shows_usage})
         for entry, (before, message) in zip(history, itertools.pairwise(self._messages), strict=True):
             if entry.steers:
@@ -74,14 +74,14 @@ class Conversation:
         while True:
             parts: Sequence[ModelRequestPart] = ()
             last = self._messages[-1]
-            # However an earlier turn ended, a steer begins a new one.
+            # In a team, a steering message begins a new turn, however the last one ended.
             begins = resumed and self._turn.role and self._channel.steers
             if filled_window(last):
-                # That response is not sent back, so the request is made again with less.
+                # The window cut that response off. Discard it, trim the context, and ask again.
                 if (full := await self._requester.make_room()) and not begins:
                     return full
             elif len(self._responses) < self._max_turns and self._requester.raise_cap_after(last):
-                pass  # Reasoning alone is not sent back, so the same request is made with more room.
+                pass  # It used its token cap on reasoning, so ask again with a higher cap.
             elif isinstance(last, ModelResponse):
                 if not begins and (end := self._ending(last)):
                     return end
@@ -110,13 +110,13 @@ class Conversation:
         instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(own))
         tools = (*own, *self._loan.offered)
         if turn.repair:
-            # A provider that enforced the schema would leave no way to say that there was no answer.
+            # Do not enforce the schema in a repair, or the model could not reply NO_ANSWER.
             turn = replace(turn, setup=replace(turn.setup, output_schema=None))
         self._requester = Requester(
             turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
         )
         if turn.role:
-            # A turn that goes on after an interruption still needs the steer that began it.
+            # A resumed turn still needs the steering message that began it, so pin that.
             places = [] if turn.steers else [at for at, entry in enumerate(turn.history, 1) if entry.steers]
             steered = [self._messages[at] for at in places[-1:]]
             self._requester.context.pinned = [
@@ -153,14 +153,14 @@ class Conversation:
                 return Failed(f"{name} gave an empty response twice. Reword the task, or use another model.")
         if len(self._responses) >= self._max_turns:
             if self._turn.role and not response.tool_calls and not paused:
-                return Answered(text)  # The steer that is waiting gets a turn of its own.
+                return Answered(text)  # The waiting steering message gets a turn of its own.
             bound = "its `maxTurns`" if self._turn.setup.max_turns else "the `max_turns` setting"
             remedy = f"Split the task, or raise {bound}."
             return Failed(f"{name} had not finished after {self._max_turns} requests. {remedy}", text)
         return None
 
     def _says_no_answer(self, text: str) -> bool:
-        """A model may dress the word up as JSON. But the schema or the answer may use the word too."""
+        """Whether a repair replied NO_ANSWER, perhaps inside JSON. The prompt or schema may use it too."""
         if text.strip() == NO_ANSWER:
             return True
         return NO_ANSWER in text and NO_ANSWER not in self._turn.prompt + as_text(
@@ -178,7 +178,7 @@ class Conversation:
         )
 
     async def _lead_in(self, parts: Sequence[ModelRequestPart]) -> None:
-        """Store what precedes a request: `parts`, any steers, and last the owner's briefing."""
+        """Record what precedes a request: `parts`, any steering messages, and last the team's briefing."""
         try:
             briefing = [UserPromptPart(text)] if (text := await self._loan.briefing()) else []
         except asyncio.CancelledError:
@@ -221,7 +221,7 @@ class Conversation:
         return self._repeats.with_notice(results)
 
     async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
-        """Neighbouring calls that only read run together; any other runs alone, in its place."""
+        """Run tool calls in order. Consecutive read-only calls run concurrently."""
         readers = {tool.name for tool in self._toolbox.offered if tool.needs == "read"}
         results: list[ToolReturnPart] = []
         for reads, neighbours in itertools.groupby(calls, lambda call: call.tool_name in readers):
@@ -246,7 +246,11 @@ class Conversation:
         return _result(call, result["output"] or "(no output)", "success" if result["ok"] else "failed")
 
     async def _run_lent(self, call: ToolCallPart) -> ToolReturnPart:
-        """A refusal says `ok: false` itself. Marked as failed, its JSON would be escaped inside more JSON."""
+        """Call a team's tool.
+
+        A refusal is marked "success" too: it says `ok: false` itself, and "failed" would escape its JSON
+        twice.
+        """
         try:
             arguments = _arguments(call)
         except BadInput as error:

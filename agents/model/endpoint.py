@@ -32,7 +32,7 @@ class Endpoint:
         )
 
     def redact(self, text: str) -> str:
-        """For text from a server or a library, either of which may quote a key."""
+        """Hide credentials in text from a server or a library, either of which may quote a key."""
         # A local server's key may be "x", which must not be struck out of every word.
         patterns = [re.escape(s) if len(s) >= 8 else rf"(?<!\w){re.escape(s)}(?!\w)" for s in self.secrets]
         return re.sub("|".join([*patterns, _LOOKS_LIKE_A_KEY]), "[hidden]", text)

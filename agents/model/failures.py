@@ -1,4 +1,4 @@
-"""From the exception of a failed request to its kind, and to one line with its cause and remedy."""
+"""Classifies the exception of a failed request, and explains its cause and remedy in one line."""
 
 import math
 import re
@@ -76,7 +76,7 @@ def out_of_quota(error: Exception) -> bool:
 
 
 def rate_limited(error: Exception) -> bool:
-    """The provider has no room just now."""
+    """Whether the provider is rate limiting or overloaded, as opposed to out of quota."""
     return isinstance(error, errors.ModelRateLimitError | errors.ModelOverloadedError) and not out_of_quota(
         error
     )
@@ -124,7 +124,7 @@ def billable(error: Exception, accepted: bool) -> bool:
     if open_files.ran_out(error):
         return False
     if isinstance(error, errors.ModelTimeoutError) and _status(error) is None:
-        # We hung up, perhaps on a model that was thinking in silence.
+        # We timed out, but the model may have been reasoning without sending anything.
         return error.phase not in ("pool", "connect")
     # What is left is a response that could not be read, and may have been a whole reply.
     declined = isinstance(error, errors.ModelAPIError) and (error.in_stream or has_status(error))
@@ -208,7 +208,7 @@ def _no_such_model(error: errors.ModelAPIError) -> bool:
 
 
 def _rejected_as(error: errors.ModelAPIError, codes: tuple[str, ...], words: re.Pattern[str]) -> bool:
-    """Some servers answer 400 to everything, so only their code or their words tell the cause."""
+    """Whether a rejection has one of these codes or phrases. Some servers answer 400 to everything."""
     if not isinstance(error, errors.ModelRequestRejectedError):
         return False
     named = error.provider_error_code in codes or error.provider_error_type in codes
@@ -216,7 +216,7 @@ def _rejected_as(error: errors.ModelAPIError, codes: tuple[str, ...], words: re.
 
 
 def _unparsed(error: errors.ModelAPIError) -> str:
-    """The start of a response that was not JSON. Each of the library's paths keeps it somewhere else."""
+    """The start of a response that was not JSON. The library keeps it in one of three places."""
     if isinstance(error.__cause__, JSONDecodeError):
         return error.__cause__.doc
     if isinstance(error.body, str):
@@ -236,7 +236,7 @@ def overflowed(error: Exception) -> bool:
 
 
 def _detail(error: Exception) -> str:
-    """The server's own words if it had any, or else the root cause."""
+    """The server's error message, or else the root cause."""
     if isinstance(error, errors.ModelHTTPError):
         body: Any = error.body
         for key in ("error", "message"):

@@ -12,10 +12,10 @@ from ...protocol.errors import Refusal
 from ...protocol.tasks import EFFORTS, Setup
 
 ANTHROPIC_MAX_TOKENS = 20_000
-"""Anthropic needs a limit."""
+"""The default `max_tokens`, which Anthropic's API requires."""
 _ROOM_AFTER_THINKING = 4096
 _CAPS_WITH_THINKING = {"medium": 24_000, "high": 32_000, "xhigh": 48_000, "max": 64_000}
-"""By effort, for models that think as long as they like, and count it as part of the response."""
+"""Response caps by effort, for models whose reasoning has no budget and counts as part of the response."""
 _OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
 _LARGEST_RESPONSES = {
     "gpt-3.5": 4096,
@@ -28,7 +28,7 @@ _LARGEST_RESPONSES = {
     "claude-3-5": 8192,
     "deepseek-chat": 8192,
 }
-"""By the start of the name, for models that reject a higher limit and whose profiles do not say so."""
+"""Output limits by name prefix, for models that reject a higher one and whose profiles do not say so."""
 _LEAST_THINKING_BUDGET = 1024
 _WITHOUT_REASONING = (
     "gpt-3",
@@ -42,7 +42,7 @@ _WITHOUT_REASONING = (
 
 
 def sdk_of(model: Model) -> Literal["openai", "anthropic"] | None:
-    """Told by the names of its classes, since `isinstance` would import both SDKs."""
+    """Which SDK the model uses. It compares class names, since `isinstance` would import both SDKs."""
     classes = {cls.__name__ for cls in type(model).__mro__}
     if classes & {"OpenAIChatModel", "OpenAIResponsesModel"}:
         return "openai"
@@ -85,7 +85,7 @@ def settings_for(model: Model, setup: Setup, *, has_tools: bool, cap: int | None
     if cap is not None:
         settings["max_tokens"] = cap
     elif sdk_of(model) == "anthropic":
-        # Deep thinking needs pydantic-ai's default, the model's maximum; so do old models, where it is low.
+        # High effort keeps pydantic-ai's default, the model's maximum. So do old models, where that is low.
         old = _profile(model).get("anthropic_rejects_max_tokens_beyond_context_window")
         if not old and setup.effort not in ("high", "xhigh", "max"):
             settings["max_tokens"] = ANTHROPIC_MAX_TOKENS
@@ -129,7 +129,7 @@ def can_enforce(model: Model, schema: Json) -> bool:
 
 
 def _has_open_object(node: Any) -> bool:
-    """Providers close every object, so one with keys of the model's choosing would come back empty."""
+    """Whether the schema allows arbitrary keys. Providers forbid those, so it would come back empty."""
     if isinstance(node, list):
         return any(_has_open_object(item) for item in cast("list[Any]", node))
     if not isinstance(node, dict):
@@ -174,5 +174,5 @@ def _effort_setting(model: Model, setup: Setup, has_tools: bool) -> str:
 
 
 def _profile(model: Model) -> dict[str, object]:
-    """Each provider adds keys of its own to a profile."""
+    """The model's profile as a plain dict, since each provider adds keys of its own."""
     return cast("dict[str, object]", model.profile)

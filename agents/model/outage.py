@@ -1,4 +1,4 @@
-"""Tells a model's outage from one request's trouble, and waits it out. It is used only on the I/O loop."""
+"""Detects a model's outage, as opposed to one bad request, and waits it out. Used only on the I/O loop."""
 
 import asyncio
 import contextlib
@@ -15,13 +15,13 @@ FIRST_PATIENCE_SECONDS = 30
 """How long a server may give only errors, if no request to it has ever succeeded."""
 
 Scope: TypeAlias = Literal["request", "gateway", "server"]
-"""What an error points to. A gateway's 502, 503 or 504 is seldom the request's doing."""
+"""What an error is blamed on. A gateway's 502, 503 or 504 is seldom the request's fault."""
 Advice: TypeAlias = Literal["retry alone", "wait", "pause", "give up"]
 
 
 @dataclass(eq=False)
 class Attempts:
-    """One request, over all its attempts."""
+    """When one request was first and last sent, across its retries."""
 
     first_sent: float = math.inf
     last_sent: float = math.inf
@@ -37,7 +37,7 @@ class Outage:
     def __init__(self, model: str) -> None:
         self._model = model
         self.answered = False
-        """The server has given a response of any kind."""
+        """Whether the server has ever responded, even with an error."""
         self._failing: set[Attempts] = set()
         """The open requests that have failed since the last success."""
         self._success_sent = self._success_ended = self._last_failure = self._next_probe = -math.inf
@@ -55,7 +55,7 @@ class Outage:
             self._failing.discard(attempts)
 
     async def wait(self, report: Callable[[Report], None]) -> None:
-        """Until the model is back, or it is this request's turn to find out."""
+        """Wait until the outage is over, or until it is this request's turn to be the probe."""
         if self._down_since is None:
             return
         report(Waiting(f"{self._model}, whose server is failing"))
@@ -74,7 +74,7 @@ class Outage:
         self.ended()
 
     def ended(self) -> None:
-        """The server is at work, even if it refused the request."""
+        """End the outage: the server is up, even if it refused the request."""
         self.answered, self._down_since = True, None
         self._up.set()
 
@@ -104,7 +104,7 @@ class Outage:
     def _is_shared(self, attempts: Attempts, scope: Scope) -> bool:
         if scope == "server" or (scope == "gateway" and attempts.first_sent > self._success_ended):
             return True
-        # A request that a later one has overtaken is no evidence against the server.
+        # Count only requests that were first sent after the last one that succeeded.
         return sum(each.first_sent > self._success_sent for each in self._failing) > 1
 
     def _put_off_probe(self) -> None:

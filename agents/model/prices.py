@@ -35,7 +35,7 @@ def entry_for(book: Sequence[PriceEntry], name: str, day: date) -> PriceEntry | 
 
 
 class Prices:
-    """Of one model, by the name that the user gave, whatever name its responses bear."""
+    """Prices the requests to one model, by the name that the user gave and not the name in its responses."""
 
     def __init__(self, name: str, model: Model, settings: Settings) -> None:
         self._name = name
@@ -62,7 +62,7 @@ class Prices:
         )
 
     def of(self, usage: Usage, billed: Decimal | None = None) -> Price | None:
-        """`billed` is what a gateway says that it charged, which depends on where it sent the request."""
+        """The price of a response. `billed` is what a gateway, which picks the provider, says it charged."""
         if entry := self._entry():
             return _by_entry(entry, usage)
         if billed is not None and math.isfinite(billed):
@@ -84,18 +84,18 @@ class Prices:
             return None
 
     def why_unknown(self, usage: Usage | None) -> Unpriced:
-        """For a response that has no price."""
+        """The reason why a response has no price."""
         if usage is None:
             return "NO_USAGE"
         uncached = Usage.of(usage.input_tokens, usage.output_tokens)
         return "CACHE_PRICE_UNKNOWN" if self.of(uncached) else "PROVIDER_MODEL_UNPRICED"
 
     def likely(self, input: int, output: int) -> float:
-        """In the `cost_currency`. A model with no price in it is never under a cost limit, so 0 will do."""
+        """The likely cost in the `cost_currency`. It is 0 for an unpriced model, which has no cost limit."""
         return self._cost(Usage.of(input, output))
 
     def most(self, input: int, output: int) -> float:
-        """With all the input at the dearest of its rates."""
+        """The worst-case cost, with all input at the highest of the uncached and cache rates."""
         ways = (Usage.of(input, output), Usage.of(0, output, input), Usage.of(0, output, 0, input))
         return max(self._cost(usage) for usage in ways)
 
@@ -123,7 +123,7 @@ def _by_entry(entry: PriceEntry, usage: Usage) -> Price | None:
 
 
 def _seller_of(model: Model) -> str | None:
-    """The provider in genai-prices that has this model: the one at its address, else the one it names."""
+    """The model's provider id in genai-prices, looked up by base URL and then by provider name."""
     for by_address in (True, False):
         try:
             found = _look_up(model, by_address)

@@ -36,7 +36,7 @@ _RESPONSE_TOKENS = 1024
 """Enough for a reasoning model to think about so small a question."""
 _SHORT_RESPONSE_TOKENS = 16
 _PROMPT_TOKENS = 1000
-"""At most, with the tools and what a provider adds for them."""
+"""An upper bound on a probe's input, with the tools and what a provider adds for them."""
 _CACHED_TOKENS = 1200
 _CACHED_TOKENS_OF_LARGE_CACHES = 4400
 """OpenAI caches a prompt from 1,024 tokens, and some Claude and Gemini models only from 4,096."""
@@ -95,10 +95,10 @@ class Probes:
         self._overrun: str | None = None
         self.requests = 0
         self.cost: dict[str, float] = {}
-        """By currency, of the responses that have a price."""
+        """The total cost by currency, of the responses that have a price."""
 
     def most(self) -> Amount:
-        """What all the requests can use. The cost is 0 if the model has no price."""
+        """An upper bound on what all the probes use. The cost is 0 if the model has no price."""
         input = MOST_REQUESTS * _PROMPT_TOKENS + 2 * self._cached_tokens + _RESPONSE_TOKENS
         output = (MOST_REQUESTS - 2) * _RESPONSE_TOKENS + 2 * _SHORT_RESPONSE_TOKENS
         return Amount(input + output, self._client.prices.most(input, output))
@@ -165,7 +165,7 @@ class Probes:
         return f"The answer fits a schema that {how}."
 
     async def _caching(self) -> str:
-        """The answer is longer than its limit, which also shows whether the server keeps to one."""
+        """Probe prompt caching. The answer exceeds its token cap, which also tests that caps are obeyed."""
         filler = _FILLER * (self._cached_tokens // _FILLER_TOKENS)
         question = [_user("Count from 1 to 20, with commas.")]
         for _ in range(2):

@@ -1,4 +1,4 @@
-"""One provider's limits and back-off, shared by every turn that uses it. It is used only on the I/O loop."""
+"""Adaptive rate limiter for one provider, shared by every turn. It is used only on the I/O loop."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from ...protocol.settings import ProviderLimits
 from ...protocol.turns import Report, Waiting
 
 PATIENCE_SECONDS = 900
-"""A rate limit or an outage that lets nothing through for this long counts as an empty quota."""
+"""After this long with no success, a rate limit or an outage pauses the run, as an empty quota does."""
 FORGET_SECONDS = 120
 _MOST_ROUNDS = 16
 
@@ -28,17 +28,17 @@ class RateLimiter:
         self._ceiling = limits.max_concurrency or math.inf
         self._interval = 60 / limits.requests_per_minute if limits.requests_per_minute else 0
         self.limit = self._ceiling
-        """How many requests may be under way."""
+        """How many requests may be in flight."""
         self._queue = deque[asyncio.Future[None]]()
         self._timer: asyncio.TimerHandle | None = None
         self._admitted = 0
         self._sending = 0
         self._closed_until = self._next_admission = self._next_sending = -math.inf
         self._burst = 0
-        """Counts the bursts of refusals. Requests that were under way together are refused in one."""
+        """Numbers the bursts of 429s. Requests that were in flight together belong to one burst."""
         self._bursts_in_a_row = 0
         self._refused_since: float | None = None
-        # A probe raises the limit by `_step`, after `_rounds` times the limit in successes.
+        # The limit grows by `_step` after every `_rounds * limit` successes.
         self._successes = 0
         self._rounds = 2
         self._step = 1
@@ -65,11 +65,11 @@ class RateLimiter:
         return self._sending > 0
 
     def pass_up(self) -> None:
-        """A place is left unused, so the next in line need not wait out its share of the minute."""
+        """Give up an admission unused, so that the next request need not wait out the pacing interval."""
         self._next_admission = -math.inf
 
     def claim(self) -> bool:
-        """Whether a request that has a place may go now. Much can change while it waits for its budget."""
+        """Whether an admitted request may be sent now. Limits can tighten while it waits for its budget."""
         now = time.monotonic()
         if now < max(self._closed_until, self._next_sending) or self._sending >= self.limit:
             return False
@@ -79,7 +79,7 @@ class RateLimiter:
 
     @contextlib.contextmanager
     def sending(self) -> Generator[int]:
-        """Gives the ticket for `refused`, which must be called inside."""
+        """Count a request as in flight. Yields the ticket for `refused`, which must be called inside."""
         self._sending += 1
         try:
             yield self._burst
@@ -96,7 +96,7 @@ class RateLimiter:
             self._successes, self._step = 0, min(2 * self._step, int(self.limit))
 
     def refused(self, ticket: int, retry_after: float | None) -> bool:
-        """Take note of a rate limit. False if waiting is of no use, and then nobody is made to."""
+        """Record a rate limit, and back off. Return False, with no back-off, if waiting is of no use."""
         now = time.monotonic()
         if self._refused_since is None or now - self._closed_until > FORGET_SECONDS + self._interval:
             self._refused_since, self._bursts_in_a_row = now, 0
@@ -106,11 +106,11 @@ class RateLimiter:
         wait = retry_after or 0
         if ticket == self._burst:
             self._begin_burst()
-            # A server that keeps saying "at once" is not taken at its word.
+            # Back off even if the server keeps saying to retry at once.
             if retry_after is None or self._bursts_in_a_row > 5:
                 wait = max(wait, back_off(0.25, self._bursts_in_a_row - (0 if retry_after is None else 5)))
         if ticket == self._burst - 1:
-            # What is left when the burst is over is what the provider took.
+            # Each refusal in the burst lowers the limit by one, which leaves what the provider accepted.
             self.limit = max(self.limit - 1, 1)
         self._closed_until = max(self._closed_until, now + wait)
         return True
@@ -120,7 +120,7 @@ class RateLimiter:
         self._bursts_in_a_row += 1
         self.limit = min(self.limit, self._sending)
         if self._step == 2:
-            # The first probe failed, so the limit was right. Each one holds everybody up.
+            # The first increase failed, so the limit was right. Try less often: each failure delays all.
             self._rounds = min(2 * self._rounds, _MOST_ROUNDS)
         self._successes, self._step = 0, 1
 

@@ -36,7 +36,7 @@ class Repeats:
         self._steps.clear()
 
     def add(self, calls: Sequence[ToolCallPart], parts: Sequence[ModelRequestPart]) -> None:
-        """Take a step, new or stored. One that was interrupted says nothing about the model."""
+        """Add a step, new or stored. Interrupted steps are ignored, as they say nothing about the model."""
         results = [part for part in parts if isinstance(part, ToolReturnPart)]
         if not results or any(result.outcome == "interrupted" for result in results):
             return
@@ -50,13 +50,13 @@ class Repeats:
         return "" if result.tool_name in self._ever_changing else str(result.content).removesuffix(_notice())
 
     def with_notice(self, results: Sequence[ToolReturnPart]) -> Sequence[ToolReturnPart]:
-        """The notice is part of a result, since some servers refuse a user message after one."""
+        """Warn a looping model inside the last result. Some servers refuse a user message there."""
         if self.cycle().times < WARN_AT:
             return results
         return [*results[:-1], replace(results[-1], content=f"{results[-1].content}{_notice()}")]
 
     def cycle(self) -> Cycle:
-        """The run of steps that the conversation ends with most times over."""
+        """The sequence of steps that repeats most often at the end of the conversation."""
         steps, best = list(reversed(self._steps)), Cycle(0, ())
         for length in range(1, LONGEST_CYCLE + 1):
             last, times = steps[:length], 1

@@ -67,7 +67,7 @@ def alternating(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
 
 
 async def with_calls_apart(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-    """Give each call in a chat stream its own index. Some servers give all the same one, or none."""
+    """Give each tool call in a chat stream its own index. Some servers give all the same one, or none."""
     by_id: dict[tuple[int | None, str | None], int] = {}
     latest: dict[int | None, int] = {}
     async for chunk in chunks:

@@ -1,4 +1,4 @@
-"""One streamed request. The SDKs neither retry nor trace it, and it times out only on silence."""
+"""Sends one streamed request, with the SDKs' retries and tracing off, and only an idle timeout."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ _OPENS_THINK = re.compile(r"deepseek-r1|qwq|qwen3.*thinking", re.I)
 
 @dataclass
 class Exchange:
-    """What was seen of one request below the libraries."""
+    """What was observed of one request at the HTTP level, which the libraries do not expose."""
 
     accepted: bool = False
     """The server began a response that was not an HTTP error."""
@@ -43,7 +43,7 @@ class Exchange:
     whole: httpx2.Response | None = None
     """The response, if it was one body instead of a stream."""
     done: bool = False
-    """The stream had OpenAI's closing mark."""
+    """The stream had OpenAI's `[DONE]` marker."""
     unsent: tuple[str, ...] = ()
     """The sampling options that were asked for, but that the library left out for this model."""
 
@@ -71,7 +71,7 @@ class Wire:
         # The providers know how to build their clients, so these are adjusted rather than replaced.
         sdk: Any = model.provider.client
         sdk.max_retries = 0
-        # The limit is on each read from the socket, so pings and comments count as life.
+        # The timeout is on each read from the socket, so pings and comments reset it.
         sdk.timeout = httpx2.Timeout(idle_seconds, connect=min(idle_seconds, _CONNECT_SECONDS), pool=None)
         if hasattr(sdk, "_set_open_telemetry"):
             sdk._set_open_telemetry(False)
@@ -82,7 +82,7 @@ class Wire:
         vars(self._model)["profile"] = {**self._model.profile, **changes}
 
     async def wait_in_line(self) -> None:
-        """Call it just before `request`, so that the one before has a moment in which to be sent.
+        """Stagger requests. Call it just before `request`, so that the previous one has time to be sent.
 
         The libraries take milliseconds to prepare each. Without this, all that are due are prepared before
         any is sent, their replies come together, and every slot idles through every other's preparation.
@@ -98,7 +98,7 @@ class Wire:
         parameters: ModelRequestParameters,
         exchange: Exchange,
     ) -> ModelResponse:
-        """Every request to a model is made here. One refused for its form is sent again in another."""
+        """Send a request. If the server rejects its role order or token parameter, adapt it and resend."""
         messages, parameters = without_keys((without_orphans(messages), parameters))
         exchange.unsent = tuple(
             option
@@ -176,7 +176,7 @@ class Wire:
             async for _ in stream:
                 exchange.content = True
         response = stream.get()
-        # The library takes a chat stream that just ends for one that is finished.
+        # The library treats a truncated chat stream as finished, so look for a real ending.
         said_why = "finish_reason" in (response.provider_details or {}) or response.finish_reason != "stop"
         if response.state == "incomplete" or (self._chat and not said_why and not exchange.done):
             raise ModelConnectionError(self._model.model_name, "The stream ended early", phase="read")
@@ -187,7 +187,7 @@ class Wire:
         if exchange.whole is not None:
             return exchange.whole
         if exchange.unsent:
-            # The library's rules for dropping them are many, so see what it made of them.
+            # The library has many rules for dropping sampling options, so look at the actual body.
             body = json.loads(request.content)
             exchange.unsent = tuple(option for option in exchange.unsent if option not in body)
         response: httpx2.Response = await self._send(request, **options)
@@ -220,7 +220,7 @@ class _Watched(httpx2.AsyncByteStream):
     async def aclose(self) -> None:
         try:
             if self._exchange.done:
-                # The SDK stops at the mark, but a connection is reused only if it is read to its end.
+                # The SDK stops at `[DONE]`, but a connection is reused only if it is read to its end.
                 with contextlib.suppress(TimeoutError, httpx2.TransportError):
                     async with asyncio.timeout(0.1):
                         await anext(self._chunks, None)

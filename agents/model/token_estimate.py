@@ -1,4 +1,4 @@
-"""What one model's reported usage has taught about the size of its requests."""
+"""Estimates a request's tokens from its bytes, calibrated on the usage that the model has reported."""
 
 import math
 
@@ -29,10 +29,10 @@ class Gauge:
         return round(self._output / self._requests) if self._requests else 0
 
     def densest_input(self, size: int) -> int:
-        """A server may add to what it is sent, so this can exceed the bytes."""
+        """Input tokens at the highest rate seen. Servers add to the prompt, so this can exceed `size`."""
         return math.ceil(size * self._densest)
 
     @property
     def tokens_per_byte(self) -> float:
-        """For fitting a window, where too low a guess costs a request."""
+        """The rate for fitting the context window. It errs high, since too low a guess wastes a request."""
         return min(max(self._input / self._bytes if self._bytes else 0, _USUAL_TOKENS_PER_BYTE), 1)

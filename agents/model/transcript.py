@@ -1,4 +1,4 @@
-"""Between pydantic-ai's messages and the entries of the journal."""
+"""Converts between pydantic-ai's messages and the journal's conversation entries."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ def messages_of(history: Iterable[Entry]) -> list[ModelMessage]:
 
 
 def usage_of(response: ModelResponse) -> Usage | None:
-    """No request is free, so zeros mean that the provider did not count."""
+    """The response's usage, or None if it is all zeros, which means that the provider did not count."""
     usage = response.usage
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     known = Usage.of(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)

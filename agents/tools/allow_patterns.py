@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 
 # Words and quotes, with nothing that a shell would chain, substitute or redirect.
 _PLAIN = re.compile(r"""(?:[^;&|<>()$`'"\\\n\r]++|\\[^\n\r]|'[^']*+'|"(?:[^"$`\\]++|\\[^\n\r])*+")*+""")
-# shlex takes its time over a long word, and this runs on the I/O loop.
+# shlex is slow on a long word, and this runs on the I/O loop.
 _MAX_CHARS = 32_000
 
 
 def granted_argv(command: str, patterns: Sequence[str]) -> list[str] | None:
-    """Give the words of a granted command, to be run without a shell; or None."""
+    """If a pattern allows the command, return its argv, to be run without a shell. Otherwise None."""
     command = command.strip()
     if not patterns or len(command) > _MAX_CHARS or not _PLAIN.fullmatch(command):
         return None

@@ -74,7 +74,7 @@ def _read(call: Read, access: Access) -> dict[str, Json]:
         seen.remember(data)
         raise
     result = _excerpt(call, whole)
-    # A look at one part does not bring an earlier read up to date.
+    # A partial read does not refresh the version that an earlier read recorded.
     if result["text"] == whole or not seen.was_read:
         seen.remember(data)
     return result
@@ -176,7 +176,7 @@ def _edit(call: Edit, access: Access) -> dict[str, Json]:
     with writing(call.path, bounds) as real:
         before = read_bytes(real, call.path)
         replace_file(real, call.path, after := change(before))
-        # An edit shows the agent nothing, so a read that was out of date stays so.
+        # An edit shows the agent no content, so a stale read stays stale.
         if (seen := SeenFile(access, bounds.relative(real))).is_current(before):
             seen.remember(after)
     return {"ok": True, "output": f"Edited {call.path}. Replacements: {count}.", "replacements": count}
@@ -191,7 +191,7 @@ def _not_utf8(path: str, consequence: str) -> Refusal:
 
 
 def _replace_keeping_endings(data: bytes, flat: bytes, old: bytes, new: bytes) -> bytes:
-    """Match in `flat`, which has LF for CRLF, and change `data`. New lines end as the line they join did."""
+    """Replace text matched in `flat`, which is `data` with LF for CRLF. New lines take the local ending."""
     crlfs = [match.start() - index for index, match in enumerate(re.finditer(b"\r\n", data))]
     new_crlf = new.replace(b"\n", b"\r\n")
     last_break = data.rfind(b"\n")

@@ -1,4 +1,4 @@
-"""Calls of the tools that a child's owner lends it, and the sign of life that its own tools give."""
+"""Calls to lent tools, which a child's owner (such as a team) provides and runs itself."""
 
 import asyncio
 import itertools
@@ -16,19 +16,19 @@ from ..outcomes import as_data
 
 _BUSY_SECONDS = 1.0
 _REQUESTS = itertools.count(1)
-"""Shared by all turns, so that a late result is never taken for that of a later turn's call."""
+"""Request ids are unique across turns, so a late result never answers a later turn's call."""
 
 
 @dataclass(frozen=True)
 class LentOutcome:
     result: dict[str, Json]
     shown: str
-    """What a model reads."""
+    """The result as the text that a model reads."""
     ends_turn: bool = False
 
 
 class Loan:
-    """What one turn has from its owner. It is used only on the I/O loop."""
+    """One turn's client for its owner's tools, briefings and heartbeats. It is used only on the I/O loop."""
 
     def __init__(self, turn: Turn, report: Callable[[Report], None]) -> None:
         self.tools = {} if turn.repair else {tool.name: tool for tool in turn.lent}
@@ -54,7 +54,7 @@ class Loan:
             waiting.set_result(result)
 
     async def briefing(self) -> str:
-        """What the owner has to say before a step; nothing if it fails."""
+        """Fetch the owner's status text for the next request, or "" if there is none or the call fails."""
         if self._briefing is None:
             return ""
         result = (await self.forward(self._briefing, {})).result
@@ -78,7 +78,7 @@ def plain_arguments(tool: LentTool, given: object) -> dict[str, Json]:
 
 
 def command_of(tool: LentTool, arguments: dict[str, Json]) -> list[str] | None:
-    """The words that a call would run; None if it runs nothing, or its owner is sure to refuse it."""
+    """The argv that a call would run; None if it runs nothing, or its owner is sure to refuse it."""
     argv: object = arguments.get("argv") or []
     if not (tool.runs_command and tool.offered and isinstance(argv, list)):
         return None
@@ -87,7 +87,7 @@ def command_of(tool: LentTool, arguments: dict[str, Json]) -> list[str] | None:
 
 
 def lent_refusal(code: str, message: str) -> dict[str, Json]:
-    """In the shape of the owner's own refusals."""
+    """Build an error result in the same format as the owner's own."""
     hint = {
         "SCHEMA_VIOLATION": "Call it again with a JSON object that fits its schema.",
         "PERMISSION_DENIED": "Use a command that is allowed, or report that this one is needed.",

@@ -31,14 +31,14 @@ _LACKING = frozenset(
 
 class Translation(NamedTuple):
     known: tuple[str, ...]
-    """By our names."""
+    """The tools that we have, under our own names."""
     unavailable: tuple[str, ...]
     """Real tools elsewhere that we lack, and grants for part of a tool, as written."""
     unknown: tuple[str, ...]
 
 
 def translate(names: Iterable[str]) -> Translation:
-    """Sort the names of tools that are granted. `Bash(git diff:*)` is never widened to the shell."""
+    """Classify and translate allowed tool names. `Bash(git diff:*)` is never widened to the whole shell."""
     known: list[str] = []
     unavailable: list[str] = []
     unknown: list[str] = []
@@ -54,7 +54,7 @@ def translate(names: Iterable[str]) -> Translation:
 
 
 def translate_denied(names: Iterable[str]) -> tuple[str, ...]:
-    """Give our tools that `names` forbid. `Bash(rm:*)` takes the whole shell, rather than be dropped."""
+    """Translate denied tool names. `Bash(rm:*)` denies the whole shell, rather than be ignored."""
     return tuple(dict.fromkeys(ours for name in names for ours in _OURS.get(_parse(name)[0], ())))
 
 

@@ -1,4 +1,4 @@
-"""The part of a file that is most like a text which it does not contain."""
+"""Fuzzy matching, to show a model the closest lines when the text that it wants to edit is not found."""
 
 import heapq
 from collections import Counter

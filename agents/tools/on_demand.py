@@ -38,7 +38,7 @@ class UseTool(Struct, frozen=True):
 
 
 def held_back(tools: Sequence[Tool], named: Sequence[str], lent: int) -> list[Tool]:
-    """Which of `tools` to offer on demand. Those that the task lists by name are the last to go."""
+    """Choose the tools to offer only on demand. Those that the task lists by name are chosen last."""
     exact = set(patterns(named))
     served: list[Tool] = [tool for tool in tools if isinstance(tool, McpNamed)]
     unnamed = [tool for tool in served if tool.name not in exact]
@@ -53,7 +53,7 @@ def held_back(tools: Sequence[Tool], named: Sequence[str], lent: int) -> list[To
 def on_demand(
     tools: Sequence[Tool], call_tool: Callable[[str, Json], Awaitable[dict[str, Json]]]
 ) -> tuple[Tool, Tool]:
-    """The two tools that stand for `tools`. `call_tool` is the gate that every call passes."""
+    """Build `find_tools` and `use_tool`, which replace `tools`. `call_tool` checks and runs each call."""
 
     async def find(call: FindTools, _: Access) -> dict[str, Json]:
         return {"ok": True, "output": _search(tools, call.query)}

@@ -91,7 +91,7 @@ async def _list(checker: Checker, call: List, access: Access) -> dict[str, Json]
 
 async def _search(checker: Checker, call: Search, access: Access) -> dict[str, Json]:
     limit = min(call.limit or MAX_MATCHES, MAX_MATCHES // (1 + call.context))
-    # It ends in order before the hard limit, which only a pattern that runs away in one file reaches.
+    # The search stops itself at 80% of the hard timeout, which only a runaway regex then reaches.
     arguments = (
         _scope(call, access),
         call.pattern,

@@ -36,7 +36,7 @@ def _interpreter() -> str:
 
 
 class _Whole:
-    """As much of a command's output as `read` takes."""
+    """Collects a command's full output, up to the file size limit of the `read` tool."""
 
     def __init__(self) -> None:
         self._streams = {1: bytearray(), 2: bytearray()}
@@ -46,10 +46,10 @@ class _Whole:
             self._streams[fd] += chunk
 
     def keep(self, access: Access) -> str:
-        """Say how to see what was left out. This blocks."""
+        """Save the output, and return a hint on how to read it. This blocks."""
         stdout, stderr = self._streams.values()
         joined = stdout + b"\n[stderr]\n" + stderr if stdout and stderr else stdout or stderr
-        # Measured after mending, which makes it longer.
+        # Measure after replacing invalid bytes, which makes it longer.
         data = joined.decode("utf-8", "replace").replace("\0", "\ufffd").encode()
         reference = keep_output(access, data[:MAX_FILE_BYTES].decode("utf-8", "ignore"))
         if reference is None:
@@ -59,7 +59,7 @@ class _Whole:
 
 
 def _rules(access: Access) -> str:
-    """So that a model does not spend its turns on a wall."""
+    """Describe the sandbox's limits, so that a model does not keep retrying what cannot work."""
     network = "" if access.commands.network else ", and have no network"
     git = "installed dependencies or other git branches" if access.worktree else ".git"
     return f"Commands run in a sandbox: they can change the workspace and /tmp, but not {git}{network}."

@@ -24,7 +24,7 @@ class ThreadBridge:
         self._shut = False
         self._narrowed = False
         self._flying: dict[asyncio.Task[dict[str, Json]], str] = {}
-        """With the name of its tool."""
+        """The calls in progress, each with its tool's name."""
 
     def call(self, name: str, arguments: dict[str, Json]) -> Future[dict[str, Json]]:
         """Cancelling the future cancels the call."""
@@ -36,7 +36,7 @@ class ThreadBridge:
         return answer
 
     def narrow(self) -> None:
-        """As `shut`, but calls of lent tools go on."""
+        """Like `shut`, but lent tools can still be called."""
         with self._lock:
             self._narrowed = True
         self._post(self._cancel_own)

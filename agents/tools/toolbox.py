@@ -1,4 +1,4 @@
-"""The tools of one child, and the one gate that every call passes."""
+"""The tools of one child, and the permission check that every call passes."""
 
 import asyncio
 import itertools
@@ -38,7 +38,7 @@ from .search import finding_tools
 from .shell import SHELL
 
 MAX_OUTPUT_CHARS = 60_000
-"""For any tool. The standard ones stay below it by paging."""
+"""The limit on any tool's output. The standard tools stay below it by paging."""
 TURN_OVER = "The task is cancelled or has ended, so it can use no more tools."
 
 
@@ -76,7 +76,8 @@ class Toolbox:
         """Outside a team, a function begins each turn knowing nothing of what it read in an earlier one."""
         self._verified = setup.verification is not None
         self.offered: tuple[Tool, ...] = ()
-        """Tools above the run's permission level are among them: a call to one is refused at the gate."""
+        """The task's tools, including those above the run's permission level, whose calls are checked later.
+        """
         self._shown: tuple[Tool, ...] | None = None
         self._stand_ins: dict[str, Tool] = {}
         """The tools through which a model reaches those that are offered on demand."""
@@ -94,7 +95,9 @@ class Toolbox:
         )
 
     def show(self) -> tuple[Tool, ...]:
-        """Choose what a model is told of: the tools that a call could get, on demand if they are many."""
+        """Choose the tools to describe to a model: those that it could be allowed, on demand if they are
+        many.
+        """
         usable: list[Tool] = []
         for tool in self.offered:
             if why_tool_denied(self._access.deny, tool.name):
@@ -112,7 +115,10 @@ class Toolbox:
         return self._shown
 
     async def call(self, name: str, arguments: Json) -> dict[str, Json]:
-        """Give `ok` and `output`, with `code` and `message` if not ok. Only cancellation is raised."""
+        """Check and run a call. The result has `ok` and `output`, and `code` and `message` if it is not ok.
+
+        It raises nothing but cancellation.
+        """
         try:
             if self.lends(name):
                 outcome = await self.call_lent(name, arguments)
@@ -154,7 +160,10 @@ class Toolbox:
         return isinstance(name, str) and name in self._lent
 
     async def call_lent(self, name: str, given: object) -> LentOutcome:
-        """The task's options do not govern a lent tool, and its level only the command that one runs."""
+        """Call a tool that the child's owner provides.
+
+        The task's tool options do not apply, and the permission level only limits a command that it runs.
+        """
         assert self._loan
         tool, ends_turn = self._lent[name], False
         try:
@@ -168,7 +177,7 @@ class Toolbox:
         return LentOutcome(result, await self._bounded(as_text(result)), ends_turn)
 
     def settle(self, answer: ToolApproval | ToolResult) -> None:
-        """Call it on the I/O loop."""
+        """Deliver an approval or a lent tool's result to the call that waits. Call it on the I/O loop."""
         if isinstance(answer, ToolResult):
             if self._loan:
                 self._loan.settle(answer)
@@ -176,7 +185,7 @@ class Toolbox:
             waiting.set_result(answer.approved)
 
     def withdraw(self) -> None:
-        """The turn is cancelled, so no verdict will come. Call it on the I/O loop."""
+        """Deny all pending approvals, since the turn is cancelled. Call it on the I/O loop."""
         self._withdrawn = True
         for request in list(self._verdicts):
             self.settle(ToolApproval(request, False))
@@ -201,7 +210,7 @@ class Toolbox:
         raise Refusal("UNKNOWN_TOOL", f"This task has no tool '{name}'.{suggest(name, names)} {choice}")
 
     def _granted(self, tool: Tool) -> bool:
-        """The host chose to offer its own functions, so the level does not govern them."""
+        """Whether the permission level allows the tool. The host's own functions are always allowed."""
         level = self._access.permissions
         return isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level)
 
@@ -236,7 +245,7 @@ class Toolbox:
         await self._ask(name, "shell", arguments, shlex.join(words), message)
 
     async def _refuse_denied(self, command: str | list[str]) -> None:
-        """No level, pattern or approval outranks a deny rule."""
+        """Refuse a command that a deny rule matches. No permission, pattern or approval overrides that."""
         rules = self._access.deny
         if rules and (reason := await asyncio.to_thread(why_command_denied, rules, command)):
             raise Refusal("PERMISSION_DENIED", f"The command was not run: {reason}")
@@ -244,7 +253,7 @@ class Toolbox:
     async def _ask(
         self, name: str, needs: Permission, arguments: dict[str, Json], subject: str, message: str
     ) -> None:
-        """Return if a call beyond the grant is approved, and else refuse it with `message`."""
+        """Ask a person to approve the call, if one attends. Unless approved, refuse it with `message`."""
         detail = well_formed(clip(subject, 500))
         if self._access.attended and not self._withdrawn:
             wanted = ToolWanted(next(self._requests), name, plain_json(arguments, "The call"), detail)

@@ -11,7 +11,7 @@ from ...protocol.errors import Refusal, suggest
 from ...protocol.turns import Access
 
 PAGE_CHARS = 50_000
-"""The most of a file, listing or search that one `output` shows."""
+"""The most characters of a file, listing or search that one call returns."""
 
 A = TypeVar("A", bound=msgspec.Struct)
 

@@ -1,4 +1,4 @@
-"""Which MCP servers there are: those of the settings, and those of the workspace's `.mcp.json`."""
+"""Reads the MCP servers that the settings and the workspace's `.mcp.json` declare."""
 
 import os
 import re
@@ -53,7 +53,7 @@ def declared_servers(configured: Mapping[str, McpServer], workspace: str | None)
 
 
 def written_servers(folder: Path) -> dict[str, McpServer]:
-    """Those of the folder's `.mcp.json`, with no variable filled in."""
+    """The servers in the folder's `.mcp.json`, with `${VARIABLES}` not expanded."""
     return {name: each.server for name, each in _from_file(folder / ".mcp.json", filled=False).items()}
 
 
@@ -74,7 +74,7 @@ def _from_file(path: Path, filled: bool = True) -> dict[str, Declared]:
 
 
 def _is_callboard(server: McpServer) -> bool:
-    """That entry is for the person's coding agent. A child must not start runs of its own."""
+    """Whether this is Callboard's own MCP server. It is skipped, so that a child cannot start runs."""
     words = [Path(word).name for word in (server.command or "", *server.args)]
     return "callboard" in words and "mcp" in words[words.index("callboard") :]
 

@@ -31,7 +31,7 @@ class Listed(NamedTuple):
 
 
 class Link:
-    """A task of its own holds the connection, as the SDK must be entered and left by the same one."""
+    """A connection to an MCP server. One task holds it, as the SDK must be entered and left by one."""
 
     def __init__(self, name: str, config: McpServer, workspace: str) -> None:
         self.tools: list[Listed] = []
@@ -118,7 +118,7 @@ class Link:
 
 
 def _http_client(config: McpServer) -> httpx2.AsyncClient:
-    """Loading the certificates blocks. Starts and calls have limits of their own, so reads need none."""
+    """Build the HTTP client, which blocks to load certificates. Callers set their own read timeouts."""
     return httpx2.AsyncClient(headers=config.headers, timeout=httpx2.Timeout(30, read=None, pool=None))
 
 

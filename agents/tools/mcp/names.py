@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 MCP = "mcp__"
 EVERY_SERVER = "mcp__*"
 MAX_NAME_CHARS = 64
-"""The least that any provider allows."""
+"""The strictest provider's limit on a tool's name."""
 
 
 def server_prefix(server: str) -> str:
@@ -16,7 +16,7 @@ def server_prefix(server: str) -> str:
 
 
 def pattern(written: str) -> str:
-    """One spelling for each of `mcp__server`, `mcp__server__*` and `mcp__server__tool`."""
+    """Normalize a pattern: `mcp__server`, `mcp__server__*` or `mcp__server__tool`."""
     return "*".join(map(_valid, written.strip().removesuffix("__*").split("*")))
 
 
@@ -25,19 +25,19 @@ def patterns(names: Iterable[str]) -> list[str]:
 
 
 def covers(wide: str, narrow: str) -> bool:
-    """Whether the pattern `wide` takes in all that `narrow` does."""
+    """Whether the pattern `wide` matches everything that `narrow` does."""
     return fnmatchcase(narrow, wide) or ("__" not in wide[len(MCP) :] and fnmatchcase(narrow, f"{wide}__*"))
 
 
 def reaches(wanted: str, server: str) -> bool:
-    """Whether a pattern could stand for some tool of a server."""
+    """Whether a pattern could match some tool of the server."""
     head, star, _ = wanted.partition("*")
     prefix = f"{server_prefix(server)}__"
     return prefix.startswith(head) or head.startswith(prefix) if star else f"{head}__".startswith(prefix)
 
 
 class McpNamed:
-    """A tool answers to the name that models see, and to the uncut one that a person would write."""
+    """An MCP tool's name, shortened for models if need be. Patterns match the full name too."""
 
     def __init__(self, server: str, tool: str, taken: Collection[str] = ()) -> None:
         self._prefix = server_prefix(server)

@@ -27,10 +27,10 @@ class AdaptedSchema:
     note: str
     """For the tool's description: the rule that the schema no longer states."""
     original_keys: dict[str, str]
-    """By the name that a model sees."""
+    """Maps each renamed key, as a model sees it, to the server's key."""
 
     def restore(self, value: Json) -> Json:
-        """Give arguments the keys that the server knows."""
+        """Rename the keys of a call's arguments back to those that the server knows."""
         if isinstance(value, list):
             return [self.restore(item) for item in cast("list[Json]", value)]
         if isinstance(value, dict) and self.original_keys:
@@ -67,7 +67,7 @@ class _Adapter:
         self.root: dict[str, Json] = self._mend(schema)
 
     def flatten(self, schema: Json) -> dict[str, Json]:
-        """One object with the properties of all branches, which requires what every choice requires."""
+        """Merge all branches into one object schema. A key is required only if all choices require it."""
         self._branches += 1
         if self._branches > _MAX_BRANCHES:
             raise UnusableSchemaError("it has too many alternatives")

@@ -25,11 +25,11 @@ _Listing: TypeAlias = "Sequence[tuple[Listed, AdaptedSchema | str]]"
 START_SECONDS = 30.0
 CALL_SECONDS = 600.0
 RETRY_SECONDS = 300.0
-"""How long a failure to start stands. A long-lived host must not lose a server for good."""
+"""How long to wait before retrying a server that failed to start."""
 
 
 class McpServers:
-    """But for the constructor and `names`, use it on the I/O loop."""
+    """Starts the servers on demand. Except for the constructor and `names`, use it on the I/O loop."""
 
     def __init__(self, declared: Mapping[str, Declared], workspace: str) -> None:
         self._servers = [_KnownServer(name, each, workspace) for name, each in declared.items()]
@@ -78,7 +78,7 @@ class _KnownServer:
         self.config, self._obstacle = declared
         self._workspace = workspace
         self._links: list[Link] = []
-        """The last one, and any before it whose process is still being ended."""
+        """The current connection, and any earlier one whose process is still being ended."""
         self._starting: asyncio.Task[Link | str] | None = None
         self._retry_at = 0.0
         self._listed: _Listing | None = None
@@ -94,7 +94,7 @@ class _KnownServer:
         return any(reaches(each, self.name) for each in patterns(setup.tools))
 
     async def listing(self) -> "_Listing | str":
-        """Give its tools, or why there are none. One that has died is restarted only for a call."""
+        """The server's tools, or why it has none. The list is cached, so this restarts no dead server."""
         if self._listed is not None:
             return self._listed
         link = await self._link()
@@ -139,7 +139,7 @@ class _KnownServer:
         if self._obstacle:
             raise Refusal("MCP_UNAVAILABLE", self._obstacle)
         try:
-            # The SDK takes over a second to import, which the loop cannot spare.
+            # The SDK takes over a second to import, which would block the loop.
             await asyncio.to_thread(import_module, ".connection", __package__)
         except ImportError as error:
             remedy = "Run pip install 'callboard[mcp]'"
