@@ -34,7 +34,7 @@ def frame(message: object) -> bytes:
 
 
 def _confine() -> None:
-    # An ignored or blocked signal is inherited, and only the default action ends a busy C call.
+    # SIGPROF must kill us: an ignored or blocked signal is inherited, and a handler cannot end a C call.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     for limit, amount in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, MEMORY_BYTES)):
@@ -45,7 +45,7 @@ def _confine() -> None:
 
 
 def _adopt_package(path: list[str]) -> None:
-    """Import from the very copy of the package that holds this file, however it was installed."""
+    """Make `callboard` import from the copy of the package that holds this file."""
     sys.path[:] = dict.fromkeys([*path, *sys.path])
     package = types.ModuleType(PACKAGE)
     package.__path__ = [os.path.abspath(os.path.join(__file__, "../../.."))]

@@ -26,7 +26,7 @@ _REPOSITORY = PRIVATE / "git"
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
 _running: "WeakValueDictionary[str, WeakSet[PrivateGit]]" = WeakValueDictionary()
-"""By worktree, one for each command that is running there."""
+"""The instances in use, by worktree: one for each command that is running there."""
 
 
 class PrivateGit:
@@ -46,7 +46,7 @@ class PrivateGit:
         """Holds the last commit on which the two git folders agreed."""
 
     def prepare(self, closed: Sequence[str]) -> dict[Path, Mount]:
-        """Bring it up to date, and give its mounts. `closed` are the files that the command cannot read."""
+        """Sync the private git folder, and return its mounts. The command cannot read the `closed` files."""
         with self._lock:
             if not self._running:
                 self._remove_stale_locks()
@@ -90,14 +90,14 @@ class PrivateGit:
                 return
             source = replace(self._git, more_objects=self._own / "objects")
             pack = source.run("pack-objects", "--revs", "--stdout", data=f"{new}\n^{old}\n".encode())
-            # It would skip the objects that it finds among alternates, so it is not told of them.
+            # Unpack without the alternates, or git would skip the objects that it finds there.
             self._git.run("unpack-objects", "--strict", data=pack)
             self._git.run("read-tree", "--reset", new)
             self._git.run("update-ref", "-m", "callboard: a command's commits", self._ref, new, old)
             _put(self._synced, new.encode())
 
     def _create(self) -> None:
-        """No command has used it yet. The paths in it hold wherever the project is moved."""
+        """Create the private git folder. Its paths stay valid if the project is moved."""
         objects = self._own / "objects"
         for folder in (objects / "info", self._refs, self._branches, self._notes / "info"):
             folder.mkdir(parents=True, exist_ok=True)
@@ -148,7 +148,7 @@ class PrivateGit:
 
 @contextmanager
 def checkout_index(workspace: str, closed: Sequence[str]) -> Generator[dict[Path, Mount]]:
-    """For a command in the user's checkout: the mount, if one is needed, of an index that skips `closed`."""
+    """For a command in the user's checkout, mount a copy of the index that skips `closed`, if need be."""
     with ExitStack() as stack:
         mounts: dict[Path, Mount] = {}
         with suppress(Refusal):
@@ -170,10 +170,10 @@ def _tracked(git: Git, closed: Sequence[str]) -> list[str]:
 
 
 def _skip(git: Git, names: Sequence[str]) -> None:
-    """`git diff` and `git add -A` fail on a tracked file that cannot be read, unless the index skips it."""
+    """Mark files skip-worktree, since `git diff` and `git add -A` fail on an unreadable tracked file."""
     if names and git.index:
         written = git.index.stat().st_mtime_ns
-        # Or git would read each file that is as new as the index, and run the repository's filters on it.
+        # Zero the index's mtime, or git would reread files that are as new as it, and run filters on them.
         os.utime(git.index, ns=(0, 0), follow_symlinks=False)
         try:
             git.run("update-index", "-z", "--skip-worktree", "--stdin", paths=names, accept=128)
@@ -182,7 +182,7 @@ def _skip(git: Git, names: Sequence[str]) -> None:
 
 
 def _is_plain_file(path: Path) -> bool:
-    """A command may have put a link or a pipe there."""
+    """Whether it is a regular file. A command may have put a symlink or a pipe there."""
     return path.is_file() and not path.is_symlink()
 
 
@@ -194,7 +194,7 @@ def _text(path: Path) -> str:
 
 
 def _put(path: Path, data: bytes, like: Path | None = None) -> None:
-    """Replace a file at a stroke. Git tells from an index's time which of its entries it cannot trust."""
+    """Replace a file atomically. `like` gives the mtime, by which git judges an index's entries."""
     draft = path.with_name(f".{os.urandom(8).hex()}")
     with draft.open("xb") as file:
         file.write(data)

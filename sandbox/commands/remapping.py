@@ -1,4 +1,4 @@
-"""Points an unconfined command at its worktree, and says when a check may have missed it. This blocks."""
+"""Redirects an unconfined command from the checkout to its worktree, and detects leaks. This blocks."""
 
 import ast
 import json
@@ -37,7 +37,7 @@ def remap(text: str, view: WorktreeView) -> str:
 def remapped_environment(
     env: Mapping[str, str], argv: Sequence[str], cwd: str, view: WorktreeView
 ) -> dict[str, str]:
-    """Python looks in PYTHONPATH before it looks at an editable install."""
+    """Remap the environment, and put the worktree on PYTHONPATH, which outranks an editable install."""
     changed = {name: value if name == "HOME" else remap(value, view) for name, value in env.items()}
     roots = [str(Path(view.path, root)) for _, root in _editable_roots(changed, argv, cwd, view) if root]
     if roots:
@@ -50,7 +50,7 @@ def remapped_environment(
 def doubt_about(
     argv: Sequence[str], cwd: str, env: Mapping[str, str], view: WorktreeView, *, confined: bool
 ) -> str | None:
-    """Why a check that passed may say nothing of the work that `merge` would take."""
+    """Why a passed check may have tested other code than what `merge` would take, or None."""
     if edited := edited_submodules(Path(view.path)):
         return (
             f"It ran with changes inside the submodule {well_formed(edited[0])}, which a merge does not"
@@ -133,7 +133,7 @@ def _script_text(name: str, cwd: str, env: Mapping[str, str]) -> str:
 
 
 def _site_folders(env: Mapping[str, str], argv: Sequence[str], cwd: str, view: WorktreeView) -> list[Path]:
-    """Those of each Python that the command is likely to start."""
+    """The site-packages folders of each Python that the command is likely to start."""
     shebang = _script_text(argv[0], cwd, env).partition("\n")[0][2:].split()[:1]
     words = (word for each in (*argv, *shebang) for word in each.split() if "/bin/" in word)
     programs = (_program(name, cwd, env) for name in (argv[0], *words, "python", "python3"))
@@ -158,7 +158,7 @@ def _site_folders(env: Mapping[str, str], argv: Sequence[str], cwd: str, view: W
 def _editable_roots(
     env: Mapping[str, str], argv: Sequence[str], cwd: str, view: WorktreeView
 ) -> Iterator[tuple[Path, PurePath | None]]:
-    """Each file that makes Python import from the checkout, with the folder to search, if known."""
+    """Each editable-install file that points at the checkout, with its import root, if that is known."""
     for site in _site_folders(env, argv, cwd, view):
         for path in (*site.glob("*.pth"), *site.glob("*editable*.py"), *site.glob("_[!_]*.py")):
             text = ""
@@ -174,7 +174,7 @@ def _editable_roots(
 
 
 def _mapped_roots(finder: str, view: WorktreeView) -> Iterator[PurePath | None]:
-    """Setuptools' import hook maps names to paths. PYTHONPATH can replace a path that ends in its name."""
+    """The import roots in setuptools' editable finder; None for a mapping that PYTHONPATH cannot replace."""
     try:
         mapping: dict[str, str] = ast.literal_eval(_SETUPTOOLS_MAPPING.findall(finder)[0])
     except (IndexError, ValueError, SyntaxError):
@@ -187,7 +187,7 @@ def _mapped_roots(finder: str, view: WorktreeView) -> Iterator[PurePath | None]:
 
 
 def _installed_copy(site: Path, view: WorktreeView) -> Path | None:
-    """After a plain `pip install .`, code under `src/` is imported from the environment and nowhere else."""
+    """Find a non-editable install of the checkout's `src/` project, which Python would import instead."""
     for path in site.glob("*.dist-info/direct_url.json") if not site.is_relative_to(view.path) else ():
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             origin = json.loads(path.read_bytes())
@@ -199,7 +199,7 @@ def _installed_copy(site: Path, view: WorktreeView) -> Path | None:
 
 
 def _original_imported_by(name: str, view: WorktreeView) -> str | None:
-    """The project that a virtual environment was copied with, if that is installed editable in it."""
+    """The original project, if this virtual environment was copied from one and still imports its code."""
     with suppress(OSError):
         made_at = _MADE_AT.search(os.fsdecode(Path(view.checkout, name, "bin/activate").read_bytes()))
         if not (made_at and made_at[1].endswith(f"/{name}")):

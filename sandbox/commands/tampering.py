@@ -23,12 +23,12 @@ from ..files.protected import DEFAULT_ROOT, PROTECTED_NAMES
 from .mounts import PRIVATE, Mount
 
 Expected: TypeAlias = Mapping[str, str]
-"""By path, the text of the symlink that is there, or nothing if no file is."""
+"""The expected state of each path: a symlink's target, or "" if the path must not exist."""
 
 _NAMES = sorted({*PROTECTED_NAMES, *map(os.path.dirname, PROTECTED_NAMES)} - {"", ".git"})
 _RECORDS = f"{DEFAULT_ROOT}/guards"
-# For the watchdog of a host that has died. If the command is gone and has created nothing, the record goes
-# too, so that a file which the user writes afterwards is not taken for the command's.
+# Run by the watchdog if the host dies. If the command is gone and created nothing, it removes the record, so
+# that a file which the user writes later is not blamed on the command.
 _DISCARD = """
 record=$1; shift; sleep 0.02
 grep -qsF "${record##*/}" /proc/[0-9]*/mountinfo && exit
@@ -38,7 +38,10 @@ rm -r "$record"
 
 
 class TamperGuard:
-    """Of one command. A worktree's needs no record, as `merge` leaves protected files out."""
+    """Guards the protected paths during one command.
+
+    In a worktree it writes no record, since `merge` leaves protected files out.
+    """
 
     def __init__(self, folder: Path, *, recorded: bool) -> None:
         self._token = secrets.token_hex(8)
@@ -48,9 +51,9 @@ class TamperGuard:
         self._lock = self._write_record() if recorded else None
 
     def _write_record(self) -> int:
-        """It is made of empty folders, which git does not see."""
+        """Record the expected state as empty folders, which git ignores. Return the record's lock."""
         while True:
-            # Another command that ends just now removes the empty parents.
+            # Retry, since another command that is ending may remove the empty parent folders.
             with suppress(FileNotFoundError):
                 draft = self._record.with_suffix(".new")
                 draft.mkdir(parents=True)
@@ -66,7 +69,7 @@ class TamperGuard:
 
     @property
     def mounts(self) -> dict[Path, Mount]:
-        """The first marks the command's processes, whatever group or session they move to."""
+        """The guard's mounts. One is a marker by which `_kill_marked` finds the command's processes."""
         mounts = {PRIVATE / self._token: Mount("hide")}
         if self._lock is not None:
             mounts[Path(os.path.realpath(self._folder / DEFAULT_ROOT))] = Mount("hide")
@@ -93,12 +96,12 @@ class TamperGuard:
 
 
 def undo_tampering(workspace: Path) -> list[str]:
-    """Call this before reading a workspace's settings. It says what it undid, which is rarely anything."""
+    """Undo what commands did to protected files, and say what was undone. Call it before reading settings."""
     notes: list[str] = []
     for record in (workspace / _RECORDS).glob("[0-9a-f]" * 16):
         # Its command may end at any moment, and has then undone its own changes.
         with suppress(FileNotFoundError):
-            # Git cannot set the sticky bit, so a branch cannot bring a record with it.
+            # Real records have the sticky bit. Git cannot set that, so a branch cannot forge one.
             if not record.lstat().st_mode & stat.S_ISVTX:
                 continue
             over = not _is_locked(record)
@@ -167,7 +170,7 @@ def _remove(record: Path) -> None:
 
 
 def _kill_marked(token: str) -> None:
-    """A process may fork before it is killed, so look until none is left, but not for ever."""
+    """Kill the processes that have the marker mount. They may fork meanwhile, so repeat, up to a limit."""
     for _ in range(100):
         marked = list(_marked(token))
         if not marked:

@@ -22,7 +22,7 @@ _TAIL_BYTES = 4 * (TAIL_CHARS + 1)
 
 
 async def run_check(check: Check, access: Access, evidence_id: str) -> Evidence:
-    """However this ends, cancellation included, the command's process group is gone by then."""
+    """Run a check and return its evidence. Its process group is gone afterwards, even on cancellation."""
     return (await run_check_with_output(check, access, evidence_id))[0]
 
 
@@ -81,7 +81,7 @@ async def run_check_with_output(
 
 
 def locate(check: Check, access: Access) -> str:
-    """Give the real folder that a check runs in, or refuse it or an artifact. It blocks."""
+    """Resolve a check's working folder. Refuse it or an artifact if outside the workspace. This blocks."""
     bounds = Bounds(access)
 
     def inside(path: str, what: str, code: str) -> str:
@@ -101,7 +101,7 @@ def digest_of(real: str) -> Digest | None:
     try:
         if not stat.S_ISREG(os.lstat(real).st_mode):
             return None
-        # The flags matter only if something else took the file's place just now.
+        # The flags guard against a symlink or pipe that replaced the file since the `lstat`.
         with open(os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 return None
@@ -112,7 +112,7 @@ def digest_of(real: str) -> Digest | None:
 
 
 def digests(paths: Iterable[str], access: Access) -> list[Digest | None]:
-    """Hash files and folders of the workspace. None is for nothing to hash, or an empty folder. It blocks."""
+    """Hash workspace files and folders, giving None for a missing file or an empty folder. This blocks."""
     bounds = Bounds(access)
     found: list[Digest | None] = []
     for path in paths:
@@ -126,7 +126,7 @@ def digests(paths: Iterable[str], access: Access) -> list[Digest | None]:
 
 
 def _tree_digest(folder: str, bounds: Bounds) -> Digest | None:
-    """Covers each file's relative path and content, and each symlink's text. The size is the files'."""
+    """Hash a folder's relative paths, file contents and symlink targets. The size is the files' total."""
     paths, size, tree = contents(folder, bounds), 0, hashlib.sha256()
     for path in paths:
         if digest := digest_of(path):
@@ -142,7 +142,7 @@ def _tree_digest(folder: str, bounds: Bounds) -> Digest | None:
 
 
 class _Tally:
-    """The size, hash and end of a stream, which is not kept."""
+    """Keeps a stream's size, hash and last bytes, but not the whole of it."""
 
     def __init__(self) -> None:
         self._size = 0

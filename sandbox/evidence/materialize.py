@@ -46,7 +46,7 @@ def materialize(
     expect_sha256: str | None,
     max_bytes: int,
 ) -> Materialized:
-    """`scopes` are all that a copy may write. `expect_sha256` is held against the source in every `op`."""
+    """Copy, hash or verify a file. A copy writes only in `scopes`; the source must match `expect_sha256`."""
     if op == "copy" and not target:
         raise Refusal("SCHEMA_VIOLATION", "A copy needs a target. Give `to`.")
     if op == "verify" and not (target or expect_sha256):
@@ -132,14 +132,14 @@ def _needs_writing(real: str, target: str, digest: Digest, overwrite: bool) -> b
         raise _refusal(
             "TARGET_EXISTS", f"'{target}' has other content. Set `overwrite`, or choose another target."
         )
-    # A rename would succeed even so.
+    # Check explicitly, since a rename would replace a read-only file.
     if not os.access(real, os.W_OK):
         raise _refusal("PERMISSION_DENIED", f"'{target}' is read-only. Choose another target.")
     return True
 
 
 def _copy(origin: str, source: str, real: str, digest: Digest, mode: int, overwrite: bool) -> None:
-    """The target appears whole, and only once the copy has the hash that the source had."""
+    """Copy atomically, and only if the copy's hash still matches `digest`."""
     folder = os.path.dirname(real)
     draft = os.path.join(folder, f".callboard-{os.urandom(8).hex()}.tmp")
     os.makedirs(folder, exist_ok=True)

@@ -21,7 +21,7 @@ _OUR_TOOLS = {
 
 class DenyRule(NamedTuple):
     text: str
-    """As written."""
+    """The rule as it was written."""
     tool: str
     pattern: str | None
     """None if the rule denies the whole tool."""
@@ -42,7 +42,7 @@ def parse_rules(rules: Iterable[str]) -> Iterator[DenyRule]:
 
 
 def why_tool_denied(rules: Iterable[str], tool: str) -> str | None:
-    """Judge one of our tools by the rules that name a whole tool, or a whole MCP server."""
+    """Why a rule for a whole tool or a whole MCP server denies this tool, or None."""
     for rule in parse_rules(rules):
         server = rule.tool.startswith("mcp__") and tool.startswith(f"{rule.tool}__")
         if not rule.pattern and (
@@ -53,7 +53,7 @@ def why_tool_denied(rules: Iterable[str], tool: str) -> str | None:
 
 
 def why_command_denied(rules: Sequence[str], command: str | Sequence[str]) -> str | None:
-    """Judge a command line, or the words of a command that runs with no shell."""
+    """Why a rule denies this command line or argv, or None."""
     if reason := why_tool_denied(rules, "shell"):
         return reason
     globs = [
@@ -75,7 +75,7 @@ def why_command_denied(rules: Sequence[str], command: str | Sequence[str]) -> st
 
 
 def _globs(pattern: str) -> set[str]:
-    """Only `*` is a wildcard. A final ` *` or `:*` stands for any arguments, even none."""
+    """Convert a rule to globs. Only `*` is a wildcard, and a final ` *` or `:*` also matches no arguments."""
     glob = re.sub(r"[?\[]", r"[\g<0>]", " ".join(re.sub(r":\*$", " *", pattern).split()))
     spellings = (glob, re.sub(r"[\"']", "", glob))
     return {each for spelling in spellings for each in (spelling, spelling.removesuffix(" *"))}

@@ -12,7 +12,7 @@ _REFERENCE = re.compile(r"output:([0-9a-f]{16})")
 
 
 def keep_output(access: Access, text: str) -> str | None:
-    """Give the reference, which is the same for the same text; or None if it cannot be kept. This blocks."""
+    """Save the text, and return its `output:HASH` reference, or None if it cannot be saved. This blocks."""
     # A data root that was removed must not be made again.
     if access.outputs is None or not Path(access.outputs).parent.parent.parent.is_dir():
         return None

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 DEFAULT_ROOT = ".callboard"
-"""It holds grants, so it is closed even to a run whose data root is elsewhere."""
+"""This folder holds trust grants, so agents cannot write it even if the data root is elsewhere."""
 PROTECTED_NAMES = (
     *(".git", "callboard.toml", ".mcp.json", ".worktreeinclude"),
     *(".claude/settings.json", ".claude/settings.local.json"),

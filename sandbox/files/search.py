@@ -1,4 +1,4 @@
-"""Matches a model's globs and regexes against a workspace. They can run away, so the checker calls these."""
+"""Runs a model's globs and regexes over a workspace, in a checker process that can be killed."""
 
 import os
 import re
@@ -17,9 +17,9 @@ from .paths import Bounds, as_lines, read_bytes, refusing
 from .prefilter import files_without, required_text
 
 _MARGIN_CHARS = 2000
-"""Kept on each side of a match. The host cuts a line to size once it has hidden any key in it."""
+"""Kept on each side of a match. The host redacts API keys first, and only then truncates further."""
 _MANY_FILES = 1000
-"""Fewer files than this are all opened, which also tells of each one that is too large."""
+"""The prefilter is used only if it rules out this many files. Opening them all reports oversized ones."""
 _GLOB_TOKEN = re.compile(r"\*\*/|\*+|\[[!^]?[^\]]+\]|\\?.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
@@ -31,7 +31,7 @@ class Scope(msgspec.Struct, frozen=True):
     path: str
     glob: str
     environment: dict[str, str]
-    """For git, as the checker has none of its own."""
+    """The environment for git, since a checker process has an empty one."""
 
 
 def find(scope: Json, offset: int, limit: int) -> Json:

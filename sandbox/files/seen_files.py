@@ -13,7 +13,7 @@ from ...protocol.turns import Access
 
 
 class SeenFile:
-    """One file, by its path in the workspace, as one task last saw it. No content is a missing file."""
+    """The version of one file that a task last read. A `content` of None means that the file is missing."""
 
     def __init__(self, access: Access, name: str) -> None:
         key = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]

@@ -30,7 +30,7 @@ def commands_in(line: str) -> Iterator[Sequence[str]]:
 
 
 def unwrapped(words: Sequence[str]) -> Iterator[Sequence[str]]:
-    """Give a command as it is, and each command that it runs in turn."""
+    """Yield a command, and each command that it wraps, as `sudo`, `xargs` or `sh -c` do."""
     starts = {0}
     for at, word in enumerate(words):
         if at not in starts:
@@ -152,13 +152,13 @@ class _Scanner:
 
     def _here_document(self, words: list[str], delimiter: str, expands: bool) -> None:
         end = re.compile(rf"^\t*{re.escape(delimiter)}$", re.MULTILINE).search(self._text, self._at)
-        # With no delimiter to end it, it may be a shift in arithmetic, so the rest is read as commands.
+        # With no closing delimiter, `<<` may be an arithmetic shift, so the rest is read as commands.
         if end:
             self._feed(words, self._text[self._at : end.start()], expands=expands)
             self._at = end.end()
 
     def _feed(self, words: list[str], text: str, *, expands: bool) -> None:
-        """A command's input is data, unless the command is a shell."""
+        """Scan a here-document: as commands if it feeds a shell, and otherwise only for substitutions."""
         inner = _Scanner(text)
         if any(os.path.basename(word) in _SHELLS for word in words):
             inner.commands_until("")

@@ -1,4 +1,4 @@
-"""Keeps a file's BOM and line endings when its text, which tools show without them, is replaced."""
+"""Keeps a file's BOM and line endings when an agent, which does not see them, rewrites its text."""
 
 from codecs import BOM_UTF8
 from collections import defaultdict, deque
@@ -17,7 +17,7 @@ def in_form_of(old: bytes, new: bytes) -> bytes:
     bom = BOM_UTF8 if old.startswith(BOM_UTF8) else b""
     old, new = old.removeprefix(bom), new.removeprefix(bom)
     crlfs = old.count(b"\r\n")
-    # CR CR LF is shown as CRLF, so there a CRLF in `new` is not its writer's choice of ending.
+    # A CRLF in `new` is deliberate, unless the old file had CR CR LF, which an agent sees as CRLF.
     chosen = b"\r\n" in new and b"\r\r\n" not in old
     if crlfs == old.count(b"\n") > 0:
         new = (new.replace(b"\r\n", b"\n") if chosen else new).replace(b"\n", b"\r\n")
@@ -27,7 +27,7 @@ def in_form_of(old: bytes, new: bytes) -> bytes:
 
 
 def _with_mixed_endings(old: bytes, new: bytes) -> bytes:
-    """A line that stays keeps its ending. A new one ends as the old line at its place did."""
+    """Restore mixed line endings. Unchanged lines keep theirs, and a new line takes that of its position."""
     was = old.split(b"\n")[:-1]
     texts = [line.removesuffix(b"\r") for line in was]
     *lines, rest = new.split(b"\n")

@@ -34,7 +34,7 @@ def is_python_environment(folder: Path) -> bool:
 
 
 def borrowable(folders: tuple[str, ...], checkout: Path, tree: Path) -> tuple[str, ...]:
-    """Those that the worktree has a place for, and has not filled itself."""
+    """The dependency folders that a worktree can borrow: their parent exists, and it has not filled them."""
     return tuple(name for name in folders if not (checkout / name).is_symlink() and _is_free(tree / name))
 
 
@@ -54,7 +54,7 @@ def link_borrowed(view: WorktreeView) -> None:
         if not (folder / _LINKED).exists():
             folder.mkdir(exist_ok=True)
             (folder / _LINKED).touch()
-            # A pattern such as `.venv/` covers the folder, but the project may have none.
+            # Ignore the links, since the project's own .gitignore may not cover this folder.
             (folder / ".gitignore").write_text("*\n")
         for link, target in _links(Path(view.checkout, name), folder, view):
             if not (link.is_symlink() and link.readlink() == target):
@@ -83,7 +83,7 @@ def _links(source: Path, folder: Path, view: WorktreeView) -> Iterator[tuple[Pat
 
 
 def own_code(path: str | Path, view: WorktreeView) -> PurePath | None:
-    """Where `path` leads in the checkout, unless that is to a dependency or into a worktree."""
+    """The path relative to the checkout, if it leads to project code and not to a dependency or worktree."""
     real = Path(os.path.realpath(path))
     others = (Path(view.path), *(Path(view.checkout, name) for name in view.borrowed))
     if not real.is_relative_to(view.checkout) or any(map(real.is_relative_to, others)):

@@ -12,9 +12,9 @@ from .plumbing import Git
 
 
 def stale_links(workspace: str, folder: Path) -> dict[Path, bytes]:
-    """The files that link the worktrees in a run's `folder` wrongly, each with its right content.
+    """The stale `.git` and `gitdir` files of the worktrees in a run's `folder`, with their right content.
 
-    Refuses if a worktree's record in git still serves an original.
+    Refuses if a worktree is still linked to another copy of the project.
     """
     if not folder.is_dir():
         return {}
@@ -42,7 +42,7 @@ def stale_links(workspace: str, folder: Path) -> dict[Path, bytes]:
 
 
 def refuse_borrowed_repository(workspace: str) -> None:
-    """The copy of a linked worktree has no repository of its own, so its branches would be the original's."""
+    """Refuse a copy of a linked worktree: with no repository of its own, it would change the original."""
     real = Path(workspace)
     top = next((each for each in (real, *real.parents) if (each / ".git").exists()), real)
     record = _target(top / ".git")
@@ -52,7 +52,7 @@ def refuse_borrowed_repository(workspace: str) -> None:
 
 
 def relink(workspace: str, folder: Path) -> None:
-    """May be repeated, after a crash at any point."""
+    """Repair the links of the worktrees in a run's `folder`. It is safe to repeat after a crash."""
     _write(stale_links(workspace, folder), folder)
     if links := list(folder.resolve().glob("*/.git")):
         checkout = Git.around(workspace)
@@ -64,12 +64,12 @@ def relink(workspace: str, folder: Path) -> None:
 
 
 def _restore_record(checkout: Git, records: Path, link: Path) -> None:
-    """Git takes a moved worktree for a deleted one, so `git worktree prune` and `git gc` drop its record."""
+    """Recreate git's record of a moved worktree, which `git worktree prune` or `git gc` has dropped."""
     tree = link.parent
     ref = f"refs/heads/callboard/{tree.parent.name.removeprefix('run-')[:8]}/{tree.name}"
     if not checkout.find(ref):
         return
-    # Git writes files in order. A checkout that was cut short must not pass for a child's deletions.
+    # Git checks files out in order. If the last is missing, the checkout was cut short: do not restore it.
     if not all(
         os.path.lexists(tree / name) for name in checkout.fields("ls-tree", "-r", "--name-only", ref)[-1:]
     ):
@@ -82,13 +82,13 @@ def _restore_record(checkout: Git, records: Path, link: Path) -> None:
         Git(checkout.top, index=record / "index").run("read-tree", ref)
     except OSError as error:
         raise Refusal("WORKTREE_FAILED", f"Git's record of {tree} cannot be restored: {error}.") from None
-    # Last, since a record counts only once it has this.
+    # Write `gitdir` last, since git ignores a record without it.
     _write({record / "gitdir": os.fsencode(f"{link}\n")}, tree.parent)
 
 
 def _write(links: dict[Path, bytes], folder: Path) -> None:
     for path, content in links.items():
-        # Beside the worktree, so that a draft which a crash leaves is not taken for a child's work.
+        # Keep the temporary file outside the worktree, or after a crash it would look like a child's work.
         draft = (folder.parent if path.name == ".git" else path.parent) / f".link-{os.urandom(4).hex()}"
         try:
             draft.write_bytes(content)

@@ -20,7 +20,7 @@ def entries_of(git: Git, tree: str) -> dict[str, TreeEntry]:
 
 
 def with_entries(git: Git, tree: str, changes: Mapping[str, TreeEntry | None]) -> str:
-    """A copy of `tree` with these entries set, or with None removed."""
+    """A copy of `tree` with these entries set. An entry of None removes its path."""
     if not changes:
         return tree
     absent = TreeEntry("0", "0" * len(tree))
@@ -37,7 +37,7 @@ def with_paths_from(git: Git, tree: str, source: str, paths: Collection[str]) ->
 
 
 def snapshot(checkout: Git, also: Collection[str], *, untracked: bool = False) -> str:
-    """The tree of the tracked files as they stand, and of what is in the way of `also`, ignored or not."""
+    """Write the tracked files as a git tree, with any files at, above or below the paths in `also`."""
     with checkout.scratch() as git:
         listed = git.fields("ls-files", "-v")
         unwatched = [each[2:] for each in listed if each[0] not in "HM" and each[2:] in also]
@@ -48,7 +48,7 @@ def snapshot(checkout: Git, also: Collection[str], *, untracked: bool = False) -
         git.run("add", "--update")
         present = {found for path in also for found in in_the_way(git.top, path)}
         if untracked:
-            # A name that ends in a slash is a repository of its own.
+            # A name that ends in a slash is a nested repository.
             borrowed = (f":(exclude,literal){name}" for name in dependency_folders(git))
             others = git.fields(
                 "ls-files", "-o", "--exclude-standard", "--exclude=__pycache__/", ".", *borrowed

@@ -1,4 +1,4 @@
-"""What a worktree holds that its base does not, and its removal once that is merged. This blocks."""
+"""Computes a worktree's changes against its base, and removes it once they are merged. This blocks."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from .dependencies import is_linked
 from .plumbing import Git
 from .worktree_start import START_REF, StartingFiles, files_below, load_start, stamps
 
-# Each worktree has its own. One that stays after a merge offers only what is new the next time.
+# A per-worktree ref to what was last merged, so that the next merge takes only newer changes.
 _MERGED = "refs/worktree/callboard-merged"
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 GITLINK = "160000"
@@ -35,7 +35,7 @@ class FileChange(Data, frozen=True):
     old_path: str | None
     added: int | None
     removed: int | None
-    """In lines; None for a binary file."""
+    """`added` and `removed` count lines, and are None for a binary file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +43,11 @@ class WorktreeChanges:
     worktree: Worktree
     before: str
     after: str
-    """Both are ids of trees."""
+    """`before` and `after` are git tree ids."""
 
 
 def changes_of(checkout: Git, worktree: Worktree) -> WorktreeChanges:
-    """Its commits and its files as they stand, but for ignored ones. No real index is written."""
+    """A worktree's changes, committed or not, without ignored files. No real index is written."""
     base = checkout.line("rev-parse", "--verify", f"{worktree.base}^{{tree}}")
     git = Git(Path(worktree.path))
     if not os.path.lexists(git.top):
@@ -55,7 +55,7 @@ def changes_of(checkout: Git, worktree: Worktree) -> WorktreeChanges:
             worktree, base, checkout.find(f"refs/heads/{worktree.branch}^{{tree}}") or base
         )
     if not (git.own_folder() / "index").exists():
-        # It was never filled, which is not the deletion of every file.
+        # It was never checked out, which must not look like the deletion of every file.
         return WorktreeChanges(worktree, base, base)
     before = git.find(f"{_MERGED}^{{tree}}") or git.find(f"{START_REF}^{{tree}}") or base
     with git.scratch() as scratch:
@@ -64,13 +64,13 @@ def changes_of(checkout: Git, worktree: Worktree) -> WorktreeChanges:
         scratch.run("add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul", paths=skipped)
         # Any test run leaves bytecode, which would conflict where the project forgot to ignore it.
         new = scratch.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
-        # A name that ends in a slash is a repository of its own.
+        # A name that ends in a slash is a nested repository.
         scratch.run("update-index", "-z", "--add", "--replace", "--stdin", paths=_files(new))
         return WorktreeChanges(worktree, before, scratch.line("write-tree"))
 
 
 def submodules_of(git: Git) -> dict[str, str]:
-    """By path, each one's commit."""
+    """Each submodule's commit, by path."""
     entries = (
         entry.split("\t", 1) for entry in git.fields("ls-files", "--stage") if entry.startswith(GITLINK)
     )
@@ -78,7 +78,7 @@ def submodules_of(git: Git) -> dict[str, str]:
 
 
 def ignored_files(git: Git) -> list[str]:
-    """Without caches and dependencies."""
+    """The git-ignored files, other than caches and dependencies."""
     caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
     names = git.fields(*_IGNORED, ".", *caches)
     return [name for name in names if not (_in_cache(name) or _LITTER.search(name))]
@@ -144,14 +144,14 @@ def is_untouched(checkout: Git, worktree: Worktree) -> bool:
 
 
 def discard(checkout: Git, worktree: Worktree) -> None:
-    """Remove it and its branch, whatever they hold. Its run's folder goes with the last worktree."""
+    """Delete the worktree and its branch, whatever they hold, and the run's folder if that is now empty."""
     git = Git(Path(worktree.path))
     if os.path.lexists(git.top):
-        # Moved aside at a stroke: half a removal would look like a child that deleted files.
+        # Rename first: a half-finished removal would look like a child that deleted files.
         record, mark = git.own_folder(), f".removed-{os.urandom(4).hex()}"
         files = git.top.rename(git.top.with_name(mark))
         record.rename(record.parent.with_name(mark))
-        # With what is left of any removal that a kill cut short.
+        # Also delete what earlier removals left when they were killed.
         for rest in (*files.parent.glob(".removed-*"), *record.parents[1].glob(".removed-*")):
             shutil.rmtree(rest, ignore_errors=True)
     else:
@@ -163,7 +163,7 @@ def discard(checkout: Git, worktree: Worktree) -> None:
 
 
 def left_behind(checkout: Git, git: Git, changes: WorktreeChanges, outputs: Collection[str]) -> str | None:
-    """What a merged worktree still holds, if anything."""
+    """Why removing a merged worktree would lose work, or None."""
     if reason := _uncarried(git, outputs):
         return reason
     if changes_of(checkout, changes.worktree).after != changes.after:

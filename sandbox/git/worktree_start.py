@@ -1,4 +1,4 @@
-"""What a worktree held once it was set up, which is nobody's work. This blocks."""
+"""Records what a worktree held after its set-up, so that this is not taken for work. This blocks."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from ...protocol.base import Data
 from ..files.dependency_folders import DEPENDENCY_FOLDERS
 
 START_REF = "refs/worktree/callboard-start"
-"""Each worktree has its own. It is there if the set-up changed files that git does not ignore."""
+"""A per-worktree ref to its state after set-up. It exists only if the set-up changed unignored files."""
 
 
 class StartingFiles(Data, frozen=True):
@@ -22,7 +22,7 @@ class StartingFiles(Data, frozen=True):
 
 
 def notes_folder(tree: Path) -> Path:
-    """Our folder inside git's record of the worktree, which goes when the worktree does."""
+    """Callboard's folder inside the worktree's git folder, so that it is deleted with the worktree."""
     record = os.fsdecode((tree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
     return Path(os.path.realpath(tree / record), "callboard")
 
@@ -35,7 +35,7 @@ def save_start(tree: Path, files: StartingFiles) -> None:
 
 
 def load_start(tree: Path) -> StartingFiles | None:
-    """None if its set-up has not ended, or was never begun."""
+    """The recorded starting files, or None if the worktree's set-up has not finished."""
     try:
         return msgspec.convert(json.loads((notes_folder(tree) / "start.json").read_text()), StartingFiles)
     except FileNotFoundError:
@@ -54,13 +54,13 @@ def stamps(tree: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def files_below(tree: Path, folder: str) -> Iterator[str]:
-    """Without git's files and caches. It does not ask git, which would obey a config that an agent wrote."""
+    """Walk a folder, skipping caches. It does not ask git, which would obey a config that an agent wrote."""
     for here, folders, files in os.walk(tree / folder):
         folders[:] = [name for name in folders if name != ".git" and name not in DEPENDENCY_FOLDERS]
         yield from (os.path.relpath(os.path.join(here, name), tree) for name in files)
 
 
 def edited_submodules(tree: Path) -> list[str]:
-    """Those in which a file of their own was changed or removed."""
+    """The submodules in which a file was changed or removed since the set-up."""
     known = (load_start(tree) or StartingFiles()).submodules
     return [name for name, files in known.items() if stamps(tree, files) != files]

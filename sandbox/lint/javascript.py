@@ -130,14 +130,14 @@ def _blanked(text: str, spans: Iterable[_Span]) -> str:
 
 
 def _exports_by_compiling(text: str) -> Iterator[_Span]:
-    """Let QuickJS point at one `export` after another."""
+    """Find the `export` keywords without tree-sitter: QuickJS reports each in turn as a syntax error."""
     while (flaw := first_flaw(text)) and flaw.at is not None and (export := _EXPORT.match(text, flaw.at)):
         yield export.span()
         text = _blanked(text, [export.span()])
 
 
 def _imports_by_compiling(body: str) -> list[int]:
-    """`export` is as good as `import` in a string, a comment or a property's name, but not as code."""
+    """Find an `import` without tree-sitter: renamed to `export`, it fails to compile only if it is code."""
     flaw = first_flaw(re.sub(r"\bimport\b", "export", body))
     return [flaw.at] if flaw and flaw.at is not None and body.startswith("import", flaw.at) else []
 
@@ -180,7 +180,7 @@ def _meta(tree: ScriptTree, blanks: list[_Span]) -> Meta | None:
         end = next((end for _, end in blanks if _META.match(tree.text, end)), None)
         if end is None:
             return None
-        # What tree-sitter could not follow may come earlier, and spoil everything after it.
+        # Parse again from `meta` on, since an earlier parse error can spoil the rest of the tree.
         tree = ScriptTree(_blanked(tree.text, [(0, end)]), tree.file)
         return Meta(tree, dict(tree.declarations()).get("meta"))
     for statement in _exports(tree):
@@ -202,7 +202,7 @@ def _defines_run(tree: ScriptTree) -> bool:
 
 
 def _never_called(tree: ScriptTree, survey: NameUses) -> list[LintFinding]:
-    """A script with `meta` that counts on an entry point would complete without doing anything."""
+    """Warn of an entry point that nothing calls: a script with `meta` runs only its top level."""
     functions = _default_functions(tree)
     run = dict(tree.declarations()).get("run")
     if run and run.type in FUNCTIONS and survey.uses("run") == 1:

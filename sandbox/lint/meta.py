@@ -15,7 +15,7 @@ _ABSENT = ("null", "undefined", "void 0")
 
 
 class Meta:
-    """What could be read of the object `node`, and a warning for what could not."""
+    """The fields of a script's `meta` object that can be read statically, and warnings for the rest."""
 
     def __init__(self, tree: ScriptTree, node: Node | None) -> None:
         self._tree = tree

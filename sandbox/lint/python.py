@@ -69,7 +69,7 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
 
 
 def summary(docstring: str | None) -> str | None:
-    """Its first paragraph, as one line."""
+    """A docstring's first paragraph, as one line."""
     return well_formed(" ".join((docstring or "").strip().partition("\n\n")[0].split())) or None
 
 

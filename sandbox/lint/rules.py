@@ -63,7 +63,7 @@ class _Scope:
 
 @dataclass(slots=True, eq=False)
 class _Place:
-    """A node with its surroundings, since tree-sitter finds a parent only by walking down from the root."""
+    """A node with its parent and scope. tree-sitter finds a parent only by walking down from the root."""
 
     node: Node
     parent: "_Place | None"
@@ -177,7 +177,7 @@ class NameUses:
             places = self._globals(name)
             probes = [access for access in by_global_this if access and self._member(access) == name]
             forced = [access for access in probes if _is_forced(access)]
-            # One test for a name shows that the author expects it to be missing.
+            # If the script tests for the name even once, its author expects that it may be missing.
             if len(forced) < len(probes) or any(map(_is_typeof, places)):
                 continue
             for place in (*places, *forced):
@@ -274,7 +274,7 @@ class NameUses:
         )
 
     def _uses_by_holder(self, name: str) -> "dict[_Scope | None, list[_Place]]":
-        # Kept, because a minified script declares the same few names thousands of times.
+        # Cached, because a minified script declares the same few names thousands of times.
         if name not in self._holders:
             uses = self._holders[name] = defaultdict(list)
             for place in self._variables[name]:

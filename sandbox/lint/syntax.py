@@ -7,7 +7,7 @@ import quickjs  # pyright: ignore[reportMissingTypeStubs]
 
 from ...protocol.values import clip
 
-# The whole program is compiled first, and then its first statement ends it.
+# The whole program is compiled before it starts, and this first statement then stops it.
 _HALT = '"use strict"; throw "compiled"; '
 _FUNCTION = ("async function script() {", "\n}")
 # A text that closes the body early cannot fit both wrappers: only `,` or `}` may follow a method,
@@ -31,7 +31,7 @@ def compiles(text: str) -> bool:
 
 
 def first_flaw(text: str) -> Flaw | None:
-    """As `diagnose`, in QuickJS's own words and blind to a text that closes the body early."""
+    """QuickJS's first syntax error. Unlike `diagnose`, it misses a stray `}` that closes the body early."""
     return _compile(text, *_FUNCTION)
 
 
@@ -72,7 +72,7 @@ def _compile(text: str, opening: str, closing: str) -> Flaw | None:
 
 
 def _offset(body: str, line: int, column: int) -> int:
-    """QuickJS counts columns in bytes."""
+    """Convert QuickJS's line and column, which counts bytes, to a character offset."""
     lines = body.split("\n")
     if line > len(lines):
         return len(body)

@@ -29,7 +29,7 @@ class ScriptTree:
     def __init__(self, text: str, file: str) -> None:
         self.text = text
         self.file = file
-        # tree-sitter counts bytes. Given one byte for each character, its offsets index `text`.
+        # tree-sitter counts bytes, so replace non-ASCII characters to make its offsets index `text`.
         self.root = Parser(_JAVASCRIPT).parse(_UNUSUAL.sub(_stand_in, text).encode()).root_node
         self._line_starts = [0, *(end.end() for end in _LINE_END.finditer(text))]
 

@@ -32,17 +32,17 @@ class MergeCheck(Data, frozen=True):
 
 
 def tree_to_check(checkout: Git, combination: Combination) -> str:
-    """The result, with the user's untracked files. This blocks."""
+    """The git tree to check: the merge's result plus the user's untracked files. This blocks."""
     paths = checkout.differing(combination.start, combination.result)
     return with_paths_from(checkout, snapshot(checkout, (), untracked=True), combination.result, paths)
 
 
 def discard_stale_trials(checkout: Git, root: Path) -> None:
-    """Remove the worktrees that killed merges were checking in. This blocks, and needs `alone_in`."""
+    """Remove the trial worktrees that killed merges left. This blocks, and must run inside `alone_in`."""
     for folder in root.glob("worktrees/trial-*/trial-*"):
         with suppress(Refusal, OSError):
             store = (checkout.top / checkout.line("rev-parse", "--git-common-dir")).resolve()
-            # In a copy of the project, it still belongs to the original.
+            # In a copy of the project, the trial worktree still belongs to the original, so leave it.
             if Git(folder).own_folder().is_relative_to(store):
                 discard(checkout, Worktree(str(folder), f"callboard/{folder.name}", ""))
 
@@ -55,7 +55,7 @@ async def run_checks(
     settings: Settings,
     tell: Callable[[str], None],
 ) -> tuple[MergeCheck, ...]:
-    """In order and in one throw-away worktree, up to the first that does not pass."""
+    """Run the commands in order in one temporary worktree, and stop at the first that does not pass."""
     done: list[MergeCheck] = []
     async with trial_worktree(workspace, root, tree, settings) as access:
         for command in commands:

@@ -1,4 +1,4 @@
-"""Works out, among git's objects, what the user's files would be with worktrees' changes. This blocks."""
+"""Computes the merge of worktrees' changes into the checkout as git trees, writing no file. This blocks."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from .conflicts import LeftConflict, leave_conflicts, merge_trees
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """What is to be taken from one worktree."""
+    """One worktree's changes to merge, and the task that made them."""
 
     changes: WorktreeChanges
     task_id: str
@@ -26,16 +26,16 @@ class Offer:
 class Clash:
     path: str
     between: tuple[Offer, ...]
-    """With only one, the other side is the checkout."""
+    """The offers that conflict. If there is only one, it conflicts with the checkout."""
     left: LeftConflict | None = None
-    """How it stands in the result, if it is there."""
+    """How the conflict was left in the result, or None if it blocks the merge."""
 
 
 @dataclass(frozen=True, slots=True)
 class Combination:
     start: str
     result: str
-    """The trees of the checkout before and after."""
+    """`start` and `result` are the checkout's trees before and after the merge."""
     clashes: tuple[Clash, ...]
 
     @property
@@ -44,7 +44,7 @@ class Combination:
 
 
 def protected_in(checkout: Git, workspace: str, root: Path) -> Callable[[str], bool]:
-    """Give a test for the paths that a merge never writes, since they could widen a later run."""
+    """A predicate for the paths that a merge never writes, as they could widen a later run's access."""
     top = checkout.top
     holders = {PurePath(name).parent.name for name in PROTECTED_NAMES} - {""}
     named = (Path(folder, name) for folder in (top, workspace) for name in PROTECTED_NAMES)
@@ -64,7 +64,7 @@ def protected_in(checkout: Git, workspace: str, root: Path) -> Callable[[str], b
 def without_protected(
     checkout: Git, changes: WorktreeChanges, protected: Callable[[str], bool]
 ) -> tuple[WorktreeChanges, list[str]]:
-    """Give the changes that may be taken, and the paths left out. One that was taken by hand is not."""
+    """Remove protected paths from `changes`, and list them, except those the checkout already matches."""
     paths = set(filter(protected, checkout.differing(changes.before, changes.after)))
     if paths:
         paths.intersection_update(checkout.differing(snapshot(checkout, paths), changes.after))
@@ -81,9 +81,9 @@ def combine(
     markers: bool,
     built_on: Mapping[str, frozenset[str]],
 ) -> Combination | None:
-    """Give None if the offers hold nothing. No file and no real index is written.
+    """Merge the offers in order, or return None if they hold no change. No file or real index is written.
 
-    `built_on` has, by an offer's tree, the files that are known to hold its changes already.
+    `built_on` maps an offer's tree to the files that already contain its changes.
     """
     touched = {each: set(checkout.differing(each.changes.before, each.changes.after)) for each in offers}
     if not any(touched.values()):

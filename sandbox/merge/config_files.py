@@ -44,9 +44,9 @@ _MAX_WALKED = 20_000
 @dataclass(frozen=True, slots=True)
 class ConfigFiles:
     names: frozenset[str]
-    """In lower case."""
+    """The usual names of config files, in lower case."""
     local: tuple[str, ...]
-    """This project's own, from its top: its folder of git hooks, and what the usual names link to."""
+    """Paths particular to this project: its git hooks folder, and the targets of symlinked config files."""
 
     @staticmethod
     def of(top: Path) -> "ConfigFiles":
@@ -61,7 +61,7 @@ class ConfigFiles:
         return ConfigFiles(frozenset(map(str.casefold, _NAMES)), tuple(local))
 
     def __contains__(self, path: str) -> bool:
-        """`path` is from the project's top."""
+        """Whether `path`, relative to the top of the project, is a config file."""
         parts = path.casefold().split("/")
         return (
             not self.names.isdisjoint((*parts, *map("/".join, pairwise(parts))))
@@ -71,7 +71,7 @@ class ConfigFiles:
 
 
 def look_at_config_files(workspace: str, worktree: Worktree | None) -> ConfigFilesSeen:
-    """What an agent that may have written leaves behind. This blocks."""
+    """The config files that changed in a worktree, or the ctime of each in the workspace. This blocks."""
     real = Path(workspace).resolve()
     try:
         checkout = Git.around(workspace)
@@ -108,7 +108,7 @@ def _walk(place: Path) -> Iterator[str]:
 
 
 def _changed_at(path: str) -> int:
-    """In epoch milliseconds. For a tracked file that is gone, it is when its folder last changed."""
+    """A file's ctime in epoch milliseconds, or its folder's if the file was deleted."""
     for each in (path, *PurePath(path).parents):
         with suppress(OSError):
             return os.lstat(each).st_ctime_ns // 1_000_000

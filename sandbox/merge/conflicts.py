@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from ..git.plumbing import Git
 from ..git.trees import TreeEntry, entries_of, with_entries
 
-# Where a file meets a folder or a link, git names it after the side that it came from.
+# When a file conflicts with a folder or a symlink, git renames it to `path~COMMIT`.
 _SIDE = re.compile(r"~([0-9a-f]{40,64})(?:_\d+)?$")
 _OURS, _THEIRS = "2", "3"
 
@@ -22,7 +22,7 @@ class LeftConflict:
     path: str
     form: ConflictForm
     beside: str | None = None
-    """Where the version lies that could not have the path."""
+    """The other name under which one version was kept, since only one can have `path`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class TreeMerge:
     base: str
     ours: str
     theirs: str
-    """These three are commits, by whose ids git labels the sides."""
+    """`base`, `ours` and `theirs` are commit ids, which git uses to label the sides."""
 
     @property
     def conflicted(self) -> list[str]:

@@ -28,27 +28,27 @@ _PASSING = ".callboard-merge.tmp"
 
 
 class _Plan(msgspec.Struct, frozen=True):
-    """Paths are from the top of the checkout, as bytes, since they need not be UTF-8."""
+    """A merge's journal record. Paths are relative to the checkout, and bytes as they may not be UTF-8."""
 
     trees: dict[str, str]
-    """What is taken from each worktree, by its branch."""
+    """The merged tree of each worktree, by its branch."""
     old: tuple[bytes, ...] = ()
     new: tuple[bytes, ...] = ()
     folders: tuple[bytes, ...] = ()
-    """Those that the merge makes."""
+    """The folders that the merge creates."""
 
 
 @dataclass(frozen=True, slots=True)
 class Undone:
     edited: tuple[str, ...]
-    """Files that were changed since, and so were left as they are."""
+    """Files that were edited after the merge wrote them, and so were not restored."""
     built_on: dict[str, frozenset[str]]
     """By a worktree's tree, the edited files that still have every line of their merged version."""
 
 
 @contextmanager
 def alone_in(checkout: Git, on_wait: Callable[[], None]) -> Generator[None]:
-    """Wait for any other merge into this checkout."""
+    """Hold the checkout's merge lock. `on_wait` is called if another merge has it."""
     folder = os.open(checkout.own_folder(), os.O_RDONLY)
     try:
         # Some network file systems have no such lock.
@@ -64,7 +64,7 @@ def alone_in(checkout: Git, on_wait: Callable[[], None]) -> Generator[None]:
 
 
 class MergeJournal:
-    """Only `written` may be used outside `alone_in`."""
+    """Write-ahead journal of a merge. Use it inside `alone_in`; only `written` is safe outside."""
 
     def __init__(self, checkout: Git) -> None:
         self._git, self._top = checkout, checkout.top
@@ -73,7 +73,7 @@ class MergeJournal:
         self._old, self._new = self._folder / "old", self._folder / "new"
 
     def write(self, start: str, result: str, trees: Mapping[str, str]) -> None:
-        """Turn the files from `start` into `result`, all or none."""
+        """Change the user's files from the tree `start` to the tree `result`, all or none."""
         try:
             plan = self._prepare(start, result, trees)
             self._apply(plan)
@@ -88,13 +88,13 @@ class MergeJournal:
             raise
         except BaseException:
             if self.undo():
-                # So that the next merge can say what became of this one.
+                # Leave an empty plan, so that the next merge reports that this one was undone.
                 self._save(_Plan({}), self._plan)
             raise
         self._tidy()
 
     def written(self) -> dict[str, str]:
-        """By branch, the trees that are in the user's files, though their worktrees may not know it."""
+        """The trees, by branch, that were merged but whose worktrees may not be marked as merged yet."""
         return {branch: tree for _, plan in self._written_plans() for branch, tree in plan.trees.items()}
 
     def forget(self, branches: Collection[str]) -> None:
@@ -148,7 +148,7 @@ class MergeJournal:
         return plan
 
     def _check_out(self, tree: str, paths: list[str], *, new_attributes: bool) -> None:
-        """Git applies line endings and filters, by the attributes in its work tree or else in its index."""
+        """Check out the new files into the journal, with the line endings and filters that git applies."""
         with self._git.holding(tree) as git:
             where = (f"--work-tree={self._new}",) if new_attributes else ()
             git.run(*where, "checkout-index", "-f", f"--prefix={self._new}/", "-z", "--stdin", paths=paths)
@@ -166,7 +166,7 @@ class MergeJournal:
             elif blocker := next((each for each in in_the_way(self._top, path) if each != path), None):
                 raise FileExistsError(errno.EEXIST, f"{blocker} is in the way of {path}")
             else:
-                # The journal keeps its copy, by which an undo tells our writing from the user's.
+                # Move a copy: undo compares with the journal's version to tell our writes from the user's.
                 _copy(self._new / path, self._folder / "next")
                 _move(self._folder / "next", target)
 
@@ -202,7 +202,7 @@ class MergeJournal:
         return Undone(tuple(edited), dict.fromkeys(plan.trees.values(), built_on))
 
     def _only_added_to(self, path: str) -> bool:
-        """Whether the file is its merged version with more lines, which its old version was not."""
+        """Whether the file holds every line of its merged version, which its old version did not."""
         now, merged, was = (_content(folder, path) for folder in (self._top, self._new, self._old))
         if not (now and merged and now[0] == merged[0] and _has_lines(now[1], merged[1])):
             return False
@@ -245,7 +245,7 @@ def _changed_meanwhile(path: str) -> Refusal:
 
 
 def _is_file(top: Path, path: str) -> bool:
-    """A link counts, but nothing that is reached through one."""
+    """Whether `path` is a file or a symlink, and is not reached through a symlinked folder."""
     return next(in_the_way(top, path), None) == path
 
 
@@ -270,7 +270,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Replace a file, or a folder that holds none, in one step."""
+    """Atomically replace a file. A folder in its place is removed first, if it holds no files."""
     if target.is_dir() and not target.is_symlink() and not os.path.lexists(target / ".git"):
         for folder, _, _ in os.walk(target, topdown=False):
             os.rmdir(folder)

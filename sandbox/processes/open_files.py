@@ -1,4 +1,4 @@
-"""The process's limit on open files, of which every request under way takes one."""
+"""Raises and diagnoses the process's limit on open files. Every request in flight takes one."""
 
 import contextlib
 import errno
@@ -6,13 +6,13 @@ import resource
 from typing import cast
 
 _SPARE = 64
-"""For the store, the scripts' processes and the tools."""
+"""Open files to allow for the store, the scripts' processes and the tools."""
 
 
 def raise_limit() -> None:
-    """For the command only: an embedding program's limits are its own."""
+    """Raise the soft limit. Only the CLI does this: an embedding program sets its own limits."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS may refuse more than the first, whatever its hard limit says.
+    # Try two values, since macOS may refuse more than the first, whatever its hard limit says.
     for wanted in (10_240, 65_536):
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if 0 <= soft < wanted:

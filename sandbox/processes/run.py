@@ -19,13 +19,13 @@ DEFAULT_SECONDS = 120
 MAX_SECONDS = 86_400
 MAX_STREAM_BYTES = 24_000
 
-# The command's shell gets the lifeline as stdin, names its group on it and lets go of it. If the line then
-# closes without the host's all-clear, the host has died. The watchdog stands outside the group, so that
-# the host reaps it and a command's own `kill 0` misses it.
+# The command's shell writes its process group id to the watchdog's pipe, which it gets as stdin. If the pipe
+# then closes without the host's all-clear, the host has died, and the watchdog kills the group. The watchdog
+# is outside the group, so that the host reaps it and a command's own `kill 0` misses it.
 _LAUNCH = 'echo $$ >&0; exec "$@" </dev/null'
 _WATCH = 'read group && [ -n "$group" ] && ! read clear && { kill -s KILL -- "-$group"; "$@"; }'
 
-# The shell signs its complaint with this name if it cannot run the program.
+# The shell prefixes its error message with this name if it cannot run the program.
 _LAUNCHER = "callboard-exec"
 
 _TERM_SECONDS = 1.0
@@ -98,7 +98,7 @@ class _Stream:
 
 
 class _Process(asyncio.SubprocessProtocol):
-    """Tells the exit from the end of output, which a background process can put off for ever."""
+    """Signals exit and end of output separately, since a background process can hold the pipes open."""
 
     def __init__(self, stream_bytes: int, on_output: Callable[[int, bytes], None] | None) -> None:
         self._on_output = on_output
@@ -173,7 +173,7 @@ async def _run(
 
 @asynccontextmanager
 async def lifeline(afterwards: Sequence[str] = ()) -> AsyncGenerator[int]:
-    """Give a pipe to a watchdog, which kills the group named on it unless the block ends in order."""
+    """Start a watchdog, and yield its pipe. If the host dies, it kills the process group written there."""
     theirs, ours = os.pipe()
     with open(theirs, "rb", 0) as far, open(ours, "wb", 0) as near:  # noqa: ASYNC230
         watchdog = await asyncio.create_subprocess_exec(
@@ -201,7 +201,7 @@ async def happens(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def _happens_while_awake(event: asyncio.Event, seconds: float) -> bool:
-    """Time in which the host was suspended does not count: it could not see an exit, or read a full pipe."""
+    """Wait for `event` with a timeout that does not count time in which the host was suspended."""
     clock = asyncio.get_running_loop().time
     late = False
     while seconds > 0:
@@ -215,7 +215,7 @@ async def _happens_while_awake(event: asyncio.Event, seconds: float) -> bool:
 
 
 async def ends(group: int, how: signal.Signals, seconds: float) -> bool:
-    """Signal a group and wait for it to go, but not for ever: a process can be stuck in the kernel."""
+    """Signal a process group, and return whether it was gone within `seconds`."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     pause = 0.002
@@ -235,7 +235,7 @@ async def ends(group: int, how: signal.Signals, seconds: float) -> bool:
 
 
 def _only_zombies(group: int) -> bool:
-    """The dead stay in their group until init reaps them, which in a container may be never."""
+    """Whether a group holds only zombies. They stay until init reaps them: in a container, maybe never."""
     states: set[bytes] = set()
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -14,7 +14,7 @@ from ..git.plumbing import Git
 from ..git.worktree_changes import submodules_of
 
 _SOURCE = ("*.py", "*.pyi", "*.ts", "*.tsx", "*.go", "*.rs", "*.h", ".pnp.*")
-# With these, a check would run the checkout's code in place of the worktree's.
+# Build outputs are not copied, or a check would run the checkout's code in place of the worktree's.
 _COMPILED = ("*.so", "*.so.*", "*.dylib", "*.py[cod]", "*.[oac]", "*.cpp", "*.js", "*.wasm")
 _MAX_GENERATED_BYTES = 16 * MIB
 _IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard")
@@ -29,7 +29,7 @@ def fill_submodules(checkout: Git, tree: Git) -> Iterator[str]:
         clone = Git(target)
         try:
             clone.run("init", "--quiet", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}")
-            # `init` has recorded the folder, which the sandbox shows at another path.
+            # `init` recorded the folder's path, which is different inside the sandbox.
             clone.run("config", "--unset", "core.worktree", accept=5)
             clone.run(
                 "fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", str(source), commit
@@ -75,7 +75,7 @@ def copy_ignored(
             names.update(prefix + os.fspath(name) for name in _spec(each).match_files(below))
     for name in sorted(names):
         source, target = checkout.top / name, tree / name
-        # Not through a link, and never over a file of the commit.
+        # Never write through a symlink, or over a committed file.
         if os.path.lexists(target) or Path(os.path.realpath(target)) != target:
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +90,7 @@ def copy_ignored(
 
 
 def _is_generated(top: Path, name: PurePath) -> bool:
-    """Of an ignored path among tracked ones: source such as `_version.py`, or part of a Python package."""
+    """Whether an ignored path is generated source, such as `_version.py`, or part of a Python package."""
     path = top / name
     in_package = any((top / folder / "__init__.py").exists() for folder in name.parents[:-1])
     if path.is_dir():
@@ -101,7 +101,7 @@ def _is_generated(top: Path, name: PurePath) -> bool:
 
 
 def _link_text(link: Path, top: Path) -> str:
-    """A link that leaves the checkout must lead to the same place from a worktree."""
+    """The target for a copied symlink: relative if it stays in the checkout, and otherwise absolute."""
     real = Path(os.path.realpath(link))
     return os.path.relpath(real, link.parent) if real.is_relative_to(top) else str(real)
 
