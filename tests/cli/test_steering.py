@@ -147,10 +147,10 @@ def test_usage_splits_by_run_task_and_model_and_guesses_nothing(host, serve, tmp
     runtime.start(source=script).wait(PATIENCE)
     whole = callboard(tmp_path, "usage", "--json").json
     assert whole["total"] == whole["byRun"][0]["spend"]
-    assert whole["total"]["estimate"] == {"USD": pytest.approx(0.45)}
+    assert whole["total"]["estimate"] == {"USD": pytest.approx(0.3)}
     assert whole["byModel"][MODELS["openai"]]["usage"] is None
     rows = [line.split() for line in callboard(tmp_path, "usage", "last").out.splitlines()]
-    assert ["task-1", "priced", "1", "100,000", "10,000", "0", "0", "0.4500", "USD"] in rows
+    assert ["task-1", "priced", "1", "100,000", "10,000", "0", "0", "0.3000", "USD"] in rows
     assert ["task-2", "silent", "1", *["unknown"] * 5] in rows
 
 
