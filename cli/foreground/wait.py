@@ -12,8 +12,8 @@ from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
-from ..render.summary import limit_flag, result_text, status_of, summary
-from ..render.text import command_for, count, say, say_json, short_id
+from ..render.summary import next_step_text, result_text, status_of, summary
+from ..render.text import command_for, count, say, say_json
 from .ask import Prompter
 from .follow import EventPrinter
 
@@ -37,8 +37,8 @@ def attend(host: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bo
         say(f"Error: {failure}", err=True)
     if final.status not in TERMINAL:
         status = 128 + caught[0] if caught else 4 if final.paused_for and not failure else 1
-    if ours and status_of(final) not in ("completed", "denied"):
-        say(_way_on(final, command_for(reader.root)), err=True)
+    if ours and (advice := next_step_text(final, command_for(reader.root))):
+        say(advice, err=True)
     if host.own and not (caught or failure):
         hand_over(host)
     return status
@@ -89,18 +89,6 @@ def hand_over(host: JoinOrHost) -> None:
         say(f"Handing {count(len(others), 'joined run')} over, once their requests have ended…", err=True)
     with suppress(KeyboardInterrupt):
         host.own.drain()
-
-
-def _way_on(run: Snapshot, program: str) -> str:
-    name, lines = short_id(run.run_id), []
-    if run.paused_for == "stalled":
-        lines = [
-            f"See why: {program} team show {name}",
-            f"Say what to do: {program} team instruct {name} TEXT",
-        ]
-    more = f" {limit_flag(run)} MORE" if run.paused_for == "budget" else ""
-    when = " once the provider takes requests again" if run.paused_for == "quota" else ""
-    return "\n".join([*lines, f"To go on{when}, reusing what is finished: {program} resume {name}{more}"])
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from ...protocol.base import PERMISSIONS, Json
 from ...protocol.errors import BadInput, suggest
 from ...protocol.settings import with_settings
 from ...protocol.values import clip
+from ...protocol.views.next_step import LIMIT_FLAGS, RaiseLimit
 from ...storage.reader import is_internal
 from ...workflows.catalog import Catalog
 from ..api.client import Client
@@ -170,9 +171,9 @@ class McpPolicy(Client):
             raise BadInput("BUDGET_REACHED", f"{run_id} has reached its limit. {self.how_to_raise(run_id)}")
 
     def how_to_raise(self, run_id: str) -> str:
-        return (
-            f"Only the person can raise it: `{self.command} resume {run_id}` with --max-cost or --max-tokens."
-        )
+        step = self.reader.brief(run_id).next_step
+        flag = LIMIT_FLAGS[step.limit] if isinstance(step, RaiseLimit) else "a higher limit"
+        return f"Only the person can raise it: `{self.command} resume {run_id}` with {flag}."
 
     def _beyond(self, run_id: str, excess: str, command: str) -> BadInput:
         return BadInput(
