@@ -1,4 +1,4 @@
-"""The facts that a run's stream holds. A tag or field, once released, keeps its meaning."""
+"""The events in a run's stream. A tag or field, once released, keeps its meaning."""
 
 from typing import Literal, TypeAlias
 
@@ -35,7 +35,7 @@ class RunStarted(EventData, frozen=True, tag="workflow-started"):
 
 
 class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
-    """A host took the run up again under the same id. A pause still holds."""
+    """A host resumed the run under the same id. If it was paused, it stays paused."""
 
     run_id: str
     permissions: Permission
@@ -57,7 +57,7 @@ class RunResumed(EventData, frozen=True, tag="workflow-resumed"):
 
 
 class RunEnding(EventData, frozen=True, tag="workflow-ending"):
-    """The run's fate is settled; it only waits for its children to end."""
+    """The run will end with this status, once its children have ended."""
 
     status: Literal["failed", "stopped", "denied"]
     reason: str
@@ -104,7 +104,7 @@ class CallMark(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class AgentStarted(EventData, frozen=True, tag="agent-started"):
-    """A child's start edge."""
+    """A child started. Each child has exactly one of these."""
 
     task_id: str
     name: str
@@ -114,14 +114,14 @@ class AgentStarted(EventData, frozen=True, tag="agent-started"):
     prompt: str
     cache_key: str = ""
     call: CallMark | None = None
-    """The script's. In a team there is none."""
+    """The script's call that asked for the task. A team has no script, so there it is None."""
     phase: str | None = None
     model: str | None = None
     worktree: WorktreePath | None = None
 
 
 class AgentCompleted(EventData, frozen=True, tag="agent-completed"):
-    """A child's end edge."""
+    """A child ended. Each child has exactly one of these."""
 
     task_id: str
     outcome: Literal["completed", "failed", "stopped"]
@@ -173,14 +173,14 @@ class ConfigChange(Data, frozen=True, order=True):
 
 
 class ConfigChanged(EventData, frozen=True, tag="config-changed"):
-    """Files that configure agents or run by themselves changed while a task that wrote was at work."""
+    """While a writing task ran, files changed that configure agents or run automatically (hooks, CI)."""
 
     task_id: str
     files: tuple[ConfigChange, ...]
 
 
 class TaskStopped(EventData, frozen=True, tag="task-stopped"):
-    """A task was stopped between an interrupted child and the next."""
+    """A task was stopped while it had no child: its last was interrupted, and no other had started."""
 
     task_id: str
     result: TaskResult

@@ -30,7 +30,7 @@ class TaskState:
     model: str | None
     started_at: int
     child_id: str | None = None
-    """The child whose end edge is still to come."""
+    """The child that has started and not yet ended, if any."""
     last_child_id: str = ""
     result: TaskResult | None = None
     spend: Spend = NO_SPEND
@@ -93,7 +93,7 @@ class RunState:
     refusals: list[events.ToolRefused] = field(default_factory=list[events.ToolRefused])
     team: TeamState | None = None
     name: str | None = None
-    """What a person called it. That is no event, since a run that has ended takes none: a reader sets it."""
+    """The name that a person gave it. The reader sets it, since an ended run takes no more events."""
 
     @property
     def run_id(self) -> str:
@@ -212,7 +212,7 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
 
 
 def lose_host(state: RunState) -> None:
-    """Show a run as it stands with no host: nothing is at work, and a pause holds."""
+    """Update the state of a run whose host is gone: no child is active, and a paused run stays paused."""
     state.active.clear()
     # Requests that were in flight may have been paid for.
     state.assumed = sum((each.likely for each in state.reserved.values()), state.assumed)

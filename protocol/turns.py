@@ -61,7 +61,7 @@ class Access(Data, frozen=True):
 
 
 class Entry(Data, frozen=True):
-    """One message of a conversation. The task's prompt is not one: its start edge holds that."""
+    """One message of a conversation. The task's prompt is not one: the `agent-started` event holds that."""
 
     message: Raw
     """The JSON of one pydantic-ai `ModelMessage`."""
@@ -228,7 +228,10 @@ class RequestWanted(Message, frozen=True):
 
 
 MaybePaid: TypeAlias = bool | Literal["in full"]
-"""False: the provider never began. True: we cut it off. "in full": it broke, and may have been finished."""
+"""Whether a dropped request may be billed.
+
+False: the provider never began it. True: we cancelled it. "in full": it broke, and may have been finished.
+"""
 
 
 class RequestDropped(Message, frozen=True):
@@ -238,7 +241,7 @@ class RequestDropped(Message, frozen=True):
 
 
 class OutOfQuota(Message, frozen=True):
-    """The provider will take no more. The agent then asks to try again, and the run pauses instead."""
+    """The provider takes no more requests, so the run pauses. The agent's next request is held."""
 
     reason: str
     cause: Literal["quota", "outage"] = "quota"

@@ -44,7 +44,7 @@ _AUTHORING = ("authoring-scout", "authoring-draft")
 
 
 class Reader:
-    """No transaction stays open between calls or while an iterator waits, so none pins old pages."""
+    """Read-only view of a data root. It keeps no transaction open, which would pin LMDB's old pages."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -68,7 +68,7 @@ class Reader:
         return [_shown(row, host) for row in rows]
 
     def revision(self) -> int:
-        """The id of the store's last transaction, which every write raises."""
+        """The id of the store's last transaction. Every write increases it."""
         try:
             with self._reading() as (_, txn):
                 return txn.id()
@@ -114,7 +114,7 @@ class Reader:
         return []
 
     def _ids_named(self, name: str) -> list[str]:
-        """A linked run inherits its name, which then stands for the newest of the line."""
+        """The runs with this display name. A run that resumes another inherits the name and takes it over."""
         with suppress(NoStore), self._reading() as (db, txn):
             if db.indexes:
                 lookups = db.indexes.lookups
@@ -125,7 +125,7 @@ class Reader:
         return []
 
     def name_of(self, run_id: str) -> str | None:
-        """The name that a person gave it."""
+        """The display name that a person gave the run."""
         return self._row(run_id).name
 
     def successor(self, run_id: str) -> str | None:
@@ -137,7 +137,7 @@ class Reader:
             return next((run.run_id for run in runs if run.resumed_from_run_id == run_id), None)
 
     def removals(self) -> list[Removal]:
-        """The deleted runs of which something is left."""
+        """The deleted runs whose data has not all been erased yet."""
         with suppress(NoStore), self._reading() as (db, txn):
             if db.indexes:
                 return [codec.unpack(value, Removal) for _, value in txn.cursor(db.indexes.removals)]
@@ -158,7 +158,7 @@ class Reader:
         return bytes(found).decode() if found else None
 
     def questions(self) -> list[Question]:
-        """Those that are open, oldest first."""
+        """The open questions of all runs, oldest first."""
         asking: list[codec.Row] = []
         with suppress(NoStore), self._reading() as (db, txn):
             asking = _rows(db, txn, b'"openQuestions"')
@@ -187,11 +187,11 @@ class Reader:
             return codec.unpack(txn.get(run_id.encode(), b"", db=db.rows), codec.Row)
 
     def launch(self, run_id: str) -> Launch:
-        """With the paths that hold now, if its project or this root has been moved or copied."""
+        """The run's launch, with its paths updated if the project or this root has been moved or copied."""
         return self._relocation(run_id).present_launch()
 
     def refuse_uncertain_workspace(self, run_id: str) -> None:
-        """Call it before acting on the run's workspace."""
+        """Raise if the caller may mean a copy of the run's workspace. Call it before acting there."""
         self._relocation(run_id).refuse_doubt(self._row(run_id).snapshot.started_at)
 
     def _relocation(self, run_id: str) -> Relocation:
@@ -216,17 +216,17 @@ class Reader:
             return [codec.unpack(txn.get(id, b"", db=db.launches), Launch) for id in ids]
 
     def records(self, run_id: str, start: int = 0, *, replay: bool = False) -> Iterator[StoredEvent]:
-        """The stream from `start`, which is 0 or where an earlier iteration ended.
+        """The run's events from `start`, which is 0 or where an earlier iteration ended.
 
-        Its worktrees and artifacts are in this root, wherever it was then. But for a `replay`, tasks' results
-        are the same to the byte, since the script may have built its later prompts from them.
+        Worktree and artifact paths are rewritten to the current root. With `replay`, task results are left as
+        stored, since the script may have built its later prompts from them.
         """
         while page := self._page(run_id, start, replay):
             yield from page
             start = page[-1].seq + 1
 
     def records_from(self, run_id: str, start: int) -> Iterator[StoredEvent]:
-        """The stream from any event on."""
+        """Like `records`, but `start` may be any event's number."""
         with self._reading_run(run_id) as (db, txn):
             # Events are stored in batches, under the number of the first.
             cursor = txn.cursor(db.events)
@@ -269,7 +269,7 @@ class Reader:
             time.sleep(_FOLLOW_SECONDS)
 
     def state(self, run_id: str) -> RunState:
-        # Asked first: a host that ends during the fold leaves its own last word in the stream.
+        # Check liveness first: a host that exits during the fold records the run's end itself.
         row = self._row(run_id)
         live = row.host == live_host(self.root)
         state = fold(self.records(run_id))
@@ -294,7 +294,7 @@ class Reader:
 
     @contextmanager
     def _reading_run(self, run_id: str) -> Generator[tuple[Tables, lmdb.Transaction]]:
-        """A run is there exactly as long as its row is, whatever else is left of it."""
+        """A read transaction, or `UNKNOWN_RUN` if the run has no row, even if other data of it remains."""
         with suppress(NoStore), self._reading() as (db, txn):
             if (
                 0 < len(run_id) < 100
@@ -316,7 +316,7 @@ def _current_folder() -> Path:
 
 
 def is_internal(run: Snapshot) -> bool:
-    """Whether it is a step in the writing of a workflow. Every version has stored those under these names."""
+    """Whether the run is a step of `create` or `revise`. Every version stores those under these names."""
     return run.workflow in _AUTHORING and run.source in ("inline", "run-snapshot")
 
 
@@ -342,7 +342,7 @@ def find_task(state: RunState, name: str) -> str:
 
 @contextmanager
 def unless_deleted() -> Generator[None]:
-    """For reading a run that was listed a moment ago."""
+    """Ignore `UNKNOWN_RUN`, for reading a run that may have been deleted since it was listed."""
     try:
         yield
     except BadInput as error:
@@ -358,7 +358,7 @@ def _complete(db: Tables, txn: lmdb.Transaction) -> Indexes | None:
 
 
 def _rows(db: Tables, txn: lmdb.Transaction, holding: bytes = b"") -> list[codec.Row]:
-    """Newest first. A field that is not set is not stored, so `holding` can pass over most rows unread."""
+    """The rows whose encoding contains `holding`, newest first. The others are not even decoded."""
     rows = (codec.unpack(value, codec.Row) for _, value in txn.cursor(db.rows) if holding in bytes(value))
     return sorted(rows, key=lambda row: -row.order)
 

@@ -1,4 +1,4 @@
-"""What a model is told besides its task."""
+"""Builds a model's system prompt."""
 
 import functools
 import json
@@ -25,7 +25,7 @@ def prompt(name: str, /, **values: str) -> str:
 
 
 def instructions_for(turn: Turn, *, has_tools: bool) -> str:
-    """Reads files, so call it off the loop."""
+    """The system prompt for a turn. It reads files, so call it off the loop."""
     sections = [] if turn.repair else list(_briefing(turn, has_tools))
     if (schema := turn.setup.output_schema) is not None:
         sections.append(prompt("schema", schema=json.dumps(schema, ensure_ascii=False)))
@@ -35,7 +35,7 @@ def instructions_for(turn: Turn, *, has_tools: bool) -> str:
 
 
 def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
-    """What most children share comes first, so that a provider can cache it."""
+    """The system prompt's sections. Those that most children share come first, for prompt caching."""
     access, setup = turn.access, turn.setup
     if turn.role is None:
         yield prompt("role")
@@ -62,14 +62,16 @@ def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
 
 @functools.lru_cache(64)
 def _recent_instructions(folder: str, data_root: str, _when: object) -> str:
-    """Read once a second for a run: each system call gives up the GIL, and a busy loop keeps it."""
+    """`project_instructions`, cached for a second per run: file reads are slow while a busy loop holds the
+    GIL.
+    """
     return project_instructions(folder, data_root)
 
 
 def project_instructions(folder: str, data_root: str = "", *, linked: bool = False) -> str:
-    """With `linked`, a link may lead to a file of such a name outside the folder."""
+    """Read AGENTS.md or CLAUDE.md. With `linked`, it may be a symlink to such a file outside the folder."""
     workspace = Path(os.path.realpath(folder))
-    # A worktree lies inside the data root, which must not hide it from itself.
+    # Files in the data root are hidden, unless the workspace is itself a worktree in there.
     root = os.path.realpath(data_root)
     hides = data_root and not workspace.is_relative_to(root)
     for name in PROJECT_FILES:
@@ -87,7 +89,7 @@ def _read_start(path: Path) -> str:
         if not path.is_file():
             return ""
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            # Before the cut, which could halve a key.
+            # Redact before truncating, which could cut an API key in two.
             whole = hide_keys(file.read(2 * MAX_PROJECT_CHARS))
             text, more = whole[:MAX_PROJECT_CHARS], whole[MAX_PROJECT_CHARS:]
     except OSError:

@@ -1,4 +1,4 @@
-"""One turn's requests: each attempt passes the provider's gate and the run's budget, and may be repeated."""
+"""Sends one turn's requests, within the provider's rate limit and the run's budget, with retries."""
 
 import asyncio
 import dataclasses
@@ -42,9 +42,9 @@ from .transcript import cut_off_thinking, usage_of
 
 _TRIM_AT = 0.9
 _TRIM_TO = 0.5
-"""Shares of the room for input. They are far apart because each trim spoils the provider's cache."""
+"""Trim at 90% of the input window, down to 50%. The gap is wide as each trim spoils the prompt cache."""
 HOLD_SECONDS = 0.1
-"""How long a place at the gate is kept for a request that its run has not allowed yet."""
+"""How long a request keeps its admission by the rate limiter while it waits for its budget."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Heard:
 class _Miss:
     error: Exception
     hopeless: bool = False
-    """A rate limit that is not worth waiting for."""
+    """Whether it is a rate limit that is not worth waiting for."""
 
 
 class Requester:
@@ -99,7 +99,7 @@ class Requester:
         self._remarked = False
         self._least_cap = settings.max_response_tokens
         self._grant: asyncio.Task[None] | None = None
-        """Waits for a `Proceed`, or has one that no attempt has used."""
+        """The budget request: still waiting for its `Proceed`, or granted and not used yet."""
 
     @property
     def cap(self) -> int | None:
@@ -110,7 +110,7 @@ class Requester:
         return default_cap(client.model, setup, self._least_cap, client.window)
 
     def raise_cap_after(self, last: ModelMessage) -> bool:
-        """Give more room, once, to a model that used all of the budget's cap for thinking. False if not."""
+        """Raise the cap, once, if the model spent all of it on reasoning. Return whether it was raised."""
         if not cut_off_thinking(last) or (cap := self.cap) is None:
             return False
         self._least_cap = cap_for_long_thinking(self._settings.max_response_tokens)
@@ -134,7 +134,7 @@ class Requester:
                 return outcome
             error = outcome.error
             if open_files.ran_out(error):
-                # Our other requests will close theirs.
+                # Our other requests will free their sockets, so a retry counts only if there are none.
                 retries += not self._gate.busy
                 if retries > self._settings.max_retries:
                     return self._explain(error)
@@ -169,9 +169,10 @@ class Requester:
                 return self._explain(error)
 
     async def _attempt(self, enforce: bool, attempts: Attempts) -> Heard | _Miss:
-        """The place comes first, so that a queue for the provider ties up no budget.
+        """Send the request once.
 
-        But other runs share the gate, so a request that has to wait for its budget does that outside.
+        It passes the rate limiter first, so that queued requests reserve no budget. But other runs share the
+        limiter, so a request that has to wait for its budget leaves it meanwhile.
         """
         try:
             await self._outage.wait(self._channel.report)
@@ -249,7 +250,7 @@ class Requester:
         )
 
     async def _pause_run(self, cause: Literal["quota", "outage"], error: Exception) -> None:
-        """With no place at the gate, since the answer may never come."""
+        """Ask the run to pause, and wait outside the rate limiter, since it may never be resumed."""
         awaited = "the provider's quota" if cause == "quota" else "the end of an outage"
         self._channel.report(OutOfQuota(f"{awaited}: {self._explain(error).error}", cause))
         await self._ask()
@@ -281,19 +282,19 @@ class Requester:
         return self.context.tokens(self._client.gauge.tokens_per_byte) / (window - answer)
 
     async def _fit(self) -> None:
-        """What still seems too large is sent all the same: only the provider can tell."""
+        """Trim the context if it is nearly full. It is sent even if it still seems too large."""
         if (fullness := self._fullness()) > _TRIM_AT:
             await self._trim(fullness)
 
     async def make_room(self) -> Failed | None:
-        """After a response that the end of the window cut off. Says why, if nothing more can go."""
+        """Trim after the window cut a response off. Return the failure if nothing more can be removed."""
         error = ModelContextWindowExceededError(
             self._client.name, "The response reached the end of the window"
         )
         return None if await self._make_room(error) else self._explain(error)
 
     async def _make_room(self, error: Exception) -> bool:
-        """After an overflow. False if nothing more can go."""
+        """Trim after a context overflow. Return False if nothing more can be removed."""
         if stated := failures.stated_window(error):
             self._client.narrow_window(stated)
         too_many = self.context.tokens(self._client.gauge.tokens_per_byte)

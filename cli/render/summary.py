@@ -139,7 +139,7 @@ def summary(run: Snapshot, reader: Reader) -> str:
 
 
 def _worktrees(run: Snapshot, reader: Reader) -> list[str]:
-    """The names of those that an ended run has left."""
+    """The names of the worktrees that an ended run has left."""
     if not run.outcome or not (reader.root / "worktrees").is_dir():
         return []
     trees = dict.fromkeys(reader.state(run.run_id).check_places, "checks")
@@ -156,7 +156,7 @@ def _given_up(team: TeamView) -> list[str]:
 
 
 def _lost_tasks(run: Snapshot) -> list[str]:
-    """Name every one, and say each cause once."""
+    """Lines that name every failed or stopped task, grouped by cause."""
     causes: dict[tuple[str, str], list[Item]] = {}
     for item in run.process.items or ():
         if item.kind == "agent" and item.status in ("failed", "cancelled"):
@@ -171,7 +171,7 @@ def _lost_tasks(run: Snapshot) -> list[str]:
 
 
 def question_text(question: Question) -> str:
-    """All that is to be approved is shown, and set in, so that it cannot pass for our own words."""
+    """Show in full what is to be approved, indented so that it cannot pass for our own words."""
     lines = [f"{question.id} ({short_id(question.run_id)}): {indent(question.text, '  ').lstrip()}"]
     details: dict[str, object] = question.arguments or {}
     if question.source is not None:

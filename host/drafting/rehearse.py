@@ -1,4 +1,4 @@
-"""Trying a drafted capsule for nothing: lint, then a rehearsal in a throw-away root."""
+"""Smoke test of a drafted capsule, at no cost: lint, then a rehearsal in a temporary data root."""
 
 import re
 import shutil

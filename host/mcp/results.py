@@ -1,4 +1,4 @@
-"""What the tools give back: short accounts of runs, and pages of anything longer."""
+"""Results of the MCP tools: short summaries of runs, and pages of anything longer."""
 
 from collections.abc import Mapping
 
@@ -75,7 +75,7 @@ def row(run: Snapshot) -> dict[str, Json]:
 
 
 def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
-    """Of a full snapshot. It fits a page, whatever the size of the run."""
+    """Summarise a full snapshot. The summary fits one page, whatever the size of the run."""
     errors = (run.outcome and run.outcome.errors) or ()
     told = row(run) | {
         "waitReason": run.wait_reason and clip(run.wait_reason, _LINE_CHARS),
@@ -112,7 +112,8 @@ def _next_step_text(run: Snapshot, policy: McpPolicy) -> str | None:
     command = policy.command
     match run.next_step:
         case steps.AnswerQuestions():
-            question = (run.questions or ())[0]
+            assert run.questions
+            question = run.questions[0]
             return (
                 f"It waits for the person. Ask them to run `{command} questions` in {policy.workspace}, then"
                 f" `{command} answer {question.id} {'TEXT' if question.kind == 'ask' else 'yes'}`. Do not run"

@@ -1,4 +1,4 @@
-"""A run as users see it, and how its state becomes that."""
+"""The snapshot, which is a run as users see it, and the functions that build one from a run's state."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, Protocol, TypeAlias
@@ -232,7 +232,7 @@ def _next_step(
     done = run.outcome.status == "completed" or (run.status == "completed" and run.goal is not None)
     if done or run.status == "denied":
         return None
-    highest = max([run.permissions, *needs], key=PERMISSIONS.index)
+    highest = PERMISSIONS[max(map(PERMISSIONS.index, {run.permissions, *needs}))]
     lacked = highest != run.permissions and run.status != "stopped"
     return steps.GrantPermissions(highest) if lacked else steps.ResumeWork()
 
@@ -305,7 +305,7 @@ def named(run: Snapshot, name: str | None) -> Snapshot:
 
 
 def without_host(brief: Snapshot) -> Snapshot:
-    """What `fold.lose_host` does to a state, for a stored row whose host is gone."""
+    """Correct a stored brief snapshot whose host is gone, as `fold.lose_host` corrects a state."""
     if brief.status not in TERMINAL:
         counts = brief.process.counts
         counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)

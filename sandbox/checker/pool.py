@@ -23,9 +23,9 @@ MAX_PROCESSES = 4
 PATIENCE = 0.25
 """Seconds that a call waits for a busy process before another is started."""
 IMPORT_PATIENCE = 5.0
-"""The same while a process is importing, since a new one would have to do that too."""
+"""The same wait while a process is importing, since a new one would have to import too."""
 WALL_SECONDS = 30.0
-"""With ten times a call's CPU time, the backstop for a process that is stuck without using CPU."""
+"""A call's wall-clock limit is this plus ten times its CPU limit, for a process stuck without using CPU."""
 SCHEMA_SECONDS = 5.0
 LINT_SECONDS = 30.0
 _CHARS_PER_SECOND = 250_000
@@ -263,7 +263,7 @@ class _CheckerProcess:
         return data
 
     def kill(self) -> int:
-        """Give the exit status, which is the process's own if it was ending already."""
+        """Kill and reap the process. If it was already exiting, the status returned is its own."""
         self._popen.kill()
         return self._popen.wait()
 
@@ -305,7 +305,7 @@ def _outcome(reply: list[Json], what: str) -> Json:
     if kind == "crash":
         raise Refusal("CHECK_CRASHED", f"{what} failed: {details[0]}.")
     classes, code, message = details
-    # Nobody here can catch a class whose module is not imported, so its nearest base will do.
+    # Raise the nearest class that this process has imported: nobody here could catch any other.
     known = (getattr(sys.modules.get(module), name, None) for module, name in classes)
     errors = (each for each in known if isinstance(each, type) and issubclass(each, CallboardError))
     raise next(errors, CallboardError)(code, message)

@@ -84,7 +84,7 @@ def environment_for(access: Access, more: Mapping[str, str]) -> dict[str, str]:
 def _chosen(access: Access, more: Mapping[str, str]) -> dict[str, str]:
     """The variables that come from the settings and the script."""
     view = access.worktree
-    # Before it runs anything, uv would install the project into the environment, which is the checkout's.
+    # Keep uv from installing the project into a virtual environment that is borrowed from the checkout.
     borrowing = {"UV_NO_SYNC": "1"} if view and ".venv" in map(os.path.basename, view.borrowed) else {}
     return borrowing | dict(view.env if view else ()) | dict(more)
 
@@ -94,13 +94,13 @@ class _Invocation:
     argv: Sequence[str]
     env: Mapping[str, str]
     under: Sequence[str] = ()
-    """The words that go before the command; none if it runs unconfined."""
+    """The bubblewrap command line that goes before the command; empty if it runs unconfined."""
     guard: TamperGuard | None = None
     held: ExitStack = field(default_factory=ExitStack)
-    """What git needs while the command runs."""
+    """The git resources to release after the command."""
 
     def finish(self) -> list[str]:
-        """Clear up after the command, and give what its caller should be told."""
+        """Clean up after the command, and return notes to add to its stderr."""
         notes: list[str] = []
         try:
             with self.held:
@@ -201,7 +201,7 @@ def find_bubblewrap(commands: Commands) -> tuple[str | None, str]:
 
 @cache
 def _probe(program: str, network: bool) -> str | None:
-    """Containers and some distributions forbid the namespaces."""
+    """Try bubblewrap, and return why it fails, if it does. Containers often forbid its namespaces."""
     argv = (program, *_BASE, *_network(network), "--", "/bin/sh", "-c", ":")
     try:
         done = subprocess.run(

@@ -14,22 +14,22 @@ from ..git.dependencies import NODE_CACHES
 
 TMP = Path(os.path.realpath("/tmp"))
 PRIVATE = TMP / ".callboard-sandbox"
-"""Where the sandbox shows what has no path of its own there."""
-# A read-only mount does not stop a connection, and these would run anything on a command's behalf.
+"""The folder under which Callboard puts its own mounts in the sandbox."""
+# Sockets to hide: a read-only mount does not stop a connection, and these services can run anything.
 _SERVICES = ("/run/user", "/run/dbus", "/run/docker.sock", "/run/containerd", "/run/podman")
 
 
 @dataclass(frozen=True, slots=True)
 class Mount:
     kind: Literal["read", "write", "scratch", "hide"]
-    """`scratch` is an empty folder that ends with the command, and `hide` one that cannot be written."""
+    """`scratch` is an empty, writable tmpfs, and `hide` an empty, read-only one."""
     source: Path | None = None
 
 
 def plan_mounts(
     access: Access, needed: Sequence[str], unreadable: Sequence[str], unwritable: Sequence[str]
 ) -> dict[Path, Mount]:
-    """By path in the sandbox, where a worktree stands at its checkout's path. `needed` must stay in view."""
+    """The mounts by path in the sandbox, where a worktree replaces its checkout. `needed` stays visible."""
     view, workspace = access.worktree, _real(access.workspace)
     tree = Path(view.path) if view else workspace
     shown = shown_path(workspace, view)
@@ -54,7 +54,7 @@ def plan_mounts(
     fixed = {each: Mount("read", each) for each in (*protected, *map(_real, unwritable))} | closed
     for path, mount in fixed.items():
         place = shown_path(path, view)
-        # A link must not bring into view what is covered.
+        # A symlink must not expose what another mount hides.
         if path.exists() and not _covered(path, view) and _mount_over(place, plan) not in ("hide", "scratch"):
             plan[place] = mount
             if mount.kind == "read" and path not in closed:
@@ -117,7 +117,7 @@ def _cover(path: str, kind: Literal["scratch", "hide"]) -> Mount:
 
 
 def _git_folder(tree: Path, view: WorktreeView | None) -> Iterator[str]:
-    """Where the link leads, if the user's checkout is itself a linked worktree."""
+    """The repository's git folder, if the user's checkout is itself a linked worktree."""
     with suppress(OSError):
         if not view and (tree / ".git").is_file():
             yield str(tree / os.fsdecode((tree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n"))

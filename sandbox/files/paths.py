@@ -26,7 +26,7 @@ _WRITE_LOCKS = tuple(threading.Lock() for _ in range(64))
 
 
 class Bounds:
-    """The real paths that an `Access` reaches. In a worktree, the project's paths lead there too."""
+    """Resolves an agent's paths and checks them against its `Access`. Checkout paths map to its worktree."""
 
     def __init__(self, access: Access) -> None:
         self.top = os.path.realpath(access.workspace)
@@ -37,7 +37,7 @@ class Bounds:
         self._scopes = access.write_scopes
         self._view = view = access.worktree
         self.project = self.top
-        """The workspace as an agent knows it."""
+        """The workspace's path as an agent sees it, which for a worktree is the checkout's."""
         self._borrowed: tuple[str, ...] = ()
         if view:
             self.project = os.path.normpath(os.path.join(view.checkout, os.path.relpath(self.top, view.path)))
@@ -73,7 +73,7 @@ class Bounds:
         if "\0" in path or len(path) > _MAX_PATH_CHARS or path != well_formed(path):
             raise Refusal("BAD_PATH", f"{clip(path, 200)!r} is not a valid path.")
         with refusing(path):
-            # At a symlink loop, `realpath` leaves the rest unresolved, so ask until it has no more to say.
+            # `realpath` stops silently at a symlink loop, so check that the result is fully resolved.
             real = self.follow(path)
             if os.path.realpath(real) != real or os.path.islink(real):
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
@@ -115,7 +115,7 @@ class Bounds:
         return real
 
     def _in_scope(self, real: str, scope: str) -> bool:
-        # By name, as overlaps are judged: a scope that is a link does not grant its target.
+        # Compare by name, as overlapping scopes are: a scope that is a symlink does not grant its target.
         return _within(_folded(real), _folded(os.path.normpath(os.path.join(self.top, scope))))
 
     def relative(self, real: str) -> str:
@@ -141,7 +141,7 @@ class Bounds:
         return f"{real}/".startswith(self._borrowed) and not _within(real, self.top)
 
     def _as_written(self, path: str) -> str:
-        """With no link followed: a link named `.env` is closed wherever it leads."""
+        """The absolute path with no symlink followed, so that a link named `.env` is still refused."""
         return self._stored_at(os.path.normpath(os.path.join(self.project, path)))
 
     def _stored_at(self, named: str) -> str:
@@ -173,7 +173,7 @@ def read_bytes(real: str, path: str) -> bytes:
 def read_any(real: str, path: str) -> bytes:
     with refusing(path):
         _refuse_irregular(os.stat(real), path)
-        # The flags matter only if something else took the file's place just now.
+        # The flags guard against a symlink or pipe that replaced the file since the `stat`.
         with open(os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
             status = os.fstat(file.fileno())
             _refuse_irregular(status, path)
@@ -234,7 +234,7 @@ def replace_file(real: str, path: str, data: bytes) -> None:
             os.makedirs(folder, exist_ok=True)
         else:
             _refuse_irregular(old, path)
-            # A rename would succeed even so.
+            # Check explicitly, since a rename would replace a read-only file.
             if not os.access(real, os.W_OK):
                 raise OSError(errno.EACCES, "the file is read-only")
         try:

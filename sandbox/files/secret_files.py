@@ -74,7 +74,7 @@ class _Patterns:
 
 
 class ClosedFiles:
-    """Judges absolute paths. Each answer is None for an open file, or else a reason with its remedy."""
+    """Decides whether agents may read or write an absolute path. Each answer is None or a reason why not."""
 
     def __init__(
         self, workspace: str, project: str, home: str, secrets: Secrets | None, deny: tuple[str, ...]
@@ -107,7 +107,7 @@ class ClosedFiles:
         )
 
     def why_unwritable(self, path: str) -> str | None:
-        """What cannot be read cannot be changed. But a new `.env` holds nothing to lose or leak."""
+        """Why a path cannot be written. Unreadable files cannot, but a new secret file such as `.env` can."""
         reason = self._denied(self._unwritable, path) or self._denied(self._unreadable, path)
         return reason or (self.why_unreadable(path) if os.path.exists(path) else None)
 
@@ -176,7 +176,7 @@ class ClosedFiles:
         )
 
     def _looks_secret(self, path: str) -> bool:
-        """By name alone."""
+        """Whether the path looks like a secret file, by its name alone."""
         if not self._defaults:
             return False
         name = path.rpartition("/")[2]
@@ -241,7 +241,7 @@ class _Listing(NamedTuple):
     whole: bool
     """A rule covers everything in the folder."""
     suspects: list[str]
-    """The files and links whose names may close them."""
+    """The files and symlinks whose names suggest that they are closed."""
     folders: list[str]
 
 
@@ -271,7 +271,7 @@ def _inside(folder: str) -> str:
 
 
 def _holds_no_secret(path: str) -> bool:
-    """A `.pem` file is often only certificates, and a `.npmrc` only settings."""
+    """Whether a `.pem` file holds only certificates, or a `.npmrc` only settings, as they often do."""
     if not path.endswith((".pem", ".npmrc")) or not os.path.isfile(path):
         return False
     try:

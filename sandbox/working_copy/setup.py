@@ -55,7 +55,7 @@ class _FirstSetUp:
 
 
 class WorkingCopies:
-    """A run's first set-up goes alone, so that one which fails does so once."""
+    """Sets worktrees up. A run's first set-up runs alone, so that a broken one fails only once."""
 
     def __init__(self) -> None:
         self._first: dict[str, _FirstSetUp] = {}
@@ -82,7 +82,7 @@ class WorkingCopies:
 async def open_working_copy(
     access: Access, place: WorktreePath, settings: WorktreeSettings, start: str = "HEAD"
 ) -> WorkingCopy:
-    """Make the worktree, or go on with it. `access` is to the checkout, and the result's to the worktree."""
+    """Create or reopen a worktree. `access` is for the checkout, and the result's is for the worktree."""
     async with worktrees.locked(Path(place.path)):
         worktree, made = await worktrees.create(access.workspace, place.path, place.branch, start)
         try:
@@ -136,7 +136,10 @@ class _SetUp:
         return bool(find_bubblewrap(self._access.commands)[0]), load_start(self._tree.top) is None
 
     def _fill(self) -> set[str]:
-        """Give the ignored files that were there before: a worktree of an earlier release may hold work."""
+        """Copy in ignored files and submodules.
+
+        Return the ignored files that were there, which may be work.
+        """
         kept = set(ignored_files(self._tree))
         workspace = Path(os.path.realpath(self._access.workspace))
         root = Path(os.path.realpath(self._access.data_root))
@@ -174,7 +177,7 @@ class _SetUp:
             done = await run_confined(argv, access.workspace, access, seconds=SETUP_SECONDS, installing=True)
             if not (done.exit_code or done.timed_out):
                 return
-            # An installer wants a folder of its own where it was lent the checkout's.
+            # If the installer failed on a borrowed, read-only folder, retry without borrowing that one.
             output = done.stdout + done.stderr
             rest = tuple(name for name in lent if PurePath(name).name not in output)
             if rest == lent or not _CANNOT_WRITE.search(output):
@@ -182,7 +185,7 @@ class _SetUp:
             lent = rest
 
     async def _give_environments(self, names: Iterable[str], confined: bool) -> None:
-        """Pip makes no virtual environment. Without one it would be missing, or be the system's."""
+        """Give the worktree its own virtual environments, or pip would install into the system's Python."""
         top, tree = self._checkout.top, self._tree.top
         for name in await asyncio.to_thread(borrowable, tuple(names), top, tree):
             if not (top / name / "pyvenv.cfg").exists():

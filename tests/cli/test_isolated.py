@@ -35,7 +35,9 @@ def test_the_piped_diff_applies_and_equals_the_merge(work, cli, repo, tmp_path):
 
     git(tmp_path, "clone", "-q", str(repo), "copy")
     subprocess.run(["git", "apply"], cwd=tmp_path / "copy", input=patch, check=True, capture_output=True)
+    assert json.loads(cli("show", "last", "--json").stdout)["nextStep"] == {"action": "merge"}
     assert cli("merge", "last").exit_code == 0
+    assert "nextStep" not in json.loads(cli("show", "last", "--json").stdout)
     assert files(repo) == files(tmp_path / "copy")
     assert everything(repo)[".git/index"] == before[".git/index"]
     assert (trees(repo), os.path.exists(shown["path"])) == (0, False)

@@ -167,6 +167,7 @@ def test_max_agents_pauses_the_team_until_it_is_raised(host):
     ann.end()
     paused = team.run.wait(20)
     assert (paused.paused_for, paused.team.works[1].attempts) == ("budget", ())
+    assert paused.next_step.limit == "maxAgents"
     team.resumed(max_agents=2)
     assert team.running(1) == {"b"}
 
