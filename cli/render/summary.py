@@ -46,10 +46,6 @@ def result_text(run: Snapshot) -> str:
     return run.result if isinstance(run.result, str) else pretty_json(run.result)
 
 
-def limit_flag(run: Snapshot) -> str:
-    return LIMIT_FLAGS[run.next_step.limit] if isinstance(run.next_step, steps.RaiseLimit) else ""
-
-
 def next_step_text(run: Snapshot, program: str) -> str | None:
     """The commands that go on with a run. `program` is how to call callboard for its root."""
     name = short_id(run.run_id)
