@@ -12,13 +12,15 @@ class EventData(Data, frozen=True, tag_field="type"):
 
 
 class ErrorOrigin(Data, frozen=True):
-    """The class of an error that JavaScript threw, and where it was constructed."""
+    """The class of an error that JavaScript threw, and where it was constructed, if that is known."""
 
     kind: str
-    """Its `name`, such as "TypeError". Empty if what was thrown is not an error."""
-    file: str
-    line: int
-    column: int
+    """Its `name`, such as "TypeError"."""
+    file: str = ""
+    line: int = 0
+    column: int = 0
+    code: str | None = None
+    """Set if Callboard raised it, as for a refused call."""
 
 
 class Logged(EventData, frozen=True, tag="workflow-log"):

@@ -125,5 +125,5 @@ def _of_function(function: Function, origin: Origin) -> LoadedScript:
 
 def _found(inspection: Inspection, origin: Origin, name: str | None = None) -> LoadedScript:
     source = inspection.runnable()
-    warnings = tuple(str(finding).replace(" warning:", "", 1) for finding in inspection.findings)
+    warnings = tuple(f"{f.file}:{f.line}:{f.column}: {f.message} [{f.code}]" for f in inspection.findings)
     return LoadedScript(source, origin, inspection.starts_agents, warnings, name)

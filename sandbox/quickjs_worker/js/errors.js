@@ -91,7 +91,7 @@
 
   function kindOf(error) {
     try {
-      const name = isError(error) ? error.name : "";
+      const { name } = error;
       return typeof name === "string" ? clip(name, 100) : "";
     } catch {
       return ""; // The script gave it a getter that throws.
@@ -101,11 +101,15 @@
   /** A report's `error` (for people) and `origin` (for programs), as members of a JSON object. */
   function errorFields(error, file, site) {
     const text = '"error":' + quote(describe(error, file, site));
+    if (!isError(error)) return text;
+    let origin = '"kind":' + quote(kindOf(error));
+    if (made.has(error)) origin += ',"code":' + quote(made.get(error).code);
     const frames = framesOf(stackOf(error), 1);
-    if (frames.length === 0) return text;
-    const at = frames[0].position;
-    const where = '"file":' + quote(at.file) + ',"line":' + at.line + ',"column":' + at.column;
-    return text + ',"origin":{"kind":' + quote(kindOf(error)) + "," + where + "}";
+    if (frames.length > 0) {
+      const at = frames[0].position;
+      origin += ',"file":' + quote(at.file) + ',"line":' + at.line + ',"column":' + at.column;
+    }
+    return text + ',"origin":{' + origin + "}";
   }
 
   // The native hook would hand a script the functions on the stack, the engine's among them.
