@@ -3,15 +3,21 @@
 A thread for each child would cost most of a fan-out's time. These actors keep their own ordered
 mailboxes and run Pykka's own loop, so they start, fail and stop as a `ThreadingActor` does. This is
 the only module that touches Pykka's private hooks.
+
+Other threads never read an actor's state. They read the immutable values that it publishes: a short
+description after each turn, and details, such as its queue, when somebody asks or the thread is idle.
 """
 
 # pyright: reportPrivateUsage=false
 
+import logging
 import queue
 import threading
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple, TypeVar
 
 import pykka
 from pykka._envelope import Envelope
@@ -19,8 +25,19 @@ from pykka._envelope import Envelope
 from ..protocol.base import Message
 from ..protocol.messages import Address
 
+log = logging.getLogger("callboard")
+T = TypeVar("T")
+
+STUCK_SECONDS = 1.0
+"""An actor whose turn has lasted longer is reported as stuck."""
+_DETAILS_SECONDS = 0.25
+_DETAILS_SHARE = 0.005
+"""Details that nobody asked for are published at most that often, and take at most this share of the time."""
+
 
 class Description(NamedTuple):
+    """What operators see of an actor."""
+
     id: str
     name: str | None
     state: str
@@ -32,23 +49,79 @@ class SharedThread:
     """The shared thread. No handler on it may block."""
 
     def __init__(self) -> None:
-        self.actors: dict[SharedThreadActor, None] = {}
-        """The living ones, oldest first. Other threads may take a copy."""
         self.turn: tuple[SharedThreadActor, float] | None = None
         """Whose turn it is, and since when by the monotonic clock."""
-        self._due: queue.SimpleQueue[SharedThreadActor | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._play, name="callboard-actors", daemon=True)
+        self._actors: dict[SharedThreadActor, None] = {}
+        self._changed: set[SharedThreadActor] = set()
+        """The actors that have had a turn since they published their details."""
+        self._details_due = 0.0
+        self._due: queue.SimpleQueue[SharedThreadActor | Callable[[], None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="callboard-actors", daemon=True)
         self._thread.start()
 
-    def _play(self) -> None:
-        while actor := self._due.get():
-            self.turn = actor, time.monotonic()
-            actor._take_turn()
-            self.turn = actor = None
+    @property
+    def actors(self) -> "tuple[SharedThreadActor, ...]":
+        """The living ones, oldest first."""
+        return tuple(self._actors)
+
+    def between_turns(self, read: Callable[[], T]) -> T | None:
+        """Call `read` on the shared thread, after the turns that are due. None if the thread is stuck."""
+        turn = self.turn
+        patience = STUCK_SECONDS - (time.monotonic() - turn[1] if turn else 0)
+        if patience <= 0 or not self._thread.is_alive():
+            return None
+        result = Future[T]()
+
+        def call() -> None:
+            try:
+                result.set_result(read())
+            except Exception as error:
+                result.set_exception(error)
+
+        self._due.put(call)
+        return result.result() if wait([result], patience).done else None
+
+    def refresh(self) -> bool:
+        """Bring every actor's details up to date. False if the thread is stuck, so the last ones stand."""
+        return self.between_turns(self._publish_details) is not None
+
+    def _run(self) -> None:
+        while due := self._next():
+            if isinstance(due, SharedThreadActor):
+                self.turn = due, time.monotonic()
+                due._take_turn()
+                self.turn = None
+            else:
+                due()
+            due = None
+
+    def _next(self) -> "SharedThreadActor | Callable[[], object] | None":
+        if not self._changed or not self._due.empty():
+            return self._due.get()
+        try:
+            return self._due.get(timeout=max(0, self._details_due - time.monotonic()))
+        except queue.Empty:
+            return self._publish_details
+
+    def _publish_details(self) -> bool:
+        began = time.monotonic()
+        while self._changed:
+            _publish(self._changed.pop().publish_details)
+        now = time.monotonic()
+        self._details_due = now + max(_DETAILS_SECONDS, (now - began) / _DETAILS_SHARE)
+        return True
 
     def close(self) -> None:
         self._due.put(None)
         self._thread.join()
+
+
+def _publish(hook: Callable[[], None]) -> None:
+    """A bug in a description must end neither its actor nor the thread."""
+    try:
+        hook()
+    except Exception:
+        log.exception("An actor could not describe itself.")
 
 
 class _TurnOver(Exception):
@@ -67,7 +140,7 @@ class _Inbox:
         self.envelopes.append(envelope)
         if not self.due and (actor := self.actor):
             self.due = True
-            actor._stage._due.put(actor)
+            actor._shared._due.put(actor)
 
     def get(self) -> Envelope[Any]:
         if not self.allowance:
@@ -83,20 +156,32 @@ class _Inbox:
 
 
 class SharedThreadActor(pykka.Actor):
-    """Its hooks and `on_receive` run on the stage's thread; `__init__` runs on the caller's."""
+    """Its hooks and `on_receive` run on the shared thread; `__init__` runs on the caller's."""
 
-    def __init__(self, stage: SharedThread) -> None:
+    def __init__(self, thread: SharedThread) -> None:
         super().__init__()
-        self._stage = stage
+        self._shared = thread
         self._begun = False
         self.born = time.monotonic()
         assert isinstance(self.actor_inbox, _Inbox)
         self._inbox = self.actor_inbox
         self.address = address_of(self.actor_ref)
+        self.description = Description(self.kind.lower(), None, "running")
+        """As of its last turn. Any thread may read it."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.removesuffix("Actor")
 
     def describe(self) -> Description:
-        """For operators. It runs on their thread, so that it works while the stage is stuck: only read."""
-        return Description(type(self).__name__.lower(), None, "running")
+        """Called at its start and after each turn, so the cost must not grow with its work."""
+        return self.description
+
+    def publish(self) -> None:
+        self.description = self.describe()
+
+    def publish_details(self) -> None:
+        """Publish what is too costly to publish after each turn. Called between turns."""
 
     @property
     def mailbox_depth(self) -> int:
@@ -111,9 +196,10 @@ class SharedThreadActor(pykka.Actor):
         return pykka.ThreadingFuture()
 
     def _start_actor_loop(self) -> None:
+        _publish(self.publish)
         self._inbox.actor, self._inbox.due = self, True
-        self._stage.actors[self] = None
-        self._stage._due.put(self)
+        self._shared._actors[self] = None
+        self._shared._due.put(self)
 
     def _take_turn(self) -> None:
         """Handle the messages that are here now. Those that come meanwhile wait for the next turn."""
@@ -127,12 +213,20 @@ class SharedThreadActor(pykka.Actor):
             try:
                 self._actor_loop_running()
             except _TurnOver:
+                self._end_turn()
                 return
         if self.actor_stopped.is_set():
             inbox.actor = None
-            self._stage.actors.pop(self, None)
+            self._shared._actors.pop(self, None)
+            self._shared._changed.discard(self)
             inbox.allowance = -1
             self._actor_loop_teardown()
+        else:
+            self._end_turn()
+
+    def _end_turn(self) -> None:
+        _publish(self.publish)
+        self._shared._changed.add(self)
 
     def _handle_receive(self, message: Any) -> Any:
         try:

@@ -2,19 +2,21 @@
 
 import threading
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
 
 from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.errors import StorageError
 from ...protocol.events import StoredEvent
+from ...protocol.operator_views import QueuedTask
 from ...protocol.questions import Question
 from ...protocol.scripts import Delivery
 from ...protocol.views.snapshot import Snapshot
-from ..shared_thread import SharedThreadActor
+from ..shared_thread import Description, SharedThreadActor
 from ..wiring import Wiring
 from . import effects as e
 from .driver import Decisions, Driver
@@ -48,6 +50,16 @@ class RunOver(Message, frozen=True):
     """Each is set once a child or the script is gone. After an orderly end, all are."""
 
 
+class Details(NamedTuple):
+    """What operators see of a run's tasks, or of a team's members and works."""
+
+    names: Mapping[str, str] = MappingProxyType({})
+    """By ticket, for those that may hold a slot."""
+    queued: tuple[QueuedTask, ...] = ()
+    """The tasks that have had no child. `wait` says what holds back one that has not asked for a slot."""
+    members: tuple[Description, ...] = ()
+
+
 class JournaledActor(SharedThreadActor):
     """The `EffectHandler` of a live run or team. A subclass adds the effects that are its own."""
 
@@ -69,14 +81,12 @@ class JournaledActor(SharedThreadActor):
         self._remains: set[threading.Event] = set()
         """For each child, member and script that it has started, an event that is set once that is gone."""
         self._outcome: Snapshot | StorageError | None = None
+        self.details = Details()
+        """Published: any thread may read it."""
         self._driver = Driver(launch, decisions, self, self.address, semaphore, journal)
 
     def _let_go(self) -> None:
         """Tell all that it has started to end. After an orderly finish nothing is left."""
-        raise NotImplementedError
-
-    def task_name(self, task_id: str) -> str | None:
-        """The name behind one of its tickets. Any thread may call it."""
         raise NotImplementedError
 
     def on_receive(self, message: Message) -> None:

@@ -1,17 +1,18 @@
 """The Run actor: carries out a run's effects on its script, its children and the I/O loop."""
 
 import threading
+from types import MappingProxyType
 
 from ...protocol import messages as m
 from ...protocol.base import Message
+from ...protocol.operator_views import QueuedTask
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
 from ..core import effects as e
-from ..core.actor import JournaledActor, StartRun, now_ms
+from ..core.actor import Details, JournaledActor, StartRun, now_ms
 from ..core.child_actors import ChildActors
 from ..shared_thread import Description
 from ..wiring import Wiring
-from .admission import OpenTask
 from .decisions import RunDecisions
 from .io import check, run_errand, sweep, vet
 from .moved import after_moves
@@ -77,10 +78,9 @@ class Run(JournaledActor):
             waits.append("its script")
         if state.ending or state.status == "paused":
             waits.append("its children to end" if state.ending else "a resume")
-        if questions := list(state.questions):
-            waits.append(
-                f"an answer to {questions[0]}" + (f" and {len(questions) - 1} more" if questions[1:] else "")
-            )
+        if state.questions:
+            first, more = next(iter(state.questions)), len(state.questions) - 1
+            waits.append(f"an answer to {first}" + (f" and {more} more" if more else ""))
         if checks := len(logic.checks.running):
             waits.append(f"{checks} checks")
         if held := len(logic.ledger.waiting):
@@ -96,22 +96,21 @@ class Run(JournaledActor):
         status = "ending" if state.ending else "replaying" if logic.script.replaying else state.status
         return Description(state.run_id, state.start.workflow, status, ", ".join(waits) or None)
 
-    def queued(self) -> tuple[list[OpenTask], str]:
-        """For any thread: the tasks that have had no child, and what holds back those not yet asked for."""
-        logic = self._logic
-        tasks = [task for task in list(logic.admission.queued.values()) if task.id not in logic.state.tasks]
-        if logic.state.status == "paused":
-            return tasks, "the run to be resumed"
-        return (
-            tasks,
-            "room under the manifest's maxConcurrency"
-            if logic.admission.wait_reasons()
-            else "a check of its set-up",
+    def publish_details(self) -> None:
+        state, admission = self._logic.state, self._logic.admission
+        if state.status == "paused":
+            wait = "the run to be resumed"
+        elif admission.wait_reasons():
+            wait = "room under the manifest's maxConcurrency"
+        else:
+            wait = "a check of its set-up"
+        queued = tuple(
+            QueuedTask(task.id, task.name, task.phase, task.call, wait)
+            for task in admission.queued.values()
+            if task.id not in state.tasks
         )
-
-    def task_name(self, task_id: str) -> str | None:
-        task = self._logic.children.open(task_id)
-        return task.name if task else None
+        names = {id: task.name for id in state.active if (task := self._logic.children.open(id))}
+        self.details = Details(MappingProxyType(names), queued)
 
     def _let_go(self) -> None:
         self._children.interrupt("The run cannot go on.")

@@ -1,9 +1,10 @@
 """The Semaphore actor: the one pool of slots."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ...protocol.messages import Address, Explain, Explained, Join, Leave, SlotGranted
+from ...protocol.operator_views import Why
 from ..shared_thread import Description, SharedThread, SharedThreadActor
 from .decisions import SlotRequest, Slots
 
@@ -11,17 +12,20 @@ from .decisions import SlotRequest, Slots
 class Semaphore(SharedThreadActor):
     def __init__(
         self,
-        stage: SharedThread,
+        thread: SharedThread,
         slots: Slots,
         on_end: Callable[[str], None],
         on_wait: Callable[[float], None],
     ) -> None:
         """`on_wait` hears how many seconds each grant took."""
-        super().__init__(stage)
+        super().__init__(thread)
         self._slots = slots
         self._owners: dict[str, Address] = {}
         self._on_end = on_end
         self._on_wait = on_wait
+        self.usage = slots.usage()
+        self.survey = slots.survey()
+        """These two are published: any thread may read them."""
 
     def on_receive(self, message: Join | Explain | SlotRequest) -> None:
         if isinstance(message, Join):
@@ -43,6 +47,17 @@ class Semaphore(SharedThreadActor):
         slots = self._slots
         waits_for = "a slot to be freed" if slots.queued else None
         return Description("semaphore", None, f"{slots.used}/{slots.limit} slots", waits_for)
+
+    def publish(self) -> None:
+        super().publish()
+        self.usage = self._slots.usage()
+
+    def publish_details(self) -> None:
+        self.survey = self._slots.survey()
+
+    def reasons(self, owner: str, tickets: Iterable[str]) -> dict[str, Why]:
+        """Why each of these tickets waits, if it does. Call it on the shared thread."""
+        return {ticket: why for ticket in tickets if (why := self._slots.why(owner, ticket))}
 
     def on_stop(self) -> None:
         self._on_end("the Semaphore actor was stopped")

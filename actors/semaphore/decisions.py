@@ -1,15 +1,15 @@
 """Who holds a slot and who is next: the Semaphore's decisions, free of clocks and messages."""
 
-import threading
 from collections import Counter, OrderedDict
 from itertools import count
+from types import MappingProxyType
 from typing import Self, TypeAlias, assert_never
 
 from ...protocol.messages import AcquireSlot, Leave, ReleaseSlot, SlotGranted, SlotKind, Withdraw, Withdrawn
 from ...protocol.operator_views import Why
 from ...protocol.settings import Capacity
 from .deadlock import EVERY_TICKET, deadlock
-from .queues import Ask, Backlog, FifoQueue, Hold, Lane, LaneKey, SlotsView
+from .queues import Ask, Backlog, FifoQueue, Hold, Lane, LaneKey, SlotsView, SlotUsage
 from .write_scopes import Scopes, Ticket
 
 SlotRequest: TypeAlias = AcquireSlot | ReleaseSlot | Withdraw | Leave
@@ -18,9 +18,9 @@ _DEFAULTS = Capacity()
 
 
 class Slots:
-    """Free slots go round-robin to the lanes that wait. A member takes one while it has a turn or a leaf.
+    """Free slots go round-robin to the lanes that wait.
 
-    One thread decides. Any may call `why` and `survey`, and read the counts.
+    A member is resident, and takes one slot, while it has a turn or a leaf.
     """
 
     def __init__(self, limit: int, capacity: Capacity = _DEFAULTS) -> None:
@@ -39,7 +39,7 @@ class Slots:
         """A ticket gets these before it queues for a slot."""
         self._capacity = capacity
         self._lanes: dict[LaneKey, Lane] = {}
-        self._lead_line = FifoQueue()
+        self._lead_queue = FifoQueue()
         self._asks: dict[str, dict[str, Ask]] = {}
         """By owner and ticket, each request that waits, whether for scopes or for a slot."""
         self._resting: set[Ticket] = set()
@@ -48,7 +48,6 @@ class Slots:
         """The members that hold leaves, or have some in line."""
         self._team_leaves: Counter[str] = Counter()
         self._numbers = count()
-        self._lock = threading.Lock()
 
     @classmethod
     def of(cls, capacity: Capacity) -> Self:
@@ -58,27 +57,26 @@ class Slots:
         """Give what to tell which owner."""
         owner = request.owner
         answers: _Answers = []
-        with self._lock:
-            match request:
-                case AcquireSlot():
-                    self._acquire(request, now, answers)
-                case ReleaseSlot():
-                    self._release((owner, request.ticket), request.keep_scopes)
-                case Withdraw():
-                    asked = [(owner, name) for name in self._asks.get(owner, ())]
-                    for ticket in asked:
-                        self._take_back(ticket)
-                    self._free_scopes([ticket for ticket in asked if ticket not in self._resting])
-                    answers.append((owner, Withdrawn()))
-                case Leave():
-                    self._leave(owner)
-                case _:
-                    assert_never(request)
-            while self._lead_line.asks and self.leads < self.lead_limit:
-                self._grant(self._lead_line.head(), now, answers)
-            while self.used < self.limit and (lane := self._next_lane()):
-                self._grant(lane.head(), now, answers)
-                self._grant_free_turns(lane, now, answers)
+        match request:
+            case AcquireSlot():
+                self._acquire(request, now, answers)
+            case ReleaseSlot():
+                self._release((owner, request.ticket), request.keep_scopes)
+            case Withdraw():
+                asked = [(owner, name) for name in self._asks.get(owner, ())]
+                for ticket in asked:
+                    self._dequeue(ticket)
+                self._free_scopes([ticket for ticket in asked if ticket not in self._resting])
+                answers.append((owner, Withdrawn()))
+            case Leave():
+                self._leave(owner)
+            case _:
+                assert_never(request)
+        while self._lead_queue.asks and self.leads < self.lead_limit:
+            self._grant(self._lead_queue.head(), now, answers)
+        while self.used < self.limit and (lane := self._next_lane()):
+            self._grant(lane.head(), now, answers)
+            self._grant_free_turns(lane, now, answers)
         return answers
 
     # Requests come and go.
@@ -90,7 +88,7 @@ class Slots:
         elif ticket in self.held:
             answers.append((request.owner, SlotGranted(request.ticket, request.serial)))
             return
-        self._take_back(ticket)
+        self._dequeue(ticket)
         if request.scopes:
             if set(self.scopes.paths_of(ticket)) != set(request.scopes):
                 self._free_scopes([ticket])
@@ -99,13 +97,13 @@ class Slots:
             ask = Ask(request, now, next(self._numbers))
             self._asks.setdefault(request.owner, {})[request.ticket] = ask
             self.queued += 1
-            if ticket not in self.scopes.waiting and (lane := self._line_up(ask, request.first)):
+            if ticket not in self.scopes.waiting and (lane := self._enqueue(ask, request.first)):
                 self._grant_free_turns(lane, now, answers)
 
     def _release(self, ticket: Ticket, keep_scopes: bool) -> None:
         # By name, so that a second release cannot free somebody else's slot.
         self._vacate(ticket)
-        self._take_back(ticket)
+        self._dequeue(ticket)
         if keep_scopes:
             self._resting.add(ticket)
         else:
@@ -117,7 +115,7 @@ class Slots:
         tickets += [(owner, name) for name in self._asks.get(owner, ())]
         for ticket in tickets:
             self._vacate(ticket)
-            self._take_back(ticket)
+            self._dequeue(ticket)
         self._resting.difference_update(tickets)
         self._free_scopes(tickets)
         self._asks.pop(owner, None)
@@ -129,7 +127,7 @@ class Slots:
             # Ahead of their runs' other requests: while they queue, they keep others from their scopes.
             for ticket in reversed(self.scopes.give_up(tickets)):
                 if ask := self._ask_of(ticket):
-                    self._line_up(ask, ahead=True)
+                    self._enqueue(ask, ahead=True)
 
     def _ask_of(self, ticket: Ticket) -> Ask | None:
         asks = self._asks.get(ticket[0])
@@ -142,10 +140,10 @@ class Slots:
         key = owner, (member or "") if seat in ("turn", "leaf") else None
         return self._lanes.get(key) or self._lanes.setdefault(key, Lane(key))
 
-    def _line_up(self, ask: Ask, ahead: bool) -> Lane | None:
+    def _enqueue(self, ask: Ask, ahead: bool) -> Lane | None:
         request = ask.request
         if not (lane := self._lane_for(request.owner, request.seat, request.member)):
-            self._lead_line.add(ask)
+            self._lead_queue.add(ask)
             return None
         if request.seat == "leaf":
             lane.leaf_line.add(ask)
@@ -155,7 +153,7 @@ class Slots:
         self.queues[lane.key] = lane
         return lane
 
-    def _take_back(self, ticket: Ticket) -> None:
+    def _dequeue(self, ticket: Ticket) -> None:
         if not (ask := self._ask_of(ticket)):
             return
         request = ask.request
@@ -169,13 +167,13 @@ class Slots:
                 del self.queues[lane.key]
             self._note_sharing(lane)
         else:
-            self._lead_line.remove(ask)
+            self._lead_queue.remove(ask)
 
     # Slots are taken and freed.
 
     def _grant(self, ask: Ask, now: float, answers: _Answers) -> None:
         request = ask.request
-        self._take_back(ticket := (request.owner, request.ticket))
+        self._dequeue(ticket := (request.owner, request.ticket))
         self.held[ticket] = hold = Hold(ask.asked_at, now, request.seat, request.member)
         self._count(request.owner, hold, 1)
         answers.append((request.owner, SlotGranted(request.ticket, request.serial)))
@@ -261,13 +259,12 @@ class Slots:
 
     def why(self, owner: str, ticket: str) -> Why | None:
         """None if the ticket does not wait. A reason reads "what it waits for: the cause"."""
-        with self._lock:
-            if ticket == EVERY_TICKET:
-                return self._why_deadlocked(owner)
-            if (owner, ticket) in self.scopes.waiting:
-                return self._why_scopes((owner, ticket))
-            ask = self._ask_of((owner, ticket))
-            return self._why_queued(ask.request) if ask else None
+        if ticket == EVERY_TICKET:
+            return self._why_deadlocked(owner)
+        if (owner, ticket) in self.scopes.waiting:
+            return self._why_scopes((owner, ticket))
+        ask = self._ask_of((owner, ticket))
+        return self._why_queued(ask.request) if ask else None
 
     def _why_deadlocked(self, owner: str) -> Why | None:
         if not (found := deadlock(owner, self._asks, {run for run, _ in self.held}, self.scopes)):
@@ -307,23 +304,24 @@ class Slots:
         return Why("RESIDENT_CAPACITY_FULL", "a slot: the free slot is kept for a member whose turn it is")
 
     def survey(self) -> SlotsView:
-        with self._lock:
-            backlogs: list[Backlog] = []
-            for key, lane in self.queues.items():
-                asks, head = [*lane.line.asks.values(), *lane.leaf_line.asks.values()], lane.head().request
-                since = min(ask.asked_at for ask in asks)
-                backlogs.append(Backlog(key, len(asks), head.ticket, since, self._why_queued(head)))
-            for head, since, _ in self._lead_line.asks.values():
-                backlogs.append(
-                    Backlog((head.owner, head.member), 1, head.ticket, since, self._why_queued(head))
-                )
-            for_scopes: dict[LaneKey, list[Ask]] = {}
-            for ask in filter(None, map(self._ask_of, self.scopes.waiting)):
-                for_scopes.setdefault((ask.request.owner, ask.request.member), []).append(ask)
-            for key, asks in for_scopes.items():
-                head, since, _ = asks[0]
-                why = self._why_scopes((head.owner, head.ticket))
-                backlogs.append(Backlog(key, len(asks), head.ticket, since, why))
-            return SlotsView(
-                self.used, self.leaves, self.leads, self.held.copy(), self.members.copy(), backlogs
-            )
+        backlogs: list[Backlog] = []
+        for key, lane in self.queues.items():
+            asks, head = [*lane.line.asks.values(), *lane.leaf_line.asks.values()], lane.head().request
+            since = min(ask.asked_at for ask in asks)
+            backlogs.append(Backlog(key, len(asks), head.ticket, since, self._why_queued(head)))
+        for head, since, _ in self._lead_queue.asks.values():
+            backlogs.append(Backlog((head.owner, head.member), 1, head.ticket, since, self._why_queued(head)))
+        for_scopes: dict[LaneKey, list[Ask]] = {}
+        for ask in filter(None, map(self._ask_of, self.scopes.waiting)):
+            for_scopes.setdefault((ask.request.owner, ask.request.member), []).append(ask)
+        for key, asks in for_scopes.items():
+            head, since, _ = asks[0]
+            why = self._why_scopes((head.owner, head.ticket))
+            backlogs.append(Backlog(key, len(asks), head.ticket, since, why))
+        return SlotsView(self.usage(), tuple(backlogs), tuple(self.scopes.held.items()))
+
+    def usage(self) -> SlotUsage:
+        """Unlike `survey`, it does not go through the waiting requests."""
+        limits = self.limit, self.leaf_limit, self.lead_limit
+        held, members = MappingProxyType(self.held.copy()), MappingProxyType(self.members.copy())
+        return SlotUsage(*limits, self.used, self.leaves, self.leads, self.queued, held, members)

@@ -1,7 +1,8 @@
-"""The queues of the Semaphore. Each run has a lane, and so has each member of a team."""
+"""The Semaphore's queues. A lane holds the waiting requests of one run, or of one member of a team."""
 
 import heapq
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from ...protocol.messages import AcquireSlot, SlotKind
@@ -13,6 +14,8 @@ LaneKey: TypeAlias = tuple[str, str | None]
 
 
 class Ask(NamedTuple):
+    """A request that waits."""
+
     request: AcquireSlot
     asked_at: float
     number: int
@@ -20,6 +23,8 @@ class Ask(NamedTuple):
 
 
 class Hold(NamedTuple):
+    """A granted request."""
+
     asked_at: float
     granted_at: float
     seat: SlotKind
@@ -36,19 +41,31 @@ class Backlog(NamedTuple):
     why: Why
 
 
-class SlotsView(NamedTuple):
-    """All that `Slots` holds, at one moment."""
+class SlotUsage(NamedTuple):
+    """The limits, and who holds a slot, at one moment."""
 
+    limit: int
+    leaf_limit: int
+    lead_limit: int
     used: int
     leaves: int
     leads: int
-    held: dict[Ticket, Hold]
-    members: dict[LaneKey, float]
-    backlogs: list[Backlog]
+    queued: int
+    held: Mapping[Ticket, Hold]
+    members: Mapping[LaneKey, float]
+
+
+class SlotsView(NamedTuple):
+    """The usage, and all that waits, at one moment."""
+
+    usage: SlotUsage
+    backlogs: tuple[Backlog, ...]
+    scopes: tuple[tuple[Ticket, tuple[str, ...]], ...]
+    """The tickets that hold write scopes, with their paths."""
 
 
 class FifoQueue:
-    """First come, first served, but for those that go ahead."""
+    """First come, first served, unless a request is added `ahead`."""
 
     def __init__(self) -> None:
         self.asks: OrderedDict[int, Ask] = OrderedDict()
@@ -66,7 +83,7 @@ class FifoQueue:
 
 
 class RankedLine:
-    """Those marked `first`, then by priority, then by age."""
+    """Priority queue: requests marked `first`, then the highest priority, then the oldest."""
 
     def __init__(self) -> None:
         self.asks: dict[int, Ask] = {}
@@ -97,7 +114,7 @@ class Lane:
         self.leaves = 0
         """How many of each the member holds."""
         self.turn_was_free = False
-        """It is in a turn that came with the slot that it already had, and not from the round."""
+        """The member's turn began without queuing, because its leaves had kept it resident."""
 
     @property
     def waits(self) -> bool:

@@ -1,7 +1,7 @@
 """The Team actor: carries out a team's effects on its members and the I/O loop."""
 
 from concurrent.futures import Future
-from functools import partial
+from types import MappingProxyType
 
 import pykka
 
@@ -9,7 +9,7 @@ from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.teams.waits import member_wait
 from ..core import effects as e
-from ..core.actor import JournaledActor, StartRun, now_ms
+from ..core.actor import Details, JournaledActor, StartRun, now_ms
 from ..runs.moved import after_moves, moved_check
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
@@ -60,8 +60,8 @@ class Team(JournaledActor):
     def _start_member(self, name: str) -> None:
         parts = self._logic.team.parts
         own = {id: self._stored.pop(id) for id in list(self._stored) if parts[id].member == name}
-        describe = partial(self._describe_member, name)
-        self._members[name] = MemberActor.start(self._wiring, self.address, describe, own, self._remains)
+        description = self._describe_member(name)
+        self._members[name] = MemberActor.start(self._wiring, self.address, description, own, self._remains)
         self._remains.add(self._members[name].actor_stopped)
 
     def _pass_on(self, task_id: str, message: Message) -> None:
@@ -95,10 +95,11 @@ class Team(JournaledActor):
         why = member_wait(team, member)
         return Description(f"{run_id}/{name}", name, state, why and why.reason, parent=run_id)
 
-    def task_name(self, task_id: str) -> str | None:
-        kind, _, name = task_id.partition(":")
-        work = self._logic.team.works.get(name) if kind == "work" else None
-        return work.spec.title if work else name
+    def publish_details(self) -> None:
+        team = self._logic.team
+        names = {f"work:{work.id}": work.spec.title for work in team.works.values()}
+        members = tuple(map(self._describe_member, self._members))
+        self.details = Details(MappingProxyType(names), members=members)
 
     def _let_go(self) -> None:
         for member in self._members.values():

@@ -1,7 +1,7 @@
 """The Member actor: keeps a member's conversation and its leaves', and starts a Child for each turn."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ class MemberActor(SharedThreadActor):
         self,
         wiring: Wiring,
         team: m.Address,
-        describe: Callable[[], Description],
+        description: Description,
         conversations: Mapping[str, Sequence[Entry]],
         remains: set[threading.Event],
     ) -> None:
@@ -33,7 +33,8 @@ class MemberActor(SharedThreadActor):
         super().__init__(wiring.stage)
         self._wiring = wiring
         self._team = team
-        self._describe = describe
+        self.description = description
+        """As of its start. Its state is the Team's, which publishes it in its details."""
         self._conversations = {task_id: list(entries) for task_id, entries in conversations.items()}
         self._children = ChildActors(wiring, self.address, remains)
         self._dismissed = False
@@ -47,7 +48,7 @@ class MemberActor(SharedThreadActor):
                 turn = assignment.turn
                 history = tuple(self._conversations.setdefault(turn.task_id, []))
                 assignment = replace(
-                    assignment, turn=replace(turn, history=history), parent=self.describe().id
+                    assignment, turn=replace(turn, history=history), parent=self.description.id
                 )
                 self._children.start(assignment)
             case TellChild(task_id, instruction):
@@ -71,9 +72,6 @@ class MemberActor(SharedThreadActor):
         if self._dismissed and not self._children.running:
             self.stop()
 
-    def describe(self) -> Description:
-        return self._describe()
-
     def on_stop(self) -> None:
         if not self._dismissed:
             self._lost("was stopped")
@@ -83,6 +81,6 @@ class MemberActor(SharedThreadActor):
 
     def _lost(self, how: str) -> None:
         self._children.interrupt("The team cannot go on.")
-        self._team(m.Fail(f"Internal error: the Member actor of {self.describe().name} {how}"))
+        self._team(m.Fail(f"Internal error: the Member actor of {self.description.name} {how}"))
         for task_id in self._children.running:
             self._team(m.ChildEnded(task_id, "interrupted"))

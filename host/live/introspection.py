@@ -1,15 +1,15 @@
-"""Looking at the actors from outside. No message is sent, so this works while one of them is stuck.
+"""Operators' views of the actors, built from the immutable values that the actors publish.
 
-Each container is copied in one step and then read, so a view may be a moment out of date, but is whole.
+Each view first asks the shared thread for fresh ones. If that thread is stuck, it shows the last ones.
 """
 
 import time
-from typing import Protocol, runtime_checkable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...actors.runs.actor import Run
-from ...actors.shared_thread import Description
+from ...actors.core.actor import JournaledActor
+from ...actors.shared_thread import STUCK_SECONDS
 from ...actors.supervisor import Supervisor
 from ...protocol.control import GetQueue
 from ...protocol.operator_views import (
@@ -20,27 +20,28 @@ from ...protocol.operator_views import (
     QueuedTask,
     ScopeHolder,
     Waiters,
+    Why,
 )
 from ...protocol.teams.plans import leaf_name
 from ...protocol.teams.waits import QUEUED
 from ...protocol.views.snapshot import Snapshot
 from .actor_system import ActorSystem
 
-STUCK_SECONDS = 1.0
-
 
 def actor_views(system: ActorSystem) -> list[ActorView]:
     """Parents come before their children."""
+    system.stage.refresh()
     turn, now = system.stage.turn, time.monotonic()
     stuck, since = turn if turn and now - turn[1] > STUCK_SECONDS else (None, now)
-    blocker = stuck and f"its turn: {type(stuck).__name__} {stuck.describe().id} is stuck"
+    blocker = stuck and f"its turn: {stuck.kind} {stuck.description.id} is stuck"
     views = [_journal_view(system, now)]
-    for actor in list(system.stage.actors):
-        told = actor.describe()
+    members = {each.id: each for owner in _owners(system).values() for each in owner.details.members}
+    for actor in system.stage.actors:
+        told = members.get(actor.description.id, actor.description)
         views.append(
             ActorView(
                 id=told.id,
-                kind=type(actor).__name__,
+                kind=actor.kind,
                 state="stuck" if actor is stuck else told.state,
                 mailbox_depth=actor.mailbox_depth,
                 age_ms=_ms(now - actor.born),
@@ -71,30 +72,34 @@ def _journal_view(system: ActorSystem, now: float) -> ActorView:
     )
 
 
-@runtime_checkable
-class _Owner(Protocol):
-    """The actor of a run or a team."""
+def _owners(system: ActorSystem) -> dict[str, JournaledActor]:
+    """The actors of the live runs and teams, by run id."""
+    return {each.description.id: each for each in system.stage.actors if isinstance(each, JournaledActor)}
 
-    def describe(self) -> Description: ...
-    def task_name(self, task_id: str, /) -> str | None: ...
+
+def _holder_name(owner: JournaledActor, ticket: str) -> str | None:
+    details = owner.details
+    # A task is still listed as queued until its run has heard of the grant.
+    queued = (task.name for task in details.queued if task.id == ticket)
+    return details.names.get(ticket) or next(queued, ticket.partition(":")[2] or None)
 
 
 def capacity_view(system: ActorSystem) -> CapacityView:
-    slots = system.slots
-    survey, now = slots.survey(), time.monotonic()
-    owners = {actor.describe().id: actor for actor in list(system.stage.actors) if isinstance(actor, _Owner)}
+    fresh = system.stage.refresh()
+    survey, owners, now = system.semaphore.survey, _owners(system), time.monotonic()
+    usage = survey.usage if fresh else system.semaphore.usage
     holders = [
         Holder(owner, f"member:{member}", member, _ms(now - since), "member", member)
-        for (owner, member), since in survey.members.items()
+        for (owner, member), since in usage.members.items()
     ]
-    for (owner, ticket), hold in survey.held.items():
+    for (owner, ticket), hold in usage.held.items():
         if hold.seat in ("task", "lead", "leaf"):
-            name = owners[owner].task_name(ticket) if owner in owners else None
+            name = _holder_name(owners[owner], ticket) if owner in owners else None
             holders.append(Holder(owner, ticket, name, _ms(now - hold.granted_at), hold.seat, hold.member))
     queue = tuple(
         Waiters(
             run_id=owner,
-            workflow=owners[owner].describe().name if owner in owners else None,
+            workflow=owners[owner].description.name if owner in owners else None,
             count=size,
             next_task_id=next_ticket,
             longest_ms=_ms(now - since),
@@ -105,40 +110,40 @@ def capacity_view(system: ActorSystem) -> CapacityView:
         for (owner, member), size, next_ticket, since, why in survey.backlogs
     )
     return CapacityView(
-        limit=slots.limit,
-        used=survey.used,
-        queued=sum(each.count for each in queue),
+        limit=usage.limit,
+        used=usage.used,
+        queued=usage.queued,
         holders=tuple(holders),
         queue=queue,
-        leaves=survey.leaves,
-        leaf_limit=slots.leaf_limit,
-        members=len(survey.members),
-        leads=survey.leads,
-        lead_limit=slots.lead_limit,
-        scope_holders=tuple(
-            ScopeHolder(*ticket, paths) for ticket, paths in slots.scopes.held.copy().items()
-        ),
+        leaves=usage.leaves,
+        leaf_limit=usage.leaf_limit,
+        members=len(usage.members),
+        leads=usage.leads,
+        lead_limit=usage.lead_limit,
+        scope_holders=tuple(ScopeHolder(*ticket, paths) for ticket, paths in survey.scopes),
     )
 
 
 def queue_of(system: ActorSystem, request: GetQueue) -> Queue:
-    for actor in list(system.stage.actors):
-        if isinstance(actor, Run) and (told := actor.describe()).id == request.run_id:
-            tasks, held_back = actor.queued()
-            if request.phase is not None or request.named:
-                tasks = [
-                    t
-                    for t in tasks
-                    if request.phase in (None, t.phase) and request.named in t.name.casefold()
-                ]
-            shown: list[QueuedTask] = []
-            for task in tasks[request.skip :][: request.count]:
-                why = system.slots.why(told.id, task.id)
-                shown.append(
-                    QueuedTask(task.id, task.name, task.phase, task.call, why.reason if why else held_back)
-                )
-            return Queue(len(tasks), tuple(shown))
-    return Queue(0, ())
+    system.stage.refresh()
+    owner = _owners(system).get(request.run_id)
+    tasks: Sequence[QueuedTask] = owner.details.queued if owner else ()
+    if request.phase is not None or request.named:
+        tasks = [t for t in tasks if request.phase in (None, t.phase) and request.named in t.name.casefold()]
+    page = tasks[request.skip : request.skip + request.count]
+    reasons = _reasons(system, request.run_id, [task.id for task in page])
+    shown = (replace(task, wait=reasons[task.id].reason) if task.id in reasons else task for task in page)
+    return Queue(len(tasks), tuple(shown))
+
+
+def _reasons(system: ActorSystem, owner: str, tickets: list[str]) -> dict[str, Why]:
+    """The Semaphore's reasons. While it cannot answer, all get that of their owner's next request."""
+    semaphore = system.semaphore
+    reasons = system.stage.between_turns(lambda: semaphore.reasons(owner, tickets)) if tickets else {}
+    if reasons is not None:
+        return reasons
+    why = next((each.why for each in semaphore.survey.backlogs if each.lane[0] == owner), None)
+    return dict.fromkeys(tickets, why) if why else {}
 
 
 def _ms(seconds: float) -> int:
@@ -149,10 +154,10 @@ def with_slot_waits(snapshot: Snapshot, system: ActorSystem) -> Snapshot:
     """Give each of a live team's queued works the Semaphore's own reason."""
     if (team := snapshot.team) is None:
         return snapshot
+    tickets = [leaf_name(work.work_id) for work in team.works if work.wait is QUEUED]
+    reasons = _reasons(system, snapshot.run_id, tickets)
     works = tuple(
-        replace(work, wait=system.slots.why(snapshot.run_id, leaf_name(work.work_id)) or QUEUED)
-        if work.wait is QUEUED
-        else work
+        replace(work, wait=reasons.get(leaf_name(work.work_id), QUEUED)) if work.wait is QUEUED else work
         for work in team.works
     )
     return replace(snapshot, team=replace(team, works=works))

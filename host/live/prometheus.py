@@ -1,4 +1,4 @@
-"""Giving a host's metrics to Prometheus."""
+"""The Prometheus collector of a host, and the HTTP server that it is scraped through."""
 
 import logging
 import socket
@@ -28,7 +28,7 @@ _LOOK_FOR_CLOSE_SECONDS = 0.05
 
 
 class HostCollector(Collector):
-    """Gauges are read at each scrape, without a message to any actor. No label holds an id."""
+    """Gauges are read at each scrape, from what the actors publish. No label holds an id."""
 
     def __init__(self, system: ActorSystem) -> None:
         self._system = system
@@ -42,7 +42,7 @@ class HostCollector(Collector):
         return self._metrics(self._reader.runs(), actor_views(self._system))
 
     def _metrics(self, runs: Sequence[Snapshot], views: Sequence[ActorView]) -> Iterable[Metric]:
-        slots = self._system.slots
+        slots = self._system.semaphore.usage
         yield GaugeMetricFamily("callboard_resident_slots_limit", "The resident allowance.", slots.limit)
         yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", slots.used)
         yield GaugeMetricFamily(

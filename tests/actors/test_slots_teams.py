@@ -247,7 +247,8 @@ def test_48_members_and_three_runs_that_never_rest_all_get_their_turns(allowance
     for owner in sorted({owner for owner, _ in requests}):
         holding[:] = [ticket for ticket in holding if ticket[0] != owner]
         decide(Leave(owner))
-    assert slots.survey() == (0, 0, 0, {}, {}, [])
+    assert slots.usage()[3:] == (0, 0, 0, 0, {}, {})
+    assert slots.survey().backlogs == ()
     assert (slots.queued, slots.scopes.held, slots.scopes.waiting) == (0, {}, {})
 
 

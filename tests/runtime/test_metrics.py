@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.parser import text_string_to_metric_families
 
 from callboard import BadInput
+from callboard.actors.semaphore.decisions import Slots
 from support.agents import PATIENCE
 from support.command import callboard, collect, start
 from support.model_server import MODELS, Reply, Tokens
@@ -129,9 +130,8 @@ def test_a_scrape_answers_while_an_actor_is_stuck_and_counts_it(host, gate, monk
     runtime = host(metrics_port=0)
     run = runtime.start(source=fan_out(1))
     gate.wait_for(1)
-    slots, free = runtime._system.slots, threading.Event()
-    decide = slots.decide
-    monkeypatch.setattr(slots, "decide", lambda *given: free.wait(PATIENCE) and decide(*given))
+    decide, free = Slots.decide, threading.Event()
+    monkeypatch.setattr(Slots, "decide", lambda *given: free.wait(PATIENCE) and decide(*given))
     try:
         gate.open()
         assert (
