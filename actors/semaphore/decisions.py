@@ -270,38 +270,46 @@ class Slots:
         if not (found := deadlock(owner, self._asks, {run for run, _ in self.held}, self.scopes)):
             return None
         (_, name), (run, other) = found
-        return Why(
-            "WRITE_SCOPE_CONFLICT", f"files: {name} needs some that the waiting {other} of {run} keeps"
+        return Why.because(
+            "WRITE_SCOPE_CONFLICT", "files", f"{name} needs some that the waiting {other} of {run} keeps"
         )
 
     def _why_scopes(self, ticket: Ticket) -> Why:
         run, name = other = self.scopes.blocker(ticket)
         ahead = "" if other in self.scopes.held else ", which waits ahead of it"
-        return Why("WRITE_SCOPE_CONFLICT", f"files: its write scope overlaps that of {name} of {run}{ahead}")
+        return Why.because(
+            "WRITE_SCOPE_CONFLICT", "files", f"its write scope overlaps that of {name} of {run}{ahead}"
+        )
 
     def _why_queued(self, request: AcquireSlot) -> Why:
         lane, capacity = self._lane_for(request.owner, request.seat, request.member), self._capacity
         if not lane:
-            return Why("INTERACTIVE_CAPACITY_FULL", f"a slot: all {self.lead_limit} lead slots are in use")
+            return Why.because(
+                "INTERACTIVE_CAPACITY_FULL", "a slot", f"all {self.lead_limit} lead slots are in use"
+            )
         if self.used >= self.limit:
-            return Why("RESIDENT_CAPACITY_FULL", f"a slot: all {self.limit} slots are in use")
+            return Why.because("RESIDENT_CAPACITY_FULL", "a slot", f"all {self.limit} slots are in use")
         if lane.newcomer and self._members_full:
-            return Why("RESIDENT_CAPACITY_FULL", "a slot: members may not take the last slot")
+            return Why.because("RESIDENT_CAPACITY_FULL", "a slot", "members may not take the last slot")
         if request.seat == "leaf":
             if lane.newcomer and self.limit - self.used < 2:
-                return Why(
-                    "RESIDENT_CAPACITY_FULL", "two slots: its member needs one too, and only one is free"
+                return Why.because(
+                    "RESIDENT_CAPACITY_FULL", "two slots", "its member needs one too, and only one is free"
                 )
             if self.leaves >= capacity.global_leaf_limit:
-                return Why("WORKER_CAPACITY_FULL", f"a leaf to end: all {self.leaves} leaves are at work")
-            if lane.leaves >= self._share:
-                reason = f"a leaf to end: its member has {lane.leaves} leaves, and a share of {self._share}"
-                return Why("MEMBER_FAIR_SHARE_FULL", reason)
-            if self.leaves >= self.leaf_limit:
-                return Why(
-                    "PROVIDER_CAPACITY_FULL", f"a leaf to end: provider_request_limit is {self.leaf_limit}"
+                return Why.because(
+                    "WORKER_CAPACITY_FULL", "a leaf to end", f"all {self.leaves} leaves are at work"
                 )
-        return Why("RESIDENT_CAPACITY_FULL", "a slot: the free slot is kept for a member whose turn it is")
+            if lane.leaves >= self._share:
+                cause = f"its member has {lane.leaves} leaves, and a share of {self._share}"
+                return Why.because("MEMBER_FAIR_SHARE_FULL", "a leaf to end", cause)
+            if self.leaves >= self.leaf_limit:
+                return Why.because(
+                    "PROVIDER_CAPACITY_FULL", "a leaf to end", f"provider_request_limit is {self.leaf_limit}"
+                )
+        return Why.because(
+            "RESIDENT_CAPACITY_FULL", "a slot", "the free slot is kept for a member whose turn it is"
+        )
 
     def survey(self) -> SlotsView:
         backlogs: list[Backlog] = []

@@ -103,7 +103,7 @@ def capacity_view(system: ActorSystem) -> CapacityView:
             count=size,
             next_task_id=next_ticket,
             longest_ms=_ms(now - since),
-            reason=why.reason.partition(": ")[2],
+            reason=why.cause or why.reason,
             code=why.code,
             member=member,
         )
