@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +13,7 @@ from ..protocol.errors import Refusal
 from ..protocol.tasks import AgentType
 from ..protocol.values import clip, well_formed
 from ..sandbox.files.paths import as_lines, read_bytes
+from .agent_types import PartlySupportedType
 
 _BUILT_IN = {
     "general-purpose": AgentType("general-purpose"),
@@ -23,12 +24,6 @@ _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"^([A-Za-z][\w-]*)[ \t]*:", re.MULTILINE)
 _COUNT = re.compile(r"[1-9][0-9]{0,14}")
 _TOOL = re.compile(r"[^\s,(]+(?:[ \t]*\([^)]*\)?)?")
-
-
-class PartlySupportedType(AgentType, frozen=True):
-    """A definition with front matter that would change its behaviour, but has no effect here."""
-
-    ignored: tuple[str, ...] = ()
 
 
 class _FrontMatter(msgspec.Struct, frozen=True, rename="camel"):
@@ -75,11 +70,6 @@ def load_agent_types(workspace: str, *, controls: bool = True) -> tuple[dict[str
             for name in (found.name, *(f"{folder}:{found.name}" for folder in folders)):
                 types.setdefault(well_formed(name), found)
     return types, [well_formed(warning) for warning in warnings]
-
-
-def find_agent_type(types: Mapping[str, AgentType], name: str) -> AgentType | None:
-    plugin, bare = name.partition(":")[0], name.rpartition(":")[2]
-    return types.get(name) or types.get(f"{plugin}:{bare}") or types.get(bare)
 
 
 def _markdown_files(top: Path, seen: set[str], warnings: list[str]) -> Iterator[Path]:

@@ -16,7 +16,8 @@ from ...actors.core.memo import Memo
 from ...actors.core.opening import Opening
 from ...actors.core.replay import Replay
 from ...actors.routing.route import NO_MODEL, Roster, refuse_unmetered
-from ...agents.definitions import find_agent_type, load_agent_types
+from ...agents.agent_types import find_agent_type
+from ...agents.definitions import load_agent_types
 from ...agents.model.instructions import project_instructions
 from ...protocol.catalog import Shelf
 from ...protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
