@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ...actors.core.actor import JournaledActor
+from ...actors.semaphore.actor import Semaphore
 from ...actors.shared_thread import STUCK_SECONDS
 from ...actors.supervisor import Supervisor
 from ...protocol.control import GetQueue
@@ -72,6 +73,10 @@ def _journal_view(system: ActorSystem, now: float) -> ActorView:
     )
 
 
+def semaphore_of(system: ActorSystem) -> Semaphore:
+    return next(actor for actor in system.stage.actors if isinstance(actor, Semaphore))
+
+
 def _owners(system: ActorSystem) -> dict[str, JournaledActor]:
     """The actors of the live runs and teams, by run id."""
     return {each.description.id: each for each in system.stage.actors if isinstance(each, JournaledActor)}
@@ -86,8 +91,8 @@ def _holder_name(owner: JournaledActor, ticket: str) -> str | None:
 
 def capacity_view(system: ActorSystem) -> CapacityView:
     fresh = system.stage.refresh()
-    survey, owners, now = system.semaphore.survey, _owners(system), time.monotonic()
-    usage = survey.usage if fresh else system.semaphore.usage
+    survey, owners, now = semaphore_of(system).survey, _owners(system), time.monotonic()
+    usage = survey.usage if fresh else semaphore_of(system).usage
     holders = [
         Holder(owner, f"member:{member}", member, _ms(now - since), "member", member)
         for (owner, member), since in usage.members.items()
@@ -138,7 +143,7 @@ def queue_of(system: ActorSystem, request: GetQueue) -> Queue:
 
 def _reasons(system: ActorSystem, owner: str, tickets: list[str]) -> dict[str, Why]:
     """The Semaphore's reasons. While it cannot answer, all get that of their owner's next request."""
-    semaphore = system.semaphore
+    semaphore = semaphore_of(system)
     reasons = system.stage.between_turns(lambda: semaphore.reasons(owner, tickets)) if tickets else {}
     if reasons is not None:
         return reasons
