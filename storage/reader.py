@@ -39,7 +39,6 @@ from .unmerged import with_merge_step
 
 _PAGE_BYTES = 1 << 20
 _FOLLOW_SECONDS = 0.05
-_LAST_PAGE = 8
 _AUTHORING = ("authoring-scout", "authoring-draft")
 
 
@@ -101,7 +100,7 @@ class Reader:
 
     def _last(self) -> list[str]:
         skip = 0
-        while page := self.runs(_LAST_PAGE + skip, skip):
+        while page := self.runs(skip + 1, skip):
             if run := next((run for run in page if not is_internal(run)), None):
                 return [run.run_id]
             skip += len(page)

@@ -47,7 +47,7 @@ def test_a_script_with_every_common_feature(host, serve, tmp_path, model, verdic
     }
     assert (done.workflow, done.outcome.status, done.total_spawned) == ("review-modules", "completed", 9)
     assert [w for w in done.warnings if "tier" not in w] == [
-        "agent() has no option '__seen', so it has no effect."
+        "agent() has no option '__seen', so it has no effect. Did you mean 'seed'?"
     ]
     assert {item.title: item.status for item in done.process.items if item.kind == "phase"} == {
         "Find": "completed",

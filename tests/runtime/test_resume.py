@@ -279,7 +279,13 @@ def test_wait_for_root_waits_for_the_old_host(host):
 
 def test_a_long_conversation_grows_the_store_linearly(host, serve, tmp_path):
     (tmp_path / "a.txt").write_text("x" * 10_000)
-    serve(lambda r: Call("read", {"path": "a.txt"}) if r.responses < int(r.prompt) else "done")
+
+    def answer(request):
+        # No two calls are the same, or the task would fail for repeating itself.
+        call = Call("read", {"path": "a.txt", "limit": request.responses + 1})
+        return call if request.responses < int(request.prompt) else "done"
+
+    serve(answer)
 
     def size_after(turns):
         with host(root=tmp_path / f"root{turns}", default_agent=None, model=MODELS["openai"]) as runtime:

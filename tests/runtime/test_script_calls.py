@@ -96,12 +96,12 @@ def test_an_uncaught_refusal_points_at_its_line(runtime):
 
 def test_the_dialect_is_lenient_and_warns_once(runtime):
     script = dialect("""
-        const options = {label: 7, model: undefined, effort: null, phase: '', retries: 2}
+        const options = {label: 7, model: undefined, effort: null, phase: '', colour: 2}
         return [await agent('a', options), await agent('b', options), await agent('  Long\\nprompt')]""")
     done = finish(runtime, script)
     assert done.result == ["a", "b", "  Long\nprompt"]
     assert done.outcome.coverage == ("7", "7", "Long")
-    assert done.warnings == ("agent() has no option 'retries', so it has no effect.",)
+    assert done.warnings == ("agent() has no option 'colour', so it has no effect.",)
 
 
 def test_a_wait_can_time_out_and_be_repeated(runtime, gate):

@@ -116,7 +116,7 @@ def test_no_descriptor_leaks_even_when_cancelled_while_starting(tmp_path):
 def test_the_group_dies_with_a_host_that_is_killed(tmp_path):
     held = fifo(tmp_path / "held")
     program = (
-        "import asyncio, sys; from callboard.sandbox.commands import run_command;"
+        "import asyncio, sys; from callboard.sandbox.processes.run import run_command;"
         "asyncio.run(run_command(['sh', '-c', sys.argv[1]], sys.argv[2]))"
     )
     script = "trap '' TERM HUP; exec 3> held; sleep 600 & echo started >&3; wait"
