@@ -256,31 +256,10 @@ class ChildEnded(Message, frozen=True):
 # To a Run, from its own errands and timers.
 
 
-class Vetted(Message, frozen=True):
-    setup_key: str
-    fault: Fault | None
-    scopes: tuple[str, ...] = ()
-    """The real paths of its write scopes."""
-    warnings: tuple[str, ...] = ()
-
-
 class IoDone(Message, frozen=True):
     call: int
     value: Json = None
     fault: Fault | None = None
-
-
-class CheckDone(Message, frozen=True):
-    call: int
-    evidence: Evidence | None = None
-    stdout: str = ""
-    stderr: str = ""
-    fault: Fault | None = None
-    warnings: tuple[str, ...] = ()
-
-
-class Swept(Message, frozen=True):
-    """The shared worktrees that nobody changed are gone."""
 
 
 class WaitExpired(Message, frozen=True):

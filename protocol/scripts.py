@@ -7,7 +7,7 @@ from msgspec import UNSET, Raw
 from .base import Data, Json, Message
 from .capsule import Manifest, Wrapper
 from .errors import BadInput
-from .script_events import EventData, ScriptEvent
+from .script_events import ErrorOrigin, EventData, ScriptEvent
 
 
 class LintFinding(Data, frozen=True):
@@ -137,6 +137,7 @@ class Returned(Message, frozen=True):
 class Threw(Message, frozen=True):
     error: str
     """With the script's file, line and column."""
+    origin: ErrorOrigin | None = None
 
 
 class Step(Message, frozen=True):
@@ -156,6 +157,8 @@ class ScriptGone(Message, frozen=True):
 
     reason: str | None = None
     """Why, for a person, unless it was `close` that ended it."""
+    diverged: bool = False
+    """It was given a recorded reply to a call that it did not make this time."""
 
 
 ScriptReport: TypeAlias = Step | ScriptGone

@@ -78,12 +78,17 @@ class JournaledActor(SharedThreadActor):
         self._observer = start.observer
         self._semaphore, self._supervisor = semaphore, supervisor
         self._pending_io: set[Future[Any]] = set()
+        self._calls: dict[int, Future[m.IoDone]] = {}
         self._remains: set[threading.Event] = set()
         """For each child, member and script that it has started, an event that is set once that is gone."""
         self._outcome: Snapshot | StorageError | None = None
         self.details = Details()
         """Published: any thread may read it."""
         self._driver = Driver(launch, decisions, self, self.address, semaphore, journal)
+
+    def _perform(self, call: int, request: Any) -> Coroutine[Any, Any, m.IoDone]:
+        """The work that a request for I/O stands for. It runs on the I/O loop."""
+        raise NotImplementedError
 
     def _let_go(self) -> None:
         """Tell all that it has started to end. After an orderly finish nothing is left."""
@@ -92,6 +97,8 @@ class JournaledActor(SharedThreadActor):
     def on_receive(self, message: Message) -> None:
         if self._outcome:
             return
+        if isinstance(message, m.IoDone):
+            self._calls.pop(message.call, None)
         if isinstance(message, m.CommitFailed):
             self._finish(StorageError(message.code, message.error))
         else:
@@ -105,6 +112,11 @@ class JournaledActor(SharedThreadActor):
 
     def carry_out(self, effect: e.Effect) -> None:
         match effect:
+            case e.StartIo():
+                self._start_io(effect)
+            case e.CancelIo(call):
+                if future := self._calls.pop(call, None):
+                    future.cancel()
             case e.StartTimer(seconds, message):
                 self._keep(self._wiring.io.later(seconds, partial(self.address, message)))
             case e.Announce(question):
@@ -114,18 +126,15 @@ class JournaledActor(SharedThreadActor):
             case _:
                 raise TypeError(f"A {type(self).__name__} cannot carry out {type(effect).__name__}")
 
-    def _start_io(self, work: Coroutine[Any, Any, Message]) -> Future[Message]:
-        """Run it on the I/O loop. Its result comes back as a message."""
-
-        def answer(done: Future[Message]) -> None:
+    def _start_io(self, effect: e.StartIo) -> None:
+        def answer(done: Future[m.IoDone]) -> None:
             if not done.cancelled():
                 error = done.exception()
                 self.address(m.Fail(f"Internal error: {error!r}") if error else done.result())
 
-        future = self._wiring.io.submit(work)
+        future = self._calls[effect.call] = self._wiring.io.submit(self._perform(effect.call, effect.request))
         future.add_done_callback(answer)
         self._keep(future)
-        return future
 
     def _keep(self, future: Future[Any]) -> None:
         self._pending_io.add(future)

@@ -96,7 +96,8 @@ class Driver:
                     self._semaphore(effect)
                 case e.Respond(answer, value):
                     answer(value)
-                case e.AbortScript() if deliveries:
+                case e.OwnEffect() if deliveries:
+                    # A script must have its replies before it is aborted.
                     self._handler.deliver(deliveries)
                     deliveries = []
                     self._handler.carry_out(effect)

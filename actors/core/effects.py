@@ -1,27 +1,13 @@
-"""What a run's decisions ask its actor to do, once their events are durable."""
+"""What the decisions of a run or a team ask their actor to do, once their events are durable."""
 
 from typing import TypeAlias
 
-from ...protocol.base import Json, Message
-from ...protocol.evidence import Check
+from ...protocol.base import Data, Message
 from ...protocol.messages import AcquireSlot, Answer, Assignment, Explain, ReleaseSlot, StopChild, Withdraw
 from ...protocol.questions import Question
-from ...protocol.scripts import Boot, Delivery, Fault
-from ...protocol.tasks import Setup, WorktreePath
+from ...protocol.scripts import Delivery
 from ...protocol.turns import Proceed, Recorded, Steer, ToolApproval, ToolResult
 from ...protocol.views.snapshot import Snapshot
-
-
-class StartScript(Message, frozen=True):
-    boot: Boot
-
-
-class AbortScript(Message, frozen=True):
-    fault: Fault
-
-
-class CloseScript(Message, frozen=True):
-    pass
 
 
 class StartChild(Message, frozen=True):
@@ -33,65 +19,15 @@ class TellChild(Message, frozen=True):
     message: Steer | Recorded | ToolApproval | ToolResult | Proceed | StopChild
 
 
-class Vet(Message, frozen=True):
-    """Find out whether a set-up can be honoured. Answered by `Vetted`."""
-
-    setup_key: str
-    setup: Setup
-    place: WorktreePath | None = None
-    begun: bool = False
-    """Its task has had a child before, and so has passed its precheck."""
-
-
-class RunCheck(Message, frozen=True):
-    """Answered by `CheckDone`."""
+class StartIo(Message, frozen=True):
+    """Carry out a request on the I/O loop. Answered by `IoDone`."""
 
     call: int
-    check: Check
-    evidence_id: str
-    place: WorktreePath | None
+    request: Data
 
 
-class Sweep(Message, frozen=True):
-    """Answered by `Swept`."""
-
-    places: tuple[WorktreePath, ...]
-
-
-class LoadWorkflow(Message, frozen=True):
+class CancelIo(Message, frozen=True):
     call: int
-    target: str
-
-
-class CheckArgs(Message, frozen=True):
-    """Of a nested capsule."""
-
-    call: int
-    name: str
-    schema: Json
-    args: Json
-
-
-class ReadFile(Message, frozen=True):
-    call: int
-    path: str
-
-
-class WriteArtifact(Message, frozen=True):
-    call: int
-    name: str
-    value: Json
-
-
-class PrepareQuestion(Message, frozen=True):
-    """Check its schema. In a rehearsal, the value is a placeholder answer."""
-
-    call: int
-    schema: Json
-
-
-IoRequest: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
-"""Answered by `ErrandDone`."""
 
 
 class StartTimer(Message, frozen=True):
@@ -116,24 +52,23 @@ class Finish(Message, frozen=True):
     snapshot: Snapshot
 
 
-class TeamEffect(Message, frozen=True):
-    """The base of those that only a Team carries out."""
+class OwnEffect(Message, frozen=True):
+    """The base of the effects that only a Run, or only a Team, carries out."""
 
 
-SharedEffect: TypeAlias = (
-    AcquireSlot | ReleaseSlot | Withdraw | Explain | StartTimer | Announce | Respond | Finish
-)
 Effect: TypeAlias = (
-    SharedEffect
-    | StartScript
-    | Delivery
-    | AbortScript
-    | CloseScript
+    AcquireSlot
+    | ReleaseSlot
+    | Withdraw
+    | Explain
     | StartChild
     | TellChild
-    | Vet
-    | RunCheck
-    | Sweep
-    | IoRequest
-    | TeamEffect
+    | StartIo
+    | CancelIo
+    | StartTimer
+    | Announce
+    | Respond
+    | Delivery
+    | Finish
+    | OwnEffect
 )

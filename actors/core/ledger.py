@@ -1,6 +1,6 @@
 """A run's limits on tokens and cost. Every model request asks here first."""
 
-from ...protocol.events import RequestReleased, RequestReserved
+from ...protocol.events import RequestReleased, RequestReserved, RunLimit
 from ...protocol.fold import RunState
 from ...protocol.scripts import Budget
 from ...protocol.tasks import Amount
@@ -39,8 +39,8 @@ class Ledger:
             return Budget(spent=spent)
         return Budget(state.max_tokens, spent, self._committed().tokens - spent)
 
-    def advance(self) -> str | None:
-        """Let through the requests that fit. Gives the reason if the next one never will."""
+    def advance(self) -> tuple[RunLimit, str] | None:
+        """Let through the requests that fit. If the next one never will, return the limit and the reason."""
         while self.waiting:
             task_id, wanted = next(iter(self.waiting.items()))
             if self.limited:
@@ -64,15 +64,15 @@ class Ledger:
     def _committed(self) -> Amount:
         return sum((each.most for each in self._state.reserved.values()), self._used())
 
-    def _passed(self, total: Amount) -> str | None:
+    def _passed(self, total: Amount) -> tuple[RunLimit, str] | None:
         most_tokens, most_cost = self._state.max_tokens, self._state.max_cost
         if most_tokens is not None and total.tokens > most_tokens:
-            return (
+            return "maxTokens", (
                 f"the token budget: {self._used().tokens:,} of {most_tokens:,} are used, and the next request"
                 " does not fit. Resume with a higher --max-tokens"
             )
         if most_cost is not None and total.cost > most_cost:
-            return (
+            return "maxCost", (
                 f"the cost budget: {self._used().cost:.4f} of {most_cost:g} {self._currency} is used, and the"
                 " next request does not fit. Resume with a higher --max-cost"
             )

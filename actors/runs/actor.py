@@ -11,11 +11,12 @@ from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
 from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
 from ..core.child_actors import ChildActors
+from ..core.moved import after_moves
 from ..shared_thread import Description
 from ..wiring import Wiring
 from .decisions import RunDecisions
-from .io import check, run_errand, sweep, vet
-from .moved import after_moves
+from .effects import AbortScript, CloseScript, RunIoRequest, StartScript
+from .io import perform
 
 
 class Run(JournaledActor):
@@ -45,25 +46,20 @@ class Run(JournaledActor):
                 self._children.start(assignment)
             case e.TellChild(task_id, message):
                 self._children.tell(task_id, message)
-            case e.StartScript(boot):
+            case StartScript(boot):
                 self._script = self._wiring.engine.start(boot, self._script_reported)
                 self._remains.add(self._script_gone)
-            case e.AbortScript(fault):
+            case AbortScript(fault):
                 if self._script:
                     self._script.abort(fault)
-            case e.CloseScript():
+            case CloseScript():
                 if self._script:
                     self._script.close()
-            case e.Vet():
-                self._start_io(vet(self._wiring, effect, self._launch))
-            case e.RunCheck():
-                self._start_io(check(self._wiring, effect, self._launch.run_id, self._logic.access))
-            case e.Sweep():
-                self._start_io(sweep(effect, self._launch.workspace))
-            case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.WriteArtifact() | e.PrepareQuestion():
-                self._start_io(run_errand(self._wiring, effect, self._launch, self._logic.access))
             case _:
                 super().carry_out(effect)
+
+    async def _perform(self, call: int, request: RunIoRequest) -> m.IoDone:
+        return await perform(self._wiring, call, request, self._launch, self._logic.access)
 
     def _script_reported(self, report: ScriptReport) -> None:
         """Runs on the I/O thread."""

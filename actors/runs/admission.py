@@ -1,17 +1,21 @@
-"""The way from a task's call to its slot: vetting, the pause gate, and the Semaphore."""
+"""A run's queue of tasks: each has its set-up checked (vetted), and then asks for a slot."""
 
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 
 from ...protocol.events import CallMark
-from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, Vetted, Withdraw
+from ...protocol.messages import Answer, IoDone, SlotGranted
 from ...protocol.scripts import Fault
 from ...protocol.tasks import Setup, WorktreePath
 from ...protocol.turns import Entry
 from ..core.call_keys import fingerprint
-from ..core.effects import Respond, Vet
+from ..core.io_waits import IoWaits
+from ..core.lifecycle import Lifecycle
 from ..core.outbox import Outbox
 from ..core.replay import Trail
+from ..core.slots import SlotClient
+from .effects import Vet, Vetted
 
 
 @dataclass(slots=True)
@@ -53,10 +57,14 @@ class OpenTask:
 class Admission:
     """Tasks leave in call order. None asks for a slot before its set-up is known to work."""
 
-    def __init__(self, out: Outbox, at_once: int | None = None) -> None:
+    def __init__(
+        self, out: Outbox, lifecycle: Lifecycle, slots: SlotClient, io: IoWaits, at_once: int | None
+    ) -> None:
         """`at_once` is the most slots that the run may hold or ask for."""
         self._out = out
-        self._owner = out.state.run_id
+        self._lifecycle = lifecycle
+        self._slots = slots
+        self._io = io
         self.queued: dict[str, OpenTask] = {}
         self._interrupted: set[str] = set()
         """The queued tasks that have had a child before."""
@@ -64,13 +72,9 @@ class Admission:
         """Running children that gave their slots up, and want them back."""
         self._unasked: deque[OpenTask] = deque()
         self._setups: dict[str, Setup] = {}
-        self._verdicts: dict[str, Vetted] = {}
-        self._vetting: set[str] = set()
-        self._withdrawals: deque[Answer | None] = deque()
-        self._closed = False
+        self._vetted: dict[str, Vetted | Fault | None] = {}
+        """By set-up key. None while the check is under way."""
         self._at_once = at_once
-        self._asked: set[str] = set()
-        self._held: set[str] = set()
 
     @property
     def fresh(self) -> int:
@@ -91,12 +95,13 @@ class Admission:
         needs_vetting = (
             setup.worktree or setup.write_scopes or setup.verification or setup.output_schema is not None
         )
-        if key not in self._vetting:
-            self._vetting.add(key)
+        if key not in self._vetted:
             if needs_vetting or setup.kind in ("model", "acp"):
-                self._out.do(Vet(key, setup, task.place, begun=task.id in self._out.state.tasks))
+                self._vetted[key] = None
+                request = Vet(setup, task.place, begun=task.id in self._out.state.tasks)
+                self._io.start(request, partial(self._was_vetted, key))
             else:
-                self._verdicts[key] = Vetted(key, None)
+                self._vetted[key] = Vetted()
         self.queued[task.id] = task
         self._unasked.append(task)
         if task.id in self._out.state.tasks:
@@ -115,14 +120,14 @@ class Admission:
         self.queued.clear()
         self._interrupted.clear()
 
-    def vetted(self, verdict: Vetted) -> None:
-        self._verdicts[verdict.setup_key] = verdict
-        for warning in verdict.warnings:
+    def _was_vetted(self, key: str, done: IoDone) -> None:
+        self._vetted[key] = done.fault or done.value
+        for warning in () if done.fault else done.value.warnings:
             self._out.warn(warning)
 
     @property
     def _open(self) -> bool:
-        return self._out.state.status == "running" and not self._withdrawals and not self._closed
+        return self._lifecycle.may_start and not self._slots.withdrawals
 
     @property
     def _may_ask(self) -> bool:
@@ -130,7 +135,7 @@ class Admission:
 
     @property
     def _full(self) -> bool:
-        return self._at_once is not None and len(self._asked) + len(self._held) >= self._at_once
+        return self._at_once is not None and len(self._slots.asked) + len(self._slots.held) >= self._at_once
 
     @property
     def vetting(self) -> bool:
@@ -143,48 +148,24 @@ class Admission:
     def advance(self) -> list[tuple[OpenTask, Fault]]:
         """Ask for the slots that can be asked for. Give the tasks whose set-up was refused."""
         refused: list[tuple[OpenTask, Fault]] = []
-        while self._unasked and self._may_ask and self._unasked[0].setup_key in self._verdicts:
+        while self._unasked and self._may_ask and (vetted := self._vetted[self._unasked[0].setup_key]):
             task = self._unasked.popleft()
-            verdict = self._verdicts[task.setup_key]
-            if fault := verdict.fault:
+            if isinstance(vetted, Fault):
                 if self.drop(task.id):
-                    refused.append((task, fault))
+                    refused.append((task, vetted))
             elif task.id in self.queued or task.id in self._returning:
-                self._asked.add(task.id)
-                self._out.do(AcquireSlot(self._owner, task.id, task.id in self._returning, verdict.scopes))
+                self._slots.ask(task.id, scopes=vetted.scopes, first=task.id in self._returning)
         return refused
 
-    def granted(self, ticket: str) -> OpenTask | None:
-        """Give the task that may go on, or hand back a grant that came too late."""
-        self._asked.discard(ticket)
-        if self._open and (task := self.drop(ticket)):
-            self._held.add(ticket)
-            return task
-        self.release(ticket, keep_scopes=ticket in self._returning)
-        return None
-
-    def release(self, ticket: str, keep_scopes: bool = False) -> None:
-        self._asked.discard(ticket)
-        self._held.discard(ticket)
-        self._out.do(ReleaseSlot(self._owner, ticket, keep_scopes))
+    def granted(self, grant: SlotGranted) -> OpenTask | None:
+        """Return the task that may go on. The slot of one that was stopped meanwhile is given back."""
+        if not self._slots.granted(grant):
+            return None
+        if not (task := self.drop(grant.ticket)):
+            self._slots.give_up(grant.ticket)
+        return task
 
     def withdraw(self, answer: Answer | None = None) -> None:
-        """Take back every request. `answer` gets True once the Semaphore has confirmed it."""
-        self._withdrawals.append(answer)
-        self._asked.clear()
+        """Take back every request for a slot. The tasks ask again when the run may go on."""
         self._unasked = deque([*self._returning.values(), *self.queued.values()])
-        self._out.do(Withdraw(self._owner))
-
-    def withdrawn(self) -> None:
-        if answer := self._withdrawals.popleft():
-            self._out.do(Respond(answer, True))
-
-    @property
-    def withdrawing(self) -> bool:
-        return bool(self._withdrawals)
-
-    def close(self) -> None:
-        """Start nothing more."""
-        if not self._closed:
-            self._closed = True
-            self.withdraw()
+        self._slots.withdraw(answer)

@@ -6,14 +6,15 @@ from ...protocol.errors import Refusal
 from ...protocol.events import CallMark, EvidenceRecorded
 from ...protocol.evidence import Check
 from ...protocol.launch import Launch
-from ...protocol.messages import CheckDone
+from ...protocol.messages import IoDone
 from ...protocol.tasks import WorktreePath
 from ...protocol.turns import Access
 from ..child.verifier import doubt_warning
-from ..core.effects import RunCheck
+from ..core.io_waits import IoWaits
 from ..core.outbox import Outbox
 from ..routing.check_permission import may_run
 from ..routing.route import allow_pattern, not_permitted
+from .effects import CheckDone, RunCheck
 from .questions import Questions
 from .rehearsed_checks import RehearsedChecks
 from .replies import Replies
@@ -22,16 +23,16 @@ from .worktree_paths import place_of
 
 class Checks:
     def __init__(
-        self, out: Outbox, replies: Replies, questions: Questions, launch: Launch, access: Access, root: str
+        self, out: Outbox, replies: Replies, questions: Questions, io: IoWaits, launch: Launch, access: Access
     ) -> None:
         self._out = out
         self._replies = replies
         self._questions = questions
         self._launch = launch
         self._access = access
-        self._root = root
+        self._io = io
         self._rehearsed = RehearsedChecks(launch.check_outcome)
-        self.running: dict[int, WorktreePath | None] = {}
+        self.running: set[int] = set()
         self.places: set[WorktreePath] = set()
 
     def request(self, check: Check, worktree: str | None, mark: CallMark) -> None:
@@ -41,7 +42,7 @@ class Checks:
                 self._out.warn(f"In a real run: {not_permitted(check)}", allow_pattern(check))
             self._replies.value(mark.id, self._rehearsed.result(check))
             return
-        place = place_of(self._root, self._launch, shared=worktree) if worktree else None
+        place = place_of(self._access.data_root, self._launch, shared=worktree) if worktree else None
         start = partial(self._start, check, place, mark.id)
         if permitted:
             start()
@@ -51,19 +52,21 @@ class Checks:
             raise Refusal("PERMISSION_DENIED", not_permitted(check))
 
     def _start(self, check: Check, place: WorktreePath | None, call: int) -> None:
-        self.running[call] = place
+        self.running.add(call)
         if place:
             self.places.add(place)
-        self._out.do(RunCheck(call, check, f"check-{self._launch.run_id[-12:]}-{call}", place))
+        request = RunCheck(check, f"check-{self._launch.run_id[-12:]}-{call}", place)
+        self._io.start(request, partial(self._done, call, place))
 
-    def done(self, done: CheckDone) -> None:
-        place = self.running.pop(done.call)
+    def _done(self, call: int, place: WorktreePath | None, answer: IoDone) -> None:
+        self.running.remove(call)
+        if answer.fault:
+            self._replies.fault(call, answer.fault)
+            return
+        done: CheckDone = answer.value
+        evidence = done.evidence
         for warning in done.warnings:
             self._out.warn(warning)
-        if (evidence := done.evidence) is None:
-            assert done.fault
-            self._replies.fault(done.call, done.fault)
-            return
         self._out.record(EvidenceRecorded(evidence, place=place))
         value = {
             "ok": evidence.status == "completed",
@@ -76,4 +79,4 @@ class Checks:
         if evidence.doubt:
             value["doubt"] = evidence.doubt
             self._out.warn(doubt_warning(evidence.doubt))
-        self._replies.news(done.call, value)
+        self._replies.news(call, value)

@@ -1,4 +1,4 @@
-"""A run's children, from their start edges to their end edges."""
+"""A run's children, from the event that records each one's start to the one that records its end."""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,14 +8,15 @@ from msgspec.structs import replace
 from ...protocol import events
 from ...protocol.messages import Answer, Assignment, BaselineTaken, ChildEnded, IndexedEntry, StopChild
 from ...protocol.scripts import Fault
-from ...protocol.turns import Access, Said, Steer, ToolRan, Turn
+from ...protocol.turns import Access, Said, Steer, ToolRan
 from ..core.child_reports import Reports
+from ..core.child_start import ChildStarter, child_id
 from ..core.effects import Respond, StartChild, TellChild
 from ..core.endings import end_edge, end_task
 from ..core.ledger import Ledger
 from ..core.outbox import Outbox
 from ..core.replay import Trail
-from ..routing.route import provider_of
+from ..core.slots import SlotClient
 from .admission import Admission, OpenTask
 from .clocks import Clocks
 from .replies import Replies
@@ -27,6 +28,7 @@ class Children:
         out: Outbox,
         replies: Replies,
         admission: Admission,
+        slots: SlotClient,
         ledger: Ledger,
         access: Access,
         allow_retry: Callable[[], bool],
@@ -37,7 +39,8 @@ class Children:
         self._state = out.state
         self._replies = replies
         self._admission = admission
-        self._access = access
+        self._slots = slots
+        self._starter = ChildStarter(out, access, ledger)
         self.running: dict[str, OpenTask] = {}
         self.reports = Reports(out, ledger)
         self.clocks = Clocks(out, self._at_work)
@@ -47,46 +50,29 @@ class Children:
     def open(self, task_id: str) -> OpenTask | None:
         return self.running.get(task_id) or self._admission.queued.get(task_id)
 
-    def publish(self, task: OpenTask) -> None:
-        run_id, setup = self._state.run_id, task.setup
+    def start(self, task: OpenTask) -> None:
+        setup, known = task.setup, task.id in self._state.tasks
         self.running[task.id] = task
-        known = self._state.tasks.get(task.id)
-        if known and known.child_id:
-            self._out.record(events.AgentContinued(task.id, known.child_id))
-        else:
-            self._out.record(
-                events.AgentStarted(
-                    task_id=task.id,
-                    name=task.name,
-                    child_id=f"child-{run_id[-12:]}-{self._state.children + 1}",
-                    provider=provider_of(setup),
-                    cache_key=task.cache_key,
-                    call=task.call,
-                    prompt=task.prompt,
-                    phase=task.phase,
-                    model=setup.model,
-                    worktree=task.place,
-                )
-            )
+        turn = self._starter.begin(
+            task.id,
+            task.name,
+            task.prompt,
+            setup,
+            new_child_id=child_id(self._state, self._state.children + 1),
+            phase=task.phase,
+            write_scopes=setup.write_scopes,
+            cache_key=task.cache_key,
+            call=task.call,
+            worktree=task.place,
+            began_in=task.began_in,
+        )
         if not known:
             self._out.lines += [
                 IndexedEntry(task.id, index, entry) for index, entry in enumerate(task.entries)
             ]
         history = tuple(entry for entry in task.entries if not entry.repair)
         repairs = tuple(entry for entry in task.entries if entry.repair)
-        outputs = f"{self._access.hidden[0]}/outputs/{task.began_in or run_id}/{task.id}"
-        access = replace(self._access, write_scopes=setup.write_scopes, outputs=outputs)
-        turn = Turn(
-            run_id,
-            task.id,
-            task.name,
-            task.prompt,
-            setup,
-            access,
-            history,
-            tuple(task.steers),
-            limited=self._ledger.limited,
-        )
+        turn = replace(turn, history=history, steers=tuple(task.steers))
         trail = task.trail or Trail()
         if not known and trail.baseline is not None:
             self._out.record(events.BaselineRecorded(task.id, trail.baseline))
@@ -176,16 +162,13 @@ class Children:
 
     def ended(self, end: ChildEnded) -> None:
         task = self.running.pop(end.task_id)
-        wanted_slot = self._admission.drop(task.id) is not None
-        self._admission.release(task.id)
+        self._admission.drop(task.id)
+        self._slots.give_up(task.id)
         self.reports.child_ended(task.id, end.warning)
         self.clocks.stop(task.id)
         if task.timed_out and end.status == "stopped":
             end = replace(end, status="failed")
         if self._gets_retry(task, end):
-            if wanted_slot:
-                # A grant to the failed child may be on its way, and must not be taken for the next one's.
-                self._admission.withdraw()
             self._retry(task, end)
             return
         # A conversation is stored, so the same child can go on after an interruption.
@@ -202,10 +185,10 @@ class Children:
 
     def _retry(self, task: OpenTask, end: ChildEnded) -> None:
         """The next child starts from the prompt, and queues for a slot like any other."""
-        child_id = self._state.tasks[task.id].last_child_id
+        failed = self._state.tasks[task.id].last_child_id
         # First, so that a reader can tell this end edge from an interruption's.
         self._out.record(events.TaskRetried(task.id, task.lines))
-        self._out.record(events.AgentCompleted(task.id, "failed", child_id, end.reason))
+        self._out.record(events.AgentCompleted(task.id, "failed", failed, end.reason))
         task.retried += 1
         task.entries, task.steers, task.last_text = (), task.sent.copy(), None
         task.worked_ms, task.timed_out = 0, False

@@ -12,7 +12,8 @@ from ...protocol.base import Json
 from ...protocol.capsule import json_schema
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.launch import Launch
-from ...protocol.messages import CheckDone, IoDone, Swept, Vetted
+from ...protocol.messages import IoDone
+from ...protocol.moves import with_new_paths
 from ...protocol.ports import Resolver
 from ...protocol.scripts import Fault
 from ...protocol.tasks import WorktreePath
@@ -24,21 +25,27 @@ from ...sandbox.files.paths import Bounds, read_text
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
-from ..core.effects import (
+from ..core.moved import moved_check
+from ..wiring import Wiring
+from .effects import (
     CheckArgs,
-    IoRequest,
+    CheckDone,
     LoadWorkflow,
     PrepareQuestion,
     ReadFile,
     RunCheck,
+    RunIoRequest,
+    ScriptIoRequest,
     Sweep,
     Vet,
+    Vetted,
     WriteArtifact,
 )
-from ..wiring import Wiring
 
 
-class Means(Protocol):
+class ScriptServices(Protocol):
+    """What the requests of a script need. A dry run has these too, though it has no `Wiring`."""
+
     @property
     def root(self) -> Path: ...
 
@@ -49,25 +56,37 @@ class Means(Protocol):
     def checker(self) -> Checker: ...
 
 
-async def vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
+async def perform(wiring: Wiring, call: int, request: RunIoRequest, launch: Launch, access: Access) -> IoDone:
+    try:
+        match request:
+            case Vet():
+                return IoDone(call, await _vet(wiring, request, launch))
+            case RunCheck():
+                return IoDone(call, await _check(wiring, request, launch, access))
+            case Sweep():
+                return IoDone(call, await _sweep(request, launch.workspace))
+            case _:
+                return await serve_script(wiring, call, request, launch, access)
+    except CallboardError as error:
+        return IoDone(call, fault=Fault(error.code, error.message, fatal=True))
+
+
+async def _vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
     setup, workspace = request.setup, launch.workspace
     warnings: list[str | None] = []
-    try:
-        if setup.output_schema is not None:
-            await wiring.checker.check_schema(setup.output_schema)
-        if setup.worktree:
-            await worktrees.vet(workspace)
-            warnings.append(await worktrees.dirty_note(workspace))
-        await wiring.agents[setup.kind].vet(setup)
-        if setup.kind == "model" and setup.model and launch.options.max_cost is not None:
-            await wiring.vet_price(setup.model)
-        if setup.verification and setup.kind != "rehearsal" and not request.begun:
-            folder = await asyncio.to_thread(_existing_workspace, request.place, workspace)
-            await asyncio.to_thread(precheck, setup.verification, folder)
-        scopes = await asyncio.to_thread(_real_scopes, setup.write_scopes or (), workspace)
-    except CallboardError as error:
-        return Vetted(request.setup_key, Fault(error.code, error.message, fatal=True))
-    return Vetted(request.setup_key, None, scopes, tuple(filter(None, warnings)))
+    if setup.output_schema is not None:
+        await wiring.checker.check_schema(setup.output_schema)
+    if setup.worktree:
+        await worktrees.vet(workspace)
+        warnings.append(await worktrees.dirty_note(workspace))
+    await wiring.agents[setup.kind].vet(setup)
+    if setup.kind == "model" and setup.model and launch.options.max_cost is not None:
+        await wiring.vet_price(setup.model)
+    if setup.verification and setup.kind != "rehearsal" and not request.begun:
+        folder = await asyncio.to_thread(_existing_workspace, request.place, workspace)
+        await asyncio.to_thread(precheck, setup.verification, folder)
+    scopes = await asyncio.to_thread(_real_scopes, setup.write_scopes or (), workspace)
+    return Vetted(scopes, tuple(filter(None, warnings)))
 
 
 def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
@@ -82,61 +101,62 @@ def _existing_workspace(place: WorktreePath | None, workspace: str) -> str:
     return workspace
 
 
-async def check(wiring: Wiring, request: RunCheck, run_id: str, access: Access) -> CheckDone:
+async def _check(wiring: Wiring, request: RunCheck, launch: Launch, access: Access) -> CheckDone:
     access, warnings = access.for_script(), ()
-    try:
-        async with wiring.check_turns:
-            if request.place:
-                copy = await wiring.working_copies.open(
-                    run_id, access, request.place, wiring.settings.worktree
-                )
-                access, warnings = copy.access, copy.warnings
-            evidence, stdout, stderr = await run_check_with_output(request.check, access, request.evidence_id)
-    except CallboardError as error:
-        return CheckDone(request.call, fault=Fault(error.code, error.message, fatal=True))
-    return CheckDone(request.call, evidence, stdout, stderr, warnings=warnings)
+    check = moved_check(request.check, launch.moves) if launch.moves else request.check
+    async with wiring.check_turns:
+        if request.place:
+            copy = await wiring.working_copies.open(
+                launch.run_id, access, request.place, wiring.settings.worktree
+            )
+            access, warnings = copy.access, copy.warnings
+        evidence, stdout, stderr = await run_check_with_output(check, access, request.evidence_id)
+    return CheckDone(evidence, stdout, stderr, warnings)
 
 
-async def sweep(request: Sweep, workspace: str) -> Swept:
+async def _sweep(request: Sweep, workspace: str) -> None:
     for place in request.places:
         with suppress(CallboardError):
             if worktree := await worktrees.find(workspace, place.path, place.branch):
                 await worktrees.remove_if_unchanged(workspace, worktree)
-    return Swept()
 
 
 async def check_args(checker: Checker, name: str, input_schema: Json, args: Json) -> None:
     verdict = await checker.validate(json_schema(input_schema), "", {} if args is UNSET else args)
     if isinstance(verdict, Invalid):
-        faults = verdict.reason.partition("\n")[2] or verdict.reason
+        faults = verdict.faults or verdict.reason
         raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}:\n{faults}")
 
 
-async def run_errand(wiring: Means, errand: IoRequest, launch: Launch, access: Access) -> IoDone:
+async def serve_script(
+    services: ScriptServices, call: int, request: ScriptIoRequest, launch: Launch, access: Access
+) -> IoDone:
     try:
-        return IoDone(errand.call, await _value(wiring, errand, launch, access))
+        return IoDone(call, await _value(services, request, launch, access))
     except CallboardError as error:
-        return IoDone(errand.call, fault=Fault(error.code, error.message))
+        return IoDone(call, fault=Fault(error.code, error.message))
     except OSError as error:
         # Fatal, so that a full disk cannot quietly turn an item into null.
-        return IoDone(errand.call, fault=Fault("IO_ERROR", str(error), fatal=True))
+        return IoDone(call, fault=Fault("IO_ERROR", str(error), fatal=True))
 
 
-async def _value(wiring: Means, errand: IoRequest, launch: Launch, access: Access) -> Json:
-    match errand:
+async def _value(services: ScriptServices, request: ScriptIoRequest, launch: Launch, access: Access) -> Json:
+    match request:
         case LoadWorkflow(target=target):
-            found = await wiring.resolver.resolve(target, launch.workspace, launch.source.path)
+            found = await services.resolver.resolve(
+                with_new_paths(target, launch.moves), launch.workspace, launch.source.path
+            )
             return found.runnable()
         case CheckArgs(name=name, schema=schema, args=args):
-            return await check_args(wiring.checker, name, schema, args)
+            return await check_args(services.checker, name, schema, args)
         case ReadFile(path=path):
-            return await asyncio.to_thread(read_text, path, access.for_script())
+            return await asyncio.to_thread(read_text, with_new_paths(path, launch.moves), access.for_script())
         case WriteArtifact(name=name, value=value):
-            return str(await asyncio.to_thread(write_artifact, wiring.root, launch.run_id, name, value))
+            return str(await asyncio.to_thread(write_artifact, services.root, launch.run_id, name, value))
         case PrepareQuestion(schema=None):
             return "[rehearsal] Placeholder answer."
         case PrepareQuestion(schema=schema):
-            await wiring.checker.check_schema(schema)
-            return await wiring.checker.placeholder(schema) if launch.options.rehearsal else None
+            await services.checker.check_schema(schema)
+            return await services.checker.placeholder(schema) if launch.options.rehearsal else None
         case _:
-            assert_never(errand)
+            assert_never(request)

@@ -9,6 +9,7 @@ from ...protocol.events import CallMark, Replied
 from ...protocol.provider_keys import without_keys
 from ...protocol.scripts import Budget, Delivery, Fault
 from ...protocol.tasks import TaskResult
+from ..core.lifecycle import Lifecycle
 from ..core.memo import Memo
 from ..core.outbox import Outbox
 
@@ -30,17 +31,21 @@ _DOOMED = frozenset(
 class Replies:
     """In a linked run the script gets its hits in their recorded order, and ahead of any new result."""
 
-    def __init__(self, out: Outbox, memo: Memo, budget: Callable[[], Budget]) -> None:
+    def __init__(self, out: Outbox, lifecycle: Lifecycle, memo: Memo, budget: Callable[[], Budget]) -> None:
         self._budget = budget
         self._out = out
         self._memo = memo
+        self._lifecycle = lifecycle
         self.pending: dict[int, CallMark] = {}
-        self.closed = False
-        """The script will take no more, because the run is ending."""
         self.doom: str | None = None
         """A fault in the set-up. It is not delivered, since a script could make a null of every task."""
         self._hits: list[tuple[int, int, Json, TaskResult | None]] = []
         self._held: list[Callable[[], None]] = []
+
+    @property
+    def closed(self) -> bool:
+        """The script takes no more replies, because the run is ending."""
+        return self._lifecycle.closed
 
     def value(self, call: int, value: Json = None) -> None:
         self._give(call, value)
@@ -51,7 +56,7 @@ class Replies:
             return
         if fault.fatal and not self.closed:
             # The script may catch it, or never look.
-            self._out.warn(f"A call was refused: {fault.message}")
+            self._out.warn(f"A call was refused: {fault.message}", error=fault.message)
         self._give(call, fault=fault)
 
     def news(self, call: int, value: Json = None, result: TaskResult | None = None) -> None:

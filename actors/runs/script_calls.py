@@ -2,6 +2,7 @@
 
 import zlib
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -12,13 +13,15 @@ from ...protocol.fold import TaskState
 from ...protocol.messages import IoDone, WaitExpired
 from ...protocol.scripts import Call, Fault
 from ...protocol.values import clip
-from ..core.effects import CheckArgs, IoRequest, LoadWorkflow, ReadFile, StartTimer, WriteArtifact
+from ..core.effects import StartTimer
+from ..core.io_waits import IoWaits
 from ..core.outbox import Outbox
 from ..core.replay import Replay
 from ..routing import call_payloads
 from ..routing.call_payloads import read
 from .checks import Checks
 from .children import Children
+from .effects import CheckArgs, LoadWorkflow, ReadFile, ScriptIoRequest, WriteArtifact
 from .questions import Questions
 from .replies import Replies
 from .tasks import Tasks
@@ -47,6 +50,7 @@ class ScriptCalls:
         children: Children,
         questions: Questions,
         checks: Checks,
+        io: IoWaits,
     ) -> None:
         self._out = out
         self._state = out.state
@@ -55,7 +59,9 @@ class ScriptCalls:
         self._children = children
         self._questions = questions
         self._checks = checks
-        self.errands: set[int] = set()
+        self._io = io
+        self.in_io: set[int] = set()
+        """The calls that wait for a file to be read or written."""
         self._writing: dict[int, str] = {}
         """By call, the names of artifacts on their way to the disk."""
         self._polls: set[int] = set()
@@ -96,9 +102,9 @@ class ScriptCalls:
             return call_payloads.read_agent(payload, self._out.warn, self._tasks.takes_controls)
         return call_payloads.read_task(op, payload)
 
-    def _errand(self, errand: IoRequest) -> None:
-        self.errands.add(errand.call)
-        self._out.do(errand)
+    def _start_io(self, call: int, request: ScriptIoRequest) -> None:
+        self.in_io.add(call)
+        self._io.start(request, partial(self._io_done, call))
 
     def _dispatch(self, call: Call, mark: CallMark, payload: Json) -> None:
         match op := call.op:
@@ -123,12 +129,12 @@ class ScriptCalls:
                 load = read("workflow", payload, call_payloads.LoadCall)
                 if not (target := load.script_path or load.name):
                     raise Refusal("BAD_CALL", "workflow() needs a name or {scriptPath}.")
-                self._errand(LoadWorkflow(call.id, target))
+                self._start_io(call.id, LoadWorkflow(target))
             case "checkArgs":
                 given = read("workflow", payload, call_payloads.CheckArgsCall)
-                self._errand(CheckArgs(call.id, given.name, given.schema, given.args))
+                self._start_io(call.id, CheckArgs(given.name, given.schema, given.args))
             case "readFile":
-                self._errand(ReadFile(call.id, read(op, payload, call_payloads.ReadFileCall).path))
+                self._start_io(call.id, ReadFile(read(op, payload, call_payloads.ReadFileCall).path))
             case "artifact":
                 self._artifact(call.id, read(op, payload, call_payloads.ArtifactCall))
             case _:
@@ -204,20 +210,18 @@ class ScriptCalls:
         if name in self._state.artifacts or name in self._writing.values():
             raise Refusal("ARTIFACT_EXISTS", f"This run already has an artifact named '{clip(name, 80)}'.")
         self._writing[call] = name
-        self._errand(WriteArtifact(call, name, request.value))
+        self._start_io(call, WriteArtifact(name, request.value))
 
-    def errand_done(self, done: IoDone) -> None:
-        self.errands.discard(done.call)
-        name = self._writing.pop(done.call, None)
-        if done.call in self._questions.preparing:
-            self._questions.prepared(done)
-        elif done.fault:
-            self._replies.fault(done.call, done.fault)
+    def _io_done(self, call: int, done: IoDone) -> None:
+        self.in_io.discard(call)
+        name = self._writing.pop(call, None)
+        if done.fault:
+            self._replies.fault(call, done.fault)
         elif name is None:
-            self._replies.value(done.call, done.value)
+            self._replies.value(call, done.value)
         else:
             self._out.record(ArtifactWritten(name, done.value))
-            self._replies.value(done.call, {"name": name, "path": done.value})
+            self._replies.value(call, {"name": name, "path": done.value})
 
     @property
     def writing(self) -> bool:

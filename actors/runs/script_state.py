@@ -1,13 +1,14 @@
-"""A run's line to its script: starting it, replaying its past, hearing its steps, and ending it."""
+"""The state of a run's script: starting it, replaying its recorded replies, taking its steps, ending it."""
 
 from typing import Literal
 
 from ...protocol.messages import AbortExpired
 from ...protocol.script_events import ScriptEvent
 from ...protocol.scripts import Boot, Call, Fault, Returned, Step, Threw
-from ..core.effects import AbortScript, CloseScript, StartScript, StartTimer
+from ..core.effects import StartTimer
 from ..core.outbox import Outbox
 from ..core.replay import Replay
+from .effects import AbortScript, CloseScript, StartScript
 from .replies import Replies
 from .script_calls import ScriptCalls, mark_of
 

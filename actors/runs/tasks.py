@@ -161,7 +161,7 @@ class Tasks:
 
     def _queue(self, task: OpenTask, op: str, answered: bool) -> None:
         if task.setup.worktree:
-            task.place = place_of(self._access.hidden[0], self._launch, task.id, task.setup.worktree_name)
+            task.place = place_of(self._access.data_root, self._launch, task.id, task.setup.worktree_name)
         if op != "spawnAgent":
             task.waits.append(task.call.id)
         task.wants_handle = op == "spawnAgent" and not answered

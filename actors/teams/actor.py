@@ -1,6 +1,5 @@
 """The Team actor: carries out a team's effects on its members and the I/O loop."""
 
-from concurrent.futures import Future
 from types import MappingProxyType
 
 import pykka
@@ -10,13 +9,13 @@ from ...protocol.base import Message
 from ...protocol.teams.waits import member_wait
 from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
-from ..runs.moved import after_moves, moved_check
+from ..core.moved import after_moves
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
 from .decisions import TeamDecisions
-from .io import run_errand
+from .io import perform
 from .member_actor import Dismiss, MemberActor
-from .state.effects import DropErrand, Execute, Forget, StartIo, StartMember
+from .state.effects import Forget, StartMember, TeamIoRequest
 
 
 class Team(JournaledActor):
@@ -26,13 +25,7 @@ class Team(JournaledActor):
         self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
         self._stored = dict(start.opening.past.conversations) if start.opening.past else {}
         self._members: dict[str, pykka.ActorRef[MemberActor]] = {}
-        self._calls: dict[int, Future[Message]] = {}
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
-
-    def on_receive(self, message: Message) -> None:
-        if isinstance(message, m.IoDone):
-            self._calls.pop(message.call, None)
-        super().on_receive(message)
 
     def carry_out(self, effect: e.Effect) -> None:
         if self._launch.moves:
@@ -44,18 +37,11 @@ class Team(JournaledActor):
                 self._pass_on(assignment.turn.task_id, effect)
             case StartMember(name):
                 self._start_member(name)
-            case StartIo(call, request):
-                if isinstance(request, Execute):
-                    effect = StartIo(call, Execute(moved_check(request.check, self._launch.moves)))
-                rehearsal = self._launch.options.rehearsal
-                self._calls[call] = self._start_io(
-                    run_errand(self._wiring, effect, self._logic.access, rehearsal)
-                )
-            case DropErrand(call):
-                if pending := self._calls.pop(call, None):
-                    pending.cancel()
             case _:
                 super().carry_out(effect)
+
+    async def _perform(self, call: int, request: TeamIoRequest) -> m.IoDone:
+        return await perform(self._wiring, call, request, self._launch, self._logic.access)
 
     def _start_member(self, name: str) -> None:
         parts = self._logic.team.parts
@@ -79,10 +65,10 @@ class Team(JournaledActor):
             waits.append("its children to end" if state.ending else "a resume")
         counts = {
             "answers": state.questions,
-            "checks or hashes": logic.jobs.waiting,
+            "checks or hashes": logic.io.waiting,
             "requests to fit its budget": logic.ledger.waiting,
-            "children": logic.crew.by_task,
-            "slots": logic.seats.asked,
+            "children": logic.children.by_task,
+            "slots": logic.slots.asked,
         }
         waits += [f"{len(these)} {what}" for what, these in counts.items() if these]
         status = "ending" if state.ending else state.status

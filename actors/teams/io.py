@@ -8,30 +8,35 @@ from typing import assert_never
 
 from ...protocol.errors import Refusal
 from ...protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
+from ...protocol.launch import Launch
 from ...protocol.messages import IoDone
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access
 from ...sandbox.evidence.checks import digests, run_check_with_output
 from ...sandbox.evidence.materialize import materialize
 from ...sandbox.files.paths import Bounds
+from ..core.moved import moved_check
 from ..wiring import Wiring
-from .state.effects import Execute, Handle, Hash, Resolve, StartIo, TeamIoRequest
+from .state.effects import Execute, Handle, Hash, Resolve, TeamIoRequest
 
 _NOTHING = Digest(0, hashlib.sha256().hexdigest())
 
 
-async def run_errand(wiring: Wiring, request: StartIo, access: Access, rehearsal: bool) -> IoDone:
-    errand = request.errand
-    if rehearsal:
-        return IoDone(request.call, _pretend(errand, access))
+async def perform(
+    wiring: Wiring, call: int, request: TeamIoRequest, launch: Launch, access: Access
+) -> IoDone:
+    if isinstance(request, Execute) and launch.moves:
+        request = Execute(moved_check(request.check, launch.moves))
+    if launch.options.rehearsal:
+        return IoDone(call, _pretend(request, access))
     try:
-        return IoDone(request.call, await _value(wiring, errand, access))
+        return IoDone(call, await _value(wiring, request, access))
     except Refusal as refusal:
-        return IoDone(request.call, fault=Fault(refusal.code, refusal.message))
+        return IoDone(call, fault=Fault(refusal.code, refusal.message))
 
 
-async def _value(wiring: Wiring, errand: TeamIoRequest, access: Access) -> object:
-    match errand:
+async def _value(wiring: Wiring, request: TeamIoRequest, access: Access) -> object:
+    match request:
         case Hash(paths):
             found = await asyncio.to_thread(digests, paths, access)
             return {path: each and each.sha256 for path, each in zip(paths, found, strict=True)}
@@ -45,17 +50,17 @@ async def _value(wiring: Wiring, errand: TeamIoRequest, access: Access) -> objec
         case Handle():
             return await asyncio.to_thread(
                 materialize,
-                errand.op,
-                errand.source,
-                errand.target,
+                request.op,
+                request.source,
+                request.target,
                 access,
-                scopes=errand.scopes,
-                overwrite=errand.overwrite,
-                expect_sha256=errand.expect_sha256,
+                scopes=request.scopes,
+                overwrite=request.overwrite,
+                expect_sha256=request.expect_sha256,
                 max_bytes=wiring.settings.materialize.max_bytes,
             )
         case _:
-            assert_never(errand)
+            assert_never(request)
 
 
 def _resolved(paths: tuple[str, ...], access: Access) -> dict[str, str]:
@@ -68,9 +73,9 @@ def _resolved(paths: tuple[str, ...], access: Access) -> dict[str, str]:
     }
 
 
-def _pretend(errand: TeamIoRequest, access: Access) -> object:
+def _pretend(request: TeamIoRequest, access: Access) -> object:
     """In a rehearsal every file is empty and every check passes, and nothing is touched."""
-    match errand:
+    match request:
         case Hash(paths):
             return dict.fromkeys(paths, _NOTHING.sha256)
         case Resolve(paths):

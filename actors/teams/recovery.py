@@ -24,13 +24,15 @@ def open_team(opening: Opening, now: int) -> Outbox:
     return out
 
 
-def recover(ctx: TeamContext, crew: TeamChildren, opening: Opening, lifted: PauseCause | None) -> None:
+def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: PauseCause | None) -> None:
     """`lifted` is the cause of a pause that the team made itself, if a person has just ended one."""
     team, restarted = ctx.team, prompt("restarted").template
     for member in team.members.values():
         if member.in_turn:
             ctx.record(f.TurnEnded(member.name))
-            if not team.unread(member.name) or crew.converses("lead" if member.name == LEAD else "member"):
+            if not team.unread(member.name) or children.converses(
+                "lead" if member.name == LEAD else "member"
+            ):
                 ctx.tell(member.name, "recovery", restarted, "turn")
         if (lifted and member.phase == "failed") or (opening.inherited and not member.available):
             revive(ctx, member)
@@ -48,7 +50,7 @@ def recover(ctx: TeamContext, crew: TeamChildren, opening: Opening, lifted: Paus
         if not team.members[work.owner].available:
             detail = f"{work.owner} is {team.members[work.owner].phase}, so nobody could take its leaf back."
             close_attempt(ctx, work, "failed", "PARENT_AGENT_UNAVAILABLE", detail, tell=False)
-        elif crew.converses("leaf"):
+        elif children.converses("leaf"):
             ctx.record(f.AttemptWaiting(work.id, attempt.id, "its host was restarted"))
             ctx.tell(leaf_name(work.id), "recovery", restarted, "turn")
         else:

@@ -18,32 +18,32 @@ from .tools.registry import BRIEFING, Handler, carry_out, team_over
 
 
 class ToolCalls:
-    def __init__(self, ctx: TeamContext, crew: TeamChildren, jobs: PendingCalls) -> None:
+    def __init__(self, ctx: TeamContext, children: TeamChildren, pending: PendingCalls) -> None:
         self._ctx = ctx
-        self._crew = crew
-        self._jobs = jobs
+        self._children = children
+        self._pending = pending
         self._plans = Plans(ctx)
 
     @property
     def _over(self) -> bool:
         return self._ctx.out.state.ending is not None or self._ctx.team.summary is not None
 
-    def of_child(self, hand: RunningChild, call: ToolCalled) -> None:
+    def of_child(self, child: RunningChild, call: ToolCalled) -> None:
         def answer(result: Result) -> None:
             if ends_turn := result.get("turn_over") is True:
-                self._crew.let_leave(hand)
+                self._children.let_leave(child)
             elif not result.get("turn_over", True):
                 del result["turn_over"]
-            self._ctx.out.do(TellChild(hand.task_id, ToolResult(call.request, result, ends_turn)))
+            self._ctx.out.do(TellChild(child.task_id, ToolResult(call.request, result, ends_turn)))
 
         # A receipt is heard whenever it comes: it is paid for, and at worst is kept as a late result.
-        receipt = hand.caller.role == "leaf" and call.tool == "team_work_report"
-        if hand.stopping and not receipt:
+        receipt = child.caller.role == "leaf" and call.tool == "team_work_report"
+        if child.stopping and not receipt:
             answer(turn_over().result)
         elif self._over and not receipt:
             answer(team_over().result)
         else:
-            self._run(hand.caller, Order(call.tool, call.arguments), answer, hand)
+            self._run(child.caller, Order(call.tool, call.arguments), answer, child)
 
     def of_user(self, order: Order, answer: Callable[[Result], None]) -> None:
         if self._over:
@@ -52,26 +52,26 @@ class ToolCalls:
             self._run(Caller("user"), order, answer, None)
 
     def _run(
-        self, caller: Caller, order: Order, answer: Callable[[Result], None], hand: RunningChild | None
+        self, caller: Caller, order: Order, answer: Callable[[Result], None], child: RunningChild | None
     ) -> None:
         ctx = self._ctx
         ctx.signature = caller.name, order.tool
-        job = carry_out(ctx, caller, order, hand and partial(self._handler, hand))
-        self._jobs.start(job, answer, hand and hand.task_id)
+        steps = carry_out(ctx, caller, order, child and partial(self._handler, child))
+        self._pending.start(steps, answer, child and child.task_id)
         ctx.signature = RUNTIME, None
 
-    def _handler(self, hand: RunningChild, tool: str) -> Handler:
+    def _handler(self, child: RunningChild, tool: str) -> Handler:
         """For the commands that need more than the team's recorded state."""
 
         def inbox(ctx: TeamContext, caller: Caller, args: a.MemberInboxArgs) -> Result:
-            return hand.reading.listing(args.limit)
+            return child.reading.listing(args.limit)
 
         def briefing(ctx: TeamContext, caller: Caller, args: a.BriefingArgs) -> Result:
-            return {"output": self._crew.briefing(hand)}
+            return {"output": self._children.briefing(child)}
 
         def finish_informed(ctx: TeamContext, caller: Caller, args: a.FinishArgs) -> PendingCall:
             def refuse_unread() -> None:
-                if hand.reading.misses_an_instruction:
+                if child.reading.misses_an_instruction:
                     message = "A person has sent you an instruction that you have not read."
                     raise Refused("INSTRUCTION_UNREAD", message, "Read it with team_member_inbox first.")
 

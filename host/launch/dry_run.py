@@ -12,14 +12,15 @@ from ...actors.core.actor import now_ms
 from ...actors.core.driver import Driver
 from ...actors.core.opening import Opening
 from ...actors.routing.route import Roster
+from ...actors.runs import effects as run_effects
 from ...actors.runs.decisions import RunDecisions
-from ...actors.runs.io import run_errand
+from ...actors.runs.io import serve_script
 from ...agents.definitions import load_agent_types
 from ...protocol.base import Data, Message
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput
 from ...protocol.events import StoredEvent
-from ...protocol.messages import Committed, IoDone, Vetted
+from ...protocol.messages import Committed, IoDone
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone
 from ...protocol.settings import Settings
@@ -136,15 +137,15 @@ class _Player:
     def carry_out(self, effect: e.Effect) -> None:
         loader, answer = self._loader, self._inbox.put
         match effect:
-            case e.StartScript(boot):
+            case run_effects.StartScript(boot):
                 self._script = self._engine.start(boot, answer)
-            case e.Vet(setup_key):
-                answer(Vetted(setup_key, None))
-            case e.RunCheck(check=check):
+            case e.StartIo(call, run_effects.Vet()):
+                answer(IoDone(call, run_effects.Vetted()))
+            case e.StartIo(_, run_effects.RunCheck(check)):
                 self.checks.append(shlex.join(check.argv))
-            case e.WriteArtifact(call):
+            case e.StartIo(call, run_effects.WriteArtifact()):
                 answer(IoDone(call, "(not written in a dry run)"))
-            case e.LoadWorkflow() | e.CheckArgs() | e.ReadFile() | e.PrepareQuestion():
-                answer(loader.check(run_errand(loader, effect, self._launch, self._logic.access)))
+            case e.StartIo(call, request) if isinstance(request, run_effects.ScriptIoRequest):
+                answer(loader.check(serve_script(loader, call, request, self._launch, self._logic.access)))
             case _:
                 pass

@@ -95,7 +95,7 @@ class _Pooled:
         self._last_call: Call | None = None
         self._last_replayed: Call | None = None
         self.aborted = self._closed = self._gone = False
-        self._failure: str | None = None
+        self._failure: ScriptGone | None = None
         self.heard: int | None = None
         """How many replies it has taken. None before its first step."""
         self.quiet_since = 0.0
@@ -179,7 +179,7 @@ class _Pooled:
                     self._workers.want(self)
                 self._workers.share_out()
             else:
-                self._end(ScriptGone(self._failure) if self._failure else report)
+                self._end(self._failure or report)
 
     def _stepped(self, step: Step) -> None:
         self._owed -= 1
@@ -189,7 +189,7 @@ class _Pooled:
             self._to_swallow -= 1
             self._last_replayed = last or self._last_replayed
             if not self._to_swallow and self._last_replayed != self._last_call and self._script:
-                self._failure = "diverged: its replay ended on another call"
+                self._failure = ScriptGone("Its replay ended on another call.", diverged=True)
                 self._script.close()
         elif not self._failure:
             self.heard, self._last_call = step.delivered, last or self._last_call

@@ -1,4 +1,4 @@
-"""The host's side of a running script: one worker process, its pipes, and what its end means."""
+"""The host's side of a running script: it starts the worker process, talks to it, and explains its exit."""
 
 import asyncio
 import contextlib
@@ -109,7 +109,7 @@ class _RunningScript:
         self._process: subprocess.Popen[bytes] | None = None
         self._stdin = self._stdout = -1
         self._lock = threading.Lock()
-        """For `_unsent`, `_steps_owed` and the writing end, so that a reply need not wait for the loop."""
+        """Guards `_unsent`, `_steps_owed` and the stdin pipe, so that a reply can be sent off the loop."""
         self._unsent = bytearray()
         self._partial_line = bytearray()
         self._outputs: list[Call | ScriptEvent] = []
@@ -188,12 +188,12 @@ class _RunningScript:
             self._steps_owed += 1
             behind = bool(self._unsent) or self._stdin < 0
             self._unsent += data
-            # What is behind goes with the rest, once the process has started or its pipe has room.
+            # If data is queued already, this goes with it once the process starts or the pipe has room.
             if not behind and self._write():
                 self._on_loop(self._write_rest)
 
     def _write(self) -> bool:
-        """Give whether some is left."""
+        """Write what the pipe takes, and return whether any data is left."""
         try:
             del self._unsent[: os.write(self._stdin, self._unsent)]
         except BlockingIOError:
@@ -257,7 +257,8 @@ class _RunningScript:
                     self._step(message.delivered, Threw(reason), aborted=False)
                 self._leave(ScriptGone(reason))
             case ScriptGone():
-                self._leave(ScriptGone(message.reason or f"{self._file}: the script's process gave up."))
+                reason = message.reason or f"{self._file}: the script's process gave up."
+                self._leave(ScriptGone(reason, message.diverged))
             case _:
                 assert_never(message)
 

@@ -64,7 +64,7 @@ def test_a_long_outage_pauses_the_run(runtime, serve, monkeypatch):
     serve(lambda request: request.prompt if back.is_set() else Error(503))
     host = runtime()
     paused = finish(host, fan_out(5))
-    assert (paused.status, paused.paused_for) == ("paused", "quota")
+    assert (paused.status, paused.paused_for) == ("paused", "outage")
     assert paused.wait_reason.startswith("the end of an outage")
     back.set()
     assert host.resume(paused.run_id).wait(PATIENCE).result == prompts(5)

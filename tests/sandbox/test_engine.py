@@ -69,7 +69,7 @@ def test_abort_throws_into_every_pending_call() -> None:
 def test_a_delivery_for_no_pending_call_is_a_divergence() -> None:
     with Driver("await readFile('a'); await readFile('b')") as driver:
         driver.script.deliver([Delivery(1, Budget()), Delivery(1, Budget())])
-        assert driver.next() == ScriptGone("diverged: audit.js has no pending call 1 to answer.")
+        assert driver.next() == ScriptGone("audit.js has no pending call 1 to answer.", diverged=True)
 
 
 def test_a_delivery_that_is_not_json_ends_the_script_not_the_caller() -> None:

@@ -2,6 +2,7 @@
 
 from callboard.actors.core import effects as e
 from callboard.actors.core.driver import Driver
+from callboard.actors.runs import effects as r
 from callboard.actors.runs.decisions import RunDecisions
 from callboard.actors.semaphore.decisions import Slots
 from callboard.protocol import messages as m
@@ -134,18 +135,15 @@ class Run:
             case e.TellChild(task_id, message):
                 if child := self._children.get(task_id):
                     child.tell(message)
-            case e.StartScript(boot):
+            case r.StartScript(boot):
                 approved = not self._launch.needs_approval or True in self.stream.state.answers.values()
                 require(approved, "approval-comes-first", self.id)
                 self._script = Script(scheduler, boot, self.tell, self.stream)
-            case e.AbortScript() | e.CloseScript():
+            case r.AbortScript() | r.CloseScript():
                 self._script.tell(effect)
-            case e.Vet(setup_key):
-                scheduler.later(self.tell, m.Vetted(setup_key, None))
-            case e.ReadFile(call) | e.PrepareQuestion(call):
-                scheduler.later(self.tell, m.IoDone(call, "text"))
-            case e.Sweep():
-                scheduler.later(self.tell, m.Swept())
+            case e.StartIo(call, request):
+                value = r.Vetted() if isinstance(request, r.Vet) else "text"
+                scheduler.later(self.tell, m.IoDone(call, value))
             case e.StartTimer(_, message):
                 scheduler.later(self.tell, message)
             case e.Announce(question):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from callboard.actors.core.effects import AbortScript, CloseScript
+from callboard.actors.runs.effects import AbortScript, CloseScript
 from callboard.protocol.scripts import Call, Returned, ScriptGone, Step, Threw
 
 from .programs import Program, Thrown

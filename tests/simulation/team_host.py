@@ -141,9 +141,9 @@ class Team(Run):
     def carry_out(self, effect):
         host = self._host
         match effect:
-            case te.StartIo():
+            case e.StartIo():
                 host.scheduler.later(self._run_errand, effect)
-            case te.DropErrand(call):
+            case e.CancelIo(call):
                 self._dropped.add(call)
             case e.StartTimer(seconds, te.LeasesDue()):
                 host.alarms.append((host.world.tick() + int(seconds * 1000) + 1, self))
@@ -156,7 +156,7 @@ class Team(Run):
         files = self._host.world.files
         if request.call in self._dropped and self._host.rng.random() < 0.5:
             return
-        match request.errand:
+        match request.request:
             case te.Hash(paths):
                 value = {path: files.get(path) for path in paths}
             case te.Resolve(paths):

@@ -5,6 +5,7 @@ from callboard.actors.core.ledger import Ledger
 from callboard.actors.core.memo import Memo
 from callboard.actors.core.outbox import Outbox
 from callboard.actors.core.replay import Replay
+from callboard.actors.core.slots import SlotClient
 from callboard.actors.runs.admission import Admission
 from callboard.actors.runs.replies import Replies
 from callboard.protocol import events
@@ -51,17 +52,18 @@ def delivers_before_the_commit(ready, self):
     return early + ready(self)
 
 
-def keeps_a_late_grant(_, self, ticket):
-    return self.drop(ticket) if self._open else None
+def keeps_a_late_grant(granted, self, grant):
+    self._taken_back.clear()
+    return granted(self, grant)
 
 
-def uses_a_late_grant(granted, self, ticket):
-    return self.drop(ticket) or granted(self, ticket)
+def uses_a_late_grant(granted, self, grant):
+    return self.drop(grant.ticket) or granted(self, grant)
 
 
-def keeps_one_slot(release, self, ticket):
+def keeps_one_slot(give_up, self, ticket):
     if ticket != "task-2":
-        release(self, ticket)
+        give_up(self, ticket)
 
 
 def forgets_its_notes(init, self, records, conversation):
@@ -123,9 +125,9 @@ RARE = {ranks_answers_as_typed: 1709, ignores_reservations: 2452}
     ("owner", "method", "bug", "rule"),
     [
         (Outbox, "ready", delivers_before_the_commit, "durable-before-reply"),
-        (Admission, "granted", keeps_a_late_grant, "no-slot-leaks"),
+        (SlotClient, "granted", keeps_a_late_grant, "no-slot-leaks"),
         (Admission, "granted", uses_a_late_grant, "pause-holds"),
-        (Admission, "release", keeps_one_slot, "no-slot-leaks"),
+        (SlotClient, "give_up", keeps_one_slot, "no-slot-leaks"),
         (Replay, "__init__", forgets_its_notes, "notes-once"),
         (Replay, "__init__", forgets_conversations, "conversation-goes-on"),
         (Replies, "hit", gives_hits_in_call_order, "only-failures-run"),

@@ -1,9 +1,9 @@
 import pytest
 
+from callboard.actors.core.slots import SlotClient
 from callboard.actors.semaphore.decisions import Slots
 from callboard.actors.teams.scheduling.children import RunningChild
 from callboard.actors.teams.scheduling.leaves import Dispatch
-from callboard.actors.teams.scheduling.slot_requests import SlotRequests
 from callboard.actors.teams.state.inboxes import Reading
 from callboard.protocol.teams import events as facts
 
@@ -78,8 +78,8 @@ def serves_one_member_last(next_lane, self):
         (Dispatch, "_settle", stays_out_of_agents, "true-reason", 16),
         (Dispatch, "_has_room", has_room_for_all, "mission-budget", 30),
         (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 98),
-        (SlotRequests, "give_up", keeps_a_turn, "no-slot-leaks", 1),
-        (SlotRequests, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 1),
+        (SlotClient, "give_up", keeps_a_turn, "no-slot-leaks", 1),
+        (SlotClient, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 1),
         (Reading, "said", reads_only_at_the_end, "each-message-once", 1),
     ],
 )

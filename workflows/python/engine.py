@@ -56,7 +56,10 @@ def execute(source: Source) -> Callable[..., Any]:
 
 
 class PythonScript:
-    """Any thread may call the public methods. Reports go through `io`, so that none follows `ScriptGone`."""
+    """Runs a Python workflow on its own thread. Any thread may call the public methods.
+
+    Reports go through the `io` loop, so that none is sent after `ScriptGone`.
+    """
 
     def __init__(
         self,
@@ -81,7 +84,9 @@ class PythonScript:
         try:
             self._thread.start()
         except RuntimeError as error:
-            self._on_io(self._leave, f"{program.file}: the workflow's thread could not start: {error}.")
+            self._on_io(
+                self._leave, ScriptGone(f"{program.file}: the workflow's thread could not start: {error}.")
+            )
 
     def deliver(self, deliveries: Sequence[Delivery]) -> None:
         self._inbox.put(deliveries)
@@ -90,7 +95,7 @@ class PythonScript:
         self._inbox.put(fault)
 
     def close(self) -> None:
-        self._on_io(self._leave, None)
+        self._on_io(self._leave, ScriptGone())
 
     def _on_io(self, method: Callable[..., None], argument: object) -> None:
         # An abandoned workflow may outlive the loop.
@@ -103,18 +108,18 @@ class PythonScript:
         if not self._leaving:
             self._report(step)
 
-    def _leave(self, reason: str | None) -> None:
+    def _leave(self, gone: ScriptGone) -> None:
         if not self._leaving:
             self._leaving = self._closed = True
             self._inbox.put(None)
             self._nesting.close()
-            self._await_thread(reason, self._io.time() + self._grace_seconds, _FIRST_LOOK_SECONDS)
+            self._await_thread(gone, self._io.time() + self._grace_seconds, _FIRST_LOOK_SECONDS)
 
-    def _await_thread(self, reason: str | None, deadline: float, pause: float) -> None:
+    def _await_thread(self, gone: ScriptGone, deadline: float, pause: float) -> None:
         if self._thread.is_alive():
             if self._io.time() < deadline:
                 longer = min(pause * 2, _LONGEST_LOOK_SECONDS)
-                self._io.call_later(pause, self._await_thread, reason, deadline, longer)
+                self._io.call_later(pause, self._await_thread, gone, deadline, longer)
                 return
             self._nesting.close()
             log.warning(
@@ -124,7 +129,7 @@ class PythonScript:
                 self._boot.run_id,
                 self._grace_seconds,
             )
-        self._report(ScriptGone(reason))
+        self._report(gone)
 
     # On the workflow's thread.
 
@@ -132,15 +137,15 @@ class PythonScript:
         loop = new_loop(self._places, partial(self._inbox.put, None))
         with loop.running():
             try:
-                reason = self._serve(loop, Bridge(loop, self._places, self._boot.budget))
+                gone = self._serve(loop, Bridge(loop, self._places, self._boot.budget))
             except BaseException as error:
-                reason = self._places.describe(error)
-            self._on_io(self._leave, reason)
+                gone = ScriptGone(self._places.describe(error))
+            self._on_io(self._leave, gone)
             loop.cancel_all()
         sys.modules.pop(_module_name(), None)
 
-    def _serve(self, loop: Loop, line: Bridge) -> str | None:
-        """Gives the reason if it is the workflow that cannot go on."""
+    def _serve(self, loop: Loop, line: Bridge) -> ScriptGone:
+        """Give the workflow its replies until it is closed, or cannot go on."""
         settle = partial(loop.settle, lambda: self._closed or loop.breach is not None)
         main = loop.create_task(self._main(line))
         request: Sequence[Delivery] | Fault | None = ()
@@ -152,11 +157,11 @@ class PythonScript:
             else:
                 for delivery in request:
                     if not (loop.breach or line.settle(delivery)):
-                        return f"diverged: call {delivery.call} is not pending"
+                        return ScriptGone(f"Call {delivery.call} is not pending.", diverged=True)
                     settle()
             self._step(loop, line, main, aborted=isinstance(request, Fault))
             request = None if loop.breach else self._inbox.get()
-        return loop.breach
+        return ScriptGone(loop.breach)
 
     def _step(self, loop: Loop, line: Bridge, main: asyncio.Task[None], aborted: bool) -> None:
         ended = Threw(loop.breach) if loop.breach else self._ended

@@ -9,14 +9,14 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import leaf_name
 from ....protocol.teams.state import Work
 from ....protocol.teams.waits import QUEUED, wait_of
+from ...core.slots import SlotClient
 from ..state.context import Caller, TeamContext
 from ..state.freshness import accepted_producers, refresh
 from ..state.notifications import close_attempt
 from ..state.pending_calls import PendingCalls
 from ..state.prompt_text import leaf_prompt
-from .approvals import Approvals
+from .approval_waits import ApprovalWaits
 from .children import RunningChild, TeamChildren
-from .slot_requests import SlotRequests
 
 
 class Dispatch:
@@ -25,10 +25,10 @@ class Dispatch:
     def __init__(
         self,
         ctx: TeamContext,
-        crew: TeamChildren,
-        seats: SlotRequests,
-        jobs: PendingCalls,
-        approvals: Approvals,
+        children: TeamChildren,
+        slots: SlotClient,
+        pending: PendingCalls,
+        waits: ApprovalWaits,
         max_agents: int,
     ) -> None:
         self._agents_left = max_agents - sum(bool(part.work_id) for part in ctx.team.parts.values())
@@ -36,10 +36,10 @@ class Dispatch:
         """The works that need a new leaf, when the team has had as many as it may."""
         self._ctx = ctx
         self._team = ctx.team
-        self._crew = crew
-        self._seats = seats
-        self._jobs = jobs
-        self._approvals = approvals
+        self._children = children
+        self._slots = slots
+        self._pending = pending
+        self._waits = waits
         self._rehashed: dict[str, list[bool]] = {}
         """By work that has its slot, whether its producers' files have been hashed again by now."""
         self._counted: dict[str, str] = {}
@@ -82,15 +82,15 @@ class Dispatch:
         return tuple(posixpath.normpath(f"{self._ctx.workspace}/{path}") for path in work.spec.claims)
 
     def _settle(self, work: Work, may_start: bool) -> None:
-        ticket, seats = leaf_name(work.id), self._seats
+        ticket, slots = leaf_name(work.id), self._slots
         self.out_of_agents.discard(work.id)
-        if hand := self._crew.by_ticket.get(ticket):
-            self._watch(work, hand, may_start)
+        if child := self._children.by_ticket.get(ticket):
+            self._watch(work, child, may_start)
             return
-        if self._crew.open_tasks.get(ticket, work.task_id) != work.task_id:
+        if self._children.open_tasks.get(ticket, work.task_id) != work.task_id:
             self._retire(work, ticket)
         wanted = may_start and wait_of(self._team, work) is QUEUED
-        if wanted and self._agents_left <= 0 and ticket not in self._crew.open_tasks:
+        if wanted and self._agents_left <= 0 and ticket not in self._children.open_tasks:
             wanted = False
             self.out_of_agents.add(work.id)
         if wanted and not (work.attempt or work.id in self._counted or self._has_room(work.mission_id)):
@@ -100,32 +100,33 @@ class Dispatch:
         if not wanted:
             self._rehashed.pop(work.id, None)
             if work.attempt:
-                seats.rest(ticket, self.scopes(work))
+                slots.rest(ticket, self.scopes(work))
             else:
-                seats.give_up(ticket)
-        elif ticket not in seats.held:
-            seats.ask(ticket, "leaf", work.owner, self.scopes(work), work.spec.priority, bool(work.attempt))
+                slots.give_up(ticket)
+        elif ticket not in slots.held:
+            slots.ask(ticket, "leaf", work.owner, self.scopes(work), work.spec.priority, bool(work.attempt))
         elif work.attempt or self._rests_on_fresh_work(work):
             self._start(work, ticket)
 
-    def _watch(self, work: Work, hand: RunningChild, may_start: bool) -> None:
+    def _watch(self, work: Work, child: RunningChild, may_start: bool) -> None:
         attempt = work.attempt
-        if hand.leaving or hand.stopping:
+        if child.leaving or child.stopping:
             pass
         elif attempt is None or attempt.state == "waiting":
-            self._crew.stop(hand)
+            self._children.stop(child)
         else:
-            self._crew.steer(hand)
-        self._approvals.seat(hand, may_start, self.scopes(work))
+            self._children.steer(child)
+        self._waits.settle_slot(child, may_start, self.scopes(work))
 
     def _retire(self, work: Work, ticket: str) -> None:
-        task_id = self._crew.open_tasks[ticket]
+        task_id = self._children.open_tasks[ticket]
         last = next(each for each in reversed(work.attempts) if each.reservation.task_id == task_id)
         status = (
             "completed" if last.state == "produced" else "failed" if last.state == "failed" else "stopped"
         )
         reason = last.code and f"{last.code}: {last.detail}"
-        self._crew.retire(ticket, status, last.receipt.summary if last.receipt else "", reason)
+        self._waits.approvals.withdraw(task_id)
+        self._children.retire(ticket, status, last.receipt.summary if last.receipt else "", reason)
 
     def _rests_on_fresh_work(self, work: Work) -> bool:
         producers = accepted_producers(self._team, work)
@@ -136,14 +137,14 @@ class Dispatch:
                 done.append(True)
                 self._ctx.look_at(leaf_name(work.id))
 
-            self._jobs.start(refresh(self._ctx, producers), rehashed)
+            self._pending.start(refresh(self._ctx, producers), rehashed)
         return not producers or bool(self._rehashed[work.id])
 
     def _start(self, work: Work, ticket: str) -> None:
         ctx, prompt = self._ctx, leaf_prompt(self._team, work)
         self._rehashed.pop(work.id, None)
-        task_id, child_id = self._crew.cast(ticket)
-        self._agents_left -= ticket not in self._crew.open_tasks
+        task_id, child_id = self._children.cast(ticket)
+        self._agents_left -= ticket not in self._children.open_tasks
         if work.attempt:
             ctx.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))
         else:
@@ -159,19 +160,19 @@ class Dispatch:
                 # Its other works are blocked now, and must leave the queue.
                 ctx.changed_works |= mission.works
         caller = Caller("leaf", work.owner, work.id, work.attempts[-1].id, work.epoch)
-        self._crew.start(task_id, child_id, caller, prompt, work.spec.claims)
+        self._children.start(task_id, child_id, caller, prompt, work.spec.claims)
 
-    def ended(self, hand: RunningChild, end: ChildEnded) -> None:
+    def ended(self, child: RunningChild, end: ChildEnded) -> None:
         """An attempt that its host cut short is left open, for recovery to adopt or fail."""
-        work = self._team.works[hand.caller.work_id or ""]
-        attempt, cut_short = work.attempt, hand.was_cut_short(end)
+        work = self._team.works[child.caller.work_id or ""]
+        attempt, cut_short = work.attempt, child.was_cut_short(end)
         # Left unread, the messages that it has had would set a waiting attempt going again.
-        if hand.leaving or not cut_short or (attempt and attempt.state == "waiting"):
-            hand.reading.done()
+        if child.leaving or not cut_short or (attempt and attempt.state == "waiting"):
+            child.reading.done()
         if attempt and attempt.state == "executing" and not cut_short:
             if end.status == "failed":
                 close_attempt(self._ctx, work, "failed", "CHILD_FAILED", end.reason or "")
-            elif self._team.unread(hand.ticket):
+            elif self._team.unread(child.ticket):
                 self._ctx.record(
                     f.AttemptWaiting(work.id, attempt.id, "a message crossed with its last step")
                 )
@@ -180,9 +181,9 @@ class Dispatch:
                 detail = f"The leaf ended without calling team_work_report.{last_words}"
                 close_attempt(self._ctx, work, "failed", "NO_RECEIPT", detail)
         if work.attempt:
-            self._seats.rest(hand.ticket, self.scopes(work))
+            self._slots.rest(child.ticket, self.scopes(work))
         else:
-            self._seats.give_up(hand.ticket)
+            self._slots.give_up(child.ticket)
             self._count(work, False)
 
 

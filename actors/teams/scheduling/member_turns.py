@@ -5,12 +5,12 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import LEAD
 from ....protocol.teams.state import Member, Part
 from ....protocol.values import clip
+from ...core.slots import SlotClient
 from ..state.context import Caller, TeamContext
 from ..state.effects import StartMember
 from ..state.prompt_text import member_prompt
-from .approvals import Approvals
+from .approval_waits import ApprovalWaits
 from .children import RunningChild, TeamChildren, ticket_of
-from .slot_requests import SlotRequests
 
 MOST_FAILED_TURNS = 3
 _KEPT_CHARS = 4000
@@ -18,13 +18,13 @@ _KEPT_CHARS = 4000
 
 class Turns:
     def __init__(
-        self, ctx: TeamContext, crew: TeamChildren, seats: SlotRequests, approvals: Approvals
+        self, ctx: TeamContext, children: TeamChildren, slots: SlotClient, waits: ApprovalWaits
     ) -> None:
         self._ctx = ctx
         self._team = ctx.team
-        self._crew = crew
-        self._seats = seats
-        self._approvals = approvals
+        self._children = children
+        self._slots = slots
+        self._waits = waits
         self._present: set[str] = set()
 
     def advance(self, may_start: bool) -> None:
@@ -37,32 +37,32 @@ class Turns:
 
     def _settle(self, member: Member, may_start: bool) -> None:
         ticket = ticket_of(Part(member.name))
-        if hand := self._crew.by_ticket.get(ticket):
-            if not (member.in_turn or hand.leaving):
-                self._crew.stop(hand)
-            self._approvals.seat(hand, may_start)
+        if child := self._children.by_ticket.get(ticket):
+            if not (member.in_turn or child.leaving):
+                self._children.stop(child)
+            self._waits.settle_slot(child, may_start)
         elif not (may_start and member.available and not member.paused and self._team.unread(member.name)):
-            self._seats.give_up(ticket)
-        elif ticket not in self._seats.held:
-            self._seats.ask(ticket, "lead" if member.name == LEAD else "turn", member.name)
+            self._slots.give_up(ticket)
+        elif ticket not in self._slots.held:
+            self._slots.ask(ticket, "lead" if member.name == LEAD else "turn", member.name)
         else:
-            task_id, child_id = self._crew.cast(ticket)
+            task_id, child_id = self._children.cast(ticket)
             self._ctx.record(f.TurnStarted(member.name, task_id))
             caller = Caller("lead" if member.name == LEAD else "member", member.name)
-            self._crew.start(
+            self._children.start(
                 task_id, child_id, caller, member_prompt(self._team, member), member.write_scopes
             )
 
-    def ended(self, hand: RunningChild, end: ChildEnded) -> None:
+    def ended(self, child: RunningChild, end: ChildEnded) -> None:
         """A turn that its host cut short is left open, for recovery to take up."""
-        ctx, member = self._ctx, self._team.members[hand.caller.member]
-        self._seats.give_up(hand.ticket)
+        ctx, member = self._ctx, self._team.members[child.caller.member]
+        self._slots.give_up(child.ticket)
         if not member.in_turn:
-            hand.reading.done()
-        elif end.status == "failed" and not hand.was_cut_short(end):
+            child.reading.done()
+        elif end.status == "failed" and not child.was_cut_short(end):
             self._failed(member, clip(end.reason or "It failed.", 1000))
-        elif hand.leaving or not hand.was_cut_short(end):
-            hand.reading.done()
+        elif child.leaving or not child.was_cut_short(end):
+            child.reading.done()
             ctx.record(f.TurnEnded(member.name, clip(end.text, _KEPT_CHARS)))
 
     def _failed(self, member: Member, error: str) -> None:

@@ -3,11 +3,11 @@
 from ....protocol.operator_views import Why
 from ....protocol.teams.state import TeamState
 from ...core.outbox import Outbox
+from ...core.slots import SlotClient
 from ...semaphore.deadlock import EVERY_TICKET
 from ..state.effects import AskWhy, PendingCall
 from ..state.pending_calls import PendingCalls
 from ..tools.missions import unfinished
-from .slot_requests import SlotRequests
 
 
 def held_by_a_person(team: TeamState) -> list[str]:
@@ -18,25 +18,25 @@ def held_by_a_person(team: TeamState) -> list[str]:
 class Prospects:
     """Whether a team with no child at work will get a slot. Only the Semaphore sees all who keep scopes."""
 
-    def __init__(self, out: Outbox, seats: SlotRequests, jobs: PendingCalls) -> None:
+    def __init__(self, out: Outbox, slots: SlotClient, pending: PendingCalls) -> None:
         self._state = out.state
-        self._seats = seats
-        self._jobs = jobs
+        self._slots = slots
+        self._pending = pending
         self._asked_at: tuple[int, list[int]] | None = None
         """The stream's length and the requests at the last question. The answer holds until one changes."""
         self._why: Why | None = None
 
     def dead_end(self) -> str | None:
         """None while there is hope. Otherwise what blocks the team's requests, or "" if it has none."""
-        seats = self._seats
-        if seats.held or (seats.asked and not seats.resting):
+        slots = self._slots
+        if slots.held or (slots.asked and not slots.resting):
             return None
-        if not seats.asked:
+        if not slots.asked:
             return ""
-        now = self._state.event_count, [request.serial for request in seats.asked.values()]
+        now = self._state.event_count, [request.serial for request in slots.asked.values()]
         if self._asked_at != now:
             self._asked_at, self._why = now, None
-            self._jobs.start(self._ask(), lambda _: None)
+            self._pending.start(self._ask(), lambda _: None)
         return self._why and f" Its queued work waits for {self._why.reason}."
 
     def _ask(self) -> PendingCall:

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from ....protocol.base import Data, Message
 from ....protocol.evidence import Check
-from ...core.effects import TeamEffect
+from ...core.effects import OwnEffect
 from .context import Result
 
 
@@ -50,22 +50,11 @@ PendingCall: TypeAlias = Generator[TeamIoRequest | AskWhy, Any, Result]
 what it checked before one may no longer hold after it."""
 
 
-class StartMember(TeamEffect, frozen=True):
+class StartMember(OwnEffect, frozen=True):
     name: str
 
 
-class StartIo(TeamEffect, frozen=True):
-    """Answered by `ErrandDone`."""
-
-    call: int
-    errand: TeamIoRequest
-
-
-class DropErrand(TeamEffect, frozen=True):
-    call: int
-
-
-class Forget(TeamEffect, frozen=True):
+class Forget(OwnEffect, frozen=True):
     """The task has ended, so its conversation is no longer needed."""
 
     task_id: str

@@ -1,14 +1,14 @@
-"""Drives the commands that wait for errands."""
+"""Runs the team's commands that wait for I/O. Each is a generator that yields its requests."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ....protocol.messages import Explain
+from ....protocol.messages import Explain, IoDone
 from ....protocol.scripts import Fault
 from ....protocol.teams.plans import RUNTIME
+from ...core.io_waits import IoWaits
 from .context import Refused, Result, TeamContext
-from .effects import AskWhy, DropErrand, PendingCall, StartIo
+from .effects import AskWhy, PendingCall
 
 _HINTS = {
     "RUN_CWD_OUTSIDE_ROOTS": "Give a folder inside the workspace, or leave cwd out.",
@@ -18,31 +18,30 @@ _HINTS = {
 
 @dataclass(frozen=True, slots=True)
 class _Waiting:
-    job: PendingCall
+    steps: PendingCall
     signature: tuple[str, str | None]
     task_id: str | None
     done: Callable[[Result], None]
 
 
 class PendingCalls:
-    def __init__(self, ctx: TeamContext) -> None:
+    def __init__(self, ctx: TeamContext, io: IoWaits) -> None:
         self._ctx = ctx
-        self._calls = itertools.count(1)
+        self._io = io
         self.waiting: dict[int, _Waiting] = {}
 
-    def start(self, job: PendingCall, done: Callable[[Result], None], task_id: str | None = None) -> None:
-        self._step(_Waiting(job, self._ctx.signature, task_id, done), None, None)
+    def start(self, steps: PendingCall, done: Callable[[Result], None], task_id: str | None = None) -> None:
+        self._step(_Waiting(steps, self._ctx.signature, task_id, done), None, None)
 
-    def answered(self, call: int, value: object, fault: Fault | None = None) -> None:
-        if waiting := self.waiting.pop(call, None):
-            self._step(waiting, value, fault)
+    def _answered(self, answer: IoDone) -> None:
+        self._step(self.waiting.pop(answer.call), answer.value, answer.fault)
 
     def drop(self, task_id: str | None = None) -> None:
-        """Give up the jobs of one child, or all."""
+        """Give up the commands of one child, or all."""
         for call, waiting in list(self.waiting.items()):
             if task_id in (None, waiting.task_id):
                 del self.waiting[call]
-                self._ctx.out.do(DropErrand(call))
+                self._io.cancel(call)
                 waiting.done(turn_over().result)
 
     def _step(self, waiting: _Waiting, value: object, fault: Fault | None) -> None:
@@ -51,17 +50,20 @@ class PendingCalls:
         try:
             if fault:
                 hint = _HINTS.get(fault.code, "Change what the message names, then try again.")
-                errand = waiting.job.throw(Refused(fault.code, fault.message, hint))
+                request = waiting.steps.throw(Refused(fault.code, fault.message, hint))
             else:
-                errand = waiting.job.send(value)
+                request = waiting.steps.send(value)
         except StopIteration as end:
             result: Result = end.value
         except Refused as refused:
             result = refused.result
         else:
-            self.waiting[call := next(self._calls)] = waiting
-            asked = isinstance(errand, AskWhy)
-            ctx.out.do(Explain(ctx.out.state.run_id, errand.ticket, call) if asked else StartIo(call, errand))
+            if isinstance(request, AskWhy):
+                call = self._io.expect(self._answered)
+                ctx.out.do(Explain(ctx.out.state.run_id, request.ticket, call))
+            else:
+                call = self._io.start(request, self._answered)
+            self.waiting[call] = waiting
             ctx.signature = before
             return
         ctx.signature = RUNTIME, None

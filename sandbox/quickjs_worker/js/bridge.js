@@ -6,7 +6,7 @@
     engine;
   const { isOutOfMemory, isStackOverflow, join, locate, own, parse, pendingCount, quote, runOuter } = engine;
   const { ignoreNewRejections, reportUnhandled, setBudget, settle, stackOf, takeLost, takeOutputs } = engine;
-  const { takeUnhandled } = engine;
+  const { errorFields, takeUnhandled } = engine;
   const NOTES_OF_A_RUNAWAY = 100;
 
   let file;
@@ -15,11 +15,12 @@
   let ending;
   /** Why the script cannot go on, if no limit is the cause. */
   let broken;
+  /** Whether it was given a reply to a call that it did not make. */
+  let diverged = false;
 
   /** The binding cannot return a string made with `+`, which may be a rope; `join` gives a flat one. */
   const flat = (text) => join([text], "");
-  const threw = (error) =>
-    '{"type":"Threw","error":' + quote(describe(error, fileThatThrew(error) ?? file)) + "}";
+  const threw = (error) => '{"type":"Threw",' + errorFields(error, fileThatThrew(error) ?? file) + "}";
 
   async function main(boot, argsText) {
     try {
@@ -49,8 +50,9 @@
 
     deliver(text) {
       const delivery = parse(text);
-      if (!settle(delivery))
-        broken = "diverged: " + file + " has no pending call " + delivery.call + " to answer.";
+      if (settle(delivery)) return;
+      diverged = true;
+      broken = file + " has no pending call " + delivery.call + " to answer.";
     },
 
     abort(text) {
@@ -88,7 +90,7 @@
       return flat('{"type":"Step","delivered":' + deliveredCount() + ended + ',"aborted":' + aborted + "}");
     },
 
-    gone: () => flat('{"type":"ScriptGone","reason":' + quote(broken) + "}"),
+    gone: () => flat('{"type":"ScriptGone","reason":' + quote(broken) + ',"diverged":' + diverged + "}"),
 
     /** `escaped` says whether an exception reached the worker. */
     overrun(limit, escaped) {

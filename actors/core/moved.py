@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...protocol.evidence import Check
 from ...protocol.moves import Moves, with_new_paths
 from ...protocol.turns import Steer
-from ..core import effects as e
+from . import effects as e
 
 
 def after_moves(effect: e.Effect, moves: Moves) -> e.Effect:
@@ -26,12 +26,6 @@ def after_moves(effect: e.Effect, moves: Moves) -> e.Effect:
             return e.StartChild(replace(assignment, turn=moved, worktree_note_at=at))
         case e.TellChild(task_id, Steer(text)):
             return e.TellChild(task_id, Steer(new(text)))
-        case e.RunCheck():
-            return replace(effect, check=moved_check(effect.check, moves))
-        case e.ReadFile():
-            return replace(effect, path=new(effect.path))
-        case e.LoadWorkflow():
-            return replace(effect, target=new(effect.target))
         case _:
             return effect
 

@@ -1,0 +1,89 @@
+"""What only a run's decisions ask of their actor: commands for its script, and its requests for I/O."""
+
+from typing import TypeAlias
+
+from ...protocol.base import Data, Json
+from ...protocol.evidence import Check, Evidence
+from ...protocol.scripts import Boot, Fault
+from ...protocol.tasks import Setup, WorktreePath
+from ..core.effects import OwnEffect
+
+
+class StartScript(OwnEffect, frozen=True):
+    boot: Boot
+
+
+class AbortScript(OwnEffect, frozen=True):
+    fault: Fault
+
+
+class CloseScript(OwnEffect, frozen=True):
+    pass
+
+
+class Vet(Data, frozen=True):
+    """Find out whether a task's set-up can work. Gives a `Vetted`."""
+
+    setup: Setup
+    place: WorktreePath | None = None
+    begun: bool = False
+    """Its task has had a child before, and so has passed its precheck."""
+
+
+class Vetted(Data, frozen=True):
+    scopes: tuple[str, ...] = ()
+    """The real paths of the set-up's write scopes."""
+    warnings: tuple[str, ...] = ()
+
+
+class RunCheck(Data, frozen=True):
+    """Gives a `CheckDone`."""
+
+    check: Check
+    evidence_id: str
+    place: WorktreePath | None
+
+
+class CheckDone(Data, frozen=True):
+    evidence: Evidence
+    stdout: str
+    stderr: str
+    warnings: tuple[str, ...] = ()
+
+
+class Sweep(Data, frozen=True):
+    """Remove those of these shared worktrees that nobody changed."""
+
+    places: tuple[WorktreePath, ...]
+
+
+class LoadWorkflow(Data, frozen=True):
+    target: str
+
+
+class CheckArgs(Data, frozen=True):
+    """Check the arguments of a nested capsule against its schema."""
+
+    name: str
+    schema: Json
+    args: Json
+
+
+class ReadFile(Data, frozen=True):
+    path: str
+
+
+class WriteArtifact(Data, frozen=True):
+    name: str
+    value: Json
+
+
+class PrepareQuestion(Data, frozen=True):
+    """Check a question's schema. In a rehearsal it gives a placeholder answer."""
+
+    schema: Json
+
+
+ScriptIoRequest: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
+"""The requests that serve a script's call and take next to no time."""
+RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | ScriptIoRequest

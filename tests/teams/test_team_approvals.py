@@ -1,0 +1,54 @@
+"""A team's tool approvals outlast its host, as a run's do."""
+
+import pytest
+
+from support.agents import PATIENCE
+from support.model_server import MODELS, Call
+from support.runs import data_of, wait_for_event
+from support.team_model import TeamModel, deliverable, who
+
+TERMS = {"default_agent": None, "model": MODELS["openai"], "permissions": "write", "allow": ["test *"]}
+
+
+class Asking(TeamModel):
+    """The leaf runs a command beyond the team's permissions, and again if that call was interrupted."""
+
+    def __call__(self, request):
+        if who(request) == "work:a" and all("was interrupted" in each for each in request.tool_results):
+            return Call("shell", {"command": "echo ran >> a.txt"})
+        return super().__call__(request)
+
+
+def interrupted_while_asking(host, serve):
+    server = serve(Asking([deliverable("a")]))
+    with host(**TERMS, attended=True) as runtime:
+        team = runtime.start_team("Make it.")
+        wait_for_event(team, "question-asked")
+        [question] = runtime.questions()
+    return server, team.id, question
+
+
+@pytest.mark.parametrize("approved", [True, False])
+@pytest.mark.parametrize("answered", ["before the resume", "after the resume"])
+def test_a_tool_approval_outlasts_a_restart(host, serve, answered, approved):
+    server, id, question = interrupted_while_asking(host, serve)
+    runtime = host(**TERMS)
+    if answered == "before the resume":
+        runtime.answer(question.id, approved)
+    team = runtime.resume(id)
+    if answered == "after the resume":
+        assert runtime.questions() == [question]
+        runtime.answer(question.id, approved)
+    assert team.wait(PATIENCE).team.counts == {"accepted": 1}
+    assert (len(data_of(team, "question-asked")), data_of(team, "question-withdrawn")) == (1, [])
+    heard = [each for each in server.requests if who(each) == "work:a"][-1].tool_results
+    assert ("exited with code 0" if approved else "turned down") in heard[1]
+
+
+def test_a_kept_approval_is_withdrawn_with_its_work(host, serve):
+    _, id, question = interrupted_while_asking(host, serve)
+    runtime = host(**TERMS)
+    team = runtime.resume(id)
+    team.stop_member("maker")
+    wait_for_event(team, "question-withdrawn")
+    assert question not in runtime.questions()
