@@ -1,1 +1,1 @@
-"""Messages, events, settings, errors, the folds from events to state, and the ports. No I/O."""
+"""Messages, events, settings, errors, the folds that compute state from events, and the ports. No I/O."""

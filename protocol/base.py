@@ -13,7 +13,7 @@ PERMISSIONS: tuple[Permission, ...] = ("read", "write", "shell")
 
 
 class Data(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """A value whose JSON is camelCase and leaves out what is not set."""
+    """Base of immutable structs. Their JSON has camelCase keys and omits defaults."""
 
 
 class Message(Data, frozen=True, tag=True):

@@ -26,7 +26,7 @@ NAME_RULE = "1 to 64 of a-z, 0-9 and -, with a letter first"
 NO_LIMIT = 2**53 - 1
 """As a maximum in a manifest, it leaves the limit to the host."""
 NO_PHASES = ("main",)
-"""The format demands a phase, so a script that declares none is saved with this one."""
+"""The capsule format requires a phase, so a script that declares none is saved with this one."""
 
 Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
 Texts: TypeAlias = tuple[Text, ...]
@@ -34,7 +34,7 @@ Positive: TypeAlias = Annotated[int, Meta(ge=1, le=NO_LIMIT)]
 
 
 class Strict(Data, frozen=True, forbid_unknown_fields=True):
-    """An optional field is absent or given, never null."""
+    """Base of capsule sections: unknown fields are refused, and optional ones may be absent but not null."""
 
 
 class Manifest(Strict, frozen=True):
@@ -84,7 +84,7 @@ class Provenance(Strict, frozen=True):
 
 
 class Wrapper(Strict, frozen=True):
-    """What a capsule says about its script."""
+    """A capsule's metadata: its sections other than the source and the format versions."""
 
     manifest: Manifest
     intent: CapsuleIntent | UnsetType = UNSET
@@ -117,7 +117,7 @@ class Capsule(Wrapper, frozen=True, kw_only=True):
 
 
 def read_capsule(data: Json, shown: str) -> Capsule:
-    """Raises `BadInput` with the path of the field that is wrong. `shown` is how it names the file."""
+    """Validate a capsule, or raise `BadInput` naming the bad field. `shown` is the file name in errors."""
     capsule = _convert(data, Capsule, shown)
     assert isinstance(capsule, Capsule)
     return capsule
@@ -194,7 +194,7 @@ _AnyNode: TypeAlias = _Object | _Array | _String | _Number | _Integer | _Boolean
 
 
 def json_schema(node: Json, shown: str = "", place: str = "manifest.inputSchema", depth: int = 0) -> Json:
-    """The JSON Schema that a manifest's `inputSchema` stands for."""
+    """Convert a manifest's `inputSchema`, which has a dialect of its own, to JSON Schema."""
     if depth > MAX_DEPTH // 4:
         raise _bad(shown, place, f"the schema is nested more than {MAX_DEPTH // 4} deep")
     try:

@@ -1,4 +1,4 @@
-"""What the catalog says of each workflow that can be started by name."""
+"""Catalog entries: descriptions of the workflows that can be started by name."""
 
 from typing import Literal, TypeAlias
 
@@ -23,10 +23,10 @@ class CatalogEntry(Data, frozen=True):
     """The JSON Schema of its args, if it declares them."""
     error: str | None = None
     shadowed_by: str | None = None
-    """The entry that its name starts instead."""
+    """The entry with the same name that takes precedence over this one."""
 
 
 class Listing(Data, frozen=True):
     entries: tuple[CatalogEntry, ...]
-    """By name, the one that is started first."""
+    """Sorted by name. An entry comes before those that it shadows."""
     truncated: bool

@@ -1,4 +1,4 @@
-"""What may be asked of a host: by its own program directly, or by another process over its socket."""
+"""The requests that a host accepts, from its own program or over its control socket."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +14,7 @@ from .views.snapshot import Snapshot
 
 
 class Terms(Data, frozen=True):
-    """What the one who starts or resumes a run says about it."""
+    """The options, args and approval choices of the caller that starts or resumes a run."""
 
     options: dict[str, Json]
     """Changes to the run's `Options`."""
@@ -23,7 +23,7 @@ class Terms(Data, frozen=True):
     attended: bool | None = None
     """Whether a person will answer its approvals. None leaves them to the host's approver or setting."""
     always_approve: bool = False
-    """The asker's own `approval_mode` is `always`."""
+    """Whether the caller's own `approval_mode` is `always`."""
 
 
 class Start(Message, frozen=True):
@@ -36,9 +36,9 @@ class Start(Message, frozen=True):
     manifest: Json = None
     """A capsule's manifest, for `source`."""
     function: str | None = None
-    """In place of a script: the name under which the host's own program handed it a Python function."""
+    """Run a Python function in place of a script: the name under which the host's program registered it."""
     check_outcome: CheckOutcome = "silent"
-    """For a rehearsal."""
+    """How checks end, if the run is a rehearsal."""
 
 
 class StartTeam(Message, frozen=True):
@@ -70,7 +70,7 @@ class ResumeRun(Message, frozen=True):
 
 
 class TakeUp(Message, frozen=True):
-    """Go on with a run just as it was, if it has lost its host. A pause holds."""
+    """Resume, unchanged, a run whose host has gone. A paused run stays paused."""
 
     run_id: str
 
@@ -99,7 +99,7 @@ class AnswerQuestion(Message, frozen=True):
     question_id: str
     value: Json
     typed: bool = False
-    """`value` is text as a person typed it, to be read as the question needs."""
+    """Whether `value` is raw text from a person, to be parsed into the type that the question expects."""
 
 
 class GetSnapshot(Message, frozen=True):
@@ -143,7 +143,7 @@ class GetQueue(Message, frozen=True):
     count: int
     phase: str | None = None
     named: str = ""
-    """Only the tasks that have this in their case-folded name."""
+    """Filter: only tasks whose case-folded name contains this."""
 
 
 class GetMetrics(Message, frozen=True):

@@ -33,16 +33,16 @@ class HostGone(CallboardError):
 
 
 class Refusal(CallboardError):
-    """A request of a script or an agent is turned down, and nothing was changed."""
+    """A request from a script or an agent was refused, and nothing was changed."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """Give " Did you mean 'x'?" for the nearest known name, or nothing."""
+    """Return " Did you mean 'x'?" for the closest known name, or "" if none is close."""
     nearest = difflib.get_close_matches(name[:200], list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def problem_and_place(error: Exception) -> tuple[str, str]:
-    """What msgspec found wrong, in a user's words, and the path of the field: empty for the whole value."""
+    """Split a msgspec error into a readable problem and the field's path ("" for the whole value)."""
     problem, _, place = str(error).partition(" - at `$.")
     return problem.replace(r"`str` matching regex '\\S'", "text that is not blank"), place.removesuffix("`")

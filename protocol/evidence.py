@@ -1,4 +1,4 @@
-"""What the host saw for itself: a check's record, and a task's verification."""
+"""Checks, their recorded outcomes (evidence), and the rules and reports of task verification."""
 
 import shlex
 from typing import Annotated, Literal, TypeAlias
@@ -23,7 +23,7 @@ class Check(Data, frozen=True, forbid_unknown_fields=True):
 
     @property
     def command_line(self) -> str:
-        """As a person would type it."""
+        """The command as it would be typed in a shell."""
         variables = (f"{name}={shlex.quote(value)}" for name, value in (self.env or {}).items())
         return " ".join((*variables, shlex.join(self.argv)))
 
@@ -39,7 +39,7 @@ class Digest(Data, frozen=True):
 
 
 class Output(Digest, frozen=True):
-    """The size and hash are of the whole stream."""
+    """A command's stdout or stderr. The size and hash cover the whole stream, not just `tail`."""
 
     tail: str
     """Its last 2,000 characters."""
@@ -67,11 +67,11 @@ class Evidence(Data, frozen=True):
     confined: bool
     """Whether it ran under bubblewrap."""
     doubt: str | None = None
-    """Why its passing may say nothing of the worktree's code, and how to mend that."""
+    """Why a pass may not have tested the worktree's code, and how to fix that."""
 
 
 class Verification(Data, frozen=True, forbid_unknown_fields=True):
-    """What a task must show before its answer counts."""
+    """The requirements that a task must meet before its answer is accepted."""
 
     enforcement: Literal["hard", "warn"] = "hard"
     required_read_paths: tuple[Word, ...] = ()

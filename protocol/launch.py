@@ -1,4 +1,4 @@
-"""All that a run was started with. It is stored with the run, for rerun and resume."""
+"""`Launch`: the request that started a run. It is stored with the run, for rerun and resume."""
 
 import uuid
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def with_options(options: Options, changes: Mapping[str, object]) -> Options:
         hint = suggest(key, known) or f" It takes {', '.join(known)}."
         raise BadInput("UNKNOWN_SETTING", f"A run has no option '{key}'.{hint}")
     if changes.get("untrusted") and not options.untrusted:
-        # The project's file may have granted these.
+        # These may have come from the project's own settings file, which is now untrusted.
         options = replace(options, permissions="read", allow=())
     return options_of(with_settings(Settings(**asdict(options)), changes, "The run's options"))
 
@@ -58,7 +58,7 @@ def new_run_id() -> str:
 
 
 class Cast(Data, frozen=True):
-    """Who plays each role of a team: an agent's name, an agent type, a tier or a model."""
+    """The agent for each role of a team: an agent's name, an agent type, a tier or a model."""
 
     lead: str | None = None
     member: str | None = None
@@ -73,44 +73,45 @@ class Launch(Data, frozen=True):
     options: Options
     args: Json = UNSET
     catalog_name: str | None = None
-    """The name that it was started by, if not by path or source."""
+    """The catalog name that started the run. None if it was started by path or source."""
     source_run_id: str | None = None
     """The run that this one is a rerun of."""
     key: str | None = None
-    """Starting with the same key again gives this run."""
+    """Idempotency key: starting with the same key again returns this run."""
     functions: tuple[str, ...] = ()
     """The host's function agents that the script names, which a resuming host must have too."""
     tools: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()
     """The names of the host's own tools and of its MCP servers, which a dry run needs."""
     generated: bool = False
-    """A model wrote or started it."""
+    """Whether a model wrote or started the run."""
     needs_approval: bool = False
     approvals_by: Literal["approver", "person"] | None = None
-    """Who decides on the run and on tool calls beyond its permissions. With nobody, both are refused."""
+    """Who approves the run, and tool calls beyond its permissions. If None, both are refused."""
     ancestors: tuple[str, ...] = ()
     """The runs that this one resumes, oldest first."""
     redo: tuple[str, ...] = ()
     """The names or ids of tasks whose earlier results it does not reuse."""
     carried: Amount = Amount()
-    """What its ancestors used, which counts against its limits too."""
+    """The tokens and cost that its ancestors used, which count against its limits too."""
     cast: Cast | None = None
     """Set for a team, whose `source.text` is its goal."""
     deny: tuple[str, ...] = ()
-    """The `permissions.deny` rules, read again each time that the run starts or goes on."""
+    """The `permissions.deny` rules, read again each time the run starts or resumes."""
     base: str | None = None
     """For a review: the commit whose settings, agent definitions and instructions it follows."""
     moves: tuple[tuple[str, str], ...] = ()
-    """Where its workspace and root used to be, each with where that is now."""
+    """Pairs of old and new path, if its workspace or data root has been moved."""
     check_outcome: CheckOutcome = "silent"
     """How its checks end, if it is a rehearsal."""
     task_controls: bool = False
-    """`agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature` and `seed`, and an agent
-    file `maxTurns` and `permissionMode`. A run stored before they had an effect goes on without them."""
+    """Feature flag: `agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature` and `seed`,
+    and an agent file takes `maxTurns` and `permissionMode`. Runs stored before these existed resume without
+    them."""
 
     @property
     def script_run_id(self) -> str:
-        """Scripts put their run's id in prompts, so a resumed run must show the same one."""
+        """The id that the script sees. Scripts put it in prompts, so linked runs all show the first's."""
         return self.ancestors[0] if self.ancestors else self.run_id
 
     @property

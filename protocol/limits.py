@@ -6,11 +6,11 @@ MAX_SCRIPT_BYTES = 4 * MIB
 MAX_VALUE_BYTES = 32 * MIB
 """For the JSON of one value: args, a call's arguments, an agent's answer, a script's result."""
 MAX_DEPTH = 200
-"""Arrays and objects inside one another, in one value."""
+"""The deepest nesting of arrays and objects in one value."""
 MAX_FILE_BYTES = 8 * MIB
 """For a file that `readFile` or a file tool reads whole."""
 MAX_SUMMARY_CHARS = 50_000
 MAX_CATALOG_ENTRIES = 1000
-"""That a listing shows. A name beyond them still runs."""
+"""The most entries in a listing. Workflows beyond them still run by name."""
 MAX_REQUEST_BYTES = MIB
 """For the body of a request to the workbench."""

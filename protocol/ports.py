@@ -1,7 +1,7 @@
-"""The seams between the actors and what they drive. `host` wires an implementation to each.
+"""Ports: the interfaces through which actors use scripts, agents and tools. `host` supplies implementations.
 
-No plain method here may block, and any thread may call one. Coroutines run on the I/O loop.
-A `report` callback never blocks or raises, and may be called from any thread.
+No plain method here may block, and any thread may call one. Coroutines run on the I/O loop. A `report`
+callback never blocks or raises, and may be called from any thread.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ class Script(Protocol):
     """A running script: it takes replies and gives calls."""
 
     def deliver(self, deliveries: Sequence[Delivery]) -> None:
-        """Settle these calls in order, running the script until it is quiet after each."""
+        """Deliver these replies in order. After each, the script runs until it can only wait."""
         ...
 
     def abort(self, fault: Fault) -> None:
@@ -35,31 +35,31 @@ class Engine(Protocol):
 
 class Resolver(Protocol):
     async def resolve(self, target: str, workspace: str, beside: str | None = None) -> Inspection:
-        """Find and lint the script that a path or name stands for, or raise `BadInput`.
+        """Find and lint the script with this path or name, or raise `BadInput`.
 
-        `beside` is the path of the script that asks, if it has one.
+        `beside` is the path of the calling script, if it has one.
         """
         ...
 
 
 class Working(Protocol):
-    """An agent in the middle of a turn."""
+    """A handle to an agent's turn in progress."""
 
     def tell(self, instruction: Instruction) -> None: ...
 
 
 class Agent(Protocol):
     converses: bool
-    """Whether a turn can go on from a `history`, and repair an answer's format."""
+    """Whether a turn can continue from a `history`, which format repair also needs."""
 
     async def vet(self, setup: Setup) -> None:
-        """Raise `Refusal` if this agent cannot honour the set-up. Sends nothing over the network."""
+        """Raise `Refusal` if this agent does not support `setup`. Sends nothing over the network."""
         ...
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working: ...
 
     async def close(self) -> None:
-        """Let go of connections and threads. No turn is in progress, but for abandoned ones."""
+        """Release connections and threads. Only abandoned turns may still be running."""
         ...
 
 
@@ -81,5 +81,5 @@ class Tool(Protocol):
     def needs(self) -> Permission: ...
 
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
-        """Give `ok`, a bounded `output` text for a model, and any other fields; or raise `Refusal`."""
+        """Return `ok`, a bounded `output` text for a model, and any other fields; or raise `Refusal`."""
         ...

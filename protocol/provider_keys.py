@@ -20,7 +20,7 @@ from .errors import Refusal
 T = TypeVar("T")
 
 MIN_KEY_CHARS = 16
-"""A shorter value, such as a local server's "ollama", would be struck out of ordinary text."""
+"""Shorter values, such as a local server's "ollama", are not redacted: they occur in ordinary text."""
 
 _PROVIDER_VARIABLE = re.compile(
     r"""(\w+_)?(API_?KEY|(API|AUTH|OAUTH|ACCESS)_TOKEN)
@@ -35,19 +35,19 @@ _JSON_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _learning = threading.Lock()
 _keys: dict[str, str] = {}
-"""Each key's placeholder."""
+"""Maps each key to its placeholder."""
 _forms: dict[str, str] = {}
-"""The same for each key as it is, and as it is inside one or two JSON strings. The longest come first."""
+"""Like `_keys`, plus each key JSON-escaped once and twice. The longest come first."""
 _encoded_forms: dict[bytes, bytes] = {}
 
 
 def learn_keys(environment: Mapping[str, str]) -> None:
-    """Hide the values of its provider variables from now on."""
+    """Register the provider keys in `environment`, so that they are redacted from now on."""
     _learn((name, environment[name]) for name in list(environment) if _PROVIDER_VARIABLE.fullmatch(name))
 
 
 def learn_agent_keys(variables: Mapping[str, str]) -> None:
-    """For what is handed to an outside agent, which may give its key any name."""
+    """Register the keys among an external agent's variables, whose names are matched more loosely."""
     _learn(each for each in variables.items() if _AGENT_VARIABLE.fullmatch(each[0]))
 
 
@@ -62,7 +62,7 @@ def _learn(variables: Iterable[tuple[str, str]]) -> None:
         for form, shown in keys.items():
             for _ in range(3):
                 forms[form], form = shown, json.dumps(form)[1:-1]
-        # Replaced and never changed, so that readers need no lock.
+        # Copy-on-write, so that readers need no lock.
         _keys, _forms = keys, dict(sorted(forms.items(), key=lambda each: -len(each[0])))
         _encoded_forms = {form.encode(): shown.encode() for form, shown in _forms.items()}
 
@@ -80,7 +80,7 @@ def hide_keys_in_bytes(data: bytes) -> bytes:
 
 
 def hide_keys_in_json(text: bytes) -> bytes:
-    """Only strings change, so it stays the same shape of JSON."""
+    """Redact keys inside JSON strings only, so that the JSON keeps its structure."""
 
     def hide(string: re.Match[bytes]) -> bytes:
         return json.dumps(hide_keys(json.loads(string[0]))).encode() if _holds_key(string[0]) else string[0]
@@ -89,12 +89,12 @@ def hide_keys_in_json(text: bytes) -> bytes:
 
 
 def without_keys(value: T) -> T:
-    """For JSON data, structs and dataclasses. Gives a copy, or the value itself if it holds no key."""
+    """Redact keys in JSON data, structs or dataclasses. Returns a copy, or the value if it has no key."""
     try:
         if not (_forms and _holds_key(msgspec.json.encode(value, enc_hook=repr))):
             return value
     except (TypeError, ValueError):
-        pass  # JSON cannot express it, so only the walk can tell.
+        pass  # It cannot be encoded for the quick test, so search it field by field.
     return _copy_hiding(value)
 
 
@@ -122,13 +122,13 @@ def _copy_hiding(value: Any) -> Any:
 
 
 class KeyFilter:
-    """Hides keys in a stream of bytes, wherever its chunks end."""
+    """Redacts keys in a stream of bytes, even a key that is split across chunks."""
 
     def __init__(self) -> None:
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        """Give what can be passed on. An end that may be the start of a key is held back."""
+        """Return the bytes that are safe to pass on. A tail that may start a key is held back."""
         data = hide_keys_in_bytes(self._held + chunk)
         cut = len(data)
         for form in _encoded_forms:
@@ -145,7 +145,7 @@ class KeyFilter:
 
 
 def same_but_for_keys(stored: object, given: object) -> bool:
-    """Whether two values are equal once keys are hidden, those that the host no longer has included."""
+    """Whether two values are equal after redaction. A placeholder also matches a key no longer known."""
     if stored == given:
         return True
     one, other = (
@@ -166,14 +166,14 @@ def same_but_for_keys(stored: object, given: object) -> bool:
 
 
 def with_keys(text: str) -> str:
-    """The text as it was before its keys were hidden. Only for comparing with hashes that were taken then."""
+    """Undo redaction. Only for comparing with hashes that were taken of the unredacted text."""
     for key, shown in _keys.items():
         text = text.replace(shown, key)
     return text
 
 
 def restore_keys(text: str, current: bytes, path: str) -> str:
-    """For text that goes into a file which now holds `current`: put back the keys that a read of it hid.
+    """Turn placeholders back into keys, in text that will be written over the file content `current`.
 
     A key never goes into a file that did not hold it.
     """
@@ -194,7 +194,7 @@ def restore_keys(text: str, current: bytes, path: str) -> str:
 
 
 def refuse_placeholders(text: str, tool: str) -> None:
-    """For the arguments of a tool that could write a placeholder over the key that it stands for."""
+    """Refuse a tool's arguments if they hold a placeholder, which the tool could write over the real key."""
     for shown in filter(text.__contains__, _keys.values()):
         raise Refusal(
             "HIDDEN_KEY",

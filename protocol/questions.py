@@ -1,4 +1,4 @@
-"""What a run asks of a person."""
+"""`Question`: a run's request for a person's answer or approval."""
 
 from typing import Literal, TypeAlias
 
@@ -20,6 +20,6 @@ class Question(Data, frozen=True):
     task_id: str | None = None
     tool: str | None = None
     arguments: Json = None
-    """A tool call's; or a run's workspace, model, limits and args."""
+    """The tool call's arguments; or, to approve a run, its workspace, model, limits and args."""
     source: str | None = None
     """The script of a run that waits for approval."""

@@ -1,4 +1,4 @@
-"""What is said about naming and removing runs."""
+"""Messages and results for naming, deleting and pruning runs."""
 
 from typing import Literal, TypeAlias
 
@@ -16,18 +16,18 @@ class Kept(Data, frozen=True):
 
 
 class Pruned(Data, frozen=True):
-    """Runs' ids, newest first."""
+    """The result of `prune`. Run ids are listed newest first."""
 
     candidates: tuple[str, ...]
-    """Those that may go."""
+    """The runs that qualify for deletion."""
     deleted: tuple[str, ...]
-    """Those that went: none in a dry run."""
+    """The runs that were deleted: none in a dry run."""
     kept: tuple[Kept, ...]
-    """Those that are old enough to go, and must stay."""
+    """The runs that are old enough to delete but must be kept, with the reason."""
 
 
 class Removal(Data, frozen=True):
-    """Stored from when a run is hidden until nothing is left of it, so that any host can finish the job."""
+    """Tombstone of a deleted run. It is stored until cleanup ends, so that any host can finish that."""
 
     run_id: str
     workspace: str = ""
@@ -40,13 +40,13 @@ class SetName(Message, frozen=True):
 
 
 class Hide(Message, frozen=True):
-    """Take these runs out of every reader's sight, at a stroke."""
+    """First step of deletion: atomically hide these runs from all readers."""
 
     removals: tuple[Removal, ...]
 
 
 class Erase(Message, frozen=True):
-    """Free a bounded part of what these hidden runs hold. Their files are gone already."""
+    """Last step of deletion, after the files: erase one batch of these hidden runs' records."""
 
     run_ids: tuple[str, ...]
 

@@ -33,7 +33,7 @@ class Capacity(Struct, frozen=True):
 
     @property
     def slots(self) -> int:
-        """The resident allowance."""
+        """The number of slots: the activation limit less the two reserves."""
         return self.host_activation_limit - self.recovery_reserve - self.interactive_reserve
 
     def __post_init__(self) -> None:
@@ -47,11 +47,11 @@ Share: TypeAlias = Annotated[float, Meta(gt=0, le=1)]
 class Scheduler(Struct, frozen=True):
     lease_ttl_ms: Count = 1_800_000
     max_idle_turns: Count = 200
-    """Of a team's lead and members together, with no new result or acceptance between them."""
+    """The most turns that a team's lead and members may take, in total, with no new result or acceptance."""
 
 
 class Identity(Struct, frozen=True):
-    """When a new deliverable counts as one that the team already has."""
+    """Thresholds for deciding that a team's new deliverable duplicates an existing one."""
 
     overlap_threshold: Share = 0.5
     handoff_input_coverage: Share = 0.5
@@ -59,7 +59,7 @@ class Identity(Struct, frozen=True):
 
 
 class Execution(Struct, frozen=True):
-    """Of a team's checks."""
+    """Limits on a team's checks."""
 
     max_timeout_ms: Annotated[int, Meta(ge=1, le=86_400_000)] = 600_000
     max_output_bytes: Annotated[int, Meta(ge=1024, le=2**24)] = 262_144
@@ -70,7 +70,7 @@ class Materialize(Struct, frozen=True):
 
 
 class Context(Struct, frozen=True):
-    """The compact state that precedes each model step in a team."""
+    """Limits on the summary of team state that precedes each model request in a team."""
 
     max_chars: Annotated[int, Meta(ge=200, le=100_000)] = 1200
     max_items: Count = 5
@@ -198,7 +198,7 @@ class Settings(Struct, frozen=True):
     workbench: WorkbenchAccess = WorkbenchAccess()
     max_store_mb: Count = 262_144
     slots: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
-    """The pool's size. Read it from `capacity.slots`, where `with_settings` puts it."""
+    """Shorthand for the number of slots. Read `capacity.slots`, where `with_settings` moves it."""
     capacity: Capacity = Capacity()
     max_members: Count | None = None
     """For a team, in place of `capacity.max_members`."""
@@ -213,7 +213,7 @@ _SHAPE = types.type_info(Settings)
 
 
 def with_settings(settings: Settings, changes: Mapping[str, object], where: str) -> Settings:
-    """Lay `changes` over `settings`, key by key within a table. None changes nothing."""
+    """Return `settings` with `changes` applied. Tables merge key by key, and None changes nothing."""
     merged: dict[str, Any] = msgspec.to_builtins(settings)
     _refuse_unknown(changes, _SHAPE, "", where)
     for key, value in changes.items():
@@ -229,7 +229,7 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
         raise BadInput("BAD_SETTING", f"{where}: bad value for `{place}`: {problem}.{hint}") from None
     if changed.slots is None:
         return changed
-    # It is kept in one place, so that a later layer can set the size in either way.
+    # Store the size only in `capacity`, so that a later override can use either setting.
     capacity = changed.capacity
     limit = changed.slots + capacity.recovery_reserve + capacity.interactive_reserve
     return replace(changed, slots=None, capacity=replace(capacity, host_activation_limit=limit))

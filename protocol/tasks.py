@@ -1,4 +1,4 @@
-"""What a task asks for, and what came of it."""
+"""A task's configuration and result, and the token usage and cost that go with them."""
 
 from typing import Literal, TypeAlias
 
@@ -46,7 +46,7 @@ class Price(Data, frozen=True):
 
 
 class Spend(Data, frozen=True):
-    """What some model requests used. Those that gave no usage or have no price are counted, not guessed."""
+    """Total usage and cost of some model requests. Those with no usage or price are counted, not guessed."""
 
     requests: int
     usage: Usage | None
@@ -80,7 +80,7 @@ NO_SPEND = Spend(0, None, {}, 0, 0)
 
 
 class Amount(Data, frozen=True):
-    """What counts against a run's limits. The cost is in the `cost_currency`."""
+    """Tokens and cost, as counted against a run's limits. The cost is in the `cost_currency`."""
 
     tokens: int = 0
     cost: float = 0
@@ -104,7 +104,7 @@ class AgentType(Data, frozen=True):
 
 
 class Setup(Data, frozen=True):
-    """Everything that reaches a child, but for its name and prompt. Many tasks share one."""
+    """A child's configuration: everything except its name and prompt. Many tasks share one."""
 
     kind: AgentKind
     agent: str | None = None
@@ -128,9 +128,9 @@ class Setup(Data, frozen=True):
     """The only files and folders, relative to the workspace, that it may change."""
     verification: Verification | None = None
     timeout_ms: int | None = None
-    """Of working time: waits for a slot, a person or a resume do not count."""
+    """Counts working time only, not waits for a slot, a person or a resume."""
     retries: int = 0
-    """How many further children the task gets after a failure."""
+    """How many times the task is retried, with a new child, after a failure."""
     max_turns: int | None = None
     temperature: float | None = None
     seed: int | None = None
@@ -178,9 +178,9 @@ class TaskResult(Data, frozen=True):
     worktree: Worktree | None = None
     """Set if the child changed its worktree, which is then kept."""
     repaired: bool = False
-    """Its data came from a format repair."""
+    """Whether `structured` came from a format repair."""
     resumable: bool = False
-    """A provider's error ended it, so a linked run can go on with its conversation."""
+    """Whether a provider's error ended it, so that a linked run can continue its conversation."""
 
     @property
     def succeeded(self) -> bool:

@@ -30,7 +30,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def as_text(value: Json) -> str:
-    """A string as it is, anything else as JSON."""
+    """Return a string unchanged, and anything else as JSON."""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
@@ -45,7 +45,7 @@ def plain_json(value: object, what: str) -> Json:
 
     def copy(item: object, depth: int) -> Json:
         nonlocal size
-        # Counted on the way, so that a small value which shares its parts cannot take for ever.
+        # Size is counted during the copy, so that a small value with shared parts cannot expand for ever.
         if isinstance(item, str):
             size += len(item)
             refuse_oversize(size, what)

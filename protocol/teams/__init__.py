@@ -1,1 +1,1 @@
-"""A team's facts, the state that they fold into, and how users see it."""
+"""A team's events, the state that is computed from them, and the views that users see."""

@@ -1,4 +1,4 @@
-"""The facts that only a team's stream holds. A tag or field, once released, keeps its meaning."""
+"""The events that only teams record. A tag or field, once released, keeps its meaning."""
 
 from typing import Literal, TypeAlias
 
@@ -62,13 +62,13 @@ class MessagePosted(Attributed, frozen=True, tag="message-posted"):
     topic: Topic
     text: str
     subject: str | None = None
-    """Of unread messages with one topic and subject, only the newest is delivered."""
+    """Deduplication key: of unread messages with the same topic and subject, only the newest is delivered."""
 
 
 class InboxRead(Attributed, frozen=True, tag="inbox-read"):
     reader: str
     cursor: int
-    """How many of its messages have entered a turn."""
+    """How many of the reader's messages have been delivered."""
 
 
 class MissionAssigned(Attributed, frozen=True, tag="mission-assigned"):
@@ -109,7 +109,7 @@ class WorkBriefed(Attributed, frozen=True, tag="work-briefed"):
 
 
 class WorkContinued(Attributed, frozen=True, tag="work-continued"):
-    """Rejected work goes back to whoever did it."""
+    """Rejected work was returned to the agent that did it, for another try."""
 
     work_id: str
 
@@ -150,7 +150,7 @@ class AttemptClosed(Attributed, frozen=True, tag="attempt-closed"):
 
 
 class WorkReported(Attributed, frozen=True, tag="work-reported"):
-    """A receipt. It is a claim, and no evidence."""
+    """A receipt: an agent's report on its work. It is only a claim until checks prove it."""
 
     work_id: str
     outcome: Outcome
@@ -183,7 +183,7 @@ class WorkJudged(Attributed, frozen=True, tag="work-judged"):
     note: str | None = None
     scope: Scope | None = None
     hashes: dict[str, str] | None = None
-    """By path, what the acceptance rests on."""
+    """The hashes, by path, of the files that the acceptance depends on."""
 
 
 class EvidenceStale(Attributed, frozen=True, tag="evidence-stale"):

@@ -1,4 +1,4 @@
-"""What a team has shown to be so, kept apart from what it has only claimed or begun."""
+"""Findings and errors: what a team has verified, as opposed to what it has only claimed or begun."""
 
 from typing import Literal, TypeAlias
 
@@ -60,7 +60,7 @@ def finding_of(team: TeamState, work: Work) -> Finding:
 
 
 def errors_of(team: TeamState) -> list[ErrorGroup]:
-    """The latest first."""
+    """The team's failures, grouped by fingerprint, latest first."""
     return [
         ErrorGroup(
             fingerprint=fingerprint,

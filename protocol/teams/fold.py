@@ -1,4 +1,4 @@
-"""The fold from a team's facts to its state."""
+"""The fold that computes a team's state from its events."""
 
 from typing import assert_never
 
@@ -9,7 +9,7 @@ from .plans import USER, Deliverable
 from .state import Attempt, Change, Failure, Inbox, Intent, Member, Mission, Part, TeamState, Work
 
 HOST_LOST = ("CHILD_LOST", "PARENT_AGENT_UNAVAILABLE", "TEAM_ENDED")
-"""An attempt that ends so says nothing of its work, and costs it no budget."""
+"""An attempt closed with one of these codes was not at fault, so it does not count against the budget."""
 
 
 def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
@@ -45,13 +45,14 @@ def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
             change = _log(team, work, fact, time)
             if isinstance(fact, f.WorkReported | f.WorkJudged) and fact.outcome in ("produced", "accepted"):
                 team.progress, team.stall = change, None
-                # Nothing bounds a member's own receipts, or those of one work that is planned again.
+                # A member's own receipts and those of a replanned work could repeat for ever, so they do not
+                # reset the idle count.
                 if fact.outcome == "accepted" or len(work.attempts) == 1:
                     team.idle_turns = 0
 
 
 def start_afresh(team: TeamState) -> None:
-    """After progress, or a person's word, a stall is a new one."""
+    """Reset stall detection, after progress or a message from the user."""
     team.stall, team.idle_turns = None, 0
 
 

@@ -1,4 +1,4 @@
-"""What a team's facts are made of: deliverables, artifacts and check runs."""
+"""The values inside a team's events: deliverables, artifacts and check runs."""
 
 from typing import Literal, TypeAlias
 
@@ -15,7 +15,7 @@ Outcome: TypeAlias = Literal["produced", "failed", "cancelled"]
 
 
 def leaf_name(work_id: str) -> str:
-    """How a work's leaf is known as a sender, an addressee and a holder of slots."""
+    """The name of a work's leaf, in messages and as a slot holder."""
     return f"work:{work_id}"
 
 
@@ -33,7 +33,7 @@ class DeclaredCheck(Data, frozen=True):
 
 
 class Deliverable(Data, frozen=True):
-    """Its paths are normalised, and relative to the workspace."""
+    """One work, as a plan specifies it. Its paths are normalised, and relative to the workspace."""
 
     work_id: str
     title: str
@@ -43,7 +43,7 @@ class Deliverable(Data, frozen=True):
     execution: Literal["delegate", "self"]
     max_attempts: int
     claims: tuple[str, ...]
-    """Its outputs and write scopes with links resolved: what an attempt holds."""
+    """The paths that an attempt locks: its outputs and write scopes, with symlinks resolved."""
     inputs: tuple[str, ...] = ()
     write_scopes: tuple[str, ...] = ()
     part_of: str | None = None
@@ -64,7 +64,7 @@ class Produced(Data, frozen=True):
 
 
 class CheckRun(Data, frozen=True):
-    """The host ran a declared check. Its id is its evidence's."""
+    """One execution of a declared check by the host. Its id is `evidence.id`."""
 
     work_id: str
     plan_revision: int

@@ -1,4 +1,4 @@
-"""What is known of a team. Only `fold` changes it."""
+"""A team's state. Only `fold` changes it."""
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -19,13 +19,13 @@ Stage: TypeAlias = Literal[
     "rejected",
     "cancelled",
 ]
-"""A work's state but for `blocked`, which follows from its dependencies and failures: see `waits`."""
+"""A work's state, except `blocked`, which `waits` derives from its dependencies and failures."""
 
 LOGGED = 40
 
 
 class Change(Data, frozen=True):
-    """Who changed a record, and how."""
+    """A log entry: who changed a member, mission or work, and how."""
 
     time: int
     type: str
@@ -62,12 +62,12 @@ class Member:
     in_turn: bool = False
     turns: int = 0
     failures: int = 0
-    """Of its latest turns, how many in a row have failed."""
+    """Consecutive failed turns."""
     last_text: str = ""
     missions: list[str] = field(default_factory=list[str])
     works: list[str] = field(default_factory=list[str])
     open_works: dict[str, None] = field(default_factory=dict[str, None])
-    """Those that are not settled, oldest first."""
+    """The ids of its works that are neither verified nor cancelled, oldest first."""
     log: deque[Change] = field(default_factory=_log)
 
     @property
@@ -130,15 +130,15 @@ class Work:
     intent: Intent | None = None
     epoch: int = 0
     attempt: Attempt | None = None
-    """The open one."""
+    """The attempt in progress."""
     attempts: list[Attempt] = field(default_factory=list[Attempt])
     tries: int = 0
     """Attempts at this revision, or for `self` work, receipts."""
     last_code: str | None = None
     repeated: bool = False
-    """Its last two attempts failed with `last_code`."""
+    """Whether its last two attempts both failed with `last_code`."""
     task_id: str | None = None
-    """The child whose conversation the next attempt may go on with."""
+    """The task whose conversation the next attempt may continue."""
     receipt: f.WorkReported | None = None
     verdicts: list[f.WorkJudged] = field(default_factory=list[f.WorkJudged])
     runs: list[str] = field(default_factory=list[str])
@@ -179,7 +179,7 @@ class Failure:
 
 
 class Part(NamedTuple):
-    """Whose a task is: a member's own turns, or its leaf's."""
+    """The owner of a task: a member, and the work if the task is a leaf's."""
 
     member: str
     work_id: str | None = None
@@ -189,7 +189,7 @@ class Part(NamedTuple):
 class TeamState:
     goal: str
     members: dict[str, Member] = field(default_factory=dict[str, Member])
-    """The lead too."""
+    """By name, including the lead."""
     inboxes: dict[str, Inbox] = field(default_factory=dict[str, Inbox])
     missions: dict[str, Mission] = field(default_factory=dict[str, Mission])
     works: dict[str, Work] = field(default_factory=dict[str, Work])
@@ -199,17 +199,17 @@ class TeamState:
     failures: dict[str, Failure] = field(default_factory=dict[str, Failure])
     """By fingerprint, the latest last."""
     parts: dict[str, Part] = field(default_factory=dict[str, Part])
-    """By task."""
+    """By task id."""
     intents: int = 0
     attempts: int = 0
     progress: Change | None = None
     idle_turns: int = 0
-    """Since the last progress."""
+    """Turns taken since the last progress."""
     stall: str | None = None
-    """What the lead has been told since then."""
+    """The stall that the lead has been told of since the last progress, if any."""
     summary: str | None = None
     requests: deque[ModelResponded] = field(default_factory=lambda: deque(maxlen=LOGGED))
-    """The latest."""
+    """The most recent model responses."""
     log: deque[Change] = field(default_factory=_log)
 
     def unread(self, reader: str) -> int:

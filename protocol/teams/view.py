@@ -1,4 +1,4 @@
-"""A team as users see it, and how its state becomes that."""
+"""`TeamView`: a team as users see it, and the functions that build it from the team's state."""
 
 from collections import Counter, defaultdict
 from typing import Literal
@@ -88,13 +88,13 @@ class MemberView(Data, frozen=True):
     """Why it is failed or stopped."""
     write_scopes: tuple[str, ...] | None
     task_id: str | None
-    """Its conversation."""
+    """The task that holds its conversation."""
     in_turn: bool
     turns: int
     wait: Why | None
     unread: int
     inbox: tuple[f.MessagePosted, ...]
-    """The latest, oldest first."""
+    """The most recent messages, oldest first."""
     last_text: str
     own_spend: Spend
     leaf_spend: Spend
@@ -117,7 +117,7 @@ class TeamView(Data, frozen=True):
     goal: str
     summary: str | None
     counts: dict[str, int]
-    """Of works, by state."""
+    """The number of works in each state."""
     members: tuple[MemberView, ...]
     """The lead first."""
     missions: tuple[MissionView, ...]
@@ -150,7 +150,7 @@ def usage_view(state: RunState, team: TeamState) -> UsageView:
 
 
 def team_view(state: RunState, team: TeamState, over: bool) -> TeamView:
-    """Once a team is `over`, nothing waits any more."""
+    """Build the view. If the team has ended (`over`), no waits are shown."""
     usage = usage_view(state, team)
     leaves = Counter(work.mission_id for work in team.works.values() if work.attempt)
 

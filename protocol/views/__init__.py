@@ -1,1 +1,1 @@
-"""What readers are shown of runs and hosts."""
+"""Read-only views of runs and hosts, as the API and the commands show them."""
