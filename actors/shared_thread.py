@@ -4,8 +4,8 @@ A thread for each child would cost most of a fan-out's time. These actors keep t
 mailboxes and run Pykka's own loop, so they start, fail and stop as a `ThreadingActor` does. This is
 the only module that touches Pykka's private hooks.
 
-Other threads never read an actor's state. They read the immutable values that it publishes: a short
-description after each turn, and details, such as its queue, when somebody asks or the thread is idle.
+Other threads never read an actor's state. They read the immutable values that it publishes between turns:
+whenever a reader asks, and soon after each change, so that a recent one is there if the thread gets stuck.
 """
 
 # pyright: reportPrivateUsage=false
@@ -30,9 +30,9 @@ T = TypeVar("T")
 
 STUCK_SECONDS = 1.0
 """An actor whose turn has lasted longer is reported as stuck."""
-_DETAILS_SECONDS = 0.25
-_DETAILS_SHARE = 0.005
-"""Details that nobody asked for are published at most that often, and take at most this share of the time."""
+_PUBLISH_SECONDS = 0.25
+_PUBLISH_SHARE = 0.005
+"""Unless a reader asks, publishing happens at most that often, and takes at most this share of the time."""
 
 
 class Description(NamedTuple):
@@ -53,11 +53,14 @@ class SharedThread:
         """Whose turn it is, and since when by the monotonic clock."""
         self._actors: dict[SharedThreadActor, None] = {}
         self._changed: set[SharedThreadActor] = set()
-        """The actors that have had a turn since they published their details."""
-        self._details_due = 0.0
+        """The actors that have had a turn since they last published."""
+        self._publish_seconds = _PUBLISH_SECONDS
+        self._closing = threading.Event()
         self._due: queue.SimpleQueue[SharedThreadActor | Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="callboard-actors", daemon=True)
+        self._timer = threading.Thread(target=self._keep_publishing, name="callboard-publish", daemon=True)
         self._thread.start()
+        self._timer.start()
 
     @property
     def actors(self) -> "tuple[SharedThreadActor, ...]":
@@ -82,46 +85,37 @@ class SharedThread:
         return result.result() if wait([result], patience).done else None
 
     def refresh(self) -> bool:
-        """Bring every actor's details up to date. False if the thread is stuck, so the last ones stand."""
-        return self.between_turns(self._publish_details) is not None
+        """Have the actors publish now. False if the thread is stuck, so their last values stand."""
+        return self.between_turns(self._publish) is not None
 
     def _run(self) -> None:
-        while due := self._next():
-            if isinstance(due, SharedThreadActor):
+        while due := self._due.get():
+            if callable(due):
+                due()
+            else:
                 self.turn = due, time.monotonic()
                 due._take_turn()
                 self.turn = None
-            else:
-                due()
             due = None
 
-    def _next(self) -> "SharedThreadActor | Callable[[], object] | None":
-        if not self._changed or not self._due.empty():
-            return self._due.get()
-        try:
-            return self._due.get(timeout=max(0, self._details_due - time.monotonic()))
-        except queue.Empty:
-            return self._publish_details
+    def _keep_publishing(self) -> None:
+        """On a thread of its own, as a timeout on the shared thread's every wait would slow each step."""
+        while not self._closing.wait(self._publish_seconds):
+            if self._changed:
+                self.refresh()
 
-    def _publish_details(self) -> bool:
-        began = time.monotonic()
+    def _publish(self) -> bool:
+        began = time.thread_time()
         while self._changed:
-            _publish(self._changed.pop().publish_details)
-        now = time.monotonic()
-        self._details_due = now + max(_DETAILS_SECONDS, (now - began) / _DETAILS_SHARE)
+            self._changed.pop()._publish()
+        self._publish_seconds = max(_PUBLISH_SECONDS, (time.thread_time() - began) / _PUBLISH_SHARE)
         return True
 
     def close(self) -> None:
+        self._closing.set()
+        self._timer.join()
         self._due.put(None)
         self._thread.join()
-
-
-def _publish(hook: Callable[[], None]) -> None:
-    """A bug in a description must end neither its actor nor the thread."""
-    try:
-        hook()
-    except Exception:
-        log.exception("An actor could not describe itself.")
 
 
 class _TurnOver(Exception):
@@ -167,21 +161,29 @@ class SharedThreadActor(pykka.Actor):
         self._inbox = self.actor_inbox
         self.address = address_of(self.actor_ref)
         self.description = Description(self.kind.lower(), None, "running")
-        """As of its last turn. Any thread may read it."""
+        """Published: any thread may read it."""
 
     @property
     def kind(self) -> str:
         return type(self).__name__.removesuffix("Actor")
 
     def describe(self) -> Description:
-        """Called at its start and after each turn, so the cost must not grow with its work."""
+        """Called at its start, and then on the shared thread, between turns."""
         return self.description
 
-    def publish(self) -> None:
-        self.description = self.describe()
-
     def publish_details(self) -> None:
-        """Publish what is too costly to publish after each turn. Called between turns."""
+        """Publish anything else that operators see, such as its queue. Called with `describe`."""
+
+    def after_turn(self) -> None:
+        """Called after each turn that it survives, so it must be quick."""
+
+    def _publish(self) -> None:
+        try:
+            self.description = self.describe()
+            self.publish_details()
+        except Exception:
+            # A bug here must end neither the actor nor the thread.
+            log.exception("An actor could not describe itself.")
 
     @property
     def mailbox_depth(self) -> int:
@@ -196,7 +198,7 @@ class SharedThreadActor(pykka.Actor):
         return pykka.ThreadingFuture()
 
     def _start_actor_loop(self) -> None:
-        _publish(self.publish)
+        self._publish()
         self._inbox.actor, self._inbox.due = self, True
         self._shared._actors[self] = None
         self._shared._due.put(self)
@@ -225,7 +227,7 @@ class SharedThreadActor(pykka.Actor):
             self._end_turn()
 
     def _end_turn(self) -> None:
-        _publish(self.publish)
+        self.after_turn()
         self._shared._changed.add(self)
 
     def _handle_receive(self, message: Any) -> Any:

@@ -48,8 +48,8 @@ class Semaphore(SharedThreadActor):
         waits_for = "a slot to be freed" if slots.queued else None
         return Description("semaphore", None, f"{slots.used}/{slots.limit} slots", waits_for)
 
-    def publish(self) -> None:
-        super().publish()
+    def after_turn(self) -> None:
+        """The slots in use stay exact even if the thread gets stuck before the next survey."""
         self.usage = self._slots.usage()
 
     def publish_details(self) -> None:

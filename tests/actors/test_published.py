@@ -46,6 +46,7 @@ def test_an_actors_state_is_read_only_on_the_shared_thread(runtime, crowded, mon
 
     for owner, method in [(Slots, "why"), (Slots, "survey"), (Slots, "usage"), (Run, "describe")]:
         spy(owner, method)
+    crowded.snapshot()
     views(runtime, crowded)
     runtime.registry.get_sample_value("callboard_resident_slots_used")
     assert threads == {"callboard-actors"}
@@ -66,6 +67,16 @@ def test_the_views_stay_whole_while_the_shared_thread_is_stuck(runtime, gate, cr
     finally:
         free.set()
         asking.join()
+
+
+def test_a_queue_is_published_though_nobody_asks(runtime, gate, monkeypatch):
+    published, survey = threading.Event(), Slots.survey
+    monkeypatch.setattr(
+        Slots, "survey", lambda slots: (slots.queued == 5 and published.set()) or survey(slots)
+    )
+    runtime.start(source=fan_out(40))
+    assert published.wait(PATIENCE)
+    gate.open()
 
 
 def test_a_bug_in_a_description_harms_no_run(runtime, monkeypatch, caplog):
