@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 from msgspec import UNSET, Raw
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
 from .base import Data, Json, Message, Permission
 from .settings import Commands, Secrets
@@ -31,7 +31,6 @@ class Access(Data, frozen=True):
     permissions: Permission
     allow: tuple[str, ...] = ()
     """Patterns of commands that may run below the `shell` level."""
-    hidden: tuple[str, ...] = ()
     attended: bool = False
     """Somebody can approve a call that goes beyond the rest."""
     write_scopes: tuple[str, ...] | None = None
@@ -51,9 +50,6 @@ class Access(Data, frozen=True):
     """If set, it takes the place of the workspace's AGENTS.md or CLAUDE.md."""
     data_root: str = ""
     """The host's data root. Tools may not enter it, even if it lies inside the workspace."""
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "data_root", self.data_root or "".join(self.hidden))
 
     def for_script(self) -> "Access":
         """Secret files and deny rules bind agents, but not a script's own reads and declared checks."""

@@ -55,7 +55,7 @@ def _check_fact(state, fact, launch):
         case f.TeamStalled():
             readers = [m for m in team.members.values() if m.available and team.unread(m.name)]
             require(not (readers or state.active), "true-reason", fact)
-        case events.RunPaused() if "--max-agents" in repr(fact):
+        case events.RunPaused(limit="maxAgents"):
             require(any(wait_of(team, work) is QUEUED for work in team.works.values()), "true-reason", fact)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ...protocol.base import Json
 from ...protocol.ports import Engine, Script
-from ...protocol.scripts import Boot, Call, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source
+from ...protocol.scripts import Boot, Call, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source, Threw
 from .bridge import PHASE, Bridge
 from .errors import WorkflowError
 
@@ -57,7 +57,7 @@ class Nesting:
                 if isinstance(report.ended, Returned):
                     return report.ended.value
                 if report.ended:
-                    raise _error(report.ended.error, faults)
+                    raise _error(report.ended, faults)
                 if not owed:
                     stuck = f"{source.file}: the script waits on a promise that nothing will settle."
                     raise WorkflowError("NESTED_FAILED", stuck, fatal=True)
@@ -73,7 +73,8 @@ class Nesting:
             self._scripts.discard(script)
 
 
-def _error(text: str, faults: list[Fault]) -> WorkflowError:
-    """Rebuild the script's error. Only text leaves the sandbox, so its fault is found by its message."""
-    cause = next((fault for fault in reversed(faults) if fault.message in text), None)
-    return WorkflowError(cause.code if cause else "NESTED_FAILED", text, bool(cause and cause.fatal))
+def _error(threw: Threw, faults: list[Fault]) -> WorkflowError:
+    """The nested script's error. If it is one of the `faults` that it was given, it keeps its code."""
+    code = threw.origin and threw.origin.code
+    cause = next((fault for fault in reversed(faults) if fault.code == code), None)
+    return WorkflowError(cause.code if cause else "NESTED_FAILED", threw.error, bool(cause and cause.fatal))
