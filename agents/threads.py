@@ -14,7 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 Job: TypeAlias = Callable[[], Callable[[], object]]
-"""Does the work, and gives a quick last step that announces its end. Neither may raise."""
+"""Does the work, and returns a quick callback that announces its end. Neither may raise."""
 
 
 class FunctionThreads:
@@ -79,7 +79,7 @@ class DaemonPool:
     def _serve(self, jobs: SimpleQueue[Job | None]) -> None:
         while job := jobs.get():
             announce = contextvars.Context().run(job)
-            # Idle first: whoever hears of the end can then reuse this thread, or join it.
+            # Become idle before announcing, so that the listener can reuse this thread, or join it.
             with self._lock:
                 if self._closed:
                     jobs.put(None)
@@ -128,7 +128,7 @@ class DaemonLoop:
 
 
 class _PoolExecutor(ThreadPoolExecutor):
-    """asyncio insists on this base class, whose own threads the interpreter would wait for at exit."""
+    """Runs jobs on a `DaemonPool`. asyncio requires this base class, whose own threads would block exit."""
 
     def __init__(self, pool: DaemonPool) -> None:
         super().__init__()

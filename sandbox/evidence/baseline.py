@@ -36,18 +36,18 @@ _SKIPPED = DEPENDENCY_FOLDERS | {".git", ".hg", ".svn", ".DS_Store"}
 
 class Baseline(Data, frozen=True):
     head: str | None
-    """None outside git, where every file is looked at and not only the dirty ones. Empty before a commit."""
+    """The commit at HEAD: "" before the first commit, and None outside git, where every file is scanned."""
     by_content: bool
-    """Otherwise there were too many files to read, and their sizes and times stand in."""
+    """Whether fingerprints hash content. With too many files they use size and mtime instead."""
     files: dict[str, str] | None
     groups: tuple[str, ...]
-    """In place of `files`, if those are too many."""
+    """A hash for each bucket of files, in place of `files` if those are too many."""
     newest: int
     """The latest ctime, which tells the changed members of a group from the rest."""
     watched: dict[str, str]
     """Paths that were asked for by name, which count even if git ignores them."""
     excused: dict[str, str]
-    """What checks left behind, which is not the child's work."""
+    """The files that checks changed, which do not count as the child's work."""
 
     def for_the_record(self) -> "Baseline":
         return replace(self, excused=dict(itertools.islice(self.excused.items(), MAX_NAMED)))
@@ -57,7 +57,7 @@ class ChangedFiles(Data, frozen=True):
     paths: dict[str, str]
     """Each changed path, with its fingerprint now."""
     watched: dict[str, str]
-    """The same, of the watched paths as they were written."""
+    """The same for the watched paths, spelled as the script gave them."""
 
 
 def take_baseline(access: Access, watched: Sequence[str]) -> Baseline:
@@ -105,7 +105,7 @@ def changes_since(baseline: Baseline, access: Access) -> ChangedFiles:
 
 
 def excuse(baseline: Baseline, before: ChangedFiles, access: Access) -> Baseline:
-    """Give a baseline by which whatever has changed since `before` was seen does not count."""
+    """Return a baseline that ignores whatever has changed since `before` was taken."""
     after = changes_since(baseline, access)
     paths = {name: mark for name, mark in after.paths.items() if name not in before.paths}
     watched = {path: mark for path, mark in after.watched.items() if path not in before.watched}
@@ -113,7 +113,7 @@ def excuse(baseline: Baseline, before: ChangedFiles, access: Access) -> Baseline
 
 
 class _Tree:
-    """Paths are relative to the workspace."""
+    """Lists and fingerprints a workspace's files. Paths are relative to the workspace."""
 
     def __init__(self, access: Access) -> None:
         self._bounds = Bounds(access)
@@ -192,7 +192,7 @@ class _Tree:
         ]
 
     def _walk(self, folder: str) -> Iterator[str]:
-        """In a fixed order, so that a walk that is cut short ends at the same place next time."""
+        """Walk in a fixed order, so that a walk that is cut short ends at the same place next time."""
         pending, left = [folder], _MAX_WALKED
         while pending and left > 0:
             here = pending.pop()

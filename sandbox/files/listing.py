@@ -68,7 +68,7 @@ def _entries(folder: str) -> list[str]:
 
 
 def _unlinked(folder: str, names: list[str]) -> Iterator[str]:
-    """Git still lists the tracked files of a folder that has since become a symlink."""
+    """Drop paths under a symlinked folder, whose formerly tracked files git still lists."""
     plain: dict[str, bool] = {}
     top = folder.rstrip("/")
     for name in names:
@@ -81,7 +81,7 @@ def _unlinked(folder: str, names: list[str]) -> Iterator[str]:
 
 
 def _known_to_git(folder: str, environment: Mapping[str, str]) -> list[str] | None:
-    """Give None outside git, and for an ignored folder: whoever names one wants to see inside."""
+    """The folder's files that git does not ignore. None outside git, or if the folder itself is ignored."""
     listed = run_git(folder, environment, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     if listed.returncode:
         return None

@@ -14,9 +14,9 @@ from .dependency_folders import DEPENDENCY_FOLDERS
 
 _parser: Any = importlib.import_module("re._parser")
 _UNSEEN = "\r\n\0\ufffd"
-"""Characters that a line, as searched, and its bytes on disk need not share."""
+"""Characters that can differ between a decoded line and its bytes on disk."""
 _OTHER_CASES = {"i": "\u0130\u0131", "k": "\u212a", "s": "\u017f"}
-"""What Python also takes for these letters when it ignores case."""
+"""The non-ASCII letters that Python matches to these when it ignores case."""
 
 
 def required_text(regex: re.Pattern[str]) -> str:
@@ -27,7 +27,7 @@ def required_text(regex: re.Pattern[str]) -> str:
 
 
 def files_without(required: str, folder: str, environment: Mapping[str, str]) -> set[str]:
-    """Give regular files below `folder` that cannot match. Whatever git did not read is not among them."""
+    """The files below `folder` that `git grep` read and found not to contain `required`."""
     present = (name for name in DEPENDENCY_FOLDERS if os.path.isdir(os.path.join(folder, name)))
     # Every thread takes address space, of which the checker has little.
     threads = min(os.cpu_count() or 1, 8)
@@ -46,7 +46,7 @@ def files_without(required: str, folder: str, environment: Mapping[str, str]) ->
 
 
 def _required(terms: Iterable[Any], fold: bool) -> list[str]:
-    """Give texts of which every match holds one, or none if that cannot be told."""
+    """Literals of which every match must contain at least one, or [] if none can be derived."""
     choices: list[list[str]] = []
     run = ""
     for operation, value in terms:

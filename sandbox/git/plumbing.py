@@ -42,7 +42,7 @@ class Git:
         raise Refusal("NO_GIT_REPOSITORY", f"The run's workspace, {workspace}, is not in a git repository.")
 
     def run(self, *arguments: str, paths: Iterable[str] = (), data: bytes = b"", accept: int = 0) -> bytes:
-        """`paths` or `data` go to its input. An exit code above `accept` is a refusal."""
+        """Run git with `paths` or `data` as its stdin. An exit code above `accept` raises `Refusal`."""
         ours = () if arguments[0] == "config" else _SETTINGS
         settings = (word for setting in ours for word in ("-c", setting))
         index = {"GIT_INDEX_FILE": str(self.index)} if self.index else {}
@@ -90,17 +90,17 @@ class Git:
 
     @contextmanager
     def scratch(self) -> Generator["Git"]:
-        """The same files with a copy of their index."""
+        """A `Git` for the same working tree, with a temporary copy of its index."""
         with tempfile.TemporaryDirectory(prefix="callboard-") as folder:
             index = Path(folder, "index")
-            # With its time, by which git tells which entries it cannot trust.
+            # Keep the index's mtime, by which git decides which entries to recheck.
             with suppress(FileNotFoundError):
                 shutil.copy2(self.own_folder() / "index", index)
             yield replace(self, index=index)
 
     @contextmanager
     def holding(self, tree: str) -> Generator["Git"]:
-        """The same files with a new index that holds `tree`."""
+        """A `Git` for the same working tree, with a temporary index that holds `tree`."""
         with tempfile.TemporaryDirectory(prefix="callboard-") as folder:
             git = replace(self, index=Path(folder, "index"))
             git.run("read-tree", "--no-sparse-checkout", tree)

@@ -78,7 +78,7 @@ async def dirty_note(workspace: str) -> str | None:
 
 
 async def find(workspace: str, path: str, branch: str, base: str | None = None) -> Worktree | None:
-    """What is left of a worktree, be it only its branch. `base` serves if the branch is gone."""
+    """Find what is left of a worktree, even if only its branch. `base` is used if the branch is gone."""
     if await _tip(workspace, branch):
         return Worktree(path, branch, await _origin(workspace, branch))
     if not await asyncio.to_thread(os.path.lexists, Path(path, ".git")):
@@ -108,7 +108,7 @@ async def create(workspace: str, path: str, branch: str, start: str = "HEAD") ->
     if not whole:
         with _refusing(folder):
             (await asyncio.to_thread(notes_folder, folder)).with_name(_UNFINISHED).touch()
-        # The slow part holds up no other worktree.
+        # The slow checkout runs outside the lock, so that it delays no other worktree.
         await _git_in(folder, "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
     return Worktree(str(folder), branch, base), not whole
 
@@ -147,7 +147,7 @@ async def remove(workspace: str, worktree: Worktree) -> None:
 
 
 def locked(folder: Path) -> asyncio.Lock:
-    """Of a worktree, which tasks may share; or, taken second, of the store: git trips over half a record."""
+    """The lock of a worktree, or of the shared git folder. Take a worktree's before the shared one."""
     return _locks.setdefault((asyncio.get_running_loop(), folder), asyncio.Lock())
 
 
