@@ -52,7 +52,7 @@ class SharedThread:
         self.turn: tuple[SharedThreadActor, float] | None = None
         """Whose turn it is, and since when by the monotonic clock."""
         self._actors: dict[SharedThreadActor, None] = {}
-        self._changed: set[SharedThreadActor] = set()
+        self._changed: dict[SharedThreadActor, None] = {}
         """The actors that have had a turn since they last published."""
         self._publish_seconds = _PUBLISH_SECONDS
         self._closing = threading.Event()
@@ -107,7 +107,7 @@ class SharedThread:
     def _publish(self) -> bool:
         began = time.thread_time()
         while self._changed:
-            self._changed.pop()._publish()
+            self._changed.popitem()[0]._publish()
         self._publish_seconds = max(_PUBLISH_SECONDS, (time.thread_time() - began) / _PUBLISH_SHARE)
         return True
 
@@ -152,6 +152,9 @@ class _Inbox:
 class SharedThreadActor(pykka.Actor):
     """Its hooks and `on_receive` run on the shared thread; `__init__` runs on the caller's."""
 
+    description = Description("actor", None, "running")
+    """Published: any thread may read it."""
+
     def __init__(self, thread: SharedThread) -> None:
         super().__init__()
         self._shared = thread
@@ -160,8 +163,6 @@ class SharedThreadActor(pykka.Actor):
         assert isinstance(self.actor_inbox, _Inbox)
         self._inbox = self.actor_inbox
         self.address = address_of(self.actor_ref)
-        self.description = Description(self.kind.lower(), None, "running")
-        """Published: any thread may read it."""
 
     @property
     def kind(self) -> str:
@@ -175,7 +176,7 @@ class SharedThreadActor(pykka.Actor):
         """Publish anything else that operators see, such as its queue. Called with `describe`."""
 
     def after_turn(self) -> None:
-        """Called after each turn that it survives, so it must be quick."""
+        """Called when it has handled the messages of a turn and lives on, so it must be quick."""
 
     def _publish(self) -> None:
         try:
@@ -207,6 +208,7 @@ class SharedThreadActor(pykka.Actor):
         """Handle the messages that are here now. Those that come meanwhile wait for the next turn."""
         inbox = self._inbox
         inbox.due = False
+        self._shared._changed[self] = None
         if not self._begun:
             self._begun = True
             self._actor_loop_setup()
@@ -215,20 +217,14 @@ class SharedThreadActor(pykka.Actor):
             try:
                 self._actor_loop_running()
             except _TurnOver:
-                self._end_turn()
+                self.after_turn()
                 return
         if self.actor_stopped.is_set():
             inbox.actor = None
             self._shared._actors.pop(self, None)
-            self._shared._changed.discard(self)
+            del self._shared._changed[self]
             inbox.allowance = -1
             self._actor_loop_teardown()
-        else:
-            self._end_turn()
-
-    def _end_turn(self) -> None:
-        self.after_turn()
-        self._shared._changed.add(self)
 
     def _handle_receive(self, message: Any) -> Any:
         try:

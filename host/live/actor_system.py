@@ -70,12 +70,13 @@ class ActorSystem:
                 stack.callback(self._close_agent, agent)
 
             self.metrics = Metrics()
-            self.stage = stage = SharedThread()
-            stack.callback(stage.close)
+            self.shared_thread = shared_thread = SharedThread()
+            stack.callback(shared_thread.close)
             if shortage := open_files.shortage(settings.capacity.slots):
                 logging.getLogger("callboard").warning("%s", shortage)
-            self.slots = Slots.of(settings.capacity)
-            semaphore = Semaphore.start(stage, self.slots, self._part_lost, self.metrics.waited)
+            slots = Slots.of(settings.capacity)
+            semaphore = Semaphore.start(shared_thread, slots, self._part_lost, self.metrics.waited)
+            [self.semaphore] = (actor for actor in shared_thread.actors if isinstance(actor, Semaphore))
             stack.callback(semaphore.stop)
             self.pulse = Pulse(self.metrics.committed)
             self.journal_ref = Journal.start(writer, self._part_lost, self.pulse)
@@ -86,7 +87,7 @@ class ActorSystem:
             wiring = Wiring(
                 root,
                 settings,
-                stage,
+                shared_thread,
                 loader.io,
                 Engines(loop, loader.functions, loader.grants, settings, root),
                 loader.resolver,

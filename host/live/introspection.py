@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ...actors.core.actor import JournaledActor
-from ...actors.semaphore.actor import Semaphore
 from ...actors.shared_thread import STUCK_SECONDS
 from ...actors.supervisor import Supervisor
 from ...protocol.control import GetQueue
@@ -31,13 +30,13 @@ from .actor_system import ActorSystem
 
 def actor_views(system: ActorSystem) -> list[ActorView]:
     """Parents come before their children."""
-    system.stage.refresh()
-    turn, now = system.stage.turn, time.monotonic()
+    system.shared_thread.refresh()
+    turn, now = system.shared_thread.turn, time.monotonic()
     stuck, since = turn if turn and now - turn[1] > STUCK_SECONDS else (None, now)
     blocker = stuck and f"its turn: {stuck.kind} {stuck.description.id} is stuck"
     views = [_journal_view(system, now)]
     members = {each.id: each for owner in _owners(system).values() for each in owner.details.members}
-    for actor in system.stage.actors:
+    for actor in system.shared_thread.actors:
         told = members.get(actor.description.id, actor.description)
         views.append(
             ActorView(
@@ -73,13 +72,11 @@ def _journal_view(system: ActorSystem, now: float) -> ActorView:
     )
 
 
-def semaphore_of(system: ActorSystem) -> Semaphore:
-    return next(actor for actor in system.stage.actors if isinstance(actor, Semaphore))
-
-
 def _owners(system: ActorSystem) -> dict[str, JournaledActor]:
     """The actors of the live runs and teams, by run id."""
-    return {each.description.id: each for each in system.stage.actors if isinstance(each, JournaledActor)}
+    return {
+        each.description.id: each for each in system.shared_thread.actors if isinstance(each, JournaledActor)
+    }
 
 
 def _holder_name(owner: JournaledActor, ticket: str) -> str | None:
@@ -90,9 +87,9 @@ def _holder_name(owner: JournaledActor, ticket: str) -> str | None:
 
 
 def capacity_view(system: ActorSystem) -> CapacityView:
-    fresh = system.stage.refresh()
-    survey, owners, now = semaphore_of(system).survey, _owners(system), time.monotonic()
-    usage = survey.usage if fresh else semaphore_of(system).usage
+    fresh = system.shared_thread.refresh()
+    survey, owners, now = system.semaphore.survey, _owners(system), time.monotonic()
+    usage = survey.usage if fresh else system.semaphore.usage
     holders = [
         Holder(owner, f"member:{member}", member, _ms(now - since), "member", member)
         for (owner, member), since in usage.members.items()
@@ -130,7 +127,7 @@ def capacity_view(system: ActorSystem) -> CapacityView:
 
 
 def queue_of(system: ActorSystem, request: GetQueue) -> Queue:
-    system.stage.refresh()
+    system.shared_thread.refresh()
     owner = _owners(system).get(request.run_id)
     tasks: Sequence[QueuedTask] = owner.details.queued if owner else ()
     if request.phase is not None or request.named:
@@ -143,8 +140,8 @@ def queue_of(system: ActorSystem, request: GetQueue) -> Queue:
 
 def _reasons(system: ActorSystem, owner: str, tickets: list[str]) -> dict[str, Why]:
     """The Semaphore's reasons. While it cannot answer, all get that of their owner's next request."""
-    semaphore = semaphore_of(system)
-    reasons = system.stage.between_turns(lambda: semaphore.reasons(owner, tickets)) if tickets else {}
+    semaphore = system.semaphore
+    reasons = system.shared_thread.between_turns(lambda: semaphore.reasons(owner, tickets)) if tickets else {}
     if reasons is not None:
         return reasons
     why = next((each.why for each in semaphore.survey.backlogs if each.lane[0] == owner), None)

@@ -20,7 +20,7 @@ from ...protocol.operator_views import ActorView
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from .actor_system import ActorSystem
-from .introspection import actor_views, semaphore_of
+from .introspection import actor_views
 
 log = logging.getLogger("callboard")
 _KINDS = ("Supervisor", "Semaphore", "Journal", "Run", "Team", "Member", "Child")
@@ -42,7 +42,7 @@ class HostCollector(Collector):
         return self._metrics(self._reader.runs(), actor_views(self._system))
 
     def _metrics(self, runs: Sequence[Snapshot], views: Sequence[ActorView]) -> Iterable[Metric]:
-        slots = semaphore_of(self._system).usage
+        slots = self._system.semaphore.usage
         yield GaugeMetricFamily("callboard_resident_slots_limit", "The resident allowance.", slots.limit)
         yield GaugeMetricFamily("callboard_resident_slots_used", "Slots in use.", slots.used)
         yield GaugeMetricFamily(

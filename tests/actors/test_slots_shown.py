@@ -2,14 +2,13 @@
 
 import queue
 
-from callboard.host.live.introspection import semaphore_of
 from callboard.protocol.messages import AcquireSlot, Explain, Explained, Join, Leave
 from support.agents import PATIENCE
 from support.command import callboard
 
 
 def test_members_leaves_and_leads_show_in_capacity_and_in_the_metrics(runtime, tmp_path):
-    semaphore = semaphore_of(runtime._system).actor_ref
+    semaphore = runtime._system.semaphore.actor_ref
     heard = queue.SimpleQueue()
     semaphore.tell(Join("team-1", heard.put))
     semaphore.tell(AcquireSlot("team-1", "lead", seat="lead"))
