@@ -1,126 +1,194 @@
-"""A Child actor together with its agent, as its Run sees them."""
+"""The shell of a Child actor: its real decisions, simulated I/O, and the rules that it must keep."""
 
-import msgspec
+from msgspec.structs import replace
 
-from callboard.protocol.events import QuestionAsked
-from callboard.protocol.messages import ChildEnded, ChildReported, ChildSteered, StopChild
-from callboard.protocol.tasks import Amount, Usage
-from callboard.protocol.turns import (
-    Entry,
-    MayHaveWritten,
-    OutOfQuota,
-    Proceed,
-    Recorded,
-    RequestDropped,
-    RequestWanted,
-    Said,
-    Steer,
-    ToolApproval,
-    ToolWanted,
-)
+from callboard.actors.child import effects as e
+from callboard.actors.child import messages as cm
+from callboard.actors.child.decisions import ChildDecisions
+from callboard.actors.child.prompt_files import PROMPTS
+from callboard.actors.child.states import AwaitingCheckApproval
+from callboard.protocol import messages as m
+from callboard.protocol import turns as t
+from callboard.protocol.evidence import Evidence, Output, VerificationReport
+from callboard.protocol.tasks import Worktree
 
-from .programs import TAINT
+from .agents import WorkflowTurn
+from .programs import NEEDS_APPROVAL
 from .scheduler import require
 
+_SILENCE = Output(0, "", "")
 
-class Child:
-    def __init__(self, host, turn, run):
-        turn = getattr(turn, "turn", turn)
-        self._host, self._turn, self._run, self._rng = host, turn, run, host.rng
-        self._stream = stream = host.store.streams[turn.run_id]
-        said, sent = stream.lines[turn.task_id], stream.messages[turn.task_id]
-        require(list(turn.history) == said, "conversation-goes-on", (turn.history, said))
-        require(list(turn.steers) == sent[sum(e.steers for e in said) :], "no-message-lost", (turn, sent))
-        self._steers = len(turn.steers)
-        self._awaited = set()
-        self._requests = 0
-        self._stopping = None
-        self._over = False
-        self._work = self._converse() if turn.setup.kind == "model" else self._call_function()
-        self.tell = host.scheduler.mailbox(f"{turn.run_id} {turn.task_id}", self._receive)
-        self.tell("go")
+
+class ChildShell:
+    """A subclass supplies the agent, as `_new_turn`, and the `ticket` of its slot."""
+
+    def __init__(self, host, assignment, owner):
+        self.host, self.task = host, assignment.turn
+        self.stream = host.store.streams[self.task.run_id]
+        self._assignment, self._owner, self._rng = assignment, owner, host.rng
+        self.converses = self.task.setup.kind == "model"
+        self._decisions = ChildDecisions(assignment, self.converses, PROMPTS)
+        self.working = self._io = self._worktree = None
+        self.stopping = self._io_cancelled = self._ended = False
+        self._has_baseline = assignment.baseline is not None
+        self._unread = len(self.task.steers)
+        self._proofs = []
+        """Whether each validation, assessment and check of the latest answer has passed."""
+        self._check_approved = False
+        self.tell = host.scheduler.mailbox(f"{self.task.run_id} {self.task.task_id}", self._receive)
+        self.tell(cm.Begin())
+
+    @property
+    def awaits_check_approval(self):
+        return isinstance(self._decisions.state, AwaitingCheckApproval)
+
+    def check_slot(self):
+        seat = self.task.run_id, self.ticket
+        require(self.stopping or seat in self.host.slots.held, "work-needs-a-slot", seat)
 
     def _receive(self, message):
-        if self._over:
-            return
         match message:
-            case "go":
-                next(self._work, None)
-            case Recorded() | ToolApproval() | Proceed():
-                awaited = message.request if isinstance(message, ToolApproval) else type(message)
-                require(awaited in self._awaited, "one-reply", message)
-                self._awaited.remove(awaited)
-                if not self._awaited:
-                    next(self._work, None)
-            case Steer() if not self._stopping:
-                self._steers += 1
-                self._run(ChildSteered(self._turn.task_id))
-            case StopChild() if not self._stopping:
-                self._stopping = message
-                # Meanwhile the agent may still say more, or finish.
-                self._host.scheduler.later(self.tell, "cancelled")
-            case "cancelled":
-                status = "interrupted" if self._stopping.interrupt else "stopped"
-                self._end(status, reason=self._stopping.reason)
+            case t.Said():
+                self._unread -= message.entry.steers
+            case m.StopChild():
+                self.stopping = True
+            case t.ToolApproval(request, True) if request < 0:
+                self._check_approved = True
+        for effect in self._decisions.decide(message):
+            require(not self._ended, "one-end", effect)
+            self._carry_out(effect)
 
-    def _report(self, report):
-        self._run(ChildReported(self._turn.task_id, report))
+    def _carry_out(self, effect):
+        match effect:
+            case m.ChildReported(_, report):
+                self._unread += isinstance(report, m.SentBack)
+                self._owner(effect)
+            case e.TellAgent(instruction):
+                self.working.tell(instruction)
+            case e.StartTurn(turn):
+                self._check_turn(turn)
+                self._proofs, self.working = [], self._new_turn(turn)
+            case m.ChildEnded():
+                self._check_end(effect)
+                self._ended = True
+                self._owner(effect)
+            case m.ChildSteered():
+                self._unread += 1
+                self._owner(effect)
+            case e.StartGrace():
+                # The grace period is long, so few agents that do obey are too slow for it.
+                if self.working.deaf or self._rng.random() < 0.1:
+                    self.host.scheduler.later(self.tell, cm.GraceOver())
+            case e.CancelIo():
+                self._io_cancelled = True
+            case _:
+                require(self._idle, "one-step-at-a-time", effect)
+                if isinstance(effect, e.StartCheck):
+                    self._check_may_run(effect.check)
+                self._io = effect
+                self.host.scheduler.later(self._answer, effect, speeds=(0.5, 3))
 
-    def _take_time(self):
-        seat = self._turn.run_id, self._turn.task_id
-        require(self._stopping or seat in self._host.slots.held, "work-needs-a-slot", seat)
-        self._host.scheduler.later(self.tell, "go")
+    @property
+    def _idle(self):
+        return not self._io and (not self.working or self.working.over)
 
-    def _call_function(self):
-        yield self._take_time()
-        self._finish()
+    def _check_turn(self, turn):
+        require(self._idle, "one-step-at-a-time", turn)
+        require(not self.stopping, "stop-holds", turn)
+        isolated = self._worktree and turn.access.workspace == self._worktree.path
+        require(isolated or not self._assignment.place, "isolation-holds", turn.access)
+        rules = turn.setup.verification
+        require(self._has_baseline or not (rules and rules.requires_mutation), "baseline-first", turn)
 
-    def _want(self, arguments):
-        self._requests += 1
-        self._awaited.add(self._requests)
-        self._report(ToolWanted(self._requests, "shell", arguments, "make"))
+    def _check_may_run(self, check):
+        require(not self.stopping, "stop-holds", check)
+        permitted = self.task.access.permissions == "shell" or check.argv[0] != NEEDS_APPROVAL
+        require(permitted or self._check_approved, "approval-comes-first", check)
+        self.check_slot()
 
-    def _converse(self):
-        for arguments in self._stream.verdicts_due.get(self._turn.task_id, [])[:1]:
-            # It makes the call again that was cut short, and that a person has decided on since.
-            before = len(self._stream.records)
-            yield self._want(arguments)
-            since = (record.fact for record in self._stream.records[before:])
-            again = [f for f in since if isinstance(f, QuestionAsked) and f.task_id == self._turn.task_id]
-            require(not again, "asked-once", again)
-        while True:
-            self._awaited.add(Proceed)
-            yield self._report(RequestWanted(most=Amount(12), likely=Amount(5)))
-            yield self._take_time()
-            if self._host.troubled and self._rng.random() < 0.1:
-                self._report(RequestDropped(("in full", True, False, False)[int(4 * self._rng.random())]))
-                if self._rng.random() < 0.1:
-                    self._report(OutOfQuota("It is empty."))
-                continue
-            tools = self._rng.choices(["read", "write", "shell"], k=self._rng.choice([0, 0, 0, 0, 1, 2]))
-            yield self._say(model="test:model", usage=Usage.of(3, 2), tools=tuple(tools))
-            if not tools and not self._steers:
-                return self._finish()
-            if "write" in tools:
-                self._report(MayHaveWritten())
-            for _ in range(tools.count("shell") if self._turn.access.attended else 0):
-                self._want({"n": self._rng.randrange(2)})
-            if self._awaited:
-                yield
-            steers, self._steers = self._steers, 0
-            yield self._say(steers)
+    def _check_end(self, end):
+        require(self._idle or end.abandoned, "nothing-outlives-its-child", end)
+        require(end.worktree == self._worktree, "kept-worktrees-are-named", end)
+        setup, rules = self.task.setup, self.task.setup.verification
+        if end.status == "completed":
+            wanted = (setup.output_schema is not None) + (1 + len(rules.checks) if rules else 0)
+            require(self._proofs == [True] * wanted, "done-is-proven", (self._proofs, end))
+            require(not (self.converses and self._unread), "no-message-lost", end)
+        if self.working:
+            self.working.over = True
 
-    def _say(self, steers=0, **response):
-        self._awaited.add(Recorded)
-        self._report(Said(Entry(msgspec.Raw(b"%d" % self._rng.randrange(10**6)), steers), **response))
-
-    def _finish(self):
-        turn = self._turn
-        if self._rng.random() < self._host.failure_rate:
-            self._end("failed", reason="It broke.", fatal=self._rng.random() < 0.03)
+    def _answer(self, request):
+        self._io = None
+        if (
+            self._io_cancelled
+            and isinstance(request, e.OpenWorktree | e.StartCheck)
+            and self._rng.random() < 0.7
+        ):
+            self.tell(cm.IoCancelled())
+        elif self._rng.random() < self.host.failure_rate / 10:
+            self.tell(cm.IoFailed("It broke.", fatal=isinstance(request, e.OpenWorktree)))
         else:
-            self._end("completed", text=f"{turn.run_id}/{turn.task_id}" + TAINT * (TAINT in turn.prompt))
+            self.tell(self._result_of(request))
 
-    def _end(self, status, **details):
-        self._over = True
-        self._run(ChildEnded(self._turn.task_id, status, **details))
+    def _result_of(self, request):
+        rng = self._rng
+        match request:
+            case e.OpenWorktree(place):
+                self._worktree = Worktree(place.path, place.branch, "base")
+                return cm.WorktreeReady(self._worktree, replace(self.task.access, workspace=place.path))
+            case e.TakeBaseline():
+                require(not self._has_baseline, "baseline-first", "It was taken again.")
+                self._has_baseline = True
+                return m.BaselineTaken({"files": 0})
+            case e.ValidateAnswer():
+                return cm.SchemaChecked({}) if self._passes(0.6) else cm.SchemaChecked(problems="No fit.")
+            case e.Assess(rules):
+                reasons = () if self._passes(0.7) else ("No file was changed.",)
+                changed = rng.choice([(), ("a",)])
+                report = VerificationReport(not reasons, reasons, rules.enforcement, changed, (), 0, False)
+                return cm.Assessed(report, readable=not reasons or rng.random() < 0.9)
+            case e.StartCheck(check):
+                return self._run_check(check)
+            case e.ExcuseChanges():
+                return cm.ChangesExcused(rng.choice([None, {"files": 1}]))
+            case e.InspectConfigFiles():
+                return m.ConfigFilesSeen({})
+            case e.SweepWorktree():
+                require(self._assignment.place.name is None, "shared-worktrees-stay", request)
+                self._worktree = rng.choice([None, self._worktree])
+                return cm.WorktreeSwept(removed=not self._worktree)
+        raise AssertionError(f"The simulation does not know {request!r}")
+
+    def _passes(self, chance):
+        self._proofs.append(self._rng.random() < chance)
+        return self._proofs[-1]
+
+    def _run_check(self, check):
+        ways = ["failed", "failed", "timeout", "spawn-error", "doubtful", "refused"]
+        way = "completed" if self._passes(0.75) else self._rng.choice(ways)
+        if way == "refused":
+            return cm.CheckRefused("Its folder is gone.")
+        status, doubt = ("completed", "It ran other code.") if way == "doubtful" else (way, None)
+        id, code = f"check-{self._rng.randrange(10**9)}", int(status != "completed")
+        evidence = Evidence(id, check.argv, ".", status, code, 0, 0, _SILENCE, _SILENCE, (), False, doubt)
+        return cm.CheckFinished(evidence, own_program=self._rng.random() < 0.5)
+
+
+class Child(ChildShell):
+    """The child of a workflow's task."""
+
+    def __init__(self, host, assignment, run):
+        super().__init__(host, assignment, run)
+        task = self.task
+        self.ticket = task.task_id
+        self._check_history(task)
+        unread = self.stream.messages[task.task_id][sum(entry.steers for entry in task.history) :]
+        require(list(task.steers) == unread, "no-message-lost", (task, unread))
+
+    def _check_history(self, turn):
+        said = [entry for entry in self.stream.conversation(turn.task_id) if entry.repair == turn.repair]
+        require(list(turn.history) == said, "conversation-goes-on", (turn.history, said))
+
+    def _new_turn(self, turn):
+        self._check_history(turn)
+        return WorkflowTurn(self, turn, first=self.working is None)

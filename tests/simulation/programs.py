@@ -11,6 +11,8 @@ from callboard.protocol.script_events import Logged, PhaseCompleted, PhaseStarte
 from callboard.protocol.scripts import Fault
 
 TAINT = "!"
+NEEDS_APPROVAL = "deploy"
+"""The program of a check that no `allow` pattern covers."""
 TWINS = 3
 """How many identical calls a site whose name begins with `twin` makes."""
 
@@ -27,6 +29,7 @@ class Program:
         self._sites = count(1)
         self._brittle = self._rng.random() < 0.2
         """It throws on a failed task, which leaves its other tasks running."""
+        self._options_rate = self._rng.choice([0, 0.2, 0.7])
         self.main = self._chain(2)
 
     def _site(self, kind):
@@ -45,8 +48,27 @@ class Program:
 
     def _task(self, kind):
         name, words = self._site(kind)
-        agent = self._rng.choice([{"agentType": "function"}, {}])
-        return lambda given: {"name": name, "prompt": f"{words} <{given}>", **agent}
+        options = self._rng.choice([{"agentType": "function"}, {}])
+        if self._rng.random() < self._options_rate:
+            options |= self._options()
+        return lambda given: {"name": name, "prompt": f"{words} <{given}>", **options}
+
+    def _options(self):
+        choice = self._rng.choice
+        rules = {
+            "enforcement": choice(["hard", "hard", "warn"]),
+            "requiresMutation": choice([True, False]),
+            "checks": [
+                {"argv": [each]} for each in self._rng.sample(["make", NEEDS_APPROVAL], choice([0, 1, 2]))
+            ],
+        }
+        return (
+            choice([{}, {"outputSchema": {"type": "object"}}])
+            | choice([{}, {"verification": rules}])
+            | choice([{}, {}, {"isolation": "worktree"}, {"worktree": "shared"}])
+            | choice([{}, {}, {"retries": 2}])
+            | choice([{}, {}, {}, {"timeoutMs": 20}])
+        )
 
     def _agent(self, kind="agent"):
         task = self._task(kind)
@@ -177,4 +199,5 @@ def _side_by_side(lanes):
 
 
 def _text(result):
-    return TAINT if isinstance(result, Fault) or result["status"] != "completed" else result["finalText"]
+    failed = isinstance(result, Fault) or result["status"] in ("failed", "stopped")
+    return TAINT if failed else result["finalText"]

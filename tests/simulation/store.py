@@ -29,6 +29,9 @@ class Stream:
         self.records = []
         self.lines = defaultdict(list)
         self.messages = defaultdict(list)
+        """By task, the `send` messages and follow-ups that its latest child must read."""
+        self._sent = defaultdict(list)
+        self._first_entries = defaultdict(int)
         self.deliveries = []
         """The JSON of each reply, as the script must get it."""
         self.unused_verdicts = {}
@@ -51,15 +54,27 @@ class Stream:
                 )
             case events.AgentMessaged():
                 self.messages[fact.task_id].append(fact.content)
+                self._sent[fact.task_id].append(fact.content)
+            case events.VerificationFailed() if self.state.tasks[fact.task_id].provider != "function":
+                self.messages[fact.task_id].append(fact.follow_up)
+            case events.TaskRetried():
+                self._first_entries[fact.task_id] = fact.first_entry
+                self.messages[fact.task_id] = self._sent[fact.task_id].copy()
+
+    def conversation(self, task_id):
+        """That of the task's latest child."""
+        return self.lines[task_id][self._first_entries[task_id] :]
 
     def _follow_verdicts(self, fact):
         match fact:
             case events.QuestionAnswered():
                 question = self.state.questions[fact.question_id]
-                if question.kind == "tool" and question.task_id not in self.state.active:
+                if question.tool == "shell" and question.task_id not in self.state.active:
                     self.unused_verdicts.setdefault(question.task_id, []).append(question.arguments)
             case events.AgentContinued() | events.AgentCompleted():
                 self.unused_verdicts.pop(fact.task_id, None)
+            case events.TaskRetried():
+                self.verdicts_due.pop(fact.task_id, None)
             case events.RunRecovered():
                 self.verdicts_due = {task: [*calls] for task, calls in self.unused_verdicts.items()}
 

@@ -24,7 +24,7 @@ from .scheduler import require
 from .store import Store
 
 _ROSTER = Roster(("function",), {})
-_OPTIONS = options_of(Settings(model="test:model"))
+_OPTIONS = options_of(Settings(model="test:model", allow=("make",)))
 _MOST_STEPS = 300_000
 
 
@@ -41,6 +41,12 @@ def _is_ending(run):
 
 def _has_answer_but_no_slot(run):
     return run.stream.unused_verdicts
+
+
+def _holds_a_message_back(run):
+    """A message sent after the answer waits for a possible follow-up, and so for a check's approval."""
+    children = (run._children.get(each.task_id) for each in run.unanswered if isinstance(each, m.Send))
+    return any(child and child.awaits_check_approval for child in children)
 
 
 def _last_overrun(family):
@@ -79,8 +85,10 @@ class World:
         by = self.rng.choice([None, "person", "person", "approver"])
         source = _found(str(self.rng.randrange(10**9))).source
         needs_approval = bool(by) and self.rng.random() < 0.15
+        # With nobody to ask, a task with a check that needs approval would be refused.
+        options = replace(_OPTIONS, permissions="write" if by else "shell")
         return Launch(
-            self._new_id(), source, "inline", ".", _OPTIONS, needs_approval=needs_approval, approvals_by=by
+            self._new_id(), source, "inline", ".", options, needs_approval=needs_approval, approvals_by=by
         )
 
     def _family(self, first):
@@ -162,7 +170,8 @@ class World:
                 if host.runs and rng.random() < meddling:
                     self._meddle(rng.choice(list(host.runs.values())))
                 continue
-            host.check_at_rest()
+            if not any(map(_holds_a_message_back, host.runs.values())):
+                host.check_at_rest()
             if not host.runs:
                 return
             require(self._may_go_on(host), "progress", f"{list(host.runs)} hang")
