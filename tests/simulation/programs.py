@@ -15,6 +15,8 @@ NEEDS_APPROVAL = "deploy"
 """The program of a check that no `allow` pattern covers."""
 TWINS = 3
 """How many identical calls a site whose name begins with `twin` makes."""
+SHAPES, RACING_ASKS, WIDE = 50, 11, 12
+"""A seed's remainder by `SHAPES` can pick a shape of program that chance alone would seldom give."""
 
 
 class Thrown(Exception):
@@ -30,7 +32,12 @@ class Program:
         self._brittle = self._rng.random() < 0.2
         """It throws on a failed task, which leaves its other tasks running."""
         self._options_rate = self._rng.choice([0, 0.2, 0.7])
-        self.main = self._chain(2)
+        if seed % SHAPES == RACING_ASKS:
+            self._options_rate, self.main = 0, self._race(0, only_asks=True)
+        elif seed % SHAPES == WIDE:
+            self._options_rate, self.main = 0, _side_by_side([self._agent() for _ in range(12)])
+        else:
+            self.main = self._chain(2)
 
     def _site(self, kind):
         number = next(self._sites)
@@ -161,9 +168,10 @@ class Program:
     def _pipeline(self, _):
         return _side_by_side(self._several(lambda: self._chain(0)))
 
-    def _race(self, _):
+    def _race(self, _, only_asks=False):
         """Each second stage is told the order in which the first stages have ended so far."""
-        firsts = [self._ask] if self._rng.random() < 0.3 else [self._agent, self._retry, self._ask]
+        only_asks = only_asks or self._rng.random() < 0.3
+        firsts = [self._ask] if only_asks else [self._agent, self._retry, self._ask]
         lanes = self._several(lambda: (self._rng.choice(firsts)(), self._agent()))
 
         def run(given):

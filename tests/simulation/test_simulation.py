@@ -11,6 +11,7 @@ from callboard.actors.runs.replies import Replies
 from callboard.protocol import events
 from callboard.protocol.scripts import Delivery
 
+from .programs import RACING_ASKS, SHAPES, WIDE
 from .seeds import failure_of
 from .world import World
 
@@ -36,8 +37,7 @@ def test_the_stories_reach_every_kind_of_trouble():
         AgentContinued AgentMessaged TaskStopped QuestionAnswered QuestionWithdrawn RequestReserved
         RequestReleased"""
     unseen = {getattr(events, name) for name in wanted.split()}
-    # Few seeds stop a task, so one that does goes first. Any order would do, in time.
-    for seed in (423, *range(2000)):
+    for seed in range(2000):
         (world := World(seed)).play()
         unseen -= {type(record.fact) for stream in world.store.streams.values() for record in stream.records}
         if not unseen:
@@ -117,8 +117,12 @@ def ignores_reservations(committed, self):
     return self._used()
 
 
-# Where to begin the search for bugs that only one seed in a thousand shows. Any start would do, in time.
-RARE = {ranks_answers_as_typed: 1709, ignores_reservations: 2452}
+# These bugs show only in programs of one shape, so only the seeds of that shape are searched.
+RARE = {
+    ranks_answers_as_typed: range(RACING_ASKS, 100_000, SHAPES),
+    gives_hits_in_call_order: range(RACING_ASKS, 100_000, SHAPES),
+    ignores_reservations: range(WIDE, 100_000, SHAPES),
+}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +146,7 @@ RARE = {ranks_answers_as_typed: 1709, ignores_reservations: 2452}
 def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):
     sound = getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *arguments, **keywords: bug(sound, *arguments, **keywords))
-    failures = filter(None, map(failure_of, range(RARE.get(bug, 0), 6000)))
+    failures = filter(None, map(failure_of, RARE.get(bug, range(6000))))
     caught = next((failure for failure in failures if failure.rule == rule), None)
     assert caught, "no seed noticed it"
     assert f"make simulate SEED={caught.seed}" in str(caught)

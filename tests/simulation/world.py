@@ -19,7 +19,7 @@ from callboard.protocol.settings import Settings
 
 from .history import check_family
 from .host import Crash, Host
-from .programs import TAINT
+from .programs import RACING_ASKS, SHAPES, TAINT, WIDE
 from .scheduler import require
 from .store import Store
 
@@ -71,7 +71,8 @@ class World:
         self.store = Store()
         self._now = 1_000
         self._numbers = count(1)
-        self._limit, self._limited = 10, self.rng.random() < 0.3
+        self._shape = seed % SHAPES
+        self._limit, self._limited = 10, self._shape == WIDE or self.rng.random() < 0.3
         self._firsts = [self._new_launch() for _ in range(self.rng.choice([1, 1, 1, 2, 3]))]
 
     def tick(self):
@@ -83,7 +84,7 @@ class World:
 
     def _new_launch(self):
         by = self.rng.choice([None, "person", "person", "approver"])
-        source = _found(str(self.rng.randrange(10**9))).source
+        source = _found(str(self.rng.randrange(10**7) * SHAPES + self._shape)).source
         needs_approval = bool(by) and self.rng.random() < 0.15
         # With nobody to ask, a task with a check that needs approval would be refused.
         options = replace(_OPTIONS, permissions="write" if by else "shell")
@@ -97,7 +98,7 @@ class World:
 
     def play(self):
         """The last host is left in peace, so every run must come to an end."""
-        for hosts_left in reversed(range(self.rng.randint(2, 5))):
+        for hosts_left in reversed(range(5 if self._shape == RACING_ASKS else self.rng.randint(2, 5))):
             host = self.host_kind(self, troubled=hosts_left > 0)
             if self.trace:
                 self.trace(f"--- a host with {host.slots.limit} slots")
@@ -156,6 +157,11 @@ class World:
         fate = rng.choice(["crash", "crash", "crash", "close", "drain", "stop", None]) if troubled else None
         if fate == "crash" and rng.random() < 0.7:
             host.commits_left, fate = rng.randrange(1, 80 * self.span) / 2, None
+        if self._shape == RACING_ASKS and troubled:
+            # Answers must come while no host is there, and a failure must then bring on a linked run.
+            host.failure_rate = 0.3
+            if not self.store.runs():
+                fate, host.commits_left = None, 3
         fated_step, meddling = rng.randrange(200 * self.span), rng.choice([0, 0.02, 0.08])
         # Chance alone would seldom strike in the short while that a run is ending, or a child is unseated.
         moment = rng.choice([None, None, _is_ending, _has_answer_but_no_slot])
