@@ -34,7 +34,7 @@ class ChildShell:
         self._unread = len(self.task.steers)
         self._proofs = []
         """Whether each validation, assessment and check of the latest answer has passed."""
-        self._check_approved = False
+        self._check_approved = self._repaired = False
         self.tell = host.scheduler.mailbox(f"{self.task.run_id} {self.task.task_id}", self._receive)
         self.tell(cm.Begin())
 
@@ -95,6 +95,8 @@ class ChildShell:
     def _check_turn(self, turn):
         require(self._idle, "one-step-at-a-time", turn)
         require(not self.stopping, "stop-holds", turn)
+        require(not (turn.repair and self._repaired), "one-repair", turn)
+        self._repaired |= turn.repair
         isolated = self._worktree and turn.access.workspace == self._worktree.path
         require(isolated or not self._assignment.place, "isolation-holds", turn.access)
         rules = turn.setup.verification
