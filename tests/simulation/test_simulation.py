@@ -88,10 +88,10 @@ def reuses_failures(read, self, records):
     return read(self, map(whitewashed, records))
 
 
-def knows_only_its_parent(init, self, ancestors=(), redo=()):
-    init(self, ancestors := list(map(list, ancestors)), redo)
+def knows_only_its_parent(init, self, ancestors=(), *others):
+    init(self, ancestors := list(map(list, ancestors)), *others)
     last_task = self.last_task
-    init(self, ancestors[-1:], redo)
+    init(self, ancestors[-1:], *others)
     self.last_task = last_task
 
 
