@@ -13,6 +13,9 @@ from .scheduler import require
 class AgentTurn:
     """A subclass gives `_work`, a generator that yields whenever it waits and returns the turn's end."""
 
+    polite_end = t.Cancelled()
+    """How the turn sometimes ends when it is cancelled."""
+
     def __init__(self, child, turn):
         self._child, self._turn, self._host, self._rng = child, turn, child.host, child.host.rng
         self._report = child.tell
@@ -31,10 +34,11 @@ class AgentTurn:
             case t.Steer(content):
                 self._steers.append(content)
             case t.Cancel() if not self._cancelled:
-                self._cancelled, self.deaf = True, self._rng.random() < 0.1
+                chance = self._rng.random()
+                self._cancelled, self.deaf = True, chance < 0.1
                 # Meanwhile the agent may still say more, or finish.
                 if not self.deaf:
-                    self._host.scheduler.later(self._end, t.Cancelled())
+                    self._host.scheduler.later(self._end, self.polite_end if chance > 0.7 else t.Cancelled())
             case t.Cancel():
                 pass
             case _:

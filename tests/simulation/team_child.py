@@ -24,6 +24,8 @@ class TeamChild(ChildShell):
 
 
 class _TeamTurn(AgentTurn):
+    polite_end = t.Answered("")
+
     def _store(self):
         if self._child.converses and (self._steers or self._results):
             said, steers = msgspec.json.encode([self._steers, self._results]), len(self._steers)

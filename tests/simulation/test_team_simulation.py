@@ -73,13 +73,13 @@ def serves_one_member_last(next_lane, self):
 @pytest.mark.parametrize(
     ("owner", "method", "bug", "rule", "start"),
     [
-        (Slots, "_why_deadlocked", sees_no_deadlock, "progress", 25),
-        (Slots, "_next_lane", serves_one_member_last, "no-starvation", 92),
-        (Dispatch, "_settle", stays_out_of_agents, "true-reason", 16),
-        (Dispatch, "_has_room", has_room_for_all, "mission-budget", 30),
-        (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 98),
+        (Slots, "_why_deadlocked", sees_no_deadlock, "progress", 41),
+        (Slots, "_next_lane", serves_one_member_last, "no-starvation", 6298),
+        (Dispatch, "_settle", stays_out_of_agents, "true-reason", 73),
+        (Dispatch, "_has_room", has_room_for_all, "mission-budget", 55),
+        (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 1),
         (SlotClient, "give_up", keeps_a_turn, "no-slot-leaks", 1),
-        (SlotClient, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 1),
+        (SlotClient, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 3),
         (Reading, "said", reads_only_at_the_end, "each-message-once", 1),
     ],
 )
