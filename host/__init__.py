@@ -1,1 +1,1 @@
-"""`Runtime`, which wires everything together, and the handles that it gives out."""
+"""`Runtime`, which wires everything together, and its front ends: API, control socket, MCP and workbench."""

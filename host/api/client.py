@@ -1,4 +1,4 @@
-"""`connect`: another process's end of a host's control socket."""
+"""`connect` and `Client`: using a host from another process, over its control socket."""
 
 import socket
 import time
@@ -25,9 +25,10 @@ _BRIEF_SECONDS = 3
 
 
 class Client(HostApi):
-    """It keeps no connection open, so it may be shared by threads, cross a fork, and outlive a host.
+    """Client of a host's control socket. Each request opens its own connection, so a client may be shared by
+    threads, cross a fork, and outlive a host.
 
-    Reads go straight to the store. A request raises `HostGone` if no host is there to take it.
+    Reads go straight to the store. A request raises `HostGone` if no host is running.
     """
 
     def __init__(self, root: Path, timeout: float | None = 120) -> None:
@@ -37,15 +38,15 @@ class Client(HostApi):
     def request(self, request: c.Request) -> Any:
         if isinstance(request, c.ResumeRun | c.Rerun):
             self._vet_workspace(request.run_id if isinstance(request, c.ResumeRun) else request.target)
-        # Neither takes a host long, and whoever asks must stay able to act on a signal.
+        # These return quickly, and a short timeout keeps the caller responsive to signals.
         brief = isinstance(request, c.AwaitEnd) or (
             isinstance(request, c.Steering) and request.action == "interrupt"
         )
-        # A removal takes as long as there is to remove.
+        # Deleting many runs can take a long time.
         long = isinstance(request, c.Prune | c.DeleteRun)
         timeout = _BRIEF_SECONDS if brief else self._timeout and self._timeout * (10 if long else 1)
         asked = msgspec.json.encode(request)
-        # The host would hang up in the middle of it, and so seem lost.
+        # The host would drop the connection mid-request, which would look like a crash.
         if len(asked) >= MAX_REQUEST_BYTES:
             raise BadInput(
                 "VALUE_TOO_LARGE",
@@ -53,12 +54,12 @@ class Client(HostApi):
                 f"other value of {MAX_VALUE_BYTES // MIB} MiB. Put the data in a file.",
             )
         try:
-            with socket.socket(socket.AF_UNIX) as line:
-                line.settimeout(timeout)
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(timeout)
                 with short_address(socket_path(self.root)) as address:
-                    line.connect(address)
-                line.sendall(asked + b"\n")
-                with line.makefile("rb") as lines:
+                    connection.connect(address)
+                connection.sendall(asked + b"\n")
+                with connection.makefile("rb") as lines:
                     text = lines.readline()
         except (TimeoutError, BlockingIOError):
             message = f"The host of {self.root} did not answer in {timeout} s. Is its process suspended?"
@@ -79,7 +80,7 @@ class Client(HostApi):
         return msgspec.json.decode(response.value, type=c.RESULTS[type(request)])
 
     def _vet_workspace(self, name: str) -> None:
-        """The host cannot tell that this process stands in a copy of the run's workspace."""
+        """Refuse if this process is in a copy of the run's workspace, which the host cannot detect."""
         try:
             run_id = self._reader.find(name)
         except BadInput:
@@ -90,7 +91,7 @@ class Client(HostApi):
         return _RemoteHandle(run_id, self._reader, self.request)
 
     def close(self) -> None:
-        """The host and its runs go on."""
+        """Do nothing: there is no connection to close, and the host and its runs continue."""
 
     def __enter__(self) -> Self:
         return self
@@ -138,7 +139,7 @@ class _RemoteHandle(RunHandle):
         import asyncio
 
         async def end() -> Snapshot:
-            # Short looks, so that a thousand waiters do not each take one of the loop's threads.
+            # Poll instead of blocking, so that a thousand waiters do not each occupy an executor thread.
             pause = _LOOK_AGAIN_SECONDS
             while not await asyncio.to_thread(self._over, 0):
                 await asyncio.sleep(pause)
@@ -159,7 +160,7 @@ class _RemoteHandle(RunHandle):
 
 
 def connect(root: PathLike = ".callboard", *, wait: float = 0) -> Client:
-    """Reach the host that holds `root`, giving it `wait` seconds to appear, or raise `HostGone`."""
+    """Connect to the host of `root`, waiting up to `wait` seconds for one, or raise `HostGone`."""
     client = Client(Path(root).expanduser().resolve())
     deadline = time.monotonic() + wait
     while True:

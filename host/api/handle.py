@@ -1,4 +1,4 @@
-"""A program's hold on one run, in its own host or another process's."""
+"""`RunHandle`: waits for and controls one run, whether its host is this process or another."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
@@ -14,7 +14,7 @@ from .team_controls import TeamControls
 
 
 class RunHandle(TeamControls, ABC):
-    """Any thread may use it. The controls return False if they do not apply to the run as it is."""
+    """Thread-safe handle to a run. A control returns False if it does not apply in the run's state."""
 
     def __init__(self, run_id: str, reader: Reader, call: Callable[[Request], Any]) -> None:
         self.id = run_id
@@ -26,7 +26,7 @@ class RunHandle(TeamControls, ABC):
 
     @abstractmethod
     def wait(self, timeout: float | None = None) -> Snapshot:
-        """Give the snapshot once the run has ended or lost its host.
+        """Return the snapshot once the run has ended or lost its host.
 
         Raises `TimeoutError`, or `StorageError` if the run can no longer be recorded.
         """
@@ -36,7 +36,7 @@ class RunHandle(TeamControls, ABC):
 
     @abstractmethod
     def records(self) -> Iterator[StoredEvent]:
-        """`events`, as the typed structs that `callboard.protocol.fold` takes."""
+        """Like `events`, but yields the typed structs that `callboard.protocol.fold` takes."""
 
     def events(self) -> Iterator[Event]:
         """Every event from the start, then each new one once it is durable, until the run ends."""
@@ -47,7 +47,7 @@ class RunHandle(TeamControls, ABC):
         return self._call(Steering(self.id, "pause"))
 
     def resume(self) -> bool:
-        """Lift a pause."""
+        """Resume a paused run."""
         return self._call(Steering(self.id, "resume"))
 
     def stop(self, reason: str = "Stopped by a person.") -> bool:
@@ -58,7 +58,7 @@ class RunHandle(TeamControls, ABC):
         return accepted
 
     def send(self, task: str, text: str) -> bool:
-        """Give a message to a running task, by its id or name."""
+        """Send a message to a running task, by its id or name."""
         if not text.strip():
             raise BadInput("BAD_CALL", "The message is empty.")
         task_id = find_task(self._reader.state(self.id), task)

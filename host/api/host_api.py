@@ -51,11 +51,11 @@ class HostApi(ABC):
         generated: bool = False,
         **terms: Any,
     ) -> RunHandle:
-        """Start the script at a path or of a name, or the text `source`, and return once it is recorded.
+        """Start the script with this path or name, or the text `source`, and return once it is recorded.
 
-        The same `key` gives the same run. `generated` says that a model wrote the script, so it needs
-        approval. `manifest` is a capsule's, for `source`. See `terms_of` for the other keywords. Raises
-        `BadInput` if nothing can run.
+        `key` is an idempotency key: the same key returns the same run. `generated` says that a model wrote
+        the script, so it needs approval. `manifest` is a capsule manifest for `source`. See `terms_of` for
+        the other keywords. Raises `BadInput` if nothing can run.
         """
         if (target is None) == (source is None):
             raise BadInput("BAD_CALL", "start() takes a script's path or name, or source=, but not both.")
@@ -86,8 +86,8 @@ class HostApi(ABC):
     ) -> RunHandle:
         """Start a team, and return once it is recorded. The other keywords are those of `start`.
 
-        A role is played by the function, ACP agent, agent type, tier or model that it names; by default,
-        by the default agent or model.
+        `lead`, `member` and `leaf` each name a function, ACP agent, agent type, tier or model for that role.
+        Without one, the role gets the default agent or model.
         """
         named = {"goal": goal, "lead": lead or "", "member": member or "", "leaf": leaf or ""}
         for name, value in cast("dict[str, object]", named).items():
@@ -120,9 +120,9 @@ class HostApi(ABC):
         redo: Iterable[str] = (),
         **terms: Any,
     ) -> RunHandle:
-        """Go on with a run, paying only for what is new.
+        """Resume a run, paying only for new work.
 
-        A paused or interrupted run goes on under its own id. After failures or a stop, or with another
+        A paused or interrupted run continues under its own id. After failures or a stop, or with another
         `script`, model or args, a new run is linked to it. A changed file needs `script` or `stored`.
         """
         request = resume_request(run_id, script, stored, redo, terms_of(**terms))
@@ -143,8 +143,8 @@ class HostApi(ABC):
     def delete_run(self, run_id: str, force: bool = False) -> None:
         """Remove a run with its files. Raises `Refusal` if it is live, or a later run resumed it.
 
-        It takes `force` to delete a run that is interrupted or paused, that has unmerged work, or that
-        resumed other runs, which go with it.
+        `force` is needed for a run that is interrupted or paused, that has unmerged work, or that resumed
+        other runs, which are deleted with it.
         """
         self.request(c.DeleteRun(self._reader.find(run_id), bool(force)))
 
@@ -176,8 +176,10 @@ class HostApi(ABC):
 def terms_of(
     args: object = None, approved: bool = False, attended: bool | None = None, **options: Any
 ) -> c.Terms:
-    """`approved` gives the run any approval that it needs. `attended` says whether a person will answer
-    its approvals. `options` override a run's own settings, such as `model` and `permissions`.
+    """Build `Terms` from keywords.
+
+    `approved` gives the run any approval that it needs. `attended` says whether a person will answer its
+    approvals. `options` override a run's own settings, such as `model` and `permissions`.
     """
     given = {key: value for key, value in options.items() if value is not None}
     return c.Terms(plain_json(given, "The run's options"), script_args(args), approved, attended)
@@ -214,7 +216,7 @@ def resume_request(
 
 
 def located(target: PathLike) -> str:
-    """A file seen from the current directory, as the host can find it. Anything else is left to the host."""
+    """Make an existing file's path absolute, so that the host finds it. Other targets are unchanged."""
     if callable(target):
         message = (
             "A function cannot be sent to another process. Give it to a Runtime, or save it as a .py file."

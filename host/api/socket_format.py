@@ -1,4 +1,4 @@
-"""The control socket's address and its lines: one request and one response a connection, as JSON."""
+"""The control socket's address and wire format: one JSON request line and one response per connection."""
 
 import os
 import tempfile
@@ -41,7 +41,7 @@ def socket_path(root: Path) -> Path:
 
 @contextmanager
 def short_address(path: Path) -> Generator[str]:
-    """An address for `path` that fits, however long the root's path is."""
+    """Yield a socket address for `path`, through a temporary symlink if the path is too long."""
     if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
         yield str(path)
         return

@@ -10,9 +10,9 @@ from ...protocol.values import plain_json
 
 
 class TeamControls:
-    """Each gives the tool's result, or raises `BadInput` with its code.
+    """Mixin for `RunHandle`. Each method returns the team tool's result, or raises `BadInput`.
 
-    On a team that is paused or has lost its host, an order is recorded and takes effect at `resume`.
+    If the team is paused or has lost its host, the order is recorded and takes effect at `resume`.
     """
 
     id: str
@@ -31,7 +31,7 @@ class TeamControls:
         return self._order("team_interrupt", scope=scope, work_id=work_id, member=member)
 
     def continue_work(self, work_id: str, message: str) -> dict[str, Any]:
-        """Send a message to a work's leaf, which goes on if it was waiting or rejected."""
+        """Send a message to a work's leaf, which continues if it was waiting or its work was rejected."""
         return self._order("team_work_continue", work_id=work_id, message=message)
 
     def cancel_mission(self, mission_id: str, reason: str = "A person cancelled it.") -> dict[str, Any]:
@@ -44,7 +44,7 @@ class TeamControls:
         return self._order("team_member_pause", name=name)
 
     def resume_member(self, name: str) -> dict[str, Any]:
-        """Lift its pause, or bring it back if it is stopped or has failed."""
+        """Resume a member that is paused, stopped or failed."""
         return self._order("team_member_resume", name=name)
 
     def _order(self, tool: str, **arguments: object) -> dict[str, Any]:

@@ -12,7 +12,7 @@ _NO = ("n", "no", "false", "deny", "denied", "reject")
 
 
 def checked_answer(loader: ScriptLoader, question: Question, value: Json, typed: bool) -> Json:
-    """With `typed`, `value` is text that may stand for a yes, a no or JSON."""
+    """Validate an answer. With `typed`, `value` is raw text, which may mean yes, no or JSON."""
     if question.kind != "ask":
         if isinstance(verdict := _yes_or_no(value), bool):
             return verdict

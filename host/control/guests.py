@@ -1,4 +1,4 @@
-"""Requests from other processes. A refusal that depends on the host says which process that is."""
+"""Serves requests from other processes (guests), and names the host in errors that depend on it."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from ...protocol.values import clip
 from ..project.settings import Project
 from .service import Service
 
-# These depend on the host's environment or settings, whatever those of the process that asks.
+# These errors depend on the host's environment or settings, not the caller's.
 _DEPEND_ON_HOST = (
     "MISSING_KEY", "MISSING_PACKAGE", "NO_MODEL", "AGENT_NOT_FOUND", "HOST_TRUSTS_PROJECT",
     "UNKNOWN_AGENT", "MISSING_AGENTS", "UNKNOWN_MODEL", "UNPRICED_MODEL", "UNMETERED_AGENT", "BAD_BASE_URL",

@@ -1,7 +1,7 @@
 """Naming, deleting and pruning runs. Nothing else removes one.
 
-Linked runs form a line, which goes whole or not at all: a later run needs the earlier ones for its memo, and
-an earlier one that was left alone would pay again for what the later ones did.
+A chain of linked runs is deleted whole or not at all: a later run reuses the earlier ones' results, and
+resuming a leftover earlier run would pay again for what the later ones did.
 """
 
 import logging
@@ -22,11 +22,11 @@ from ..live.runs import LiveRuns
 from ..project.run_files import remove_files, survey
 
 log = logging.getLogger("callboard")
-_LINES_AT_ONCE = 50
+_CHAINS_AT_ONCE = 50
 _SETTLE_SECONDS = 5
 
 
-class _Line(NamedTuple):
+class _Chain(NamedTuple):
     newest: Snapshot
     removals: tuple[Removal, ...]
     """Newest first."""
@@ -34,7 +34,7 @@ class _Line(NamedTuple):
 
 
 class Retention:
-    """Any thread may call it. No run is resumed or amended while `once` is held."""
+    """Thread-safe. Holding the lock `once` keeps runs from being resumed or amended."""
 
     def __init__(self, reader: Reader, runs: LiveRuns, once: threading.Lock) -> None:
         self._reader = reader
@@ -47,15 +47,15 @@ class Retention:
         self._runs.tidy(SetName(request.run_id, request.name))
 
     def delete(self, run_id: str, force: bool) -> tuple[str, ...]:
-        """Give the ids of the runs that went, newest first."""
+        """Delete a run and its ancestors. Returns their ids, newest first."""
         with self._removing:
             run = self._settled(self._reader.find(run_id))
             if kept := self._in_use(run.run_id):
                 raise _refusal(kept)
-            line = self._line(run)
+            chain = self._chain(run)
             if not force:
-                _refuse_losses(line)
-            deleted, kept = self._remove([line])
+                _refuse_losses(chain)
+            deleted, kept = self._remove([chain])
             if kept:
                 raise _refusal(kept[0])
             return tuple(deleted)
@@ -64,20 +64,20 @@ class Retention:
         request = prune_request(request.keep, request.older_than, request.dry_run)
         with self._removing:
             runs = self._reader.runs()
-            lines, kept = self._choose(runs, request)
+            chains, kept = self._choose(runs, request)
             deleted: list[str] = []
-            for start in () if request.dry_run else range(0, len(lines), _LINES_AT_ONCE):
-                went, stayed = self._remove(lines[start : start + _LINES_AT_ONCE])
+            for start in () if request.dry_run else range(0, len(chains), _CHAINS_AT_ONCE):
+                went, stayed = self._remove(chains[start : start + _CHAINS_AT_ONCE])
                 deleted += went
                 kept += stayed
-        chosen, gone = {each.run_id for line in lines for each in line.removals}, set(deleted)
+        chosen, gone = {each.run_id for chain in chains for each in chain.removals}, set(deleted)
         candidates = tuple(run.run_id for run in runs if run.run_id in chosen)
         return Pruned(candidates, tuple(id for id in candidates if id in gone), tuple(kept))
 
-    def _choose(self, runs: list[Snapshot], request: Prune) -> tuple[list[_Line], list[Kept]]:
+    def _choose(self, runs: list[Snapshot], request: Prune) -> tuple[list[_Chain], list[Kept]]:
         successors = {run.resumed_from_run_id: run.run_id for run in runs}
         before = float("inf") if request.older_than is None else (time.time() - request.older_than) * 1000
-        lines: list[_Line] = []
+        chains: list[_Chain] = []
         kept: list[Kept] = []
         going: set[str] = set()
         ended = 0
@@ -91,15 +91,16 @@ class Retention:
                 kept.append(_needed(id, successors[id]))
             elif run.status not in TERMINAL:
                 kept.append(_live(id) if self._runs.is_live(id) else _resumable(run))
-            elif (line := self._line(self._settled(id))).unmerged:
-                kept.append(Kept(id, "UNMERGED_WORK", line.unmerged))
+            elif (chain := self._chain(self._settled(id))).unmerged:
+                kept.append(Kept(id, "UNMERGED_WORK", chain.unmerged))
             else:
-                lines.append(line)
-                going.update(each.run_id for each in line.removals)
-        return lines, kept
+                chains.append(chain)
+                going.update(each.run_id for each in chain.removals)
+        return chains, kept
 
     def _settled(self, run_id: str) -> Snapshot:
-        """A run that has recorded its end, or paused itself, is about to lose its actor."""
+        """Return the brief snapshot, first waiting for the actor to exit if the run ended or paused
+        itself."""
         run = self._reader.brief(run_id)
         if (run.status in TERMINAL or run.paused_for) and (watch := self._runs.watches.get(run_id)):
             wait([watch.over], _SETTLE_SECONDS)
@@ -112,25 +113,25 @@ class Retention:
         successor = self._reader.successor(run_id)
         return _needed(run_id, successor) if successor else None
 
-    def _line(self, newest: Snapshot) -> _Line:
+    def _chain(self, newest: Snapshot) -> _Chain:
         earlier = self._reader.launch(newest.run_id).ancestors if newest.resumed_from_run_id else ()
         ids = [newest.run_id, *reversed(earlier)]
         oldest, unmerged = survey(self._reader, ids)
-        return _Line(newest, (*map(Removal, ids[:-1]), oldest), unmerged)
+        return _Chain(newest, (*map(Removal, ids[:-1]), oldest), unmerged)
 
-    def _remove(self, lines: Sequence[_Line]) -> tuple[list[str], list[Kept]]:
+    def _remove(self, chains: Sequence[_Chain]) -> tuple[list[str], list[Kept]]:
         removals: list[Removal] = []
         kept: list[Kept] = []
         # They were chosen without the lock, since git is slow, so one may have been resumed since.
         with self._once:
-            for line in lines:
-                id = line.newest.run_id
+            for chain in chains:
+                id = chain.newest.run_id
                 if reason := self._in_use(id):
                     kept.append(reason)
-                elif self._reader.brief(id).event_count != line.newest.event_count:
+                elif self._reader.brief(id).event_count != chain.newest.event_count:
                     kept.append(Kept(id, "RUN_IS_LIVE", "it has just changed"))
                 else:
-                    removals += line.removals
+                    removals += chain.removals
             self._runs.tidy(Hide(tuple(removals)))
         for each in removals:
             self._runs.watches.pop(each.run_id, None)
@@ -155,7 +156,7 @@ class Retention:
             raise failure
 
     def finish_removals(self) -> None:
-        """Those that an earlier host began. They are out of sight, so a failure stops nothing."""
+        """Finish deletions that an earlier host began. Those runs are hidden, so failures are only logged."""
         try:
             if removals := self._reader.removals():
                 self._clear(removals)
@@ -182,14 +183,14 @@ def _refusal(kept: Kept) -> Refusal:
     return Refusal(kept.code, f"{kept.run_id} cannot be deleted: {kept.reason}. {remedy}")
 
 
-def _refuse_losses(line: _Line) -> None:
-    """Name all that force would lose, since one flag allows it all."""
-    run, losses = line.newest, dict[str, str]()
-    if line.unmerged:
-        losses["UNMERGED_WORK"] = line.unmerged
+def _refuse_losses(chain: _Chain) -> None:
+    """Refuse a deletion that would lose something. List every loss, since `--force` allows them all."""
+    run, losses = chain.newest, dict[str, str]()
+    if chain.unmerged:
+        losses["UNMERGED_WORK"] = chain.unmerged
     if run.status not in TERMINAL:
         losses["RUN_IS_RESUMABLE"] = _resumable(run).reason
-    if earlier := [each.run_id for each in line.removals[1:]]:
+    if earlier := [each.run_id for each in chain.removals[1:]]:
         more = f" and {len(earlier) - 3} more" if len(earlier) > 3 else ""
         losses["RUN_HAS_ANCESTORS"] = (
             f"it resumed {', '.join(earlier[:3])}{more}, which would go with it, so that no resume pays again"

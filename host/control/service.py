@@ -1,4 +1,4 @@
-"""A host's answers to requests, whether they come from its own program or over its socket."""
+"""`Service`: handles a host's requests, whether they come from its own program or over its socket."""
 
 import threading
 from collections.abc import Generator
@@ -27,7 +27,7 @@ from .retention import Retention
 
 
 class Service:
-    """Any thread may call it."""
+    """Thread-safe dispatcher of `protocol.control` requests."""
 
     def __init__(self, system: ActorSystem, runs: LiveRuns, launcher: Launcher) -> None:
         self._system = system
@@ -42,7 +42,7 @@ class Service:
         self._retention.finish_removals()
 
     def serve(self, request: c.Request, guest: bool = False) -> object:
-        """Give a value of the type that `control.RESULTS` names."""
+        """Handle a request. `control.RESULTS` gives the type of its result."""
         self._refuse_if_retired()
         match request:
             case c.Start() | c.StartTeam():
@@ -123,12 +123,12 @@ class Service:
                 self._gate.notify_all()
 
     def _snapshot(self, run_id: str, brief: bool) -> Snapshot | None:
-        """None leaves it to the asker, who has the store or the run's last snapshot."""
+        """The live snapshot, or None if the caller should use the store or the run's final snapshot."""
         live = self._runs.ask(run_id, partial(m.Describe, brief))
         name = self._reader.name_of(run_id)
         if isinstance(live, Snapshot):
             return named(with_slot_waits(live, self._system), name)
-        # It may have got its name after that last snapshot.
+        # The run may have been named after its final snapshot was taken.
         return self._reader.snapshot(run_id) if name and not brief else None
 
     def _steer(self, request: c.Steering) -> bool:

@@ -1,4 +1,4 @@
-"""Having a model write a workflow: a scout, then an author who is told what is wrong with each draft."""
+"""Has a model write a workflow: a scout surveys the project, then an author drafts until one passes."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -67,11 +67,11 @@ def author(
     on_run: Callable[[RunHandle], None] | None = None,
     **terms: Any,
 ) -> Draft:
-    """Give a draft that passed lint and a rehearsal on `args`. It saves nothing.
+    """Return a draft that passed lint and a rehearsal on `args`. Nothing is saved.
 
-    With `revise`, a workflow's name, path or run, `request` is the change. `scope` and `replace` say how the
-    draft will be saved, so that it gets a name that is free. `on_run` is given each run as it starts, and may
-    block. `terms` are those of `HostApi.start`; their limits cover all the runs together.
+    With `revise` (a workflow's name, path or run), `request` describes the change. `scope` and `replace` say
+    how the draft will be saved, so that it gets an unused name. `on_run` is called with each run as it
+    starts, and may block. `terms` are those of `HostApi.start`; their limits cover all the runs together.
 
     Raises `BadInput` before anything is spent, and `AuthoringFailed` afterwards.
     """
@@ -146,7 +146,7 @@ class _Unreadable(Exception):
 
 
 class _Runs:
-    """Starts the scout and the authors in turn, each with what the others have left of the limits."""
+    """Runs the scout and each author attempt in turn, under one shared token and cost budget."""
 
     def __init__(
         self,
@@ -199,16 +199,16 @@ class _Runs:
                 self._on_run(run)
             return (final := run.wait())
         finally:
-            # Nobody would read its answer, so no later host may resume it and pay for one.
+            # Stop it, or a later host could resume it and pay for an answer that nobody reads.
             if final is None or final.status not in TERMINAL:
                 with suppress(CallboardError):
                     run.stop("The authoring that it belonged to has ended.")
 
     def _is_bad_reply(self, result: TaskResult) -> bool:
-        """Whether the model answered, if only with nothing. A provider's error earns no further attempt."""
+        """Whether the model gave a bad or empty reply, which is retried. A provider's error is not."""
         if result.status != "failed" or result.resumable:
             return False
-        # An empty reply is asked for again, whereas a refusal ends the task at once.
+        # Several requests mean that empty replies were retried; a refusal ends the task at the first.
         gave_up = 1 < (result.iterations or 0) < self._settings.max_turns
         return bool(result.final_text) or result.limit_reached or gave_up
 
@@ -243,7 +243,7 @@ def _vetted(request: str) -> str:
 
 
 def _revised(host: HostApi, workspace: Path, target: str) -> tuple[Capsule, dict[str, str], Scope]:
-    """The capsule, what its revision's provenance says of it, and its scope."""
+    """Load the workflow to revise: its capsule, the revision's provenance fields, and its scope."""
     library = Library(host.root, workspace)
     old = library.load(target)
     origin = {"revision_of": old.manifest.name}
@@ -273,12 +273,12 @@ def _brief(
 
 
 def _authors_part(fields: dict[str, Json]) -> dict[str, Json]:
-    """Provenance above all is the host's to write."""
+    """Keep only the sections that the model may write. Provenance, in particular, is the host's."""
     return {key: fields[key] for key in _AUTHORS_KEYS if fields.get(key) is not None}
 
 
 def _as_shown(old: Capsule) -> dict[str, Json]:
-    """The terms of a plain script's manifest are stand-ins, which the author must not take for its own."""
+    """The capsule as the author sees it, without the filler limits of a plain script's manifest."""
     fields = _authors_part(msgspec.to_builtins(old))
     if states_no_terms(old.manifest):
         for key in ("readOnly", "maxAgents", "maxConcurrency"):
@@ -289,7 +289,7 @@ def _as_shown(old: Capsule) -> dict[str, Json]:
 def _capsule_fields(
     reply: dict[str, Json], old: Capsule | None, name: str | None, naming: Naming
 ) -> dict[str, Json]:
-    """A revision keeps each section and key of the original that the reply leaves out. Null removes one."""
+    """Merge the reply over the original capsule, if any. Omitted keys are kept, and null removes one."""
     before: dict[str, Json] = msgspec.to_builtins(old) if old else {}
     fields = _authors_part(before | {"source": None} | reply)
     for key, section in fields.items():

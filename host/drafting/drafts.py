@@ -1,4 +1,4 @@
-"""A workflow that a model wrote and nobody has approved yet: its name, and where it is kept meanwhile."""
+"""Drafts: workflows that a model wrote and nobody has approved yet. Names them and stores them."""
 
 import itertools
 from pathlib import Path
@@ -18,23 +18,23 @@ class Draft(Data, frozen=True):
     capsule: Capsule
     scope: Scope
     replaces: bool
-    """Whether saving it takes the place of an entry."""
+    """Whether saving it replaces a catalog entry."""
     rehearsed_args: Json
     rehearsed_agents: int
     permissions: Permission
     allow: tuple[str, ...]
-    """The patterns that the checks met in the rehearsal need."""
+    """The `--allow` patterns needed by the checks that the rehearsal reached."""
     warnings: tuple[str, ...]
     attempts: int
     run_ids: tuple[str, ...]
-    """The scout's, then the author's."""
+    """The scout's run, then the author's runs."""
     max_agents: int = 0
     max_concurrency: int = 0
-    """What a real run may start, in all and at once: the manifest's limits, or the host's if lower."""
+    """The limits of a real run, in total and at once: the manifest's, or the host's if lower."""
 
 
 class AuthoringFailed(CallboardError):
-    """Runs were made, and gave no usable workflow. `rejected` is the last draft, in a capsule's shape."""
+    """Authoring ran but gave no usable workflow. `rejected` is the last draft, as capsule JSON."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
@@ -50,14 +50,14 @@ class Naming:
         self._replace = replace
 
     def vet(self, name: str) -> None:
-        """For a name that the user chose."""
+        """Refuse a name that the user chose if it is invalid or taken."""
         self._shelves.vet_name(name)
         if (taken := self._shelves.matching(name, self._scope)) and not self._replace:
             shown = shown_as(taken[0].path, self._workspace)
             raise BadInput("NAME_TAKEN", f"{shown} exists. Choose another name, or --replace to archive it.")
 
     def free(self, wish: str) -> str:
-        """For any other name, which gets a number rather than cost a draft."""
+        """Return a usable name close to `wish`, adding a number if it is taken."""
         stem, names = name_from(wish) or "workflow", self._catalog.names()
         built_in = stem in names and names[stem].packaged
         if stem not in names or (self.replaces(stem) and not built_in):
@@ -69,7 +69,7 @@ class Naming:
 
 
 def keep(root: Path, capsule: Capsule | dict[str, Json], run_id: str) -> Path:
-    """Put a draft in a file that no name starts. `run_id` is of the run that wrote it."""
+    """Write a draft to the root's `drafts/`, outside the catalog. `run_id` is the run that wrote it."""
     path = root / "drafts" / f"{run_id[:12]}{SUFFIX}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -55,11 +55,11 @@ class Launcher:
         self._settings = project.settings
         self._workspace = project.workspace
         self._reader = Reader(system.loader.root)
-        # From looking a run up to its first commit, so that two callers cannot both find it absent.
+        # Held from a run's lookup to its first commit, so that two callers cannot both start it.
         self.once = threading.Lock()
 
     def start(self, request: Start | StartTeam, guest: bool) -> str:
-        """A `guest` is another process, whose run gets none of the host's own permissions."""
+        """Start a run. A `guest` is another process, whose run does not inherit the host's permissions."""
         if request.key is None:
             return self._start(request, guest)
         with self.once:
@@ -73,27 +73,27 @@ class Launcher:
         if guest:
             options = replace(options, permissions="read", allow=())
             if terms.options.get("model"):
-                # Nothing of the host's may quietly stand in for a model that the guest asked for.
+                # The host's default agent and tiers must not silently override the guest's model.
                 options = replace(options, default_agent=None, tiers={})
         options = with_options(options, terms.options)
         if isinstance(request, StartTeam):
-            found = goal_source(request.goal)
+            script = goal_source(request.goal)
         elif request.function is not None:
             if guest or request.function not in self._loader.functions.offered:
                 raise BadInput("BAD_CALL", "Only a host's own program can start a function, with start().")
-            found = self._loader.find(request.function, workspace)
+            script = self._loader.find(request.function, workspace)
         elif request.target is None:
-            found = self._loader.read(request.source or "", manifest=request.manifest)
+            script = self._loader.read(request.source or "", manifest=request.manifest)
         else:
-            found = self._loader.find(request.target, workspace)
+            script = self._loader.find(request.target, workspace)
         launch = Launch(
             run_id=new_run_id(),
-            source=found.source,
-            origin=found.origin,
+            source=script.source,
+            origin=script.origin,
             workspace=str(workspace),
             options=options,
             args=terms.args,
-            catalog_name=found.name,
+            catalog_name=script.name,
             key=request.key,
             generated=request.generated,
             cast=request.cast if isinstance(request, StartTeam) else None,
@@ -101,7 +101,7 @@ class Launcher:
             base=base,
             task_controls=True,
         )
-        return self._open(with_defaults(launch, terms.options), found, terms, project=project)
+        return self._open(with_defaults(launch, terms.options), script, terms, project=project)
 
     def rerun(self, request: Rerun, guest: bool) -> str:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
@@ -114,9 +114,9 @@ class Launcher:
                     raise
                 hint = suggest(target, names) or " `callboard list` shows the names."
                 raise BadInput(error.code, f"{error.message} No workflow has that name.{hint}") from None
-            found = self._loader.read_stored(earlier)
+            script = self._loader.read_stored(earlier)
         elif earlier := last_launch_of(self._reader, target, workspace):
-            found = self._loader.find(target, workspace)
+            script = self._loader.find(target, workspace)
         else:
             return self._start(Start(terms, target, workspace=str(workspace)), guest)
         self._reader.refuse_uncertain_workspace(earlier.run_id)
@@ -126,12 +126,12 @@ class Launcher:
         stored = replace(earlier.options, model=earlier.options.model or project.settings.model)
         launch = Launch(
             run_id=new_run_id(),
-            source=found.source,
-            origin=found.origin,
+            source=script.source,
+            origin=script.origin,
             workspace=str(workspace_at(earlier.workspace)),
             options=with_options(stored, terms.options),
             args=earlier.args if terms.args is UNSET else terms.args,
-            catalog_name=found.name,
+            catalog_name=script.name,
             source_run_id=earlier.run_id,
             generated=earlier.generated,
             needs_approval=earlier.needs_approval,
@@ -140,9 +140,9 @@ class Launcher:
             base=base,
             task_controls=True,
         )
-        if found.name:
+        if script.name:
             launch = with_defaults(launch, terms.options)
-        return self._open(launch, found, terms, project=project)
+        return self._open(launch, script, terms, project=project)
 
     def resume(self, request: ResumeRun) -> Resumed:
         self._let_pause_settle(newest_of(self._reader, self._reader.find(request.run_id)))
@@ -167,12 +167,12 @@ class Launcher:
         return Resumed(run_id, "lifted" if self._runs.ask(run_id, Resume) else "running")
 
     def _let_pause_settle(self, run_id: str) -> None:
-        """A run that has paused itself is on its way out, and goes on from the store."""
+        """If the run has paused itself, wait for its actor to exit. It then resumes from the store."""
         if (watch := self._runs.watches.get(run_id)) and self._reader.brief(run_id).paused_for:
             wait([watch.over])
 
     def take_up(self, run_id: str, lift: bool = False) -> bool:
-        """Give whether the run is live now."""
+        """Resume, unchanged, a run with no actor; `lift` also ends a pause. Returns whether it is live."""
         self._let_pause_settle(run_id)
         with self.once:
             if self._runs.is_live(run_id):
@@ -197,10 +197,10 @@ class Launcher:
     def _open(
         self,
         launch: Launch,
-        found: LoadedScript,
+        script: LoadedScript,
         terms: Terms,
         memo: Memo | None = None,
-        past: Replay | None = None,
+        replay: Replay | None = None,
         just_before: Callable[[], object] | None = None,
         lift: bool = True,
         project: Project | None = None,
@@ -226,7 +226,7 @@ class Launcher:
             deny = load_deny_rules(folder)
             instructions = project_instructions(str(folder), linked=True) if launch.base else None
         if launch.base and launch.generated:
-            # A model chose the base, and must not open files by choosing an old one.
+            # A model chose the base, and must not gain access to files by picking one with older rules.
             deny = (*deny, *load_deny_rules(workspace))
             secrets, hosts = settings.secrets, self._settings.secrets
             allowed = tuple(each for each in secrets.allow if each in hosts.allow)
@@ -245,7 +245,7 @@ class Launcher:
             servers,
             settings.free_agents,
         )
-        if not past:
+        if not replay:
             learn_keys(os.environ)
             source, args = without_keys((launch.source, launch.args))
             launch = with_text_as_args(replace(launch, source=source, args=args))
@@ -257,17 +257,17 @@ class Launcher:
             raise BadInput("UNKNOWN_AGENT", f"{message} Known: {', '.join(known)}.")
         text = repr(launch.cast) if launch.cast else f"{launch.source.text} {launch.args}"
         named = [name for name in own if name == default or _quoted(name, text)]
-        if found.starts_agents and not options.rehearsal:
+        if script.starts_agents and not options.rehearsal:
             self._vet_agents(launch, roster, named)
 
         mode = "always" if terms.always_approve else settings.approval_mode
         python = launch.source.form == "python"
         asks = mode == "always" or (launch.generated and (python or mode != "never"))
-        inherits = launch.needs_approval and (past is not None or not self._granted_since(launch))
-        needs_approval = inherits or (asks and not past) or self._loader.grants.lacks(launch.source)
+        inherits = launch.needs_approval and (replay is not None or not self._granted_since(launch))
+        needs_approval = inherits or (asks and not replay) or self._loader.grants.lacks(launch.source)
         attended = settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
-        attended = attended or bool(past and past.awaits_verdicts)
+        attended = attended or bool(replay and replay.awaits_verdicts)
         by_approver = terms.attended is None and self._runs.has_approver
         launch = replace(
             launch,
@@ -278,25 +278,27 @@ class Launcher:
             needs_approval=needs_approval,
             approvals_by="approver" if by_approver else "person" if attended else None,
         )
-        notes = [*found.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
+        notes = [*script.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
         roles = cast_roles(launch, roster, settings, notes.append) if launch.cast else {}
         for setup in roles.values():
             self._loader.check(self._system.agents[setup.kind].vet(setup))
             if setup.kind == "model" and setup.model and options.max_cost is not None:
                 self._loader.check(self._system.vet_price(setup.model))
-        if found.function:
-            self._loader.functions.by_run[launch.script_run_id] = found.function
+        if script.function:
+            self._loader.functions.by_run[launch.script_run_id] = script.function
         if just_before:
             just_before()
-        inherited = inheritance(self._reader, launch) if launch.cast and launch.ancestors and not past else ()
+        inherited = (
+            inheritance(self._reader, launch) if launch.cast and launch.ancestors and not replay else ()
+        )
         memo = Memo() if memo is None else memo
         own_settings = settings if launch.base or project is not self._project else None
-        opening = Opening(launch, roster, tuple(notes), memo, past, lift, terms.approved, roles, inherited)
+        opening = Opening(launch, roster, tuple(notes), memo, replay, lift, terms.approved, roles, inherited)
         self._runs.start(dataclasses.replace(opening, settings=own_settings, instructions=instructions))
         return launch.run_id
 
     def _granted_since(self, launch: Launch) -> bool:
-        """Whether the run that this one follows was a Python file's, and got the approval that it needed."""
+        """Whether the run that this one resumes or reruns was a Python file that got its approval."""
         if not (earlier := launch.ancestors[-1] if launch.ancestors else launch.source_run_id):
             return False
         source = self._reader.launch(earlier).source
@@ -304,14 +306,14 @@ class Launcher:
         return is_file and not launch.generated and self._reader.brief(earlier).status != "denied"
 
     def _vet_agents(self, launch: Launch, roster: Roster, named: list[str]) -> None:
-        """Refuse now what is sure to fail at its first task. `named` are the host's agents that it names."""
+        """Fail early if the first task is sure to fail. `named` are the host's agents that the run names."""
         options, loader = launch.options, self._loader
         try:
             for name in named:
                 refuse_unmetered(name, options, roster, lambda _: None)
         except Refusal as refusal:
             raise BadInput(refusal.code, refusal.message) from None
-        # A run with other agents may never need a model, so that is found out at the call.
+        # A run with other agents may never need a model, so the check is left to each call.
         if not (roster.functions or named):
             if options.model:
                 tools = () if _NO_TOOLS.search(launch.source.text) else None

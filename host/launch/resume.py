@@ -1,4 +1,4 @@
-"""What `resume` makes of a stored run: nothing, the same run going on, or a new run linked to it."""
+"""Plans a resume: do nothing, continue the same run, or start a new run linked to it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,7 +30,7 @@ from .teams import plan_team_resume, resumed_team
 
 
 def newest_of(reader: Reader, run_id: str) -> str:
-    """Follow a run's resumptions to the last, which knows all that the others did."""
+    """Return the newest run in this run's chain of linked runs."""
     while later := reader.successor(run_id):
         run_id = later
     return run_id
@@ -39,7 +39,7 @@ def newest_of(reader: Reader, run_id: str) -> str:
 def wanted_launch(
     reader: Reader, loader: ScriptLoader, request: ResumeRun, live: bool
 ) -> tuple[Launch, LoadedScript]:
-    """The newest launch of the named run's line, with the changes that the request makes."""
+    """The launch of the newest run in the named run's chain, with the request's changes applied."""
     asked = reader.find(request.run_id)
     named = reader.launch(newest_of(reader, asked))
     vet_worktrees(reader, named)
@@ -49,15 +49,15 @@ def wanted_launch(
     if request.script is not None and request.stored:
         raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
     if request.script is not None:
-        found = loader.find(request.script, workspace)
+        script = loader.find(request.script, workspace)
     else:
         if not (request.stored or live):
             _refuse_changed_files(reader, named)
-        found = loader.read_stored(reader.launch(asked) if request.stored else named)
+        script = loader.read_stored(reader.launch(asked) if request.stored else named)
     terms = request.terms
     launch = replace(
         named,
-        source=found.source,
+        source=script.source,
         options=with_options(named.options, terms.options),
         args=named.args if terms.args is UNSET else terms.args,
     )
@@ -67,7 +67,7 @@ def wanted_launch(
             f"{named.run_id} is a real run, and a rehearsal would take its place. Use --dry-run, or"
             " `rerun --model rehearsal`.",
         )
-    return launch, found
+    return launch, script
 
 
 def _nested_sources(reader: Reader, launch: Launch) -> Iterator[Source]:
@@ -88,7 +88,7 @@ def _refuse_changed_files(reader: Reader, launch: Launch) -> None:
 
 
 def same_work(one: Launch, other: Launch) -> bool:
-    """Whether the two would make the same calls of the same agents. `other` is the stored one."""
+    """Whether two launches have the same script, args and agents. `other` is the stored one."""
 
     def work(launch: Launch) -> tuple[object, ...]:
         options = launch.options
@@ -107,29 +107,31 @@ def same_work(one: Launch, other: Launch) -> bool:
 
 
 def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, request: ResumeRun) -> ResumePlan:
-    """For a run that no host is working on. Writes nothing."""
-    wanted, found = wanted_launch(reader, loader, request, live=False)
+    """Decide how to resume a run that is not live. Writes nothing."""
+    wanted, script = wanted_launch(reader, loader, request, live=False)
     last = reader.launch(wanted.run_id)
     if last.cast:
-        return plan_team_resume(reader, settings, wanted, found)
+        return plan_team_resume(reader, settings, wanted, script)
     nested_edit = request.script is not None and any(map(has_changed, _nested_sources(reader, last)))
     if same_work(wanted, last) and not (request.redo or nested_edit):
         brief = reader.brief(last.run_id)
         if brief.outcome and brief.outcome.status == "completed":
-            return ResumePlan("complete", last, found, Memo())
-        # A run that was ending has an error, and its fate is settled.
+            return ResumePlan("complete", last, script, Memo())
+        # A run that was already ending has an error, and cannot continue.
         if brief.status not in TERMINAL and brief.error is None:
-            past = Replay(reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id))
+            replay = Replay(
+                reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id)
+            )
             launch = replace(last, options=wanted.options)
-            return ResumePlan("continued", launch, found, _memo(reader, launch), past)
+            return ResumePlan("continued", launch, script, _memo(reader, launch), replay)
     ended = reader.state(last.run_id)
-    # Requests that were in flight count too, even if this host was the last to write the run.
+    # Count the requests that were in flight too, even if this host was the last to write the run.
     lose_host(ended)
     launch = replace(
         wanted,
         run_id=new_run_id(),
-        origin=found.origin,
-        catalog_name=found.name,
+        origin=script.origin,
+        catalog_name=script.name,
         source_run_id=None,
         key=None,
         ancestors=(*last.ancestors, last.run_id),
@@ -147,7 +149,7 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
             raise BadInput(
                 "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
             )
-    return ResumePlan("linked", launch, found, _memo(reader, launch))
+    return ResumePlan("linked", launch, script, _memo(reader, launch))
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:

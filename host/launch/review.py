@@ -1,4 +1,4 @@
-"""The args with which any front end starts `scoped-review` on a git diff."""
+"""Builds the args of the `scoped-review` workflow from a git diff, for every front end."""
 
 import os
 import re
@@ -36,10 +36,10 @@ def review_args(
     focus: str | None = None,
     untrusted: bool = False,
 ) -> Json | None:
-    """None if nothing has changed. This blocks, and raises `BadInput` if there can be no review.
+    """Return the args, or None for an empty diff. Blocks, and raises `BadInput` if there can be no review.
 
-    The diff is the whole repository's: of one `commit`, or of the files as they stand against HEAD or
-    the point where HEAD forked from `base`. Secret files are named, but their content is left out.
+    The diff covers the whole repository: one `commit`, or the working files against HEAD or against the point
+    where HEAD forked from `base`. Secret files are named, but their content is left out.
     """
     if base is not None and commit is not None:
         raise BadInput("BAD_CALL", "A review takes a base or a commit, but not both.")
@@ -75,7 +75,7 @@ def review_args(
 
 
 def base_of(request: Request) -> str | None:
-    """The commit whose settings must hold, if the request starts a review that names one."""
+    """The base commit, whose settings then apply, if the request starts a review that names one."""
     if not (isinstance(request, Start) and request.target == WORKFLOW):
         return None
     match request.terms.args:
@@ -94,11 +94,11 @@ def _texts(given: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(well_formed(text).strip() for text in texts if text.strip()))
 
 
-def _context(inside: Path, past: bool, changes: list[FileDiff]) -> str:
+def _context(inside: Path, of_commit: bool, changes: list[FileDiff]) -> str:
     lines = ["Paths are from the top of the repository. Read callers and definitions with your tools."]
     if inside.parts:
         lines.append(f"Your tools start in its folder {shown(str(inside))}/, and may see nothing outside it.")
-    if past:
+    if of_commit:
         lines.append("The files on disk may differ from this commit's. Where they do, trust the packet.")
     more = f" and {len(changes) - _MAX_LISTED:,} more" if len(changes) > _MAX_LISTED else ""
     lines.append(f"Changed in all: {', '.join(each.path for each in changes[:_MAX_LISTED])}{more}.")

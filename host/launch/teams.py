@@ -1,4 +1,4 @@
-"""Turning a request for a team into its launch, and a stored team into its next opening."""
+"""The parts of starting and resuming that are specific to teams."""
 
 from collections.abc import Callable
 from functools import partial
@@ -52,7 +52,7 @@ def goal_source(goal: str) -> LoadedScript:
 def cast_roles(
     launch: Launch, roster: Roster, settings: Settings, warn: Callable[[str], None]
 ) -> dict[Role, Setup]:
-    """Who plays each role, by the rules that route a workflow's tasks."""
+    """Choose each role's agent and setup, by the same rules that route a workflow's tasks."""
     options = launch.options
     if launch.args is not UNSET:
         raise BadInput("BAD_CALL", "A team takes no args. Put what it needs in its goal.")
@@ -99,14 +99,15 @@ def resumed_team(last: Launch, request: ResumeRun) -> Launch:
     return launch
 
 
-def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, found: LoadedScript) -> ResumePlan:
-    """A team that has ended goes on in a new stream, which begins with all that the old one knew."""
+def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, script: LoadedScript) -> ResumePlan:
+    """Decide how to resume a team. One that has ended continues as a linked run, which inherits its
+    events."""
     last, brief = reader.launch(launch.run_id), reader.brief(launch.run_id)
     if brief.status == "completed":
-        return ResumePlan("complete", last, found, Memo())
+        return ResumePlan("complete", last, script, Memo())
     if brief.status not in TERMINAL and brief.error is None:
-        past = Replay(reader.records(last.run_id), partial(reader.conversation, last.run_id))
-        return ResumePlan("continued", launch, found, Memo(), past)
+        replay = Replay(reader.records(last.run_id), partial(reader.conversation, last.run_id))
+        return ResumePlan("continued", launch, script, Memo(), replay)
     ended = reader.state(last.run_id)
     lose_host(ended)
     launch = replace(
@@ -117,11 +118,11 @@ def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, found: 
         ancestors=(*last.ancestors, last.run_id),
         carried=last.carried + used_by(ended, settings.cost_currency),
     )
-    return ResumePlan("linked", launch, found, Memo())
+    return ResumePlan("linked", launch, script, Memo())
 
 
 def inheritance(reader: Reader, launch: Launch) -> tuple[TeamEventData, ...]:
-    """Read it once the run before has been ended, so that it holds no open attempt."""
+    """The events that a linked team inherits. End the previous run first, so that no attempt is open."""
     facts = (record.fact for record in reader.records(launch.ancestors[-1]))
     return tuple(
         e for e in facts if isinstance(e, TeamEventData) and not isinstance(e, TeamStalled | TeamFinished)

@@ -31,11 +31,11 @@ class LocalHandle(RunHandle):
 
     @property
     def _watch(self) -> Watch | None:
-        """None if the run is in the store alone. A run that is resumed gets a new one."""
+        """The run's observer, or None if the run is only in the store. A resumed run gets a new one."""
         if watch := self._watches.get(self.id):
             return watch
         first = self._first_watch
-        # Its final snapshot saves a fold, as long as nothing has been added to the run since.
+        # Reuse its final snapshot instead of reading the store, if the run cannot have changed since.
         if first and first.over.done() and not first.over.exception() and first.over.result().outcome:
             return first
         return None

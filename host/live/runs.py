@@ -1,4 +1,4 @@
-"""A host's runs that have an actor, and how other threads talk to them."""
+"""`LiveRuns`: the registry of runs that have an actor, through which other threads talk to them."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -24,7 +24,7 @@ from .run_observer import Watch
 
 
 class _NamingWatch(Watch):
-    """A run's actor does not know what a person has called it. The store does."""
+    """A `Watch` that adds the run's display name to the final snapshot. Only the store knows the name."""
 
     reader: Reader
 
@@ -33,7 +33,7 @@ class _NamingWatch(Watch):
             with suppress(CallboardError):
                 outcome = named(outcome, self.reader.name_of(outcome.run_id))
             if outcome.outcome and outcome.outcome.results:
-                # Reused results name the worktrees as the script first saw them.
+                # Reused results have the worktree paths that the script first saw, which may have moved.
                 results = tuple(result_in_root(each, self.reader.root) for each in outcome.outcome.results)
                 outcome = replace(outcome, outcome=replace(outcome.outcome, results=results))
         super().finished(outcome)
@@ -69,13 +69,13 @@ class LiveRuns:
             watch.over.result()
 
     def _forget(self, run_id: str, over: Future[Snapshot]) -> None:
-        # A run that could not be recorded stays, so that its handles report that and not its stored state.
+        # Keep the watch of a run whose storage failed, so that its handles report the error.
         watch = self.watches.get(run_id)
         if watch and watch.over is over and not over.exception():
             del self.watches[run_id]
 
     def ask(self, run_id: str, request: Callable[[Answer], Control]) -> object:
-        """Give the run's answer, or None if it is not live."""
+        """Send the run's actor a request and return its answer, or None if the run is not live."""
         watch = self.watches.get(run_id)
         return (
             watch.ask(lambda answer: self._system.tell(Forward(run_id, request(answer)))) if watch else None
@@ -99,9 +99,9 @@ class LiveRuns:
         self.watches.pop(run_id, None)
         return outcome
 
-    def tidy(self, job: Upkeep) -> None:
-        """One transaction at a time, so that the live runs' commits get in between."""
-        while not self._ask_journal(partial(Tidy, job)):
+    def tidy(self, upkeep: Upkeep) -> None:
+        """Apply a naming or deletion, one transaction at a time, so that live runs can commit in between."""
+        while not self._ask_journal(partial(Tidy, upkeep)):
             pass
 
     def _ask_journal(self, request: Callable[[Answer], Amend | Tidy]) -> object:

@@ -22,7 +22,7 @@ Offset: TypeAlias = Annotated[int, Field(ge=0, description="Where to go on in a 
 
 
 def catalog_name(name: str) -> str:
-    """A path could name any file, so the model may give only names."""
+    """Accept only a catalog name: a path would let the model name any file."""
     if not name.strip() or "/" in name or name_of(name):
         raise BadInput(
             "NOT_A_NAME",

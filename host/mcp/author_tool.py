@@ -1,4 +1,4 @@
-"""Having a model write a workflow in the background. Approving its scout covers its authors."""
+"""Has a model write a workflow in the background. Approving the scout's run also approves the author's."""
 
 import threading
 from collections.abc import Callable
@@ -16,11 +16,11 @@ from ..drafting.drafts import Draft
 from .policy import McpPolicy
 
 Sequel: TypeAlias = str | dict[str, Json]
-"""The id of the run of what was written, or what to report."""
+"""What follows authoring: the id of the new workflow's run, or a report for the client."""
 
 
 class Drafting(Client):
-    """One workflow being written, and the host that its author sees."""
+    """One authoring job. `author` uses it as its host, so its runs go through the MCP policy."""
 
     def __init__(self, policy: McpPolicy) -> None:
         super().__init__(policy.root)
@@ -40,7 +40,7 @@ class Drafting(Client):
 
 
 class Drafter:
-    """`write_and_run` and `revise` give the id of the scout's run, as soon as that is recorded."""
+    """Starts authoring jobs. `write_and_run` and `revise` return the scout's run id once it is recorded."""
 
     def __init__(self, policy: McpPolicy) -> None:
         self._policy = policy
@@ -51,7 +51,7 @@ class Drafter:
         return next((each for each in self._draftings if run_id in each.run_ids), None)
 
     def run_source(self, source: str, manifest: dict[str, Json] | None, args: object) -> str:
-        """A revision that was written here runs with the rest of its capsule, so that `save` keeps that."""
+        """Run a script. A revision drafted here keeps its other capsule sections, for a later `save`."""
         name = manifest and manifest.get("name")
         for revision in reversed(self._revisions):
             if revision.source.strip() == source.strip() or revision.manifest.name == name:

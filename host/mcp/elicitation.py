@@ -1,8 +1,8 @@
-"""Asking the person behind the client, by elicitation, in either generation of the protocol.
+"""MCP elicitation: asking the client's user a question, in both generations of the protocol.
 
-Up to 2025-11-25 the server asks in the middle of a call. From 2026-07-28 the call ends with the question,
-and the client makes it again with the answer. A `Resolve` parameter hides that difference, but asks only
-before the tool runs, whereas a run's questions come while the tool waits for it.
+Up to 2025-11-25 the server asks in the middle of a call. From 2026-07-28 the call ends with the question, and
+the client repeats it with the answer; each repeat is a round. The SDK's `Resolve` parameter hides that
+difference, but asks only before the tool runs, whereas a run's questions come while the tool waits.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ class InputWanted(Exception):
 
 
 class _Carried(msgspec.Struct):
-    """From one round to the next. The SDK seals it, and ties it to the call's arguments."""
+    """State carried between rounds. The SDK seals it, and ties it to the call's arguments."""
 
     run_id: str | None = None
     asked: str | None = None
@@ -39,7 +39,7 @@ class _Carried(msgspec.Struct):
 
 
 class Person:
-    """For one round of one tool call, which has `seconds` to return."""
+    """Asks the client's user, during one round of a tool call that must return within `seconds`."""
 
     def __init__(self, context: Context, seconds: float) -> None:
         self.context = context
@@ -57,7 +57,7 @@ class Person:
         self._carried.run_id = run_id
 
     async def approves(self, message: str) -> bool | None:
-        """None if they cannot be asked, have put the question aside, or have not answered in time."""
+        """Ask for approval. None if the user cannot be asked, cancels, or does not answer in time."""
         answer = await self._ask(message, "approve", {"type": "boolean", "title": "Approve"})
         return answer if isinstance(answer, bool) else None
 
@@ -66,7 +66,7 @@ class Person:
         return answer if isinstance(answer, str) else None
 
     async def confirm(self, message: str, command: str) -> None:
-        """Raise unless they agree. `command` does the same at a terminal."""
+        """Raise unless the user agrees. `command` is the equivalent CLI command, shown as a fallback."""
         verdict = await self.approves(message)
         if verdict is None:
             raise BadInput(
@@ -98,7 +98,7 @@ class Person:
                     return await context.session.elicit_form(message, schema, context.request_id)
             except (MCPError, TimeoutError):
                 return None
-        # An answer counts only for the very words that were shown.
+        # An answer is valid only for the exact message that was shown.
         digest = hashlib.sha256(message.encode()).hexdigest()
         if carried.asked == digest:
             reply = (context.input_responses or {}).get(_KEY)
@@ -111,6 +111,6 @@ class Person:
 
 
 def _plain(text: str) -> str:
-    """Spell out the characters that could hide or reorder what the person reads."""
+    """Escape characters that could hide or reorder the text that the user reads."""
     kept = text.replace("\r\n", "\n")
     return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in kept)

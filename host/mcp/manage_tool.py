@@ -58,7 +58,7 @@ _TAKES: dict[Action, tuple[str, ...]] = {
 
 
 def _refuse_others(action: Action, **given: object) -> None:
-    """Each is true if it was given. A default does not count, since some clients fill in every argument."""
+    """Refuse arguments that `action` does not take. Defaults do not count: some clients send them all."""
     if others := [name for name, is_given in given.items() if is_given and name not in _TAKES[action]]:
         raise BadInput(
             "BAD_CALL",
@@ -88,17 +88,17 @@ class _Change:
     question: str | None = None
     """Set if the person must agree to it."""
     command: tuple[str, ...] = ()
-    """The same change, at a terminal."""
+    """The equivalent CLI command."""
 
 
 class ManageTool:
     def __init__(
-        self, policy: McpPolicy, library: Library, follower: ProgressReporter, drafter: Drafter
+        self, policy: McpPolicy, library: Library, progress: ProgressReporter, drafter: Drafter
     ) -> None:
         self._policy = policy
         self._reader = policy.reader
         self._library = library
-        self._follower = follower
+        self._progress = progress
         self._drafter = drafter
 
     async def workflow_manage(
@@ -152,7 +152,7 @@ class ManageTool:
             raise BadInput("BAD_CALL", "'prune' takes offset only with dry_run, and was not carried out.")
         if action in _FOLLOWED:
             waits = action == "wait"
-            return await self._follower.follow(
+            return await self._progress.follow(
                 person, lambda: self._begin(call, args), wait or waits, for_answers=waits, offset=offset
             )
         if action in _READS:
@@ -166,7 +166,7 @@ class ManageTool:
         return results.page(await asyncio.to_thread(change.make), offset)
 
     def _run(self, call: _Call) -> str:
-        """Only looking takes the latest run by default."""
+        """Resolve the target run. Only read-only actions default to the latest."""
         looks = call.action in (*_READS, "wait")
         return self._reader.find(call.target or "last" if looks else call.needs("target"))
 
@@ -191,7 +191,7 @@ class ManageTool:
         run_id = self._run(call)
         match call.action:
             case "show":
-                return self._follower.account(run_id)
+                return self._progress.account(run_id)
             case "task":
                 return task_detail(self._reader, run_id, call.needs("name"))
             case "logs":
@@ -263,7 +263,7 @@ class ManageTool:
             path = self._library.save(run_id, name, scope=scope, replace=call.force)
             return {"path": str(path), "remarks": self._library.remarks(path)}
 
-        # The person runs a saved name without approval, so it must not come to mean what they never saw.
+        # A saved name runs without approval, so ask before it can point at a script that the user never saw.
         status, taken = self._reader.brief(run_id).status, self._library.starts(name)
         if status == "completed" and scope == "project" and not (taken or call.force):
             return _Change(save)

@@ -11,12 +11,12 @@ from ...protocol.values import as_text
 
 
 def wording(question: Question, launch: Launch, currency: str) -> str:
-    """All that is to be approved is shown. What a model wrote is set in, so that it cannot pass for ours."""
+    """The question in full. Model-written text is indented, so that it cannot pose as Callboard's."""
     if question.kind == "run":
         return "\n".join(_of_run(question, launch, currency))
     details = (question.arguments or {}) if question.schema is None else {"JSON that fits": question.schema}
-    lines = [f"Callboard's {launch.run_id} asks ({question.id}):", _set_in(question.text)]
-    return "\n".join([*lines, *(_set_in(f"{name}: {as_text(value)}") for name, value in details.items())])
+    lines = [f"Callboard's {launch.run_id} asks ({question.id}):", _quoted(question.text)]
+    return "\n".join([*lines, *(_quoted(f"{name}: {as_text(value)}") for name, value in details.items())])
 
 
 def _of_run(question: Question, launch: Launch, currency: str) -> list[str]:
@@ -36,16 +36,16 @@ def _of_run(question: Question, launch: Launch, currency: str) -> list[str]:
     ]
     if launch.source.form == "python":
         lines.append("This is Python. It runs outside the sandbox, with all of your own authority.")
-        lines.append(_set_in(question.text))
+        lines.append(_quoted(question.text))
     if launch.cast:
         if roles := [f"{role}: {name}" for role, name in asdict(launch.cast).items() if name]:
-            lines += ["Roles:", _set_in("\n".join(roles))]
-        return [*lines, "Goal:", _set_in(launch.source.text)]
-    lines += ["Name:", _set_in(f"{launch.source.name} ({launch.source.file})")]
+            lines += ["Roles:", _quoted("\n".join(roles))]
+        return [*lines, "Goal:", _quoted(launch.source.text)]
+    lines += ["Name:", _quoted(f"{launch.source.name} ({launch.source.file})")]
     if launch.args is not UNSET:
-        lines += ["Args:", _set_in(as_text(launch.args))]
-    return [*lines, "Source:", _set_in(launch.source.text)]
+        lines += ["Args:", _quoted(as_text(launch.args))]
+    return [*lines, "Source:", _quoted(launch.source.text)]
 
 
-def _set_in(text: str) -> str:
+def _quoted(text: str) -> str:
     return indent(text, "| ", lambda _: True)

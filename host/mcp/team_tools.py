@@ -19,9 +19,9 @@ Player: TypeAlias = Annotated[str | None, Field(description="An agent type, tier
 
 
 class TeamTools:
-    def __init__(self, policy: McpPolicy, follower: ProgressReporter) -> None:
+    def __init__(self, policy: McpPolicy, progress: ProgressReporter) -> None:
         self._policy = policy
-        self._follower = follower
+        self._progress = progress
 
     async def team_start(
         self,
@@ -43,7 +43,7 @@ class TeamTools:
         def begin() -> str:
             return self._policy.start_team(goal, lead=lead, member=member, leaf=leaf).id
 
-        return await self._follower.follow(Person(context, timeout_seconds), begin, wait)
+        return await self._progress.follow(Person(context, timeout_seconds), begin, wait)
 
     async def team_inspect(
         self,

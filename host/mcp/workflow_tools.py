@@ -21,11 +21,11 @@ from .progress import ProgressReporter
 
 class WorkflowTools:
     def __init__(
-        self, policy: McpPolicy, library: Library, follower: ProgressReporter, drafter: Drafter
+        self, policy: McpPolicy, library: Library, progress: ProgressReporter, drafter: Drafter
     ) -> None:
         self._policy = policy
         self._library = library
-        self._follower = follower
+        self._progress = progress
         self._drafter = drafter
 
     async def workflow_list(self, offset: Offset = 0) -> str:
@@ -68,4 +68,4 @@ class WorkflowTools:
                 return self._drafter.write_and_run(request, args)
             return self._drafter.run_source(source or "", manifest, args)
 
-        return await self._follower.follow(Person(context, timeout_seconds), begin, wait)
+        return await self._progress.follow(Person(context, timeout_seconds), begin, wait)

@@ -26,7 +26,7 @@ from ..scripts.loader import ScriptLoader
 
 
 def provenance(**fields: str | None) -> Provenance:
-    """Made now, by this version. `fields` are `Provenance`'s optional ones; None leaves one out."""
+    """Provenance with the current time and version. `fields` are its optional ones; None omits one."""
     own = f"callboard {version('callboard')}"
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return Provenance(now, own, own, **{key: value for key, value in fields.items() if value})
@@ -48,10 +48,10 @@ class Library:
         loader: ScriptLoader | None = None,
         settings: Settings | None = None,
     ) -> None:
-        """A host lends its `kit` and `settings`. Without them each call makes its own."""
+        """A host passes its own `loader` and `settings`. Without them, each call creates its own."""
         self.root = root.expanduser().resolve()
         self.workspace = workspace_at(workspace)
-        self._lent_kit, self._lent_settings = loader, settings
+        self._host_loader, self._host_settings = loader, settings
         self._catalog = Catalog(self.root, self.workspace)
         self._shelves = Shelves(self.root, self.workspace)
 
@@ -64,12 +64,12 @@ class Library:
         with self._loader() as loader:
             file = loader.check(loader.resolver.find(name, self.workspace, []))
             listed = loader.listing(self.workspace, self._settings()).entries
-        if found := tuple(entry for entry in listed if entry.name == well_formed(file.name)):
-            return found
+        if matches := tuple(entry for entry in listed if entry.name == well_formed(file.name)):
+            return matches
         raise BadInput("NOT_LISTED", f"'{name}' is past the listing's limit. It still runs by name.")
 
     def load(self, name_or_run: str) -> Capsule:
-        """A path's, a catalog entry's or a run's script. A bare one gets a manifest that limits nothing."""
+        """Load a path, catalog entry or run as a capsule. A plain script gets a manifest with no limits."""
         held = self._hold(name_or_run)
         if held.source.form == "python":
             raise BadInput("NOT_A_CAPSULE", f"{held.source.file} is Python, which a capsule cannot hold.")
@@ -107,23 +107,23 @@ class Library:
         return self._shelves.publish(name, SUFFIX, content, scope, replace)
 
     def rename(self, name: str, new: str, *, scope: Scope | None = None) -> Path:
-        """Like `archive` and `delete`, it acts on the best of the user's files with that name."""
+        """Rename a saved workflow. Like `archive` and `delete`, it takes the file with highest precedence."""
         return self._shelves.rename(self._entry(name, scope), new)
 
     def archive(self, name: str, *, scope: Scope | None = None) -> Path:
-        """Gives the file's place in the archive."""
+        """Move a saved workflow to the archive, and return its new path."""
         return self._shelves.archive(self._entry(name, scope))
 
     def delete(self, name: str, *, scope: Scope | None = None) -> Path:
         return self._shelves.delete(self._entry(name, scope))
 
     def starts(self, name: str) -> str | None:
-        """The file that a name starts now, as messages show it."""
+        """The file that a name now resolves to, formatted for messages."""
         file = self._catalog.names().get(name)
         return file and self._shown(file)
 
     def remarks(self, path: Path) -> tuple[str, ...]:
-        """Whether the entry at `path` is shadowed, or shadows others."""
+        """Notes for the user on whether the entry at `path` is shadowed, or shadows others."""
         name = name_of(path.name) or ""
         if (first := self._catalog.names().get(name)) and first.path != path:
             return (f"It is shadowed: '{name}' starts {self._shown(first)}.",)
@@ -131,7 +131,7 @@ class Library:
         return tuple(f"It shadows {self._shown(file)}." for file in others)
 
     def kind_of(self, target: str) -> Literal["run", "saved"]:
-        """What `target` names, for a command that takes both. Refuses one that names both."""
+        """Whether `target` is a run or a saved workflow. Refuses one that matches both."""
         saved = self._shelves.matching(target, None)
         try:
             is_run = bool(self._run(target))
@@ -154,7 +154,7 @@ class Library:
 
     def _entry(self, name: str, scope: Scope | None) -> Shelved:
         if not self._shelves.matching(name, None) and not name_of(name):
-            # A script also answers to its `meta.name`.
+            # A script can also be found by its `meta.name`.
             with suppress(BadInput), self._loader() as loader:
                 file = loader.check(loader.resolver.find(name, self.workspace, []))
                 if isinstance(file, Shelved) and file in self._shelves.matching(file.name, scope):
@@ -178,7 +178,7 @@ class Library:
         return names
 
     def _hold(self, target: str) -> _Held:
-        """As for `rerun`, a catalog name comes before the start of a run's id."""
+        """Find the source of `target`. As in `rerun`, a catalog name wins over a prefix of a run's id."""
         named = target in self._catalog.names() or os.path.isfile(self.workspace / target)
         if named and target in self._run_names():
             raise BadInput(
@@ -200,12 +200,12 @@ class Library:
             return _Held(launch.source, name, run_id)
         try:
             with self._loader() as loader:
-                found = loader.find(target, self.workspace)
+                loaded = loader.find(target, self.workspace)
         except BadInput as error:
             if error.code == "NO_SUCH_SCRIPT" and not (name_of(target) or "/" in target):
                 raise self._unknown(target) from None
             raise
-        return _Held(found.source, found.name or found.source.name)
+        return _Held(loaded.source, loaded.name or loaded.source.name)
 
     def _unknown(self, target: str) -> BadInput:
         hint = suggest(target, [*self._catalog.names(), *self._run_names()])
@@ -235,9 +235,9 @@ class Library:
         return shown_entry(file, self.workspace)
 
     def _settings(self) -> Settings:
-        return self._lent_settings or load_settings(self.workspace, {})
+        return self._host_settings or load_settings(self.workspace, {})
 
     @contextmanager
     def _loader(self) -> Generator[ScriptLoader]:
-        with nullcontext(self._lent_kit) if self._lent_kit else ScriptLoader(self.root) as loader:
+        with nullcontext(self._host_loader) if self._host_loader else ScriptLoader(self.root) as loader:
             yield loader

@@ -1,4 +1,4 @@
-"""Seeing and taking what a run's isolated children changed. It needs no live host."""
+"""`diff` and `merge`: show and apply the changes in a run's worktrees. They need no live host."""
 
 import asyncio
 import os
@@ -33,18 +33,18 @@ from ...sandbox.merge.write import MergeJournal, alone_in
 from ...storage.reader import Reader
 from ..project.inputs import load_settings
 from ..project.run_files import claim_worktrees
-from .worktree_sites import CHECKS_ONLY, TaskName, Unproven, WorktreeUse, sites_of
+from .worktree_sites import CHECKS_ONLY, TaskName, Unproven, WorktreeUse, worktree_uses
 
 _TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
 _CHECK_ROUNDS = 2
 
 
 class WorktreeDiff(Data, frozen=True):
-    """One worktree."""
+    """A summary of one worktree's changes."""
 
     tasks: tuple[TaskName, ...]
     status: str
-    """Of its last task; `running` if any is."""
+    """The status of its last task, or `running` if any task is."""
     path: str
     branch: str
     base: str
@@ -52,7 +52,7 @@ class WorktreeDiff(Data, frozen=True):
     unproven: tuple[Unproven, ...]
     """The tasks that worked in it and did not complete, or did not pass their verification."""
     config_files: tuple[str, ...]
-    """The changed files that configure agents or run by themselves."""
+    """The changed files that configure agents or are executed automatically."""
     left_out: tuple[str, ...]
     """The changed files that are protected, which a merge does not take."""
 
@@ -69,7 +69,7 @@ class Conflict(Data, frozen=True):
     """The other side is the user's own change or commit, and not another worktree."""
     form: ConflictForm | None = None
     beside: str | None = None
-    """With `markers`: how it was left, and where the version lies that had to give way."""
+    """With `markers`: `form` is how the conflict was left, and `beside` the displaced version's path."""
 
 
 class MergeReport(Data, frozen=True):
@@ -83,9 +83,9 @@ class MergeReport(Data, frozen=True):
     checks_outdated: bool = False
     """The checkout kept changing while they ran, so nothing was merged."""
     interrupted_merge: Literal["finished", "undone"] | None = None
-    """What was first done about an earlier merge that did not end."""
+    """How an earlier, interrupted merge was dealt with before this one."""
     edited_since: tuple[str, ...] = ()
-    """The files that undoing it left as they were, since they had been edited."""
+    """Files that the undo skipped, because they had been edited since."""
 
     @property
     def ok(self) -> bool:
@@ -95,18 +95,18 @@ class MergeReport(Data, frozen=True):
 def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list[tuple[WorktreeDiff, bytes]]:
     """Each worktree that has changes, with its patch."""
     launch = reader.launch(run_id)
-    sites = sites_of(reader, launch, task)
-    if not sites:
+    uses = worktree_uses(reader, launch, task)
+    if not uses:
         return []
     claim_worktrees(reader, launch)
     checkout = Git.around(launch.workspace)
     config, protected = ConfigFiles.of(checkout.top), protected_in(checkout, launch.workspace, reader.root)
     return [
         (
-            _describe(checkout, site, changes, config, without_protected(checkout, changes, protected)[1]),
+            _describe(checkout, use, changes, config, without_protected(checkout, changes, protected)[1]),
             patch_of(checkout, changes, binary=binary),
         )
-        for changes, site in _changes(checkout, sites).items()
+        for changes, use in _changes(checkout, uses).items()
         if changes.before != changes.after
     ]
 
@@ -120,12 +120,12 @@ def merge(
     markers: bool = False,
     tell: Callable[[str], None] = lambda _: None,
 ) -> MergeReport:
-    """Naming a task takes its work however it ended. `tell` is told what the merge waits for."""
+    """Merge a run's worktrees, or one `task`'s whatever its status. `tell` gets progress messages."""
     launch = reader.launch(run_id)
-    sites = sites_of(reader, launch, task)
-    if not sites:
+    uses = worktree_uses(reader, launch, task)
+    if not uses:
         return MergeReport(run_id)
-    if task is not None and sites[0].status == "running":
+    if task is not None and uses[0].status == "running":
         raise Refusal(
             "TASK_RUNNING", f"A task is still at work in the worktree of '{task}'. Wait for it, or stop it."
         )
@@ -134,7 +134,7 @@ def merge(
     with alone_in(checkout, lambda: tell("Waiting for another merge into this checkout.")):
         discard_stale_trials(checkout, reader.root)
         merging = _Merge(checkout, launch, reader.root, markers)
-        merging.gather(sites, any_status=task is not None)
+        merging.gather(uses, any_status=task is not None)
         combination = merging.combine()
         if checks and combination:
             combination = merging.check(combination, checks, tell)
@@ -155,19 +155,19 @@ class _Merge:
             edited = tuple(map(well_formed, self._undone.edited))
             self._report = amend(self._report, interrupted_merge="undone", edited_since=edited)
 
-    def gather(self, sites: list[WorktreeUse], *, any_status: bool) -> None:
+    def gather(self, uses: list[WorktreeUse], *, any_status: bool) -> None:
         checkout, config = self._checkout, ConfigFiles.of(self._checkout.top)
-        found, branches = _changes(checkout, sites), {site.branch for site in sites}
+        found, branches = _changes(checkout, uses), {use.branch for use in uses}
         if branches.intersection(self._journal.written()) and not self._undone:
             self._report = amend(self._report, interrupted_merge="finished")
-        self._journal.forget(branches - {site.branch for site in found.values()})
-        for changes, site in found.items():
+        self._journal.forget(branches - {use.branch for use in found.values()})
+        for changes, use in found.items():
             taken, left_out = without_protected(checkout, changes, self._protected)
-            if any_status or site.status in _TAKEN:
-                offer = Offer(taken, site.tasks[-1].id, site.tasks[-1].name)
-                self._offers[offer] = site, _describe(checkout, site, taken, config, left_out)
+            if any_status or use.status in _TAKEN:
+                offer = Offer(taken, use.tasks[-1].id, use.tasks[-1].name)
+                self._offers[offer] = use, _describe(checkout, use, taken, config, left_out)
             else:
-                skipped = _describe(checkout, site, changes, config, left_out)
+                skipped = _describe(checkout, use, changes, config, left_out)
                 self._report = amend(self._report, skipped=(*self._report.skipped, skipped))
 
     def combine(self) -> Combination | None:
@@ -179,7 +179,7 @@ class _Merge:
     def check(
         self, combination: Combination, commands: Sequence[str], tell: Callable[[str], None]
     ) -> Combination:
-        """Give the combination as it stands afterwards. A pass counts only if that is what was tested."""
+        """Run the checks and return the up-to-date combination. If files change meanwhile, check again."""
         workspace, tested = self._launch.workspace, None
         settings = load_settings(Path(workspace), {})
         for rounds in range(_CHECK_ROUNDS + 1):
@@ -207,12 +207,12 @@ class _Merge:
         if combination:
             self._journal.write(combination.start, combination.result, trees)
         merged: list[Merged] = []
-        for offer, (site, shown) in self._offers.items():
+        for offer, (use, shown) in self._offers.items():
             if shown.left_out:
-                site.wanted = "it has changes to protected files"
+                use.wanted = "it has changes to protected files"
             elif any(clash.between[-1] == offer for clash in clashes):
-                site.wanted = site.wanted or "it had conflicts, and the next merge removes it"
-            kept = _clear(self._checkout, self._launch, site, offer.changes)
+                use.wanted = use.wanted or "it had conflicts, and the next merge removes it"
+            kept = _clear(self._checkout, self._launch, use, offer.changes)
             merged.append(Merged(**asdict(shown), kept=kept))
         self._journal.forget(trees)
         return amend(self._report, merged=tuple(merged), conflicts=tuple(map(self._conflict, clashes)))
@@ -228,43 +228,43 @@ class _Merge:
         )
 
 
-def _clear(checkout: Git, launch: Launch, site: WorktreeUse, changes: WorktreeChanges) -> str | None:
+def _clear(checkout: Git, launch: Launch, use: WorktreeUse, changes: WorktreeChanges) -> str | None:
     try:
         mark_merged(changes)
         workspace = Path(launch.workspace).resolve()
-        outputs = [os.path.relpath(workspace / path, checkout.top) for path in site.outputs]
-        return site.wanted or remove_merged(checkout, changes, outputs)
+        outputs = [os.path.relpath(workspace / path, checkout.top) for path in use.outputs]
+        return use.wanted or remove_merged(checkout, changes, outputs)
     except (Refusal, OSError) as error:
         return f"it could not be removed ({error})"
 
 
-def _changes(checkout: Git, sites: list[WorktreeUse]) -> dict[WorktreeChanges, WorktreeUse]:
-    """Leaves out those that are gone: merged, or never changed."""
+def _changes(checkout: Git, uses: list[WorktreeUse]) -> dict[WorktreeChanges, WorktreeUse]:
+    """Each worktree's changes. Omits worktrees that are gone, because they were merged or unchanged."""
     found: dict[WorktreeChanges, WorktreeUse] = {}
     written = MergeJournal(checkout).written()
-    for site in sites:
-        if worktree := asyncio.run(worktrees.find(str(checkout.top), site.path, site.branch, site.base)):
+    for use in uses:
+        if worktree := asyncio.run(worktrees.find(str(checkout.top), use.path, use.branch, use.base)):
             changes = changes_of(checkout, worktree)
-            if tree := written.get(site.branch):
-                # An interrupted merge wrote this much, and may have begun to remove the worktree.
-                changes = replace(changes, before=tree if os.path.lexists(site.path) else changes.after)
-            found[changes] = site
+            if tree := written.get(use.branch):
+                # An interrupted merge already wrote `tree`, and may have begun to remove the worktree.
+                changes = replace(changes, before=tree if os.path.lexists(use.path) else changes.after)
+            found[changes] = use
     return found
 
 
 def _describe(
-    checkout: Git, site: WorktreeUse, changes: WorktreeChanges, config: ConfigFiles, left_out: Sequence[str]
+    checkout: Git, use: WorktreeUse, changes: WorktreeChanges, config: ConfigFiles, left_out: Sequence[str]
 ) -> WorktreeDiff:
     files, protected = files_of(checkout, changes), tuple(map(well_formed, left_out))
     paths = (path for file in files for path in (file.old_path, file.path) if path and path not in protected)
     return WorktreeDiff(
-        tuple(site.tasks),
-        site.status,
-        site.path,
-        site.branch,
+        tuple(use.tasks),
+        use.status,
+        use.path,
+        use.branch,
         changes.worktree.base,
         files,
-        tuple(site.unproven),
+        tuple(use.unproven),
         config_files=tuple(path for path in paths if path in config),
         left_out=protected,
     )

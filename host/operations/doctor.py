@@ -50,7 +50,7 @@ class Diagnosis(Data, frozen=True):
 
 
 @dataclass(frozen=True)
-class _Site:
+class _Environment:
     root: Path
     settings: Settings | BadInput
 
@@ -61,7 +61,7 @@ def diagnose(root: Path, workspace: Path, model: str | None = None) -> Diagnosis
         settings = load_settings(workspace, {"model": model} if model else {})
     except BadInput as error:
         settings = error
-    warnings = [concern for check in _SETUP_CHECKS for concern in check(_Site(root, settings))]
+    warnings = [concern for check in _SETUP_CHECKS for concern in check(_Environment(root, settings))]
     reader = Reader(root)
     breaches: list[Breach] = []
     try:
@@ -91,27 +91,27 @@ def _notes(settings: Settings | BadInput, workspace: Path) -> Iterator[str]:
         yield "The commands in .mcp.json are started for model children. `mcp_json = false` turns that off."
 
 
-def _confinement(site: _Site) -> Iterator[Concern]:
-    commands = None if isinstance(site.settings, BadInput) else site.settings.commands
+def _confinement(env: _Environment) -> Iterator[Concern]:
+    commands = None if isinstance(env.settings, BadInput) else env.settings.commands
     if commands and commands.sandbox != "off" and not describe_confinement(commands)[0]:
         remedy = "On Linux, install bubblewrap. Elsewhere, use a container for work that you do not trust."
         yield Concern("NO_SANDBOX", "There is no working bubblewrap to confine commands.", remedy)
 
 
-def _settings(site: _Site) -> Iterator[Concern]:
-    if isinstance(site.settings, BadInput):
+def _settings(env: _Environment) -> Iterator[Concern]:
+    if isinstance(env.settings, BadInput):
         remedy = f"Mend {SETTINGS_FILE}: no run can start here until then."
-        yield Concern("BAD_SETTING", site.settings.message, remedy)
-    elif not (site.settings.model or site.settings.default_agent):
+        yield Concern("BAD_SETTING", env.settings.message, remedy)
+    elif not (env.settings.model or env.settings.default_agent):
         remedy = f'Put model = "PROVIDER:NAME" in {SETTINGS_FILE}, set CALLBOARD_MODEL, or pass --model.'
         yield Concern("NO_MODEL", "No default model is set.", remedy)
 
 
-def _keys(site: _Site) -> Iterator[Concern]:
-    if isinstance(site.settings, BadInput):
+def _keys(env: _Environment) -> Iterator[Concern]:
+    if isinstance(env.settings, BadInput):
         return
-    tiers = {f"The {tier} tier's model": model for tier, model in site.settings.tiers.items()}
-    for role, model in {"The model": site.settings.model, **tiers}.items():
+    tiers = {f"The {tier} tier's model": model for tier, model in env.settings.tiers.items()}
+    for role, model in {"The model": env.settings.model, **tiers}.items():
         variables = _VARIABLES.get((model or "").partition(":")[0], ())
         if variables and not any(os.environ.get(name, "").strip() for name in variables):
             yield Concern(
@@ -121,39 +121,39 @@ def _keys(site: _Site) -> Iterator[Concern]:
             )
 
 
-def _git(_: _Site) -> Iterator[Concern]:
+def _git(_: _Environment) -> Iterator[Concern]:
     if not shutil.which("git"):
         yield Concern("NO_GIT", "git is not on the PATH, so no task can have a worktree.", "Install git.")
 
 
-def _disk(site: _Site) -> Iterator[Concern]:
-    for folder in (site.root, *site.root.parents):
+def _disk(env: _Environment) -> Iterator[Concern]:
+    for folder in (env.root, *env.root.parents):
         with suppress(OSError):
             if (free := shutil.disk_usage(folder).free) < _LITTLE_DISK_BYTES:
                 yield Concern(
                     "LITTLE_DISK",
-                    f"The disk of {site.root} has only {free // MIB} MiB free.",
+                    f"The disk of {env.root} has only {free // MIB} MiB free.",
                     "Free some space, or use another --root. A full disk interrupts every run.",
                 )
             return
 
 
-def _privacy(site: _Site) -> Iterator[Concern]:
-    for folder in (site.root / "store", socket_path(site.root).parent):
+def _privacy(env: _Environment) -> Iterator[Concern]:
+    for folder in (env.root / "store", socket_path(env.root).parent):
         with suppress(OSError):
             if folder.stat().st_mode & 0o077:
                 yield Concern("OPEN_TO_OTHERS", f"{folder} is open to other users.", f"chmod 700 '{folder}'")
 
 
-def _host(site: _Site) -> Iterator[Concern]:
+def _host(env: _Environment) -> Iterator[Concern]:
     try:
-        views = Client(site.root, timeout=_HOST_SECONDS).actors()
+        views = Client(env.root, timeout=_HOST_SECONDS).actors()
     except HostGone:
         return
     except CallboardError as error:
         remedy = "Run `callboard doctor` as the host's user."
         if error.code != "NOT_OWNER":
-            pid = (live_host(site.root) or "").partition("-")[0] or "PID"
+            pid = (live_host(env.root) or "").partition("-")[0] or "PID"
             remedy = f"`kill -CONT {pid}` wakes it. If you kill it instead, its runs can be resumed."
         yield Concern(error.code, error.message, remedy)
         return
@@ -166,7 +166,7 @@ def _host(site: _Site) -> Iterator[Concern]:
             )
 
 
-_SETUP_CHECKS: list[Callable[[_Site], Iterator[Concern]]] = [
+_SETUP_CHECKS: list[Callable[[_Environment], Iterator[Concern]]] = [
     _settings,
     _keys,
     _git,
@@ -192,7 +192,7 @@ def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:
         if run.status != "running":
             message = f"{id} ({run.workflow}) is {run.status}."
             yield Concern("RESUMABLE", message, f"callboard resume {id}", id)
-        # A stream that cannot be folded is among the breaches already.
+        # A stream that cannot be folded has been reported as a breach already.
         with suppress(StorageError, KeyError, AssertionError), unless_deleted():
             for question in reader.state(id).questions if run.open_questions else ():
                 message = f"{id} ({run.workflow}) waits for an answer to {question}."
@@ -203,7 +203,7 @@ def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:
 
 
 def _audit_run(reader: Reader, row: Snapshot) -> list[Breach]:
-    """A live host may commit between any two reads, so `row` stands for a prefix of the stream."""
+    """Audit one run. A live host may commit between reads, so `row` may cover only a prefix of its events."""
     id = row.run_id
     records = list(reader.records(id))
     reader.launch(id)

@@ -15,7 +15,7 @@ CHECKS_ONLY = "checks_only"
 
 
 class TaskName(Data, frozen=True):
-    """A worktree with no task has one of these for its checks, whose id is its folder's name."""
+    """Identifies a task. A worktree with only checks gets one too, whose id is the folder's name."""
 
     id: str
     name: str
@@ -36,61 +36,61 @@ class WorktreeUse:
     status: str = ""
     unproven: list[Unproven] = field(default_factory=list[Unproven])
     outputs: set[str] = field(default_factory=set[str])
-    """The paths, from the workspace, that verifications found changed."""
+    """The workspace-relative paths that verification found changed."""
     shared: bool = False
     wanted: str | None = None
-    """Why a run may come back to it."""
+    """Why it must be kept after a merge, such as that a run may use it again."""
 
 
-def sites_of(reader: Reader, launch: Launch, task: str | None) -> list[WorktreeUse]:
-    """The worktrees of the run and its ancestors. Linked runs share them, so later runs have a say too."""
+def worktree_uses(reader: Reader, launch: Launch, task: str | None) -> list[WorktreeUse]:
+    """The worktrees of the run and its ancestors. Linked runs share them, so later runs' use counts too."""
     own = [reader.state(run_id) for run_id in (*launch.ancestors, launch.run_id)]
     later: list[RunState] = []
     while successor := reader.successor((later or own)[-1].run_id):
         later.append(reader.state(successor))
-    sites: dict[str, WorktreeUse] = {}
+    uses: dict[str, WorktreeUse] = {}
     for state in own:
-        _note_work(state, sites)
-    paths = list(sites) if task is None else [_path_of(own, sites, task)]
+        _note_work(state, uses)
+    paths = list(uses) if task is None else [_path_of(own, uses, task)]
     for state in later:
-        _note_work(state, sites)
-    _note_use(reader, (own + later)[-1], sites)
-    return [sites[path] for path in paths]
+        _note_work(state, uses)
+    _note_use(reader, (own + later)[-1], uses)
+    return [uses[path] for path in paths]
 
 
 def _place(task: TaskState) -> WorktreePath | Worktree | None:
     return task.worktree or (task.result.worktree if task.result else None)
 
 
-def _note_work(state: RunState, sites: dict[str, WorktreeUse]) -> None:
-    """A run's tasks take the place of those that earlier runs had in the same worktree."""
+def _note_work(state: RunState, uses: dict[str, WorktreeUse]) -> None:
+    """Add a run's tasks to their worktrees, replacing earlier runs' tasks in the same worktree."""
     for each in state.tasks.values():
         if not (place := _place(each)):
             continue
-        site = sites.setdefault(place.path, WorktreeUse(place.path, place.branch))
+        use = uses.setdefault(place.path, WorktreeUse(place.path, place.branch))
         name, result = TaskName(each.id, each.name, state.run_id), each.result
-        site.tasks = [*(old for old in site.tasks if old.run_id == state.run_id), name]
-        site.status = result.status if result else "interrupted"
+        use.tasks = [*(old for old in use.tasks if old.run_id == state.run_id), name]
+        use.status = result.status if result else "interrupted"
         # A reused task does not say whether its worktree is shared, but the run that it came from does.
-        site.shared |= each.worktree is not None and each.worktree.name is not None
-        # An earlier run's task leaves its changes behind, and stays in doubt unless it is done again.
-        site.unproven = [
-            old for old in site.unproven if old.task.run_id == state.run_id or old.task.name != each.name
+        use.shared |= each.worktree is not None and each.worktree.name is not None
+        # An earlier run's task leaves its changes behind, and stays unproven unless it is run again.
+        use.unproven = [
+            old for old in use.unproven if old.task.run_id == state.run_id or old.task.name != each.name
         ]
-        if site.status != "completed":
-            site.unproven.append(Unproven(name, result.status if result else "unfinished"))
+        if use.status != "completed":
+            use.unproven.append(Unproven(name, result.status if result else "unfinished"))
         if result and result.worktree:
-            site.base = result.worktree.base
+            use.base = result.worktree.base
         if result and result.verification:
-            site.outputs.update(result.verification.changed_paths)
+            use.outputs.update(result.verification.changed_paths)
     for place in state.check_places.values():
         checks = TaskName(Path(place.path).name, f"checks in {place.name}", state.run_id)
-        site = WorktreeUse(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
-        sites.setdefault(place.path, site).shared = True
+        use = WorktreeUse(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
+        uses.setdefault(place.path, use).shared = True
 
 
-def _path_of(states: list[RunState], sites: dict[str, WorktreeUse], task: str) -> str:
-    """Of the task's worktree, in the newest run that has such a task."""
+def _path_of(states: list[RunState], uses: dict[str, WorktreeUse], task: str) -> str:
+    """The path of the task's worktree, in the newest run that has such a task."""
     unknown: list[BadInput] = []
     for state in reversed(states):
         try:
@@ -103,14 +103,14 @@ def _path_of(states: list[RunState], sites: dict[str, WorktreeUse], task: str) -
         if place is None:
             raise BadInput("NO_WORKTREE", f"'{task}' has no worktree, so it has nothing to show or merge.")
         return place.path
-    for path in sites:
+    for path in uses:
         if Path(path).name == task:
             return path
     raise unknown[0]
 
 
-def _note_use(reader: Reader, newest: RunState, sites: dict[str, WorktreeUse]) -> None:
-    """Only the newest of linked runs can be at work or be resumed. A resume reuses results, not files."""
+def _note_use(reader: Reader, newest: RunState, uses: dict[str, WorktreeUse]) -> None:
+    """Mark the worktrees that the newest run still needs. A resume reuses results, but restores no files."""
     if newest.status in TERMINAL:
         outcome = reader.brief(newest.run_id).outcome
         if outcome and outcome.status == "completed":
@@ -121,8 +121,8 @@ def _note_use(reader: Reader, newest: RunState, sites: dict[str, WorktreeUse]) -
         live = newest.status in ("running", "paused") and reader.is_live(newest.run_id)
         for each in newest.tasks.values():
             if each.result is None and (place := _place(each)):
-                site = sites[place.path]
-                site.wanted, site.status = why, "running" if live else site.status
-    for site in sites.values():
-        if site.shared:
-            site.wanted = why
+                use = uses[place.path]
+                use.wanted, use.status = why, "running" if live else use.status
+    for use in uses.values():
+        if use.shared:
+            use.wanted = why

@@ -1,4 +1,4 @@
-"""What a project's own files grant, start or send: how to say it, and how to leave it out."""
+"""The privileges (grants) in a project's own settings files: describing them, and stripping them."""
 
 import json
 import re
@@ -35,7 +35,7 @@ class Grant(NamedTuple):
 
 
 def without_grants(settings: Settings) -> Settings:
-    """Keep only what narrows a run or tunes the host."""
+    """Strip all grants, keeping only settings that restrict a run or tune the host."""
     for name in _granted(settings):
         table, _, key = name.rpartition(".")
         value = _value(_USUAL, name)
@@ -45,7 +45,7 @@ def without_grants(settings: Settings) -> Settings:
 
 
 def grants_of(settings: Settings) -> Iterator[Grant]:
-    """The values of variables and headers are never shown."""
+    """Describe what `settings` grant. The values of variables and headers are never shown."""
     for name in _granted(settings):
         if name == "mcp":
             yield from server_grants(settings.mcp)
@@ -61,7 +61,7 @@ def grants_of(settings: Settings) -> Iterator[Grant]:
 
 
 def server_grants(servers: Mapping[str, McpServer]) -> Iterator[Grant]:
-    """For servers as they are written, with no variable filled in."""
+    """Describe what MCP servers are granted. Pass them as written, with no variable expanded."""
     for name, server in servers.items():
         if server.command:
             parts = [f"starts: {_command((server.command, *server.args))}", *_listed("sets", server.env)]
@@ -107,5 +107,5 @@ def _masked(word: str) -> str:
 
 
 def _hidden(value: str) -> str:
-    """Only what could be a credential, so that no command can hide behind a flag named like one."""
+    """Mask only what looks like a credential, so that a command cannot hide behind a secret-like flag."""
     return "***" if re.fullmatch(r"(?:Bearer |Basic )?[\w.~+/=:%-]+", value) else value

@@ -1,4 +1,4 @@
-"""What a user hands to a host: its settings, its workspace, and a run's args."""
+"""Reads and validates a user's inputs: settings, the workspace, and a run's args."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _NUMBERED_TEXT = re.compile(r"\s*\[\d+\]\s*\w")
 
 
 def set_aside_tampering(workspace: Path) -> None:
-    """Call it before any of the workspace's settings files is read."""
+    """Undo any tampering with the workspace's settings files. Call it before reading them."""
     for note in undo_tampering(workspace):
         logging.getLogger("callboard").warning("%s", note)
 
@@ -44,7 +44,7 @@ def project_settings(workspace: Path) -> Settings:
 
 
 def load_settings(workspace: Path, keywords: Mapping[str, object]) -> Settings:
-    """Keywords come first, then `CALLBOARD_MODEL`, then the workspace's `callboard.toml`."""
+    """Load settings. Keywords override `CALLBOARD_MODEL`, which overrides `callboard.toml`."""
     settings = project_settings(workspace)
     if keywords.get("untrusted") or (settings.untrusted and keywords.get("untrusted") is None):
         settings = without_grants(settings)
@@ -62,7 +62,7 @@ def workspace_at(path: str | os.PathLike[str]) -> Path:
 
 
 def _meant_as_json(text: str) -> bool:
-    """As against text such as "[WIP] mend it" or "[1] mend it"."""
+    """Whether text looks like JSON, unlike "[WIP] fix it" or "[1] fix it"."""
     return bool(_BEGINS_AS_JSON.match(text)) and not _NUMBERED_TEXT.match(text)
 
 

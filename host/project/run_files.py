@@ -1,4 +1,4 @@
-"""What a run leaves outside the store: whether that holds unmerged work, and its removal. This blocks."""
+"""A run's files outside the store: checking them for unmerged work, and removing them. All calls block."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _FOLDERS = ("artifacts", "outputs", "worktrees")
 
 
 def vet_worktrees(reader: Reader, launch: Launch) -> None:
-    """Refuse what `claim_worktrees` would, and write nothing."""
+    """A dry run of `claim_worktrees`: raises the same errors, and writes nothing."""
     reader.refuse_uncertain_workspace(launch.run_id)
     if launch.moves:
         stale_links(str(workspace_at(launch.workspace)), _worktrees_of(reader.root, launch))
@@ -30,7 +30,8 @@ def vet_worktrees(reader: Reader, launch: Launch) -> None:
 
 
 def claim_worktrees(reader: Reader, launch: Launch) -> None:
-    """Call it before git is used on a stored run's worktrees, which may have been moved or copied."""
+    """Relink a stored run's worktrees, which may have been moved or copied. Call it before using git
+    there."""
     reader.refuse_uncertain_workspace(launch.run_id)
     workspace_at(launch.workspace)
     relink_worktrees(reader.root, launch)
@@ -45,20 +46,20 @@ def _worktrees_of(root: Path, launch: Launch) -> Path:
     return root / "worktrees" / launch.script_run_id
 
 
-def survey(reader: Reader, line: list[str]) -> tuple[Removal, str | None]:
-    """For linked runs, newest first: the removal of the oldest, and the work that it would lose, if any.
+def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:
+    """For linked runs, newest first: the oldest's `Removal`, and any unmerged work that it would lose.
 
-    They share their worktrees, which lie in the oldest's folder.
+    Linked runs share their worktrees, which are in the oldest run's folder.
     """
-    folder = reader.root / "worktrees" / line[-1]
+    folder = reader.root / "worktrees" / chain[-1]
     if not folder.is_dir():
-        return Removal(line[-1]), None
-    launch = reader.launch(line[0])
+        return Removal(chain[-1]), None
+    launch = reader.launch(chain[0])
     workspace = launch.workspace
     branches: dict[str, str] = {}
     bases: dict[str, str] = {}
     outputs: set[str] = set()
-    for state in map(reader.state, reversed(line)):
+    for state in map(reader.state, reversed(chain)):
         places = (*(task.worktree for task in state.tasks.values()), *state.check_places.values())
         branches |= {each.path: each.branch for each in places if each}
         for result in (task.result for task in state.tasks.values() if task.result):
@@ -79,7 +80,7 @@ def survey(reader: Reader, line: list[str]) -> tuple[Removal, str | None]:
     except (CallboardError, OSError) as error:
         if os.path.lexists(folder):
             losses.append(f"its worktrees in {folder} could not be checked for unmerged work ({error})")
-    return Removal(line[-1], workspace, tuple(found)), next(iter(losses), None)
+    return Removal(chain[-1], workspace, tuple(found)), next(iter(losses), None)
 
 
 def _loss(workspace: str, worktree: Worktree, outputs: set[str]) -> str | None:
@@ -95,16 +96,16 @@ def _loss(workspace: str, worktree: Worktree, outputs: set[str]) -> str | None:
 
 
 def remove_files(root: Path, removal: Removal) -> None:
-    """May be repeated, after a crash at any point. Raises `OSError`."""
+    """Delete a run's folders and worktrees. Safe to repeat after a crash. Raises `OSError`."""
     for name in _FOLDERS:
         folder = root / name / removal.run_id
         if folder.is_symlink():
             folder.unlink()
         elif folder.exists():
             shutil.rmtree(folder)
-    # A copy of a root may have been made in the middle of a removal, which then names the original's.
+    # If the root was copied during a removal, the paths are the original's: leave those alone.
     for worktree in (each for each in removal.worktrees if Path(each.path).is_relative_to(root)):
-        # The repository may be gone, and what it says of a missing folder is no reason to keep a run.
+        # Ignore git errors: the repository may be gone, and that is no reason to keep the run.
         with suppress(Refusal, OSError):
             checkout = Git.around(removal.workspace)
             checkout.run("worktree", "remove", "--force", "--force", "--", worktree.path, accept=128)

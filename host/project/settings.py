@@ -14,7 +14,7 @@ from ...sandbox.git.plumbing import Git
 from ...workflows.review.base import Base
 from .inputs import load_settings, set_aside_tampering
 
-# Every run of a host shares these.
+# Settings that are host-wide, so a run of each kind below needs the same values as its host.
 _SHARED_IN_REVIEW = ("max_turns", "max_response_tokens", "context_windows")
 _SHARED_WHEN_UNTRUSTED = ("worktree",)
 _SHARED_WITH_A_COST_LIMIT = ("prices", "cost_currency")
@@ -31,7 +31,7 @@ def opened_base(workspace: Path, revision: str) -> Generator[Base]:
 
 @contextmanager
 def settings_folder(workspace: Path, revision: str | None) -> Generator[Path]:
-    """Where to read callboard.toml, .mcp.json and the other files that steer a run."""
+    """Yield the folder to read callboard.toml, .mcp.json and the like from: the workspace, or `revision`."""
     set_aside_tampering(workspace)
     if revision is None:
         yield workspace
@@ -51,7 +51,7 @@ class Project:
             self.servers = declared_servers(settings.mcp, str(folder) if settings.mcp_json else None)
 
     def for_run(self, workspace: Path, base: str | None, untrusted: bool) -> "Project":
-        """A review or an untrusted run takes less from the host's project than the host did."""
+        """The project as one run sees it: a review uses its base's settings, an untrusted run no grants."""
         if base is None or _repository_of(workspace) != _repository_of(self.workspace):
             base = self.base
         if base == self.base and (self.settings.untrusted or not untrusted):
@@ -59,7 +59,7 @@ class Project:
         return Project(self.workspace, {**self._keywords, **({"untrusted": True} if untrusted else {})}, base)
 
     def shared_with(self, host: "Project", launch: Launch) -> tuple[Settings, tuple[str, ...]]:
-        """The run's settings and the names of its MCP servers, less the programs that `host` lacks."""
+        """The run's settings and MCP server names, without the ACP agents and servers that `host` lacks."""
         shared = (
             *(_SHARED_IN_REVIEW if self.base != host.base else ()),
             *(_SHARED_WHEN_UNTRUSTED if launch.options.untrusted else ()),
@@ -73,7 +73,7 @@ class Project:
             )
 
         def usable(name: str, server: Declared) -> bool:
-            # A program that the host starts among the changed files could load them.
+            # A server that the host starts in the workspace could load the files under review.
             return host.servers.get(name) == server and (self.base == host.base or not server.server.command)
 
         acp = {name: each for name, each in self.settings.acp.items() if host.settings.acp.get(name) == each}

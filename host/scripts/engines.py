@@ -18,7 +18,7 @@ from .python_grants import Grants
 
 
 class Engines:
-    """Whoever calls `start` has seen to the grant: a run starts its script only once it is approved."""
+    """Starts a script in the engine for its language. The caller must have had the run approved."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Engines:
         settings: Settings,
         root: Path,
     ) -> None:
-        """With `grants`, that approval is remembered."""
+        """With `grants`, a Python file's approval is stored when it starts."""
         self._io = io
         self._sandbox = QuickJsEngine(io)
         self._workers = Workers(

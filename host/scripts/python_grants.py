@@ -1,4 +1,4 @@
-"""Which Python workflows and settings a person has let run. A grant is a file named by the text's SHA-256."""
+"""Stored approvals (grants) of Python workflows and settings. Each is a file named by the text's SHA-256."""
 
 import hashlib
 import logging
@@ -18,7 +18,7 @@ class Grants:
         return self._folder / hashlib.sha256(text.encode()).hexdigest()
 
     def _seal(self, descriptor: int) -> bytes:
-        """A grant names its own inode and folder, so one that came with a clone or an archive is void."""
+        """A grant's header: its inode and folder, so that a grant from a clone or an archive is invalid."""
         return b"%d %b\n" % (os.fstat(descriptor).st_ino, os.fsencode(self._folder.resolve()))
 
     def has(self, text: str) -> bool:
@@ -30,7 +30,7 @@ class Grants:
             return False
 
     def add(self, text: str, path: str) -> None:
-        """`path` only tells a person what the grant was for."""
+        """Store a grant for `text`. `path` is only a note for people."""
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(self._file(text), "wb", opener=_unlinked) as file:
@@ -39,7 +39,7 @@ class Grants:
             log.warning("The grant for %s is not kept, so it will be asked again: %s", path, error)
 
     def lacks(self, source: Source) -> bool:
-        """Whether it is a Python file that nobody has let run."""
+        """Whether it is a Python file that has not been approved."""
         return source.form == "python" and source.path is not None and not self.has(source.text)
 
     def remember(self, source: Source) -> None:

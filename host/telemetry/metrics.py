@@ -19,7 +19,7 @@ def _counter(name: str, help: str, label: str, values: str) -> Counter:
 
 
 class Metrics:
-    """They belong to no registry: `HostCollector` gives them to any that asks."""
+    """The metrics are in no Prometheus registry: `HostCollector` exposes them."""
 
     def __init__(self) -> None:
         self._wait = Histogram(

@@ -25,7 +25,7 @@ def is_set_up() -> bool:
 
 
 class Spans:
-    """Works on a thread of its own, since an exporter may block. No span holds a prompt or an answer."""
+    """Observer that emits spans, on its own thread since exporters may block. No prompt or answer is sent."""
 
     def __init__(self, observer: Observer, launch: Launch) -> None:
         self._observer = observer
@@ -46,7 +46,7 @@ class Spans:
         self._observer.asked(question)
 
     def finished(self, outcome: Snapshot | StorageError) -> None:
-        # Passed on by the thread, so that whoever waits for the run finds its spans ended.
+        # The thread forwards this, so that the spans have ended before any waiter wakes.
         self._news.put(outcome)
 
     def _follow(self) -> None:

@@ -7,7 +7,7 @@ from ...protocol.launch import Launch
 
 
 def traced(observer: Observer, launch: Launch) -> Observer:
-    """Call it on the thread that starts the run, whose current span becomes the run's parent."""
+    """Add tracing to `observer`, if set up. The calling thread's current span becomes the run's parent."""
     # A host that uses OpenTelemetry has imported it, so no other host pays for the import.
     if sys.modules.get("opentelemetry.trace") is None:
         return observer

@@ -31,10 +31,10 @@ TOKEN = re.compile(r"[A-Za-z0-9_-]{16,}")
 
 
 class Workbench:
-    """Serve it, or mount it under any path. Its page is at `/?token=` and `token`.
+    """The workbench's ASGI app. Serve it, or mount it under any path. Its page is at `/?token=TOKEN`.
 
-    `host` is a `Runtime`, or what `connect` gives. The other arguments override the `workbench` settings.
-    Without a `Runtime`, it reads those from the workspace, unless that is `untrusted`.
+    `host` is a `Runtime`, or what `connect` returns. The other arguments override the `workbench` settings.
+    Without a `Runtime`, those are read from the workspace, unless it is `untrusted`.
     """
 
     def __init__(
@@ -65,16 +65,17 @@ class Workbench:
         await self._app(scope, receive, send)
 
 
-def _routes(site: WebContext) -> list[Route]:
+def _routes(context: WebContext) -> list[Route]:
     def named(request: Request) -> list[Any]:
         return [
-            site.reader.find(value) if key == "run" else value for key, value in request.path_params.items()
+            context.reader.find(value) if key == "run" else value
+            for key, value in request.path_params.items()
         ]
 
     def get(path: str, read: Callable[..., object], query: type[Query] | None = None) -> Route:
         def endpoint(request: Request) -> Response:
             given = query_of(request, query or Query)
-            found = read(site, *named(request), *([given] if query else []))
+            found = read(context, *named(request), *([given] if query else []))
             return found if isinstance(found, Response) else as_json(found)
 
         return Route(path, endpoint)
@@ -82,9 +83,9 @@ def _routes(site: WebContext) -> list[Route]:
     def post(path: str, act: Callable[..., object], body: type[Body] = Body) -> Route:
         def carry_out(request: Request, given: Body) -> object:
             try:
-                return act(site, *named(request), given)
+                return act(context, *named(request), given)
             finally:
-                site.changed()
+                context.changed()
 
         async def endpoint(request: Request) -> Response:
             return as_json(await run_in_threadpool(carry_out, request, await body_of(request, body)))
@@ -93,7 +94,7 @@ def _routes(site: WebContext) -> list[Route]:
 
     def stream(path: str, follow: Callable[..., Response]) -> Route:
         def endpoint(request: Request) -> Response:
-            return follow(site, *named(request), request)
+            return follow(context, *named(request), request)
 
         return Route(path, endpoint)
 
@@ -133,27 +134,27 @@ def _routes(site: WebContext) -> list[Route]:
     ]
 
 
-def _asset(site: WebContext, name: str) -> Response:
-    if name not in site.assets:
+def _asset(context: WebContext, name: str) -> Response:
+    if name not in context.assets:
         raise HTTPException(404)
-    content = site.assets[name]
+    content = context.assets[name]
     if name == "index.html":
-        content = content.replace(b"{{revision}}", site.page_revision.encode())
+        content = content.replace(b"{{revision}}", context.page_revision.encode())
     return Response(content, media_type=_TYPES[Path(name).suffix])
 
 
-def _health(site: WebContext) -> Response:
-    found = overview.health(site)
+def _health(context: WebContext) -> Response:
+    found = overview.health(context)
     return as_json(found, 200 if found.ok else 503)
 
 
-def _metrics(site: WebContext) -> Response:
-    return Response(site.host.request(GetMetrics()), media_type="text/plain; version=0.0.4")
+def _metrics(context: WebContext) -> Response:
+    return Response(context.host.request(GetMetrics()), media_type="text/plain; version=0.0.4")
 
 
-def _catalog(site: WebContext) -> dict[str, object]:
-    settings = site.settings
-    found = Library(site.host.root, site.workspace, settings=settings).list()
+def _catalog(context: WebContext) -> dict[str, object]:
+    settings = context.settings
+    found = Library(context.host.root, context.workspace, settings=settings).list()
     defaults = {
         "model": settings.default_agent or settings.model,
         "permissions": settings.permissions,

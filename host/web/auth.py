@@ -1,4 +1,4 @@
-"""Who may ask: the token, the `Host` and `Origin` headers, and what a browser is told to enforce."""
+"""Authentication middleware: checks the token, `Host` and `Origin`, and adds security headers."""
 
 import hashlib
 import hmac
@@ -76,7 +76,7 @@ class Authenticator:
     def _has_token(self, asker: HTTPConnection, origin: str | None) -> bool:
         scheme, _, bearer = asker.headers.get("authorization", "").partition(" ")
         offered = [bearer.strip() if scheme.lower() == "bearer" else "", asker.query_params.get("token", "")]
-        # A browser sends the cookie unasked, so a control must also show where it comes from.
+        # Against CSRF: a cookie authenticates a POST only together with an `Origin` header.
         if origin or asker.scope["method"] in ("GET", "HEAD"):
             offered.append(asker.cookies.get(self._cookie, ""))
         return any(hmac.compare_digest(each.encode(), self._token.encode()) for each in offered)

@@ -20,11 +20,11 @@ from .run_cache import Traces
 STATIC = Path(__file__).with_name("static")
 _CHEAP_SECONDS = 0.02
 _REST = 20
-"""A roll that took long is kept for this many times as long, so that pages cannot slow the runs."""
+"""A slow run list is cached for this many times its build time, so that pages cannot slow the runs."""
 
 
 @dataclass(frozen=True)
-class Roll:
+class RunIndex:
     """Every run in the root, newest first."""
 
     revision: int
@@ -44,36 +44,38 @@ class WebContext:
         self.assets = {path.name: path.read_bytes() for path in sorted(STATIC.iterdir())}
         self.page_revision = hashlib.sha256(b"".join(self.assets.values())).hexdigest()[:12]
         self._lock = threading.Lock()
-        self._roll: Roll | None = None
+        self._index: RunIndex | None = None
         self._kept_until = 0.0
 
     def capacity(self) -> CapacityView | None:
-        """None while no host answers."""
+        """The host's slots, or None if no host answers."""
         try:
             # A closed `Runtime` still answers, with the slots that it had.
             return self.host.capacity() if live_host(self.reader.root) else None
         except HostGone:
             return None
 
-    def roll(self) -> Roll:
+    def run_index(self) -> RunIndex:
         with self._lock:
-            if self._roll is None or time.monotonic() >= self._kept_until:
+            if self._index is None or time.monotonic() >= self._kept_until:
                 began = time.thread_time()
-                self._roll = self._call_the_roll()
+                self._index = self._build_index()
                 took = time.thread_time() - began
                 self._kept_until = time.monotonic() + (_REST * took if took > _CHEAP_SECONDS else 0)
-            return self._roll
+            return self._index
 
     def changed(self) -> None:
-        """A person has acted, and must see it at once."""
+        """Invalidate the cached run list, so that a user sees the effect of an action at once."""
         with self._lock:
             self._kept_until = 0.0
 
-    def _call_the_roll(self) -> Roll:
+    def _build_index(self) -> RunIndex:
         revision, runs = self.reader.revision(), self.reader.runs()
         spends = (spend for run in runs for spend in (run.cost.by_model or {}).values())
         superseded = {run.resumed_from_run_id for run in runs if run.resumed_from_run_id}
-        return Roll(revision, runs, superseded, Counter(run.status for run in runs), sum(spends, NO_SPEND))
+        return RunIndex(
+            revision, runs, superseded, Counter(run.status for run in runs), sum(spends, NO_SPEND)
+        )
 
 
 def now_ms() -> int:

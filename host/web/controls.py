@@ -41,7 +41,7 @@ class StartTeamBody(TermsBody, frozen=True, kw_only=True):
 
 class ResumeBody(Limits, frozen=True):
     script: Literal["stored", "edited"] | None = None
-    """Which text to go on with, if its file has changed."""
+    """Which version of the script to resume with, if its file has changed."""
 
 
 class Say(Body, frozen=True):
@@ -70,74 +70,74 @@ class OfMember(Body, frozen=True):
 class Answer(Body, frozen=True):
     value: Json
     typed: bool = False
-    """`value` is text as a person typed it, to be read as the question needs."""
+    """Whether `value` is raw text from a person, to be parsed into the type that the question expects."""
 
 
-def start_run(site: WebContext, body: StartRunBody) -> Done:
+def start_run(context: WebContext, body: StartRunBody) -> Done:
     given = asdict(body)
-    return {"runId": site.host.start(given.pop("name"), **_on_site(site, given)).id}
+    return {"runId": context.host.start(given.pop("name"), **_with_defaults(context, given)).id}
 
 
-def start_team(site: WebContext, body: StartTeamBody) -> Done:
+def start_team(context: WebContext, body: StartTeamBody) -> Done:
     given = asdict(body)
-    return {"runId": site.host.start_team(given.pop("goal"), **_on_site(site, given)).id}
+    return {"runId": context.host.start_team(given.pop("goal"), **_with_defaults(context, given)).id}
 
 
-def _on_site(site: WebContext, given: dict[str, Any]) -> dict[str, Any]:
+def _with_defaults(context: WebContext, given: dict[str, Any]) -> dict[str, Any]:
     # Whoever starts it from here can answer its questions here.
-    return given | {"workspace": site.workspace, "attended": True}
+    return given | {"workspace": context.workspace, "attended": True}
 
 
-def pause(site: WebContext, run_id: str, _: Body) -> Done:
-    return _accepted(site.host.get(run_id).pause(), "It is not running, so it cannot be paused.")
+def pause(context: WebContext, run_id: str, _: Body) -> Done:
+    return _accepted(context.host.get(run_id).pause(), "It is not running, so it cannot be paused.")
 
 
-def stop(site: WebContext, run_id: str, _: Body) -> Done:
-    return _accepted(site.host.get(run_id).stop(), "It has ended already.")
+def stop(context: WebContext, run_id: str, _: Body) -> Done:
+    return _accepted(context.host.get(run_id).stop(), "It has ended already.")
 
 
-def resume(site: WebContext, run_id: str, body: ResumeBody) -> c.Resumed:
+def resume(context: WebContext, run_id: str, body: ResumeBody) -> c.Resumed:
     limits = asdict(body)
     which = limits.pop("script")
-    script = site.reader.launch(run_id).source.path if which == "edited" else None
-    resumed: c.Resumed = site.host.request(
+    script = context.reader.launch(run_id).source.path if which == "edited" else None
+    resumed: c.Resumed = context.host.request(
         resume_request(run_id, script, which == "stored", (), terms_of(attended=True, **limits))
     )
     _accepted(resumed.how != "complete", "It has completed, and nothing is left to do.")
     return resumed
 
 
-def send(site: WebContext, run_id: str, task: str, body: Say) -> Done:
+def send(context: WebContext, run_id: str, task: str, body: Say) -> Done:
     return _accepted(
-        site.host.get(run_id).send(task, body.text), "The task is not running, or takes no messages."
+        context.host.get(run_id).send(task, body.text), "The task is not running, or takes no messages."
     )
 
 
-def instruct(site: WebContext, run_id: str, body: Instruct) -> Done:
-    return _delivered(site, run_id, site.host.get(run_id).instruct(body.text, body.to))
+def instruct(context: WebContext, run_id: str, body: Instruct) -> Done:
+    return _delivered(context, run_id, context.host.get(run_id).instruct(body.text, body.to))
 
 
-def continue_work(site: WebContext, run_id: str, body: Continue) -> Done:
-    return _delivered(site, run_id, site.host.get(run_id).continue_work(body.work_id, body.text))
+def continue_work(context: WebContext, run_id: str, body: Continue) -> Done:
+    return _delivered(context, run_id, context.host.get(run_id).continue_work(body.work_id, body.text))
 
 
-def interrupt(site: WebContext, run_id: str, body: InterruptBody) -> Done:
-    return site.host.get(run_id).interrupt(body.scope, body.work_id, member=body.member)
+def interrupt(context: WebContext, run_id: str, body: InterruptBody) -> Done:
+    return context.host.get(run_id).interrupt(body.scope, body.work_id, member=body.member)
 
 
-def steer_member(site: WebContext, run_id: str, body: OfMember) -> Done:
-    team = site.host.get(run_id)
+def steer_member(context: WebContext, run_id: str, body: OfMember) -> Done:
+    team = context.host.get(run_id)
     return {"pause": team.pause_member, "resume": team.resume_member, "stop": team.stop_member}[body.action](
         body.member
     )
 
 
-def answer(site: WebContext, id: str, body: Answer) -> Done:
-    return {"runId": site.host.request(c.AnswerQuestion(id, body.value, body.typed))}
+def answer(context: WebContext, id: str, body: Answer) -> Done:
+    return {"runId": context.host.request(c.AnswerQuestion(id, body.value, body.typed))}
 
 
-def _delivered(site: WebContext, run_id: str, done: Done) -> Done:
-    if (status := site.reader.brief(run_id).status) == "running":
+def _delivered(context: WebContext, run_id: str, done: Done) -> Done:
+    if (status := context.reader.brief(run_id).status) == "running":
         return done
     return done | {
         "warnings": [*done.get("warnings", ()), f"The team is {status}: resume it to have this read."]

@@ -37,7 +37,7 @@ class From(Query, frozen=True):
 
 
 class Body(Data, frozen=True, forbid_unknown_fields=True):
-    """That of a POST."""
+    """The JSON body of a POST."""
 
 
 class Page(Data, Generic[T], frozen=True):
@@ -51,7 +51,7 @@ class Excerpt(Data, frozen=True):
     text: str
     size: int
     next: int | None
-    """The `offset` of the rest."""
+    """The `offset` of the next excerpt, or None at the end."""
 
 
 def page_of(items: Sequence[T], wanted: Paged) -> Page[T]:
@@ -66,7 +66,7 @@ def pages(total: int, size: int) -> int:
 
 
 def excerpt(value: Json, offset: int = 0) -> Excerpt:
-    """Of text as it is, or of anything else as indented JSON."""
+    """One page of a text, or of any other value as indented JSON."""
     text = value if isinstance(value, str) else msgspec.json.format(msgspec.json.encode(value)).decode()
     end = offset + _EXCERPT_CHARS
     return Excerpt(text[offset:end], len(text), end if end < len(text) else None)

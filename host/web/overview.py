@@ -21,7 +21,7 @@ from ...protocol.values import clip
 from ...protocol.views.snapshot import Snapshot
 from ...sandbox.commands.confinement import describe_confinement
 from ...storage.reader import unless_deleted
-from .context import Roll, WebContext, now_ms
+from .context import RunIndex, WebContext, now_ms
 from .http import Page, Paged, page_of
 from .teams import MemberRow, WorkRow, member_row, work_row
 
@@ -33,7 +33,7 @@ _PREVIEWS = 5
 _CHARS = 200
 _LIST_BYTES = 36_000
 _SHARES = {"runs": 4, "questions": 2}
-"""Of those bytes, where not all fits. Every other list has one share."""
+"""Each list's weight in dividing `_LIST_BYTES`. The default is 1."""
 _KINDS: dict[str, Sequence[str]] = {
     "findings": FINDING_KINDS,
     "errors": get_args(FailureClass),
@@ -84,7 +84,7 @@ class Findings(Data, frozen=True):
 
 
 class State(Data, frozen=True):
-    """Each list is cut short, so that its size does not grow with the root's."""
+    """The response of `/state`. Lists are truncated, so that its size does not grow with the store."""
 
     revision: int
     page_revision: str
@@ -113,14 +113,14 @@ class DetailQuery(Paged, frozen=True, kw_only=True):
     owner: str | None = None
 
 
-def health(site: WebContext) -> Health:
-    """Anybody may ask, so it names no path and no run."""
-    reason = None if site.capacity() else "No host holds the data root."
+def health(context: WebContext) -> Health:
+    """This route needs no token, so it reveals no path and no run."""
+    reason = None if context.capacity() else "No host holds the data root."
     try:
-        site.reader.revision()
+        context.reader.revision()
     except StorageError as error:
         reason = f"The store cannot be read ({error.code})."
-    settings = site.settings
+    settings = context.settings
     lacks = {
         "model": not (settings.model or settings.default_agent),
         "confinement": not describe_confinement(settings.commands)[0],
@@ -128,34 +128,34 @@ def health(site: WebContext) -> Health:
     return Health(reason is None, "fsync", reason, [name for name, lacking in lacks.items() if lacking])
 
 
-def state(site: WebContext) -> State:
-    roll, capacity = site.roll(), site.capacity()
-    runs = sorted(roll.runs, key=lambda run: _urgency(run, roll))
-    teams = dict(_teams(site, roll, runs, _TEAMS))
+def state(context: WebContext) -> State:
+    index, capacity = context.run_index(), context.capacity()
+    runs = sorted(index.runs, key=lambda run: _urgency(run, index))
+    teams = dict(_teams(context, index, runs, _TEAMS))
     findings = [found for id, team in teams.items() for found in _findings(id, team)]
     works = [(id, work) for id, team in teams.items() for work in team.works]
     works.sort(key=lambda pair: pair[1].state in ("accepted", "cancelled"))
     errors = [error for id, team in teams.items() for error in _errors(id, team)]
     whole = State(
-        revision=roll.revision,
-        page_revision=site.page_revision,
+        revision=index.revision,
+        page_revision=context.page_revision,
         now=now_ms(),
-        workspace=str(site.workspace),
+        workspace=str(context.workspace),
         capacity=capacity and _compact_capacity(capacity),
         scope_holders=[
             replace(each, paths=each.paths[:_PREVIEWS])
             for each in (capacity.scope_holders if capacity else ())
         ][:_ROWS],
         runs=[_compact(run) for run in runs[:_RUNS]],
-        run_counts=roll.counts,
+        run_counts=index.counts,
         to_resume=sum(
             bool(run.paused_for or run.status == "interrupted")
             for run in runs
-            if run.run_id not in roll.superseded
+            if run.run_id not in index.superseded
         ),
         open_questions=sum(run.open_questions for run in runs),
-        questions=_questions(site, runs),
-        usage=usage_row(roll.spend),
+        questions=_questions(context, runs),
+        usage=usage_row(index.spend),
         teams=[_compact(run) for run in runs if run.run_id in teams],
         members=[member_row(id, member) for id, team in teams.items() for member in team.members][:_ROWS],
         works=[work_row(id, work) for id, work in works[:_ROWS]],
@@ -172,7 +172,7 @@ def state(site: WebContext) -> State:
 
 
 def _fitted(whole: State) -> State:
-    """Some rows can be of any size, so the list that is most over its share loses its last, in turn."""
+    """Trim the lists to `_LIST_BYTES`, by repeatedly dropping a row from the one most over its share."""
     names = ("runs", "questions", "teams", "members", "works", "errors", "scope_holders")
     lists = {name: list(getattr(whole, name)) for name in names}
     lists["previews"] = list(whole.findings.previews)
@@ -188,7 +188,7 @@ def _fitted(whole: State) -> State:
 
 
 def _short(text: str, size: int = _CHARS) -> str:
-    """About `size` bytes of JSON, in which one character may take six."""
+    """Clip text to about `size` bytes of JSON, in which one character may take six."""
     text = clip(text, size)
     while (taken := len(msgspec.json.encode(text))) > size + 4:
         text = clip(text, min(len(text) - 1, len(text) * size // taken))
@@ -207,11 +207,11 @@ def _compact_capacity(capacity: CapacityView) -> CapacityView:
     )
 
 
-def detail(site: WebContext, query: DetailQuery) -> Page[Json]:
+def detail(context: WebContext, query: DetailQuery) -> Page[Json]:
     if query.kind is not None and query.kind not in (kinds := _KINDS[query.section]):
         raise BadInput("BAD_PARAMETER", f"Bad parameter `kind`: use one of {', '.join(kinds)}.")
-    roll = site.roll()
-    runs = roll.runs if query.team is None else [_team_named(site, query.team)]
+    index = context.run_index()
+    runs = index.runs if query.team is None else [_team_named(context, query.team)]
     if query.section == "runs":
         if query.owner:
             raise BadInput("BAD_PARAMETER", "Bad parameter `owner`: runs have no owners.")
@@ -223,7 +223,7 @@ def detail(site: WebContext, query: DetailQuery) -> Page[Json]:
         spends = [(run.run_id, *pair) for run in runs for pair in (run.cost.by_model or {}).items()]
         return page_of([usage_row(spend, run_id, model) for run_id, model, spend in spends], query)
     items: list[tuple[str, Json]] = []
-    for id, team in _teams(site, None if query.team else roll, runs, _TEAMS_IN_DETAIL):
+    for id, team in _teams(context, None if query.team else index, runs, _TEAMS_IN_DETAIL):
         if query.section != "usage":
             found = _findings(id, team) if query.section == "findings" else _errors(id, team)
             items += [(each.owner, each) for each in found if query.kind in (None, each.kind)]
@@ -234,14 +234,14 @@ def detail(site: WebContext, query: DetailQuery) -> Page[Json]:
     return page_of([item for owner, item in items if query.owner in (None, owner)], query)
 
 
-def question(site: WebContext, id: str) -> Question:
-    """Whole, since an approver must see all that is approved."""
-    for run in site.roll().runs:
+def question(context: WebContext, id: str) -> Question:
+    """A question, untruncated, since an approver must see all that is approved."""
+    for run in context.run_index().runs:
         if run.open_questions:
-            with unless_deleted(), site.traces.of(run.run_id) as trace:
+            with unless_deleted(), context.traces.of(run.run_id) as trace:
                 if found := trace.state.questions.get(id):
                     return found
-    return site.reader.question(id)
+    return context.reader.question(id)
 
 
 def usage_row(spend: Spend, run_id: str | None = None, name: str | None = None) -> UsageRow:
@@ -249,8 +249,8 @@ def usage_row(spend: Spend, run_id: str | None = None, name: str | None = None) 
     return UsageRow(spend.requests, spend.usage, spend.estimate or None, *unknown, run_id, name)
 
 
-def _urgency(run: Snapshot, roll: Roll) -> int:
-    return 2 if run.status in TERMINAL or run.run_id in roll.superseded else int(run.status == "interrupted")
+def _urgency(run: Snapshot, index: RunIndex) -> int:
+    return 2 if run.status in TERMINAL or run.run_id in index.superseded else int(run.status == "interrupted")
 
 
 def _compact(run: Snapshot) -> Snapshot:
@@ -270,23 +270,23 @@ def _compact(run: Snapshot) -> Snapshot:
     )
 
 
-def _team_named(site: WebContext, name: str) -> Snapshot:
+def _team_named(context: WebContext, name: str) -> Snapshot:
     with suppress(BadInput):
-        if (run := site.reader.brief(site.reader.find(name))).goal is not None:
+        if (run := context.reader.brief(context.reader.find(name))).goal is not None:
             return run
     raise BadInput("BAD_PARAMETER", f"Bad parameter `team`: there is no team '{clip(name, 80)}'.")
 
 
 def _teams(
-    site: WebContext, roll: Roll | None, runs: list[Snapshot], most: int
+    context: WebContext, index: RunIndex | None, runs: list[Snapshot], most: int
 ) -> Iterator[tuple[str, TeamView]]:
-    """With a `roll`, a team that goes on in a linked stream counts once, as that stream."""
+    """Up to `most` teams' views. With `index`, a team that a linked run has superseded is skipped."""
     ids = [
-        run.run_id for run in runs if run.goal is not None and not (roll and run.run_id in roll.superseded)
+        run.run_id for run in runs if run.goal is not None and not (index and run.run_id in index.superseded)
     ]
     for id in ids[:most]:
         team = None
-        with unless_deleted(), site.traces.of(id) as trace:
+        with unless_deleted(), context.traces.of(id) as trace:
             team = trace.team
         if team:
             yield id, team
@@ -301,10 +301,10 @@ def _errors(id: str, team: TeamView) -> list[TeamError]:
     return [TeamError(*astuple(each), team=id) for each in team.errors]
 
 
-def _questions(site: WebContext, runs: list[Snapshot]) -> list[QuestionRow]:
+def _questions(context: WebContext, runs: list[Snapshot]) -> list[QuestionRow]:
     rows: list[QuestionRow] = []
     for run in [run for run in reversed(runs) if run.open_questions][:_ROWS]:
-        with unless_deleted(), site.traces.of(run.run_id) as trace:
+        with unless_deleted(), context.traces.of(run.run_id) as trace:
             name = _short(run.display_name, 80)
             rows += [
                 QuestionRow(each.id, run.run_id, name, each.kind, _short(each.text), each.asked_at)

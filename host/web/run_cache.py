@@ -1,4 +1,4 @@
-"""The runs that are being looked at, each folded once and then kept up to date with its new events."""
+"""An LRU cache of the runs being viewed, each folded once and then updated with its new events."""
 
 import threading
 from collections import OrderedDict, defaultdict
@@ -32,12 +32,12 @@ _LOGGED = {
 
 
 class Trace:
-    """A run's state, and what the fold leaves out: when each task did what."""
+    """A run's state, plus the timeline that the fold leaves out: when each task did what."""
 
     def __init__(self, first: StoredEvent) -> None:
         self.state: RunState = fold([first])
         self.marks: defaultdict[str, list[tuple[int, Doing | None]]] = defaultdict(list)
-        """By task, the moments from which it did something else. None is its end."""
+        """By task id, its changes of activity as (time, activity). None marks its end."""
         self.records: defaultdict[str, list[StoredEvent]] = defaultdict(list)
         """By task."""
         self.log: list[StoredEvent] = []
@@ -46,7 +46,7 @@ class Trace:
         self._team: TeamView | None = None
 
     def asked_at(self, call: e.CallMark) -> int:
-        """A script calls as soon as it has had a reply."""
+        """When a call was made: the time of the reply before it, since a script calls straight after one."""
         return self._replies[min(call.after, len(self._replies) - 1)]
 
     def take(self, record: StoredEvent) -> None:
@@ -99,7 +99,7 @@ class _Shelf:
 
 
 class Traces:
-    """Any thread may use it."""
+    """Thread-safe cache of `Trace`s by run id."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -108,7 +108,7 @@ class Traces:
 
     @contextmanager
     def of(self, run_id: str) -> Generator[Trace]:
-        """The trace does not change inside the block."""
+        """Yield the run's up-to-date trace, which does not change inside the block."""
         with self._lock:
             shelf = self._kept.setdefault(run_id, _Shelf())
             self._kept.move_to_end(run_id)
@@ -123,7 +123,7 @@ class Traces:
         return sum(trace.state.event_count for shelf in self._kept.values() if (trace := shelf.trace))
 
     def _caught_up(self, run_id: str, trace: Trace | None) -> Trace:
-        # Asked first: a host that ends meanwhile leaves its own last word in the stream.
+        # Check this before reading events, so that a host which exits meanwhile has its last events read.
         live = self._reader.is_live(run_id)
         if trace and trace.hostless:
             if self._reader.brief(run_id).event_count == trace.state.event_count:

@@ -1,4 +1,4 @@
-"""The server-sent event streams. Each can be taken up where a dropped connection left it."""
+"""The server-sent event streams. A client can resume each after a dropped connection."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -28,19 +28,19 @@ class After(Query, frozen=True):
     after: Annotated[int, Meta(ge=-1, le=2**53)] = -1
 
 
-def changes(site: WebContext, request: Request) -> EventSourceResponse:
-    """Says where the store stands: at once, at each change, and every five seconds."""
+def changes(context: WebContext, request: Request) -> EventSourceResponse:
+    """Stream the store's revision: at once, on each change, and every five seconds."""
     query_of(request, Query)
 
     async def revisions() -> AsyncIterator[dict[str, object]]:
         told, looks = None, 0
         with suppress(CallboardError):
             while True:
-                # A host that dies changes what its runs read as, and writes nothing.
-                now = site.reader.revision(), live_host(site.reader.root)
+                # A host's death changes its runs' status without any write, so watch the host too.
+                now = context.reader.revision(), live_host(context.reader.root)
                 looks += 1
                 if now != told or looks >= _BEAT_LOOKS:
-                    data = {"revision": now[0], "pageRevision": site.page_revision}
+                    data = {"revision": now[0], "pageRevision": context.page_revision}
                     told, looks = now, 0
                     yield {"id": str(now[0]), "retry": 1000, "data": msgspec.json.encode(data).decode()}
                 await asyncio.sleep(_LOOK_SECONDS)
@@ -48,20 +48,22 @@ def changes(site: WebContext, request: Request) -> EventSourceResponse:
     return EventSourceResponse(revisions(), send_timeout=_SEND_SECONDS)
 
 
-def events(site: WebContext, run_id: str, request: Request) -> EventSourceResponse:
+def events(context: WebContext, run_id: str, request: Request) -> EventSourceResponse:
     """A run's events after `Last-Event-ID` or `after`, and then each new one, until it has ended."""
     after = query_of(request, After).after
     if last := request.headers.get("last-event-id"):
         if not (last.isascii() and last.isdecimal() and len(last) < 16):
             raise BadInput("BAD_PARAMETER", "Bad header `Last-Event-ID`: it must be an event's seq.")
         after = int(last)
-    if after >= (count := site.reader.brief(run_id).event_count):
+    if after >= (count := context.reader.brief(run_id).event_count):
         raise BadInput("BAD_PARAMETER", f"Bad parameter `after`: the run's last event is {count - 1}.")
 
     def batch(start: int) -> tuple[list[dict[str, object]], bool]:
-        brief = site.reader.brief(run_id)
+        brief = context.reader.brief(run_id)
         over = brief.status in TERMINAL
-        records = islice(site.reader.records_from(run_id, start), _BATCH) if start < brief.event_count else ()
+        records = (
+            islice(context.reader.records_from(run_id, start), _BATCH) if start < brief.event_count else ()
+        )
         return [{"id": str(r.seq), "data": msgspec.json.encode(r.event()).decode()} for r in records], over
 
     async def stream() -> AsyncIterator[dict[str, object]]:

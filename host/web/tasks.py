@@ -63,12 +63,12 @@ class TasksQuery(Query, frozen=True):
 
 class Timeline(Page[TaskRow], frozen=True):
     until: int
-    """Where an open span ends."""
+    """The time at which to end spans that are still open."""
 
 
 class TaskQuery(Query, frozen=True):
     start: Offset | None = None
-    """Of the conversation. By default it is given up to its end."""
+    """The index of the first remark to return. By default, the last page is returned."""
 
 
 class Said(Remark, frozen=True, kw_only=True):
@@ -102,10 +102,10 @@ class Diff(Data, frozen=True):
     patch: Excerpt
 
 
-def timeline(site: WebContext, run_id: str, query: TasksQuery) -> Timeline:
-    """In the order of their starts, and then those that are queued."""
+def timeline(context: WebContext, run_id: str, query: TasksQuery) -> Timeline:
+    """A page of tasks: those started, in order, and then those that are queued."""
     start, size, wanted = (query.page - 1) * query.page_size, query.page_size, query.q.casefold()
-    with site.traces.of(run_id) as trace:
+    with context.traces.of(run_id) as trace:
         state = trace.state
         tasks = list(state.tasks.values())
         if query.status or query.phase is not None or wanted:
@@ -120,7 +120,7 @@ def timeline(site: WebContext, run_id: str, query: TasksQuery) -> Timeline:
         if query.status in (None, "waiting") and not trace.hostless and state.status not in TERMINAL:
             with suppress(HostGone):
                 skip = max(0, start - len(tasks))
-                queue = site.host.request(GetQueue(run_id, skip, size - len(rows), query.phase, wanted))
+                queue = context.host.request(GetQueue(run_id, skip, size - len(rows), query.phase, wanted))
         for each in queue.tasks:
             spans = [Span("queued", trace.asked_at(each.call), None)]
             rows.append(
@@ -130,18 +130,18 @@ def timeline(site: WebContext, run_id: str, query: TasksQuery) -> Timeline:
         return Timeline(rows, query.page, pages(total, size), total, _until(trace))
 
 
-def task(site: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskPage:
-    with site.traces.of(run_id) as trace:
+def task(context: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskPage:
+    with context.traces.of(run_id) as trace:
         state = trace.state
         task = state.tasks[find_task(state, name)]
         records, result = trace.records.get(task.id, []), task.result
-        said = _conversation(site, trace, task)
+        said = _conversation(context, trace, task)
         start = max(0, len(said) - _REMARKS) if query.start is None else query.start
         member, work_id = state.team.parts[task.id] if state.team else (None, None)
         others = [each for each in records if not isinstance(each.fact, e.AgentStarted)]
         return TaskPage(
             run_id=run_id,
-            workflow=site.reader.brief(run_id).display_name,
+            workflow=context.reader.brief(run_id).display_name,
             task=replace(_row(trace, task), note=_note(state, task)),
             rehearsal=state.start.rehearsal,
             until=_until(trace),
@@ -164,22 +164,22 @@ def task(site: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskPage
         )
 
 
-def remark(site: WebContext, run_id: str, name: str, number: str, query: From) -> Excerpt:
-    """One that was too long to be given with the others."""
-    with site.traces.of(run_id) as trace:
-        said = _conversation(site, trace, trace.state.tasks[find_task(trace.state, name)])
+def remark(context: WebContext, run_id: str, name: str, number: str, query: From) -> Excerpt:
+    """The full text of one remark, which the task's page may have truncated."""
+    with context.traces.of(run_id) as trace:
+        said = _conversation(context, trace, trace.state.tasks[find_task(trace.state, name)])
     if number not in map(str, range(len(said))):
         raise BadInput("UNKNOWN_REMARK", f"The conversation has {len(said)} remarks, counted from 0.")
     return excerpt(said[int(number)].text, query.offset)
 
 
-def _conversation(site: WebContext, trace: Trace, task: TaskState) -> list[Remark]:
+def _conversation(context: WebContext, trace: Trace, task: TaskState) -> list[Remark]:
     facts = (each.fact for each in trace.records.get(task.id, ()))
-    return remarks_of(site.reader, trace.state.run_id, task, facts)
+    return remarks_of(context.reader, trace.state.run_id, task, facts)
 
 
-def diff(site: WebContext, run_id: str, name: str, query: From) -> Diff:
-    for worktree, patch in diff_and_merge.diff(site.reader, run_id, name, binary=False):
+def diff(context: WebContext, run_id: str, name: str, query: From) -> Diff:
+    for worktree, patch in diff_and_merge.diff(context.reader, run_id, name, binary=False):
         return Diff(worktree, excerpt(patch.decode(errors="replace"), query.offset))
     return Diff(None, excerpt(""))
 

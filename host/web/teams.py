@@ -48,15 +48,15 @@ class WorkRow(Data, frozen=True):
     dependencies: Sequence[Dependency]
     attempts: int
     task_id: str | None
-    """Its latest leaf's conversation."""
+    """The task of its latest attempt."""
     scope: Scope | None
-    """Of the evidence that it was accepted on."""
+    """The scope of the evidence that it was accepted on."""
 
 
 class TeamQuery(Query, frozen=True):
     page: Number = 1
     page_size: Annotated[int, Meta(ge=1, le=200)] = 200
-    """Of its works."""
+    """Works per page."""
 
 
 class TeamDetail(Data, frozen=True):
@@ -76,8 +76,8 @@ class MemberDetail(Data, frozen=True):
     works: Page[WorkRow]
 
 
-def team(site: WebContext, run_id: str, query: TeamQuery) -> TeamDetail:
-    view = _view(site, run_id)
+def team(context: WebContext, run_id: str, query: TeamQuery) -> TeamDetail:
+    view = _view(context, run_id)
     return TeamDetail(
         view.goal,
         view.summary,
@@ -90,8 +90,8 @@ def team(site: WebContext, run_id: str, query: TeamQuery) -> TeamDetail:
     )
 
 
-def member(site: WebContext, run_id: str, name: str, query: TeamQuery) -> MemberDetail:
-    view = _view(site, run_id)
+def member(context: WebContext, run_id: str, name: str, query: TeamQuery) -> MemberDetail:
+    view = _view(context, run_id)
     members = {member.name: member for member in view.members}
     if name not in members:
         raise BadInput(
@@ -104,8 +104,8 @@ def member(site: WebContext, run_id: str, name: str, query: TeamQuery) -> Member
     )
 
 
-def work(site: WebContext, run_id: str, id: str) -> WorkView:
-    works = {work.work_id: work for work in _view(site, run_id).works}
+def work(context: WebContext, run_id: str, id: str) -> WorkView:
+    works = {work.work_id: work for work in _view(context, run_id).works}
     if id not in works:
         raise BadInput("UNKNOWN_WORK", f"The team has no work '{clip(id, 80)}'.{suggest(id, works)}")
     return replace(works[id], runs=works[id].runs[-_LOG:])
@@ -147,7 +147,7 @@ def _short(why: Why | None) -> Why | None:
 
 
 def _works(run_id: str, works: Sequence[WorkView], query: TeamQuery) -> Page[WorkRow]:
-    """Unsettled ones first."""
+    """A page of works, the unfinished ones first."""
     ordered = sorted(works, key=lambda work: work.state in ("accepted", "cancelled") and not work.stale)
     rows = ordered[(query.page - 1) * query.page_size :][: query.page_size]
     return Page(
@@ -155,14 +155,14 @@ def _works(run_id: str, works: Sequence[WorkView], query: TeamQuery) -> Page[Wor
     )
 
 
-def _view(site: WebContext, run_id: str) -> TeamView:
-    with site.traces.of(run_id) as trace:
+def _view(context: WebContext, run_id: str) -> TeamView:
+    with context.traces.of(run_id) as trace:
         view = trace.team
     if view is None:
         raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run, not a team.")
     if any(work.wait is QUEUED for work in view.works):
         # Only the host knows which limit holds a work back.
         with suppress(HostGone):
-            if live := site.host.request(GetSnapshot(run_id, brief=False)):
+            if live := context.host.request(GetSnapshot(run_id, brief=False)):
                 return live.team
     return view
