@@ -1,4 +1,4 @@
-"""What the actors are given to work with. `host` fills it in."""
+"""`Wiring`: the dependencies that `host` injects into the actors."""
 
 import asyncio
 import os
@@ -26,9 +26,9 @@ class Wiring:
     checker: Checker
     agents: Mapping[AgentKind, Agent]
     vet_price: Callable[[str], Awaitable[None]]
-    """Raises `Refusal` if a cost limit cannot be kept on this model."""
+    """Raises `Refusal` if a cost limit cannot be enforced for this model."""
     working_copies: WorkingCopies = field(default_factory=WorkingCopies)
     check_turns: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(max(8, os.cpu_count() or 0))
     )
-    """A script's checks take no slot, but a thousand test runs at once would all time out."""
+    """Limits concurrent script checks. They take no slot, and a thousand at once would all time out."""

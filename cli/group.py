@@ -42,7 +42,7 @@ _STARTING = ("run", "resume", "rerun", "review", "team", "create", "revise", "se
 
 
 def allow_project_imports() -> None:
-    """Under `python -m`, Python workflows import from the current directory, once the project is trusted."""
+    """Restore the current directory to `sys.path`. `python -m` removes it until the project is trusted."""
     if context := click.get_current_context(silent=True):
         sys.path[:0] = context.meta.pop(_WITHHELD, [])
 

@@ -1,1 +1,1 @@
-"""The Child actor, which sees one task through with its agent."""
+"""The Child actor, which runs one task with its agent."""

@@ -1,4 +1,7 @@
-"""A call's key: a hash of what it asks, and which occurrence of that it is. Its position plays no part."""
+"""Cache keys of a script's calls: a hash of the request, plus a count of identical requests so far.
+
+A call's position in the script plays no part.
+"""
 
 import hashlib
 
@@ -35,7 +38,7 @@ class Keys:
         return self._recorded(memo, "ask", with_keys(request.question), request.schema, rehearsal) or key
 
     def _recorded(self, memo: Memo, *asks: object) -> str | None:
-        """An ancestor may be from a version whose scripts saw provider keys, and put them in their calls."""
+        """The key, if the memo has it. Runs from before redaction hashed provider keys into their calls."""
         key = self.peek(*asks)
         return key if memo.find(key) else None
 
@@ -46,7 +49,7 @@ class Keys:
 
 
 def _name_with_keys(request: TaskRequest) -> str:
-    """A task with no name was called by the start of its prompt, which could end inside a provider key."""
+    """The task's name without redaction. A default name is a prompt's start, and could end inside a key."""
     hidden, plain = (
         text.lstrip()[:200].partition("\n")[0].strip() for text in (request.prompt, with_keys(request.prompt))
     )

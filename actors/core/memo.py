@@ -1,4 +1,4 @@
-"""What a linked run can reuse of the runs before it."""
+"""`Memo`: the cache of results and answers that a linked run reuses from its ancestors."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -18,7 +18,7 @@ from .replay import Trail
 
 @dataclass(slots=True)
 class Hit:
-    """A finished task's result, or a person's answer. Ranks give the order in which they were recorded."""
+    """A cached task result or person's answer. Ranks order its start and end among all recorded events."""
 
     run_id: str
     start_rank: int
@@ -26,12 +26,12 @@ class Hit:
     result: TaskResult | None = None
     answer: Json = None
     messages: set[str] = field(default_factory=set[str])
-    """What its child was sent."""
+    """The messages that were sent to its child."""
 
 
 @dataclass(slots=True)
 class Unfinished:
-    """A task that a provider's error, or its run's failure, cut short. Its conversation can go on."""
+    """A task cut short by a provider's error or its run's failure. Its conversation can be continued."""
 
     run_id: str
     task_id: str
@@ -40,7 +40,7 @@ class Unfinished:
     """The run that began the conversation."""
     trail: Trail
     first_entry: int
-    """Those before it are of children that were retried."""
+    """Where its conversation starts. Earlier entries belong to children that were retried."""
     entries: tuple[Entry, ...] = ()
 
 
@@ -53,7 +53,7 @@ class _Occurrence:
     hit: Hit
     good: bool = False
     replied_at: int | None = None
-    """How many replies the script had taken once it had this one."""
+    """How many replies the script had received, up to and including this one."""
 
 
 class Memo:
@@ -63,7 +63,7 @@ class Memo:
         redo: Collection[str] = (),
         conversation: Callable[[str, str], Sequence[Entry]] = lambda run_id, task_id: (),
     ) -> None:
-        """`ancestors` are the streams of earlier runs, oldest first. `conversation` is only used here."""
+        """`ancestors` are the streams of earlier runs, oldest first. `conversation` is not called later."""
         self._unfinished: dict[str, Unfinished] = {}
         self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
         self._trails: dict[str, Trail] = {}
@@ -130,7 +130,7 @@ class Memo:
         first_entries: dict[str, int] = {}
         trails: defaultdict[str, Trail] = defaultdict(Trail)
         whole_trails: defaultdict[str, Trail] = defaultdict(Trail)
-        """With the tools that only read, which count for a conversation that goes on."""
+        """Like `trails`, plus read-only tool calls, which count when a conversation is continued."""
 
         def note(id: str, cache_key: str, after: int, hit: Hit) -> _Occurrence:
             asks, occurrence = split_key(cache_key)
@@ -165,7 +165,7 @@ class Memo:
             match fact:
                 case events.Replied():
                     replies += 1
-                    # What counts is the order in which the script got them, which may differ for answers too.
+                    # Rank by when the script received the reply, which may differ from when it was ready.
                     call = by_id.get(fact.result_of or "") or questions.get(fact.call.id)
                     if call and call.replied_at is None:
                         call.replied_at = replies
@@ -188,7 +188,7 @@ class Memo:
                     trails[fact.task_id].tools_ran.append(ToolRan(fact.tool, True, fact.path))
                     self._trails[keys[fact.task_id]] = trails[fact.task_id]
                 case events.CacheHit():
-                    # It keeps its first ranks. Its own copy serves if the run that made it is gone.
+                    # Keep the original hit and its ranks. Use the event's copy if that run is gone.
                     hit = self.find(fact.cache_key) or Hit(fact.from_run_id, now, now, fact.result)
                     note(fact.task_id, fact.cache_key, fact.call.after, hit).good = True
                     self.last_task = max(self.last_task, task_number(fact.task_id))
@@ -198,7 +198,7 @@ class Memo:
                     call.good, call.hit.answer, call.hit.rank = True, fact.value, now
                 case events.RunStarted():
                     run_id = fact.run_id
-                    # Even if that run never got as far as those tasks.
+                    # Drop the tasks that this run was told to redo, even if it never reached them.
                     self._forget(fact.redo)
                 case events.AgentMessaged() if call := by_id.get(fact.task_id):
                     call.hit.messages.add(fact.content)
@@ -211,7 +211,7 @@ class Memo:
         hits += [None] * (max(call.occurrence for call in calls) - len(hits))
         for call in calls:
             hits[call.occurrence - 1] = call.hit if call.good else None
-        # A failure that the script itself retried gives its place to the retry.
+        # If the script retried a failed call itself, drop the failure so that the retry takes its key.
         last_asked = max(call.after for call in calls)
         for call in sorted(calls, key=lambda call: -call.occurrence):
             if not call.good and call.replied_at is not None and call.replied_at <= last_asked:
@@ -219,7 +219,7 @@ class Memo:
 
 
 def split_key(cache_key: str) -> tuple[str, int]:
-    """Give the hash of what a call asks, and which occurrence of that it is, from 1."""
+    """Split a cache key into the request's hash and its occurrence number, from 1."""
     asks, _, occurrence = cache_key.partition("-")
     return asks, int(occurrence)
 

@@ -1,4 +1,4 @@
-"""Decide, record, then act: holds each effect back until all that was decided before it is durable."""
+"""The outbox pattern: each effect is held back until all events decided before it are durable."""
 
 from collections import deque
 
@@ -9,7 +9,7 @@ from .effects import Effect
 
 
 class Outbox:
-    """Decisions write here. The actor takes what is to be journaled, and what may now be done."""
+    """Buffer of decided events and effects. The actor takes the events to commit, then the effects."""
 
     def __init__(self, state: RunState) -> None:
         self.state = state
@@ -25,7 +25,7 @@ class Outbox:
         self.records.append(record)
 
     def warn(self, message: str, allow: str | None = None, error: str | None = None) -> None:
-        """Once a run, however often it applies."""
+        """Record a warning, at most once per run."""
         if message not in self.state.warnings:
             self.record(Warned(message, allow, error))
 
@@ -37,7 +37,7 @@ class Outbox:
         return bool(self.records or self.lines)
 
     def ready(self) -> list[Effect]:
-        """After a decision: the effects that wait for nothing."""
+        """After a decision, take the effects that need not wait for a commit."""
         if self.has_writes:
             return []
         effects, self._unsent = self._unsent, []
@@ -47,12 +47,12 @@ class Outbox:
         return []
 
     def seal(self) -> tuple[tuple[StoredEvent, ...], tuple[IndexedEntry, ...]]:
-        """Take the writes for one append. Its effects wait for `confirm`."""
+        """Take the pending writes, for one append. The effects decided with them wait for `confirm`."""
         writes = tuple(self.records), tuple(self.lines)
         self._sent.append(self._unsent)
         self.records, self.lines, self._unsent = [], [], []
         return writes
 
     def confirm(self) -> list[Effect]:
-        """The oldest append is durable."""
+        """Note that the oldest append is durable, and return the effects that waited for it."""
         return self._sent.popleft()

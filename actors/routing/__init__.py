@@ -1,1 +1,1 @@
-"""From the options that a task asks for to the set-up that its child gets."""
+"""Routing: turns a task's options into its child's `Setup`."""

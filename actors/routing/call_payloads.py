@@ -1,4 +1,4 @@
-"""Reading the payloads of a script's calls. Whatever is wrong with one is a `Refusal`."""
+"""Parses and validates the payloads of a script's calls. Any error is a `Refusal`."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
@@ -18,7 +18,7 @@ Text: TypeAlias = Annotated[str, Meta(pattern=r"\S")]
 _NOT_AVAILABLE = {
     "target": "`target` is not supported: every task gets a fresh child. Use `agentType` to pick an agent.",
 }
-# The dialect's words for the fields of a task.
+# `agent()`'s option names, mapped to the fields of a task.
 _DIALECT = {"label": "name", "schema": "outputSchema", "allowedTools": "tools"}
 # See `Launch.task_controls`.
 _CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed")
@@ -118,7 +118,7 @@ def read(op: str, payload: Json, kind: type[T]) -> T:
 
 
 def read_task(op: str, payload: Json) -> TaskRequest:
-    """The task of `runAgent` or `spawnAgent`, where an unknown field is refused."""
+    """Parse the task of `runAgent` or `spawnAgent`. An unknown field is refused."""
     fields = _present(read(op, payload, dict[str, Json]))
     for key in fields.keys() - _FIELDS:
         hint = f" Use '{_DIALECT[key]}'." if key in _DIALECT else suggest(key, _FIELDS)
@@ -132,7 +132,7 @@ def read_check(payload: Json) -> CheckCall:
 
 
 def read_agent(payload: Json, warn: Callable[[str], None], controls: bool) -> TaskRequest:
-    """The dialect's `agent(prompt, options)`, which is as lenient as real scripts need."""
+    """Parse `agent(prompt, options)` leniently: an unknown option is only a warning."""
     call = read("agent", payload, AgentCall)
     fields: dict[str, Any] = {}
     for key, value in _present(call.options or {}).items():
@@ -165,7 +165,7 @@ def _present(fields: dict[str, Json]) -> dict[str, Json]:
 
 
 def compose_prompt(request: TaskRequest, task_exists: Callable[[str], bool]) -> tuple[str, int]:
-    """Give all that the child is told, and where a note of its worktree belongs."""
+    """Return the child's full prompt, and the offset at which to insert a note about its worktree."""
     for reference in request.evidence_refs:
         kind, _, rest = reference.partition(":")
         if kind not in ("file", "diff", "finding", "task_id") or not rest.strip():

@@ -1,4 +1,4 @@
-"""From what a task asks for to what its child gets. Every option is honoured or refused."""
+"""Resolves a task's request to its child's `Setup`. Every option is honoured or refused."""
 
 import math
 import posixpath
@@ -33,7 +33,7 @@ class Roster:
     types: Mapping[str, AgentType]
     acp: Collection[str] = ()
     tools: Collection[str] = ()
-    """The host's own."""
+    """The tools that the host's program supplies."""
     servers: Collection[str] = ()
     """The names of its MCP servers."""
     free: Collection[str] = ()
@@ -106,7 +106,7 @@ def route(
 
 
 def refuse_unmetered(agent: str, options: Options, roster: Roster, warn: Callable[[str], None]) -> None:
-    """Neither a function nor an ACP agent reports usage that a limit could rest on."""
+    """Refuse or warn of a function or ACP agent under a spend limit, since neither reports usage."""
     if agent in roster.free:
         return
     remedy = "If it spends nothing, list it in the `free_agents` setting."
@@ -142,7 +142,7 @@ def _refuse_checks(request: TaskRequest, options: Options, access: Access, warn:
 def _refuse_mutation(
     request: TaskRequest, options: Options, access: Access, warn: Callable[[str], None]
 ) -> None:
-    """A model that must change a file, and may not, would only be paid to fail."""
+    """Refuse a task that must change a file but may not: it would cost money and fail."""
     rules = request.verification
     may_write = access.permissions != "read" or access.attended or access.allow
     if rules and rules.requires_mutation and rules.enforcement == "hard" and not may_write:
@@ -153,7 +153,7 @@ def _refuse_mutation(
 
 
 def _scope(scope: str) -> str:
-    """`src/**` stands for `src`. Any other pattern would promise more precision than a scope has."""
+    """Normalise a write scope. `src/**` means `src`, and any other glob is refused."""
     path = scope.removesuffix("/**/*").removesuffix("/**").removesuffix("/*")
     if "*" in path or "?" in path:
         raise Refusal(
@@ -170,7 +170,7 @@ _PLAIN = AgentType("general-purpose")
 
 
 def _choose(asked: str | None, options: Options, roster: Roster) -> tuple[str | None, AgentType]:
-    """Give the host function or ACP agent that does the task, if any, and the agent type that shapes it."""
+    """Return the host function or ACP agent that does the task, if any, and the agent type to apply."""
     default = options.default_agent
     name = asked or default
     if name is None:
@@ -194,7 +194,7 @@ def _choose(asked: str | None, options: Options, roster: Roster) -> tuple[str | 
 def _model(asked: str | None, provider: str | None, options: Options, warn: Callable[[str], None]) -> str:
     model = None if asked == "inherit" else asked
     if model:
-        # `opus[1m]` is an alias with a wish for a long context, which is the tier's model's business.
+        # Ignore a suffix as in `opus[1m]`: the context size is that of the tier's model.
         alias = model.partition("[")[0]
         tier = alias if alias in TIERS else options.aliases.get(alias) or ALIASES.get(alias)
         if tier is None and provider:

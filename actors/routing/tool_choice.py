@@ -1,4 +1,4 @@
-"""From the lists of tools in a task and its agent type to those that its child may call."""
+"""Computes the tools that a child may call, from the allow and deny lists of its task and agent type."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -38,7 +38,7 @@ def choose_tools(
         tools &= granted
         served = _common(served, granted_served)
 
-    # As with the shell, a ban on part of a tool takes all of it.
+    # Denying part of a tool, as in `Bash(rm *)`, denies the whole tool.
     bare = [name.partition("(")[0].strip() for name in forbidden]
     denied_standard = translate_denied(name for name in bare if name not in host_tools)
     denied_hosted = [name for name in sorted(host_tools) if name in bare or "*" in bare]

@@ -1,4 +1,4 @@
-"""The working time of children whose tasks have a `timeoutMs`."""
+"""Timeouts: tracks the working time of children whose tasks have a `timeoutMs`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ...protocol.messages import ClockTicked
 from ..core.effects import StartTimer
 from ..core.outbox import Outbox
 
-# The time is journaled this often within a limit, which bounds what a killed host forgets.
+# Working time is journaled this many times per timeout, which bounds what a crash loses.
 _TICKS = 10
 _SHORTEST_TICK_MS = 250
 
@@ -37,7 +37,7 @@ class Clocks:
             self._record(task_id, clock)
 
     def ticked(self, task_id: str) -> bool:
-        """Give whether the child's time is up."""
+        """Handle a timer tick. Returns whether the child has timed out."""
         if (clock := self._clocks.get(task_id)) is None:
             return False
         clock.timer_set = False
@@ -48,7 +48,7 @@ class Clocks:
         return up
 
     def advance(self) -> None:
-        """After each decision: run the clocks of the children that work, and hold the others."""
+        """After each decision, run the clocks of working children and pause the others."""
         for task_id, clock in self._clocks.items():
             if not self._at_work(task_id):
                 if clock.since is not None:

@@ -8,14 +8,16 @@ from ..core.call_keys import fingerprint
 
 
 def place_of(root: str, launch: Launch, task_id: str = "", shared: str | None = None) -> WorktreePath:
-    """A linked run has the same places as its ancestors, so a later stage finds an earlier one's changes."""
-    line = launch.script_run_id
-    # A name may be any text, such as a path; the hash keeps apart those that read alike.
-    leaf = (
+    """A worktree's path and branch. Linked runs share them, so a later run finds an earlier one's changes."""
+    first_run = launch.script_run_id
+    # A name may be any text, such as a path. The hash separates names that sanitise to the same text.
+    folder = (
         f"{re.sub(r'[^A-Za-z0-9]+', '-', shared)[-40:].strip('-') or 'shared'}-{fingerprint(shared)[:6]}"
         if shared
         else task_id
     )
     return WorktreePath(
-        f"{root}/worktrees/{line}/{leaf}", f"callboard/{line.removeprefix('run-')[:8]}/{leaf}", shared
+        f"{root}/worktrees/{first_run}/{folder}",
+        f"callboard/{first_run.removeprefix('run-')[:8]}/{folder}",
+        shared,
     )

@@ -1,20 +1,20 @@
-"""Finding teams that wait for each other's write scopes, which their waiting attempts keep."""
+"""Deadlock detection between teams, whose waiting attempts keep their write scopes."""
 
 from collections.abc import Collection, Mapping
 
 from .write_scopes import Scopes, Ticket
 
 EVERY_TICKET = "*"
-"""Ask why this one waits to learn whether its owner is deadlocked."""
+"""A wildcard ticket: asking why it waits asks whether its owner is deadlocked."""
 
 
 def deadlock(
     owner: str, asks: Mapping[str, Collection[str]], at_work: Collection[str], scopes: Scopes
 ) -> tuple[Ticket, Ticket] | None:
-    """Give a request of `owner` and the ticket that it waits for, if none of its requests can be granted.
+    """If `owner` is deadlocked, return one of its requests and the ticket that blocks it.
 
-    An owner that holds no slot and waits only for scopes will not free those that it keeps. One that asks
-    for nothing waits for a person, or will notice its own stall, so it is no part of a deadlock.
+    An owner that holds no slot and waits only for scopes will never release those that it holds. One with no
+    requests is waiting for a person, or will notice its own stall, so it is not part of a deadlock.
     """
     idle = {each for each, tickets in asks.items() if tickets and each not in at_work}
 

@@ -1,4 +1,4 @@
-"""Write scopes: tickets whose paths overlap take turns."""
+"""Locks on write scopes: requests (tickets) whose paths overlap are granted one at a time."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -6,9 +6,9 @@ from itertools import count
 from typing import TypeAlias
 
 Ticket: TypeAlias = tuple[str, str]
-"""An owner, and one of its tickets."""
+"""A request's id: its owner, and its name within that owner."""
 _Index: TypeAlias = dict[str, OrderedDict[int, Ticket]]
-"""By path, tickets by their numbers, oldest first."""
+"""Maps a path to its tickets, keyed by arrival number, oldest first."""
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -18,10 +18,10 @@ def _folders_above(path: str) -> Iterator[str]:
 
 
 class Scopes:
-    """Two paths overlap if one is the other, or a folder above it.
+    """A first-come, first-served lock table for paths. A path overlaps itself and the folders above it.
 
-    A ticket holds its paths once no older ticket's overlap them, whether that one holds or waits. So
-    narrow scopes cannot starve a wide one.
+    A ticket gets its paths once no older ticket, holding or waiting, overlaps them. So narrow scopes cannot
+    starve a wide one.
     """
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Scopes:
         return self.held.get(ticket) or self.waiting.get(ticket, ())
 
     def take(self, ticket: Ticket, paths: tuple[str, ...]) -> None:
-        """The ticket holds them, or waits for a `give_up` to name it. If it has asked before, that stands."""
+        """Request `paths`: the ticket holds them now, or waits until `give_up` returns it. Idempotent."""
         if ticket in self._numbers:
             return
         number = self._numbers[ticket] = next(self._counter)
@@ -46,7 +46,7 @@ class Scopes:
         (self.waiting if any(self._ahead(ticket, paths)) else self.held)[ticket] = paths
 
     def give_up(self, tickets: list[Ticket]) -> list[Ticket]:
-        """Give the waiting tickets that hold their scopes as a result, oldest first."""
+        """Release or withdraw tickets. Returns the waiting tickets granted as a result, oldest first."""
         left: dict[str, int] = {}
         for ticket in tickets:
             if paths := self.held.pop(ticket, None) or self.waiting.pop(ticket, None):
@@ -68,7 +68,7 @@ class Scopes:
         return min(self._ahead(ticket, self.waiting[ticket]), key=lambda other: other not in self.held)
 
     def stuck_behind(self, stays: Callable[[Ticket], bool]) -> dict[Ticket, Ticket]:
-        """By waiting ticket, one that `stays` and that it waits for, directly or through others."""
+        """Map each waiting ticket to one that blocks it, even indirectly, and never releases (`stays`)."""
         stuck: dict[Ticket, Ticket] = {}
         at: dict[str, Ticket] = {}
         below: dict[str, Ticket] = {}
@@ -102,7 +102,7 @@ class Scopes:
             yield from (other for number, other in oldest if number < mine)
 
     def _next_at(self, path: str, gone: int) -> Iterator[Ticket]:
-        """The tickets that may have waited for nothing but number `gone` at this path."""
+        """The tickets that may be unblocked now that ticket number `gone` has left this path."""
         cover = min(self._oldest_over(path), default=None)
         if cover:
             if cover[0] < gone:

@@ -1,4 +1,4 @@
-"""The Member actor: keeps a member's conversation and its leaves', and starts a Child for each turn."""
+"""The Member actor: keeps the conversations of a member and its leaves, and starts a Child for each turn."""
 
 import threading
 from collections.abc import Mapping, Sequence

@@ -22,21 +22,21 @@ def doctor(ctx: click.Context, model: str | None, as_json: bool) -> None:
     """
     from ...host.operations.doctor import diagnose
 
-    found = diagnose(ctx.obj, Path.cwd(), model)
+    diagnosis = diagnose(ctx.obj, Path.cwd(), model)
     if not as_json:
-        warnings = [f"Warning: {each.message}\n  Remedy: {each.remedy}" for each in found.warnings]
-        for lines in (warnings, [f"BREACH: {each}" for each in found.breaches]):
+        warnings = [f"Warning: {each.message}\n  Remedy: {each.remedy}" for each in diagnosis.warnings]
+        for lines in (warnings, [f"BREACH: {each}" for each in diagnosis.breaches]):
             for line in lines[:_LISTED]:
                 say(line)
             if hidden := len(lines[_LISTED:]):
                 say(f"{hidden:,} more: --json lists them.")
-        for note in found.notes:
+        for note in diagnosis.notes:
             say(f"Note: {note}")
         breaches = {0: "no breach", 1: "1 breach"}.get(
-            len(found.breaches), f"{len(found.breaches):,} breaches"
+            len(diagnosis.breaches), f"{len(diagnosis.breaches):,} breaches"
         )
-        say(f"Audited {count(found.runs_audited, 'run')}: {breaches}, {count(len(warnings), 'warning')}.")
-    report, failed = msgspec.to_builtins(found), bool(found.breaches)
+        say(f"Audited {count(diagnosis.runs_audited, 'run')}: {breaches}, {count(len(warnings), 'warning')}.")
+    report, failed = msgspec.to_builtins(diagnosis), bool(diagnosis.breaches)
     if model is not None:
         from .doctor_model import try_model
 

@@ -27,7 +27,7 @@ class ModelDiagnosis(Data, frozen=True):
 
 
 def try_model(name: str, workspace: Path, *, as_json: bool) -> ModelDiagnosis:
-    """With `as_json`, what is meant for people goes to stderr."""
+    """Probe a model. With `as_json`, progress goes to stderr."""
     return asyncio.run(_try_model(name, workspace, as_json))
 
 

@@ -37,7 +37,7 @@ def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
         raise BadInput("MCP_UNAVAILABLE", message) from None
     from ..foreground.consent import obtain_consent
 
-    # Its input is the client's, so nobody can be asked.
+    # Stdin carries the MCP protocol, so there is no way to prompt.
     obtain_consent(flags["untrusted"], ask=False)
     serve(root, Path.cwd(), flags | {"allow": allow or None, "slots": slots_asked()})
 

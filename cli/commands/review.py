@@ -70,7 +70,7 @@ def review(
     to_the_end(root, request, as_json, metrics_port)
 
 
-# The diff is the run's args.
+# Drop `--args`: the diff supplies the run's args.
 review.params = [each for each in review.params if each.name != "args"]
 
 COMMANDS = (review,)

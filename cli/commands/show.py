@@ -44,7 +44,7 @@ def list_runs(
     header: tuple[str, ...],
     total: int = 0,
 ) -> None:
-    """`total` is how many there are, if `found` holds only the newest."""
+    """Print a list of runs. `total` is the number in the store, if `found` holds only the newest."""
     shown = found[: _most(limit, everything, as_json)]
     if as_json:
         say_json(shown)
@@ -89,7 +89,7 @@ def show(root: Path, run: str, task: str | None, as_json: bool) -> None:
 
 
 def freshest(reader: Reader, run_id: str) -> Snapshot:
-    """Only a live host knows the queued tasks. If it is slow to say, the store's word will do."""
+    """The run's snapshot: from the host, which alone knows queued tasks, or else from the store."""
     if (brief := reader.brief(run_id)).status in ("running", "paused"):
         from ...host.api.client import Client
 

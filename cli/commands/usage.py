@@ -20,19 +20,20 @@ _COLUMNS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "ESTIMAT
 def usage(root: Path, run: str | None, as_json: bool) -> None:
     """Show tokens and estimated cost: by run and model, or one RUN's by task and model."""
     reader = Reader(root)
-    found = spending_of_root(reader) if run is None else spending_of_run(reader, reader.find(run))
-    total = found.total
+    spending = spending_of_root(reader) if run is None else spending_of_run(reader, reader.find(run))
+    total = spending.total
     if as_json:
-        say_json(found)
+        say_json(spending)
         return
     if not total.requests:
         say("No model request is recorded.")
         return
     shares = [
-        (short_id(each.id), each.name, *_cells(each.spend)) for each in found.by_run or found.by_task or ()
+        (short_id(each.id), each.name, *_cells(each.spend))
+        for each in spending.by_run or spending.by_task or ()
     ]
     say(table(("RUN" if run is None else "TASK", "NAME", *_COLUMNS), shares) + "\n")
-    models = [(model, *_cells(spend)) for model, spend in found.by_model.items()]
+    models = [(model, *_cells(spend)) for model, spend in spending.by_model.items()]
     say(table(("MODEL", *_COLUMNS), [*models, ("total", *_cells(total))]))
     for number, gap in (
         (total.unmeasured_requests, "reported no usage"),

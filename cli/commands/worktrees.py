@@ -1,4 +1,4 @@
-"""The commands that show and take what isolated children changed."""
+"""`diff` and `merge`: the commands that show and apply the changes in a run's worktrees."""
 
 import os
 import shlex
@@ -37,17 +37,17 @@ def diff(root: Path, run: str, task: str | None, stat: bool, as_json: bool) -> N
     reader = Reader(root)
     run_id = reader.find(run)
     exact = not (stat or as_json or sys.stdout.isatty())
-    found = diff_and_merge.diff(reader, run_id, task, binary=exact or (as_json and not stat))
+    diffs = diff_and_merge.diff(reader, run_id, task, binary=exact or (as_json and not stat))
     if as_json:
         shown = [
             msgspec.to_builtins(each) | ({} if stat else {"patch": patch.decode(errors="replace")})
-            for each, patch in found
+            for each, patch in diffs
         ]
         say_json({"runId": run_id, "worktrees": shown})
         return
-    if not found:
+    if not diffs:
         say(f"No unmerged changes in {one_line(task or short_id(run_id))}.", err=True)
-    for each, patch in found:
+    for each, patch in diffs:
         title = (
             f"{_names(each.tasks, run_id)}: {each.status}, {count(len(each.files), 'file')} in {each.path}"
         )
@@ -97,7 +97,7 @@ def merge(
 
 @contextmanager
 def _unwinding_on_signals() -> Generator[None]:
-    """Have SIGTERM and SIGHUP undo the writing and end a check, as Ctrl-C does. `nohup` still holds."""
+    """Turn SIGTERM and SIGHUP into `SystemExit`, so that cleanup runs as on Ctrl-C. Respects `nohup`."""
     caught = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
     for each in caught:
         signal.signal(each, lambda number, _: sys.exit(128 + number))

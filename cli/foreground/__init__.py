@@ -1,1 +1,1 @@
-"""Staying with a run in the terminal: following it, asking the user, and handling signals."""
+"""Running in the foreground: showing a run's progress, prompting the user, and handling signals."""

@@ -1,4 +1,4 @@
-"""Saying what a project's files grant or start, and asking the person at the terminal once."""
+"""The trust prompt: lists what a project's settings files grant, and asks the user once."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _FILES = (SETTINGS_FILE, ".mcp.json")
 
 
 def obtain_consent(untrusted: bool | None, ask: bool = True, base: str | None = None) -> None:
-    """Call it before a host starts or is joined. A no raises `BadInput`."""
+    """Ask whether to trust the project, before a host is started or joined. A refusal raises `BadInput`."""
     _state_and_ask(untrusted, ask, base)
     if not (untrusted or base):
         allow_project_imports()
@@ -37,7 +37,8 @@ def _state_and_ask(untrusted: bool | None, ask: bool, base: str | None) -> None:
         if found:
             say(f"{file}{' of the base' if base else ''} sets:", err=True)
         for grant in found:
-            # Never cut, and on one line, so that no part of a command can hide or pose as another line.
+            # Print each in full and on one line, so that no part of a command can hide or pose as another
+            # line.
             say(
                 f"  {hide_keys(grant.text if grant.text.isprintable() else json.dumps(grant.text))}", err=True
             )
@@ -56,7 +57,7 @@ def _state_and_ask(untrusted: bool | None, ask: bool, base: str | None) -> None:
 
 
 def _read(workspace: Path, base: str | None, untrusted: bool | None) -> tuple[dict[str, list[Grant]], str]:
-    """What each file grants, and a text that stands for this version of them in this project."""
+    """Each file's grants, and a fingerprint of the files and workspace under which consent is stored."""
     with settings_folder(workspace, base) as folder:
         settings = project_settings(folder)
         for name in _FILES if base else ():

@@ -1,4 +1,5 @@
-"""Showing a run's progress from its stored events, on a thread of its own: no terminal holds up a run."""
+"""Prints a run's progress from its stored events, on its own thread, so a slow terminal never blocks a
+run."""
 
 import os
 import sys
@@ -20,7 +21,7 @@ _LOOK_AGAIN_SECONDS = 0.05
 
 
 class EventPrinter:
-    """Events from before `since`, in epoch milliseconds, are folded but not shown."""
+    """Prints a run's events as they come. Those before `since` (epoch ms) update the state silently."""
 
     def __init__(self, reader: Reader, run_id: str, since: int) -> None:
         self._reader = reader

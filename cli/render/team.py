@@ -1,4 +1,4 @@
-"""A team, one of its members or one of its works, in words."""
+"""Formats a team, a member or a work as text."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ _WHOLE = "Name a member or a work to see it, or pass --json for all."
 
 
 def state_word(state: str, stale: Sequence[str]) -> str:
-    """Only work that holds on fresh evidence reads as accepted."""
+    """The label for a work's state. Accepted work with stale evidence is shown as stale."""
     return "stale" if stale else "produced, unverified" if state == "awaiting_verification" else state
 
 
@@ -160,7 +160,7 @@ def _holdings(team: TeamView, owner: str | None) -> list[str]:
 
 
 def _section(title: str, lines: Sequence[str]) -> str:
-    """Each entry is one line, set in, so that a model's text cannot pass for our own."""
+    """A titled list. Each entry is one indented line, so that a model's text cannot pose as Callboard's."""
     more = [f"and {len(lines) - _LISTED:,} more. {_WHOLE}"] if lines[_LISTED:] else []
     body = "".join(f"\n  {one_line(line, 1000)}" for line in (*lines[:_LISTED], *more))
     return body and f"{one_line(title)}:{body}"

@@ -1,4 +1,4 @@
-"""Putting text on a terminal. Whatever came from a script or a model stays text there."""
+"""Terminal output. Control characters from scripts and models are escaped."""
 
 import os
 import re
@@ -25,12 +25,12 @@ class OutputLost(click.ClickException):
 
 
 def safe(text: str) -> str:
-    """Spell out the characters that would move the cursor, recolour or reorder a terminal's text."""
+    """Escape the characters that would move the cursor, or recolour or reorder a terminal's text."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, limit: int = 200, keep_end: bool = False) -> str:
-    """With `keep_end` the middle gives way, since names such as paths differ at their ends."""
+    """Collapse text to one short line. `keep_end` cuts the middle, since paths differ at their ends."""
     line = safe(" ".join(text[: max(limit * 4, 1000)].split()))
     if keep_end and len(line) > limit:
         return f"{line[: limit // 3]}…{line[limit // 3 + 1 - limit :]}"
@@ -42,7 +42,7 @@ _results: list[TextIO] = []
 
 @contextmanager
 def stdout_for_results() -> Generator[None]:
-    """What a Python workflow prints goes to stderr meanwhile."""
+    """Reserve stdout for `say`: other output, such as a Python workflow's `print`, goes to stderr."""
     _results.append(_results[-1] if _results else sys.stdout)
     try:
         with redirect_stdout(sys.stderr):
@@ -59,7 +59,7 @@ def _write(text: str | bytes, err: bool) -> None:
     try:
         click.echo(text, _results[-1] if _results and not err else None, err=err)
     except OSError as error:
-        # Or the interpreter would fail once more, as it flushes at exit.
+        # Discard further output, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
         if isinstance(error, BrokenPipeError) and not err:
             raise
@@ -72,7 +72,7 @@ def pretty_json(value: object) -> str:
 
 
 def say_json(value: object, lines: bool = False) -> None:
-    """As UTF-8, whatever the locale; with `lines`, on one line."""
+    """Print JSON as UTF-8, whatever the locale; with `lines`, on one line."""
     text = msgspec.json.encode(value).decode() if lines else pretty_json(value)
     _write(_CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode(), err=False)
 
@@ -98,7 +98,7 @@ def short_id(run_id: str) -> str:
 
 
 def command_for(root: Path) -> str:
-    """How to call this program on `root` from here."""
+    """The `callboard` command line for `root`, with `--root` if it is not the default."""
     usual = str(root) == os.path.realpath(".callboard")
     return "callboard" if usual else f"callboard --root {shlex.quote(str(root))}"
 

@@ -23,7 +23,7 @@ _SIZES = {"Items": "items", "Length": "characters", "Properties": "properties"}
 
 
 def path_of(steps: Iterable[str | int]) -> str:
-    """Such as `$.findings[2].severity`."""
+    """Format a JSON path, such as `$.findings[2].severity`."""
     parts = (
         f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{show(step)}]" for step in steps
     )
@@ -35,7 +35,7 @@ def show(value: Json, limit: int = 80) -> str:
 
 
 def causes(error: Any) -> list[Any]:
-    """The error itself or, where no alternative fits, the errors of the one that came closest."""
+    """The errors to report: this one or, if no alternative of a union fits, those of the closest."""
     branches: defaultdict[object, list[Any]] = defaultdict(list)
     for each in error.context:
         branches[each.relative_schema_path[0] if each.relative_schema_path else None].append(each)

@@ -1,4 +1,4 @@
-"""jsonschema's validators, mended where they differ from JavaScript or take quadratic time."""
+"""Overrides for jsonschema's keyword validators that differ from JavaScript or take quadratic time."""
 
 import functools
 from collections.abc import Hashable, Iterator
@@ -29,7 +29,7 @@ def exact(number: float) -> Fraction:
 
 
 def identity(value: Json) -> Hashable:
-    """Equal for values that JSON Schema holds equal: 1 and 1.0, but not 1 and true."""
+    """A hashable key with JSON Schema's equality: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, identity(each)) for key, each in cast("dict[str, Json]", value).items())
     if isinstance(value, list):

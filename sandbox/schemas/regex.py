@@ -1,4 +1,4 @@
-"""The regular expressions in a schema, which are JavaScript's: matching them, and making up matches."""
+"""A schema's regular expressions, which are JavaScript's: matching them, and generating matching text."""
 
 import functools
 import json
@@ -44,7 +44,7 @@ def matcher(pattern: str) -> Callable[[str], bool]:
 class _RegexGroup(NamedTuple):
     branches: "list[list[_Term]]"
     names: tuple[str, ...]
-    """What a back-reference may call it."""
+    """The back-references that refer to this group."""
 
 
 class _Term(NamedTuple):
@@ -69,9 +69,9 @@ _MAX_REPEATS = 100_000
 
 
 def examples(pattern: str, length: int) -> Iterator[str]:
-    """Give texts, of `length` characters or more if possible, that are likely to match.
+    """Yield texts that probably match, of at least `length` characters if possible.
 
-    The first is the plainest. Look-arounds are left to chance, so the caller must test each text.
+    The first is the simplest. Look-arounds are ignored, so the caller must test each text.
     """
     root = _parse(pattern)
     for attempt in range(_ATTEMPTS):

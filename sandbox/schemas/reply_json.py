@@ -1,14 +1,14 @@
-"""Find the JSON in a model's reply, in time linear in its length.
+"""Find the JSON in a model's reply, in linear time.
 
-A value that is broken or cut off is a candidate as a whole, so that the model hears what is wrong
-with it. What lies inside it never is: a fragment that happens to fit the schema is not the answer.
+A malformed or truncated value is a candidate as a whole, so that the model can be told what is wrong. Values
+nested inside it are not: a fragment that happens to fit the schema is not the answer.
 """
 
 import re
 from collections import deque
 
 _KEPT = 32
-"""Candidates of each rank."""
+"""The most candidates kept for each rank."""
 _RESCANS = 8
 _FENCED, _ALONE, _INLINE, _TRIVIAL = range(4)
 

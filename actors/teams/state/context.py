@@ -1,4 +1,4 @@
-"""Where a team's decisions are written down, and what each of them leaves to be looked at."""
+"""`TeamContext`: records a team's events, and tracks the works and members that need rescheduling."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -21,7 +21,7 @@ _LEAF = leaf_name("")
 
 
 class Refused(Refusal):
-    """A command is turned down. `hint` says what to do next."""
+    """A refused team tool call. `hint` tells the caller what to do next."""
 
     def __init__(self, code: str, message: str, hint: str, **more: Json) -> None:
         super().__init__(code, message)
@@ -30,7 +30,7 @@ class Refused(Refusal):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Who calls a tool, as the runtime knows it."""
+    """The identity of a tool's caller. The runtime supplies it, never the model."""
 
     role: Role | Literal["user"]
     member: str = ""
@@ -52,7 +52,7 @@ class TeamContext:
         self.settings = settings
         self.workspace = workspace
         self.signature: tuple[str, str | None] = RUNTIME, None
-        """The caller and the tool of the command in hand."""
+        """The caller and tool of the current call, stamped on the events that it records."""
         self.changed_works: dict[str, None] = {}
         self.changed_members: dict[str, None] = {}
 
@@ -75,12 +75,12 @@ class TeamContext:
                     self._look_at_work(fact.work_id)
 
     def tell(self, to: str, topic: f.Topic, text: str, subject: str | None = None) -> None:
-        """Post news in the runtime's own name."""
+        """Post a message from the runtime, not from the current caller."""
         self.out.record(f.MessagePosted(to, topic, text, subject))
         self.look_at(to)
 
     def look_at(self, name: str) -> None:
-        """`name` is a member's or a leaf's."""
+        """Mark a member or a leaf, by name, for the scheduler to reconsider."""
         if name.startswith(_LEAF):
             self.changed_works[name.removeprefix(_LEAF)] = None
         else:

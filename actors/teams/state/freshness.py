@@ -1,4 +1,4 @@
-"""Whether the files that an acceptance rests on are still the same."""
+"""Detects stale evidence: files that have changed since their work was accepted."""
 
 from collections.abc import Iterable
 

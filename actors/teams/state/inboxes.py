@@ -1,4 +1,4 @@
-"""How messages enter a turn. The cursor moves in the commit that stores what the agent made of them."""
+"""Delivers inbox messages to a turn. The read cursor moves in the commit that stores the agent's response."""
 
 from collections import deque
 
@@ -11,8 +11,10 @@ _AT_ONCE = 20
 
 
 class Reading:
-    """One turn's. A conversation keeps what it is given, so its cursor moves as it is stored. A function
-    keeps nothing, so its cursor moves when it returns, and a turn that is cut short is taken again.
+    """One turn's position in an inbox.
+
+    An agent with a conversation remembers its messages, so its cursor moves as that is stored. A function
+    remembers nothing, so its cursor moves when it returns, and an interrupted turn gets the messages again.
     """
 
     def __init__(self, ctx: TeamContext, reader: str, converses: bool) -> None:
@@ -21,7 +23,7 @@ class Reading:
         self._converses = converses
         inbox = ctx.team.inboxes.get(reader)
         self._handed = self._listed = inbox.cursor if inbox else 0
-        """Past the last message given to the agent in any way, and by the inbox tool."""
+        """How far messages have been given to the agent: in any way, and as the inbox tool counts."""
         self._steers: deque[int] = deque()
 
     @property
@@ -38,7 +40,7 @@ class Reading:
         return any(letter.topic == "instruction" for letter in self._letters[self._handed :])
 
     def take(self) -> str:
-        """The next messages, as the text of a steer or a prompt. Empty if there are none."""
+        """Take the next messages, as text for a prompt or a mid-turn message. Empty if there are none."""
         letters = self._letters[self._handed : self._handed + _AT_ONCE]
         self._handed += len(letters)
         if letters and self._converses:
@@ -47,7 +49,7 @@ class Reading:
         return letters_text(letters)
 
     def listing(self, limit: int) -> Result:
-        """For the inbox tool. A function gets those in its prompt too, as data."""
+        """The inbox tool's result. For a function it repeats, as data, the messages in its prompt."""
         letters = self._letters[self._listed : self._listed + limit]
         self._listed += len(letters)
         self._handed = max(self._handed, self._listed)

@@ -1,4 +1,4 @@
-"""Changes of a work that others must hear of: its owner, the owners of its dependants, and the lead."""
+"""Records changes to a work, and notifies its owner, the owners of its dependants, and the lead."""
 
 import hashlib
 
@@ -21,7 +21,7 @@ def preview(work: Work, text: str) -> str:
 
 
 def change_work(ctx: TeamContext, work: Work, fact: f.WorkFact) -> None:
-    """Record a fact that may release or hold up dependants, or complete a mission."""
+    """Record an event that may block or unblock dependants, or complete a mission, and notify of that."""
     team, mission = ctx.team, ctx.team.missions[work.mission_id]
     dependants = [team.works[id] for id in work.dependants]
     held, unsettled = {each.id for each in dependants if blocked(team, each)}, mission.unsettled

@@ -1,4 +1,4 @@
-"""What a team says to its agents: their roles, their messages, and the compact state before each step."""
+"""Builds the text for a team's agents: role prompts, messages, and the state summary before each request."""
 
 import itertools
 import shlex
@@ -68,7 +68,7 @@ def leaf_prompt(team: TeamState, work: Work) -> str:
 
 
 def merged(letters: Sequence[f.MessagePosted]) -> list[f.MessagePosted]:
-    """Of those with one topic and subject, the newest stands for all."""
+    """Deduplicate messages: of those with the same topic and subject, keep only the newest."""
     last = {(each.topic, each.subject): at for at, each in enumerate(letters)}
     return [e for at, e in enumerate(letters) if e.subject is None or last[e.topic, e.subject] == at]
 
@@ -127,7 +127,7 @@ def _state_lines(team: TeamState, caller: Caller, unread: int, most: int) -> Ite
 
 
 def _outdated(team: TeamState, failure: Failure) -> bool:
-    """Beside a newer receipt, a failure would read as a verdict on the repair."""
+    """Whether a newer receipt supersedes the failure, which could then be misread as the repair's."""
     work = team.works[failure.last.work_id]
     latest = (each.type for each in reversed(work.log) if each.type in ("work-reported", "failure-noted"))
     return work.stage == "awaiting_verification" and next(latest, None) == "work-reported"

@@ -1,4 +1,4 @@
-"""What passes between a leaf and its owner: receipts, questions and answers."""
+"""The tools between a leaf and its owner: receipts, questions and answers."""
 
 from ....protocol.teams import events as f
 from ....protocol.teams.plans import Produced, leaf_name

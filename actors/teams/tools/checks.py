@@ -1,4 +1,4 @@
-"""A work's declared checks and file operations, which the host carries out. A failure is not run twice."""
+"""The tools that run a work's declared checks and file operations. A known failure is not rerun unchanged."""
 
 import hashlib
 import re
@@ -88,7 +88,7 @@ def _declared(work: Work, args: a.ExecCheckArgs) -> list[DeclaredCheck]:
 
 
 def _bearing_on(ctx: TeamContext, work: Work, check: Check) -> tuple[str, ...]:
-    """The files whose change may mend a failure. Words of the command count, if they name any."""
+    """The files whose change could fix a failed check, including any that its command line names."""
     needed = (path for need in work.spec.dependencies for path in ctx.team.works[need.work_id].spec.outputs)
     words = (f"{check.cwd or '.'}/{word.partition('::')[0]}" for word in check.argv if 0 < len(word) < 300)
     paths = {*work.spec.claims, *work.spec.inputs, *check.artifacts, *needed, *words}
@@ -96,7 +96,7 @@ def _bearing_on(ctx: TeamContext, work: Work, check: Check) -> tuple[str, ...]:
 
 
 def _fingerprint(work: Work, check: Check, hashes: dict[str, str | None], timed_out: bool) -> str:
-    """Another time limit is a change only for a check that ran out of time."""
+    """Hash a check's inputs, to recognise a repeated failure. The timeout counts only if it was hit."""
     check = check if timed_out else replace(check, timeout_ms=_DEFAULT_TIMEOUT_MS)
     versions = work.receipt.artifacts if work.receipt else ()
     return hashlib.sha256(msgspec.json.encode((work.id, work.revision, check, versions, hashes))).hexdigest()[

@@ -1,4 +1,4 @@
-"""A deliverable is known by what it makes. This keeps one piece of work from living under two ids."""
+"""Validates a plan: no work duplicates another (judged by its outputs), and its dependencies are sound."""
 
 import posixpath
 from collections import defaultdict
@@ -13,7 +13,7 @@ from .schemas import violation
 
 
 def normalised(paths: Iterable[str], workspace: str, place: str) -> tuple[str, ...]:
-    """Relative to the workspace, which none may leave. `src/**` stands for `src`."""
+    """Make paths relative to the workspace, refusing any outside it. `src/**` means `src`."""
     found: dict[str, None] = {}
     for given in paths:
         path = relative(given.removesuffix("/**/*").removesuffix("/**").removesuffix("/*"), workspace)
@@ -41,14 +41,14 @@ def overlapping(these: Iterable[str], those: tuple[str, ...]) -> int:
 
 
 class Outputs:
-    """Finds the works whose outputs may overlap a path, however many the team has."""
+    """An index of works by output path, for finding overlaps quickly in a large team."""
 
     def __init__(self) -> None:
         self._at: defaultdict[str, set[str]] = defaultdict(set)
         self._below: defaultdict[str, set[str]] = defaultdict(set)
 
     def add(self, spec: Deliverable) -> None:
-        """A revised work stays under its old outputs too, which only makes it a candidate."""
+        """Index a work. A revised work's old outputs stay indexed, so `near` may give extra candidates."""
         for path in spec.outputs:
             self._at[path].add(spec.work_id)
             for folder in _folders_above(path):
@@ -69,7 +69,7 @@ def _folders_above(path: str) -> Iterator[str]:
 def check_identity(
     team: TeamState, known: Outputs, owner: str, listed: Mapping[str, Deliverable], rules: Identity
 ) -> list[str]:
-    """Refuse a plan that duplicates or relays work. Gives warnings."""
+    """Refuse a plan that duplicates a work, or uses its outputs with no dependency. Returns warnings."""
     planned, warnings = Outputs(), list[str]()
     for spec in listed.values():
         planned.add(spec)
@@ -153,7 +153,7 @@ def check_dependencies(team: TeamState, listed: Mapping[str, Deliverable]) -> No
                     f"'{spec.work_id}' depends on '{id}', and both are part of '{spec.part_of}'.",
                     "Parts of one whole run side by side. Make them one deliverable, or drop the dependency.",
                 )
-    # A work that is not listed depends only on older ones, so only a revision can lead back through it.
+    # Existing works depend only on older ones, so a cycle can pass through them only if one is revised.
     revises = any(id in team.works for id in listed)
     clear: set[str] = set()
     for start in listed:

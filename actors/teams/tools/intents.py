@@ -1,4 +1,4 @@
-"""A member's permission for its leaves to start, and its withdrawal."""
+"""The tools with which a member authorises its leaves to start (an intent), or withdraws that."""
 
 from ....protocol.teams import events as f
 from ....protocol.teams.plans import leaf_name
@@ -25,7 +25,7 @@ def authorize(ctx: TeamContext, caller: Caller, args: a.DispatchAuthorizeArgs) -
 
 
 def _refuse_undelegable(ctx: TeamContext, work: Work, revision: int | None) -> None:
-    # A work that later plans left out is the same in all of them.
+    # A work is unchanged by later plans that omit it, so any revision since its own is valid.
     newest = ctx.team.missions[work.mission_id].plan_revision
     if revision is not None and not work.revision <= revision <= newest:
         raise Refused(
@@ -58,7 +58,7 @@ def cancel_plan(ctx: TeamContext, caller: Caller, args: a.PlanCancelArgs) -> Res
 
 
 def start(ctx: TeamContext, caller: Caller, args: a.SubagentStartArgs) -> PendingCall:
-    """Authorised work is always in the queue, so this cannot start it twice, or ahead of its turn."""
+    """Report on an authorised work's start. It is queued already, so this cannot start it twice or early."""
     work = ctx.work(args.work_id, caller)
     _refuse_undelegable(ctx, work, args.plan_revision)
     if work.attempt:

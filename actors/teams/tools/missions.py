@@ -98,7 +98,7 @@ def send_message(ctx: TeamContext, caller: Caller, args: a.SendMessageArgs) -> R
 
 
 def unfinished(team: TeamState) -> list[str]:
-    """What stands between the team and its end. Past the first few, only a count."""
+    """Why the team cannot finish yet: the first few reasons, and a count of the rest."""
     lines = [
         f"The mission '{mission.id}' of {mission.order.member} has no plan."
         for mission in team.missions.values()

@@ -1,4 +1,4 @@
-"""A member's plans: the only source of work."""
+"""The tool with which a member submits a plan: the only way to create work."""
 
 import itertools
 

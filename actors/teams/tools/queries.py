@@ -1,4 +1,4 @@
-"""What a team's tools tell of it."""
+"""The read-only tools: a team's snapshot, works, findings, errors and usage."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _MOST_ITEMS = 50
 
 
 def snake(value: object) -> Json:
-    """Tools speak snake_case, where stored structs would give camelCase."""
+    """Convert to JSON data with snake_case keys, as tools use. Structs would encode as camelCase."""
     if isinstance(value, msgspec.Struct):
         return {name: snake(getattr(value, name)) for name in value.__struct_fields__}
     if isinstance(value, dict):
@@ -99,7 +99,7 @@ def context(ctx: TeamContext, caller: Caller, args: a.ContextQueryArgs) -> Resul
 
 
 def _one_work(team: TeamState, work: Work, args: a.ContextQueryArgs) -> Result:
-    """Its cursor counts characters of the summary."""
+    """One work in full. Here the cursor is a character offset into its summary."""
     receipt = next((each.receipt for each in reversed(work.attempts) if each.receipt), work.receipt)
     text, end = receipt.summary if receipt else "", args.cursor + args.budget_chars
     page: Result = {"summary": text[args.cursor : end], "next_cursor": end if end < len(text) else None}

@@ -1,4 +1,4 @@
-"""The team's tools: who may call each, and what carries it out."""
+"""The table of team tools: who may call each, and its handler."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Command:
     arguments: type[a.Arguments]
     roles: str
     handler: Handler | None = None
-    """None if it needs a live team, which then brings its own."""
+    """None if the tool needs a live team, which supplies the handler."""
 
     def allows(self, role: str) -> bool:
         return role in self.roles.split()
@@ -97,7 +97,8 @@ def tools_for(role: Role) -> tuple[LentTool, ...]:
 def carry_out(
     ctx: TeamContext, caller: Caller, order: Order, live: Callable[[str], Handler] | None = None
 ) -> PendingCall:
-    """The call as a job, which gives its result or raises `Refused`. Set the desk's signature first."""
+    """Run a tool call as a generator that returns its result or raises `Refused`. Set `ctx.signature`
+    first."""
     if (command := COMMANDS.get(order.tool)) is None:
         raise Refused("UNKNOWN_TOOL", f"There is no tool {order.tool}.{suggest(order.tool, COMMANDS)}", "")
     if not command.allows(caller.role):
@@ -118,7 +119,7 @@ def team_over() -> Refused:
 
 
 def obey(state: RunState, order: Order, now: int) -> tuple[Result, tuple[StoredEvent, ...]]:
-    """Apply a person's order to a team that has no actor. It takes effect when the team goes on."""
+    """Apply a person's order to a team that has no actor. It takes effect when the team resumes."""
     if state.team is None or state.team.summary is not None or state.ending or state.status in TERMINAL:
         return team_over().result, ()
     out = Outbox(state)

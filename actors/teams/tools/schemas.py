@@ -1,4 +1,4 @@
-"""From the arguments' structs to schemas for models, and from a call's JSON to a struct."""
+"""Converts tool argument structs to JSON Schema for models, and a call's JSON back to a struct."""
 
 from contextlib import suppress
 from functools import cache
@@ -20,11 +20,11 @@ _IDENTITY = frozenset(
     | {"attempt_id", "lease_epoch", "child_id", "team_id", "member_id", "owner_id", "session_id", "actor_id"}
 )
 _NOISE = frozenset({"title", "pattern", "maxLength", "minLength", "minimum", "maximum", "maxItems"})
-"""Limits that would cost every request tokens, and that a refusal states if they are passed."""
+"""Keywords left out of schemas to save tokens. A refusal states any limit that is broken."""
 
 
 def schema_of(arguments: type[Arguments]) -> Json:
-    """With no references and no null types, which some providers refuse."""
+    """A tool's JSON Schema, without references and null types, which some providers refuse."""
     (root,), parts = msgspec.json.schema_components([arguments], ref_template="{name}")
 
     def plain(schema: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def schema_of(arguments: type[Arguments]) -> Json:
 
 
 def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
-    """Also give what the result must say of the arguments that were ignored."""
+    """Parse a call's arguments leniently. Also returns result fields that report ignored arguments."""
     dropped: list[str] = []
     warnings: list[str] = []
 
@@ -102,7 +102,7 @@ def _bare(shape: types.Type) -> types.Type:
 
 
 def _unpacked(text: str) -> Json:
-    """Models send a list or an object as JSON text, and one item in place of a list."""
+    """Decode a list or an object that a model sent as JSON text. Other text is unchanged."""
     if text.lstrip().startswith(("[", "{")):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(text)
