@@ -20,11 +20,11 @@ _MOST_APPENDS = 256
 
 
 class Pulse:
-    """What other threads may know of the Journal."""
+    """The Journal's published status, which any thread may read."""
 
     def __init__(self, on_commit: Callable[[float], None]) -> None:
         self.on_commit = on_commit
-        """Hears how many seconds each commit took."""
+        """Called with the seconds that each commit took."""
         self.thread: Future[threading.Thread] = Future()
         self.born = time.monotonic()
         self.committing_since: float | None = None
@@ -71,7 +71,7 @@ class Journal(pykka.ThreadingActor):
     def _flush(self) -> None:
         batch, self._batch = self._batch, []
         if batch and self._commit(batch):
-            # One run's append may be all that is wrong, so each gets its own chance.
+            # The failure may be due to one run's append, so retry each on its own.
             for append in batch:
                 if append.row.run_id not in self._broken and (failure := self._commit([append])):
                     self._broken.add(append.row.run_id)
@@ -108,7 +108,7 @@ class Journal(pykka.ThreadingActor):
         except CallboardError as error:
             request.answer(error)
         except Exception as error:
-            # It is about one run's events, so the other runs must not lose their journal.
+            # A bug over one run's events must not end the Journal, which the other runs need.
             request.answer(StorageError("INTERNAL_ERROR", f"Internal error in {request.run_id}: {error!r}"))
         else:
             request.answer(snapshot)

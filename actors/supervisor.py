@@ -140,7 +140,7 @@ class Supervisor(SharedThreadActor):
             run.tell = address_of(ref)
 
     async def _watch_store(self) -> None:
-        """A commit would notice too, but runs whose children all wait on a model make none."""
+        """Poll for a lost store. A commit would notice it, but a run that only waits on models makes none."""
         while True:
             await asyncio.sleep(_WATCH_STORE_SECONDS)
             try:
@@ -150,7 +150,7 @@ class Supervisor(SharedThreadActor):
 
     def _run_over(self, over: RunOver) -> None:
         if not all(gone.is_set() for gone in over.remains):
-            # A dead Run cannot be told when its children end, and their slots are theirs until then.
+            # A dead Run cannot be told when its children end, and they keep their slots until then.
             self._wiring.io.later(_LOOK_AGAIN_SECONDS, partial(self.address, over))
             return
         self._semaphore(m.Leave(over.run_id))

@@ -17,7 +17,7 @@ class Semaphore(SharedThreadActor):
         on_end: Callable[[str], None],
         on_wait: Callable[[float], None],
     ) -> None:
-        """`on_wait` hears how many seconds each grant took."""
+        """`on_wait` is called with the seconds that each granted request waited."""
         super().__init__(thread)
         self._slots = slots
         self._owners: dict[str, Address] = {}

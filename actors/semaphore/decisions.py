@@ -45,7 +45,7 @@ class Slots:
         self._resting: set[Ticket] = set()
         """Tickets that keep their scopes while they have no slot."""
         self._sharing: set[LaneKey] = set()
-        """The members that hold leaves, or have some in line."""
+        """The members that have leaves running or queued."""
         self._team_leaves: Counter[str] = Counter()
         self._numbers = count()
 
@@ -54,7 +54,7 @@ class Slots:
         return cls(capacity.slots, capacity)
 
     def decide(self, request: SlotRequest, now: float = 0) -> _Answers:
-        """Give what to tell which owner."""
+        """Apply a request, and grant what is now free. Returns the answers to send, each with its owner."""
         owner = request.owner
         answers: _Answers = []
         match request:
@@ -134,7 +134,7 @@ class Slots:
         return asks.get(ticket[1]) if asks else None
 
     def _lane_for(self, owner: str, seat: SlotKind, member: str | None) -> Lane | None:
-        """None for a lead that has the interactive slots."""
+        """None for a lead, if slots are reserved for leads."""
         if seat == "lead" and self.lead_limit:
             return None
         key = owner, (member or "") if seat in ("turn", "leaf") else None
@@ -238,7 +238,7 @@ class Slots:
                 shut_out = True
             elif lane.line.asks:
                 due = due or lane
-            # With free turns and leaves by turns, a member could stay for ever while another is shut out.
+            # A member that alternates turns and leaves could stay resident for ever, and starve a newcomer.
             elif (
                 self.leaves < self.leaf_limit
                 and lane.leaves < share
@@ -258,7 +258,7 @@ class Slots:
         return chosen
 
     def why(self, owner: str, ticket: str) -> Why | None:
-        """None if the ticket does not wait. A reason reads "what it waits for: the cause"."""
+        """None if the ticket does not wait."""
         if ticket == EVERY_TICKET:
             return self._why_deadlocked(owner)
         if (owner, ticket) in self.scopes.waiting:

@@ -1,4 +1,4 @@
-"""An actor on the stage must behave as Pykka's own `ThreadingActor` does."""
+"""An actor on the shared thread must behave as Pykka's own `ThreadingActor` does."""
 
 import asyncio
 import threading
@@ -32,28 +32,28 @@ class Behaviour:
 
 
 class Threaded(Behaviour, pykka.ThreadingActor):
-    def __init__(self, stage, log, over):
+    def __init__(self, thread, log, over):
         super().__init__()
         self.log, self.over = log, over
 
 
-class Staged(Behaviour, SharedThreadActor):
-    def __init__(self, stage, log, over):
-        super().__init__(stage)
+class Shared(Behaviour, SharedThreadActor):
+    def __init__(self, thread, log, over):
+        super().__init__(thread)
         self.log, self.over = log, over
 
 
 @pytest.fixture
-def stage():
-    stage = SharedThread()
-    yield stage
-    stage.close()
+def thread():
+    thread = SharedThread()
+    yield thread
+    thread.close()
 
 
-@pytest.fixture(params=[Threaded, Staged])
-def actor(request, stage):
+@pytest.fixture(params=[Threaded, Shared])
+def actor(request, thread):
     log, over = [], threading.Event()
-    ref = request.param.start(stage, log, over)
+    ref = request.param.start(thread, log, over)
     yield ref, log, over
     ref.stop()
 
@@ -88,9 +88,9 @@ def test_an_error_in_a_tell_kills_the_actor_and_fails_queued_asks(actor):
     assert log == ["start", "failure KeyError"]
 
 
-def test_a_base_exception_kills_only_its_own_actor(stage):
+def test_a_base_exception_kills_only_its_own_actor(thread):
     over = threading.Event()
-    victim, bystander = Staged.start(stage, [], over), Staged.start(stage, [], threading.Event())
+    victim, bystander = Shared.start(thread, [], over), Shared.start(thread, [], threading.Event())
     victim.tell(asyncio.CancelledError())
     assert over.wait(30)
     assert bystander.ask("alive", timeout=30) == "alive"
