@@ -110,7 +110,8 @@ class Runtime(HostApi):
             self.resume_interrupted()
 
     def resume_interrupted(self) -> None:
-        """Go on with every run that has lost its host, as `resume=True` does at the start. A pause holds."""
+        """Resume every run that has lost its host, as `resume=True` does at start. Paused runs stay
+        paused."""
         for run in reversed(self.runs()):
             if run.status not in TERMINAL:
                 try:

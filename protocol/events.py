@@ -100,7 +100,7 @@ class CallMark(msgspec.Struct, frozen=True, rename="camel"):
     digest: int
     """A checksum of what the call asked."""
     after: int
-    """How many replies the script had taken when it asked."""
+    """How many replies the script had received when it made the call."""
 
 
 class AgentStarted(EventData, frozen=True, tag="agent-started"):
@@ -187,7 +187,7 @@ class TaskStopped(EventData, frozen=True, tag="task-stopped"):
 
 
 class CacheHit(EventData, frozen=True, tag="cache-hit"):
-    """A task takes the result of an earlier run's, in place of a child."""
+    """A task reused an earlier run's result, and started no child."""
 
     task_id: str
     cache_key: str
@@ -196,7 +196,7 @@ class CacheHit(EventData, frozen=True, tag="cache-hit"):
     result: TaskResult
     phase: str | None = None
     possibly_stale: bool = False
-    """It was asked for after a child of this run may have changed files."""
+    """Whether it was requested after a child of this run may have changed files."""
 
 
 class QuestionAsked(EventData, frozen=True, tag="question-asked"):
@@ -222,7 +222,7 @@ class QuestionWithdrawn(EventData, frozen=True, tag="question-withdrawn"):
 
 
 class RequestReserved(EventData, frozen=True, tag="request-reserved"):
-    """Under a limit, a task is about to make a model request."""
+    """Budget was reserved for a task's next model request, since the run has a limit."""
 
     task_id: str
     most: Amount
@@ -265,7 +265,7 @@ class ToolUsed(EventData, frozen=True, tag="tool-used"):
 
 
 class VerificationFailed(EventData, frozen=True, tag="verification-failed"):
-    """The child is sent back to work."""
+    """A task failed verification, and its child is asked to try again."""
 
     task_id: str
     reasons: tuple[str, ...]
@@ -284,7 +284,7 @@ class ModelResponded(EventData, frozen=True, tag="model-request"):
     """None if it is unknown."""
     duration_ms: int | None = None
     unpriced: str | None = None
-    """Why: NO_USAGE, PROVIDER_MODEL_UNPRICED or CACHE_PRICE_UNKNOWN."""
+    """Why there is no `price`: NO_USAGE, PROVIDER_MODEL_UNPRICED or CACHE_PRICE_UNKNOWN."""
 
 
 class AgentMessaged(EventData, frozen=True, tag="agent-message"):
@@ -314,7 +314,7 @@ class Replied(EventData, frozen=True, tag="script-reply"):
     value: Json = None
     fault: Fault | None = None
     replayed: bool = False
-    """It comes from an earlier run."""
+    """Whether the reply was reused from an earlier run."""
 
 
 StatusChange: TypeAlias = (

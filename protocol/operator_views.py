@@ -52,7 +52,7 @@ class Waiters(Data, frozen=True):
     longest_ms: int
     reason: str
     code: str
-    """That of the next request's `Why`."""
+    """The `Why.code` of the next request."""
     member: str | None = None
 
 
@@ -69,7 +69,7 @@ class CapacityView(Data, frozen=True):
     queued: int
     holders: tuple[Holder, ...]
     queue: tuple[Waiters, ...]
-    """In the order of their turns."""
+    """In the order in which they will be served."""
     leaves: int
     leaf_limit: int
     members: int

@@ -1,4 +1,4 @@
-"""The events that a script itself makes, with no reply."""
+"""The events that a script emits itself, such as logs and phases. They get no reply."""
 
 from typing import TypeAlias
 

@@ -32,7 +32,7 @@ class Access(Data, frozen=True):
     allow: tuple[str, ...] = ()
     """Patterns of commands that may run below the `shell` level."""
     attended: bool = False
-    """Somebody can approve a call that goes beyond the rest."""
+    """Whether somebody can approve a call that exceeds these permissions."""
     write_scopes: tuple[str, ...] | None = None
     """If set, the only paths under the workspace that may be changed."""
     outputs: str | None = None
@@ -41,7 +41,7 @@ class Access(Data, frozen=True):
     worktree: WorktreeView | None = None
     """Set if `workspace` is in a worktree."""
     secrets: Secrets | None = None
-    """None leaves secret files open."""
+    """None turns off the protection of secret files."""
     deny: tuple[str, ...] = ()
     """The project's `permissions.deny` rules as written, such as `Read(./.env)` or `Bash(curl:*)`."""
     servers: tuple[str, ...] | None = None
@@ -102,7 +102,7 @@ class Turn(Message, frozen=True):
     limited: bool = False
     """The run has a limit on tokens or cost, so every response must have a cap."""
     role: Role | None = None
-    """Set in a team, where one conversation has many turns, each begun by a steer."""
+    """Set in a team, where one conversation has many turns, each begun by a `Steer` message."""
     lent: tuple[LentTool, ...] = ()
     briefing: str | None = None
     """A lent tool to call before each model step. Its `output`, if any, joins the conversation."""
@@ -155,7 +155,7 @@ Unpriced: TypeAlias = Literal["NO_USAGE", "PROVIDER_MODEL_UNPRICED", "CACHE_PRIC
 
 
 class Said(Message, frozen=True):
-    """A message joined the conversation. The agent goes on only once it is `Recorded`."""
+    """A message was added to the conversation. The agent continues only once it is `Recorded`."""
 
     entry: Entry
     model: str | None = None
@@ -216,7 +216,7 @@ class ToolRan(Message, frozen=True):
 
 
 class RequestWanted(Message, frozen=True):
-    """Before every attempt at a model request. Its `Said` or a `RequestDropped` ends the reservation."""
+    """Asks to reserve budget before each model request. A `Said` or `RequestDropped` releases it."""
 
     most: Amount
     """What it can use at worst."""
@@ -250,7 +250,7 @@ class Waiting(Message, frozen=True):
 
 
 class Remarked(Message, frozen=True):
-    """Something that the run's summary should say once."""
+    """A warning for the run's summary, which shows it once."""
 
     warning: str
 
@@ -268,7 +268,7 @@ class Failed(Message, frozen=True):
     """No other task could succeed either (a wrong key, an unknown model), so the run must end."""
     limit_reached: bool = False
     resumable: bool = False
-    """A provider's error ended it, so a linked run can go on with its conversation."""
+    """Whether a provider's error ended it, so that a linked run can continue its conversation."""
 
 
 class Cancelled(Message, frozen=True):

@@ -134,7 +134,7 @@ def _write(
             say_json({"saved": False, "path": kept and str(kept), "error": error, "runIds": failure.run_ids})
         raise SystemExit(1) from None
 
-    # Before the question, so that no way of leaving it loses what was paid for.
+    # Store the draft before prompting, so that it survives however the prompt ends.
     kept = keep(root, draft.capsule, draft.run_ids[-1])
     say(_draft_text(draft), err=True)
     library, path, status = Library(root, here), None, 1
@@ -171,15 +171,15 @@ def _follow(host: "JoinOrHost", run: "RunHandle") -> None:
     from ..foreground.ask import Prompter
     from ..foreground.follow import EventPrinter
 
-    with EventPrinter(Reader(host.root), run.id, 0) as follower:
-        prompter = Prompter(host, follower)
+    with EventPrinter(Reader(host.root), run.id, 0) as printer:
+        prompter = Prompter(host, printer)
         while True:
             try:
                 run.wait(_TICK_SECONDS)
                 return
             except TimeoutError:
                 if not prompter.attend():
-                    follower.redraw()
+                    printer.redraw()
 
 
 def _approves(draft: "Draft", then_run: bool) -> bool:
@@ -188,7 +188,7 @@ def _approves(draft: "Draft", then_run: bool) -> bool:
     if not at_a_terminal():
         say("There is no terminal to ask at, and no --yes.", err=True)
         return False
-    # What was typed while the model worked must not answer this.
+    # Discard what was typed while the model worked, so that it cannot answer the prompt.
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     action = "Save and run" if then_run else "Save"
     click.echo(f"{action} {draft.capsule.manifest.name}? [y/N] ", nl=False, err=True)

@@ -18,7 +18,7 @@ _LISTED = 20
 
 
 def rename_run(root: Path, run_id: str, name: str) -> str:
-    """Give the run's whole id."""
+    """Name a run, and return its full id."""
     from ...host.api.host_api import name_request
 
     request = name_request(Reader(root).find(run_id), name)
@@ -27,7 +27,7 @@ def rename_run(root: Path, run_id: str, name: str) -> str:
 
 
 def delete_run(root: Path, run_id: str, force: bool) -> tuple[str, ...]:
-    """Give the ids of the runs that went: this one, and then any that it resumed."""
+    """Return the ids of the deleted runs: this one, and then any that it resumed."""
     return _ask(root, DeleteRun(Reader(root).find(run_id), force))
 
 
@@ -67,7 +67,7 @@ def prune(root: Path, keep: int, older_than: str | None, dry_run: bool, as_json:
     from ...host.api.host_api import prune_request
 
     request = prune_request(keep, None if older_than is None else seconds_in(older_than), dry_run)
-    # Becoming the host would make a root where there is none.
+    # Skip an empty store, since becoming the host would create the data root.
     pruned: Pruned = _ask(root, request) if Reader(root).count() else Pruned((), (), ())
     if as_json:
         say_json(pruned)

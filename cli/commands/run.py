@@ -1,4 +1,4 @@
-"""The commands that start runs or go on with them, and `lint`."""
+"""The commands that start or resume runs, and `lint`."""
 
 import time
 from collections.abc import Callable
@@ -135,11 +135,11 @@ def resume(
         allow_project_imports()
     with stdout_for_results():
         settings = JoinOrHost(root, Path.cwd(), review_base=base, untrusted=untrusted).settings()
-        found = trial.dry_run(root, settings, request)
+        preview = trial.dry_run(root, settings, request)
     if as_json:
-        say_json(found)
+        say_json(preview)
     else:
-        say(dry_run_text(found))
+        say(dry_run_text(preview))
 
 
 def terms_from(
@@ -157,14 +157,14 @@ def terms_from(
 
 
 def with_attendance(terms: c.Terms, host: "JoinOrHost") -> c.Terms:
-    """With no flag and no terminal, this workspace's setting decides, and not the host's."""
+    """With no flag and no terminal, take `attended` from this workspace's settings, not the host's."""
     return replace(terms, attended=host.settings().attended) if terms.attended is None else terms
 
 
 def _trust_of(
     root: Path, request: c.Start | c.StartTeam | c.Rerun | c.ResumeRun
 ) -> tuple[str | None, bool | None]:
-    """The review's base, if it is one, and whether the run is untrusted. Both outlast a resume or rerun."""
+    """The run's review base, if any, and whether it is untrusted. A resume or rerun inherits both."""
     from ...host.launch.review import base_of
 
     untrusted = request.terms.options.get("untrusted") or None
@@ -180,7 +180,7 @@ def _earlier(root: Path, request: c.Rerun | c.ResumeRun) -> "Launch | None":
     from ...workflows.catalog import Catalog
 
     reader, here = Reader(root), Path.cwd().resolve()
-    # The host explains a name that it does not know.
+    # Leave an unknown name for the host to report.
     with suppress(BadInput):
         if isinstance(request, c.ResumeRun):
             return reader.launch(newest_of(reader, request.run_id))
@@ -206,7 +206,7 @@ def to_the_end(
     if not consented:
         obtain_consent(untrusted, not request.terms.approved, base)
     since = int(time.time() * 1000)
-    # A review's host takes up no other run, which would get the base's settings.
+    # A review's host resumes no other runs, since they would get the base's settings.
     own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
     with (
         stdout_for_results(),

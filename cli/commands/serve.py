@@ -1,4 +1,4 @@
-"""The command that keeps a host going, with its workbench."""
+"""`callboard serve`: a long-lived host with the workbench."""
 
 import logging
 import signal

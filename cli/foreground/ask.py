@@ -1,4 +1,4 @@
-"""Putting a run's questions to the person at the terminal. They can be answered from elsewhere too."""
+"""Prompts for a run's questions at the terminal. They can be answered from elsewhere too."""
 
 import os
 import select
@@ -27,16 +27,17 @@ def at_a_terminal() -> bool:
 
 
 class Prompter:
-    def __init__(self, host: JoinOrHost, follower: EventPrinter) -> None:
+    def __init__(self, host: JoinOrHost, printer: EventPrinter) -> None:
         self._host = host
-        self._follower = follower
+        self._printer = printer
         self._shown: Question | None = None
         self._answered: set[str] = set()
         self._ended = False
 
     def attend(self) -> bool:
-        """Never blocks. Gives whether a prompt is on the screen."""
-        open = [each for each in self._follower.questions() if each.id not in self._answered]
+        """Show the next question or read its answer, without blocking. Returns whether a prompt is
+        showing."""
+        open = [each for each in self._printer.questions() if each.id not in self._answered]
         if not open or self._ended or not at_a_terminal():
             self._shown = None
             return False
@@ -44,7 +45,7 @@ class Prompter:
         if self._shown and select.select([sys.stdin], [], [], 0)[0]:
             self._take(self._shown, os.read(sys.stdin.fileno(), 65_536))
         elif self._shown != open[0]:
-            self._follower.clear()
+            self._printer.clear()
             say(f"\n{question_text(open[0])}", err=True)
             self._prompt(open[0])
         return True

@@ -22,11 +22,11 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def attend(host: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
-    """Give the exit status. A run that is not `ours` is only watched: a signal leaves it going."""
+    """Wait for the run, and return the exit status. A signal does not interrupt a run that is not `ours`."""
     reader, failure = Reader(host.root), None
-    with _caught_signals() as caught, EventPrinter(reader, run_id, since) as follower:
+    with _caught_signals() as caught, EventPrinter(reader, run_id, since) as printer:
         try:
-            final = _wait_for_end(host, run_id, ours, follower, caught)
+            final = _wait_for_end(host, run_id, ours, printer, caught)
         except CallboardError as error:
             failure = error
             if host.own:
@@ -55,9 +55,9 @@ def report(final: Snapshot, reader: Reader, as_json: bool) -> int:
 
 
 def _wait_for_end(
-    host: JoinOrHost, run_id: str, ours: bool, follower: EventPrinter, caught: list[int]
+    host: JoinOrHost, run_id: str, ours: bool, printer: EventPrinter, caught: list[int]
 ) -> Snapshot:
-    prompter = Prompter(host, follower)
+    prompter = Prompter(host, printer)
     run = host.get(run_id)
     while True:
         try:
@@ -71,13 +71,13 @@ def _wait_for_end(
                 with suppress(HostGone):
                     host.current.request(Steering(run_id, "interrupt", "Its command was interrupted."))
             elif not prompter.attend():
-                follower.redraw()
+                printer.redraw()
             continue
         if final.status in TERMINAL or final.paused_for or caught or not ours or host.own:
             return final
         if not host.take_over(run_id):
             return host.get(run_id).snapshot()
-        follower.show(f"Its host is gone; the run goes on in {'this' if host.own else 'another'} process.")
+        printer.show(f"Its host is gone; the run goes on in {'this' if host.own else 'another'} process.")
         run = host.get(run_id)
 
 

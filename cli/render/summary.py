@@ -1,4 +1,4 @@
-"""A run's snapshot, its questions and a dry run of it, in words."""
+"""Formats a run's snapshot, its questions and a dry run as text."""
 
 import os
 from contextlib import suppress
@@ -25,7 +25,7 @@ _WITHHELD = {
     "read": "Permissions: read (--permissions write allows edits; --permissions shell or --allow, commands)",
     "write": "Permissions: write (--permissions shell or --allow allows commands)",
 }
-"""A model is not offered the tools that it could not get, so no refusal would name these flags."""
+"""Models are not offered tools beyond their permissions, so no refusal would mention these flags."""
 
 
 def status_of(run: Snapshot) -> str:
@@ -40,14 +40,14 @@ def tokens_of(cost: Cost) -> str:
 
 def result_text(run: Snapshot) -> str:
     if run.workflow == "scoped-review":
-        # A script of the user's may bear the name, and give something else.
+        # A user's script may have the same name and a different result.
         with suppress(KeyError, TypeError):
             return review_text(run.result)
     return run.result if isinstance(run.result, str) else pretty_json(run.result)
 
 
 def next_step_text(run: Snapshot, program: str) -> str | None:
-    """The commands that go on with a run. `program` is how to call callboard for its root."""
+    """The commands to run next. `program` is the `callboard` command line for the run's root."""
     name = short_id(run.run_id)
     resume = f"reusing what is finished: {program} resume {name}"
     match run.next_step:
@@ -179,31 +179,31 @@ def question_text(question: Question) -> str:
     return "\n".join(lines)
 
 
-def dry_run_text(found: "DryRun") -> str:
+def dry_run_text(preview: "DryRun") -> str:
     how = {
         "continued": "would go on under its own id",
         "linked": "would go on as a new run, linked to it",
         "complete": "is complete: nothing would run",
     }
-    if found.team:
+    if preview.team:
         return (
-            f"{found.run_id} {how[found.how]}.\n"
-            f"Would keep {count(len(found.reused), 'accepted work')}{_names(found.reused)}\n"
-            f"Still unfinished: {count(len(found.first), 'work')}{_names(found.first)}"
+            f"{preview.run_id} {how[preview.how]}.\n"
+            f"Would keep {count(len(preview.reused), 'accepted work')}{_names(preview.reused)}\n"
+            f"Still unfinished: {count(len(preview.first), 'work')}{_names(preview.first)}"
         )
     lines = [
-        f"{found.run_id} {how[found.how]}.",
-        f"Would reuse {count(len(found.reused), 'result')}{_names(found.reused)}",
+        f"{preview.run_id} {how[preview.how]}.",
+        f"Would reuse {count(len(preview.reused), 'result')}{_names(preview.reused)}",
     ]
-    lines.append(f"Would run first: {count(len(found.first), 'task')}{_names(found.first)}")
-    lines += [f"Would ask: {one_line(question)}" for question in found.questions]
-    lines += [f"Would check: {one_line(check)}" for check in found.checks]
-    if found.first or found.questions or found.checks:
+    lines.append(f"Would run first: {count(len(preview.first), 'task')}{_names(preview.first)}")
+    lines += [f"Would ask: {one_line(question)}" for question in preview.questions]
+    lines += [f"Would check: {one_line(check)}" for check in preview.checks]
+    if preview.first or preview.questions or preview.checks:
         lines.append(
             "What comes after depends on those answers, and is reused where its prompt is unchanged."
         )
-    if found.error:
-        lines.append(f"The script would fail: {found.error}")
+    if preview.error:
+        lines.append(f"The script would fail: {preview.error}")
     return "\n".join(lines)
 
 

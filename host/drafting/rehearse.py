@@ -61,7 +61,8 @@ class _DraftRehearsal(NamedTuple):
 
 
 def smoke(capsule: Capsule, args: Json, root: Path, workspace: Path, settings: Settings) -> Smoke:
-    """`args` may be UNSET. Raises `BadInput` with what the author must mend. `root` is only read."""
+    """Lint and rehearse a draft, or raise `BadInput` with what to fix. `args` may be UNSET. Only reads
+    `root`."""
     file = capsule.manifest.name + SUFFIX
     with ScriptLoader(root) as loader:
         findings = loader.check(loader.resolver.lint(capsule.source, capsule.wrapper, file)).findings
@@ -89,7 +90,7 @@ def smoke(capsule: Capsule, args: Json, root: Path, workspace: Path, settings: S
 
 
 def states_no_terms(manifest: Manifest) -> bool:
-    """Whether it is the manifest that a plain script is given, which neither limits nor asks for anything."""
+    """Whether it is the filler manifest of a plain script, which sets no limits."""
     return manifest.max_agents == NO_LIMIT and not manifest.read_only
 
 

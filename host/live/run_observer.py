@@ -1,4 +1,4 @@
-"""Where the actors' news of one run meets the threads that wait for it."""
+"""Observer that passes a run's events to the threads that wait on it."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from ...storage.unmerged import with_merge_step
 
 
 class Watch:
-    """The run's `Observer`."""
+    """A run's `Observer`. `over` resolves to its final snapshot, and `commits` counts its commits."""
 
     def __init__(
         self, on_records: Callable[[Sequence[StoredEvent]], None], asked: Callable[[Question], None]
@@ -50,7 +50,7 @@ class Watch:
             self._news.wait_for(lambda: self.commits > commits or self.over.done())
 
     def ask(self, send: Callable[[Answer], None]) -> object:
-        """Give the run's answer to a request, or None if the run is over first."""
+        """Send a request and return the run's answer, or None if the run ends first."""
         answer: Future[Any] = Future()
         send(answer.set_result)
         wait([answer, self.over], return_when=FIRST_COMPLETED)

@@ -46,7 +46,7 @@ class AutoResumer:
         self._host.let_go_if_idle()
 
     def _resume_if_interrupted(self, run_id: str) -> bool:
-        """Give whether the run may yet need a host."""
+        """Returns whether the run may still need a host."""
         try:
             status = self._reader.brief(self._reader.find(run_id)).status
         except CallboardError as error:

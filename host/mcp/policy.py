@@ -29,7 +29,7 @@ SEND_AGAIN = (
 
 
 class McpPolicy(Client):
-    """A host as the model gets it: on the person's terms, as they stood when the server started."""
+    """The host API given to the model, limited to the options that the user started the server with."""
 
     def __init__(self, root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
         super().__init__(root)
@@ -85,7 +85,8 @@ class McpPolicy(Client):
         return run_id
 
     def start_authoring(self, request: c.Start, approved: bool) -> str:
-        """For the author's own read-only scripts. None is kept, since a later server would not read it."""
+        """Start one of the author's read-only scripts. It is not auto-resumed: no later server would use
+        it."""
         terms = self._terms(request.terms, request.terms.options, python=False)
         if approved:
             terms = replace(terms, approved=True, attended=False)
@@ -99,7 +100,7 @@ class McpPolicy(Client):
             raise BadInput("AUTHORING_RUN", f"{run_id} is of no use by itself. {SEND_AGAIN}")
 
     def run_named(self, target: str) -> str:
-        """For a target that could have been a workflow's name too."""
+        """Find a run's id. The error also suggests workflows, since `target` could have meant one."""
         try:
             return self.reader.find(target)
         except BadInput as error:
@@ -136,7 +137,7 @@ class McpPolicy(Client):
         return resumed
 
     def excess(self, run_id: str) -> str | None:
-        """How a stored run goes beyond this server's terms, if it does."""
+        """How a stored run exceeds this server's permissions or limits, if it does."""
         launch, ours = self.reader.launch(run_id), self.settings
         theirs = launch.options
         if launch.workspace != str(self.workspace):
@@ -156,7 +157,8 @@ class McpPolicy(Client):
             raise self._beyond(run_id, excess, command)
 
     def _refuse_unapproved(self, run_id: str) -> None:
-        """The person approves the goal that they are shown, so nothing may be added to it before."""
+        """Refuse orders to a team that awaits approval: they would add to the goal that the user was
+        shown."""
         if any(question.kind == "run" for question in self.reader.state(run_id).questions.values()):
             raise BadInput(
                 "NOT_APPROVED",

@@ -1,4 +1,4 @@
-"""Seeing a run through a tool call: its questions go to the person, and its progress to the client."""
+"""Follows a run during a tool call: asks the user its questions, and sends the client its progress."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ _WRITES = "This run begins the writing of a workflow. Up to three more read-only
 
 
 class ProgressReporter:
-    """It only looks, so a wait that is cancelled or times out leaves the run as it is."""
+    """Only reads, so a wait that is cancelled or times out does not affect the run."""
 
     def __init__(self, policy: McpPolicy, drafter: Drafter) -> None:
         self._policy = policy
@@ -39,10 +39,10 @@ class ProgressReporter:
         for_answers: bool = False,
         offset: int = 0,
     ) -> str:
-        """`begin` gives the run's id, and is called in the first round only.
+        """Follow a run and report on it. `begin` returns its id, and is called in the first round only.
 
-        A question that the person does not answer here ends the wait, unless it is `for_answers`:
-        then they may answer it elsewhere.
+        A question that the user does not answer here ends the wait. With `for_answers` the wait continues,
+        since they may answer it elsewhere.
         """
         run_id = person.run_id or await asyncio.to_thread(begin)
         if await asyncio.to_thread(self._is_stray, run_id):
@@ -87,7 +87,7 @@ class ProgressReporter:
         return results.account(run, self._policy)
 
     def _is_stray(self, run_id: str) -> bool:
-        """Whether it belongs to the writing of a workflow that this server does not do."""
+        """Whether it is an authoring run that this server did not start."""
         return not self._drafter.drafting_of(run_id) and self._policy.is_authoring(run_id)
 
     def _is_going(self, run: Snapshot) -> bool:
@@ -99,7 +99,7 @@ class ProgressReporter:
         return question.id in self._reader.state(run_id).questions
 
     async def _put_question(self, person: Person, run_id: str) -> bool:
-        """Put the oldest. Gives False if it stays open."""
+        """Ask the user the run's oldest question. Returns False if it stays open."""
         state = await asyncio.to_thread(self._reader.state, run_id)
         if (question := next(iter(state.questions.values()), None)) is None:
             return False
@@ -128,7 +128,7 @@ class ProgressReporter:
 
 
 class _Progress:
-    """Progress must rise with each notification, and a script's total is not known: so it counts them."""
+    """Sends progress notifications. MCP's value must increase and no total is known, so it is a counter."""
 
     def __init__(self, person: Person) -> None:
         self._context = person.context

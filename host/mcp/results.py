@@ -28,7 +28,7 @@ _BY_STATUS = {
 
 
 def page(value: object, offset: int = 0, again: str = "Repeat the call") -> str:
-    """Text as it is, anything else as JSON."""
+    """One page of a text, or of any other value as JSON."""
     text = as_text(value)
     if not offset and len(text) <= PAGE_CHARS:
         return text

@@ -1,4 +1,4 @@
-"""`callboard mcp`: the tools on stdio, and the life of the process that serves them."""
+"""`callboard mcp`: the MCP server on stdio, with its start-up and shutdown."""
 
 import asyncio
 import inspect
@@ -63,7 +63,7 @@ class _Server(MCPServer):
                 case _:
                     raise
         finally:
-            # Before the reply, so that the person's next command does not meet an idle host.
+            # Release an idle root before replying, so that the user's next command can be the host.
             await asyncio.to_thread(self.host.let_go_if_idle)
 
 
@@ -82,11 +82,11 @@ def _server(policy: McpPolicy) -> MCPServer:
     )
     server.host = policy.host
     library, drafter = Library(policy.root, policy.workspace), Drafter(policy)
-    follower = ProgressReporter(policy, drafter)
-    workflows, teams = WorkflowTools(policy, library, follower, drafter), TeamTools(policy, follower)
+    progress = ProgressReporter(policy, drafter)
+    workflows, teams = WorkflowTools(policy, library, progress, drafter), TeamTools(policy, progress)
     writes = policy.settings.permissions != "read" or bool(policy.settings.allow)
     acts = ToolAnnotations(read_only_hint=False, destructive_hint=writes)
-    manage = ManageTool(policy, library, follower, drafter).workflow_manage
+    manage = ManageTool(policy, library, progress, drafter).workflow_manage
     for tool, annotations in (
         (workflows.workflow_list, _READS),
         (workflows.workflow_guide, _READS),
@@ -103,7 +103,7 @@ def _server(policy: McpPolicy) -> MCPServer:
 
 
 def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
-    """Until the client closes stdin. If this process is the host, its runs are left to be resumed."""
+    """Serve until the client closes stdin. If this process is the host, its runs are left to be resumed."""
     policy = McpPolicy(root, workspace, flags)
     server = _server(policy)
 

@@ -1,4 +1,4 @@
-"""What it takes to read and run scripts, without a data root's lock or any actor."""
+"""`ScriptLoader`: finds, reads and lints scripts. It needs no lock on the data root, and no actor."""
 
 import os
 from collections.abc import Coroutine
@@ -38,12 +38,12 @@ class LoadedScript:
     name: str | None = None
     """Its name in the catalog, if it is there."""
     function: Function | None = None
-    """The host's own, which `source` only shows."""
+    """The host's Python function to run. `source` is then only for display."""
 
 
 @dataclass(frozen=True)
 class ResumePlan:
-    """What `resume` makes of a stored run."""
+    """How to resume a stored run."""
 
     how: Literal["continued", "linked", "complete"]
     launch: Launch
@@ -63,7 +63,7 @@ class ScriptLoader:
         self.functions = Functions()
 
     def check(self, check: Coroutine[Any, Any, T]) -> T:
-        """Wait for a check of the user's input."""
+        """Run a validation on the I/O loop and wait for it. Its `Refusal` becomes `BadInput`."""
         try:
             return self.io.submit(check).result()
         except Refusal as refusal:
@@ -82,9 +82,9 @@ class ScriptLoader:
         found = self.check(self.resolver.find(target, workspace, [workspace]))
         inspection = self.check(self.resolver.inspect(found, workspace))
         return (
-            _found(inspection, "file")
+            _loaded(inspection, "file")
             if isinstance(found, Path)
-            else _found(inspection, found.shelf, found.name)
+            else _loaded(inspection, found.shelf, found.name)
         )
 
     def read_stored(self, launch: Launch) -> LoadedScript:
@@ -99,13 +99,13 @@ class ScriptLoader:
         text = well_formed(text.removeprefix("\ufeff"))
         if stored:
             linted = self.resolver.lint(text, stored.capsule, stored.file, stored.path)
-            return _found(self.check(linted), "run-snapshot")
+            return _loaded(self.check(linted), "run-snapshot")
         # A manifest may come with the capsule's other sections, under the same keys as in a capsule.
         sections: Json = {"manifest": manifest}
         if isinstance(manifest, dict) and "manifest" in manifest:
             sections = sections["manifest"]
         wrapper = None if manifest is None else read_wrapper(sections, "The inline script")
-        return _found(self.check(self.resolver.lint(text, wrapper, "inline.js")), "inline")
+        return _loaded(self.check(self.resolver.lint(text, wrapper, "inline.js")), "inline")
 
     def close(self) -> None:
         self.io.submit(self.checker.close()).result()
@@ -123,7 +123,7 @@ def _of_function(function: Function, origin: Origin) -> LoadedScript:
     return LoadedScript(source, origin, mentions_agents(source.text), (), function=function)
 
 
-def _found(inspection: Inspection, origin: Origin, name: str | None = None) -> LoadedScript:
+def _loaded(inspection: Inspection, origin: Origin, name: str | None = None) -> LoadedScript:
     source = inspection.runnable()
     warnings = tuple(f"{f.file}:{f.line}:{f.column}: {f.message} [{f.code}]" for f in inspection.findings)
     return LoadedScript(source, origin, inspection.starts_agents, warnings, name)

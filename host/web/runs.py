@@ -27,7 +27,7 @@ class Phase(Data, frozen=True):
     name: str
     status: ItemStatus
     counts: dict[str, int]
-    """Of its tasks that have started."""
+    """Its started tasks, counted by status."""
 
 
 class RunDetail(Data, frozen=True):
@@ -51,9 +51,9 @@ class Document(Excerpt, frozen=True):
     present: bool
 
 
-def run(site: WebContext, run_id: str) -> RunDetail:
-    brief = site.reader.brief(run_id)
-    with site.traces.of(run_id) as trace:
+def run(context: WebContext, run_id: str) -> RunDetail:
+    brief = context.reader.brief(run_id)
+    with context.traces.of(run_id) as trace:
         state = trace.state
         tallies: dict[str, Counter[str]] = {}
         for task in state.tasks.values():
@@ -66,7 +66,7 @@ def run(site: WebContext, run_id: str) -> RunDetail:
             run=replace(brief, error=brief.error and clip(brief.error, _CHARS)),
             now=now_ms(),
             updated_at=state.updated_at,
-            successor=site.reader.successor(run_id),
+            successor=context.reader.successor(run_id),
             usage=usage_row(state.spend),
             phases=[Phase(name, status, tallies.get(name, {})) for name, status in phases][:_MOST],
             warnings=[clip(line, _CHARS) for line in warnings_of(state)[:_MOST]],
@@ -77,39 +77,41 @@ def run(site: WebContext, run_id: str) -> RunDetail:
         )
 
 
-def document(which: str, site: WebContext, run_id: str, query: From) -> Document:
+def document(which: str, context: WebContext, run_id: str, query: From) -> Document:
     name, value = which, UNSET
     if which == "result":
-        with site.traces.of(run_id) as trace:
+        with context.traces.of(run_id) as trace:
             value = trace.state.result if trace.state.status == "completed" else UNSET
     else:
-        launch = site.reader.launch(run_id)
+        launch = context.reader.launch(run_id)
         name, value = (launch.source.file, launch.source.text) if which == "script" else (name, launch.args)
     return _document(name, value, query)
 
 
-def artifact(site: WebContext, run_id: str, name: str, query: From) -> Document:
-    with site.traces.of(run_id) as trace:
+def artifact(context: WebContext, run_id: str, name: str, query: From) -> Document:
+    with context.traces.of(run_id) as trace:
         path = trace.state.artifacts.get(name)
     if path is None:
         raise BadInput("UNKNOWN_ARTIFACT", f"{run_id} has no artifact '{clip(name, 80)}'.")
     try:
-        # By the root as it is now, which may have been moved since.
-        value = msgspec.json.decode((site.reader.root / "artifacts" / run_id / Path(path).name).read_bytes())
+        # Not the stored path, since the root may have been moved.
+        value = msgspec.json.decode(
+            (context.reader.root / "artifacts" / run_id / Path(path).name).read_bytes()
+        )
     except (OSError, ValueError) as error:
         raise BadInput("UNKNOWN_ARTIFACT", f"Cannot read the artifact '{clip(name, 80)}': {error}.") from None
     return _document(name, value, query)
 
 
-def log(site: WebContext, run_id: str, query: Paged) -> Page[Event]:
+def log(context: WebContext, run_id: str, query: Paged) -> Page[Event]:
     """Newest first."""
-    with site.traces.of(run_id) as trace:
+    with context.traces.of(run_id) as trace:
         page = page_of(trace.log[::-1], query)
     return Page([bounded(record.event()) for record in page.items], page.page, page.pages, page.total)
 
 
 def bounded(event: Event) -> Event:
-    """A field that is too long becomes the beginning of its text. The event stream has it whole."""
+    """The event with long fields truncated. The event stream has them in full."""
 
     def short(name: str, value: Json) -> Json:
         text = as_text(value)

@@ -1,4 +1,4 @@
-"""Why a work or a member does not move. The Team decides by these, and users read them."""
+"""Why a work or a member is waiting. The Team schedules by these reasons, and users see them."""
 
 from typing import Literal, TypeAlias
 
@@ -9,7 +9,7 @@ from .state import Member, Stage, TeamState, Work
 WorkState: TypeAlias = Stage | Literal["blocked"]
 
 QUEUED = Why("QUEUED", "a slot")
-"""Only the live Semaphore knows more."""
+"""Waiting for a slot. Only the live Semaphore knows which limit is the cause."""
 
 
 def unmet(team: TeamState, dependency: Dependency) -> str | None:
@@ -63,7 +63,7 @@ def owner_holds(owner: Member) -> Why | None:
 
 
 def wait_of(team: TeamState, work: Work, *, as_owner: bool = False) -> Why | None:
-    """None if it is settled, or somebody is at work on it. `QUEUED` means that it may start.
+    """Why a work waits: None if it is finished or being worked on, `QUEUED` if it may start.
 
     With `as_owner`, the reason is worded as what the work's owner waits for.
     """
@@ -100,7 +100,7 @@ _WORDS = {
 
 
 def member_wait(team: TeamState, member: Member) -> Why | None:
-    """Its code is one word: pause, planning, authorisation, dependency, capacity, verification and so on."""
+    """Why a member waits. The code is one word, such as pause, planning, dependency or capacity."""
     if held := owner_holds(member):
         return Why("pause" if member.paused else member.phase, held.reason)
     if member.in_turn:

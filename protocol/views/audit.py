@@ -1,6 +1,6 @@
-"""Checking a run's stream against the invariants that a stream can show.
+"""Audits a run's events against the invariants that can be checked from events alone.
 
-The audit shares nothing with the fold, which takes a sound stream for granted.
+The audit shares no code with the fold, which assumes that the events are valid.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""What a person should know of a run besides its result, in words."""
+"""The warnings in a run's summary."""
 
 from collections import Counter
 

@@ -45,7 +45,7 @@ class Item(Data, frozen=True):
 
 
 class Counts(Data, frozen=True):
-    """Of tasks, or of a team's works. `pending` includes queued tasks only if the live host made it."""
+    """Counts of tasks, or of a team's works. `pending` includes queued tasks only in a live snapshot."""
 
     total: int
     pending: int
@@ -94,7 +94,7 @@ class Outcome(Data, frozen=True):
 
 
 class Snapshot(Data, frozen=True):
-    """A brief snapshot leaves out all that grows with the run: results, items and other lists."""
+    """A run's state at one moment. A brief one omits all that grows with the run: results and lists."""
 
     run_id: str
     workflow: str
@@ -155,7 +155,7 @@ class Queued(Protocol):
 
 
 def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) -> Snapshot:
-    """Costs the same however long the run is. `queued` counts tasks that have had no child yet."""
+    """Build a brief snapshot, in constant time. `queued` counts tasks that have had no child yet."""
     start, team, over = state.start, state.team, state.status in TERMINAL
     counts = _work_counts(team, bool(state.active)) if team else _task_counts(state, queued)
     done = counts.total - counts.pending - counts.running
@@ -321,7 +321,7 @@ def without_host(brief: Snapshot) -> Snapshot:
 
 
 def shown_result(task: TaskState) -> TaskResult | None:
-    """Only people are told that a result was replayed: the script gets it as it first was."""
+    """A task's result as users see it, marked if it was reused. The script gets the unmarked original."""
     return msgspec.structs.replace(task.hit.result, origin="replayed-from-cache") if task.hit else task.result
 
 
