@@ -110,8 +110,7 @@ class Runtime(HostApi):
             self.resume_interrupted()
 
     def resume_interrupted(self) -> None:
-        """Resume every run that has lost its host, as `resume=True` does at start. Paused runs stay
-        paused."""
+        """Resume every run that has lost its host, as `resume=True` does. Paused runs stay paused."""
         for run in reversed(self.runs()):
             if run.status not in TERMINAL:
                 try:

@@ -35,8 +35,7 @@ class Prompter:
         self._ended = False
 
     def attend(self) -> bool:
-        """Show the next question or read its answer, without blocking. Returns whether a prompt is
-        showing."""
+        """Show a question or read its answer, without blocking. Returns whether a prompt is showing."""
         open = [each for each in self._printer.questions() if each.id not in self._answered]
         if not open or self._ended or not at_a_terminal():
             self._shown = None

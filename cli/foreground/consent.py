@@ -37,8 +37,7 @@ def _state_and_ask(untrusted: bool | None, ask: bool, base: str | None) -> None:
         if found:
             say(f"{file}{' of the base' if base else ''} sets:", err=True)
         for grant in found:
-            # Print each in full and on one line, so that no part of a command can hide or pose as another
-            # line.
+            # In full and on one line, so that no part of a command can hide or pose as another line.
             say(
                 f"  {hide_keys(grant.text if grant.text.isprintable() else json.dumps(grant.text))}", err=True
             )

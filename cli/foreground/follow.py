@@ -1,5 +1,4 @@
-"""Prints a run's progress from its stored events, on its own thread, so a slow terminal never blocks a
-run."""
+"""Prints a run's progress from its stored events, on its own thread, so that no run waits for a terminal."""
 
 import os
 import sys

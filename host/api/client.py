@@ -25,10 +25,10 @@ _BRIEF_SECONDS = 3
 
 
 class Client(HostApi):
-    """Client of a host's control socket. Each request opens its own connection, so a client may be shared by
-    threads, cross a fork, and outlive a host.
+    """Client of a host's control socket.
 
-    Reads go straight to the store. A request raises `HostGone` if no host is running.
+    Each request opens its own connection, so a client may be shared by threads, cross a fork, and outlive a
+    host. Reads go straight to the store. A request raises `HostGone` if no host is running.
     """
 
     def __init__(self, root: Path, timeout: float | None = 120) -> None:

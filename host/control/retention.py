@@ -99,8 +99,7 @@ class Retention:
         return chains, kept
 
     def _settled(self, run_id: str) -> Snapshot:
-        """Return the brief snapshot, first waiting for the actor to exit if the run ended or paused
-        itself."""
+        """The brief snapshot. If the run has ended or paused itself, first wait for its actor to exit."""
         run = self._reader.brief(run_id)
         if (run.status in TERMINAL or run.paused_for) and (watch := self._runs.watches.get(run_id)):
             wait([watch.over], _SETTLE_SECONDS)

@@ -61,8 +61,7 @@ class _DraftRehearsal(NamedTuple):
 
 
 def smoke(capsule: Capsule, args: Json, root: Path, workspace: Path, settings: Settings) -> Smoke:
-    """Lint and rehearse a draft, or raise `BadInput` with what to fix. `args` may be UNSET. Only reads
-    `root`."""
+    """Lint and rehearse a draft, or raise `BadInput` with what to fix. Only reads `root`."""
     file = capsule.manifest.name + SUFFIX
     with ScriptLoader(root) as loader:
         findings = loader.check(loader.resolver.lint(capsule.source, capsule.wrapper, file)).findings

@@ -100,8 +100,7 @@ def resumed_team(last: Launch, request: ResumeRun) -> Launch:
 
 
 def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, script: LoadedScript) -> ResumePlan:
-    """Decide how to resume a team. One that has ended continues as a linked run, which inherits its
-    events."""
+    """Decide how to resume a team. An ended one continues as a linked run that inherits its events."""
     last, brief = reader.launch(launch.run_id), reader.brief(launch.run_id)
     if brief.status == "completed":
         return ResumePlan("complete", last, script, Memo())

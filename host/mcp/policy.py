@@ -85,8 +85,7 @@ class McpPolicy(Client):
         return run_id
 
     def start_authoring(self, request: c.Start, approved: bool) -> str:
-        """Start one of the author's read-only scripts. It is not auto-resumed: no later server would use
-        it."""
+        """Start an authoring script. It is not auto-resumed, since no later server would use its result."""
         terms = self._terms(request.terms, request.terms.options, python=False)
         if approved:
             terms = replace(terms, approved=True, attended=False)
@@ -157,8 +156,7 @@ class McpPolicy(Client):
             raise self._beyond(run_id, excess, command)
 
     def _refuse_unapproved(self, run_id: str) -> None:
-        """Refuse orders to a team that awaits approval: they would add to the goal that the user was
-        shown."""
+        """Refuse orders to a team that awaits approval: they would add to the goal that the user saw."""
         if any(question.kind == "run" for question in self.reader.state(run_id).questions.values()):
             raise BadInput(
                 "NOT_APPROVED",

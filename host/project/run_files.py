@@ -30,8 +30,7 @@ def vet_worktrees(reader: Reader, launch: Launch) -> None:
 
 
 def claim_worktrees(reader: Reader, launch: Launch) -> None:
-    """Relink a stored run's worktrees, which may have been moved or copied. Call it before using git
-    there."""
+    """Relink a stored run's worktrees, in case they were moved or copied. Call it before running git."""
     reader.refuse_uncertain_workspace(launch.run_id)
     workspace_at(launch.workspace)
     relink_worktrees(reader.root, launch)

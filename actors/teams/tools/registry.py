@@ -97,8 +97,7 @@ def tools_for(role: Role) -> tuple[LentTool, ...]:
 def carry_out(
     ctx: TeamContext, caller: Caller, order: Order, live: Callable[[str], Handler] | None = None
 ) -> PendingCall:
-    """Run a tool call as a generator that returns its result or raises `Refused`. Set `ctx.signature`
-    first."""
+    """Run a tool call, as a generator that returns the result or raises. Set `ctx.signature` first."""
     if (command := COMMANDS.get(order.tool)) is None:
         raise Refused("UNKNOWN_TOOL", f"There is no tool {order.tool}.{suggest(order.tool, COMMANDS)}", "")
     if not command.allows(caller.role):
