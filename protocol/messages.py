@@ -253,7 +253,7 @@ class ChildEnded(Message, frozen=True):
     """Its agent ignored a cancellation, and may still be at work."""
 
 
-# To a Run, from its own errands and timers.
+# To a Run, from its own I/O and timers.
 
 
 class IoDone(Message, frozen=True):

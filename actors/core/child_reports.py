@@ -25,7 +25,7 @@ Reported: TypeAlias = (
     | SentBack
     | ConfigFilesSeen
 )
-"""What a child reports that does not bear on the run as a whole."""
+"""The reports that are handled in the same way in a run and a team."""
 
 
 class Reports:

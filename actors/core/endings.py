@@ -64,7 +64,7 @@ def end_task(out: Outbox, task: TaskState, reason: str) -> None:
 
 
 def close_children(out: Outbox, reason: str, keep_models: bool) -> None:
-    """Give the children of a lost host their end edges. Their tasks are still to be done."""
+    """Record that the children of a lost host have ended. Their tasks are still to be done."""
     for task in out.state.tasks.values():
         if task.child_id and not (keep_models and task.provider not in ("function", "rehearsal")):
             out.record(end_edge(task, ChildEnded(task.id, "interrupted", reason=reason), out.now))

@@ -1,4 +1,4 @@
-"""How a run's stream begins, or goes on after an interruption."""
+"""The first events of a run or a team, whether it is new or resumes after an interruption."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from .replay import Replay
 
 @dataclass(frozen=True)
 class Opening:
-    """All that a run begins from."""
+    """Everything that the decisions of a run or a team start from."""
 
     launch: Launch
     roster: Roster
@@ -32,9 +32,9 @@ class Opening:
     approved: bool = False
     """Whoever starts it approves it, if it needs that."""
     roles: Mapping[Role, Setup] = field(default_factory=dict[Role, Setup])
-    """For a team, the agents that play it."""
+    """For a team, the set-up of the agents in each role."""
     inherited: tuple[TeamEventData, ...] = ()
-    """The facts of an ended team that this one takes over."""
+    """The events of an ended team that this one takes over."""
     settings: Settings | None = None
     """In place of the host's, as a review or an untrusted run takes less from the project's files."""
     instructions: str | None = None

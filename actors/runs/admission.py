@@ -55,7 +55,7 @@ class OpenTask:
 
 
 class Admission:
-    """Tasks leave in call order. None asks for a slot before its set-up is known to work."""
+    """Tasks ask for slots in the order of their calls, each once its set-up is known to work."""
 
     def __init__(
         self, out: Outbox, lifecycle: Lifecycle, slots: SlotClient, io: IoWaits, at_once: int | None

@@ -186,7 +186,7 @@ class Children:
     def _retry(self, task: OpenTask, end: ChildEnded) -> None:
         """The next child starts from the prompt, and queues for a slot like any other."""
         failed = self._state.tasks[task.id].last_child_id
-        # First, so that a reader can tell this end edge from an interruption's.
+        # This comes first, so that a reader can tell the child's failure from an interruption.
         self._out.record(events.TaskRetried(task.id, task.lines))
         self._out.record(events.AgentCompleted(task.id, "failed", failed, end.reason))
         task.retried += 1

@@ -122,9 +122,9 @@ async def _sweep(request: Sweep, workspace: str) -> None:
 
 
 async def check_args(checker: Checker, name: str, input_schema: Json, args: Json) -> None:
-    verdict = await checker.validate(json_schema(input_schema), "", {} if args is UNSET else args)
-    if isinstance(verdict, Invalid):
-        faults = verdict.faults or verdict.reason
+    outcome = await checker.validate(json_schema(input_schema), "", {} if args is UNSET else args)
+    if isinstance(outcome, Invalid):
+        faults = outcome.faults or outcome.reason
         raise BadInput("BAD_ARGS", f"The args do not fit the inputSchema of {name}:\n{faults}")
 
 

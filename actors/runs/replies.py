@@ -29,7 +29,7 @@ _DOOMED = frozenset(
 
 
 class Replies:
-    """In a linked run the script gets its hits in their recorded order, and ahead of any new result."""
+    """In a linked run the script gets reused results (hits) in their recorded order, before any new one."""
 
     def __init__(self, out: Outbox, lifecycle: Lifecycle, memo: Memo, budget: Callable[[], Budget]) -> None:
         self._budget = budget
@@ -60,7 +60,7 @@ class Replies:
         self._give(call, fault=fault)
 
     def news(self, call: int, value: Json = None, result: TaskResult | None = None) -> None:
-        """Reply with what a child or a person of this run gave."""
+        """Reply with a new result, from a child or a person. In a linked run it waits behind the hits."""
         if self._memo:
             self._held.append(partial(self._give, call, value, result))
         else:
@@ -71,7 +71,7 @@ class Replies:
         heapq.heappush(self._hits, (rank, call, value, result))
 
     def script_is_quiet(self) -> None:
-        """Give the earliest hit, with those after it that nothing could come between; or else the news."""
+        """Deliver the earliest hit and those that directly followed it, or else the new results."""
         if not self._hits:
             held, self._held = self._held, []
             for give in held:

@@ -1,4 +1,4 @@
-"""A team's life, as decisions: a message and the time come in, events and effects go to the outbox.
+"""A team's pure decisions: a message and the time come in, events and effects go to the outbox.
 
 Nothing here reads a clock, draws an id or does I/O.
 """

@@ -1,4 +1,4 @@
-"""How a team's stream begins, or goes on after its host was lost."""
+"""A team's first events, and how its turns and attempts are taken up after its host was lost."""
 
 from ...protocol.events import PauseCause
 from ...protocol.teams import events as f

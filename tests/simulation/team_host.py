@@ -142,7 +142,7 @@ class Team(Run):
         host = self._host
         match effect:
             case e.StartIo():
-                host.scheduler.later(self._run_errand, effect)
+                host.scheduler.later(self._perform, effect)
             case e.CancelIo(call):
                 self._dropped.add(call)
             case e.StartTimer(seconds, te.LeasesDue()):
@@ -152,7 +152,7 @@ class Team(Run):
             case _:
                 super().carry_out(effect)
 
-    def _run_errand(self, request):
+    def _perform(self, request):
         files = self._host.world.files
         if request.call in self._dropped and self._host.rng.random() < 0.5:
             return

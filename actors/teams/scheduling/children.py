@@ -71,8 +71,8 @@ class TeamChildren:
     def converses(self, role: Role) -> bool:
         return self._roles[role].kind in ("model", "acp")
 
-    def cast(self, ticket: str) -> tuple[str, str]:
-        """The task and the child that take the ticket's next turn: those of its last, if it has not ended."""
+    def next_ids(self, ticket: str) -> tuple[str, str]:
+        """The task id and child id for the ticket's next turn: those of its open task, or else new ones."""
         if task_id := self.open_tasks.get(ticket):
             return task_id, self._state.tasks[task_id].last_child_id
         number = len(self._ctx.team.parts) + 1

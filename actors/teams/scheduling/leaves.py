@@ -1,4 +1,4 @@
-"""From authorised work to a leaf at work: admission, reservation, and the end of a leaf's turn."""
+"""Starts a leaf for each authorised work once it has a slot, and handles the end of the leaf's turn."""
 
 import heapq
 import posixpath
@@ -49,7 +49,7 @@ class Dispatch:
 
     def advance(self, may_start: bool) -> None:
         changed, self._ctx.changed_works = self._ctx.changed_works, {}
-        # Owners take turns, or the first would be lent the shares that the others are about to ask for.
+        # Members ask in turns. Otherwise the first would get the slots that the others are about to ask for.
         ranks: Counter[str] = Counter()
         queue: list[tuple[int, int, Work]] = []
         for work in sorted(map(self._team.works.__getitem__, changed), key=_urgency):
@@ -143,7 +143,7 @@ class Dispatch:
     def _start(self, work: Work, ticket: str) -> None:
         ctx, prompt = self._ctx, leaf_prompt(self._team, work)
         self._rehashed.pop(work.id, None)
-        task_id, child_id = self._children.cast(ticket)
+        task_id, child_id = self._children.next_ids(ticket)
         self._agents_left -= ticket not in self._children.open_tasks
         if work.attempt:
             ctx.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))

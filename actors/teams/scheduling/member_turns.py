@@ -46,7 +46,7 @@ class Turns:
         elif ticket not in self._slots.held:
             self._slots.ask(ticket, "lead" if member.name == LEAD else "turn", member.name)
         else:
-            task_id, child_id = self._children.cast(ticket)
+            task_id, child_id = self._children.next_ids(ticket)
             self._ctx.record(f.TurnStarted(member.name, task_id))
             caller = Caller("lead" if member.name == LEAD else "member", member.name)
             self._children.start(

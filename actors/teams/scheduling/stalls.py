@@ -27,7 +27,7 @@ class Prospects:
         self._why: Why | None = None
 
     def dead_end(self) -> str | None:
-        """None while there is hope. Otherwise what blocks the team's requests, or "" if it has none."""
+        """None if a slot may still come. Otherwise what blocks the team's requests, or "" if it has none."""
         slots = self._slots
         if slots.held or (slots.asked and not slots.resting):
             return None
