@@ -1,8 +1,11 @@
 """A team's tool approvals outlast its host, as a run's do."""
 
+import sys
+
 import pytest
 
 from support.agents import PATIENCE
+from support.command import start
 from support.model_server import MODELS, Call
 from support.runs import data_of, wait_for_event
 from support.team_model import TeamModel, deliverable, who
@@ -52,3 +55,25 @@ def test_a_kept_approval_is_withdrawn_with_its_work(host, serve):
     team.stop_member("maker")
     wait_for_event(team, "question-withdrawn")
     assert question not in runtime.questions()
+
+
+_DIES_WHILE_ASKING = """
+import os, signal
+from callboard import Runtime
+runtime = Runtime(workspace=".", approver=lambda _: os.kill(os.getpid(), signal.SIGKILL), **{terms!r})
+runtime.start_team("Make it.").wait()
+"""
+
+
+def test_a_tool_approval_outlasts_a_kill(host, serve, tmp_path):
+    server = serve(Asking([deliverable("a")]))
+    with start(tmp_path, command=[sys.executable, "-c", _DIES_WHILE_ASKING.format(terms=TERMS)]) as first:
+        assert first.wait(PATIENCE) == -9
+    runtime = host(**TERMS)
+    [question] = runtime.questions()
+    team = runtime.resume(question.run_id)
+    runtime.answer(question.id, True)
+    assert team.wait(PATIENCE).team.counts == {"accepted": 1}
+    assert (len(data_of(team, "question-asked")), data_of(team, "question-withdrawn")) == (1, [])
+    heard = [each for each in server.requests if who(each) == "work:a"][-1].tool_results
+    assert "exited with code 0" in heard[1]
