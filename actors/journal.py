@@ -59,10 +59,10 @@ class Journal(pykka.ThreadingActor):
             case Amend():
                 self._flush()
                 self._amend(message)
-            case Tidy(job, answer):
+            case Tidy(upkeep, answer):
                 self._flush()
                 try:
-                    answer(self._writer.tidy(job))
+                    answer(self._writer.tidy(upkeep))
                 except CallboardError as error:
                     answer(error)
             case _:

@@ -157,7 +157,7 @@ class Committed(Message, frozen=True):
 
 
 class CommitFailed(Message, frozen=True):
-    """It is not, and no later one of this run will be."""
+    """The oldest unconfirmed `Append` failed, and so will all later ones of this run."""
 
     code: str
     error: str

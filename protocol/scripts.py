@@ -63,7 +63,7 @@ class Inspection(Data, frozen=True):
 
 
 class Budget(Data, frozen=True):
-    """What `budget` shows from one reply to the next, in tokens."""
+    """The values of the script's `budget` global, in tokens. They change only with a reply."""
 
     total: int | None = None
     spent: int = 0
@@ -75,11 +75,11 @@ class Boot(Data, frozen=True):
     run_id: str
     budget: Budget
     cpu_seconds: float
-    """For each stretch of the script between two replies."""
+    """The CPU limit for each stretch of the script between two replies."""
     memory_mb: int
     args: Json = UNSET
     stream: str = ""
-    """The run that records its replies. `run_id` is what the script sees."""
+    """The id of the run that records its replies. `run_id` is the id that the script sees."""
 
 
 class Call(EventData, frozen=True, tag="call"):
@@ -141,7 +141,7 @@ class Threw(Message, frozen=True):
 
 
 class Step(Message, frozen=True):
-    """What the script did until it went quiet: after `Boot`, some deliveries, or an `abort`."""
+    """What the script did until it could only wait, after `Boot`, some deliveries, or an `abort`."""
 
     delivered: int
     """How many deliveries it has taken in all."""

@@ -45,7 +45,7 @@ class RunOver(Message, frozen=True):
 
     run_id: str
     outcome: Snapshot | StorageError | str
-    """Text if the actor died, and so could not end its stream."""
+    """An error message if the actor died, and so could not record the run's end."""
     remains: tuple[threading.Event, ...]
     """Each is set once a child or the script is gone. After an orderly end, all are."""
 
@@ -87,11 +87,11 @@ class JournaledActor(SharedThreadActor):
         self._driver = Driver(launch, decisions, self, self.address, semaphore, journal)
 
     def _perform(self, call: int, request: Any) -> Coroutine[Any, Any, m.IoDone]:
-        """The work that a request for I/O stands for. It runs on the I/O loop."""
+        """Carry out a `StartIo` request. Runs on the I/O loop."""
         raise NotImplementedError
 
     def _let_go(self) -> None:
-        """Tell all that it has started to end. After an orderly finish nothing is left."""
+        """Stop the children, members and script that it started. After an orderly finish there are none."""
         raise NotImplementedError
 
     def on_receive(self, message: Message) -> None:

@@ -28,7 +28,7 @@ from .effects import Announce, StartTimer, TellChild
 from .opening import Opening
 from .outbox import Outbox
 
-# An approver that answers sooner than this does not cost its child the slot.
+# A child keeps its slot if its approval comes within this time.
 PATIENCE_SECONDS = 1.0
 _PYTHON = " It is Python: it runs with the host's full authority, which no permission limits."
 _GRANT = " Approving lets this exact text run again without asking."
@@ -59,10 +59,10 @@ class Approvals:
         """By question, who waits for the answer."""
         self.undelivered: defaultdict[str, list[ToolApproval]] = defaultdict(list)
         """By task, the answers that wait for its child to have a slot again."""
-        past = opening.past
+        replay = opening.past
         self.earlier = [
             each
-            for each in (past.questions if past else ())
+            for each in (replay.questions if replay else ())
             if each.question_id in state.questions or each.question_id in state.answers
         ]
         """The questions from before an interruption that are open or answered."""
@@ -70,7 +70,7 @@ class Approvals:
         """By task and tool call, the approvals that an interrupted child was waiting for."""
         for each in self.earlier:
             id = each.question_id
-            if each.task_id and past and (id in state.questions or id in past.unused_answers):
+            if each.task_id and replay and (id in state.questions or id in replay.unused_answers):
                 key = each.cache_key or fingerprint((each.task_id, each.tool, each.arguments))
                 self._left_over[each.task_id][key] = id
 

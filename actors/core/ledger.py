@@ -1,4 +1,4 @@
-"""A run's limits on tokens and cost. Every model request asks here first."""
+"""The budget ledger: enforces a run's token and cost limits. Every model request reserves here first."""
 
 from ...protocol.events import RequestReleased, RequestReserved, RunLimit
 from ...protocol.fold import RunState
@@ -10,15 +10,15 @@ from .outbox import Outbox
 
 
 def used_by(state: RunState, currency: str) -> Amount:
-    """What was reported, and what is assumed of requests that never reported."""
+    """A run's usage: what providers reported, plus what is assumed for requests that reported none."""
     return Amount(state.spend.tokens or 0, state.spend.estimate.get(currency, 0)) + state.assumed
 
 
 class Ledger:
-    """Requests run together only while the worst that all of them could use still fits.
+    """Admits concurrent requests only while their combined worst case fits the budget.
 
-    Near the limit they go one at a time, each only if its likely use fits. So a limit is passed by at most
-    one request, and little of it is left unused.
+    Near the limit they go one at a time, each only if its likely usage fits. So a limit is exceeded by at
+    most one request, and little of it is left unused.
     """
 
     def __init__(self, out: Outbox, carried: Amount, currency: str) -> None:

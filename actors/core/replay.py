@@ -1,4 +1,4 @@
-"""What a run did before it was interrupted, and the check that its script does the same again."""
+"""`Replay`: the record of an interrupted run, and the check that its script repeats the same calls."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +14,7 @@ from ...protocol.turns import Entry, ToolRan
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """The task that a call became."""
+    """The task that a script's call created."""
 
     task_id: str
     cache_key: str
@@ -29,7 +29,7 @@ class Trail:
     follow_ups: list[str] = field(default_factory=list[str])
 
     def for_retry(self) -> "Trail":
-        """What a failed child changed is still there, and counts as its task's work."""
+        """The trail for a retry. It keeps the failed child's changes, which count as the task's work."""
         return Trail(self.baseline, [ran for ran in self.tools_ran if ran.mutates])
 
 
@@ -37,12 +37,12 @@ class Replay:
     def __init__(
         self, records: Iterable[StoredEvent], conversation: Callable[[str], Sequence[Entry]]
     ) -> None:
-        """`conversation` gives a task's stored entries. It is only used here."""
+        """`conversation` returns a task's stored entries. It is not called later."""
         stream = iter(records)
         self.state = state = fold([next(stream)])
         self.replies: list[events.Replied] = []
         self.marks: dict[int, CallMark] = {}
-        """Every call that left a trace, by its id."""
+        """Every call that appears in the events, by its id."""
         self.tasks: dict[int, Bound] = {}
         self.questions: list[events.QuestionAsked] = []
         self.messages: defaultdict[str, list[str]] = defaultdict(list)
@@ -54,13 +54,13 @@ class Replay:
         """By task, where the conversation of its last retry starts."""
         self.worked_ms: dict[str, int] = {}
         self.prompts: dict[str, str] = {}
-        """Of a team's tasks, which no script asks for again."""
+        """By task, the prompts of a team's tasks. A team has no script to supply them again."""
         asker: dict[str, str] = {}
         unused: defaultdict[str, list[str]] = defaultdict(list)
         for record in stream:
             apply(state, record)
             if isinstance(fact := record.fact, events.AgentStarted | events.AgentContinued):
-                # From here on it may have acted on them, and one approval must not serve twice.
+                # The child may now have used its approvals, and none may be used twice.
                 unused.pop(fact.task_id, None)
             match fact:
                 case events.Replied():

@@ -55,7 +55,7 @@ class OpenTask:
 
 
 class Admission:
-    """Tasks ask for slots in the order of their calls, each once its set-up is known to work."""
+    """Admission control: tasks request slots in call order, each once its setup has been validated."""
 
     def __init__(
         self, out: Outbox, lifecycle: Lifecycle, slots: SlotClient, io: IoWaits, at_once: int | None
@@ -82,7 +82,7 @@ class Admission:
         return len(self.queued) - len(self._interrupted)
 
     def share(self, setup: Setup) -> tuple[str, Setup]:
-        """Give the set-up's key, and the one copy of it that all its tasks share."""
+        """Intern a setup: return its key, and the one copy that all its tasks share."""
         key = fingerprint(setup)
         return key, self._setups.setdefault(key, setup)
 

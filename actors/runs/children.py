@@ -103,7 +103,7 @@ class Children:
             self._out.do(TellChild(task_id, StopChild(f"It timed out after {limit} of work (timeoutMs).")))
 
     def add_to_trail(self, task: OpenTask, seen: BaselineTaken | ToolRan) -> None:
-        """Record it, and keep it for the verification of a retry."""
+        """Record a baseline or a tool call, and keep it for the verification of a retry."""
         self.reports.take(task.id, seen)
         trail = task.trail = task.trail or Trail()
         if isinstance(seen, BaselineTaken):
@@ -137,7 +137,7 @@ class Children:
         self._tell_sender(sender, task_id, taken=True)
 
     def _sent_too_late(self, sender: int | Answer, task_id: str) -> None:
-        # A rehearsal or a hit is over at once, where the script expects a child that is still at work.
+        # A rehearsed or reused task ends at once, but the script expects it to be running, so pretend.
         task = self._state.tasks[task_id]
         pretend = isinstance(sender, int) and (task.provider == "rehearsal" or task.hit is not None)
         self._tell_sender(sender, task_id, taken=pretend)

@@ -52,7 +52,7 @@ class RunDecisions:
     """The `Workload` of a run's lifecycle, and the `SlotKeeper` of its approvals."""
 
     def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
-        launch, memo, past = opening.launch, opening.memo, opening.past
+        launch, memo, replay = opening.launch, opening.memo, opening.past
         self.out = out = open_stream(opening, now)
         self.state = out.state
         self.access = access_of(opening, settings, root)
@@ -65,7 +65,9 @@ class RunDecisions:
         manifest = launch.source.manifest
         at_once = manifest.max_concurrency if manifest else None
         self.admission = admission = Admission(out, lifecycle, slots, io, at_once)
-        self._tasks = tasks = Tasks(out, replies, admission, launch, self.access, opening.roster, memo, past)
+        self._tasks = tasks = Tasks(
+            out, replies, admission, launch, self.access, opening.roster, memo, replay
+        )
         self.children = Children(out, replies, admission, slots, ledger, self.access, tasks.allow_retry)
         questions = Questions(approvals, replies, io, memo, launch.options.rehearsal)
         self.checks = Checks(out, replies, questions, io, launch, self.access)
@@ -74,7 +76,7 @@ class RunDecisions:
         # The limit that the run began with: a replay must see what the script first saw.
         budget = Budget(self.state.start.max_tokens, reserved=launch.carried.tokens)
         boot = Boot(launch.source, launch.script_run_id, budget, *limits, launch.args, launch.run_id)
-        self.script = ScriptLine(out, replies, self.calls, boot, past)
+        self.script = ScriptLine(out, replies, self.calls, boot, replay)
         self._file = launch.source.file
         self._idle_steps = 0
         self._sweep: Literal["due", "under way", "done"] = "due"
@@ -212,7 +214,7 @@ class RunDecisions:
 
     def _child_ended(self, end: m.ChildEnded) -> None:
         if end.fatal:
-            # Before any reply: a script would make a null of it, and go on to the next doomed task.
+            # Fail before replying, or the script would get null and start the next doomed task.
             self._lifecycle.fail(end.reason or "")
         if end.status != "interrupted":
             self._approvals.withdraw(end.task_id)
@@ -239,7 +241,7 @@ class RunDecisions:
                 self.children.stop(self.children.running[task_id], why_children_stop(self.state.ending))
             self.ledger.waiting.clear()
         self.children.clocks.advance()
-        # A file's content comes sooner than any child's result, and so must precede the reused results too.
+        # File reads finish before any child does, so they must also come before reused results.
         if script.quiet and not self.calls.in_io:
             replies.script_is_quiet()
         if not lifecycle.closed:

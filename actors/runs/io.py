@@ -95,7 +95,7 @@ def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
 
 
 def _existing_workspace(place: WorktreePath | None, workspace: str) -> str:
-    """The folder of a shared worktree that is set up, and else the checkout's."""
+    """The workspace folder in a shared worktree, if that is set up already, or else in the checkout."""
     if place and os.path.isfile(Path(place.path, ".git")) and worktrees.is_whole(Path(place.path)):
         return str(place.path / Path(workspace).resolve().relative_to(Git.around(workspace).top))
     return workspace

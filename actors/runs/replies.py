@@ -38,7 +38,7 @@ class Replies:
         self._lifecycle = lifecycle
         self.pending: dict[int, CallMark] = {}
         self.doom: str | None = None
-        """A fault in the set-up. It is not delivered, since a script could make a null of every task."""
+        """A configuration error that fails the run. Delivered, it could turn every task into null."""
         self._hits: list[tuple[int, int, Json, TaskResult | None]] = []
         self._held: list[Callable[[], None]] = []
 
@@ -55,7 +55,7 @@ class Replies:
             self.doom = self.doom or fault.message
             return
         if fault.fatal and not self.closed:
-            # The script may catch it, or never look.
+            # Warn too, since the script may catch the error or never await the call.
             self._out.warn(f"A call was refused: {fault.message}", error=fault.message)
         self._give(call, fault=fault)
 
@@ -71,7 +71,7 @@ class Replies:
         heapq.heappush(self._hits, (rank, call, value, result))
 
     def script_is_quiet(self) -> None:
-        """Deliver the earliest hit and those that directly followed it, or else the new results."""
+        """Now that the script waits, deliver the next consecutive hits or, if none, the new results."""
         if not self._hits:
             held, self._held = self._held, []
             for give in held:

@@ -75,17 +75,17 @@ class ScriptCalls:
         except Refusal as refusal:
             self._replies.fault(call.id, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
 
-    def take_again(self, call: Call, past: Replay) -> str | None:
-        """Take a call that a replay made. Gives the reason if the run cannot go on."""
-        answered = call.id in past.answered
-        if bound := past.tasks.get(call.id):
-            mark = past.marks[call.id]
+    def take_again(self, call: Call, replay: Replay) -> str | None:
+        """Reattach a call that was made during replay. Returns the reason if the run cannot continue."""
+        answered = call.id in replay.answered
+        if bound := replay.tasks.get(call.id):
+            mark = replay.marks[call.id]
             if not answered:
                 self._replies.pending[call.id] = mark
             try:
                 finished = self._state.tasks[bound.task_id].result is not None
                 request = None if finished else self._read_task(call.op, msgspec.json.decode(call.payload))
-                self._tasks.rebind(bound, mark, call.op, past, request)
+                self._tasks.rebind(bound, mark, call.op, replay, request)
             except Refusal as refusal:
                 return cannot_go_on(bound.task_id, refusal.message)
         elif not answered:
@@ -94,7 +94,7 @@ class ScriptCalls:
             # It still takes its occurrence number, unless it was refused.
             with suppress(Refusal):
                 request = read(call.op, msgspec.json.decode(call.payload), call_payloads.AskCall)
-                self._questions.ask(request, past.marks[call.id], answered=True)
+                self._questions.ask(request, replay.marks[call.id], answered=True)
         return None
 
     def _read_task(self, op: str, payload: Json) -> call_payloads.TaskRequest:

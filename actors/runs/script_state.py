@@ -17,13 +17,13 @@ _ABORT_SECONDS = 1.0
 
 class ScriptLine:
     def __init__(
-        self, out: Outbox, replies: Replies, calls: ScriptCalls, boot: Boot, past: Replay | None
+        self, out: Outbox, replies: Replies, calls: ScriptCalls, boot: Boot, replay: Replay | None
     ) -> None:
         self._out = out
         self._replies = replies
         self._calls = calls
         self._boot = boot
-        self._past = past
+        self._replay = replay
         """Set until the script has taken every recorded reply again."""
         self._replayed: list[Call | ScriptEvent] = []
         self.phase: Literal["unstarted", "running", "closing", "gone"] = "unstarted"
@@ -33,16 +33,16 @@ class ScriptLine:
 
     @property
     def quiet(self) -> bool:
-        return self._past is None and self._heard == self._out.state.replies
+        return self._replay is None and self._heard == self._out.state.replies
 
     @property
     def replaying(self) -> bool:
-        return self._past is not None
+        return self._replay is not None
 
     def start(self) -> None:
         self.phase = "running"
         self._out.do(StartScript(self._boot))
-        for delivery in self._past.deliveries() if self._past else ():
+        for delivery in self._replay.deliveries() if self._replay else ():
             self._out.do(delivery)
 
     def step(self, step: Step) -> str | None:
@@ -53,7 +53,7 @@ class ScriptLine:
         self.ended = self.ended or step.ended
         if step.aborted:
             self.close()
-        if self._past is None:
+        if self._replay is None:
             for output in step.outputs:
                 if not isinstance(output, Call):
                     self._out.record(output)
@@ -62,21 +62,21 @@ class ScriptLine:
             return None
         # Nothing new is done before the whole replay is known to match.
         self._replayed += step.outputs
-        if step.delivered < len(self._past.replies) or self._replies.closed:
+        if step.delivered < len(self._replay.replies) or self._replies.closed:
             return None
-        return self._take_up(self._past)
+        return self._take_up(self._replay)
 
-    def _take_up(self, past: Replay) -> str | None:
-        outputs, self._replayed, self._past = self._replayed, [], None
-        if how := past.divergence(mark_of(output) for output in outputs if isinstance(output, Call)):
+    def _take_up(self, replay: Replay) -> str | None:
+        outputs, self._replayed, self._replay = self._replayed, [], None
+        if how := replay.divergence(mark_of(output) for output in outputs if isinstance(output, Call)):
             return self.diverged(how)
         notes = 0
         for output in outputs:
             if not isinstance(output, Call):
                 notes += 1
-                if notes > past.notes:
+                if notes > replay.notes:
                     self._out.record(output)
-            elif problem := self._calls.take_again(output, past):
+            elif problem := self._calls.take_again(output, replay):
                 return problem
         return None
 

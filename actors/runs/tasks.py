@@ -29,7 +29,7 @@ class Tasks:
         access: Access,
         roster: Roster,
         memo: Memo,
-        past: Replay | None,
+        replay: Replay | None,
     ) -> None:
         self._out = out
         self._state = state = out.state
@@ -44,7 +44,7 @@ class Tasks:
         self._memo = memo
         self._keys = Keys()
         self._last_number = max(memo.last_task, 0, *map(task_number, state.tasks))
-        self._executed = len(state.tasks) - state.hits + (past.retries.total() if past else 0)
+        self._executed = len(state.tasks) - state.hits + (replay.retries.total() if replay else 0)
         self.asked = 0
 
     def allow_retry(self) -> bool:
@@ -93,11 +93,11 @@ class Tasks:
         self.asked += 1
 
     def rebind(
-        self, bound: Bound, call: CallMark, op: str, past: Replay, request: TaskRequest | None
+        self, bound: Bound, call: CallMark, op: str, replay: Replay, request: TaskRequest | None
     ) -> None:
-        """Take up the task that this call made before an interruption. An unfinished one needs `request`."""
+        """Reattach the task that this call made before an interruption. An unfinished one needs `request`."""
         self._keys.take(bound.cache_key)
-        known, answered = self._state.tasks[bound.task_id], call.id in past.answered
+        known, answered = self._state.tasks[bound.task_id], call.id in replay.answered
         if request is None:
             if not answered:
                 self._reply_from(known, call.id, op == "spawnAgent")
@@ -109,12 +109,12 @@ class Tasks:
         task = OpenTask(
             known.id, known.name, known.phase, prompt, note, setup, setup_key, bound.cache_key, call
         )
-        task.entries = past.conversations[known.id]
-        task.trail = past.trails.get(known.id)
-        task.lines = past.first_entries.get(known.id, 0) + len(task.entries)
-        task.sent, task.retried = past.sent[known.id].copy(), past.retries[known.id]
-        task.worked_ms = past.worked_ms.get(known.id, 0) if known.child_id else 0
-        task.steers = past.messages[known.id][sum(entry.steers for entry in task.entries) :]
+        task.entries = replay.conversations[known.id]
+        task.trail = replay.trails.get(known.id)
+        task.lines = replay.first_entries.get(known.id, 0) + len(task.entries)
+        task.sent, task.retried = replay.sent[known.id].copy(), replay.retries[known.id]
+        task.worked_ms = replay.worked_ms.get(known.id, 0) if known.child_id else 0
+        task.steers = replay.messages[known.id][sum(entry.steers for entry in task.entries) :]
         if (left := self._memo.unfinished(bound.cache_key)) and left.task_id == task.id:
             task.began_in = left.began_in
         self._queue(task, op, answered)
@@ -169,7 +169,7 @@ class Tasks:
 
 
 def _result_key(setup: Setup, setup_key: str) -> str:
-    """Bounds do not shape an answer, so a script that raises one still reuses the tasks that finished."""
+    """The setup's part of a cache key. It omits limits, so that raising one still reuses results."""
     if not (setup.timeout_ms or setup.retries or setup.max_turns):
         return setup_key
     return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None))

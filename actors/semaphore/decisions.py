@@ -18,18 +18,18 @@ _DEFAULTS = Capacity()
 
 
 class Slots:
-    """Free slots go round-robin to the lanes that wait.
+    """Grants free slots round-robin among the waiting lanes (a lane is one run's or member's queue).
 
     A member is resident, and takes one slot, while it has a turn or a leaf.
     """
 
     def __init__(self, limit: int, capacity: Capacity = _DEFAULTS) -> None:
-        """`limit` is the resident allowance; `capacity` gives the limits of teams."""
+        """`limit` is the number of slots, not counting leads'. `capacity` has the limits of teams."""
         self.limit = limit
         self.lead_limit = capacity.interactive_reserve
         self.leaf_limit = min(filter(None, (capacity.global_leaf_limit, capacity.provider_request_limit)))
         self.used = self.leaves = self.leads = self.queued = 0
-        """Resident slots, the members' included; leaves; interactive slots; requests that wait."""
+        """Slots in use, members' included; running leaves; leads' slots in use; waiting requests."""
         self.held: dict[Ticket, Hold] = {}
         self.members: dict[LaneKey, float] = {}
         """Those that are resident, and since when."""
@@ -219,7 +219,7 @@ class Slots:
 
     @property
     def _share(self) -> int:
-        """The most leaves for one member: its own, and those that no other member claims."""
+        """One member's leaf limit: the global limit, less the allowance of every other member with leaves."""
         each = self._capacity.per_member_leaves
         return max(each, self._capacity.global_leaf_limit - each * (len(self._sharing) - 1))
 
@@ -229,7 +229,7 @@ class Slots:
         return len(self.members) >= self.limit - 1
 
     def _next_lane(self) -> Lane | None:
-        """Give the lane that gets a slot now, and move the round on. One slot at least is free."""
+        """Pick the lane that gets the next slot, and advance the round-robin. At least one slot is free."""
         due: Lane | None = None
         able: list[Lane] = []
         shut_out, share = False, self._share

@@ -64,7 +64,7 @@ async def _value(wiring: Wiring, request: TeamIoRequest, access: Access) -> obje
 
 
 def _resolved(paths: tuple[str, ...], access: Access) -> dict[str, str]:
-    """A link that leads outside stands for itself: whatever would follow it is refused then."""
+    """Resolve symlinks. One that leads outside the workspace is left as it is, and refused on use."""
     bounds = Bounds(access)
     reals = (os.path.realpath(os.path.join(bounds.top, path)) for path in paths)
     return {

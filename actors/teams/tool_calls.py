@@ -36,7 +36,7 @@ class ToolCalls:
                 del result["turn_over"]
             self._ctx.out.do(TellChild(child.task_id, ToolResult(call.request, result, ends_turn)))
 
-        # A receipt is heard whenever it comes: it is paid for, and at worst is kept as a late result.
+        # Always accept a receipt: it is paid for, and at worst is kept as a late result.
         receipt = child.caller.role == "leaf" and call.tool == "team_work_report"
         if child.stopping and not receipt:
             answer(turn_over().result)
@@ -61,7 +61,7 @@ class ToolCalls:
         ctx.signature = RUNTIME, None
 
     def _handler(self, child: RunningChild, tool: str) -> Handler:
-        """For the commands that need more than the team's recorded state."""
+        """The handler of a tool that needs more than the team's recorded state."""
 
         def inbox(ctx: TeamContext, caller: Caller, args: a.MemberInboxArgs) -> Result:
             return child.reading.listing(args.limit)

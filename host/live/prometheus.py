@@ -69,7 +69,7 @@ class HostCollector(Collector):
 
 
 def _team_gauges(runs: Sequence[Snapshot]) -> Iterable[Metric]:
-    """A team that goes on in a linked stream counts once, as that stream."""
+    """Gauges of teams. A chain of linked runs counts as one team: its newest run."""
     superseded = {run.resumed_from_run_id for run in runs}
     teams = [run for run in runs if run.goal is not None and run.run_id not in superseded]
     statuses = dict.fromkeys(get_args(RunStatus), 0) | Counter(team.status for team in teams)
@@ -94,7 +94,7 @@ def _by_label(name: str, help: str, label: str, values: Mapping[str, int]) -> Me
 
 
 class _MetricsServer(ThreadingTCPServer):
-    """prometheus-client's own looks its host's name up as it starts, and takes half a second to end."""
+    """Replaces prometheus-client's server, which does a DNS lookup at start and is slow to stop."""
 
     allow_reuse_address = True
     daemon_threads = True

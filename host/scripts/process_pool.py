@@ -1,4 +1,4 @@
-"""A bound on the scripts' processes. A script that only waits gives its process up, and is replayed later."""
+"""A bounded pool of script processes. An idle script gives up its process, and is replayed when needed."""
 
 import asyncio
 import math
@@ -12,10 +12,10 @@ from ...protocol.ports import Engine, Script
 from ...protocol.scripts import Boot, Call, Delivery, Fault, ScriptGone, ScriptReport, Step
 
 PATIENCE_SECONDS = 1.0
-"""A process is taken from a script that has been quiet so long, or for one that has waited so long."""
+"""An idle script is evicted once it has been idle this long, or another has waited this long."""
 _LOOKS = 10
 _BATCH = 64
-# A script with a long past costs more to replay, so it counts as having been at work more lately.
+# A script with many replies costs more to replay, so each reply makes it count as more recently active.
 _SECONDS_A_REPLY = 0.001
 
 
@@ -50,7 +50,7 @@ class Workers:
         if script in self.holding:
             return
         if script.aborted:
-            # Its run gives it only a moment in which to see the stop.
+            # Go to the front: an aborted script has only a moment to see the stop.
             self.waiting = {script: -math.inf} | {k: v for k, v in self.waiting.items() if k is not script}
         else:
             self.waiting.setdefault(script, time.monotonic())
@@ -82,7 +82,7 @@ class Workers:
 
 
 class _Pooled:
-    """To its run it is one script, whichever process is behind it."""
+    """A `Script` whose process may be evicted and restarted without its run noticing."""
 
     def __init__(self, workers: Workers, boot: Boot, report: Callable[[ScriptReport], None]) -> None:
         self._workers = workers
@@ -91,7 +91,7 @@ class _Pooled:
         self._script: Script | None = None
         self._backlog: list[Sequence[Delivery] | Fault] = []
         self._owed = self._to_swallow = 0
-        """Steps that its process has yet to report, and how many of them the run has had before."""
+        """Steps that its process has yet to report, and how many of those are replays to discard."""
         self._last_call: Call | None = None
         self._last_replayed: Call | None = None
         self.aborted = self._closed = self._gone = False
@@ -159,9 +159,9 @@ class _Pooled:
             else:
                 self._begin(read.result()[: self.heard])
 
-    def _begin(self, past: Sequence[Delivery]) -> None:
+    def _begin(self, delivered: Sequence[Delivery]) -> None:
         self._owed, self._last_replayed = 1, None
-        batches = _batches(past)
+        batches = _batches(delivered)
         self._to_swallow = 0 if self.heard is None else 1 + len(batches)
         self._script = self._workers.engine.start(self._boot, self._reported)
         backlog, self._backlog = self._backlog, []
@@ -207,5 +207,5 @@ class _Pooled:
 
 
 def _batches(deliveries: Sequence[Delivery]) -> list[Sequence[Delivery]]:
-    """What a script asks in one step has a limit, which all that it asked in a long past could pass."""
+    """Split deliveries, since a long replay in one step could exceed the limit on a step's output."""
     return [deliveries[at : at + _BATCH] for at in range(0, len(deliveries), _BATCH)]

@@ -1,4 +1,4 @@
-"""A leaf that shows no sign of life for too long loses its attempt."""
+"""Leases: a leaf that is inactive for too long loses its attempt."""
 
 from collections.abc import Callable
 

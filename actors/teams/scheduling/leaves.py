@@ -49,7 +49,7 @@ class Dispatch:
 
     def advance(self, may_start: bool) -> None:
         changed, self._ctx.changed_works = self._ctx.changed_works, {}
-        # Members ask in turns. Otherwise the first would get the slots that the others are about to ask for.
+        # Interleave members, or the first would take the slots that the others are about to ask for.
         ranks: Counter[str] = Counter()
         queue: list[tuple[int, int, Work]] = []
         for work in sorted(map(self._team.works.__getitem__, changed), key=_urgency):
@@ -166,7 +166,7 @@ class Dispatch:
         """An attempt that its host cut short is left open, for recovery to adopt or fail."""
         work = self._team.works[child.caller.work_id or ""]
         attempt, cut_short = work.attempt, child.was_cut_short(end)
-        # Left unread, the messages that it has had would set a waiting attempt going again.
+        # Mark its messages as read, or they would wake a waiting attempt again.
         if child.leaving or not cut_short or (attempt and attempt.state == "waiting"):
             child.reading.done()
         if attempt and attempt.state == "executing" and not cut_short:

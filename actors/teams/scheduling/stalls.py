@@ -1,4 +1,4 @@
-"""Noticing that nobody in a team can act."""
+"""Stall detection: noticing that nobody in a team can act."""
 
 from ....protocol.operator_views import Why
 from ....protocol.teams.state import TeamState

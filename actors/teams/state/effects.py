@@ -46,8 +46,8 @@ class AskWhy(Data, frozen=True):
 
 TeamIoRequest: TypeAlias = Hash | Resolve | Execute | Handle
 PendingCall: TypeAlias = Generator[TeamIoRequest | AskWhy, Any, Result]
-"""A command that needs the disk or a process. Other decisions are made while it waits at a `yield`, so
-what it checked before one may no longer hold after it."""
+"""A tool call that needs I/O, as a generator. Other decisions are made while it waits at a `yield`, so what
+it checked before one may no longer hold after it."""
 
 
 class StartMember(OwnEffect, frozen=True):

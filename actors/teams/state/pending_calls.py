@@ -1,4 +1,4 @@
-"""Runs the team's commands that wait for I/O. Each is a generator that yields its requests."""
+"""Runs the team's tool calls that wait for I/O. Each is a generator that yields its requests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class PendingCalls:
         self._step(self.waiting.pop(answer.call), answer.value, answer.fault)
 
     def drop(self, task_id: str | None = None) -> None:
-        """Give up the commands of one child, or all."""
+        """Cancel the pending calls of one child, or all."""
         for call, waiting in list(self.waiting.items()):
             if task_id in (None, waiting.task_id):
                 del self.waiting[call]
