@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from callboard import Snapshot
+
 RELEASED = """
 from callboard import Runtime, Workbench, Workflow, read_only
 from callboard.agents.tools.typed import TypedTool
@@ -25,3 +27,13 @@ assert callboard.host.library.Library is Library
 def test_in_a_fresh_interpreter():
     done = subprocess.run([sys.executable, "-c", RELEASED], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_released_fields_of_a_snapshot_keep_their_positions():
+    released = """
+        run_id workflow display_name status source execution permissions started_at total_spawned
+        active_agents event_count process cost model rehearsal ended_at phase wait_reason paused_for
+        max_tokens max_cost result result_summary error source_run_id saved_workflow_name
+        resumed_from_run_id open_questions questions outcome artifacts warnings goal team
+    """
+    assert Snapshot.__match_args__[:34] == tuple(released.split())

@@ -116,8 +116,6 @@ class Snapshot(Data, frozen=True):
     phase: str | None = None
     wait_reason: str | None = None
     paused_for: PauseCause | None = None
-    next_step: steps.NextStep | None = None
-    """None if the run needs nothing of anybody. Only a full snapshot says to merge."""
     max_tokens: int | None = None
     max_cost: float | None = None
     result: Json = None
@@ -132,11 +130,13 @@ class Snapshot(Data, frozen=True):
     outcome: Outcome | None = None
     artifacts: tuple[Artifact, ...] | None = None
     warnings: tuple[str, ...] | None = None
-    config_changes: tuple[ConfigChange, ...] | None = None
-    """Changed files that configure agents or run by themselves, if there are any."""
     goal: str | None = None
     """Set for a team, and only for a team. It may be cut short."""
     team: TeamView | None = None
+    config_changes: tuple[ConfigChange, ...] | None = None
+    """Changed files that configure agents or run by themselves, if there are any."""
+    next_step: steps.NextStep | None = None
+    """None if the run needs nothing of anybody. Only a full snapshot says to merge."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
