@@ -1,1 +1,1 @@
-"""What a child runs: a model with tools, a Python function, or a rehearsal."""
+"""What a child runs: a model with tools, a Python function, an ACP program, or a rehearsal."""

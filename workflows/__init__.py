@@ -1,1 +1,1 @@
-"""The catalog, authoring, and the built-in and Python workflows."""
+"""The catalog, the built-in and Python workflows, and the scripts that `host/drafting/` runs."""

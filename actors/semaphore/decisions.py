@@ -1,4 +1,4 @@
-"""Who holds a slot and who is next: the Semaphore's decisions, free of clocks and messages."""
+"""The Semaphore's pure decisions: who holds a slot, and who gets the next free one."""
 
 from collections import Counter, OrderedDict
 from itertools import count

@@ -1,4 +1,8 @@
-"""Sends one turn's requests, within the provider's rate limit and the run's budget, with retries."""
+"""Sends one turn's requests, within the provider's rate limit and the run's budget, with retries.
+
+`Requester._persist` decides what follows a failed request. `failures.py` classifies the error, `outage.py`
+says whether to retry, wait or pause the run, and `rate_limit.py` handles rate limits and the back-off.
+"""
 
 import asyncio
 import dataclasses

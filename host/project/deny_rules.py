@@ -1,4 +1,4 @@
-"""Reading the `permissions.deny` rules of Claude Code's settings files."""
+"""Loads the `permissions.deny` rules from Claude Code's settings files."""
 
 import os
 from pathlib import Path

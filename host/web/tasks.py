@@ -71,8 +71,9 @@ class TaskQuery(Query, frozen=True):
     """The index of the first remark to return. By default, the last page is returned."""
 
 
-class Said(Remark, frozen=True, kw_only=True):
+class ClippedRemark(Remark, frozen=True, kw_only=True):
     size: int
+    """The length of the whole text, before it was clipped."""
 
 
 class TaskPage(Data, frozen=True):
@@ -90,7 +91,7 @@ class TaskPage(Data, frozen=True):
     has_worktree: bool
     structured: Excerpt | None
     verification: VerificationReport | None
-    conversation: list[Said]
+    conversation: list[ClippedRemark]
     start: int
     total: int
     events: list[Event]
@@ -155,7 +156,9 @@ def task(context: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskP
             structured=excerpt(result.structured) if result and result.structured is not UNSET else None,
             verification=result and result.verification,
             conversation=[
-                Said(each.role, clip(each.text, _REMARK_CHARS), each.tool, each.repair, size=len(each.text))
+                ClippedRemark(
+                    each.role, clip(each.text, _REMARK_CHARS), each.tool, each.repair, size=len(each.text)
+                )
                 for each in said[start : start + _REMARKS]
             ],
             start=start,

@@ -1,4 +1,8 @@
-"""What a person can do next about a run. The CLI, MCP and the workbench each word it in their own terms."""
+"""What a person can do next about a run. The CLI, MCP and the workbench each word it in their own terms.
+
+`_next_step` in `snapshot.py` chooses the step. `storage/unmerged.py` adds `MergeChanges`, which needs the
+disk. The command line's wording is in `cli/render/summary.py`.
+"""
 
 from typing import TypeAlias
 

@@ -1,4 +1,4 @@
-"""Reads the `permissions.deny` rules of Claude Code, such as `Read(./.env)` or `Bash(curl:*)`."""
+"""Applies the `permissions.deny` rules of Claude Code, such as `Read(./.env)` or `Bash(curl:*)`."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,1 +1,1 @@
-"""Brings worktrees' changes into the user's checkout."""
+"""Brings worktrees' changes into the user's checkout: `combine` merges, and `write` writes."""

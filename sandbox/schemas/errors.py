@@ -1,4 +1,4 @@
-"""Word validation errors in JSON's terms, briefly, so that a model or a script's author can act on them."""
+"""Formats validation errors briefly, in JSON's terms, for a model or a script's author to act on."""
 
 import json
 from collections import defaultdict
