@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from ..sandbox.processes.shield import cancel_other_tasks
+
 T = TypeVar("T")
 
 
@@ -37,8 +39,5 @@ class IoLoop:
         self._executor.shutdown()
 
     async def _wind_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+        await cancel_other_tasks()
         await self.loop.shutdown_asyncgens()

@@ -10,6 +10,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import ParamSpec, TypeAlias, TypeVar
 
+from ..sandbox.processes.shield import cancel_other_tasks
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -120,10 +122,7 @@ class DaemonLoop:
             # A function that tidies up by cancelling all tasks must not end the loop.
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(self._closing)
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+        await cancel_other_tasks()
         await self.loop.shutdown_asyncgens()
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -21,3 +21,18 @@ async def see_through(work: Awaitable[T], on_cancel: Callable[[], object] | None
     if cancelled is None:
         return task.result()
     raise cancelled from (None if task.cancelled() else task.exception())
+
+
+async def cancel_other_tasks() -> None:
+    """Cancel the running loop's other tasks, and wait until they have ended."""
+    # If asyncio's own task that connects a new process's pipes is cancelled, its caller waits for ever.
+    while connecting := [task for task in asyncio.all_tasks() if _connects_pipes(task)]:
+        await asyncio.wait(connecting)
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+
+
+def _connects_pipes(task: asyncio.Task[Any]) -> bool:
+    return getattr(task.get_coro(), "__qualname__", None) == "BaseSubprocessTransport._connect_pipes"
