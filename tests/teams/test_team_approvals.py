@@ -77,3 +77,17 @@ def test_a_tool_approval_outlasts_a_kill(host, serve, tmp_path):
     assert (len(data_of(team, "question-asked")), data_of(team, "question-withdrawn")) == (1, [])
     heard = [each for each in server.requests if who(each) == "work:a"][-1].tool_results
     assert "exited with code 0" in heard[1]
+
+
+def test_a_members_kept_approval_is_withdrawn_when_it_is_stopped(host, serve):
+    model = TeamModel([])
+    serve(lambda request: Call("shell", {"command": "echo"}) if who(request) == "maker" else model(request))
+    with host(**TERMS, attended=True) as runtime:
+        team = runtime.start_team("Make it.")
+        wait_for_event(team, "question-asked")
+        team.pause_member("maker")
+    runtime = host(**TERMS)
+    team = runtime.resume(team.id)
+    assert len(runtime.questions()) == 1
+    team.stop_member("maker")
+    assert runtime.questions() == []

@@ -43,6 +43,9 @@ class Turns:
             self._waits.settle_slot(child, may_start)
         elif not (may_start and member.available and not member.paused and self._team.unread(member.name)):
             self._slots.give_up(ticket)
+            if not member.available and (task_id := self._children.open_tasks.get(ticket)):
+                # An approval that was kept across a restart has no child left to take it over.
+                self._waits.approvals.withdraw(task_id)
         elif ticket not in self._slots.held:
             self._slots.ask(ticket, "lead" if member.name == LEAD else "turn", member.name)
         else:
