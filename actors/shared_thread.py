@@ -64,8 +64,8 @@ class SharedThread:
 
     @property
     def actors(self) -> "tuple[SharedThreadActor, ...]":
-        """The living ones, oldest first."""
-        return tuple(self._actors)
+        """The living ones, oldest first. Any thread may ask: copying a dict is atomic, and iterating is not."""
+        return tuple(self._actors.copy())
 
     def between_turns(self, read: Callable[[], T]) -> T | None:
         """Call `read` on the shared thread, after the turns that are due. None if the thread is stuck."""
