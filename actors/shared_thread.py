@@ -64,7 +64,7 @@ class SharedThread:
 
     @property
     def actors(self) -> "tuple[SharedThreadActor, ...]":
-        """The living ones, oldest first. Any thread may ask: copying a dict is atomic, and iterating is not."""
+        """The living ones, oldest first. Any thread may ask, since copying a dict is atomic."""
         return tuple(self._actors.copy())
 
     def between_turns(self, read: Callable[[], T]) -> T | None:
