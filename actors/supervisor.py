@@ -76,7 +76,7 @@ def _team_actor() -> "type[Team]":
 
 class Supervisor(SharedThreadActor):
     def __init__(self, wiring: Wiring, semaphore: m.Address, journal: m.Address) -> None:
-        super().__init__(wiring.stage)
+        super().__init__(wiring.shared_thread)
         self._wiring = wiring
         self._semaphore, self._journal = semaphore, journal
         self._runs: dict[str, _LiveRun] = {}
@@ -134,7 +134,7 @@ class Supervisor(SharedThreadActor):
             cause = f"its {'Team' if launch.cast else 'Run'} actor could not start: {error!r}"
             # A stored run is marked as failed, so that the next host does not take it up again.
             self._run_over(
-                RunOver(launch.run_id, cause if start.opening.past else _internal_error(cause), ())
+                RunOver(launch.run_id, cause if start.opening.replay else _internal_error(cause), ())
             )
         else:
             run.tell = address_of(ref)

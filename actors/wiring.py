@@ -19,7 +19,7 @@ from .shared_thread import SharedThread
 class Wiring:
     root: Path
     settings: Settings
-    stage: SharedThread
+    shared_thread: SharedThread
     io: IoLoop
     engine: Engine
     resolver: Resolver

@@ -19,7 +19,7 @@ log = logging.getLogger("callboard")
 
 class Child(SharedThreadActor):
     def __init__(self, wiring: Wiring, assignment: Assignment, owner: Address) -> None:
-        super().__init__(wiring.stage)
+        super().__init__(wiring.shared_thread)
         self._wiring, self._assignment, self._owner = wiring, assignment, owner
         self._agent = wiring.agents[assignment.turn.setup.kind]
         self._decisions = ChildDecisions(assignment, self._agent.converses, PROMPTS)

@@ -72,7 +72,7 @@ class JournaledActor(SharedThreadActor):
         journal: m.Address,
         supervisor: m.Address,
     ) -> None:
-        super().__init__(wiring.stage)
+        super().__init__(wiring.shared_thread)
         self._wiring = wiring
         self._launch = launch = start.opening.launch
         self._observer = start.observer

@@ -59,7 +59,7 @@ class Approvals:
         """By question, who waits for the answer."""
         self.undelivered: defaultdict[str, list[ToolApproval]] = defaultdict(list)
         """By task, the answers that wait for its child to have a slot again."""
-        replay = opening.past
+        replay = opening.replay
         self.earlier = [
             each
             for each in (replay.questions if replay else ())

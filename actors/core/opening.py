@@ -26,7 +26,7 @@ class Opening:
     roster: Roster
     warnings: tuple[str, ...] = ()
     memo: Memo = field(default_factory=Memo)
-    past: Replay | None = None
+    replay: Replay | None = None
     """Set to go on with an interrupted run under its own id."""
     lift_pause: bool = True
     approved: bool = False
@@ -61,8 +61,8 @@ def access_of(opening: Opening, settings: Settings, root: str) -> Access:
 def open_stream(opening: Opening, now: int) -> Outbox:
     launch = opening.launch
     source, options = launch.source, launch.options
-    if opening.past:
-        out = Outbox(opening.past.state)
+    if opening.replay:
+        out = Outbox(opening.replay.state)
         out.now = now
         if not launch.cast:
             close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)

@@ -109,7 +109,7 @@ class Replay:
         }
 
     @property
-    def awaits_verdicts(self) -> bool:
+    def awaits_approvals(self) -> bool:
         """Whether a tool call was waiting for approval when the run was interrupted."""
         return bool(self.unused_answers) or any(each.kind == "tool" for each in self.state.questions.values())
 

@@ -52,7 +52,7 @@ class RunDecisions:
     """The `Workload` of a run's lifecycle, and the `SlotKeeper` of its approvals."""
 
     def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
-        launch, memo, replay = opening.launch, opening.memo, opening.past
+        launch, memo, replay = opening.launch, opening.memo, opening.replay
         self.out = out = open_stream(opening, now)
         self.state = out.state
         self.access = access_of(opening, settings, root)

@@ -23,7 +23,7 @@ class Team(JournaledActor):
         self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
     ) -> None:
         self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
-        self._stored = dict(start.opening.past.conversations) if start.opening.past else {}
+        self._stored = dict(start.opening.replay.conversations) if start.opening.replay else {}
         self._members: dict[str, pykka.ActorRef[MemberActor]] = {}
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
 

@@ -55,7 +55,7 @@ class TeamDecisions:
 
     def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
         launch = opening.launch
-        pause = opening.past.state.pause if opening.past else None
+        pause = opening.replay.state.pause if opening.replay else None
         self.out = out = open_team(opening, now)
         self.state = out.state
         self.access = access_of(opening, settings, root)

@@ -30,8 +30,7 @@ class MemberActor(SharedThreadActor):
         remains: set[threading.Event],
     ) -> None:
         """`remains` is the Team's, so the Supervisor waits for these children even if this actor dies."""
-        super().__init__(wiring.stage)
-        self._wiring = wiring
+        super().__init__(wiring.shared_thread)
         self._team = team
         self.description = description
         """As of its start. Its state is the Team's, which publishes it in its details."""

@@ -17,7 +17,7 @@ def open_team(opening: Opening, now: int) -> Outbox:
     if opening.inherited:
         for fact in opening.inherited:
             out.record(fact)
-    elif not opening.past:
+    elif not opening.replay:
         out.record(f.TeamDefined(opening.launch.source.text, by=USER))
         out.record(f.MemberCreated(LEAD, "Leads the team."))
         out.record(f.MessagePosted(LEAD, "notice", "The team has no members yet. Begin."))

@@ -102,7 +102,7 @@ class _Player:
             settings.free_agents,
         )
         self._loader, self._now = loader, now_ms()
-        opening = Opening(launch, roster, (), plan.memo, plan.past)
+        opening = Opening(launch, roster, (), plan.memo, plan.replay)
         self._logic = RunDecisions(opening, settings, str(loader.root), self._now)
         self._engine = Engines(loader.io.loop, loader.functions, None, settings, loader.root)
         self._inbox = SimpleQueue[Message]()

@@ -153,9 +153,11 @@ class Launcher:
             plan = plan_resume(self._reader, self._loader, self._settings, request)
             if plan.how != "complete":
                 close_old = (
-                    (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if not plan.past else None
+                    (lambda: self._runs.amend(last, Supersede(plan.launch.run_id)))
+                    if not plan.replay
+                    else None
                 )
-                self._open(plan.launch, plan.found, request.terms, plan.memo, plan.past, close_old)
+                self._open(plan.launch, plan.found, request.terms, plan.memo, plan.replay, close_old)
             return Resumed(plan.launch.run_id, plan.how)
 
     def _resume_live(self, request: ResumeRun, run_id: str) -> Resumed:
@@ -191,7 +193,9 @@ class Launcher:
             )
             by = plan.launch.approvals_by
             attended = None if by == "approver" and self._runs.has_approver else by is not None
-            self._open(plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.past, lift=lift)
+            self._open(
+                plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.replay, lift=lift
+            )
             return True
 
     def _open(
@@ -267,7 +271,7 @@ class Launcher:
         needs_approval = inherits or (asks and not replay) or self._loader.grants.lacks(launch.source)
         attended = settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
-        attended = attended or bool(replay and replay.awaits_verdicts)
+        attended = attended or bool(replay and replay.awaits_approvals)
         by_approver = terms.attended is None and self._runs.has_approver
         launch = replace(
             launch,

@@ -49,7 +49,7 @@ class ResumePlan:
     launch: Launch
     found: LoadedScript
     memo: Memo
-    past: Replay | None = None
+    replay: Replay | None = None
 
 
 class ScriptLoader:

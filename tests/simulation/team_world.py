@@ -71,7 +71,7 @@ class TeamWorld(World):
         if not first.cast:
             return super()._take_up(host, first)
         self._limit += self.rng.choice([0, 100, 400]) if host.troubled else 10**6
-        family, past, inherited, lift = self._family(first), None, (), True
+        family, replay, inherited, lift = self._family(first), None, (), True
         launch = family[-1].launch if family else first
         if self._limited:
             launch = replace(launch, options=replace(launch.options, max_tokens=self._limit))
@@ -79,7 +79,7 @@ class TeamWorld(World):
             plan = plan_team_resume(self.store, Settings(), launch, _GOAL)
             if plan.how == "complete":
                 return None
-            launch, past = plan.launch, plan.past
+            launch, replay = plan.launch, plan.replay
             lift = bool(family[-1].row.paused_for) or self.rng.random() < 0.7
             if plan.how == "linked":
                 launch = replace(launch, run_id=self._new_id())
@@ -87,7 +87,7 @@ class TeamWorld(World):
                 inherited = inheritance(self.store, launch)
         roles = self._roles[first.run_id]
         return host.start(
-            Opening(launch, _ROSTER, past=past, lift_pause=lift, roles=roles, inherited=inherited)
+            Opening(launch, _ROSTER, replay=replay, lift_pause=lift, roles=roles, inherited=inherited)
         )
 
     def _check(self, family):

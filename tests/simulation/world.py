@@ -150,7 +150,7 @@ class World:
             if self.trace:
                 self.trace(f"--- {launch.run_id} is {plan.how}: {request}")
             lift = bool(last.row.paused_for) or rng.random() < 0.7
-            host.start(Opening(launch, _ROSTER, (), plan.memo, plan.past, lift_pause=lift))
+            host.start(Opening(launch, _ROSTER, (), plan.memo, plan.replay, lift_pause=lift))
 
     def _live(self, host):
         rng, troubled = self.rng, host.troubled

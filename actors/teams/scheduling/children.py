@@ -62,7 +62,7 @@ class TeamChildren:
         self._serials = itertools.count(1)
         self.by_task: dict[str, RunningChild] = {}
         self.by_ticket: dict[str, RunningChild] = {}
-        replay = opening.past
+        replay = opening.replay
         self._lines = {id: len(entries) for id, entries in replay.conversations.items()} if replay else {}
         self._prompts = {id: replay.prompts[id] for id in self._lines} if replay else {}
         self.open_tasks = {ticket_of(ctx.team.parts[id]): id for id, t in state.tasks.items() if t.child_id}
