@@ -57,6 +57,8 @@ class Approvals:
         """The question that asks to approve the run itself."""
         self._listeners: dict[str, Callable[[Json], None]] = {}
         """By question, who waits for the answer."""
+        self._tool_questions: defaultdict[str, list[str]] = defaultdict(list)
+        """By task, those that its child has asked. The state drops them as soon as the run is ending."""
         self.undelivered: defaultdict[str, list[ToolApproval]] = defaultdict(list)
         """By task, the answers that wait for its child to have a slot again."""
         replay = opening.replay
@@ -149,6 +151,7 @@ class Approvals:
         if (id := self._left_over.get(task_id, {}).pop(key, None)) is None:
             text = f"Let {name} ({task_id}) use {wanted.tool}: {wanted.detail}"
             id = self.ask(QuestionAsked("", "tool", text, key, None, task_id, wanted.tool, wanted.arguments))
+        self._tool_questions[task_id].append(id)
         self.await_answer(id, partial(self._deliver, task_id, wanted.request))
         if id in self._listeners:
             self._out.do(StartTimer(PATIENCE_SECONDS, PatienceOver(task_id)))
@@ -164,6 +167,10 @@ class Approvals:
     def awaited_by(self, task_id: str) -> list[str]:
         """The open questions that the task's child waits on."""
         return [id for id in self._asked_for(task_id) if id in self._listeners]
+
+    def blocks(self, task_id: str) -> bool:
+        """Whether the task's child waits for an answer, even one that can no longer come."""
+        return any(id in self._listeners for id in self._tool_questions.get(task_id, ()))
 
     def _asked_for(self, task_id: str) -> list[str]:
         return [id for id, question in self._state.questions.items() if question.task_id == task_id]
@@ -185,6 +192,7 @@ class Approvals:
         """Drop a task's questions and unused answers, as its child has ended. Its next one asks anew."""
         self.undelivered.pop(task_id, None)
         self._left_over.pop(task_id, None)
+        self._tool_questions.pop(task_id, None)
         for id in self._asked_for(task_id):
             self._listeners.pop(id, None)
             self._out.record(QuestionWithdrawn(id))

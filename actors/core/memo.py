@@ -152,7 +152,9 @@ class Memo:
             match fact := record.fact:
                 case events.RunEnding():
                     failing = fact.status == "failed"
-                case events.AgentCompleted(result=result) if result and fact.task_id in keys:
+                case events.AgentCompleted(result=result) | events.TaskStopped(result=result) if (
+                    result and fact.task_id in keys
+                ):
                     ended(result)
                 case events.TaskRetried(id):
                     first_entries[id], whole_trails[id] = fact.first_entry, whole_trails[id].for_retry()

@@ -149,7 +149,7 @@ class RunDecisions:
 
     def _can_finish(self, task: OpenTask) -> bool:
         """Whether the script was waiting for this child, and the child needs nobody's answer."""
-        return bool(task.waits) and task.id in self.state.active and not self._approvals.awaited_by(task.id)
+        return bool(task.waits) and task.id in self.state.active and not self._approvals.blocks(task.id)
 
     def instruct(self, request: m.Send | m.GiveOrder) -> None:
         if isinstance(request, m.Send) and not self._lifecycle.closed and request.task_id in self.state.tasks:

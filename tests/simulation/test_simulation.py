@@ -152,3 +152,11 @@ def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):
     assert f"make simulate SEED={caught.seed}" in str(caught)
     monkeypatch.undo()
     assert failure_of(caught.seed) is None
+
+
+def test_a_failing_run_stops_a_child_that_waits_for_approval():
+    assert failure_of(1287) is None
+
+
+def test_a_conversation_is_not_continued_once_its_retry_was_stopped():
+    assert failure_of(1693) is None
