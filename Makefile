@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+SLOW := tests/cli tests/web tests/workspace
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: page soak stress test-install demo test simulate lint bench test-real-model test-ollama test-litellm test-prometheus test-acp test-mcp
+.PHONY: page soak stress test-install demo test test-slow simulate lint bench test-real-model test-ollama test-litellm test-prometheus test-acp test-mcp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(PYTEST) $(addprefix --ignore ,$(SLOW))
+
+test-slow: .venv/.test
+	$(PYTEST) $(SLOW)
 
 simulate: .venv/.base
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(or $(SEEDS),10000))

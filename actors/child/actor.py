@@ -54,7 +54,7 @@ class Child(SharedThreadActor):
             case e.StartGrace():
                 seconds = self._wiring.settings.grace_seconds
                 self._grace = self._wiring.io.later(seconds, partial(self.address, GraceOver()))
-            case e.CancelIo():
+            case e.CancelChildIo():
                 if self._io:
                     self._io.cancel()
             case _:

@@ -108,7 +108,7 @@ class ChildDecisions:
 
     def abort(self, cause: str) -> list[e.ChildEffect]:
         """Give what ends the child at once, in any state, when its actor cannot go on."""
-        self._effects = [e.CancelIo()]
+        self._effects = [e.CancelChildIo()]
         if not self.stop_request:
             self._tell_agent(t.Cancel())
         self._tell_agent(t.Cancel())
@@ -382,7 +382,7 @@ class ChildDecisions:
             case s.InTurn():
                 self._effects += e.TellAgent(t.Cancel()), e.StartGrace()
             case s.OpeningWorktree() | s.RunningCheck():
-                self._effects.append(e.CancelIo())
+                self._effects.append(e.CancelChildIo())
             case s.AwaitingCheckApproval():
                 self._checks_over(self._as_stopped())
             case _:

@@ -21,7 +21,7 @@ class StartGrace(Message, frozen=True):
     """Answered by `GraceOver`, after the `grace_seconds` setting."""
 
 
-class CancelIo(Message, frozen=True):
+class CancelChildIo(Message, frozen=True):
     """End the `OpenWorktree` or `StartCheck` in progress. Its usual answer may already be on its way."""
 
 
@@ -94,4 +94,4 @@ ChildIoRequest: TypeAlias = (
     | SweepWorktree
 )
 ToOwner: TypeAlias = ChildReported | ChildSteered | ChildEnded
-ChildEffect: TypeAlias = ToOwner | StartTurn | TellAgent | StartGrace | CancelIo | ChildIoRequest
+ChildEffect: TypeAlias = ToOwner | StartTurn | TellAgent | StartGrace | CancelChildIo | ChildIoRequest

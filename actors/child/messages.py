@@ -53,7 +53,7 @@ class WorktreeSwept(Message, frozen=True):
 
 
 class IoCancelled(Message, frozen=True):
-    """`CancelIo` ended a worktree's set-up or a check. Its processes are gone."""
+    """`CancelChildIo` ended a worktree's set-up or a check. Its processes are gone."""
 
 
 class IoFailed(Message, frozen=True):

@@ -18,7 +18,7 @@ from ..render.text import count, one_line, say, say_json, short_id
 
 if TYPE_CHECKING:
     from ...host.operations.diff_and_merge import Conflict, MergeReport, WorktreeDiff
-    from ...host.operations.worktree_sites import TaskName
+    from ...host.operations.worktree_uses import TaskName
 
 
 @click.command()

@@ -33,7 +33,7 @@ from ...sandbox.merge.write import MergeJournal, alone_in
 from ...storage.reader import Reader
 from ..project.inputs import load_settings
 from ..project.run_files import claim_worktrees
-from .worktree_sites import CHECKS_ONLY, TaskName, Unproven, WorktreeUse, worktree_uses
+from .worktree_uses import CHECKS_ONLY, TaskName, Unproven, WorktreeUse, worktree_uses
 
 _TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
 _CHECK_ROUNDS = 2

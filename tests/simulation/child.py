@@ -79,7 +79,7 @@ class ChildShell:
                 # The grace period is long, so few agents that do obey are too slow for it.
                 if self.working.deaf or self._rng.random() < 0.1:
                     self.host.scheduler.later(self.tell, cm.GraceOver())
-            case e.CancelIo():
+            case e.CancelChildIo():
                 self._io_cancelled = True
             case _:
                 require(self._idle, "one-step-at-a-time", effect)
