@@ -37,6 +37,28 @@ def slots_asked() -> int | None:
     return click.get_current_context().meta.get(_SLOTS)
 
 
+_QUIET = "callboard.quiet"
+
+
+def _remember_quiet(ctx: click.Context, _: click.Parameter, value: bool) -> None:
+    ctx.meta[_QUIET] = value
+
+
+quiet_option = click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_quiet,
+    help="Print no progress: only questions, the summary and the result.",
+)
+
+
+def quiet_asked() -> bool:
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(_QUIET))
+
+
 _WITHHELD = "callboard.withheld"
 _STARTING = ("run", "resume", "rerun", "review", "team", "create", "revise", "serve", "mcp")
 
