@@ -131,7 +131,12 @@ def queue_of(system: ActorSystem, request: GetQueue) -> Queue:
     owner = _owners(system).get(request.run_id)
     tasks: Sequence[QueuedTask] = owner.details.queued if owner else ()
     if request.phase is not None or request.named:
-        tasks = [t for t in tasks if request.phase in (None, t.phase) and request.named in t.name.casefold()]
+        tasks = [
+            t
+            for t in tasks
+            if request.phase in (None, t.phase)
+            and (request.named in t.name.casefold() or request.named == t.id)
+        ]
     page = tasks[request.skip : request.skip + request.count]
     reasons = _reasons(system, request.run_id, [task.id for task in page])
     shown = (replace(task, wait=reasons[task.id].reason) if task.id in reasons else task for task in page)

@@ -1,6 +1,6 @@
 // The panes, and what each shows. All of it is in the address: #run/ID/timeline|overview.
 import { createContext } from "preact";
-import { useContext, useEffect, useState } from "preact/hooks";
+import { useContext, useEffect, useReducer, useState } from "preact/hooks";
 
 const HOME = ["overview"];
 
@@ -23,6 +23,7 @@ export const addressOf = (panes) =>
 export const resized = (panes, count) => Array.from({ length: count }, (_, i) => panes[i] ?? HOME);
 
 let closing = null;
+let paneKeys = [];
 
 /** The address alone cannot say which of two like panes was closed. */
 export const willClose = (index) => void (closing = index);
@@ -44,10 +45,44 @@ export function usePanes() {
     }
     follow();
     addEventListener("hashchange", follow);
-    return () => removeEventListener("hashchange", follow);
+    addEventListener("click", revealFirstPane);
+    return () => (removeEventListener("hashchange", follow), removeEventListener("click", revealFirstPane));
   }, []);
+  paneKeys = layout.keys;
   return layout;
 }
+
+/** The header's links act on the first pane, which may be out of view where panes are stacked. */
+function revealFirstPane({ target }) {
+  if (target.closest?.(".top a")) document.querySelector(".panes").scrollTo(0, 0);
+}
+
+const kept = new Map();
+
+/** Like `useState`, but the value is still there when the pane comes back to this view. */
+export function useKept(name, initial) {
+  const { panes, index } = useContext(PaneContext);
+  const [kind, ...rest] = panes[index];
+  const view = rest.slice(0, kind === "run" || kind === "team" ? 1 : 2);
+  const key = JSON.stringify([paneKeys[index], kind, view, name]);
+  const [, redraw] = useReducer((n) => n + 1, 0);
+  if (!kept.has(key)) kept.set(key, typeof initial === "function" ? initial() : initial);
+  function set(value) {
+    kept.set(key, typeof value === "function" ? value(kept.get(key)) : value);
+    redraw();
+  }
+  return [kept.get(key), set];
+}
+
+/** Scrolls back to the start of a list or text whose page is being turned. */
+export function showStartOf(element) {
+  if (element && element.getBoundingClientRect().top < element.closest(".view").getBoundingClientRect().top)
+    element.scrollIntoView({ block: "start" });
+  element?.scrollTo(0, 0);
+}
+
+/** For a click on a button of a pager, which stands right after what it pages. */
+export const toPageTop = ({ target }) => showStartOf(target.closest(".pager").previousElementSibling);
 
 /** When what had the focus goes (a link, an answered question), the keyboard stays in its pane. */
 export function keepFocusInPanes() {

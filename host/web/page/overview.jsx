@@ -1,8 +1,8 @@
 // The whole root at a glance: what needs a person, who holds each slot, what waits, and what it has cost.
-import { useState } from "preact/hooks";
-import { routeOf } from "./layout.js";
+import { routeOf, useKept } from "./layout.js";
 import { Badge, Empty, Figure, Heading, Link, Paged, Progress, Section, Table, View } from "./parts.jsx";
 import { Question } from "./question.jsx";
+import { Label } from "./text.jsx";
 import {
   cost,
   count,
@@ -56,7 +56,7 @@ export function Overview({ state }) {
           }
         >
           {questions.map((each) => (
-            <Question key={each.id} id={each.id} from={each.workflow} />
+            <Question key={each.id} id={each.id} from={nameOf(runs, each.runId, each.workflow)} />
           ))}
         </Section>
       )}
@@ -94,7 +94,11 @@ const Tile = ({ name, value, alert, children }) => (
   </div>
 );
 
-const nameOf = (runs, id) => runs.find((run) => run.runId === id)?.displayName ?? shortId(id);
+/** A name that several runs share is followed by the run's id. */
+function nameOf(runs, id, name = runs.find((run) => run.runId === id)?.displayName) {
+  if (!name) return shortId(id);
+  return runs.some((run) => run.displayName === name && run.runId !== id) ? `${name} ${shortId(id)}` : name;
+}
 
 function holderRoute({ runId, taskId, seat, member }) {
   if (seat === "task") return ["task", runId, taskId];
@@ -121,7 +125,7 @@ function Slots({ state: { capacity, runs } }) {
               to={holderRoute(each)}
               title={`${each.name ?? each.taskId}, of ${nameOf(runs, each.runId)}`}
             >
-              <span>{each.name ?? each.taskId}</span>
+              <Label text={each.name ?? each.taskId} />
               <small>
                 {each.seat === "task" ? "" : `${each.seat} · `}
                 {duration(each.heldMs)}
@@ -194,9 +198,8 @@ const Runs = ({ runs, now }) => (
             <Link class="strong" to={routeOf(run)}>
               {run.displayName}
             </Link>
-            <small class="dim" title={moment(run.startedAt)}>
-              {" "}
-              {shortId(run.runId)}
+            <small class="dim">
+              {shortId(run.runId)} · {moment(run.startedAt)}
             </small>
             {run.waitReason && <div class="why">{waitText(run)}</div>}
             {run.error && <div class="why failures">{run.error}</div>}
@@ -216,7 +219,7 @@ const Runs = ({ runs, now }) => (
 );
 
 export function AllRuns({ now }) {
-  const [kind, setKind] = useState("");
+  const [kind, setKind] = useKept("status", "");
   return (
     <View>
       <Heading title="All runs and teams">

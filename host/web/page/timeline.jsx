@@ -1,13 +1,14 @@
 // A bar for each task, which shows when it waited and when it ran.
-import { useState } from "preact/hooks";
+import { useKept } from "./layout.js";
 import { Badge, Empty, Link, Loaded, Pager } from "./parts.jsx";
 import { at, useRead } from "./server.js";
+import { Label } from "./text.jsx";
 import { clock, duration, number, toneOf } from "./words.js";
 
 const STATUSES = ["running", "waiting", "completed", "replayed", "failed", "stopped"];
 
 export function Timeline({ id, phases = [] }) {
-  const [wanted, setWanted] = useState({ page: 1 });
+  const [wanted, setWanted] = useKept("tasks", { page: 1 });
   const read = useRead(at(["runs", id, "tasks"], wanted));
   const narrow = (change) => setWanted({ ...wanted, ...change, page: 1 });
   return (
@@ -35,7 +36,8 @@ export function Timeline({ id, phases = [] }) {
         <input
           type="search"
           aria-label="Find a task"
-          placeholder="Find a task"
+          placeholder="Find a task by name or id"
+          value={wanted.q ?? ""}
           onInput={(e) => narrow({ q: e.target.value })}
         />
         <div class="segments" role="group" aria-label="Status">
@@ -84,8 +86,10 @@ function Bars({ id, page: { items, until } }) {
       <ol>
         {items.map((task) => (
           <li key={task.taskId} data-status={task.status}>
-            <span class="name" title={task.name}>
-              {task.started ? <Link to={["task", id, task.taskId]}>{task.name}</Link> : task.name}
+            <span class="name">
+              <Label text={task.name}>
+                {task.started ? <Link to={["task", id, task.taskId]}>{task.name}</Link> : task.name}
+              </Label>
             </span>
             <Badge state={task.status} />
             <span class="lane">
