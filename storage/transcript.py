@@ -1,18 +1,24 @@
 """A task's stored conversation, as people and programs read it. Needs no model SDK."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import msgspec
 
 from ..protocol.base import Data, Json
-from ..protocol.events import AgentStarted, ModelResponded
-from ..protocol.fold import TaskState
+from ..protocol.events import AgentMessaged, AgentStarted, ModelResponded
+from ..protocol.fold import TERMINAL, RunState, TaskState
 from ..protocol.tasks import TaskResult, Usage
+from ..protocol.teams.plans import leaf_name
+from ..protocol.teams.state import TeamState
 from ..protocol.turns import Entry
 from ..protocol.values import as_text
 from ..protocol.views.snapshot import ItemStatus, item_status, shown_result
 from .reader import Reader, find_task
+
+Delivery: TypeAlias = Literal["pending", "undelivered", "unconfirmed"]
+"""A message may still be read; never will be; or is in the inbox of a function, which reports no reading."""
 
 
 class Remark(Data, frozen=True):
@@ -20,6 +26,8 @@ class Remark(Data, frozen=True):
     text: str
     tool: str | None = None
     repair: bool = False
+    delivery: Delivery | None = None
+    """Set on a message that the agent is not known to have read."""
 
 
 class TaskDetail(Data, frozen=True):
@@ -42,7 +50,8 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
     facts = [
         record.fact
         for record in reader.records(run_id)
-        if isinstance(record.fact, AgentStarted | ModelResponded) and record.fact.task_id == task.id
+        if isinstance(record.fact, AgentStarted | AgentMessaged | ModelResponded)
+        and record.fact.task_id == task.id
     ]
     return TaskDetail(
         run_id=run_id,
@@ -50,13 +59,53 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
         name=task.name,
         status=item_status(state, task),
         provider=task.provider,
-        conversation=tuple(remarks_of(reader, run_id, task, facts)),
+        conversation=tuple(conversation_of(reader, state, task, facts)),
         requests=tuple(fact for fact in facts if isinstance(fact, ModelResponded)),
         usage=task.spend.usage,
         phase=task.phase,
         model=task.model,
         result=shown_result(task),
     )
+
+
+def conversation_of(
+    reader: Reader, state: RunState, task: TaskState, facts: Iterable[object]
+) -> list[Remark]:
+    """The task's conversation, and then the messages that it has not read. `facts` are its events."""
+    facts = list(facts)
+    said = remarks_of(reader, state.run_id, task, facts)
+    if state.team:
+        return [*said, *_unread_in_team(state.team, task, over=state.status in TERMINAL)]
+    sent = [fact.content for fact in facts if isinstance(fact, AgentMessaged)]
+    if task.provider in ("function", "rehearsal"):
+        messages = [Remark("user", text, delivery="unconfirmed") for text in sent]
+        return [*said[:1], *messages, *said[1:]]
+    # Matched by text, since follow-ups, retries and earlier runs also put messages into a conversation.
+    read = Counter(each.text for each in said[1:] if each.role == "user")
+    over = task.result is not None or state.status in TERMINAL
+    for text in sent:
+        read[text] -= 1
+        if read[text] < 0:
+            said.append(Remark("user", text, delivery="undelivered" if over else "pending"))
+    return said
+
+
+def _unread_in_team(team: TeamState, task: TaskState, over: bool) -> list[Remark]:
+    """A work's inbox outlives its leaves, so what is unread is shown with the latest."""
+    member, work_id = team.parts[task.id]
+    if work_id:
+        work = team.works[work_id]
+        latest, over = work.attempts[-1].reservation.task_id, over or work.settled
+    else:
+        latest = team.members[member].task_id
+    inbox = team.inboxes.get(leaf_name(work_id) if work_id else member)
+    if inbox is None or latest != task.id:
+        return []
+    return [
+        Remark("user", letter.text, delivery="undelivered" if over else "pending")
+        for letter in inbox.letters[inbox.cursor :]
+        if letter.topic in ("instruction", "message")
+    ]
 
 
 def remarks_of(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object]) -> list[Remark]:

@@ -36,10 +36,13 @@ def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: 
                 ctx.tell(member.name, "recovery", restarted, "turn")
         if (lifted and member.phase == "failed") or (opening.inherited and not member.available):
             revive(ctx, member)
-        if lifted == "stalled" and member.available and member.open_works:
+        unplanned = [team.missions[id] for id in member.missions if team.missions[id].unplanned]
+        if lifted == "stalled" and member.available and (member.open_works or unplanned):
             options = opening.launch.options
             grants = ", ".join([options.permissions, *(f"commands like `{each}`" for each in options.allow)])
-            ctx.tell(member.name, "recovery", prompt("unstalled").substitute(grants=grants), "team")
+            orders = (mission_text(each.order, each.plan_revision) for each in unplanned)
+            text = "\n\n".join((prompt("unstalled").substitute(grants=grants), *orders))
+            ctx.tell(member.name, "recovery", text, "team")
         if opening.inherited and (member.name == LEAD or member.missions):
             missions = [team.missions[id] for id in member.missions if team.missions[id].cancelled is None]
             orders = (mission_text(each.order, each.plan_revision) for each in missions)

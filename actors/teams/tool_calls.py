@@ -36,14 +36,23 @@ class ToolCalls:
                 del result["turn_over"]
             self._ctx.out.do(TellChild(child.task_id, ToolResult(call.request, result, ends_turn)))
 
-        # Always accept a receipt: it is paid for, and at worst is kept as a late result.
+        # A stop never refuses a receipt: it is paid for, and at worst is kept as a late result.
         receipt = child.caller.role == "leaf" and call.tool == "team_work_report"
         if child.stopping and not receipt:
             answer(turn_over().result)
         elif self._over and not receipt:
             answer(team_over().result)
+        elif receipt and self._must_read_first(child):
+            message = "A message came for you while you worked, so this report does not count."
+            hint = "Act on the message, then report again. If it does not follow, end your turn to get it."
+            answer(Refused("INSTRUCTION_UNREAD", message, hint).result)
         else:
             self._run(child.caller, Order(call.tool, call.arguments), answer, child)
+
+    def _must_read_first(self, leaf: RunningChild) -> bool:
+        """Whether a message is on its way into the leaf's conversation. A function gets none mid-turn."""
+        goes_on = not (leaf.stopping or leaf.leaving or self._over)
+        return goes_on and self._children.converses("leaf") and self._ctx.team.unread(leaf.caller.name) > 0
 
     def of_user(self, order: Order, answer: Callable[[Result], None]) -> None:
         if self._over:

@@ -16,6 +16,11 @@ from ..render.summary import REHEARSAL_LABEL, question_text, result_text, status
 from ..render.text import command_for, count, duration, one_line, say, say_json, short_id, table
 
 _LISTED = 20
+_DELIVERY = {
+    "pending": "(pending: not read yet)",
+    "undelivered": "(undelivered: it ended without reading this)",
+    "unconfirmed": "(put in its inbox)",
+}
 
 
 @click.command()
@@ -136,9 +141,8 @@ def _task_text(task: TaskDetail) -> str:
     if task.result and (cause := task.result.error or task.result.stop_reason):
         lines.append(f"Cause: {cause}")
     for remark in task.conversation:
-        title = " ".join(
-            filter(None, (remark.role, remark.tool, "(format repair)" if remark.repair else None))
-        )
+        note = "(format repair)" if remark.repair else remark.delivery and _DELIVERY[remark.delivery]
+        title = " ".join(filter(None, (remark.role, remark.tool, note)))
         lines += ["", f"{one_line(title)}:", indent(remark.text, "  ")]
     return "\n".join(lines)
 

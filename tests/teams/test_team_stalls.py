@@ -74,3 +74,34 @@ def test_a_lead_that_fails_later_pauses_the_team(host):
     done = team.run.wait(20)
     assert (done.status, done.paused_for) == ("paused", "stalled")
     assert "the lead has failed" in done.wait_reason
+
+
+def test_a_member_stopped_while_it_planned_gets_a_turn_when_the_stalled_team_resumes(host):
+    prompts = []
+
+    def member(task):
+        prompts.append(task.prompt)
+        if len(prompts) == 1:
+            task.cancelled.wait(20)
+            return
+        produce(task, 0)
+        run = task.call_tool("team_exec_check", work_id="a", **check_of("a"))
+        task.call_tool("team_work_verify", work_id="a", outcome="accepted", run_ids=[run["run_id"]])
+
+    runtime = host({"lead": lead, "member": member}, permissions="shell")
+    team = runtime.start_team("Make it.", lead="lead", member="member")
+    until(lambda: prompts)
+    team.interrupt("turn", member="ann")
+    assert team.wait(20).paused_for == "stalled"
+    done = runtime.resume(team.id).wait(20)
+    assert (done.status, done.team.counts) == ("completed", {"accepted": 1})
+    assert "Make them" in prompts[1]
+
+
+def test_an_order_to_a_stalled_team_records_only_itself(host):
+    team = host({"idle": lambda task: None}).start_team("Make it.", lead="idle")
+    assert team.wait(20).paused_for == "stalled"
+    before = len(list(team.events()))
+    team.instruct("Try again.")
+    assert [event.type for event in team.events()][before:] == ["message-posted"]
+    assert team.snapshot().paused_for == "stalled"

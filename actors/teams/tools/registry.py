@@ -132,7 +132,8 @@ def obey(state: RunState, order: Order, now: int) -> tuple[Result, tuple[StoredE
     except StopIteration as end:
         if state.ending:
             record_ending(out, state.ending)
-        elif out.records:
+        elif out.records and (state.status == "running" or state.active):
+            # Only a host that was killed leaves it so. A stalled team's host let it go in good order.
             out.record(RunInterrupted("Its host is gone."))
         return end.value, tuple(out.records)
     raise AssertionError("A person's orders wait for nothing.")
