@@ -1,38 +1,56 @@
 // The log of a run or a team.
+import { useState } from "preact/hooks";
 import { Evidence } from "./evidence.jsx";
-import { Code, Paged } from "./parts.jsx";
-import { asText, clock } from "./words.js";
+import { Code, LongText, Paged } from "./parts.jsx";
+import { asText, clock, number } from "./words.js";
 
 export const Log = ({ id }) => (
   <Paged parts={["runs", id, "log"]} parameters={{ page_size: 50 }} empty="Nothing has been logged.">
     {(events) => (
       <ol class="log">
         {events.map((event) => (
-          <Happening key={event.seq} event={event} />
+          <Happening key={event.seq} runId={id} event={event} />
         ))}
       </ol>
     )}
   </Paged>
 );
 
-export function Happening({ event: { time, type, data } }) {
-  const text =
-    data.message ??
-    data.error ??
-    data.reason ??
-    data.waitReason ??
-    data.text ??
-    data.content ??
-    data.reasons?.join(" ");
-  const more = data.data ?? data.value;
+/** `children` is the start of a text. If `size` is given, the rest was cut, and `parts` is where all of it is. */
+export function Cut({ size, parts, children }) {
+  const [whole, setWhole] = useState(false);
+  if (whole) return <LongText parts={parts} />;
+  return (
+    <>
+      {children}
+      {size > 0 && (
+        <button class="show-all" onClick={() => setWhole(true)}>
+          Show all {number(size)} characters
+        </button>
+      )}
+    </>
+  );
+}
+
+const TEXTS = ["message", "error", "reason", "waitReason", "text", "content", "reasons"];
+
+export function Happening({ runId, event: { seq, time, type, data } }) {
+  const text = TEXTS.find((name) => data[name] != null);
+  const more = ["data", "value"].find((name) => data[name] !== undefined);
+  const field = (name, shown) => (
+    <Cut size={data.cut?.[name]} parts={["runs", runId, "log", seq, name]}>
+      {shown}
+    </Cut>
+  );
   return (
     <li>
       <time class="dim">{clock(time)}</time>
       <span class="dim">{type.replace(/^workflow-/, "").replaceAll("-", " ")}</span>
       <div class="prose">
-        {text}
-        {type === "tool-refused" && `${data.tool} needs the permission ${data.needs}: ${data.detail}`}
-        {more !== undefined && <Code>{asText(more)}</Code>}
+        {text && field(text, [data[text]].flat().join(" "))}
+        {type === "tool-refused" &&
+          field("detail", `${data.tool} needs the permission ${data.needs}: ${data.detail}`)}
+        {more && field(more, <Code>{asText(data[more])}</Code>)}
         {data.evidence && <Evidence evidence={data.evidence} />}
       </div>
     </li>

@@ -1,7 +1,8 @@
 // One child: its live conversation, evidence, diff and usage.
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Evidence } from "./evidence.jsx";
-import { Happening } from "./log.jsx";
+import { showStartOf } from "./layout.js";
+import { Cut, Happening } from "./log.jsx";
 import {
   Code,
   Empty,
@@ -11,7 +12,6 @@ import {
   Link,
   List,
   Loaded,
-  LongText,
   MessageBox,
   More,
   Notice,
@@ -21,16 +21,23 @@ import {
   View,
 } from "./parts.jsx";
 import { at, useRead } from "./server.js";
+import { Download } from "./text.jsx";
 import { timeAtWork } from "./timeline.jsx";
 import { clock, cost, duration, number, shortId, tokens } from "./words.js";
 
 const EARLIER = 60;
+const FILES = 200;
 const ROLES = {
   user: "Told",
   assistant: "Agent",
   thinking: "Thinking",
   "tool-call": "Calls",
   "tool-result": "Result of",
+};
+const DELIVERY = {
+  pending: "Pending: not read yet",
+  undelivered: "Undelivered: it ended without reading this",
+  unconfirmed: "Put in its inbox",
 };
 
 export function Task({ runId, id, tab = "conversation" }) {
@@ -96,9 +103,12 @@ export function Task({ runId, id, tab = "conversation" }) {
                   <Empty>It has no worktree of its own, so its changes are not kept apart.</Empty>
                 )
               ) : tab === "usage" ? (
-                <Requests events={events.filter((event) => event.type === "model-request")} />
+                <Requests
+                  events={events.filter((event) => event.type === "model-request")}
+                  total={task.usage.requests}
+                />
               ) : (
-                <Conversation parts={parts} detail={detail} setStart={setStart} />
+                <Conversation parts={parts} detail={detail} asked={start} ask={setStart} />
               )}
             </>
           );
@@ -125,21 +135,33 @@ function Box({ detail: { runId, task, member, workId, takesMessages } }) {
   );
 }
 
-function Conversation({
-  parts,
-  detail: { conversation, start, total, structured, takesMessages },
-  setStart,
-}) {
-  const list = useRef();
+/** The remarks to show. The server gives the latest, but those above a reader stay where they are. */
+function keepingPlace(shown, { start, conversation }) {
+  const offset = start - shown.start;
+  if (offset > shown.conversation.length) return shown;
+  const kept = shown.conversation.slice(0, Math.max(0, offset));
+  return { start: shown.start, conversation: [...kept, ...conversation.slice(Math.max(0, -offset))] };
+}
+
+/** `asked` is the first remark of the page that the reader chose, or null for the latest. */
+function Conversation({ parts, detail, asked, ask }) {
+  const { total, structured, takesMessages } = detail;
+  const [list, shown] = [useRef(), useRef(detail)];
   // A reader who is at the end stays there as the conversation grows.
   const view = list.current?.closest(".view");
-  const atEnd = view && view.scrollHeight - view.scrollTop - view.clientHeight < 40;
-  useLayoutEffect(() => void (atEnd && view.scrollTo(0, view.scrollHeight)), [total]);
+  const live = asked === null && shown.current.start + shown.current.conversation.length >= detail.start;
+  const follows = live && view && view.scrollHeight - view.scrollTop - view.clientHeight < 40;
+  if (follows || detail.start === asked) shown.current = detail;
+  else if (asked === null) shown.current = keepingPlace(shown.current, detail);
+  const { start, conversation } = shown.current;
+  useLayoutEffect(() => void (follows && view.scrollTo(0, view.scrollHeight)), [total, start]);
   const later = total - start - conversation.length;
+  useEffect(() => void (asked === start && !later && ask(null)), [asked, start, later]);
+  const turnTo = (first) => (showStartOf(list.current), ask(first));
   return (
     <>
       {start > 0 && (
-        <button onClick={() => setStart(Math.max(0, start - EARLIER))}>Show earlier ({number(start)})</button>
+        <button onClick={() => turnTo(Math.max(0, start - EARLIER))}>Show earlier ({number(start)})</button>
       )}
       <ol class="conversation" ref={list}>
         {conversation.map((said, i) => (
@@ -147,36 +169,28 @@ function Conversation({
         ))}
         {takesMessages && !later && <li class="dim working">At work…</li>}
       </ol>
-      {later > 0 && (
-        <button onClick={() => setStart(later > EARLIER ? start + EARLIER : null)}>
-          Show later ({number(later)})
-        </button>
-      )}
+      {later > 0 && <button onClick={() => turnTo(total - later)}>Show later ({number(later)})</button>}
       {structured && !later && (
         <Section title="Validated answer">
-          <Code>{structured.text}</Code>
+          <Cut size={structured.next && structured.size} parts={[...parts, "answer"]}>
+            <Code>{structured.text}</Code>
+          </Cut>
         </Section>
       )}
     </>
   );
 }
 
-function Remark({ said: { role, text, tool, repair, size }, parts }) {
-  const [whole, setWhole] = useState(false);
+function Remark({ said: { role, text, tool, repair, size, delivery }, parts }) {
   const spoken = role === "user" || role === "assistant";
-  const body = whole ? (
-    <LongText parts={parts} />
-  ) : (
-    <>
+  const body = (
+    <Cut size={size > [...text].length && size} parts={parts}>
       {spoken ? <p class="prose">{text}</p> : <Code>{text}</Code>}
-      {size > text.length && (
-        <button onClick={() => setWhole(true)}>Show all {number(size)} characters</button>
-      )}
-    </>
+    </Cut>
   );
   const who = (
     <b>
-      {ROLES[role]} {tool} {repair && "(format repair)"}
+      {DELIVERY[delivery] ?? ROLES[role]} {tool} {repair && "(format repair)"}
     </b>
   );
   return (
@@ -219,7 +233,7 @@ function Proof({ detail: { verification, events, workId, runId }, checks }) {
       ))}
       <ol class="log">
         {others.map((event) => (
-          <Happening key={event.seq} event={event} />
+          <Happening key={event.seq} runId={runId} event={event} />
         ))}
       </ol>
     </>
@@ -231,13 +245,14 @@ const lineTone = (line) =>
 
 function Diff({ parts }) {
   const [offset, setOffset] = useState(0);
+  const [files, setFiles] = useState(FILES);
   return (
     <Loaded read={useRead(at([...parts, "diff"], { offset }), false)}>
       {({ worktree, patch }) =>
         worktree ? (
           <>
             <Table heads={["File", "Change", "Added#", "Removed#"]}>
-              {worktree.files.slice(0, 200).map((file) => (
+              {worktree.files.slice(0, files).map((file) => (
                 <tr>
                   <td class="mono">{file.oldPath ? `${file.oldPath} → ${file.path}` : file.path}</td>
                   <td>{file.status}</td>
@@ -246,12 +261,19 @@ function Diff({ parts }) {
                 </tr>
               ))}
             </Table>
+            {worktree.files.length > files && (
+              <button onClick={() => setFiles(Infinity)}>
+                Show all {number(worktree.files.length)} files
+              </button>
+            )}
             <Code>
               {patch.text.split(/(?<=\n)/).map((line) => (
                 <span class={`patch ${lineTone(line) ?? ""}`}>{line}</span>
               ))}
             </Code>
-            <More part={patch} offset={offset} go={setOffset} />
+            <More part={patch} offset={offset} go={setOffset}>
+              <Download parts={[...parts, "diff"]} extension="diff" pick={(answer) => answer.patch} />
+            </More>
             <p class="dim">
               Take it with{" "}
               <code>
@@ -268,21 +290,28 @@ function Diff({ parts }) {
   );
 }
 
-const Requests = ({ events }) =>
+const Requests = ({ events, total }) =>
   events.length ? (
-    <Table heads={["At", "Model", "Input#", "Cached#", "Output#", "Took#", "Cost#"]}>
-      {events.map(({ seq, time, data: { model, usage, price, durationMs } }) => (
-        <tr key={seq}>
-          <td>{clock(time)}</td>
-          <td>{model}</td>
-          <Figure>{number(usage && usage.inputTokens + usage.cacheWriteTokens)}</Figure>
-          <Figure>{number(usage?.cacheReadTokens)}</Figure>
-          <Figure>{number(usage?.outputTokens)}</Figure>
-          <Figure>{durationMs === undefined ? "unknown" : duration(durationMs)}</Figure>
-          <Figure>{cost({ cost: price && { [price.currency]: price.amount } })}</Figure>
-        </tr>
-      ))}
-    </Table>
+    <>
+      {total > events.length && (
+        <p class="dim">
+          The latest {number(events.length)} of {number(total)} requests. The cost above counts them all.
+        </p>
+      )}
+      <Table heads={["At", "Model", "Input#", "Cached#", "Output#", "Took#", "Cost#"]}>
+        {events.map(({ seq, time, data: { model, usage, price, durationMs } }) => (
+          <tr key={seq}>
+            <td>{clock(time)}</td>
+            <td>{model}</td>
+            <Figure>{number(usage && usage.inputTokens + usage.cacheWriteTokens)}</Figure>
+            <Figure>{number(usage?.cacheReadTokens)}</Figure>
+            <Figure>{number(usage?.outputTokens)}</Figure>
+            <Figure>{durationMs === undefined ? "unknown" : duration(durationMs)}</Figure>
+            <Figure>{cost({ cost: price && { [price.currency]: price.amount } })}</Figure>
+          </tr>
+        ))}
+      </Table>
+    </>
   ) : (
     <Empty>No model request is recorded. Functions and ACP agents report no usage.</Empty>
   );
