@@ -6,10 +6,11 @@ import pytest
 
 from callboard.storage.reader import Reader
 from callboard.storage.transcript import task_detail
+from support import acp_agent
 from support.agents import PATIENCE
 from support.model_server import MODELS, Reply
 from support.team_model import TeamModel, deliverable, latest, who
-from support.teams import Team
+from support.teams import Team, until
 
 NOTE = "Use British spelling."
 
@@ -49,6 +50,32 @@ def test_a_leaf_reads_a_message_that_crossed_with_its_receipt(serve, host, contr
     assert shown(runtime, team, "a") == [None]
     kinds = [event.type for event in team.events()]
     assert (kinds.count("work-reported"), kinds.count("attempt-reserved")) == (1, 1)
+
+
+ACP_LEAF = """
+import asyncio
+from pathlib import Path
+
+async def play(prompt, call):
+    Path("a.txt").write_text(prompt)
+    while not Path("go").exists():
+        await asyncio.sleep(0.01)
+    await call("team_work_report", outcome="produced", artifacts=[{"path": "a.txt"}])
+"""
+
+
+def test_an_acp_leaf_reads_a_message_before_its_receipt_counts(serve, host, tmp_path, tmp_path_factory):
+    sessions = tmp_path_factory.mktemp("sessions")
+    (sessions / "leaf.py").write_text(ACP_LEAF)
+    serve(TeamModel([deliverable("a")]))
+    acp = {"outside": {"command": acp_agent.command(sessions, "load", sessions / "leaf.py")}}
+    runtime = host(default_agent=None, model=MODELS["openai"], acp=acp)
+    team = runtime.start_team("Make it.", leaf="outside", permissions="write", allow=["test *"])
+    until((tmp_path / "a.txt").exists)
+    team.continue_work("a", NOTE)
+    (tmp_path / "go").touch()
+    assert team.wait(PATIENCE).team.counts == {"accepted": 1}
+    assert NOTE in (tmp_path / "a.txt").read_text()
 
 
 def test_a_message_that_a_leaf_never_reads_is_undelivered(host):

@@ -178,7 +178,7 @@ class Dispatch:
                 )
             else:
                 last_words = f" It said: {end.text}" if end.text.strip() else ""
-                detail = f"The leaf ended without calling team_work_report.{last_words}"
+                detail = f"The leaf ended without reporting its work.{last_words}"
                 close_attempt(self._ctx, work, "failed", "NO_RECEIPT", detail)
         if work.attempt:
             self._slots.rest(child.ticket, self.scopes(work))

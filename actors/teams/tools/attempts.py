@@ -132,7 +132,7 @@ def continue_work(ctx: TeamContext, caller: Caller, args: a.WorkContinueArgs) ->
 def _refuse_to_repair(ctx: TeamContext, work: Work) -> None:
     if work.stage != "rejected":
         hint = "Only an open attempt or rejected work is continued. Produced work is verified first."
-        raise Refused("WORK_NOT_CONTINUABLE", f"'{work.id}' is {state_of(ctx.team, work)}.", hint)
+        raise Refused("WORK_NOT_CONTINUABLE", f"'{work.id}' has no open attempt, and is not rejected.", hint)
     if work.spec.execution == "delegate" and not work.authorized:
         message = f"The authorisation of '{work.id}' was withdrawn."
         raise Refused("DISPATCH_NOT_AUTHORIZED", message, "Authorise it again, or cancel it.")

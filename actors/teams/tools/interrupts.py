@@ -46,7 +46,9 @@ def interrupt(ctx: TeamContext, caller: Caller, args: a.InterruptArgs) -> Result
             ctx.record(f.MessagePosted(work.owner, "receipt", f"'{work.id}' is cancelled.", work.id))
     elif work.attempt is None:
         raise Refused(
-            "NO_OPEN_ATTEMPT", f"'{work.id}' is {work.stage}.", "To cancel it, use the scope `work`."
+            "NO_OPEN_ATTEMPT",
+            f"'{work.id}' has no attempt in progress.",
+            "To cancel it, use the scope `work`.",
         )
     elif scope == "attempt":
         close_attempt(ctx, work, "cancelled", "INTERRUPTED", reason, tell=False)
