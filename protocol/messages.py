@@ -132,6 +132,8 @@ class Order(Data, frozen=True):
 
     tool: str
     arguments: dict[str, Json]
+    key: str | None = None
+    """Idempotency key, which is recorded with the events that the order causes."""
 
 
 Amendment: TypeAlias = RunEnding | Supersede | RecordAnswer | Order
@@ -308,6 +310,8 @@ class Send(Message, frozen=True):
     task_id: str
     content: str
     answer: Answer
+    key: str | None = None
+    """Idempotency key, which is recorded with the message."""
 
 
 class GiveAnswer(Message, frozen=True):

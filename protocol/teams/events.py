@@ -17,6 +17,8 @@ class Attributed(EventData, frozen=True, kw_only=True):
     """A member's name, `work:ID` for a leaf, or `user`. The runtime sets it, never the caller."""
     call: str | None = None
     """The tool that was called."""
+    request_key: str | None = None
+    """The idempotency key of the order that caused it."""
 
 
 class TeamDefined(Attributed, frozen=True, tag="team-defined"):

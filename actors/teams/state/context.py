@@ -53,12 +53,14 @@ class TeamContext:
         self.workspace = workspace
         self.signature: tuple[str, str | None] = RUNTIME, None
         """The caller and tool of the current call, stamped on the events that it records."""
+        self.request_key: str | None = None
+        """The idempotency key of the current call, stamped likewise."""
         self.changed_works: dict[str, None] = {}
         self.changed_members: dict[str, None] = {}
 
     def record(self, fact: f.TeamEventData) -> None:
         by, call = self.signature
-        self.out.record(replace(fact, by=by, call=call) if call else fact)
+        self.out.record(replace(fact, by=by, call=call, request_key=self.request_key) if call else fact)
         match fact:
             case f.MessagePosted(to):
                 self.look_at(to)
