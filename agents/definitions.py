@@ -9,7 +9,7 @@ from typing import cast
 
 import msgspec
 
-from ..protocol.errors import Refusal
+from ..protocol.errors import Refusal, plain_problem
 from ..protocol.tasks import AgentType
 from ..protocol.values import clip, well_formed
 from ..sandbox.files.paths import as_lines, read_bytes
@@ -62,7 +62,7 @@ def load_agent_types(workspace: str, *, controls: bool = True) -> tuple[dict[str
             try:
                 found = _parse(file, controls)
             except (Refusal, ValueError) as error:
-                warnings.append(f"The agent definition {file} is skipped: {clip(str(error), 300)}")
+                warnings.append(f"The agent definition {file} is skipped: {clip(plain_problem(error), 300)}")
                 continue
             folders = file.relative_to(top).parts[:-1]
             if found.name in _BUILT_IN and not folders:

@@ -79,8 +79,20 @@ class _Group(click.Group):
         except CallboardError as error:
             say(f"Error: {error}", err=True)
             ctx.exit(2)
+        except click.BadParameter as error:
+            if error.param and isinstance(error.param.type, click.IntRange | click.FloatRange):
+                wanted = f"Expected {_range_in_words(error.param.type)}."
+                raise click.BadParameter(wanted, error.ctx, error.param) from None
+            raise
         except KeyboardInterrupt:
             ctx.exit(130)
+
+
+def _range_in_words(kind: click.IntRange | click.FloatRange) -> str:
+    low = "" if kind.min is None else f"{'above' if kind.min_open else 'of at least'} {kind.min:,}"
+    high = "" if kind.max is None else f"{'below' if kind.max_open else 'at most'} {kind.max:,}"
+    number = "a whole number" if isinstance(kind, click.IntRange) else "a number"
+    return f"{number} {' and '.join(filter(None, (low, high)))}"
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

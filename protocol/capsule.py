@@ -132,7 +132,7 @@ def _convert(data: Json, kind: type[Wrapper], shown: str) -> Wrapper:
         wrapper = msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
         problem, place = problem_and_place(error)
-        problem = problem.replace(f"`str` matching regex {NAME!r}", NAME_RULE)
+        problem = problem.replace(f"text that matches {NAME!r}", NAME_RULE)
         raise _bad(shown, place, problem) from None
     manifest = wrapper.manifest
     for place, count in (
@@ -200,8 +200,8 @@ def json_schema(node: Json, shown: str = "", place: str = "manifest.inputSchema"
     try:
         read: _AnyNode = msgspec.convert(node, _AnyNode)
     except msgspec.ValidationError as error:
-        problem, _, inner = str(error).partition(" - at `$")
-        raise _bad(shown, place + inner.removesuffix("`"), problem) from None
+        problem, inner = problem_and_place(error)
+        raise _bad(shown, f"{place}.{inner}" if inner else place, problem) from None
     schema: dict[str, Json] = dict(node)
     match read:
         case _Object(properties, required):

@@ -7,9 +7,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from ...protocol.errors import StorageError
+from ...protocol.events import QuestionAsked, StoredEvent
 from ...protocol.fold import RunState, apply, fold
 from ...protocol.questions import Question
 from ...storage.reader import Reader
+from ..render.pipe_progress import PipeProgress
 from ..render.progress import progress_line
 from ..render.text import say
 
@@ -20,9 +22,12 @@ _LOOK_AGAIN_SECONDS = 0.05
 
 
 class EventPrinter:
-    """Prints a run's events as they come. Those before `since` (epoch ms) update the state silently."""
+    """Prints a run's events as they come. Those before `since` (epoch ms) update the state silently.
 
-    def __init__(self, reader: Reader, run_id: str, since: int) -> None:
+    If `quiet`, it prints only questions, since the run waits for their answers.
+    """
+
+    def __init__(self, reader: Reader, run_id: str, since: int, quiet: bool = False) -> None:
         self._reader = reader
         self._run_id = run_id
         self._since = since
@@ -30,7 +35,10 @@ class EventPrinter:
         self._folding = threading.Lock()
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="callboard-progress", daemon=True)
-        self._live = _live_view() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None
+        self._quiet = quiet
+        terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._live = _live_view() if terminal and not quiet else None
+        self._pipe = PipeProgress(lambda: reader.brief(run_id).process.counts)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -83,10 +91,15 @@ class EventPrinter:
                             apply(self._state, record)
                         else:
                             self._state = fold([record])
-                    if record.time >= self._since and (
-                        line := progress_line(self._state, record, not self._live)
-                    ):
+                    if record.time >= self._since and (line := self._line(self._state, record)):
                         self.show(line)
+                if self._state and (tally := self._pipe.tally(self._state)):
+                    self.show(tally)
+
+    def _line(self, state: RunState, record: StoredEvent) -> str | None:
+        if self._quiet and not isinstance(record.fact, QuestionAsked):
+            return None
+        return progress_line(state, record, False) if self._live else self._pipe.line(state, record)
 
 
 def _live_view() -> "Live":

@@ -12,6 +12,7 @@ from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
+from ..group import quiet_asked
 from ..render.summary import next_step_text, result_text, status_of, summary
 from ..render.text import command_for, count, say, say_json
 from .ask import Prompter
@@ -24,7 +25,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def attend(host: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bool) -> int:
     """Wait for the run, and return the exit status. A signal does not interrupt a run that is not `ours`."""
     reader, failure = Reader(host.root), None
-    with _caught_signals() as caught, EventPrinter(reader, run_id, since) as printer:
+    with _caught_signals() as caught, EventPrinter(reader, run_id, since, quiet_asked()) as printer:
         try:
             final = _wait_for_end(host, run_id, ours, printer, caught)
         except CallboardError as error:

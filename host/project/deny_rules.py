@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...protocol.errors import BadInput
+from ...protocol.errors import BadInput, plain_problem
 from ...protocol.limits import MIB
 from ...protocol.values import parse_json, well_formed
 from ...storage.files import read_user_text
@@ -38,7 +38,7 @@ def _rules(path: Path, shown: str) -> tuple[str, ...]:
     except BadInput as error:
         problem = error.message
     except msgspec.ValidationError as error:
-        problem = f"{shown}: {error}."
+        problem = f"{shown}: {plain_problem(error)}."
     else:
         return (permissions and permissions.deny) or ()
     raise BadInput("BAD_SETTING", f"{problem} Mend the file, so that its permissions.deny rules can hold.")

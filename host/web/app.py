@@ -21,7 +21,7 @@ from ..api.host_api import HostApi, PathLike
 from ..operations.catalog import Library
 from ..project.inputs import load_settings, workspace_at
 from ..runtime import Runtime
-from . import controls, overview, runs, streams, tasks, teams
+from . import controls, full_text, overview, runs, streams, tasks, teams
 from .auth import Authenticator
 from .context import WebContext
 from .http import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
@@ -110,10 +110,12 @@ def _routes(context: WebContext) -> list[Route]:
         get("/runs/{run}", runs.run),
         *(get(f"/runs/{{run}}/{which}", partial(runs.document, which), From) for which in runs.DOCUMENTS),
         get("/runs/{run}/log", runs.log, Paged),
+        get("/runs/{run}/log/{seq}/{field}", full_text.event_field, From),
         get("/runs/{run}/artifacts/{name:path}", runs.artifact, From),
         get("/runs/{run}/tasks", tasks.timeline, tasks.TasksQuery),
         get("/runs/{run}/tasks/{task}", tasks.task, tasks.TaskQuery),
         get("/runs/{run}/tasks/{task}/remarks/{number}", tasks.remark, From),
+        get("/runs/{run}/tasks/{task}/answer", full_text.answer, From),
         get("/runs/{run}/tasks/{task}/diff", tasks.diff, From),
         get("/teams/{run}", teams.team, teams.TeamQuery),
         get("/teams/{run}/members/{name:path}", teams.member, teams.TeamQuery),

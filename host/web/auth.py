@@ -12,6 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .http import refusal
+from .sign_in import sign_in_page
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HEADERS = {
@@ -48,6 +49,8 @@ class Authenticator:
         added = Response(headers=_HEADERS)
         del added.headers["content-length"]
         refused = self._refusal(asker, path)
+        if refused and "content-security-policy" in refused.headers:
+            del added.headers["content-security-policy"]
         if path == "/" and not refused:
             secure = scope["scheme"] == "https"
             added.set_cookie(
@@ -69,13 +72,20 @@ class Authenticator:
             return refusal(403, "FOREIGN_ORIGIN", "The Origin header is not this server's.")
         if path in self._open_paths or self._has_token(asker, origin):
             return None
-        answer = PlainTextResponse(_NO_TOKEN, 401) if path == "/" else refusal(401, "NO_TOKEN", _NO_TOKEN)
+        if path != "/":
+            answer = refusal(401, "NO_TOKEN", _NO_TOKEN)
+        elif "text/html" in asker.headers.get("accept", ""):
+            answer = sign_in_page(wrong_token="token" in asker.query_params)
+        else:
+            answer = PlainTextResponse(_NO_TOKEN, 401)
         answer.headers["www-authenticate"] = "Bearer"
         return answer
 
     def _has_token(self, asker: HTTPConnection, origin: str | None) -> bool:
         scheme, _, bearer = asker.headers.get("authorization", "").partition(" ")
-        offered = [bearer.strip() if scheme.lower() == "bearer" else "", asker.query_params.get("token", "")]
+        # A person who is asked for the token may paste the whole address that holds it.
+        typed = asker.query_params.get("token", "").rpartition("?token=")[2].strip()
+        offered = [bearer.strip() if scheme.lower() == "bearer" else "", typed]
         # Against CSRF: a cookie authenticates a POST only together with an `Origin` header.
         if origin or asker.scope["method"] in ("GET", "HEAD"):
             offered.append(asker.cookies.get(self._cookie, ""))

@@ -10,7 +10,7 @@ import msgspec
 
 from ...protocol.base import Json
 from ...protocol.capsule import Wrapper, read_wrapper
-from ...protocol.errors import BadInput
+from ...protocol.errors import BadInput, plain_problem
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
 from ...protocol.scripts import Inspection, LintFinding, Source
 from ...protocol.values import clip, plain_json, well_formed
@@ -126,7 +126,7 @@ def _meta(tree: ast.Module) -> _Meta:
     try:
         return msgspec.convert(found[1], _Meta)
     except msgspec.ValidationError as error:
-        raise _at(found[0], "BAD_META", f"`meta`: {error}.") from None
+        raise _at(found[0], "BAD_META", f"`meta`: {plain_problem(error)}.") from None
 
 
 def _wrapper(tree: ast.Module) -> Wrapper | None:

@@ -30,7 +30,7 @@ def tasks(count, agent="echo"):
     [
         (capsule() | {"version": 2}, "version: "),
         (capsule() | {"extra": 1}, "unknown field `extra`"),
-        (capsule() | {"intent": None}, "intent: Expected `object`, got `null`"),
+        (capsule() | {"intent": None}, "intent: Expected an object, got null"),
         (capsule() | {"source": " "}, "source: Expected text that is not blank"),
         (capsule() | {"requires": {"environment": ["docker"]}}, "requires.environment[0]: "),
         (capsule("Bad_Name"), "manifest.name: Expected 1 to 64 of a-z"),
@@ -41,14 +41,14 @@ def tasks(count, agent="echo"):
         (capsule(maxConcurrency=9), "manifest.maxConcurrency: 9 is above"),
         (
             capsule(inputSchema={"type": "array"}),
-            "manifest.inputSchema: Object missing required field `items`",
+            "manifest.inputSchema: The field `items` is missing",
         ),
         (capsule(inputSchema={"type": "object", "required": ["x"]}), "inputSchema.required: 'x' is not"),
         (
             capsule(inputSchema={"type": "object", "properties": {"a": {"type": "string", "title": "A"}}}),
-            "manifest.inputSchema.properties.a: Object contains unknown field `title`",
+            "manifest.inputSchema.properties.a: It has an unknown field `title`",
         ),
-        ([], "Expected `object`, got `array`"),
+        ([], "Expected an object, got a list"),
     ],
 )
 def test_a_malformed_capsule_is_refused_with_the_path_of_its_field(given, said):

@@ -33,7 +33,7 @@ def test_list_gives_reasons_and_keeps_text_as_text(command, tmp_path):
     shelve(tmp_path / ".dsh", capsule("bad", maxAgents="8"))
     text = command("list")
     assert re.search(r"^job +project +Red \\x1b\[31m and more$", text, re.M)
-    assert "Invalid:\n  bad: .dsh/workflows/bad.workflow.json: manifest.maxAgents: Expected `int`" in text
+    assert "Invalid:\n  bad: .dsh/workflows/bad.workflow.json: manifest.maxAgents: Expected a whole" in text
     assert "Shadowed:\n  .claude/workflows/job.js, by .callboard/workflows/job.workflow.json" in text
     entries = [e for e in json.loads(command("list", "--json"))["entries"] if e["source"] == "project"]
     assert [(e["name"], e["valid"], "shadowedBy" in e) for e in entries] == [

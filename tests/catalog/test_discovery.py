@@ -71,7 +71,7 @@ def test_bad_files_are_listed_with_their_reasons_and_break_nothing_else(runtime,
     (ours / "workflows" / "folder.js").mkdir()
     reasons = {
         "a": "not valid JSON",
-        "b": "manifest.maxAgents: Expected `int`",
+        "b": "manifest.maxAgents: Expected a whole number",
         "c": "manifest.name: 'other' is not the file's name",
         "d": "larger than the limit",
         "e": "e.js:2:",

@@ -27,7 +27,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (b"[tiers]\nquick = 'a:b'", "UNKNOWN_SETTING", "Known: balanced, deep, fast."),
         (b"[[prices]]\nouput = 1", "UNKNOWN_SETTING", "'prices.ouput'. Did you mean 'output'?"),
         (b"[acp.mine]\ncomand = []", "UNKNOWN_SETTING", "'acp.mine.comand'. Did you mean 'command'?"),
-        (b"max_agents = '9'", "BAD_SETTING", "`max_agents`: Expected `int`"),
+        (b"max_agents = '9'", "BAD_SETTING", "`max_agents`: Expected a whole number"),
         (b"permissions = 'all'", "BAD_SETTING", "Use read, write or shell."),
         (b"[capacity]\nhost_activation_limit = 5", "BAD_SETTING", "above the two reserves"),
         (b"model = \n", "BAD_SETTING", "line 1"),

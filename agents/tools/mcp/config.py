@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from ....protocol.base import Json, Permission
-from ....protocol.errors import BadInput
+from ....protocol.errors import BadInput, plain_problem
 from ....protocol.settings import McpServer
 from ....protocol.values import parse_json
 from .names import server_prefix
@@ -66,7 +66,7 @@ def _from_file(path: Path, filled: bool = True) -> dict[str, Declared]:
     except BadInput as error:
         raise BadInput("BAD_MCP_CONFIG", error.message) from None
     except (OSError, UnicodeError, msgspec.ValidationError) as error:
-        raise BadInput("BAD_MCP_CONFIG", f"{path} cannot be read: {error}.") from None
+        raise BadInput("BAD_MCP_CONFIG", f"{path} cannot be read: {plain_problem(error)}.") from None
     found = {
         name: _from_entry(entry, f"{path}: mcpServers.{name}", filled) for name, entry in entries.items()
     }
@@ -83,7 +83,7 @@ def _from_entry(data: Json, place: str, filled: bool) -> Declared:
     try:
         entry = msgspec.convert(data, _Entry)
     except msgspec.ValidationError as error:
-        raise BadInput("BAD_MCP_CONFIG", f"{place}: {error}.") from None
+        raise BadInput("BAD_MCP_CONFIG", f"{place}: {plain_problem(error)}.") from None
     if entry.type is None and bool(entry.command) == bool(entry.url):
         raise BadInput("BAD_MCP_CONFIG", f"{place} needs either `command` or `url`.")
     local = entry.type == "stdio" if entry.type else bool(entry.command)

@@ -4,7 +4,8 @@
 export function exactNumber(text) {
   const rounded = Number(text);
   if (!/^-?\d+$/.test(text) || Number.isSafeInteger(rounded)) return rounded;
-  if (!JSON.rawJSON) throw { message: `This browser would round ${text}. Use a newer one, or the command line.` };
+  if (!JSON.rawJSON)
+    throw { message: `This browser would round ${text}. Use a newer one, or the command line.` };
   return JSON.rawJSON(String(BigInt(text)));
 }
 

@@ -156,7 +156,10 @@ function Signs({ state }) {
         <p class="bad">Connection lost. This is how things stood at {clock(since)}. Trying again…</p>
       )}
       {line === "refused" && (
-        <p class="bad">The server no longer takes this page's token. Open the address that it printed.</p>
+        <p class="bad">
+          The server no longer takes this page's token.{" "}
+          <button onClick={() => location.reload()}>Enter the token</button>
+        </p>
       )}
       {outdated && (
         <p class="wary">

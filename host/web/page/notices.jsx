@@ -2,9 +2,9 @@
 import { useRef } from "preact/hooks";
 import { at, useRead } from "./server.js";
 
-/** Shows its children while the run has this status. */
+/** Shows its children until the run, if one is given, leaves this status. */
 export function WhileStatus({ runId, status, children }) {
-  const now = useRead(at(["runs", runId])).data?.run.status ?? status;
+  const now = useRead(runId && at(["runs", runId])).data?.run.status ?? status;
   const over = useRef(false);
   over.current ||= now !== status;
   return over.current ? null : children;

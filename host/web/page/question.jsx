@@ -1,6 +1,7 @@
 // A question or an approval, answered in place. All that is to be approved is shown.
 import { useState } from "preact/hooks";
 import { Fields, valueOf } from "./fields.jsx";
+import { useKept } from "./layout.js";
 import { Code, Link, Problem } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
 import { asText, clock } from "./words.js";
@@ -11,7 +12,7 @@ const TEXT = { type: "string" };
 export function Question({ id, from }) {
   const [whole, setWhole] = useState(false);
   const { data: question, error: unread } = useRead(at(["questions", id]), !whole);
-  const [draft, setDraft] = useState();
+  const [draft, setDraft] = useKept(`answer to ${id}`);
   const [slip, setSlip] = useState();
   const { act, busy, error } = useAct();
   if (!question) return unread?.code === "UNKNOWN_QUESTION" ? null : <Problem error={unread} />;
