@@ -164,7 +164,9 @@ class TeamDecisions:
         if accepted := not self._lifecycle.closed and task is not None and task.result is None:
             member, work_id = self.team.parts[request.task_id]
             to = leaf_name(work_id) if work_id else member
-            self._ctx.record(f.MessagePosted(to, "instruction", request.content, by=USER))
+            self._ctx.record(
+                f.MessagePosted(to, "instruction", request.content, by=USER, request_key=request.key)
+            )
         self.out.do(Respond(request.answer, accepted))
 
     def _reported(self, child: RunningChild, report: m.ChildNews) -> None:

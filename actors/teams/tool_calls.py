@@ -64,10 +64,10 @@ class ToolCalls:
         self, caller: Caller, order: Order, answer: Callable[[Result], None], child: RunningChild | None
     ) -> None:
         ctx = self._ctx
-        ctx.signature = caller.name, order.tool
+        ctx.signature, ctx.request_key = (caller.name, order.tool), order.key
         steps = carry_out(ctx, caller, order, child and partial(self._handler, child))
         self._pending.start(steps, answer, child and child.task_id)
-        ctx.signature = RUNTIME, None
+        ctx.signature, ctx.request_key = (RUNTIME, None), None
 
     def _handler(self, child: RunningChild, tool: str) -> Handler:
         """The handler of a tool that needs more than the team's recorded state."""

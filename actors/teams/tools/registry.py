@@ -124,7 +124,7 @@ def obey(state: RunState, order: Order, now: int) -> tuple[Result, tuple[StoredE
     out = Outbox(state)
     out.now = now
     ctx, caller = TeamContext(out, Settings()), Caller("user")
-    ctx.signature = caller.name, order.tool
+    ctx.signature, ctx.request_key = (caller.name, order.tool), order.key
     try:
         next(carry_out(ctx, caller, order))
     except Refused as refused:
