@@ -98,7 +98,7 @@ export function Task({ runId, id, tab = "conversation" }) {
                 <Proof detail={detail} checks={checks} />
               ) : tab === "diff" ? (
                 detail.hasWorktree ? (
-                  <Diff key={task.status} parts={parts} />
+                  <Diff key={task.status} parts={parts} live={!task.endedAt} />
                 ) : (
                   <Empty>It has no worktree of its own, so its changes are not kept apart.</Empty>
                 )
@@ -243,11 +243,11 @@ function Proof({ detail: { verification, events, workId, runId }, checks }) {
 const lineTone = (line) =>
   /^(diff |@@|\+\+\+|---|index )/.test(line) ? "place" : { "+": "added", "-": "removed" }[line[0]];
 
-function Diff({ parts }) {
+function Diff({ parts, live }) {
   const [offset, setOffset] = useState(0);
   const [files, setFiles] = useState(FILES);
   return (
-    <Loaded read={useRead(at([...parts, "diff"], { offset }), false)}>
+    <Loaded read={useRead(at([...parts, "diff"], { offset }), live)}>
       {({ worktree, patch }) =>
         worktree ? (
           <>

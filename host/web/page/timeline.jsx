@@ -5,7 +5,7 @@ import { at, useRead } from "./server.js";
 import { Label } from "./text.jsx";
 import { clock, duration, number, toneOf } from "./words.js";
 
-const STATUSES = ["running", "waiting", "completed", "replayed", "failed", "stopped"];
+const STATUSES = ["running", "waiting", "completed", "unverified", "replayed", "failed", "stopped"];
 
 export function Timeline({ id, phases = [] }) {
   const [wanted, setWanted] = useKept("tasks", { page: 1 });
@@ -36,7 +36,7 @@ export function Timeline({ id, phases = [] }) {
         <input
           type="search"
           aria-label="Find a task"
-          placeholder="Find a task by name or id"
+          placeholder="Task name or id"
           value={wanted.q ?? ""}
           onInput={(e) => narrow({ q: e.target.value })}
         />
