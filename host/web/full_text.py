@@ -27,3 +27,12 @@ def answer(context: WebContext, run_id: str, name: str, query: From) -> Excerpt:
     if result is None or result.structured is UNSET:
         raise BadInput("UNKNOWN_ANSWER", f"The task '{clip(name, 80)}' has no validated answer.")
     return excerpt(result.structured, query.offset)
+
+
+def task_error(context: WebContext, run_id: str, name: str, query: From) -> Excerpt:
+    """Why a task failed."""
+    with context.traces.of(run_id) as trace:
+        result = trace.state.tasks[find_task(trace.state, name)].result
+    if result is None or not result.error:
+        raise BadInput("UNKNOWN_ERROR", f"The task '{clip(name, 80)}' has no error.")
+    return excerpt(result.error, query.offset)

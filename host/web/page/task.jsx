@@ -65,7 +65,12 @@ export function Task({ runId, id, tab = "conversation" }) {
               />
               {task.note && (
                 <Notice tone={task.status === "failed" ? "bad" : "calm"}>
-                  {task.status === "waiting" ? `Waits for ${task.note}.` : task.note}
+                  <Cut
+                    size={detail.errorSize > [...task.note].length && detail.errorSize}
+                    parts={[...parts, "error"]}
+                  >
+                    {task.status === "waiting" ? `Waits for ${task.note}.` : task.note}
+                  </Cut>
                 </Notice>
               )}
               {detail.replayedFrom && (
