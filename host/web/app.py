@@ -116,6 +116,7 @@ def _routes(context: WebContext) -> list[Route]:
         get("/runs/{run}/tasks/{task}", tasks.task, tasks.TaskQuery),
         get("/runs/{run}/tasks/{task}/remarks/{number}", tasks.remark, From),
         get("/runs/{run}/tasks/{task}/answer", full_text.answer, From),
+        get("/runs/{run}/tasks/{task}/error", full_text.task_error, From),
         get("/runs/{run}/tasks/{task}/diff", tasks.diff, From),
         get("/teams/{run}", teams.team, teams.TeamQuery),
         get("/teams/{run}/members/{name:path}", teams.member, teams.TeamQuery),
