@@ -25,7 +25,8 @@ def pause(root: Path, run: str, as_json: bool) -> None:
     if not handle.pause():
         _does_not_apply(root, handle.id, "paused")
     now = handle.snapshot(brief=True)
-    _done(as_json, handle.id, f"Paused {handle.id}. Still at work: {count(now.active_agents, 'task')}.")
+    text = f"Paused {handle.id}. Still at work: {count(now.active_agents, 'task')}."
+    _done(as_json, handle.id, f"{text} Running tasks still finish and spend." if now.active_agents else text)
 
 
 @click.command()

@@ -11,12 +11,13 @@ from msgspec import Meta
 from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
+from starlette.responses import Response
 
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.fold import TERMINAL
 from ...storage.lock import live_host
 from .context import WebContext
-from .http import Query, query_of
+from .http import Query, as_json, query_of
 
 _LOOK_SECONDS = 0.25
 _BEAT_LOOKS = 20
@@ -28,9 +29,17 @@ class After(Query, frozen=True):
     after: Annotated[int, Meta(ge=-1, le=2**53)] = -1
 
 
-def changes(context: WebContext, request: Request) -> EventSourceResponse:
-    """Stream the store's revision: at once, on each change, and every five seconds."""
-    query_of(request, Query)
+class Once(Query, frozen=True):
+    once: bool = False
+
+
+def changes(context: WebContext, request: Request) -> Response:
+    """Stream the store's revision: at once, on each change, and every five seconds. `once` is for polling."""
+    if query_of(request, Once).once:
+        hosted = bool(live_host(context.reader.root))
+        return as_json(
+            {"revision": context.reader.revision(), "pageRevision": context.page_revision, "hosted": hosted}
+        )
 
     async def revisions() -> AsyncIterator[dict[str, object]]:
         told, looks = None, 0

@@ -1,6 +1,10 @@
-// The page's line to its server: one event stream says when to read again.
+// The page's line to its server: it polls the store's revision, which says when to read again.
 import { useEffect, useReducer, useState } from "preact/hooks";
+import { ignoreDoubleClicks } from "./double_click.js";
 
+const POLL_MS = 400;
+const HIDDEN_POLL_MS = 5000;
+const REFRESH_MS = 5000;
 const READ_EVERY_MS = 1000;
 const SILENCE_MS = 12000;
 
@@ -25,30 +29,31 @@ export function readAgain(atOnce = false) {
   for (const reader of readers) reader(atOnce);
 }
 
+/** A browser opens only six connections to a server, for all its tabs, so no tab may hold one with a stream. */
 export function connect() {
-  const stream = new EventSource("events");
-  let silence;
-  function lost() {
-    clearTimeout(silence);
-    stream.close();
-    if (link.line !== "refused") tell({ line: "lost" });
-    // A stream does not say why it failed. A read does.
-    readAgain();
-    setTimeout(connect, 1000);
+  let seen, seenAt, timer, busy;
+  async function poll() {
+    if (busy) return;
+    busy = true;
+    clearTimeout(timer);
+    const now = await call("events?once=true", undefined, AbortSignal.timeout(SILENCE_MS)).catch(() => null);
+    const text = JSON.stringify(now);
+    if (!now) {
+      if (link.line !== "refused") tell({ line: "lost" });
+    } else if (text !== seen || link.line !== "live" || Date.now() - seenAt >= REFRESH_MS) {
+      const outdated = now.pageRevision !== document.documentElement.dataset.revision;
+      tell({ line: "live", revision: now.revision, outdated });
+      [seen, seenAt] = [text, Date.now()];
+      readAgain();
+    }
+    busy = false;
+    timer = setTimeout(poll, document.hidden ? HIDDEN_POLL_MS : now ? POLL_MS : READ_EVERY_MS);
   }
-  stream.onerror = lost;
-  silence = setTimeout(lost, SILENCE_MS);
-  stream.onmessage = (message) => {
-    const { revision, pageRevision } = JSON.parse(message.data);
-    clearTimeout(silence);
-    silence = setTimeout(lost, SILENCE_MS);
-    tell({ line: "live", revision, outdated: pageRevision !== document.documentElement.dataset.revision });
-    readAgain();
-  };
+  document.addEventListener("visibilitychange", () => (poll(), readAgain()));
+  poll();
 }
-document.addEventListener("visibilitychange", () => readAgain());
 
-export async function call(path, body) {
+export async function call(path, body, signal) {
   let response, answer;
   try {
     const post = {
@@ -56,7 +61,7 @@ export async function call(path, body) {
       headers: { "content-type": "application/json" },
       body: JSON.stringify(body),
     };
-    response = await fetch(path, body === undefined ? {} : post);
+    response = await fetch(path, body === undefined ? { signal } : post);
     answer = await response.json();
   } catch {
     const message = response ? `The server answered ${response.status}.` : "The server cannot be reached.";
@@ -107,13 +112,26 @@ export function useRead(path, live = true) {
   return read;
 }
 
-/** Gives a function that posts, whether one is under way, and the last refusal. */
-export function useAct() {
+/** Posts with an idempotency key. Until a post to `path` succeeds, the same body has the same key. */
+async function callOnce(path, body) {
+  const [item, text] = [`callboard-unanswered ${path}`, JSON.stringify(body)];
+  const keys = JSON.parse(sessionStorage.getItem(item) ?? "{}");
+  keys[text] ??= `workbench-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+  sessionStorage.setItem(item, JSON.stringify(keys));
+  const answer = await call(path, { ...body, key: keys[text] });
+  sessionStorage.removeItem(item);
+  return answer;
+}
+
+ignoreDoubleClicks();
+
+/** Gives a function that posts, whether one is under way, and the last refusal. With `once`, a retry is safe. */
+export function useAct({ once = false } = {}) {
   const [state, setState] = useState({});
   async function act(path, body = {}) {
     setState({ busy: true });
     try {
-      const answer = await call(path, body);
+      const answer = await (once ? callOnce : call)(path, body);
       setState({});
       return answer;
     } catch (error) {

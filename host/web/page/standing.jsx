@@ -1,5 +1,5 @@
 // The top of a run's or a team's view: where it stands, why it waits, and its controls.
-import { useRef } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { routeOf, usePane } from "./layout.js";
 import { Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
 import { Question } from "./question.jsx";
@@ -40,6 +40,9 @@ export function Standing({ detail }) {
           <button
             class={resumable ? "primary" : ""}
             aria-disabled={busy}
+            title={
+              resumable ? undefined : "Start no more tasks. Those that are running still finish and spend."
+            }
             onClick={() => busy || (resumable ? resume({}) : steer("pause"))}
           >
             {resumable ? "Resume" : "Pause"}
@@ -67,15 +70,19 @@ export function Standing({ detail }) {
         </div>
       )}
       {run.waitReason && (
-        <Notice tone={run.status === "paused" || run.openQuestions ? "wary" : "calm"}>
-          {waitText(run)}
-          {step?.action === "raise-limit" && <HigherLimits run={run} resume={resume} />}
+        <Notice tone={run.status === "paused" || run.openQuestions ? "wary" : "calm"}>{waitText(run)}</Notice>
+      )}
+      {run.status === "paused" && !run.pausedFor && run.activeAgents > 0 && (
+        <Notice>
+          Nothing new starts, but running tasks still finish and spend: {number(run.activeAgents)} now. Stop
+          cancels them.
         </Notice>
       )}
       {run.status === "interrupted" && !successor && (
         <Notice>Its host closed or died. Resuming it repeats no finished work.</Notice>
       )}
       {run.error && <Notice tone={run.status === "failed" ? "bad" : "calm"}>{run.error}</Notice>}
+      {step?.action === "raise-limit" && <HigherLimits run={run} resume={resume} busy={busy} />}
       {advice && <Notice>{advice}</Notice>}
       {detail.questions.map((id) => (
         <Question key={id} id={id} />
@@ -120,23 +127,48 @@ function adviceOn(step, id) {
   }
 }
 
-function HigherLimits({ run, resume }) {
+const LIMITS = { maxCost: "Cost limit", maxTokens: "Token limit", maxAgents: "Agent limit" };
+
+/** The server refuses a limit that is not higher, since only it knows them all. */
+function HigherLimits({ run, resume, busy }) {
+  const [slip, setSlip] = useState();
+  const reached = run.nextStep.limit;
   function submit(event) {
     event.preventDefault();
-    const given = [...new FormData(event.target)].filter(([, text]) => text);
-    resume(Object.fromEntries(given.map(([name, text]) => [name, Number(text)])));
+    const given = [...new FormData(event.target)].filter(([name, text]) => text || name === reached);
+    const message = given.map(([name, text]) => faultOfLimit(name, text)).find(Boolean);
+    setSlip(message && { message });
+    if (!message && !busy) resume(Object.fromEntries(given.map(([name, text]) => [name, Number(text)])));
   }
-  const field = (name, label, step) => (
-    <label>
-      {label} <input name={name} type="number" min="0" step={step} placeholder={run[name]} />
-    </label>
-  );
   return (
-    <form class="controls" onSubmit={submit}>
-      {run.maxCost && field("maxCost", "Cost limit", "any")}
-      {run.maxTokens && field("maxTokens", "Token limit", 1)}
-      {run.nextStep.limit === "maxAgents" && field("maxAgents", "Agent limit", 1)}
-      <button class="primary">Resume</button>
-    </form>
+    <>
+      <form class="controls" noValidate onSubmit={submit}>
+        {Object.entries(LIMITS).map(
+          ([name, label]) =>
+            (run[name] || name === reached) && (
+              <label key={name}>
+                {label}{" "}
+                <input
+                  name={name}
+                  type="number"
+                  min="0"
+                  step={name === "maxCost" ? "any" : 1}
+                  placeholder={run[name]}
+                />
+              </label>
+            ),
+        )}
+        <button class="primary" aria-disabled={busy}>
+          Resume
+        </button>
+      </form>
+      <Problem error={slip} />
+    </>
   );
+}
+
+function faultOfLimit(name, text) {
+  const limit = LIMITS[name].toLowerCase();
+  if (!(Number(text) > 0)) return `Enter a higher ${limit} to resume.`;
+  if (name !== "maxCost" && !Number.isInteger(Number(text))) return `The ${limit} must be a whole number.`;
 }

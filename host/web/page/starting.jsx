@@ -1,5 +1,5 @@
 // The forms that start a catalog workflow or a team.
-import { useMemo, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { Fields, valueOf } from "./fields.jsx";
 import { usePane } from "./layout.js";
 import { Heading, Loaded, Problem, View } from "./parts.jsx";
@@ -74,10 +74,8 @@ export function NewTeam() {
 function Start({ title, kind, children }) {
   const read = useRead("catalog", false);
   const { go } = usePane();
-  const { act, busy, error } = useAct();
+  const { act, busy, error } = useAct({ once: true });
   const [slip, setSlip] = useState();
-  // The same form, sent again after a lost answer, starts nothing twice.
-  const key = useMemo(() => `workbench-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`, []);
 
   async function submit(event, own) {
     event.preventDefault();
@@ -85,7 +83,6 @@ function Start({ title, kind, children }) {
       [...new FormData(event.target)].map(([name, text]) => [name, text.trim() || undefined]),
     );
     const terms = {
-      key,
       model: given.model,
       permissions: given.permissions,
       allow: (given.allow ?? "")

@@ -1,0 +1,92 @@
+"""What a person does on the page takes effect once, in real Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+from test_page import button, chromium, status, visit  # noqa: F401
+
+from support.agents import PATIENCE
+from support.capsules import capsule, shelve
+from support.runs import dialect, fan_out, wf
+from support.teams import until
+from support.workbench import serving
+
+# ruff: noqa: F811
+
+
+def twice(page, control, by, between):
+    """The timer that ends a double click is off, so a slow machine does not part the two presses."""
+    control.hover()
+    spot = control.bounding_box()
+    control.focus()
+
+    def press():
+        if by == "mouse":
+            page.mouse.click(spot["x"] + spot["width"] / 2, spot["y"] + spot["height"] / 2)
+        else:
+            page.keyboard.press(by)
+
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+    page.evaluate(
+        """() => { const set = setTimeout;
+        window.setTimeout = (run, ms) => ms === 700 ? 0 : set(run, ms) }"""
+    )
+    press()
+    between()
+    press()
+    page.evaluate("fetch('health')")
+    return posts
+
+
+def lose_one_reply(page, pattern):
+    page.route(pattern, lambda route: (route.fetch(), route.abort()), times=1)
+
+
+def test_a_double_click_approves_one_call(visit, runtime):
+    script = "return Promise.all([1, 2, 3].map(n => ask('Go?', {schema: {type: 'boolean'}})))"
+    run = runtime.start(source=dialect(script), attended=True)
+    until(lambda: len(runtime.questions()) == 3)
+    page = visit(runtime, f"run/{run.id}")
+    yes = button(page, "Yes")
+    expect(yes).to_have_count(3)
+    assert len(twice(page, yes.first, "mouse", lambda: expect(yes).to_have_count(2))) == 1
+    assert len(runtime.questions()) == 2
+    visit.excuse("404")
+
+
+@pytest.mark.parametrize("by", ["mouse", "Enter", "Space"])
+def test_pause_pressed_twice_pauses_and_says_what_still_spends(visit, runtime, gate, by):
+    run = runtime.start(source=fan_out(2))
+    gate.wait_for(2)
+    page = visit(runtime, f"run/{run.id}")
+    assert len(twice(page, button(page, "Pause"), by, button(page, "Resume").wait_for)) == 1
+    assert run.snapshot().status == "paused"
+    expect(page.get_by_text("running tasks still finish and spend: 2 now")).to_be_visible()
+
+
+def test_more_tabs_than_a_browser_has_connections_stay_live(chromium, runtime):
+    run = runtime.start(source=dialect("return ask('Go?', {schema: {type: 'boolean'}})"), attended=True)
+    with serving(runtime) as site, chromium.new_context() as context:
+        tabs = [context.new_page() for _ in range(7)]
+        for page in tabs:
+            page.goto(f"{site.page}#run/{run.id}")
+        button(tabs[-1], "Yes").click()
+        assert run.wait(PATIENCE).result is True
+        expect(status(tabs[0])).to_have_text("completed")
+
+
+@pytest.mark.parametrize(("second", "started"), [("one", ["one"]), ("two", ["one", "two"])])
+def test_a_start_whose_reply_was_lost_is_repeated_only_if_edited(visit, runtime, tmp_path, second, started):
+    shelve(tmp_path / ".dsh", capsule("job", source=wf("return args")))
+    page = visit(runtime, "new/run")
+    page.get_by_label("Workflow").select_option("job")
+    page.get_by_label("Model").fill("rehearsal")
+    page.get_by_label("Args").fill("one")
+    lose_one_reply(page, "**/runs")
+    button(page, "Start").click()
+    expect(page.get_by_text("The server cannot be reached.")).to_be_visible()
+    page.get_by_label("Args").fill(second)
+    button(page, "Start").click()
+    expect(status(page)).to_have_text("completed")
+    assert sorted(runtime.get(run.run_id).wait(PATIENCE).result for run in runtime.runs()) == started
+    visit.excuse("ERR_FAILED")
