@@ -1,4 +1,6 @@
 // A double click is one act. After the first click another control may be under the pointer, or have the focus.
+import "./double_click.css";
+
 const HOLD_MS = 700;
 const NEAR_PX = 24;
 const CONTROL = "button, a, summary";

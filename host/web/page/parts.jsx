@@ -148,12 +148,13 @@ export function Paged({ parts, parameters, empty, children }) {
   );
 }
 
-export function Progress({ counts: { total, completed, running, failed, cancelled } }) {
+export function Progress({ counts: { total, completed, running, failed, cancelled, unverified = 0 } }) {
   const share = (value) => ({ width: `${total ? (100 * value) / total : 0}%` });
   return (
     <span class="progress">
       <span class="track" aria-hidden="true">
-        <span class="good" style={share(completed)} />
+        <span class="good" style={share(completed - unverified)} />
+        <span class="wary" style={share(unverified)} />
         <span class="bad" style={share(failed)} />
         <span class="calm" style={share(cancelled)} />
         <span class="busy" style={share(running)} />
@@ -161,6 +162,7 @@ export function Progress({ counts: { total, completed, running, failed, cancelle
       <span>
         {number(completed)}/{number(total)}
         {failed > 0 && <span class="failures"> · {number(failed)} failed</span>}
+        {unverified > 0 && ` · ${number(unverified)} unverified`}
       </span>
     </span>
   );
