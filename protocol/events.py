@@ -11,7 +11,7 @@ from .launch import Origin
 from .questions import QuestionKind
 from .script_events import ErrorOrigin, EventData, ScriptEvent
 from .scripts import Budget, Fault
-from .tasks import Amount, Price, TaskResult, Usage, WorktreePath
+from .tasks import Amount, EarlierUse, Price, TaskResult, Usage, WorktreePath
 from .teams.events import TeamEventData
 
 PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled"]
@@ -32,6 +32,7 @@ class RunStarted(EventData, frozen=True, tag="workflow-started"):
     max_tokens: int | None = None
     max_cost: float | None = None
     execution: Execution = "capability-generated"
+    earlier: EarlierUse | None = None
 
 
 class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
@@ -91,6 +92,8 @@ class Warned(EventData, frozen=True, tag="workflow-warning"):
     """In a rehearsal: the `--allow` pattern that a real run would need for a check."""
     error: str | None = None
     """The error that `message` quotes. If the run then fails with it, the warning is not shown."""
+    limit: RunLimit | None = None
+    """Set if the run was refused something because it has reached this limit."""
 
 
 class CallMark(msgspec.Struct, frozen=True, rename="camel"):
@@ -101,6 +104,13 @@ class CallMark(msgspec.Struct, frozen=True, rename="camel"):
     """A checksum of what the call asked."""
     after: int
     """How many replies the script had received when it made the call."""
+
+
+class TasksQueued(EventData, frozen=True, tag="tasks-queued"):
+    """How many tasks the script has asked for that have not started. Each later start takes one off."""
+
+    by_phase: dict[str, int]
+    """Those in no phase are under the empty name."""
 
 
 class AgentStarted(EventData, frozen=True, tag="agent-started"):
@@ -290,6 +300,8 @@ class ModelResponded(EventData, frozen=True, tag="model-request"):
 class AgentMessaged(EventData, frozen=True, tag="agent-message"):
     task_id: str
     content: str
+    request_key: str | None = None
+    """The sender's idempotency key."""
 
 
 class ToolRefused(EventData, frozen=True, tag="tool-refused"):
@@ -331,6 +343,7 @@ StatusChange: TypeAlias = (
 RunEventData: TypeAlias = (
     StatusChange
     | Warned
+    | TasksQueued
     | AgentStarted
     | AgentCompleted
     | AgentWaiting

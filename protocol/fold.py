@@ -10,7 +10,7 @@ from .base import Json, Permission
 from .events import RunEnding, RunStarted, StoredEvent
 from .older_events import error_quoted_in
 from .questions import Question
-from .tasks import NO_SPEND, Amount, Spend, TaskResult, WorktreePath
+from .tasks import NO_SPEND, Amount, Spend, TaskResult, Unreported, WorktreePath
 from .teams.events import TeamDefined, TeamEventData
 from .teams.fold import apply_to_team, start_afresh
 from .teams.state import TeamState
@@ -94,6 +94,16 @@ class RunState:
     team: TeamState | None = None
     name: str | None = None
     """The name that a person gave it. The reader sets it, since an ended run takes no more events."""
+    queued: Counter[str] = field(default_factory=Counter[str])
+    """The tasks that were asked for and have not started, by phase."""
+    phases_cut_short: set[str] = field(default_factory=set[str])
+    """Those that were unfinished when the run began to end."""
+    phases_failed: set[str] = field(default_factory=set[str])
+    """Those whose latest block ended with an error."""
+    cut_off: int = 0
+    """At most how many requests gave no response, and may have been paid for."""
+    limit_reached: events.RunLimit | None = None
+    """The limit for which a call was refused, since the run last started or was recovered."""
 
     @property
     def run_id(self) -> str:
@@ -117,6 +127,8 @@ def apply(state: RunState, record: StoredEvent) -> None:
     match fact := record.fact:
         case events.Replied():
             state.replies += 1
+        case events.TasksQueued():
+            state.queued = Counter(fact.by_phase)
         case events.AgentStarted():
             _start_child(state, fact, record.time)
         case events.AgentCompleted() | events.TaskStopped():
@@ -128,6 +140,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case events.RequestReleased():
             del state.reserved[fact.task_id]
             state.assumed += fact.assumed
+            state.cut_off += fact.assumed != Amount()
         case events.CacheHit(result=result):
             provider = result.provider or ""
             task = TaskState(fact.task_id, result.name, fact.phase, provider, result.model, result.started_at)
@@ -155,6 +168,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
             state.artifacts[fact.name] = fact.path
         case events.Warned():
             state.warnings[fact.message] = fact.error or error_quoted_in(fact.message)
+            state.limit_reached = fact.limit or state.limit_reached
         case events.EvidenceRecorded(place=place):
             if place:
                 state.check_places[place.path] = place
@@ -188,6 +202,7 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
                 start_afresh(state.team)
         case events.RunRecovered():
             lose_host(state)
+            state.limit_reached = None
             state.permissions, state.max_tokens, state.max_cost = (
                 fact.permissions,
                 fact.max_tokens,
@@ -198,6 +213,8 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
             state.status, state.pause = "paused", fact
         case events.RunEnding():
             state.ending = fact
+            state.phases_cut_short = {name for name, blocks in state.phases.items() if blocks}
+            state.phases_cut_short |= {t.phase for t in state.tasks.values() if t.phase and not t.result}
             state.questions.clear()
         case events.RunCompleted():
             state.status, state.result, state.result_summary = "completed", fact.result, fact.result_summary
@@ -211,11 +228,21 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
             assert_never(fact)
 
 
+def in_flight(state: RunState) -> Unreported:
+    """The requests that the loss of the host would cut off now."""
+    if state.max_tokens is not None or state.max_cost is not None:
+        likely = sum((each.likely for each in state.reserved.values()), Amount())
+        return Unreported(len(state.reserved), likely)
+    providers = (state.tasks[id].provider for id in state.active)
+    return Unreported(sum(each not in ("function", "rehearsal", "acp") for each in providers))
+
+
 def lose_host(state: RunState) -> None:
     """Update the state of a run whose host is gone: no child is active, and a paused run stays paused."""
+    lost = in_flight(state)
+    state.cut_off += lost.requests
+    state.assumed += lost.assumed
     state.active.clear()
-    # Requests that were in flight may have been paid for.
-    state.assumed = sum((each.likely for each in state.reserved.values()), state.assumed)
     state.reserved.clear()
     if state.status == "running":
         state.status = "interrupted"
@@ -242,6 +269,7 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
     if task is None:
         task = TaskState(fact.task_id, fact.name, fact.phase, fact.provider, fact.model, time)
         state.tasks[task.id] = task
+        state.queued -= Counter([fact.phase or ""])
     task.worktree = fact.worktree
     task.child_id = task.last_child_id = fact.child_id
     state.children += 1
@@ -284,6 +312,7 @@ def _apply_note(state: RunState, note: script_events.ScriptEvent) -> None:
             state.phase = name
         case script_events.PhaseCompleted(name):
             state.phases[name] = state.phases.get(name, 1) - 1
+            (state.phases_failed.add if note.failed else state.phases_failed.discard)(name)
         case script_events.ItemDropped():
             state.dropped[note] += 1
         case script_events.Unhandled(error):

@@ -13,7 +13,7 @@ from .errors import BadInput, suggest
 from .evidence import CheckOutcome
 from .scripts import Source
 from .settings import REHEARSAL, Settings, Tier, with_settings
-from .tasks import Amount
+from .tasks import Amount, EarlierUse
 
 Origin: TypeAlias = Literal[Shelf, "file", "inline", "run-snapshot", "team"]
 
@@ -108,6 +108,8 @@ class Launch(Data, frozen=True):
     """Feature flag: `agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature` and `seed`,
     and an agent file takes `maxTurns` and `permissionMode`. Runs stored before these existed resume without
     them."""
+    earlier: EarlierUse | None = None
+    """What its ancestors used, as it is shown."""
 
     @property
     def script_run_id(self) -> str:

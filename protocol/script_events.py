@@ -34,6 +34,8 @@ class PhaseStarted(EventData, frozen=True, tag="phase-started"):
 
 class PhaseCompleted(EventData, frozen=True, tag="phase-completed"):
     name: str
+    failed: bool = False
+    """Whether an error ended it."""
 
 
 class NestedStarted(EventData, frozen=True, tag="nested-started"):

@@ -89,6 +89,28 @@ class Amount(Data, frozen=True):
         return Amount(self.tokens + more.tokens, self.cost + more.cost)
 
 
+class Unreported(Data, frozen=True):
+    """Model requests that gave no response, and may have been paid for."""
+
+    requests: int = 0
+    """At most this many: a run with no limit records which model tasks are at work, not each request."""
+    assumed: Amount = Amount()
+    """What counts against the limits for them, and for responses with no usage or price."""
+
+    def __add__(self, more: "Unreported") -> "Unreported":
+        return Unreported(self.requests + more.requests, self.assumed + more.assumed)
+
+    def __bool__(self) -> bool:
+        return bool(self.requests or self.assumed.tokens or self.assumed.cost)
+
+
+class EarlierUse(Data, frozen=True):
+    """What all the runs that a linked run resumes have used."""
+
+    spend: Spend
+    unreported: Unreported
+
+
 class AgentType(Data, frozen=True):
     """A named way to set up a child: built in, or defined in `.claude/agents/`."""
 

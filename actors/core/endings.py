@@ -4,7 +4,7 @@ from typing import assert_never
 
 from ...protocol import events
 from ...protocol.events import AgentCompleted, RunEnding, StoredEvent
-from ...protocol.fold import TERMINAL, RunState, TaskState
+from ...protocol.fold import TERMINAL, RunState, TaskState, in_flight
 from ...protocol.messages import ChildEnded, RecordAnswer, Supersede
 from ...protocol.tasks import TaskResult
 from ...protocol.teams.events import AttemptClosed
@@ -94,6 +94,9 @@ def amend(state: RunState, change: RunEnding | Supersede | RecordAnswer, now: in
     out.now = now
     if state.status in TERMINAL:
         return ()
+    if in_flight(state) and not isinstance(change, RecordAnswer):
+        # Ending the children would hide that their requests were cut off.
+        out.record(events.RunInterrupted("Its host is gone."))
     if state.ending:
         record_ending(out, state.ending)
         return tuple(out.records)
@@ -110,7 +113,8 @@ def amend(state: RunState, change: RunEnding | Supersede | RecordAnswer, now: in
             out.record(events.RunInterrupted(f"It was resumed as {by}."))
         case RecordAnswer(id, value):
             if id in state.questions:
-                out.record(events.RunInterrupted("Its host is gone."))
+                if state.status == "running" or state.active:
+                    out.record(events.RunInterrupted("Its host is gone."))
                 out.record(events.QuestionAnswered(id, value))
         case _:
             assert_never(change)

@@ -1,9 +1,11 @@
 """The budget ledger: enforces a run's token and cost limits. Every model request reserves here first."""
 
+from collections.abc import Sequence
+
 from ...protocol.events import RequestReleased, RequestReserved, RunLimit
-from ...protocol.fold import RunState
+from ...protocol.fold import RunState, in_flight
 from ...protocol.scripts import Budget
-from ...protocol.tasks import Amount
+from ...protocol.tasks import NO_SPEND, Amount, EarlierUse, Unreported
 from ...protocol.turns import MaybePaid, Proceed, RequestWanted
 from .effects import TellChild
 from .outbox import Outbox
@@ -12,6 +14,12 @@ from .outbox import Outbox
 def used_by(state: RunState, currency: str) -> Amount:
     """A run's usage: what providers reported, plus what is assumed for requests that reported none."""
     return Amount(state.spend.tokens or 0, state.spend.estimate.get(currency, 0)) + state.assumed
+
+
+def use_of(runs: Sequence[RunState]) -> EarlierUse:
+    """The sum of what runs used. None of them is live, so whatever they had in flight was cut off."""
+    unreported = (Unreported(run.cut_off, run.assumed) + in_flight(run) for run in runs)
+    return EarlierUse(sum((run.spend for run in runs), NO_SPEND), sum(unreported, Unreported()))
 
 
 class Ledger:

@@ -86,6 +86,7 @@ def open_stream(opening: Opening, now: int) -> Outbox:
             execution=launch.execution,
             source_run_id=launch.source_run_id,
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
+            earlier=launch.earlier,
         )
         first = StoredEvent(0, now, started)
         out = Outbox(fold([first]))

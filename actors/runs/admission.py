@@ -1,10 +1,10 @@
 """A run's queue of tasks: each has its set-up checked (vetted), and then asks for a slot."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from functools import partial
 
-from ...protocol.events import CallMark
+from ...protocol.events import CallMark, TasksQueued
 from ...protocol.messages import Answer, IoDone, SlotGranted
 from ...protocol.scripts import Fault
 from ...protocol.tasks import Setup, WorktreePath
@@ -68,6 +68,8 @@ class Admission:
         self.queued: dict[str, OpenTask] = {}
         self._interrupted: set[str] = set()
         """The queued tasks that have had a child before."""
+        self._fresh_by_phase: Counter[str] = Counter()
+        """The other queued tasks."""
         self._returning: dict[str, OpenTask] = {}
         """Running children that gave their slots up, and want them back."""
         self._unasked: deque[OpenTask] = deque()
@@ -78,8 +80,21 @@ class Admission:
 
     @property
     def fresh(self) -> int:
-        """How many queued tasks the run's events do not show yet."""
+        """How many queued tasks have never started."""
         return len(self.queued) - len(self._interrupted)
+
+    def record_queue(self) -> None:
+        """Record how many tasks wait, so that the run's total is known without its host.
+
+        A task that is asked for alone causes no commit, since its start usually follows at once.
+        """
+        recorded, waiting = self._out.state.queued, self._fresh_by_phase
+        if waiting == recorded:
+            return
+        one_more = self.fresh - recorded.total() == 1
+        can_ride_along = self.fresh > 1 and self._out.has_writes
+        if can_ride_along or not (one_more and self._lifecycle.may_start):
+            self._out.record(TasksQueued(dict(waiting)))
 
     def share(self, setup: Setup) -> tuple[str, Setup]:
         """Intern a setup: return its key, and the one copy that all its tasks share."""
@@ -106,6 +121,8 @@ class Admission:
         self._unasked.append(task)
         if task.id in self._out.state.tasks:
             self._interrupted.add(task.id)
+        else:
+            self._fresh_by_phase[task.phase or ""] += 1
 
     def readmit(self, task: OpenTask) -> None:
         if task.id not in self._returning:
@@ -113,10 +130,15 @@ class Admission:
             self._unasked.appendleft(task)
 
     def drop(self, task_id: str) -> OpenTask | None:
+        if (task := self.queued.get(task_id)) and task_id not in self._interrupted:
+            self._fresh_by_phase -= Counter([task.phase or ""])
         self._interrupted.discard(task_id)
         return self.queued.pop(task_id, None) or self._returning.pop(task_id, None)
 
     def clear(self) -> None:
+        if self.fresh:
+            self.record_queue()
+        self._fresh_by_phase.clear()
         self.queued.clear()
         self._interrupted.clear()
 

@@ -236,6 +236,8 @@ class RunDecisions:
         if replies.doom and not lifecycle.closed:
             self._lifecycle.fail(replies.doom)
         lifecycle.admit_requests()
+        if not (lifecycle.closed or script.replaying):
+            self.admission.record_queue()
         if lifecycle.draining and self.state.ending:
             for task_id in self.ledger.waiting:
                 self.children.stop(self.children.running[task_id], why_children_stop(self.state.ending))

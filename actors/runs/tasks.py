@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ...protocol.errors import Refusal
-from ...protocol.events import CacheHit, CallMark
+from ...protocol.events import CacheHit, CallMark, Warned
 from ...protocol.fold import TaskState
 from ...protocol.launch import Launch
 from ...protocol.tasks import Setup
@@ -70,10 +70,10 @@ class Tasks:
                 f"The run has used up the {self._manifest.max_agents} agents of its manifest's maxAgents.",
             )
         elif self._executed >= (most := self._options.max_agents):
-            raise Refusal(
-                "MAX_AGENTS",
-                f"The run has used up its {most} agents. Raise --max-agents (max_agents) for more.",
-            )
+            error = f"The run has used up its {most} agents. Raise --max-agents (max_agents) for more."
+            if not self._state.limit_reached:
+                self._out.record(Warned(error, error=error, limit="maxAgents"))
+            raise Refusal("MAX_AGENTS", error)
         else:
             self._executed += 1
             self._last_number += 1

@@ -13,7 +13,14 @@ from ...protocol import control as c
 from ...protocol.base import PERMISSIONS
 from ...protocol.errors import BadInput
 from ...protocol.values import well_formed
-from ..group import allow_project_imports, json_option, slots_asked, slots_option, untrusted_option
+from ..group import (
+    allow_project_imports,
+    json_option,
+    quiet_option,
+    slots_asked,
+    slots_option,
+    untrusted_option,
+)
 from ..render.summary import dry_run_text
 from ..render.text import count, say, say_json, stdout_for_results
 
@@ -47,6 +54,7 @@ _RUN_OPTIONS = (
     ),
     click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
     slots_option,
+    quiet_option,
     untrusted_option,
     json_option,
 )

@@ -77,7 +77,8 @@ def merge(
     """Bring worktrees' changes into your files, uncommitted.
 
     It takes every worktree whose last task completed, or TASK's however it ended, and then removes them.
-    On a conflict or a failed check it changes nothing, and exits with 1.
+    On a conflict or a failed check it changes nothing, and exits with 1. So it does if the only
+    changes are those of tasks that did not complete.
     """
     from ...host.operations import diff_and_merge
 
@@ -92,7 +93,11 @@ def merge(
         say_json(report)
     else:
         say("\n".join(_report_lines(report)), err=not report.ok)
-    ctx.exit(0 if report.ok else 1)
+    ctx.exit(0 if report.ok and not _only_unfinished(report) else 1)
+
+
+def _only_unfinished(report: "MergeReport") -> bool:
+    return not report.merged and any(each.files and each.status != "running" for each in report.skipped)
 
 
 @contextmanager
@@ -138,6 +143,11 @@ def _report_lines(report: "MergeReport") -> list[str]:
         )
     elif not report.ok:
         lines.append("Nothing was changed.")
+    elif _only_unfinished(report):
+        lines.append(
+            f"Nothing was merged, since these tasks did not complete. `callboard resume {run}` runs them"
+            f" again, and `callboard diff {run} TASK` shows what one left."
+        )
     elif any(each.files for each in report.merged):
         lines.append("The changes are in your files, uncommitted.")
     return lines or [f"No unmerged changes in {run}."]

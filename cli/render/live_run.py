@@ -1,7 +1,6 @@
 """The live view of a run on a terminal: its phases, its agents, its tokens and its time."""
 
 import time
-from collections import Counter, defaultdict
 
 from rich.console import Group
 from rich.progress_bar import ProgressBar
@@ -9,9 +8,19 @@ from rich.table import Table
 from rich.text import Text
 
 from ...protocol.fold import RunState
-from ...protocol.views.snapshot import Snapshot, item_status
+from ...protocol.views.phases import phase_views
+from ...protocol.views.snapshot import Snapshot
 from .summary import tokens_of
 from .text import duration, one_line
+
+_MARKS = {
+    "running": ("▸", "bold"),
+    "completed": ("✓", ""),
+    "partial": ("!", "yellow"),
+    "unverified": ("!", "yellow"),
+    "failed": ("✗", "red"),
+    "cancelled": ("✗", "dim"),
+}
 
 
 def board(state: RunState, brief: Snapshot, width: int, height: int) -> Group:
@@ -32,23 +41,18 @@ def board(state: RunState, brief: Snapshot, width: int, height: int) -> Group:
 
 
 def _phases(state: RunState, room: int) -> Table:
-    tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for task in state.tasks.values():
-        if task.phase:
-            tallies[task.phase][item_status(state, task)] += 1
-    names = list(dict.fromkeys([*state.start.phases, *state.phases, *tallies]))
+    phases = phase_views(state)
+    names = list(phases)
     current = names.index(state.phase) if state.phase in names else 0
     grid = Table.grid(padding=(0, 2))
     for name in names[max(0, current + 1 - room) :][:room]:
-        tally = tallies[name]
-        ended, at_work = tally.total() - tally["running"], bool(tally["running"] or state.phases.get(name))
-        mark, style = (
-            ("▸", "bold") if at_work else ("✓", "") if tally or name in state.phases else ("·", "dim")
-        )
+        status, detail, tally = phases[name]
+        ended = tally.total() - tally["running"] - tally["pending"]
+        mark, style = _MARKS.get(detail or status, ("·", "dim"))
         grid.add_row(
             Text(f"{mark} {one_line(name, 30)}", style),
             ProgressBar(tally.total(), ended, width=20) if tally else "",
-            f"{ended}/{tally.total()} started" if tally else "",
+            f"{ended}/{tally.total()}" if tally else "",
             Text(f"{tally['failed']} failed" if tally["failed"] else "", "red"),
         )
     return grid

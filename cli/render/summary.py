@@ -78,11 +78,12 @@ def summary(run: Snapshot, reader: Reader) -> str:
     tasks = [
         f"{number:,} {word}"
         for word, number in (
-            ("completed", counts.completed),
+            ("completed", counts.completed - counts.unverified),
+            ("unverified", counts.unverified),
             ("failed", counts.failed),
             ("stopped", counts.cancelled),
             ("running", counts.running),
-            ("pending", counts.pending),
+            ("never started" if run.outcome else "pending", counts.pending),
         )
         if number
     ]
@@ -110,12 +111,11 @@ def summary(run: Snapshot, reader: Reader) -> str:
             lines.append(f"Estimated cost: {estimate(spend)}")
         if withheld := _WITHHELD.get(run.permissions):
             lines.append(withheld)
+    lines += _beyond_own_spend(run)
     if run.wait_reason:
         lines.append(f"Waiting: {indent(run.wait_reason, '  ').lstrip()}")
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
-    if changed := _worktrees(run, reader):
-        how = f"callboard diff {short_id(run.run_id)}, then callboard merge {short_id(run.run_id)}"
-        lines.append(f"Changes wait in {count(len(changed), 'worktree')} ({', '.join(changed[:10])}): {how}")
+    lines += _worktree_advice(run, reader)
     lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]
     if run.config_changes:
         lines.append("Read these changes, to files that configure agents or run by themselves:")
@@ -130,17 +130,45 @@ def summary(run: Snapshot, reader: Reader) -> str:
         )
     if isinstance(run.next_step, steps.RaiseLimit):
         flag = LIMIT_FLAGS[run.next_step.limit]
-        lines.append(f"A higher limit is needed: add {flag} MORE to `resume`, or the run pauses again.")
+        lines.append(f"A higher limit is needed: add {flag} MORE to `resume`, or the run reaches it again.")
     return "\n".join(lines)
 
 
-def _worktrees(run: Snapshot, reader: Reader) -> list[str]:
-    """The names of the worktrees that an ended run has left."""
+def _beyond_own_spend(run: Snapshot) -> list[str]:
+    """Lines on what counts against the run's limits besides the usage that was reported to it."""
+    lines: list[str] = []
+    if (total := run.cost.with_earlier_runs) and total.requests:
+        tokens = "unknown tokens" if total.tokens is None else count(total.tokens, "token")
+        price = f", estimated cost {estimate(total)}" if total.estimate else ""
+        lines.append(f"Total with earlier runs: {tokens} in {count(total.requests, 'request')}{price}")
+    if (lost := run.cost.unreported) and lost.requests:
+        lines.append(f"Cut off, and perhaps paid for: up to {count(lost.requests, 'request')}")
+    if lost and lost.assumed.tokens:
+        price = f", cost {lost.assumed.cost:,.4f}" if lost.assumed.cost else ""
+        lines.append(f"Also counted against its limits: {count(lost.assumed.tokens, 'token')}{price}")
+    return lines
+
+
+def _worktree_advice(run: Snapshot, reader: Reader) -> list[str]:
+    """What to do with the worktrees that an ended run has left. `merge` goes by each one's last task."""
     if not run.outcome or not (reader.root / "worktrees").is_dir():
         return []
-    trees = dict.fromkeys(reader.state(run.run_id).check_places, "checks")
-    trees |= {r.worktree.path: r.name for r in run.outcome.results or () if r.worktree}
-    return [one_line(name, 60) for path, name in trees.items() if os.path.isdir(path)]
+    last = {r.worktree.path: r for r in run.outcome.results or () if r.worktree}
+    trees = dict.fromkeys(reader.state(run.run_id).check_places) | last
+    left = [result for path, result in trees.items() if os.path.isdir(path)]
+    ready = [one_line(r.name, 60) if r else "checks" for r in left if not r or r.succeeded]
+    unfinished = [r for r in left if r and not r.succeeded]
+    name, lines = short_id(run.run_id), list[str]()
+    if ready:
+        how = f"callboard diff {name}, then callboard merge {name}"
+        lines.append(f"Changes wait in {count(len(ready), 'worktree')} ({', '.join(ready[:10])}): {how}")
+    if unfinished:
+        names, task = ", ".join(one_line(r.name, 60) for r in unfinished[:10]), unfinished[0].task_id
+        lines.append(
+            f"Tasks that did not complete left changes in {count(len(unfinished), 'worktree')} ({names})."
+            f" To read one: callboard diff {name} {task}. To take it as it is: callboard merge {name} {task}"
+        )
+    return lines
 
 
 def _given_up(team: TeamView) -> list[str]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ...actors.core.ledger import used_by
+from ...actors.core.ledger import use_of, used_by
 from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
 from ...protocol.control import ResumeRun
@@ -137,6 +137,7 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
         ancestors=(*last.ancestors, last.run_id),
         redo=request.redo,
         carried=last.carried + used_by(ended, settings.cost_currency),
+        earlier=use_of([*map(reader.state, last.ancestors), ended]),
     )
     if request.redo:
         names = {

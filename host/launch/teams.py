@@ -7,7 +7,7 @@ from typing import get_args
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ...actors.core.ledger import used_by
+from ...actors.core.ledger import use_of, used_by
 from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
 from ...actors.routing.call_payloads import TaskRequest
@@ -116,6 +116,7 @@ def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, script:
         source_run_id=None,
         ancestors=(*last.ancestors, last.run_id),
         carried=last.carried + used_by(ended, settings.cost_currency),
+        earlier=use_of([*map(reader.state, last.ancestors), ended]),
     )
     return ResumePlan("linked", launch, script, Memo())
 

@@ -1,6 +1,5 @@
 """The routes about one run: its phases, script, result, log and artifacts."""
 
-from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -11,8 +10,9 @@ from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput
 from ...protocol.events import Event
 from ...protocol.values import as_text, clip
+from ...protocol.views.phases import ItemDetail, ItemStatus, phase_views
 from ...protocol.views.run_warnings import warnings_of
-from ...protocol.views.snapshot import ItemStatus, Snapshot, item_status, phase_statuses
+from ...protocol.views.snapshot import Snapshot
 from ...storage.unmerged import with_merge_step
 from .context import WebContext, now_ms
 from .http import Excerpt, From, Page, Paged, excerpt, page_of
@@ -25,9 +25,9 @@ _CHARS = 4000
 
 class Phase(Data, frozen=True):
     name: str
-    status: ItemStatus
+    status: ItemStatus | ItemDetail
     counts: dict[str, int]
-    """Its started tasks, counted by status."""
+    """Its tasks, counted by status."""
 
 
 class RunDetail(Data, frozen=True):
@@ -55,12 +55,7 @@ def run(context: WebContext, run_id: str) -> RunDetail:
     brief = context.reader.brief(run_id)
     with context.traces.of(run_id) as trace:
         state = trace.state
-        tallies: dict[str, Counter[str]] = {}
-        for task in state.tasks.values():
-            if task.phase:
-                tallies.setdefault(task.phase, Counter())[item_status(state, task)] += 1
-        busy = {name for name, tally in tallies.items() if tally["pending"] or tally["running"]}
-        phases = phase_statuses(state, tallies, busy).items()
+        phases = phase_views(state).items()
         brief = with_merge_step(brief, (task.result for task in state.tasks.values()))
         return RunDetail(
             run=replace(brief, error=brief.error and clip(brief.error, _CHARS)),
@@ -68,7 +63,7 @@ def run(context: WebContext, run_id: str) -> RunDetail:
             updated_at=state.updated_at,
             successor=context.reader.successor(run_id),
             usage=usage_row(state.spend),
-            phases=[Phase(name, status, tallies.get(name, {})) for name, status in phases][:_MOST],
+            phases=[Phase(name, it.detail or it.status, it.counts) for name, it in phases][:_MOST],
             warnings=[clip(line, _CHARS) for line in warnings_of(state)[:_MOST]],
             questions=list(state.questions)[:_MOST],
             active={id: task.name for id, task in state.tasks.items() if id in state.active},
@@ -111,13 +106,11 @@ def log(context: WebContext, run_id: str, query: Paged) -> Page[Event]:
 
 
 def bounded(event: Event) -> Event:
-    """The event with long fields truncated. The event stream has them in full."""
-
-    def short(name: str, value: Json) -> Json:
-        text = as_text(value)
-        return value if len(text) <= _CHARS or name == "evidence" else clip(text, _CHARS)
-
-    return replace(event, data={name: short(name, value) for name, value in event.data.items()})
+    """The event with long fields truncated, and their full sizes in `cut`."""
+    texts = {name: as_text(value) for name, value in event.data.items() if name != "evidence"}
+    cut = {name: len(text) for name, text in texts.items() if len(text) > _CHARS}
+    short = {name: clip(texts[name], _CHARS) for name in cut}
+    return replace(event, data={**event.data, **short, "cut": cut}) if cut else event
 
 
 def _document(name: str, value: Json, query: From) -> Document:

@@ -16,9 +16,9 @@ from ...protocol.evidence import VerificationReport
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.operator_views import Queue
 from ...protocol.values import clip
-from ...protocol.views.snapshot import item_status
+from ...protocol.views.phases import item_detail, item_status
 from ...storage.reader import find_task
-from ...storage.transcript import Remark, remarks_of
+from ...storage.transcript import Remark, conversation_of
 from ..operations import diff_and_merge
 from .context import WebContext, now_ms
 from .http import Excerpt, From, Number, Offset, Page, Query, excerpt, pages
@@ -26,7 +26,7 @@ from .overview import UsageRow, usage_row
 from .run_cache import Doing, Trace
 from .runs import bounded
 
-Shown: TypeAlias = Literal["waiting", "running", "completed", "replayed", "failed", "stopped"]
+Shown: TypeAlias = Literal["waiting", "running", "completed", "unverified", "replayed", "failed", "stopped"]
 _SHOWN: dict[str, Shown] = {"running": "running", "failed": "failed", "cancelled": "stopped"}
 _MOST_SPANS = 100
 _REMARKS = 60
@@ -96,6 +96,8 @@ class TaskPage(Data, frozen=True):
     total: int
     events: list[Event]
     """Its latest model requests, evidence, refusals and messages."""
+    error_size: int = 0
+    """The length of its whole error, of which `task.note` may hold only the start."""
 
 
 class Diff(Data, frozen=True):
@@ -105,7 +107,7 @@ class Diff(Data, frozen=True):
 
 def timeline(context: WebContext, run_id: str, query: TasksQuery) -> Timeline:
     """A page of tasks: those started, in order, and then those that are queued."""
-    start, size, wanted = (query.page - 1) * query.page_size, query.page_size, query.q.casefold()
+    start, size, wanted = (query.page - 1) * query.page_size, query.page_size, query.q.strip().casefold()
     with context.traces.of(run_id) as trace:
         state = trace.state
         tasks = list(state.tasks.values())
@@ -115,7 +117,7 @@ def timeline(context: WebContext, run_id: str, query: TasksQuery) -> Timeline:
                 for task in tasks
                 if query.status in (None, _shown(state, task))
                 and query.phase in (None, task.phase)
-                and wanted in task.name.casefold()
+                and (wanted in task.name.casefold() or wanted == task.id)
             ]
         rows, queue = [_row(trace, task) for task in tasks[start : start + size]], Queue(0, ())
         if query.status in (None, "waiting") and not trace.hostless and state.status not in TERMINAL:
@@ -152,18 +154,24 @@ def task(context: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskP
             replayed_from=task.hit and task.hit.from_run_id,
             member=member,
             work_id=work_id,
-            has_worktree=task.worktree is not None,
+            has_worktree=bool(task.worktree or (result and result.worktree)),
             structured=excerpt(result.structured) if result and result.structured is not UNSET else None,
             verification=result and result.verification,
             conversation=[
                 ClippedRemark(
-                    each.role, clip(each.text, _REMARK_CHARS), each.tool, each.repair, size=len(each.text)
+                    each.role,
+                    clip(each.text, _REMARK_CHARS),
+                    each.tool,
+                    each.repair,
+                    each.delivery,
+                    size=len(each.text),
                 )
                 for each in said[start : start + _REMARKS]
             ],
             start=start,
             total=len(said),
             events=[bounded(each.event()) for each in others[-_EVENTS:]],
+            error_size=len(result.error or "") if result else 0,
         )
 
 
@@ -178,7 +186,7 @@ def remark(context: WebContext, run_id: str, name: str, number: str, query: From
 
 def _conversation(context: WebContext, trace: Trace, task: TaskState) -> list[Remark]:
     facts = (each.fact for each in trace.records.get(task.id, ()))
-    return remarks_of(context.reader, trace.state.run_id, task, facts)
+    return conversation_of(context.reader, trace.state, task, facts)
 
 
 def diff(context: WebContext, run_id: str, name: str, query: From) -> Diff:
@@ -192,7 +200,7 @@ def _until(trace: Trace) -> int:
 
 
 def _shown(state: RunState, task: TaskState) -> Shown:
-    done = "replayed" if task.hit else "completed"
+    done = "unverified" if item_detail(task) else "replayed" if task.hit else "completed"
     return _SHOWN.get(item_status(state, task), done if task.result else "waiting")
 
 

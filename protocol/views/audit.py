@@ -62,13 +62,14 @@ def row_differences(row: Snapshot, folded: Snapshot) -> list[str]:
 
 
 def _recorded_part(brief: Snapshot) -> Snapshot:
-    """Queued tasks and a given name leave no event, so whatever shows them is left out.
+    """A queued task may leave no event, and a given name leaves none, so whatever shows them is left out.
 
-    So is the next step, which the rows of older runs lack.
+    So is what the rows of older runs lack: the next step, unverified tasks and unreported requests.
     """
     counts = brief.process.counts
-    counts = replace(counts, total=counts.total - counts.pending, pending=0)
+    counts = replace(counts, total=counts.total - counts.pending, pending=0, unverified=0)
     process = replace(brief.process, counts=counts, progress=0)
+    brief = replace(brief, cost=replace(brief.cost, unreported=None, in_flight=None))
     return replace(brief, process=process, wait_reason=None, next_step=None, display_name=brief.workflow)
 
 

@@ -1,25 +1,26 @@
 """The snapshot, which is a run as users see it, and the functions that build one from a run's state."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 import msgspec
 
 from ..base import PERMISSIONS, Data, Json, Permission
 from ..catalog import Execution
 from ..events import ConfigChange, PauseCause, RunLimit
-from ..fold import TERMINAL, RunState, RunStatus, TaskState
+from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight
 from ..launch import Origin
 from ..older_events import limit_named_in
 from ..questions import Question
-from ..tasks import Spend, TaskResult, Usage
+from ..tasks import Spend, TaskResult, Unreported, Usage
 from ..teams.state import TeamState
 from ..teams.view import TeamView, team_view
 from ..values import clip
 from . import next_step as steps
+from .phases import ItemDetail, ItemStatus, item_detail, item_status, phase_views
 from .run_warnings import warnings_of
 
-ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
 _BRIEF_CHARS = 300
 
 
@@ -42,10 +43,11 @@ class Item(Data, frozen=True):
     possibly_stale: bool = False
     repaired: bool = False
     """Its data came from a format repair."""
+    detail: ItemDetail | None = None
 
 
 class Counts(Data, frozen=True):
-    """Counts of tasks, or of a team's works. `pending` includes queued tasks only in a live snapshot."""
+    """Counts of tasks, or of a team's works. In an ended run, `pending` tasks never started."""
 
     total: int
     pending: int
@@ -53,6 +55,8 @@ class Counts(Data, frozen=True):
     completed: int
     failed: int
     cancelled: int
+    unverified: int = 0
+    """Those of `completed` that did not pass their verification."""
 
 
 class Process(Data, frozen=True):
@@ -73,6 +77,12 @@ class Cost(Data, frozen=True):
     """What providers reported; None if none did."""
     unmeasured_requests: int = 0
     by_model: dict[str, Spend] | None = None
+    with_earlier_runs: Spend | None = None
+    """For a linked run, the total with the runs that it resumes. The fields above are its own share."""
+    unreported: Unreported | None = None
+    """In this run and those that it resumes."""
+    in_flight: Unreported | None = None
+    """What the loss of its host would add to `unreported`."""
 
 
 class TaskError(Data, frozen=True):
@@ -155,11 +165,12 @@ class Queued(Protocol):
 
 
 def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) -> Snapshot:
-    """Build a brief snapshot, in constant time. `queued` counts tasks that have had no child yet."""
+    """Build a brief snapshot, in constant time. `queued` is a live run's count of unstarted tasks."""
     start, team, over = state.start, state.team, state.status in TERMINAL
     counts = _work_counts(team, bool(state.active)) if team else _task_counts(state, queued)
     done = counts.total - counts.pending - counts.running
     summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
+    earlier, unreported = start.earlier, Unreported(state.cut_off, state.assumed)
     outcome = None
     if over:
         partial = "partial" if counts.failed or counts.cancelled or _gave_up(team) else "completed"
@@ -189,6 +200,9 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
             token_usage=state.spend.tokens,
             unmeasured_requests=state.spend.unmeasured_requests,
             by_model=dict(state.spend_by_model) or None,
+            with_earlier_runs=earlier and earlier.spend + state.spend,
+            unreported=(earlier.unreported + unreported if earlier else unreported) or None,
+            in_flight=in_flight(state) or None,
         ),
         model=start.model,
         rehearsal=start.rehearsal,
@@ -208,6 +222,8 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
     )
     needs: Collection[Permission] = {each.needs for each in state.refusals} if over else ()
     step = _next_step(run, state.pause and state.pause.limit, needs)
+    if run.status == "failed" and state.limit_reached:
+        step = steps.RaiseLimit(state.limit_reached)
     return msgspec.structs.replace(run, next_step=step) if step else run
 
 
@@ -238,9 +254,11 @@ def _next_step(
 
 
 def _task_counts(state: RunState, queued: int) -> Counts:
-    done, active, total = state.ended.total(), len(state.active), len(state.tasks) + queued
+    done, active = state.ended.total(), len(state.active)
+    total = len(state.tasks) + max(queued, state.queued.total())
     failed, stopped = state.ended["failed"], state.ended["stopped"]
-    return Counts(total, total - done - active, active, done - failed - stopped, failed, stopped)
+    unverified = state.ended["completed_unverified"]
+    return Counts(total, total - done - active, active, done - failed - stopped, failed, stopped, unverified)
 
 
 def _work_counts(team: TeamState, at_work: bool) -> Counts:
@@ -259,8 +277,9 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
     artifacts = tuple(Artifact(name, path) for name, path in state.artifacts.items())
     agents = [_agent_item(state, task) for task in state.tasks.values()]
     agents += [Item(task.id, task.name, "agent", "pending", task.phase) for task in fresh]
+    phases = phase_views(state, Counter(task.phase or "" for task in fresh))
     items = (
-        *_phase_items(state, agents),
+        *(Item(f"phase-{name}", name, "phase", it.status, detail=it.detail) for name, it in phases.items()),
         *agents,
         *(Item(f"artifact-{each.name}", each.name, "artifact", "completed") for each in artifacts),
     )
@@ -309,11 +328,15 @@ def without_host(brief: Snapshot) -> Snapshot:
     if brief.status not in TERMINAL:
         counts = brief.process.counts
         counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)
-        paused = brief.status == "paused"
+        paused, cost = brief.status == "paused", brief.cost
+        if cost.in_flight:
+            unreported = (cost.unreported or Unreported()) + cost.in_flight
+            cost = msgspec.structs.replace(cost, unreported=unreported, in_flight=None)
         brief = msgspec.structs.replace(
             brief,
             status="paused" if paused else "interrupted",
             active_agents=0,
+            cost=cost,
             wait_reason=brief.wait_reason if paused else None,
             process=msgspec.structs.replace(brief.process, counts=counts),
         )
@@ -339,15 +362,8 @@ def _agent_item(state: RunState, task: TaskState) -> Item:
         replayed=bool(task.hit),
         possibly_stale=bool(task.hit and task.hit.possibly_stale),
         repaired=bool(result and result.repaired),
+        detail=item_detail(task),
     )
-
-
-def item_status(state: RunState, task: TaskState) -> ItemStatus:
-    if task.result is None:
-        return "running" if task.id in state.active else "pending"
-    if task.result.succeeded:
-        return "completed"
-    return "failed" if task.result.status == "failed" else "cancelled"
 
 
 def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | None:
@@ -360,29 +376,3 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
         more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
         reasons.insert(0, f"a person's answer to {first}{more}")
     return "; ".join(reasons) or None
-
-
-def _phase_items(state: RunState, agents: list[Item]) -> list[Item]:
-    used = dict.fromkeys(item.phase for item in agents if item.phase)
-    busy = {item.phase for item in agents if item.status in ("pending", "running")}
-    return [
-        Item(f"phase-{name}", name, "phase", status)
-        for name, status in phase_statuses(state, used, busy).items()
-    ]
-
-
-def phase_statuses(
-    state: RunState, used: Collection[str], busy: Collection[str | None]
-) -> dict[str, ItemStatus]:
-    """`used` are the phases that have tasks, and `busy` those with a task that has not ended."""
-
-    def status(name: str) -> ItemStatus:
-        if name not in state.phases and name not in used:
-            return "skipped" if state.status in TERMINAL else "pending"
-        if state.status == "completed" or not (state.phases.get(name) or name in busy):
-            return "completed"
-        if state.status in TERMINAL:
-            return "failed" if state.status == "failed" else "cancelled"
-        return "pending" if state.status == "interrupted" else "running"
-
-    return {name: status(name) for name in (*state.start.phases, *state.phases, *used)}

@@ -77,7 +77,7 @@ def test_the_live_snapshot_is_the_fold_of_the_stored_events(host):
     assert host().get(live.run_id[4:10]).snapshot() == live
     assert [(item.kind, item.title, item.status, item.phase) for item in live.process.items] == [
         ("phase", "One", "completed", None),
-        ("phase", "Two", "completed", None),
+        ("phase", "Two", "failed", None),
         ("agent", "first", "completed", "One"),
         ("agent", "second", "failed", "Two"),
     ]

@@ -117,7 +117,12 @@ def test_a_phase_lasts_until_the_next_or_the_end() -> None:
         agent('0'); phase('A'); await agent('1'); phase('A')
         await phase('B', () => agent('2')); throw new Error('late')""")
     assert [call.phase for call in done.calls] == [None, "A", "B"]
-    assert done.notes == [PhaseStarted("A"), PhaseCompleted("A"), PhaseStarted("B"), PhaseCompleted("B")]
+    assert done.notes == [
+        PhaseStarted("A"),
+        PhaseCompleted("A"),
+        PhaseStarted("B"),
+        PhaseCompleted("B", True),
+    ]
 
 
 def test_log_and_console_show_any_value() -> None:

@@ -106,7 +106,7 @@ def test_phases_nest_give_their_value_and_complete_on_a_throw() -> None:
     )
     assert done.notes == [
         *(PhaseStarted("A"), PhaseCompleted("A"), Logged("v")),
-        *(PhaseStarted("B"), PhaseStarted("C"), PhaseCompleted("C"), PhaseCompleted("B")),
+        *(PhaseStarted("B"), PhaseStarted("C"), PhaseCompleted("C", True), PhaseCompleted("B", True)),
     ]
     assert "ReferenceError" in done.error
 

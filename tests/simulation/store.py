@@ -16,6 +16,7 @@ from callboard.protocol.views.snapshot import Snapshot, brief_snapshot
 from callboard.storage import codec
 
 from .scheduler import require
+from .views import check_views
 
 
 def _stored(value, kind):
@@ -80,6 +81,9 @@ class Stream:
 
 
 class Store:
+    checks_views = False
+    """Whether every commit is also taken as the last before a kill, and its views checked. It is slow."""
+
     def __init__(self):
         self.streams = {}
 
@@ -98,6 +102,8 @@ class Store:
         stream.row = _stored(append.row, Snapshot)
         differences = row_differences(stream.row, brief_snapshot(stream.state))
         require(not differences, "row-is-fold", differences)
+        if self.checks_views:
+            check_views(stream, [self.streams[id] for id in stream.launch.ancestors])
 
     def amend(self, run_id, change, now):
         state = self.state(run_id)

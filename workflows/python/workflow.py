@@ -143,10 +143,12 @@ class Workflow:
     def _phase(self, name: str) -> Generator[None]:
         self._line.note(script_events.PhaseStarted(name))
         token = PHASE.set(name)
+        failed = True
         try:
             yield
+            failed = False
         finally:
-            self._line.note(script_events.PhaseCompleted(name))
+            self._line.note(script_events.PhaseCompleted(name, failed))
             # The garbage collector ends an abandoned coroutine in another context.
             with suppress(ValueError):
                 PHASE.reset(token)

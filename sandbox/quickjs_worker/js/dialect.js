@@ -14,8 +14,8 @@
     let title;
     const phaseNow = () => title ?? script.outerPhase;
 
-    function finish() {
-      if (title !== undefined) mark("phase-completed", title);
+    function finish(failed) {
+      if (title !== undefined) mark("phase-completed", title, failed);
       title = undefined;
     }
 

@@ -58,6 +58,9 @@
         encode(result, nested ? "The result of " + file : "The result", form === "wf" ? STRICT : LENIENT) ??
         "null"
       );
+    } catch (error) {
+      finish(true);
+      throw error;
     } finally {
       finish();
     }

@@ -7,7 +7,7 @@
   const NOT_BLANK = /\S/;
 
   const isText = (value) => typeof value === "string" && exec(NOT_BLANK, value) !== null;
-  const mark = (type, name) => note(type, '"name":' + quote(name));
+  const mark = (type, name, failed) => note(type, '"name":' + quote(name) + (failed ? ',"failed":true' : ""));
 
   function succeeded(result) {
     const status = isObject(result) ? own(result, "status") : undefined;

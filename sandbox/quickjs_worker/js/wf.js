@@ -29,10 +29,13 @@
       if (!isText(name)) throw misuse("wf.phase() needs a name", name);
       if (typeof body !== "function") throw misuse("wf.phase() needs a function after its name", body);
       mark("phase-started", name);
+      let failed = true;
       try {
-        return await within({ script, name }, body);
+        const value = await within({ script, name }, body);
+        failed = false;
+        return value;
       } finally {
-        mark("phase-completed", name);
+        mark("phase-completed", name, failed);
       }
     }
 
