@@ -26,6 +26,8 @@ class Why(Data, frozen=True):
     reason: str
     cause: str | None = None
     """For a wait in the Semaphore, the part of `reason` that says what is in the way."""
+    question_id: str | None = None
+    """The approval that is waited for, if any."""
 
     @classmethod
     def because(cls, code: str, awaited: str, cause: str) -> "Why":

@@ -12,6 +12,7 @@ from ...protocol.messages import Order
 from ...protocol.values import well_formed
 from ...storage.reader import Reader
 from ..group import json_option
+from ..render.team import stranded_text
 from ..render.text import command_for, say, say_json, short_id
 from . import run, steer
 from .team import find_team
@@ -36,6 +37,9 @@ def _order(root: Path, team: str, as_json: bool, done: str, tool: str, **given: 
         say_json({"accepted": True, "runId": run_id, "status": now.status} | result)
         return
     say("That member is not in a turn." if result.get("stopped") is False else done)
+    cancelled = [result["work_id"]] if result.get("state") == "cancelled" else result.get("cancelled")
+    if cancelled and (view := reader.snapshot(run_id).team) and (warning := stranded_text(view, cancelled)):
+        say(warning, err=True)
     if now.status not in ("running", *TERMINAL) and now.error is None:
         how = f"{command_for(root)} resume {short_id(run_id)}"
         say(f"It is recorded. The team is {now.status}; to go on: {how}")

@@ -8,15 +8,17 @@ from itertools import islice
 from rich.console import Group
 from rich.text import Text
 
+from ...protocol.operator_views import Why
 from ...protocol.teams.plans import LEAD
 from ...protocol.teams.state import Member, TeamState, Work
-from ...protocol.teams.waits import member_wait, state_of, wait_of
+from ...protocol.teams.waits import member_wait, state_word, wait_of
 from ...protocol.views.snapshot import Snapshot
 from .summary import tokens_of
-from .team import state_word
+from .team import label
 from .text import duration, one_line
 
-_STYLES = {"accepted": "green", "rejected": "red", "blocked": "yellow", "executing": "bold"}
+_TEAM_HELD = Why("TEAM_INTERRUPTED", "the team to be resumed")
+_STYLES = {"accepted": "green", "rejected": "red", "blocked": "yellow", "in progress": "bold"}
 
 
 def tree(team: TeamState, brief: Snapshot, height: int) -> Group:
@@ -27,19 +29,19 @@ def tree(team: TeamState, brief: Snapshot, height: int) -> Group:
         (" REHEARSAL" if brief.rehearsal else "", "bold yellow"),
         f"  {brief.status}  {duration(time.time() * 1000 - brief.started_at)}",
         f"  {counts.completed}/{counts.total} accepted, {team.stages['awaiting_verification']} produced,"
-        f" {counts.running} executing  tokens {tokens_of(brief.cost)}",
+        f" {counts.running} in progress  tokens {tokens_of(brief.cost)}",
         (f", {brief.open_questions} for `callboard questions`" if brief.open_questions else "", "yellow"),
     )
     room = max(3, height - 2)
-    lines = list(islice((title, *_lines(team, room - 2)), room))
+    lines = list(islice((title, *_lines(team, room - 2, brief.status == "running")), room))
     for line in lines:
         line.no_wrap, line.overflow = True, "ellipsis"
     return Group(*lines)
 
 
-def _lines(team: TeamState, room: int) -> Iterator[Text]:
+def _lines(team: TeamState, room: int, running: bool) -> Iterator[Text]:
     if LEAD in team.members:
-        yield _member(team, team.members[LEAD], "")
+        yield _member(team, team.members[LEAD], "", running)
     members = [member for member in team.members.values() if member.name != LEAD]
     hidden = len(members) - room + 1 if len(members) > room else 0
     if hidden:
@@ -47,13 +49,13 @@ def _lines(team: TeamState, room: int) -> Iterator[Text]:
     share = (room - len(members) - bool(hidden)) // max(1, sum(bool(each.works) for each in members))
     for member in members:
         last = member is members[-1] and not hidden
-        yield _member(team, member, "└─ " if last else "├─ ")
+        yield _member(team, member, "└─ " if last else "├─ ", running)
         stem = "   " if last else "│  "
         most = share if len(member.works) <= share else share - 1
         works = heapq.nsmallest(most, map(team.works.__getitem__, member.works), key=_urgency)
         more = len(member.works) - len(works) if share else 0
         for work in works:
-            yield _work(team, work, stem + ("└─ " if work is works[-1] and not more else "├─ "))
+            yield _work(team, work, stem + ("└─ " if work is works[-1] and not more else "├─ "), running)
         if more:
             yield Text(f"{stem}└─ and {more:,} more", "dim")
     if hidden:
@@ -64,8 +66,10 @@ def _urgency(work: Work) -> tuple[bool, ...]:
     return work.settled, work.attempt is None, work.stage in ("planned", "ready")
 
 
-def _member(team: TeamState, member: Member, branch: str) -> Text:
+def _member(team: TeamState, member: Member, branch: str, running: bool) -> Text:
     why = member_wait(team, member)
+    if why and not running:
+        why = _TEAM_HELD
     accepted = sum(team.works[id].verified for id in member.works)
     return Text.assemble(
         branch,
@@ -75,8 +79,10 @@ def _member(team: TeamState, member: Member, branch: str) -> Text:
     )
 
 
-def _work(team: TeamState, work: Work, branch: str) -> Text:
-    why, state = wait_of(team, work), state_word(state_of(team, work), work.stale)
+def _work(team: TeamState, work: Work, branch: str, running: bool) -> Text:
+    why, state = wait_of(team, work), label(state_word(team, work))
+    if why and not running:
+        why = _TEAM_HELD
     return Text.assemble(
         f"{branch}{one_line(work.id, 32, keep_end=True)}  ",
         (state, _STYLES.get(state, "")),

@@ -7,33 +7,33 @@ from collections.abc import Iterable, Sequence
 from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
 from ...protocol.teams.events import WorkJudged, WorkReported
-from ...protocol.teams.view import MemberView, TeamView, WorkView
+from ...protocol.teams.findings import ErrorGroup
+from ...protocol.teams.view import MemberView, NeedView, TeamView, WorkView
 from .text import count, estimate, one_line, table
 
 _LISTED = 60
 _WHOLE = "Name a member or a work to see it, or pass --json for all."
 
 
-def state_word(state: str, stale: Sequence[str]) -> str:
-    """The label for a work's state. Accepted work with stale evidence is shown as stale."""
-    return "stale" if stale else "produced, unverified" if state == "awaiting_verification" else state
+def label(status: str) -> str:
+    return "produced, unverified" if status == "produced" else status
 
 
 def tally(team: TeamView) -> str:
-    counts = Counter(state_word(work.state, work.stale) for work in team.works)
+    counts = Counter(label(work.status) for work in team.works)
     parts = [f"{counts.pop('accepted', 0):,} accepted", *(f"{n:,} {word}" for word, n in counts.items())]
     return "; ".join(parts) if team.works else "none"
 
 
 def team_text(team: TeamView) -> str:
     members = [
-        (m.name, _phase(m), str(m.turns), str(m.unread), _tokens(m.spend), estimate(m.spend))
+        (m.name, m.status, str(m.turns), str(m.unread), _tokens(m.spend), estimate(m.spend))
         for m in team.members
     ]
-    waits = [f"{m.name} waits for {m.wait.reason}" for m in team.members if m.wait]
+    waits = [f"{m.name} waits for {_why(m.wait)}" for m in team.members if m.wait]
     return _joined(
         _section("Goal", [team.goal]),
-        table(("MEMBER", "PHASE", "TURNS", "UNREAD", "TOKENS", "ESTIMATE"), members),
+        table(("MEMBER", "STATE", "TURNS", "UNREAD", "TOKENS", "ESTIMATE"), members),
         _section("Members", [*waits, *(f"{m.name}: {m.reason}" for m in team.members if m.reason)]),
         *_holdings(team, None),
         _section("The lead's summary", [team.summary] if team.summary else []),
@@ -54,7 +54,7 @@ def member_text(team: TeamView, member: MemberView) -> str:
     ]
     letters = [f"{each.topic} from {each.by}: {each.text}" for each in member.inbox]
     return _joined(
-        _section(f"{member.name} is {_phase(member)}", [line for line in lines if line]),
+        _section(f"{member.name} is {member.status}", [line for line in lines if line]),
         *_holdings(team, member.name),
         _section(f"Inbox, {member.unread} unread", letters),
     )
@@ -68,16 +68,19 @@ def work_text(team: TeamView, work: WorkView) -> str:
         work.wait and f"Waits for {_why(work.wait)}",
         f"Outputs: {', '.join(plan.outputs)}",
         *(f"Criterion {index}: {text}" for index, text in enumerate(plan.acceptance)),
-        *(f"Needs the {d.requires} of {d.work_id}, version {d.version}" for d in plan.dependencies),
-        work.intent and f"Intent {work.intent.intent_id}: {work.intent.state}",
+        *map(_need, work.needs),
+        f"Blocks: {', '.join(work.blocks)}" if work.blocks else None,
+        f"To continue it: callboard team continue TEAM {shlex.quote(work.work_id)} TEXT"
+        if work.can_continue
+        else None,
         work.receipt and f"Receipt (a claim, not evidence): {_receipt(work.receipt)}",
         f"STALE: {', '.join(work.stale)} changed after acceptance" if work.stale else None,
         f"Cost: {_cost(work.spend)}",
     ]
     attempts = [
-        f"{a.attempt_id} ({a.task_id}, revision {a.plan_revision}): "
-        + ": ".join(filter(None, (a.state, a.code, a.detail)))
-        for a in work.attempts
+        f"{number} ({a.task_id}, revision {a.plan_revision}): "
+        + ": ".join(filter(None, (a.state if a.ended_at else work.status, a.code, a.detail)))
+        for number, a in enumerate(work.attempts, 1)
     ]
     runs = [
         f"{run.evidence.id} {run.evidence.status}, exit code {run.evidence.exit_code}, scope {run.scope},"
@@ -86,14 +89,12 @@ def work_text(team: TeamView, work: WorkView) -> str:
         for run in work.runs
     ]
     return _joined(
-        _section(f"{work.work_id} is {state_word(work.state, work.stale)}", [x for x in lines if x]),
+        _section(f"{work.work_id} is {label(work.status)}", [x for x in lines if x]),
         _section("Attempts", attempts),
         _section("Evidence", runs),
         _section("Verdicts", [*map(_verdict, work.verdicts)]),
         _section("Late results", [f"{e.attempt_id}: {e.outcome}, {e.code}" for e in work.late_results]),
-        _section(
-            "Errors", [f"{e.code}: {e.detail} {e.advice}" for e in team.errors if e.work_id == work.work_id]
-        ),
+        _section("Errors", [_error(each) for each in team.errors if each.work_id == work.work_id]),
     )
 
 
@@ -108,6 +109,12 @@ def wait_lines(works: Iterable[WorkView]) -> list[str]:
         f" {'wait' if ids[1:] else 'waits'} for {_why(why)}"
         for why, ids in groups.items()
     ]
+
+
+def stranded_text(team: TeamView, cancelled: Sequence[str]) -> str:
+    """A warning of the works that need one of those just cancelled."""
+    lines = [f"{id} needs {w.work_id}" for w in team.works if w.work_id in cancelled for id in w.blocks]
+    return _section("Warning: these cannot start until they are planned again", lines)
 
 
 def waits_text(title: str, works: Iterable[WorkView]) -> str:
@@ -127,7 +134,7 @@ def _holdings(team: TeamView, owner: str | None) -> list[str]:
         (
             w.work_id,
             w.owner,
-            state_word(w.state, w.stale),
+            label(w.status),
             str(w.plan_revision),
             str(len(w.attempts)),
             f"{sum(run.evidence.status == 'completed' for run in w.runs)}/{len(w.runs)}",
@@ -138,18 +145,14 @@ def _holdings(team: TeamView, owner: str | None) -> list[str]:
     listed = table(("WORK", "OWNER", "STATE", "REVISION", "ATTEMPTS", "CHECKS PASSED", "TITLE"), rows)
     more = f"\nand {len(works) - _LISTED:,} more. {_WHOLE}" if works[_LISTED:] else ""
     findings = [
-        f"{kind} {each.work_id}"
-        + (f" (scope {each.scope}; {', '.join(each.run_ids)})" if each.scope else "")
+        f"{'rehearsed' if each.rehearsed else kind} {each.work_id}"
+        + (f" ({', '.join(each.run_ids)})" if each.run_ids and not each.rehearsed else "")
         + f": {each.text}"
         for kind in ("invalidated", "rejected", "unfinished", "verified")
         for each in team.findings[kind]
         if owner in (None, each.owner)
     ]
-    errors = [
-        f"{each.work_id}: {each.tool} {each.code}, {count(each.count, 'time')}: {each.detail}"
-        for each in team.errors
-        if owner in (None, each.owner)
-    ]
+    errors = [_error(each) for each in team.errors if owner in (None, each.owner)]
     return [
         _section("Missions", missions),
         listed + more if works else "",
@@ -170,12 +173,20 @@ def _joined(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _phase(member: MemberView) -> str:
-    return "paused" if member.paused else "in a turn" if member.in_turn else member.phase
-
-
 def _why(why: Why) -> str:
-    return f"{one_line(why.reason, 400)} [{why.code}]"
+    answer = f" (question {why.question_id})" if why.question_id else ""
+    return one_line(why.reason, 900) + answer
+
+
+def _need(need: NeedView) -> str:
+    wanted = "accepted" if need.requires == "verified-result" else "produced"
+    state = "met" if need.met else f"not met, it is {label(need.status)}"
+    return f"Needs {need.work_id} to be {wanted}, at version {need.version}: {state}"
+
+
+def _error(error: ErrorGroup) -> str:
+    whose = error.work_id or f"a turn of {error.owner}"
+    return f"{whose}: {error.code}, {count(error.count, 'time')}: {error.detail} {error.remedy}"
 
 
 def _tokens(spend: Spend) -> str:

@@ -16,14 +16,15 @@ def _trouble(fact: f.TeamEventData) -> str | None:
         case f.TeamStalled():
             return f"stalled, and the lead is told: {fact.reason}"
         case f.MemberChanged():
+            phase = "active" if fact.phase == "provisioning" else fact.phase
             cause = f": {fact.reason}" if fact.reason else ""
-            return f"{fact.member} is {'paused' if fact.paused else fact.phase}{cause}"
+            return f"{fact.member} is {'paused' if fact.paused else phase}{cause}"
         case f.TurnEnded() if fact.error:
             return f"a turn of {fact.member} failed: {fact.error}"
         case f.MissionCancelled():
             return f"cancelled mission {fact.mission_id}: {fact.reason}"
         case f.AttemptClosed(outcome="failed"):
-            return f"failed {fact.work_id} ({fact.attempt_id}): {fact.code}: {fact.detail or ''}"
+            return f"failed {fact.work_id}: {fact.code}: {fact.detail or ''}"
         case f.WorkJudged(outcome="rejected"):
             return f"rejected {fact.work_id}: {fact.note}"
         case f.EvidenceStale():
@@ -42,7 +43,7 @@ def _routine(fact: f.TeamEventData) -> str | None:
             works = count(len(fact.deliverables), "work")
             return f"planned {fact.mission_id}, revision {fact.plan_revision}: {works}"
         case f.AttemptReserved():
-            return f"started {fact.work_id} ({fact.attempt_id}, {fact.task_id})"
+            return f"started {fact.work_id} ({fact.task_id})"
         case f.AttemptWaiting():
             return f"waiting {fact.work_id}: {fact.reason}"
         case f.WorkReported(outcome="produced"):

@@ -152,12 +152,12 @@ def team(view: TeamView) -> dict[str, Json]:
         "goal": clip(view.goal, 1000),
         "members": [
             _present({"name": m.name, "phase": m.phase, "paused": m.paused or None, "wait": m.wait})
-            | {"lastText": clip(m.last_text, _LINE_CHARS)}
+            | {"status": m.status, "lastText": clip(m.last_text, _LINE_CHARS)}
             for m in view.members
         ],
         "works": [
             _present({"workId": w.work_id, "title": w.title, "owner": w.owner, "state": w.state})
-            | _present({"wait": w.wait})
+            | _present({"status": w.status, "wait": w.wait, "blocks": w.blocks or None})
             for w in view.works
         ],
     }

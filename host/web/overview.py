@@ -74,7 +74,7 @@ class TeamFinding(Finding, frozen=True, kw_only=True):
     team: str
 
 
-class TeamError(ErrorGroup, frozen=True):
+class TeamError(ErrorGroup, frozen=True, kw_only=True):
     team: str
 
 

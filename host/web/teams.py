@@ -34,6 +34,7 @@ class MemberRow(Data, frozen=True):
     wait: Why | None
     task_id: str | None
     spend: Spend
+    status: str
 
 
 class WorkRow(Data, frozen=True):
@@ -51,6 +52,7 @@ class WorkRow(Data, frozen=True):
     """The task of its latest attempt."""
     scope: Scope | None
     """The scope of the evidence that it was accepted on."""
+    status: str
 
 
 class TeamQuery(Query, frozen=True):
@@ -122,6 +124,7 @@ def member_row(run_id: str, member: MemberView) -> MemberRow:
         _short(member.wait),
         member.task_id,
         member.spend,
+        member.status,
     )
 
 
@@ -139,11 +142,12 @@ def work_row(run_id: str, work: WorkView) -> WorkRow:
         len(work.attempts),
         work.attempts[-1].task_id if work.attempts else None,
         work.verdicts[-1].scope if work.state == "accepted" else None,
+        work.status,
     )
 
 
 def _short(why: Why | None) -> Why | None:
-    return why and Why(why.code, clip(why.reason, _CHARS))
+    return why and Why(why.code, clip(why.reason, _CHARS), question_id=why.question_id)
 
 
 def _works(run_id: str, works: Sequence[WorkView], query: TeamQuery) -> Page[WorkRow]:

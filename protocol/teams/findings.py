@@ -1,11 +1,18 @@
 """Findings and errors: what a team has verified, as opposed to what it has only claimed or begun."""
 
+import hashlib
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from ..base import Data
+from ..fold import RunState
+from ..operator_views import Why
 from ..values import clip
 from .events import FailureClass
 from .plans import Scope
+from .situation import check_commands, denied_checks
 from .state import TeamState, Work
 from .waits import blocked, wait_of
 
@@ -22,11 +29,14 @@ class Finding(Data, frozen=True):
     """What was proven, or what is missing."""
     run_ids: tuple[str, ...] = ()
     scope: Scope | None = None
+    rehearsed: bool = False
+    """It was accepted in a rehearsal, where no check runs."""
 
 
 class ErrorGroup(Data, frozen=True):
     fingerprint: str
     work_id: str
+    """Empty for an error of a member's own, such as a failed turn."""
     owner: str
     tool: str
     code: str
@@ -34,29 +44,96 @@ class ErrorGroup(Data, frozen=True):
     count: int
     first_at: int
     last_at: int
+    """Both are 0 for a denied check, whose time is in the team's events only."""
     detail: str
     advice: str
     forced: int
+    remedy: str = ""
+    """What a person can do about it. `advice` is for the team's agents."""
 
 
 def finding_of(team: TeamState, work: Work) -> Finding:
-    def found(kind: FindingKind, text: str, proven: bool = False) -> Finding:
-        runs, scope = (work.verdicts[-1].run_ids, work.verdicts[-1].scope) if proven else ((), None)
+    return finding_with(team, work, wait_of(team, work))
+
+
+def finding_with(team: TeamState, work: Work, why: Why | None, *, halted: bool = False) -> Finding:
+    """`why` is what the work waits for, and `halted` says that the team's state keeps it from going on."""
+
+    def found(kind: FindingKind, text: str, runs: tuple[str, ...] = ()) -> Finding:
+        scope = work.verdicts[-1].scope if runs else None
         return Finding(kind, work.id, work.owner, work.spec.title, clip(text, 1000), runs, scope)
 
+    cited = work.verdicts[-1].run_ids if work.verdicts else ()
     if work.stale:
-        return found("invalidated", f"EVIDENCE_STALE: {', '.join(work.stale)} changed after acceptance.")
+        return found("invalidated", f"{', '.join(work.stale)} changed after acceptance.", cited)
     match work.stage:
         case "accepted":
-            return found("verified", "; ".join(work.spec.acceptance), proven=True)
+            return found("verified", "; ".join(work.spec.acceptance), cited)
         case "rejected":
-            return found("rejected", work.verdicts[-1].note or "")
+            return found("rejected", work.verdicts[-1].note or "", _grounds(team, work))
         case "cancelled":
             return found("unfinished", f"Cancelled: {work.cancelled_for}")
         case _:
-            why = wait_of(team, work)
-            stuck = work.stage == "awaiting_verification" or blocked(team, work)
+            stuck = halted or work.stage == "awaiting_verification" or blocked(team, work)
             return found("unfinished" if stuck else "in_progress", f"Waits for {why.reason}." if why else "")
+
+
+def _grounds(team: TeamState, work: Work) -> tuple[str, ...]:
+    """The checks that a rejection cites, or else those that ran on the rejected attempt."""
+    if cited := tuple(id for id in work.verdicts[-1].run_ids if id in work.runs):
+        return cited
+    attempt_id = work.attempts[-1].id if work.attempts else None
+    runs = map(team.runs.__getitem__, work.runs)
+    return tuple(
+        r.evidence.id for r in runs if (r.plan_revision, r.attempt_id) == (work.revision, attempt_id)
+    )
+
+
+def as_rehearsed(finding: Finding) -> Finding:
+    if finding.kind != "verified":
+        return finding
+    return replace(finding, text="Nothing is proven: no check runs in a rehearsal.", rehearsed=True)
+
+
+def errors_for_people(state: RunState, team: TeamState) -> list[ErrorGroup]:
+    """Denied checks, then the failures of works and of members' turns, latest first. Each has its remedy."""
+    turns = [
+        replace(
+            _error(member, "turn", "TURN_FAILED", error, each.count),
+            first_at=each.first_at,
+            last_at=each.last_at,
+        )
+        for (member, error), each in team.failed_turns.items()
+    ]
+    failures = sorted([*errors_of(team), *turns], key=lambda each: -each.last_at)
+    return [replace(each, remedy=_remedy(each)) for each in (*_denials(state, team), *failures)]
+
+
+def _denials(state: RunState, team: TeamState) -> Iterator[ErrorGroup]:
+    for (task_id, command), count in denied_checks(state).items():
+        member = team.parts[task_id].member
+        works = (work for work in team.works.values() if command in check_commands(work))
+        work = min(works, key=lambda work: (work.owner != member, work.settled), default=None)
+        detail = f"The check `{command}` was not allowed to run."
+        error = _error(member, "team_exec_check", "CHECK_DENIED", detail, count)
+        yield replace(error, kind="permission", work_id=work.id if work else "")
+
+
+def _error(member: str, tool: str, code: str, detail: str, count: int) -> ErrorGroup:
+    fingerprint = hashlib.sha256(f"{member}/{code}/{detail}".encode()).hexdigest()[:16]
+    return ErrorGroup(fingerprint, "", member, tool, code, "deterministic", count, 0, 0, detail, "", 0)
+
+
+def _remedy(error: ErrorGroup) -> str:
+    if error.code == "CHECK_DENIED":
+        return "To let it run, resume the team with --allow and the command, or with --permissions shell."
+    if error.tool == "turn":
+        return f"A failed turn is tried again. After three in a row, mend the cause and resume {error.owner}."
+    if error.tool == "leaf":
+        return f"If it keeps failing, tell {error.owner} to plan the work differently."
+    if error.kind in ("transient-network", "source-changed"):
+        return f"It may pass if {error.owner} runs it again."
+    return f"{error.owner} can have the work repaired, or change its check."
 
 
 def errors_of(team: TeamState) -> list[ErrorGroup]:

@@ -6,7 +6,19 @@ from msgspec.structs import replace
 
 from . import events as f
 from .plans import USER, Deliverable
-from .state import Attempt, Change, Failure, Inbox, Intent, Member, Mission, Part, TeamState, Work
+from .state import (
+    Attempt,
+    Change,
+    FailedTurns,
+    Failure,
+    Inbox,
+    Intent,
+    Member,
+    Mission,
+    Part,
+    TeamState,
+    Work,
+)
 
 HOST_LOST = ("CHILD_LOST", "PARENT_AGENT_UNAVAILABLE", "TEAM_ENDED")
 """An attempt closed with one of these codes was not at fault, so it does not count against the budget."""
@@ -105,6 +117,9 @@ def _change_member(team: TeamState, fact: f.MemberFact, time: int) -> None:
         case f.TurnEnded():
             member.in_turn, member.last_text = False, fact.text or member.last_text
             member.failures = member.failures + 1 if fact.error else 0
+            if fact.error:
+                failed = team.failed_turns.setdefault((member.name, fact.error), FailedTurns(time, time))
+                failed.last_at, failed.count = time, failed.count + 1
         case _:
             assert_never(fact)
 

@@ -178,6 +178,15 @@ class Failure:
     forced: int = 0
 
 
+@dataclass(slots=True)
+class FailedTurns:
+    """A member's turns that failed with the same error."""
+
+    first_at: int
+    last_at: int
+    count: int = 0
+
+
 class Part(NamedTuple):
     """The owner of a task: a member, and the work if the task is a leaf's."""
 
@@ -198,6 +207,10 @@ class TeamState:
     runs: dict[str, CheckRun] = field(default_factory=dict[str, CheckRun])
     failures: dict[str, Failure] = field(default_factory=dict[str, Failure])
     """By fingerprint, the latest last."""
+    failed_turns: dict[tuple[str, str], FailedTurns] = field(
+        default_factory=dict[tuple[str, str], FailedTurns]
+    )
+    """By member and error."""
     parts: dict[str, Part] = field(default_factory=dict[str, Part])
     """By task id."""
     intents: int = 0

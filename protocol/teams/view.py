@@ -8,10 +8,11 @@ from ..fold import RunState
 from ..operator_views import Why
 from ..tasks import NO_SPEND, Spend
 from . import events as f
-from .findings import FINDING_KINDS, ErrorGroup, Finding, errors_of, finding_of
-from .plans import CheckRun, Deliverable, MissionBudget
+from .findings import FINDING_KINDS, ErrorGroup, Finding, as_rehearsed, errors_for_people, finding_with
+from .plans import CheckRun, Deliverable, MissionBudget, Requirement
+from .situation import Situation
 from .state import Attempt, Change, Member, Mission, TeamState, Work
-from .waits import QUEUED, WorkState, member_wait, state_of, wait_of
+from .waits import WorkState, blocks, is_met, state_of
 
 _LETTERS = 20
 
@@ -36,6 +37,15 @@ class IntentView(Data, frozen=True):
     state: str
 
 
+class NeedView(Data, frozen=True):
+    work_id: str
+    requires: Requirement
+    version: int
+    met: bool
+    status: str
+    """The `WorkView.status` of the work that is needed."""
+
+
 class WorkView(Data, frozen=True):
     work_id: str
     title: str
@@ -55,6 +65,13 @@ class WorkView(Data, frozen=True):
     late_results: tuple[f.LateResult, ...]
     spend: Spend
     log: tuple[Change, ...]
+    status: str = ""
+    """Its state in plain words. Started work is "in progress" only while somebody is at work on it."""
+    needs: tuple[NeedView, ...] = ()
+    blocks: tuple[str, ...] = ()
+    """The works that cannot start without it, unless it is accepted already."""
+    can_continue: bool = False
+    """Whether it is held, and would go on if a person continued it."""
 
 
 class PlanView(Data, frozen=True):
@@ -100,6 +117,8 @@ class MemberView(Data, frozen=True):
     leaf_spend: Spend
     spend: Spend
     log: tuple[Change, ...]
+    status: str = ""
+    """Its state in plain words, such as "in a turn", "waiting", or that of a team that is not running."""
 
 
 class UsageView(Data, frozen=True):
@@ -150,41 +169,36 @@ def usage_view(state: RunState, team: TeamState) -> UsageView:
 
 
 def team_view(state: RunState, team: TeamState, over: bool) -> TeamView:
-    """Build the view. If the team has ended (`over`), no waits are shown."""
-    usage = usage_view(state, team)
-    leaves = Counter(work.mission_id for work in team.works.values() if work.attempt)
-
-    def wait(work: Work) -> Why | None:
-        why, most = wait_of(team, work), team.missions[work.mission_id].order.budget.max_concurrent_leaves
-        if why is QUEUED and state.status == "paused":
-            return Why("WORK_PAUSED_BY_USER", "the team to be resumed")
-        if state.status != "running" and (why is QUEUED or (work.attempt and not why and not state.active)):
-            return Why("TEAM_INTERRUPTED", "the team to be resumed")
-        if why is QUEUED and most and leaves[work.mission_id] >= most and not work.attempt:
-            return Why("MISSION_BUDGET_FULL", f"one of its mission's {most} leaves")
-        return why
-
+    """Build the view. `over` says that the team has ended."""
+    usage, now = usage_view(state, team), Situation(state, team)
     works = tuple(
-        _work(team, work, usage.by_work.get(work.id, NO_SPEND), None if over else wait(work))
-        for work in team.works.values()
+        _work(team, work, usage.by_work.get(work.id, NO_SPEND), now) for work in team.works.values()
     )
-    findings = [finding_of(team, work) for work in team.works.values()]
+    halted = over or state.status != "running"
+    findings = [
+        finding_with(
+            team, team.works[each.work_id], each.wait, halted=halted and each.status != "in progress"
+        )
+        for each in works
+    ]
+    if state.start.rehearsal:
+        findings = [*map(as_rehearsed, findings)]
     return TeamView(
         goal=team.goal,
         summary=team.summary,
         counts=dict(Counter(work.state for work in works)),
-        members=tuple(_member(state, team, member, usage, over) for member in team.members.values()),
+        members=tuple(_member(state, team, member, usage, now) for member in team.members.values()),
         missions=tuple(map(_mission, team.missions.values())),
         works=works,
         findings={kind: tuple(each for each in findings if each.kind == kind) for kind in FINDING_KINDS},
-        errors=tuple(errors_of(team)),
+        errors=tuple(errors_for_people(state, team)),
         activity=tuple(team.log),
         last_progress=team.progress,
         usage=usage,
     )
 
 
-def _member(state: RunState, team: TeamState, member: Member, usage: UsageView, over: bool) -> MemberView:
+def _member(state: RunState, team: TeamState, member: Member, usage: UsageView, now: Situation) -> MemberView:
     task, inbox = state.tasks.get(member.task_id or ""), team.inboxes.get(member.name)
     leaves = (usage.by_work[id] for id in member.works if id in usage.by_work)
     return MemberView(
@@ -197,7 +211,7 @@ def _member(state: RunState, team: TeamState, member: Member, usage: UsageView, 
         task_id=member.task_id,
         in_turn=member.in_turn and member.task_id in state.active,
         turns=member.turns,
-        wait=None if over else member_wait(team, member),
+        wait=now.member_wait(member),
         unread=team.unread(member.name),
         inbox=tuple(inbox.letters[-_LETTERS:]) if inbox else (),
         last_text=member.last_text,
@@ -205,6 +219,7 @@ def _member(state: RunState, team: TeamState, member: Member, usage: UsageView, 
         leaf_spend=sum(leaves, NO_SPEND),
         spend=usage.by_owner[member.name],
         log=tuple(member.log),
+        status=now.member_status(member),
     )
 
 
@@ -227,7 +242,7 @@ def _mission(mission: Mission) -> MissionView:
     )
 
 
-def _work(team: TeamState, work: Work, spend: Spend, wait: Why | None) -> WorkView:
+def _work(team: TeamState, work: Work, spend: Spend, now: Situation) -> WorkView:
     return WorkView(
         work_id=work.id,
         title=work.spec.title,
@@ -235,7 +250,7 @@ def _work(team: TeamState, work: Work, spend: Spend, wait: Why | None) -> WorkVi
         mission_id=work.mission_id,
         state=state_of(team, work),
         plan_revision=work.revision,
-        wait=wait,
+        wait=now.work_wait(work),
         plan=work.spec,
         intent=work.intent and IntentView(work.intent.id, work.intent.state),
         attempts=tuple(map(_attempt, work.attempts)),
@@ -246,6 +261,15 @@ def _work(team: TeamState, work: Work, spend: Spend, wait: Why | None) -> WorkVi
         late_results=tuple(work.late),
         spend=spend,
         log=tuple(work.log),
+        status=now.work_status(work),
+        needs=tuple(
+            NeedView(
+                d.work_id, d.requires, d.version, is_met(team, d), now.work_status(team.works[d.work_id])
+            )
+            for d in work.spec.dependencies
+        ),
+        blocks=blocks(team, work),
+        can_continue=now.can_continue(work),
     )
 
 

@@ -1,5 +1,7 @@
 """Why a work or a member is waiting. The Team schedules by these reasons, and users see them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, TypeAlias
 
 from ..operator_views import Why
@@ -12,37 +14,67 @@ QUEUED = Why("QUEUED", "a slot")
 """Waiting for a slot. Only the live Semaphore knows which limit is the cause."""
 
 
-def unmet(team: TeamState, dependency: Dependency) -> str | None:
-    producer = team.works[dependency.work_id]
+_NAMED_NEEDS = 10
+_STAGE_WORDS: dict[WorkState, str] = {
+    "executing": "in progress",
+    "self_running": "in progress",
+    "awaiting_verification": "produced",
+}
+
+
+def is_met(team: TeamState, need: Dependency) -> bool:
+    producer = team.works[need.work_id]
+    produced = producer.stage == "awaiting_verification" and need.requires != "verified-result"
+    return (producer.verified or (produced and not producer.stale)) and producer.version >= need.version
+
+
+def _lack(team: TeamState, need: Dependency, word: Callable[[Work], str]) -> str:
+    producer = team.works[need.work_id]
     name = f"'{producer.id}' of {producer.owner}"
     if producer.stale:
         return f"{name} to be verified again, as its evidence is stale"
-    if dependency.requires == "verified-result" and producer.stage != "accepted":
-        return f"{name} to be accepted; it is {producer.stage}"
+    if need.requires == "verified-result" and producer.stage != "accepted":
+        return f"{name} to be accepted; it is {word(producer)}"
     if producer.stage not in ("accepted", "awaiting_verification"):
-        return f"{name} to be produced; it is {producer.stage}"
-    if producer.version < dependency.version:
-        return f"version {dependency.version} of {name}, which is at {producer.version}"
-    return None
+        return f"{name} to be produced; it is {word(producer)}"
+    return f"version {need.version} of {name}, which is at {producer.version}"
+
+
+def unmet_needs(team: TeamState, work: Work, word: Callable[[Work], str]) -> Why | None:
+    """Names the needs that are not met. `word` gives the state of a needed work."""
+    if not (needs := [need for need in work.spec.dependencies if not is_met(team, need)]):
+        return None
+    reasons = [_lack(team, need, word) for need in needs[:_NAMED_NEEDS]]
+    if more := len(needs[_NAMED_NEEDS:]):
+        reasons.append(f"{more} more")
+    stale = team.works[needs[0].work_id].stale
+    return Why("EVIDENCE_STALE" if stale else "DEPENDENCY_UNMET", ", and for ".join(reasons))
+
+
+def _unstarted(work: Work) -> bool:
+    return work.stage in ("planned", "ready", "self_running")
+
+
+def _needs_new_plan(team: TeamState, work: Work) -> Why | None:
+    if work.repeated:
+        return Why("REPEATED_IDENTICAL_FAILURE", "a new plan, as it failed twice in the same way")
+    return out_of_attempts(team, work) if work.stage == "ready" else None
 
 
 def blocked(team: TeamState, work: Work) -> Why | None:
-    if work.stage not in ("planned", "ready", "self_running"):
+    if not _unstarted(work):
         return None
-    if work.repeated:
-        return Why("REPEATED_IDENTICAL_FAILURE", f"a new plan, as it failed twice with {work.last_code}")
-    if work.stage == "ready" and (spent := out_of_attempts(team, work)):
-        return spent
-    for dependency in work.spec.dependencies:
-        if reason := unmet(team, dependency):
-            stale = team.works[dependency.work_id].stale
-            return Why("EVIDENCE_STALE" if stale else "DEPENDENCY_UNMET", reason)
-    return None
+    return _needs_new_plan(team, work) or unmet_needs(team, work, partial(state_word, team))
+
+
+def blocks(team: TeamState, work: Work) -> tuple[str, ...]:
+    """The ids of the works that cannot start without this one, for as long as it is unfinished."""
+    return () if work.verified else tuple(id for id in work.dependants if _unstarted(team.works[id]))
 
 
 def out_of_attempts(team: TeamState, work: Work) -> Why | None:
     if work.tries >= work.spec.max_attempts:
-        return Why("ATTEMPT_BUDGET_EXHAUSTED", f"a new plan, as its {work.tries} attempts are spent")
+        return Why("ATTEMPT_BUDGET_EXHAUSTED", f"a new plan, as its attempts are spent ({work.tries} made)")
     mission = team.missions[work.mission_id]
     most = mission.order.budget.max_attempts
     if most is not None and mission.attempts >= most and work.spec.execution == "delegate":
@@ -51,7 +83,15 @@ def out_of_attempts(team: TeamState, work: Work) -> Why | None:
 
 
 def state_of(team: TeamState, work: Work) -> WorkState:
-    return "blocked" if blocked(team, work) else work.stage
+    # Not by way of `blocked`, whose reason tells the state of each need, and so would walk the whole graph.
+    needs = (is_met(team, need) for need in work.spec.dependencies)
+    return "blocked" if _unstarted(work) and (_needs_new_plan(team, work) or not all(needs)) else work.stage
+
+
+def state_word(team: TeamState, work: Work) -> str:
+    """A work's state in plain words."""
+    state = state_of(team, work)
+    return "stale" if work.stale else _STAGE_WORDS.get(state, state)
 
 
 def owner_holds(owner: Member) -> Why | None:
@@ -81,7 +121,8 @@ def wait_of(team: TeamState, work: Work, *, as_owner: bool = False) -> Why | Non
         case "awaiting_verification":
             return Why("AWAITING_VERIFICATION", f"{owner} to verify it")
         case "rejected":
-            return Why("WORK_REJECTED", f"{owner} to continue, replan or cancel it")
+            repair = Why("WORK_REJECTED", f"{owner} to continue, replan or cancel it")
+            return out_of_attempts(team, work) or repair
         case "self_running":
             return None if team.members[work.owner].in_turn else Why("SELF_WORK", f"{owner} to do it")
         case _ if not (work.attempt or work.authorized):

@@ -47,5 +47,6 @@ class Prospects:
 def stall_reason(team: TeamState) -> str:
     failed = [f"{m.name} has failed. {m.reason}" for m in team.members.values() if m.phase == "failed"]
     return (
-        " ".join([*failed[:3], *unfinished(team)]) or "No work is left, and team_finish has not been called."
+        " ".join([*failed[:3], *unfinished(team)])
+        or "No work is left, and the lead has not finished the team."
     )

@@ -21,7 +21,10 @@ export function Evidence({ evidence, children }) {
           evidence[stream].size > 0 && (
             <details open={status !== "completed"}>
               <summary>
-                {stream} <span class="dim">{number(evidence[stream].size)} bytes</span>
+                {stream} <span class="dim">{number(evidence[stream].size)} bytes
+                  {evidence[stream].size > new Blob([evidence[stream].tail]).size &&
+                    ", of which only the end was kept"}
+                </span>
               </summary>
               <Code>{evidence[stream].tail}</Code>
             </details>

@@ -15,7 +15,7 @@ import {
   View,
 } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
-import { Errors, Findings, Leaves, memberState, Missions } from "./team.jsx";
+import { Errors, Findings, Leaves, Missions, Wait } from "./team.jsx";
 import { cost, isOver, number, tokens } from "./words.js";
 
 export function Member({ team, name }) {
@@ -42,7 +42,7 @@ export function Member({ team, name }) {
               <Heading
                 trail={[[["team", team], run?.displayName ?? "Team"]]}
                 title={name}
-                state={memberState(member, !open)}
+                state={member.status}
                 rehearsal={run?.rehearsal}
               >
                 {member.taskId && (
@@ -71,7 +71,11 @@ export function Member({ team, name }) {
               </Heading>
               <Problem error={error} />
               {member.reason && <Notice tone="bad">{member.reason}</Notice>}
-              {member.wait && <Notice tone="calm">Waits for {member.wait.reason}.</Notice>}
+              {member.wait && (
+                <Notice tone="calm">
+                  <Wait team={team} wait={member.wait} />
+                </Notice>
+              )}
               <p class="prose">{member.description}</p>
               <Facts
                 facts={{

@@ -24,23 +24,22 @@ import { Usage } from "./usage.jsx";
 import { clock, cost, count, isOver, number, stateOf } from "./words.js";
 
 const COLUMNS = [
-  ["To do", "planned, queued or blocked"],
-  ["In progress", "somebody is at work on it", "executing", "self_running"],
-  ["Produced", "claimed, and not yet proven", "awaiting_verification"],
+  ["To do", "planned, queued, blocked or held"],
+  ["In progress", "somebody is at work on it", "in progress"],
+  ["Produced", "claimed, and not yet proven", "produced"],
   ["Accepted", "proven by recorded checks", "accepted"],
   ["Set back", "rejected, stale or cancelled", "rejected", "stale", "cancelled"],
 ];
 
-export const memberState = (member, over) =>
-  member.paused
-    ? "paused"
-    : member.inTurn
-      ? "in a turn"
-      : member.phase !== "active"
-        ? member.phase
-        : over
-          ? "done"
-          : "waiting";
+/** What a member or a work waits for, with a link to the approval if it is one. */
+export const Wait = ({ team, wait }) => (
+  <>
+    Waits for {wait.reason}. {wait.questionId && <Link to={["team", team]} onClick={() => reveal(wait.questionId)}>See the request</Link>}
+  </>
+);
+
+/** The team's page lists its open approvals, and may be showing already. */
+const reveal = (id) => document.querySelector(`.question[aria-label$=" ${CSS.escape(id)}"]`)?.scrollIntoView();
 
 export function Team({ id, tab = "members" }) {
   const [page, setPage] = useState(1);
@@ -81,7 +80,7 @@ export function Team({ id, tab = "members" }) {
                       ["log", "Log", detail.logLines],
                     ]}
                   />
-                  <Tab key={tab} tab={tab} id={detail.run.runId} team={team} over={!open} />
+                  <Tab key={tab} tab={tab} id={detail.run.runId} team={team} rehearsal={detail.run.rehearsal} />
                   {["members", "work", "graph"].includes(tab) && <Pager page={team.works} go={setPage} />}
                 </>
               )}
@@ -93,10 +92,10 @@ export function Team({ id, tab = "members" }) {
   );
 }
 
-function Tab({ tab, id, team, over }) {
+function Tab({ tab, id, team, rehearsal }) {
   switch (tab) {
     case "work":
-      return <Board id={id} team={team} />;
+      return <Board id={id} team={team} rehearsal={rehearsal} />;
     case "graph":
       return <Graph id={id} works={team.works.items} />;
     case "missions":
@@ -125,7 +124,7 @@ function Tab({ tab, id, team, over }) {
     case "log":
       return <Log id={id} />;
     default:
-      return <Tree id={id} team={team} over={over} />;
+      return <Tree id={id} team={team} />;
   }
 }
 
@@ -135,15 +134,14 @@ function Tree({
     members: [lead, ...members],
     works,
   },
-  over,
 }) {
   const head = (member) => (
     <div class="node">
       <Link class="strong" to={["member", id, member.name]}>
         {member.name}
       </Link>
-      <Badge state={memberState(member, over)} />
-      <span class="why">{member.wait ? `Waits for ${member.wait.reason}` : member.description}</span>
+      <Badge state={member.status} />
+      <span class="why">{member.wait ? <Wait team={id} wait={member.wait} /> : member.description}</span>
       <span class="figure dim">cost {cost(member.spend)}</span>
     </div>
   );
@@ -173,7 +171,7 @@ export const Leaves = ({ id, works }) => (
         <div class="node">
           <Link to={["work", id, work.workId]}>{work.workId}</Link>
           <Badge state={stateOf(work)} />
-          <span class="why">{work.wait ? `Waits for ${work.wait.reason}` : work.title}</span>
+          <span class="why">{work.wait ? <Wait team={id} wait={work.wait} /> : work.title}</span>
           {work.taskId && (
             <Link class="figure" to={["task", id, work.taskId]} aria-label={`The leaf of ${work.workId}`}>
               leaf ›
@@ -185,7 +183,7 @@ export const Leaves = ({ id, works }) => (
   </ul>
 );
 
-function Board({ id, team: { works } }) {
+function Board({ id, team: { works }, rehearsal }) {
   if (!works.total) return <Empty>No member has planned any work yet.</Empty>;
   const columnOf = (work) =>
     Math.max(
@@ -201,13 +199,13 @@ function Board({ id, team: { works } }) {
             <h3>
               {title} <span class="count">{here.length}</span>
             </h3>
-            <small class="dim">{meaning}</small>
+            <small class="dim">{rehearsal && index === 3 ? "rehearsed, so nothing is proven" : meaning}</small>
             {here.map((work) => (
               <Link key={work.workId} class="card" to={["work", id, work.workId]}>
                 <b>{work.title}</b>
                 <small class="dim">
                   {work.workId} · {work.owner}
-                  {work.scope && ` · ${work.scope} evidence`}
+                  {work.scope && !rehearsal && ` · ${work.scope} evidence`}
                 </small>
                 {(index === 0 || index === 4) && <Badge state={stateOf(work)} />}
                 {work.wait && <span class="why">Waits for {work.wait.reason}</span>}
@@ -277,10 +275,10 @@ export const Findings = ({ team, owner }) => (
               <Link to={["work", team, each.workId]}>{each.workId}</Link>
             </td>
             <td>
-              <Badge state={each.kind} />
+              <Badge state={each.rehearsed ? "rehearsed" : each.kind} />
             </td>
             <td>{each.text}</td>
-            <td class="dim">{each.runIds ? `${each.runIds.join(", ")} (${each.scope})` : "none"}</td>
+            <td class="dim">{each.runIds && !each.rehearsed ? each.runIds.join(", ") : "none"}</td>
           </tr>
         ))}
       </Table>
@@ -295,22 +293,23 @@ export const Errors = ({ team, owner }) => (
     empty="No failure has been recorded."
   >
     {(errors) => (
-      <Table heads={["Work", "Error", "Times#", "Last#"]}>
+      <Table heads={["Where", "Error", "Times#", "Last#"]}>
         {errors.map((each) => (
           <tr key={each.fingerprint}>
             <td>
-              <Link to={["work", team, each.workId]}>{each.workId}</Link>
+              {each.workId ? (
+                <Link to={["work", team, each.workId]}>{each.workId}</Link>
+              ) : (
+                <Link to={["member", team, each.owner]}>{each.owner}</Link>
+              )}
             </td>
             <td>
-              <code>{each.code}</code>{" "}
-              <span class="dim">
-                {each.kind}, in {each.tool}
-              </span>
+              <code>{each.code}</code>
               <div class="prose">{each.detail}</div>
-              <div class="why">{each.advice}</div>
+              <div class="why">{each.remedy}</div>
             </td>
             <Figure>{number(each.count)}</Figure>
-            <Figure>{clock(each.lastAt)}</Figure>
+            <Figure>{each.lastAt ? clock(each.lastAt) : "unknown"}</Figure>
           </tr>
         ))}
       </Table>

@@ -11,7 +11,7 @@ export const commandOf = (argv) =>
   argv.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : JSON.stringify(word))).join(" ");
 export const isOver = (run) => ["completed", "failed", "stopped", "denied"].includes(run.status);
 export const statusOf = (run) => (run.outcome?.status === "partial" ? "partial" : run.status);
-export const stateOf = (work) => (work.stale === true || work.stale?.length ? "stale" : work.state);
+export const stateOf = (work) => work.status;
 
 const LIMITS = { maxTokens: "token limit", maxCost: "cost limit", maxAgents: "agent limit" };
 
@@ -59,17 +59,19 @@ export function tokens(spend) {
 }
 
 const TONES = {
-  busy: ["running", "executing", "self_running", "in a turn", "in_progress"],
+  busy: ["running", "executing", "in progress", "in a turn", "in_progress"],
   good: ["completed", "accepted", "verified", "passed"],
-  wary: ["paused", "partial", "interrupted", "blocked", "stale", "unfinished", "rehearsal"],
-  claim: ["awaiting_verification", "produced"],
+  wary: ["paused", "partial", "interrupted", "blocked", "stale", "unfinished", "rehearsal", "rehearsed", "completed_unverified"],
+  claim: ["produced"],
   bad: ["failed", "denied", "rejected", "invalidated", "timeout", "spawn-error"],
   reused: ["replayed"],
 };
 const LABELS = {
-  awaiting_verification: "produced",
-  self_running: "with its owner",
+  completed_unverified: "unverified",
+  executing: "in progress",
   in_progress: "in progress",
+  "spawn-error": "could not start",
+  timeout: "timed out",
 };
 
 export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "calm";

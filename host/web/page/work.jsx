@@ -18,7 +18,12 @@ import {
   View,
 } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
+import { Wait } from "./team.jsx";
 import { clock, commandOf, cost, duration, isOver, stateOf, tokens } from "./words.js";
+
+const AUTHORISED = { authorized: "yes", consumed: "yes", cancelled: "withdrawn" };
+
+const stranded = ({ blocks }) => (blocks ? ` Without it, ${blocks.join(", ")} cannot start.` : "");
 
 export function Work({ team, id }) {
   const read = useRead(at(["teams", team, "works", id]));
@@ -49,13 +54,18 @@ export function Work({ team, id }) {
               state={stateOf(work)}
               rehearsal={run?.rehearsal}
             >
-              {open && work.state === "executing" && (
+              {work.canContinue && (
+                <button disabled={busy} onClick={() => act(at(["teams", team, "continue"]), { workId: id, text: "Go on." })}>
+                  Continue
+                </button>
+              )}
+              {open && work.state === "executing" && !work.canContinue && (
                 <button disabled={busy} onClick={() => interrupt("turn")}>
                   Stop turn
                 </button>
               )}
               {open && !["accepted", "cancelled"].includes(stateOf(work)) && (
-                <Button sure="Give it up for good?" disabled={busy} onClick={() => interrupt("work")}>
+                <Button sure={`Give it up for good?${stranded(work)}`} disabled={busy} onClick={() => interrupt("work")}>
                   Cancel work
                 </Button>
               )}
@@ -64,18 +74,22 @@ export function Work({ team, id }) {
             {work.stale.length > 0 && (
               <Notice>Its evidence is stale: {work.stale.join(", ")} changed after it was accepted.</Notice>
             )}
-            {work.wait && <Notice tone="calm">Waits for {work.wait.reason}.</Notice>}
+            {work.wait && (
+              <Notice tone="calm">
+                <Wait team={team} wait={work.wait} />
+              </Notice>
+            )}
             <Facts
               facts={{
                 Id: id,
                 Mission: work.missionId,
                 "Plan revision": work.planRevision,
-                Intent: work.intent ? `${work.intent.intentId}, ${work.intent.state}` : "none",
+                Authorised: work.plan.execution === "self" ? null : AUTHORISED[work.intent?.state] ?? "not yet",
                 "Estimated cost": cost(work.spend),
                 Tokens: tokens(work.spend),
               }}
             />
-            <Plan team={team} plan={work.plan} />
+            <Plan team={team} work={work} />
             <Section title="Receipt" aside="a claim, and no evidence">
               {work.receipt ? <Receipt receipt={work.receipt} /> : <Empty>Nothing has been reported.</Empty>}
             </Section>
@@ -93,8 +107,8 @@ export function Work({ team, id }) {
                 work.verdicts.toReversed().map((verdict) => (
                   <p class="prose">
                     <Badge state={verdict.outcome} /> by {verdict.by}
-                    {verdict.runIds && `, on ${verdict.runIds.join(", ")}`}
-                    {verdict.scope && ` (${verdict.scope} evidence)`}. {verdict.note}
+                    {verdict.runIds && !run?.rehearsal && `, on ${verdict.runIds.join(", ")}`}
+                    {verdict.scope && !run?.rehearsal && ` (${verdict.scope} evidence)`}. {verdict.note}
                   </p>
                 ))
               ) : (
@@ -109,7 +123,7 @@ export function Work({ team, id }) {
   );
 }
 
-const Plan = ({ team, plan }) => (
+const Plan = ({ team, work: { plan, needs, blocks } }) => (
   <article class="card">
     <p class="prose">{plan.deliverable}</p>
     <div class="detail">
@@ -134,15 +148,26 @@ const Plan = ({ team, plan }) => (
         />
       </div>
     )}
-    {plan.dependencies && (
+    {needs && (
       <div class="detail">
         <span class="dim">Needs</span>
         <List
-          items={plan.dependencies.map((each) => [
+          items={needs.map((each) => [
             <Link to={["work", team, each.workId]}>{each.workId}</Link>,
-            each.requires === "verified-result" ? ", accepted" : ", produced",
+            " ",
+            <Badge state={each.status} />,
+            each.met
+              ? " met"
+              : ` not met: it must be ${each.requires === "verified-result" ? "accepted" : "produced"}`,
+            !each.met && each.version > 1 && `, at version ${each.version}`,
           ])}
         />
+      </div>
+    )}
+    {blocks && (
+      <div class="detail">
+        <span class="dim">Blocks</span>
+        <List items={blocks.map((each) => <Link to={["work", team, each]}>{each}</Link>)} />
       </div>
     )}
   </article>
@@ -183,13 +208,13 @@ const Attempts = ({ team, work }) => (
   <Section title="Attempts">
     {work.attempts.length ? (
       <Table heads={["Attempt", "State", "Detail", "Started#", "Took#"]}>
-        {work.attempts.map((each) => (
+        {work.attempts.map((each, index) => (
           <tr key={each.attemptId}>
             <td>
-              <Link to={["task", team, each.taskId]}>{each.attemptId}</Link>
+              <Link to={["task", team, each.taskId]}>Attempt {index + 1}</Link>
             </td>
             <td>
-              <Badge state={each.state} />
+              <Badge state={each.endedAt ? each.state : work.status} />
             </td>
             <td>
               {each.code && <code>{each.code}</code>} {each.detail}

@@ -1,0 +1,104 @@
+"""What people are shown of a team is true, and in plain words."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from callboard.cli.render.team import stranded_text, team_text, work_text
+from support.teams import Team, check_of, deliverable, needs, until
+
+INTERNAL = re.compile(r"awaiting_verification|self_running|intent-\d|attempt-\d|team_[a-z]+|verified-result")
+
+
+def read(team):
+    view = team.view
+    text = "\n".join([team_text(view), *(work_text(view, work) for work in view.works)])
+    assert not INTERNAL.findall(text)
+    return text
+
+
+def test_a_paused_or_stopped_team_says_so_first(host):
+    team = Team.start(host)
+    ann = team.hire()
+    ann.delegate("going")
+    team.running(1)
+    team.run.pause()
+    ann.delegate("queued")
+    assert (team.work("going").status, team.work("going").wait) == ("in progress", None)
+    assert team.work("queued").wait.reason == "the team to be resumed (it is paused)"
+    team.run.stop()
+    team.run.wait(20)
+    for each in (*team.view.members, *team.view.works):
+        assert each.wait.reason.startswith("the team to be resumed (it was stopped)")
+    assert {each.status for each in team.view.members} == {"stopped"}
+    assert "a slot" not in read(team)
+
+
+def test_each_need_is_named_with_its_state_and_dependants_are_warned_of(host):
+    team = Team.start(host)
+    ann = team.hire()
+    both = deliverable("app", dependencies=needs("parser") + needs("docs"))
+    ann.delegate(
+        deliverable("parser", max_attempts=1), deliverable("docs", dependencies=needs("parser")), both
+    )
+    team["parser"].produce(text="bad")
+    failed = ann.check("parser")["run_id"]
+    assert "it is produced" in read(team)
+    ann.work_verify(work_id="parser", outcome="rejected", note="Bad")
+    app, parser = team.work("app"), team.work("parser")
+    assert [(each.status, each.met) for each in app.needs] == [("rejected", False), ("blocked", False)]
+    assert re.search("'parser'.*it is rejected.*'docs'.*it is blocked", app.wait.reason)
+    assert (parser.blocks, parser.wait.code) == (("docs", "app"), "ATTEMPT_BUDGET_EXHAUSTED")
+    assert not parser.can_continue
+    assert team.view.findings["rejected"][0].run_ids == (failed,)
+    assert "Blocks: docs, app" in read(team)
+    team.run.interrupt("work", work_id="parser")
+    assert "app needs parser" in stranded_text(team.view, ["parser"])
+
+
+def test_an_interrupted_work_can_be_continued(host):
+    team = Team.start(host)
+    team.hire().delegate("a")
+    team.running(1)
+    team.run.interrupt("turn", work_id="a")
+    assert (team.work("a").status, team.work("a").can_continue) == ("waiting", True)
+    assert "callboard team continue" in read(team)
+
+
+def test_denied_checks_and_failed_turns_are_errors(host):
+    team = Team.start(host, permissions="write")
+    ann = team.hire()
+    ann.delegate("a")
+    team["a"].produce()
+    assert ann.check("a")["code"] == "PERMISSION_DENIED"
+    ann.end(ValueError("No luck"))
+    until(lambda: len(team.view.errors) == 2)
+    found = [(each.code, each.work_id, each.owner) for each in team.view.errors]
+    assert found == [("CHECK_DENIED", "a", "ann"), ("TURN_FAILED", "", "ann")]
+    assert "`grep -q good a.txt` was denied" in team.work("a").wait.reason
+    assert "No luck" in read(team)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_wait_for_an_approval_names_its_question(host, approved):
+    with ThreadPoolExecutor() as pool:
+        team = Team.start(host, permissions="write", attended=True)
+        ann = team.hire()
+        ann.delegate("a")
+        team["a"].produce()
+        checked = pool.submit(ann.call, "exec_check", work_id="a", **check_of("a"))
+        [question] = until(team.runtime.questions)
+        waits = team.work("a").wait, team.member("ann").wait
+        team.runtime.answer(question.id, approved)
+        assert checked.result(20)["ok"] is approved
+    assert {(each.reason, each.question_id) for each in waits} == {
+        ("a person to approve a check", question.id)
+    }
+    assert ("was denied" in team.work("a").wait.reason) is not approved
+
+
+def test_a_rehearsal_proves_nothing(runtime):
+    view = runtime.start_team("Try.", model="rehearsal").wait(20).team
+    assert [each.rehearsed for each in view.findings["verified"]] == [True] * 4
+    assert "verified" not in team_text(view)
