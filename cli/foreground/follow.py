@@ -68,7 +68,7 @@ class EventPrinter:
             brief = self._reader.brief(self._run_id)
             with self._folding:
                 team, (width, height) = self._state.team, self._live.console.size
-                view = tree(team, brief, height) if team else board(self._state, brief, width, height)
+                view = tree(self._state, brief, height) if team else board(self._state, brief, width, height)
             with suppress(OSError):
                 self._live.start()
                 self._live.update(view, refresh=True)

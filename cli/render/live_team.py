@@ -8,22 +8,22 @@ from itertools import islice
 from rich.console import Group
 from rich.text import Text
 
-from ...protocol.operator_views import Why
+from ...protocol.fold import RunState
 from ...protocol.teams.plans import LEAD
+from ...protocol.teams.situation import Situation
 from ...protocol.teams.state import Member, TeamState, Work
-from ...protocol.teams.waits import member_wait, state_word, wait_of
 from ...protocol.views.snapshot import Snapshot
 from .summary import tokens_of
 from .team import label
 from .text import duration, one_line
 
-_TEAM_HELD = Why("TEAM_INTERRUPTED", "the team to be resumed")
 _STYLES = {"accepted": "green", "rejected": "red", "blocked": "yellow", "in progress": "bold"}
 
 
-def tree(team: TeamState, brief: Snapshot, height: int) -> Group:
+def tree(state: RunState, brief: Snapshot, height: int) -> Group:
     """It fits in `height` lines, however large the team is. Work in progress is shown first."""
-    counts = brief.process.counts
+    team, counts = state.team, brief.process.counts
+    assert team
     title = Text.assemble(
         (one_line(brief.workflow, 30), "bold"),
         (" REHEARSAL" if brief.rehearsal else "", "bold yellow"),
@@ -33,15 +33,15 @@ def tree(team: TeamState, brief: Snapshot, height: int) -> Group:
         (f", {brief.open_questions} for `callboard questions`" if brief.open_questions else "", "yellow"),
     )
     room = max(3, height - 2)
-    lines = list(islice((title, *_lines(team, room - 2, brief.status == "running")), room))
+    lines = list(islice((title, *_lines(team, Situation(state, team), room - 2)), room))
     for line in lines:
         line.no_wrap, line.overflow = True, "ellipsis"
     return Group(*lines)
 
 
-def _lines(team: TeamState, room: int, running: bool) -> Iterator[Text]:
+def _lines(team: TeamState, now: Situation, room: int) -> Iterator[Text]:
     if LEAD in team.members:
-        yield _member(team, team.members[LEAD], "", running)
+        yield _member(team, now, team.members[LEAD], "")
     members = [member for member in team.members.values() if member.name != LEAD]
     hidden = len(members) - room + 1 if len(members) > room else 0
     if hidden:
@@ -49,13 +49,13 @@ def _lines(team: TeamState, room: int, running: bool) -> Iterator[Text]:
     share = (room - len(members) - bool(hidden)) // max(1, sum(bool(each.works) for each in members))
     for member in members:
         last = member is members[-1] and not hidden
-        yield _member(team, member, "└─ " if last else "├─ ", running)
+        yield _member(team, now, member, "└─ " if last else "├─ ")
         stem = "   " if last else "│  "
         most = share if len(member.works) <= share else share - 1
         works = heapq.nsmallest(most, map(team.works.__getitem__, member.works), key=_urgency)
         more = len(member.works) - len(works) if share else 0
         for work in works:
-            yield _work(team, work, stem + ("└─ " if work is works[-1] and not more else "├─ "), running)
+            yield _work(now, work, stem + ("└─ " if work is works[-1] and not more else "├─ "))
         if more:
             yield Text(f"{stem}└─ and {more:,} more", "dim")
     if hidden:
@@ -66,23 +66,19 @@ def _urgency(work: Work) -> tuple[bool, ...]:
     return work.settled, work.attempt is None, work.stage in ("planned", "ready")
 
 
-def _member(team: TeamState, member: Member, branch: str, running: bool) -> Text:
-    why = member_wait(team, member)
-    if why and not running:
-        why = _TEAM_HELD
+def _member(team: TeamState, now: Situation, member: Member, branch: str) -> Text:
+    why = now.member_wait(member)
     accepted = sum(team.works[id].verified for id in member.works)
     return Text.assemble(
         branch,
         (one_line(member.name, 32), "bold"),
         f"  {accepted}/{len(member.works)} accepted" if member.works else "",
-        (f"  waits for {one_line(why.reason)}", "dim") if why else "  in a turn",
+        (f"  waits for {one_line(why.reason)}", "dim") if why else f"  {now.member_status(member)}",
     )
 
 
-def _work(team: TeamState, work: Work, branch: str, running: bool) -> Text:
-    why, state = wait_of(team, work), label(state_word(team, work))
-    if why and not running:
-        why = _TEAM_HELD
+def _work(now: Situation, work: Work, branch: str) -> Text:
+    why, state = now.work_wait(work), label(now.work_status(work))
     return Text.assemble(
         f"{branch}{one_line(work.id, 32, keep_end=True)}  ",
         (state, _STYLES.get(state, "")),

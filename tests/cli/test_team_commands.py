@@ -85,14 +85,14 @@ def test_invariant_13_and_14_the_audit_finds_attempts_and_acceptances_without_gr
 def test_the_tree_of_a_thousand_works_fits_the_screen(rehearsed):
     reader = Reader(rehearsed[0] / ".callboard")
     run_id = reader.find("last")
-    team = reader.state(run_id).team
+    team = (state := reader.state(run_id)).team
     for number in range(1000):
         spec = replace(team.works["draft"].spec, work_id=f"w{number}")
         team.works[spec.work_id] = Work(spec, "builder", "builder", number)
         team.members["builder"].works.append(spec.work_id)
     console = Console(width=80)
     with console.capture() as screen:
-        console.print(tree(team, reader.brief(run_id), 24))
+        console.print(tree(state, reader.brief(run_id), 24))
     text = screen.get()
     assert len(text.splitlines()) <= 22
     assert ("w0  planned" in text, " more" in text, "└─ reviewer  2/2 accepted" in text) == (True,) * 3

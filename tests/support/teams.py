@@ -204,7 +204,8 @@ class Team:
         view = self.view
         members = [(each.name, each.phase, each.paused, each.inbox) for each in view.members]
         works = [msgspec.structs.replace(work, wait=None) for work in view.works]
-        return view.goal, view.summary, members, view.missions, works, view.errors
+        errors = [each for each in view.errors if each.code != "CHECK_DENIED"]
+        return view.goal, view.summary, members, view.missions, works, errors
 
     def order_refused(self, code, control, *arguments, **more):
         before = self.recorded()

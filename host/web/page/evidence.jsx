@@ -21,7 +21,9 @@ export function Evidence({ evidence, children }) {
           evidence[stream].size > 0 && (
             <details open={status !== "completed"}>
               <summary>
-                {stream} <span class="dim">{number(evidence[stream].size)} bytes
+                {stream}{" "}
+                <span class="dim">
+                  {number(evidence[stream].size)} bytes
                   {evidence[stream].size > new Blob([evidence[stream].tail]).size &&
                     ", of which only the end was kept"}
                 </span>

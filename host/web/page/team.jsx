@@ -34,12 +34,18 @@ const COLUMNS = [
 /** What a member or a work waits for, with a link to the approval if it is one. */
 export const Wait = ({ team, wait }) => (
   <>
-    Waits for {wait.reason}. {wait.questionId && <Link to={["team", team]} onClick={() => reveal(wait.questionId)}>See the request</Link>}
+    Waits for {wait.reason}.{" "}
+    {wait.questionId && (
+      <Link to={["team", team]} onClick={() => reveal(wait.questionId)}>
+        See the request
+      </Link>
+    )}
   </>
 );
 
 /** The team's page lists its open approvals, and may be showing already. */
-const reveal = (id) => document.querySelector(`.question[aria-label$=" ${CSS.escape(id)}"]`)?.scrollIntoView();
+const reveal = (id) =>
+  document.querySelector(`.question[aria-label$=" ${CSS.escape(id)}"]`)?.scrollIntoView();
 
 export function Team({ id, tab = "members" }) {
   const [page, setPage] = useState(1);
@@ -80,7 +86,13 @@ export function Team({ id, tab = "members" }) {
                       ["log", "Log", detail.logLines],
                     ]}
                   />
-                  <Tab key={tab} tab={tab} id={detail.run.runId} team={team} rehearsal={detail.run.rehearsal} />
+                  <Tab
+                    key={tab}
+                    tab={tab}
+                    id={detail.run.runId}
+                    team={team}
+                    rehearsal={detail.run.rehearsal}
+                  />
                   {["members", "work", "graph"].includes(tab) && <Pager page={team.works} go={setPage} />}
                 </>
               )}
@@ -199,7 +211,9 @@ function Board({ id, team: { works }, rehearsal }) {
             <h3>
               {title} <span class="count">{here.length}</span>
             </h3>
-            <small class="dim">{rehearsal && index === 3 ? "rehearsed, so nothing is proven" : meaning}</small>
+            <small class="dim">
+              {rehearsal && index === 3 ? "rehearsed, so nothing is proven" : meaning}
+            </small>
             {here.map((work) => (
               <Link key={work.workId} class="card" to={["work", id, work.workId]}>
                 <b>{work.title}</b>

@@ -55,7 +55,10 @@ export function Work({ team, id }) {
               rehearsal={run?.rehearsal}
             >
               {work.canContinue && (
-                <button disabled={busy} onClick={() => act(at(["teams", team, "continue"]), { workId: id, text: "Go on." })}>
+                <button
+                  disabled={busy}
+                  onClick={() => act(at(["teams", team, "continue"]), { workId: id, text: "Go on." })}
+                >
                   Continue
                 </button>
               )}
@@ -65,7 +68,11 @@ export function Work({ team, id }) {
                 </button>
               )}
               {open && !["accepted", "cancelled"].includes(stateOf(work)) && (
-                <Button sure={`Give it up for good?${stranded(work)}`} disabled={busy} onClick={() => interrupt("work")}>
+                <Button
+                  sure={`Give it up for good?${stranded(work)}`}
+                  disabled={busy}
+                  onClick={() => interrupt("work")}
+                >
                   Cancel work
                 </Button>
               )}
@@ -84,7 +91,8 @@ export function Work({ team, id }) {
                 Id: id,
                 Mission: work.missionId,
                 "Plan revision": work.planRevision,
-                Authorised: work.plan.execution === "self" ? null : AUTHORISED[work.intent?.state] ?? "not yet",
+                Authorised:
+                  work.plan.execution === "self" ? null : (AUTHORISED[work.intent?.state] ?? "not yet"),
                 "Estimated cost": cost(work.spend),
                 Tokens: tokens(work.spend),
               }}
@@ -167,7 +175,11 @@ const Plan = ({ team, work: { plan, needs, blocks } }) => (
     {blocks && (
       <div class="detail">
         <span class="dim">Blocks</span>
-        <List items={blocks.map((each) => <Link to={["work", team, each]}>{each}</Link>)} />
+        <List
+          items={blocks.map((each) => (
+            <Link to={["work", team, each]}>{each}</Link>
+          ))}
+        />
       </div>
     )}
   </article>

@@ -1,0 +1,30 @@
+"""A team's views in real Chromium."""
+
+import test_page
+from playwright.sync_api import expect
+from test_page import button
+
+from support.teams import Team, deliverable, needs
+
+chromium, visit = test_page.chromium, test_page.visit
+
+
+def test_a_held_work_tells_what_it_blocks_and_is_continued(visit, host):
+    team = Team.start(host)
+    team.hire().delegate("parser", deliverable("app", dependencies=needs("parser")))
+    team.running(1)
+    team.run.interrupt("turn", work_id="parser")
+    page = visit(team.runtime, f"work/{team.run.id}/app")
+    needed = page.locator(".detail", has_text="Needs")
+    expect(needed).to_contain_text("parser waiting not met")
+    needed.get_by_role("link").click()
+    expect(page.locator(".detail", has_text="Blocks")).to_contain_text("app")
+    button(page, "Continue").click()
+    assert "Go on." in team["parser"].prompt
+    expect(button(page, "Continue")).to_have_count(0)
+    button(page, "Cancel work").click()
+    expect(page.locator(".sure")).to_contain_text("Without it, app cannot start.")
+
+    team.run.stop()
+    visit(team.runtime, f"team/{team.run.id}", visit.site)
+    expect(page.locator(".tree .why")).to_contain_text(["the team to be resumed (it was stopped)"] * 4)
