@@ -25,3 +25,10 @@ def test_a_large_run_in_a_pipe_prints_a_tally_instead_of_a_line_a_task(tmp_path)
 def test_a_number_out_of_range_is_refused_in_plain_words(tmp_path):
     done = run(tmp_path, 1, "--max-cost", "0")
     assert (done.status, "Expected a number above 0." in done.err) == (2, True)
+
+
+def test_quiet_prints_the_summary_and_the_result_but_no_progress(tmp_path):
+    done = run(tmp_path, 3, "--quiet")
+    assert (done.status, done.out.strip()) == (0, "result")
+    assert "completed" in done.err
+    assert not re.search(r"^\[", done.err, re.M)
