@@ -44,8 +44,8 @@ class Children:
         self.running: dict[str, OpenTask] = {}
         self.reports = Reports(out, ledger)
         self.clocks = Clocks(out, self._at_work)
-        self._sends: dict[str, deque[tuple[int | Answer, str]]] = {}
-        """By task, the senders and texts of messages that its child has not confirmed."""
+        self._sends: dict[str, deque[tuple[int | Answer, str, str | None]]] = {}
+        """By task, the senders, texts and keys of messages that its child has not confirmed."""
 
     def open(self, task_id: str) -> OpenTask | None:
         return self.running.get(task_id) or self._admission.queued.get(task_id)
@@ -116,24 +116,24 @@ class Children:
         task.lines += 1
         task.last_text = said.text or task.last_text
 
-    def send(self, task_id: str, content: str, sender: int | Answer) -> None:
-        """`sender` is a call of the script, or somebody outside."""
+    def send(self, task_id: str, content: str, sender: int | Answer, key: str | None = None) -> None:
+        """`sender` is a call of the script, or somebody outside, whose `key` identifies the request."""
         if task_id in self.running:
-            self._sends.setdefault(task_id, deque()).append((sender, content))
+            self._sends.setdefault(task_id, deque()).append((sender, content, key))
             self._out.do(TellChild(task_id, Steer(content)))
         elif task := self._admission.queued.get(task_id):
             # It was interrupted, and waits for a slot to go on.
             task.steers.append(content)
             task.sent.append(content)
-            self._out.record(events.AgentMessaged(task_id, content))
+            self._out.record(events.AgentMessaged(task_id, content, request_key=key))
             self._tell_sender(sender, task_id, taken=True)
         else:
             self._sent_too_late(sender, task_id)
 
     def steered(self, task_id: str) -> None:
-        sender, content = self._sends[task_id].popleft()
+        sender, content, key = self._sends[task_id].popleft()
         self.running[task_id].sent.append(content)
-        self._out.record(events.AgentMessaged(task_id, content))
+        self._out.record(events.AgentMessaged(task_id, content, request_key=key))
         self._tell_sender(sender, task_id, taken=True)
 
     def _sent_too_late(self, sender: int | Answer, task_id: str) -> None:
@@ -194,11 +194,11 @@ class Children:
         task.worked_ms, task.timed_out = 0, False
         task.trail = task.trail and task.trail.for_retry()
         self._admission.add(task)
-        for sender, content in self._sends.pop(task.id, ()):
-            self.send(task.id, content, sender)
+        for sender, content, key in self._sends.pop(task.id, ()):
+            self.send(task.id, content, sender, key)
 
     def _answer_waiters(self, task: OpenTask) -> None:
-        for sender, _ in self._sends.pop(task.id, ()):
+        for sender, *_ in self._sends.pop(task.id, ()):
             self._sent_too_late(sender, task.id)
         for call in task.waits:
             self._replies.news(call, result=self._state.tasks[task.id].result)
