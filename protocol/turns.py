@@ -56,6 +56,17 @@ class Access(Data, frozen=True):
         return replace(self, secrets=None, deny=())
 
 
+class Checkpoint(Data, frozen=True):
+    """How far the calls of a model's last response have come. Stored around a wait for approval."""
+
+    results: str
+    """The JSON of a pydantic-ai `ModelRequest` with the results of the calls that are over, in order."""
+    waiting: bool
+    """The next call waits for approval, so neither it nor any later one has begun."""
+    resume: bool = False
+    """Only a lost host ended the wait, so it goes on. Set when the run is resumed, and never stored."""
+
+
 class Entry(Data, frozen=True):
     """One message of a conversation. The task's prompt is not one: the `agent-started` event holds that."""
 
@@ -65,6 +76,8 @@ class Entry(Data, frozen=True):
     """How many `send` messages this entry carries."""
     repair: bool = False
     """Part of a format repair, which is a short conversation of its own."""
+    checkpoint: Checkpoint | None = None
+    """If set, `message` is empty, and no model is sent it."""
 
 
 class LentTool(Data, frozen=True):

@@ -1,7 +1,8 @@
 """Questions to people, and above all approvals: of a run or a team itself, and of its children's tool calls.
 
-A question is stored before anyone sees it, and outlives its host. After a crash, a child that makes the same
-tool call again takes over the open question, or an answer that has not been used.
+A question is stored before anyone sees it, and outlives its host. After a restart, a model's child asks again
+for the call that waited, and other agents may repeat it. Either takes over the open question,
+or an unused answer.
 """
 
 from collections import defaultdict

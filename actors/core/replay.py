@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ...protocol import events
 from ...protocol.base import Json
 from ...protocol.events import CallMark, StoredEvent
@@ -57,6 +59,7 @@ class Replay:
         """By task, the prompts of a team's tasks. A team has no script to supply them again."""
         asker: dict[str, str] = {}
         unused: defaultdict[str, list[str]] = defaultdict(list)
+        withdrawn: set[str] = set()
         for record in stream:
             apply(state, record)
             if isinstance(fact := record.fact, events.AgentStarted | events.AgentContinued):
@@ -77,6 +80,9 @@ class Replay:
                         self.marks[fact.call.id] = fact.call
                     if fact.task_id:
                         asker[fact.question_id] = fact.task_id
+                        withdrawn.discard(fact.task_id)
+                case events.QuestionWithdrawn(id) if id in asker:
+                    withdrawn.add(asker[id])
                 case events.QuestionAnswered(id) if id in asker and asker[id] not in state.active:
                     unused[asker[id]].append(id)
                 case events.AgentMessaged():
@@ -107,11 +113,18 @@ class Replay:
         self.conversations = {
             id: tuple(conversation(id))[self.first_entries.get(id, 0) :] for id in unfinished
         }
+        self._waiting = False
+        for id, entries in self.conversations.items():
+            if entries and (last := entries[-1].checkpoint) and last.waiting and id not in withdrawn:
+                resumed = replace(entries[-1], checkpoint=replace(last, resume=True))
+                self.conversations[id] = (*entries[:-1], resumed)
+                self._waiting = True
 
     @property
     def awaits_approvals(self) -> bool:
         """Whether a tool call was waiting for approval when the run was interrupted."""
-        return bool(self.unused_answers) or any(each.kind == "tool" for each in self.state.questions.values())
+        asking = any(each.kind == "tool" for each in self.state.questions.values())
+        return asking or self._waiting or bool(self.unused_answers)
 
     def deliveries(self) -> list[Delivery]:
         tasks = self.state.tasks

@@ -24,6 +24,7 @@ from ...protocol.values import as_text, clip, parse_json, plain_json, well_forme
 from ..channel import Channel
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
+from .checkpoints import StepProgress, results_of
 from .client import ModelClient
 from .instructions import NO_ANSWER, instructions_for, prompt
 from .rate_limit import RateLimiter
@@ -55,6 +56,8 @@ class Conversation:
         self._max_turns = turn.setup.max_turns or settings.max_turns
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
         history = [entry for entry in turn.history if entry.repair == turn.repair]
+        self._checkpoint = history[-1].checkpoint if history else None
+        history = [entry for entry in history if not entry.checkpoint]
         self._messages += messages_of(history)
         earlier = () if turn.role else self._messages
         self._responses = [message for message in earlier if isinstance(message, ModelResponse)]
@@ -86,8 +89,7 @@ class Conversation:
                 if not begins and (end := self._ending(last)):
                     return end
                 if calls := last.tool_calls:
-                    # Calls from before an interruption may have run already.
-                    parts = [_unknown(call) for call in calls] if resumed else await self._step(calls)
+                    parts = await (self._resume_step(calls) if resumed else self._step(calls))
                 elif not self._channel.steers and last.state != "suspended":
                     parts = [UserPromptPart(prompt("nudge"))]
                 if self._dismissed:
@@ -215,23 +217,35 @@ class Conversation:
             Said(entry, model, heard.usage, response.text, tools, heard.price, heard.duration_ms, unpriced)
         )
 
-    async def _step(self, calls: Sequence[ToolCallPart]) -> Sequence[ToolReturnPart]:
-        results = await self._run_all(calls)
-        self._repeats.add(calls, results)
-        return self._repeats.with_notice(results)
+    async def _resume_step(self, calls: Sequence[ToolCallPart]) -> Sequence[ToolReturnPart]:
+        """Take up calls from before an interruption. One that may have begun never runs again."""
+        checkpoint = self._checkpoint
+        done = results_of(checkpoint) if checkpoint else []
+        if checkpoint and checkpoint.resume:
+            return await self._step(calls, done, must_ask=True)
+        why = prompt("not_run" if checkpoint and checkpoint.waiting else "outcome_unknown")
+        return [*done, *(_result(call, why, "interrupted") for call in calls[len(done) :])]
 
-    async def _run_all(self, calls: Sequence[ToolCallPart]) -> list[ToolReturnPart]:
+    async def _step(
+        self, calls: Sequence[ToolCallPart], done: Sequence[ToolReturnPart] = (), must_ask: bool = False
+    ) -> Sequence[ToolReturnPart]:
+        """`done` has the results of the first calls, if those are over."""
+        self._toolbox.watcher = progress = StepProgress(self._channel, done, must_ask)
+        await self._run_all(calls[len(done) :], progress)
+        self._repeats.add(calls, progress.results)
+        return self._repeats.with_notice(progress.results)
+
+    async def _run_all(self, calls: Sequence[ToolCallPart], progress: StepProgress) -> None:
         """Run tool calls in order. Consecutive read-only calls run concurrently."""
         readers = {tool.name for tool in self._toolbox.offered if tool.needs == "read"}
-        results: list[ToolReturnPart] = []
         for reads, neighbours in itertools.groupby(calls, lambda call: call.tool_name in readers):
             if reads:
                 async with asyncio.TaskGroup() as group:
                     tasks = [group.create_task(self._run(call)) for call in neighbours]
-                results += [task.result() for task in tasks]
+                progress.add(*(task.result() for task in tasks))
             else:
-                results += [await self._run(call) for call in neighbours]
-        return results
+                for call in neighbours:
+                    progress.add(await self._run(call))
 
     async def _run(self, call: ToolCallPart) -> ToolReturnPart:
         if self._toolbox.lends(call.tool_name):
@@ -270,10 +284,6 @@ def _arguments(call: ToolCallPart) -> dict[str, Json]:
     if not isinstance(arguments, dict):
         raise BadInput("BAD_ARGUMENTS", f"{what} must be a JSON object.")
     return cast("dict[str, Json]", arguments)
-
-
-def _unknown(call: ToolCallPart) -> ToolReturnPart:
-    return _result(call, prompt("outcome_unknown"), "interrupted")
 
 
 def _result(

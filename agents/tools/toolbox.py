@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from typing import cast
+from typing import Protocol, cast
 
 from ...protocol.base import PERMISSIONS, Json, Permission
 from ...protocol.errors import CallboardError, Refusal, suggest
@@ -51,6 +51,23 @@ def refused(code: str, message: str) -> dict[str, Json]:
     return {"ok": False, "code": code, "message": message, "output": message}
 
 
+class CallWatcher(Protocol):
+    """Records whether a call has begun, for an agent that can go on after a restart."""
+
+    @property
+    def must_ask(self) -> bool:
+        """Whether the call was put up for approval before, so that no wider permission may decide it."""
+        ...
+
+    def waits(self) -> None:
+        """The call is about to be put up for approval."""
+        ...
+
+    async def begins(self) -> None:
+        """The call runs once this returns."""
+        ...
+
+
 class Toolbox:
     def __init__(
         self,
@@ -62,6 +79,7 @@ class Toolbox:
         requests: Iterator[int] | None = None,
     ) -> None:
         """`requests` numbers the approvals, if something else in the turn asks for them too."""
+        self.watcher: CallWatcher | None = None
         self._loan = loan
         self._lent = loan.tools if loan else {}
         self._withdrawn = False
@@ -135,6 +153,8 @@ class Toolbox:
             if tool.needs != "read" and tool not in (WRITE, EDIT):
                 refuse_placeholders(repr(arguments), tool.name)
             await self._admit(tool, arguments)
+            if self.watcher:
+                await self.watcher.begins()
             if self._starts_over:
                 # Not in a thread: a second call must not read before this is done.
                 self._starts_over = False
@@ -170,6 +190,8 @@ class Toolbox:
             arguments = plain_arguments(tool, given)
             if (words := command_of(tool, arguments)) and self._setup.kind != "rehearsal":
                 await self._admit_command(name, arguments, words)
+            if self.watcher:
+                await self.watcher.begins()
             answer = await self._loan.forward(name, arguments)
             result, ends_turn = answer.result, answer.ends_turn
         except CallboardError as error:
@@ -214,6 +236,10 @@ class Toolbox:
         level = self._access.permissions
         return isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level)
 
+    @property
+    def _must_ask(self) -> bool:
+        return self.watcher is not None and self.watcher.must_ask
+
     async def _admit(self, tool: Tool, arguments: dict[str, Json]) -> None:
         level, allow = self._access.permissions, self._access.allow
         command = arguments.get("command")
@@ -221,11 +247,11 @@ class Toolbox:
             raise Refusal("PERMISSION_DENIED", f"{tool.name} cannot be used: {reason}")
         if tool is SHELL and isinstance(command, str):
             await self._refuse_denied(command)
-        if self._granted(tool):
+        if self._granted(tool) and not self._must_ask:
             return
         message = f"{tool.name} needs the '{tool.needs}' permission, and this run has '{level}'."
         if tool is SHELL and allow:
-            if isinstance(command, str) and granted_argv(command, allow):
+            if isinstance(command, str) and granted_argv(command, allow) and not self._must_ask:
                 return
             message += (
                 f" It may only run commands that match {' or '.join(map(repr, allow))}, "
@@ -237,7 +263,7 @@ class Toolbox:
     async def _admit_command(self, name: str, arguments: dict[str, Json], words: list[str]) -> None:
         level, allow = self._access.permissions, self._access.allow
         await self._refuse_denied(words)
-        if level == "shell" or grants(allow, words):
+        if (level == "shell" or grants(allow, words)) and not self._must_ask:
             return
         message = f"{name} needs the 'shell' permission, and this run has '{level}'."
         if allow:
@@ -258,6 +284,8 @@ class Toolbox:
         if self._access.attended and not self._withdrawn:
             wanted = ToolWanted(next(self._requests), name, plain_json(arguments, "The call"), detail)
             verdict = self._verdicts[wanted.request] = asyncio.get_running_loop().create_future()
+            if self.watcher:
+                self.watcher.waits()
             self._report(wanted)
             if await verdict:
                 return

@@ -14,10 +14,10 @@ TERMS = {"default_agent": None, "model": MODELS["openai"], "permissions": "write
 
 
 class Asking(TeamModel):
-    """The leaf runs a command beyond the team's permissions, and again if that call was interrupted."""
+    """The leaf runs a command beyond the team's permissions, and never repeats it."""
 
     def __call__(self, request):
-        if who(request) == "work:a" and all("was interrupted" in each for each in request.tool_results):
+        if who(request) == "work:a" and not request.tool_results:
             return Call("shell", {"command": "echo ran >> a.txt"})
         return super().__call__(request)
 
@@ -45,7 +45,7 @@ def test_a_tool_approval_outlasts_a_restart(host, serve, answered, approved):
     assert team.wait(PATIENCE).team.counts == {"accepted": 1}
     assert (len(data_of(team, "question-asked")), data_of(team, "question-withdrawn")) == (1, [])
     heard = [each for each in server.requests if who(each) == "work:a"][-1].tool_results
-    assert ("exited with code 0" if approved else "turned down") in heard[1]
+    assert ("exited with code 0" if approved else "turned down") in heard[0]
 
 
 def test_a_kept_approval_is_withdrawn_with_its_work(host, serve):
@@ -76,7 +76,7 @@ def test_a_tool_approval_outlasts_a_kill(host, serve, tmp_path):
     assert team.wait(PATIENCE).team.counts == {"accepted": 1}
     assert (len(data_of(team, "question-asked")), data_of(team, "question-withdrawn")) == (1, [])
     heard = [each for each in server.requests if who(each) == "work:a"][-1].tool_results
-    assert "exited with code 0" in heard[1]
+    assert "exited with code 0" in heard[0]
 
 
 def test_a_members_kept_approval_is_withdrawn_when_it_is_stopped(host, serve):
