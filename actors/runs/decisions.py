@@ -153,7 +153,7 @@ class RunDecisions:
 
     def instruct(self, request: m.Send | m.GiveOrder) -> None:
         if isinstance(request, m.Send) and not self._lifecycle.closed and request.task_id in self.state.tasks:
-            self.children.send(request.task_id, request.content, request.answer)
+            self.children.send(request.task_id, request.content, request.answer, request.key)
         else:
             self.out.do(Respond(request.answer, False))
 

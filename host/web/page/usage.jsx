@@ -6,7 +6,9 @@ import { cost, count, number, runCost, tokens } from "./words.js";
 export function spendFacts(run, own) {
   if (run.rehearsal) return { "Estimated cost": runCost(run) };
   const { withEarlierRuns: total, unreported: { requests, assumed = {} } = {} } = run.cost;
-  const counted = [assumed.tokens && count(assumed.tokens, "token"), assumed.cost?.toFixed(4)].filter(Boolean);
+  const counted = [assumed.tokens && count(assumed.tokens, "token"), assumed.cost?.toFixed(4)].filter(
+    Boolean,
+  );
   const share = (all, part) => `${all} with earlier runs; ${own.requests ? part : "none"} in this one`;
   return {
     "Estimated cost": total ? share(cost(total), runCost(run)) : runCost(run),
