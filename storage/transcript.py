@@ -73,7 +73,7 @@ def conversation_of(
 ) -> list[Remark]:
     """The task's conversation, and then the messages that it has not read. `facts` are its events."""
     facts = list(facts)
-    said = remarks_of(reader, state.run_id, task, facts)
+    said = _stored(reader, state.run_id, task, facts)
     if state.team:
         return [*said, *_unread_in_team(state.team, task, over=state.status in TERMINAL)]
     sent = [fact.content for fact in facts if isinstance(fact, AgentMessaged)]
@@ -108,8 +108,8 @@ def _unread_in_team(team: TeamState, task: TaskState, over: bool) -> list[Remark
     ]
 
 
-def remarks_of(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object]) -> list[Remark]:
-    """The task's conversation. `facts` are its events; the prompt comes from its `AgentStarted`."""
+def _stored(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object]) -> list[Remark]:
+    """What the task was told and said. Its prompt comes from its `AgentStarted`."""
     prompts = [Remark("user", fact.prompt) for fact in facts if isinstance(fact, AgentStarted)]
     said = list(_remarks(reader.conversation(run_id, task.id)))
     if not said and task.result and task.result.final_text:
