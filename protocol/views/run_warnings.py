@@ -29,8 +29,9 @@ def warnings_of(state: RunState) -> tuple[str, ...]:
     examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}
     for (tool, needs), count in Counter((each.tool, each.needs) for each in state.refusals).items():
         narrow = ", or --allow PATTERN," if needs == "shell" else ""
+        what = "A check" if tool == "team_exec_check" else f"The {tool} tool"
         lines.append(
-            f"The {tool} tool was refused {'once' if count == 1 else f'{count} times'}"
+            f"{what} was refused {'once' if count == 1 else f'{count} times'}"
             f" ({clip(examples[tool, needs], 80)}). --permissions {needs}{narrow} would allow it."
         )
     return tuple(lines)

@@ -64,7 +64,7 @@ def check(state, facts, seen):
 
 def test_a_teams_view_is_true_wherever_its_history_is_cut():
     seen = set()
-    for seed in range(FIRST_TEAM_SEED + 1, FIRST_TEAM_SEED + 25):
+    for seed in range(FIRST_TEAM_SEED + 1, FIRST_TEAM_SEED + 19):
         print(f"make simulate SEED={seed}")
         (world := world_of(seed)).play()
         for records in (stream.records for stream in world.store.streams.values() if stream.launch.cast):

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callboard.cli.render.team import stranded_text, team_text, work_text
+from callboard.cli.render.team import team_text, work_text
+from support.command import callboard
 from support.teams import Team, check_of, deliverable, needs, until
 
 INTERNAL = re.compile(r"awaiting_verification|self_running|intent-\d|attempt-\d|team_[a-z]+|verified-result")
@@ -35,7 +36,7 @@ def test_a_paused_or_stopped_team_says_so_first(host):
     assert "a slot" not in read(team)
 
 
-def test_each_need_is_named_with_its_state_and_dependants_are_warned_of(host):
+def test_each_need_is_named_with_its_state_and_dependants_are_warned_of(host, tmp_path):
     team = Team.start(host)
     ann = team.hire()
     both = deliverable("app", dependencies=needs("parser") + needs("docs"))
@@ -53,8 +54,8 @@ def test_each_need_is_named_with_its_state_and_dependants_are_warned_of(host):
     assert not parser.can_continue
     assert team.view.findings["rejected"][0].run_ids == (failed,)
     assert "Blocks: docs, app" in read(team)
-    team.run.interrupt("work", work_id="parser")
-    assert "app needs parser" in stranded_text(team.view, ["parser"])
+    cancelled = callboard(tmp_path, "team", "interrupt", "last", "work", "parser")
+    assert (cancelled.status, "app needs parser" in cancelled.err) == (0, True)
 
 
 def test_an_interrupted_work_can_be_continued(host):
@@ -78,6 +79,7 @@ def test_denied_checks_and_failed_turns_are_errors(host):
     assert found == [("CHECK_DENIED", "a", "ann"), ("TURN_FAILED", "", "ann")]
     assert "`grep -q good a.txt` was denied" in team.work("a").wait.reason
     assert "No luck" in read(team)
+    assert not INTERNAL.findall(" ".join(team.run.snapshot().warnings))
 
 
 @pytest.mark.parametrize("approved", [True, False])

@@ -1,10 +1,12 @@
 """A team's views in real Chromium."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import test_page
 from playwright.sync_api import expect
 from test_page import button
 
-from support.teams import Team, deliverable, needs
+from support.teams import Team, deliverable, needs, until
 
 chromium, visit = test_page.chromium, test_page.visit
 
@@ -28,3 +30,22 @@ def test_a_held_work_tells_what_it_blocks_and_is_continued(visit, host):
     team.run.stop()
     visit(team.runtime, f"team/{team.run.id}", visit.site)
     expect(page.locator(".tree .why")).to_contain_text(["the team to be resumed (it was stopped)"] * 4)
+
+
+def test_a_wait_leads_to_its_approval_and_a_denied_check_is_an_error(visit, host):
+    team = Team.start(host, permissions="write", attended=True)
+    ann = team.hire()
+    ann.delegate("a")
+    team["a"].produce()
+    pool = ThreadPoolExecutor()
+    checked = pool.submit(ann.check, "a")
+    pool.shutdown(wait=False)
+    until(team.runtime.questions)
+    visit.page.set_viewport_size({"width": 390, "height": 800})
+    page = visit(team.runtime, f"work/{team.run.id}/a")
+    page.get_by_role("link", name="See the request").click()
+    expect(button(page, "Deny")).to_be_visible()
+    button(page, "Deny").click()
+    assert checked.result(20)["code"] == "PERMISSION_DENIED"
+    visit(team.runtime, f"team/{team.run.id}/errors", visit.site)
+    expect(page.locator("table")).to_contain_text("The check `grep -q good a.txt` was not allowed to run.")
