@@ -1,5 +1,6 @@
 """A team's tool approvals outlast its host, as a run's do."""
 
+import queue
 import sys
 
 import pytest
@@ -91,3 +92,39 @@ def test_a_members_kept_approval_is_withdrawn_when_it_is_stopped(host, serve):
     assert len(runtime.questions()) == 1
     team.stop_member("maker")
     assert runtime.questions() == []
+
+
+def test_a_stopped_turn_drops_its_waiting_call(host, serve, tmp_path):
+    model, heard = TeamModel([]), queue.Queue()
+
+    def script(request):
+        if who(request) != "maker":
+            return model(request)
+        if not request.tool_results:
+            return Call("shell", {"command": "echo > ran"})
+        heard.put(request.tool_results[0])
+        return "Done."
+
+    serve(script)
+    team = host(**TERMS, attended=True).start_team("Make it.")
+    wait_for_event(team, "question-asked")
+    team.stop_member("maker")
+    wait_for_event(team, "question-withdrawn")
+    team.resume_member("maker")
+    team.instruct("Go on.", to="maker")
+    assert "was not run" in heard.get(timeout=PATIENCE)
+    assert (len(data_of(team, "question-asked")), (tmp_path / "ran").exists()) == (1, False)
+
+
+def test_a_teams_own_check_goes_on_waiting(host, serve):
+    serve(TeamModel([deliverable("a")]))
+    terms = TERMS | {"allow": []}
+    with host(**terms, attended=True) as runtime:
+        team = runtime.start_team("Make it.")
+        wait_for_event(team, "question-asked")
+        [question] = runtime.questions()
+    runtime = host(**terms, approver=lambda _: True)
+    runtime.answer(question.id, True)
+    team = runtime.resume(team.id)
+    assert team.wait(PATIENCE).team.counts == {"accepted": 1}
+    assert (len(data_of(team, "question-asked")), len(data_of(team, "check-ran"))) == (1, 1)
