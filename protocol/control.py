@@ -93,6 +93,8 @@ class SendMessage(Message, frozen=True):
     run_id: str
     task_id: str
     content: str
+    key: str | None = None
+    """Idempotency key: a message with a key that the run has taken before is not delivered again."""
 
 
 class AnswerQuestion(Message, frozen=True):

@@ -57,12 +57,12 @@ class RunHandle(TeamControls, ABC):
             self.wait()
         return accepted
 
-    def send(self, task: str, text: str) -> bool:
-        """Send a message to a running task, by its id or name."""
+    def send(self, task: str, text: str, *, key: str | None = None) -> bool:
+        """Send a message to a running task, by its id or name. With the same `key`, it is delivered once."""
         if not text.strip():
             raise BadInput("BAD_CALL", "The message is empty.")
         task_id = find_task(self._reader.state(self.id), task)
-        return self._call(SendMessage(self.id, task_id, plain_json(text, "The message")))
+        return self._call(SendMessage(self.id, task_id, plain_json(text, "The message"), key))
 
     def snapshot(self, *, brief: bool = False) -> Snapshot:
         """The run as it is now. A brief one has no items or results, and is quick for a run of any size."""

@@ -13,13 +13,14 @@ class TeamControls:
     """Mixin for `RunHandle`. Each method returns the team tool's result, or raises `BadInput`.
 
     If the team is paused or has lost its host, the order is recorded and takes effect at `resume`.
+    A message that is sent again with the same `key` is delivered once.
     """
 
     id: str
     _call: Callable[[Request], Any]
 
-    def instruct(self, text: str, to: str = "lead") -> dict[str, Any]:
-        return self._order("team_message", target=to, text=text)
+    def instruct(self, text: str, to: str = "lead", *, key: str | None = None) -> dict[str, Any]:
+        return self._order("team_message", key, target=to, text=text)
 
     def interrupt(
         self,
@@ -30,9 +31,9 @@ class TeamControls:
     ) -> dict[str, Any]:
         return self._order("team_interrupt", scope=scope, work_id=work_id, member=member)
 
-    def continue_work(self, work_id: str, message: str) -> dict[str, Any]:
+    def continue_work(self, work_id: str, message: str, *, key: str | None = None) -> dict[str, Any]:
         """Send a message to a work's leaf, which continues if it was waiting or its work was rejected."""
-        return self._order("team_work_continue", work_id=work_id, message=message)
+        return self._order("team_work_continue", key, work_id=work_id, message=message)
 
     def cancel_mission(self, mission_id: str, reason: str = "A person cancelled it.") -> dict[str, Any]:
         return self._order("team_mission_cancel", mission_id=mission_id, reason=reason)
@@ -47,8 +48,8 @@ class TeamControls:
         """Resume a member that is paused, stopped or failed."""
         return self._order("team_member_resume", name=name)
 
-    def _order(self, tool: str, **arguments: object) -> dict[str, Any]:
-        result = self._call(OrderTeam(self.id, Order(tool, plain_json(arguments, "The order"))))
+    def _order(self, tool: str, key: str | None = None, **arguments: object) -> dict[str, Any]:
+        result = self._call(OrderTeam(self.id, Order(tool, plain_json(arguments, "The order"), key)))
         if not result["ok"]:
             raise BadInput(result["code"], result["message"])
         return result

@@ -23,6 +23,7 @@ from ..live.introspection import actor_views, capacity_view, queue_of, with_slot
 from ..live.prometheus import HostCollector
 from ..live.runs import LiveRuns
 from .answers import checked_answer
+from .repeats import Deduplicator
 from .retention import Retention
 
 
@@ -34,6 +35,7 @@ class Service:
         self._runs = runs
         self._launcher = launcher
         self._reader = Reader(system.loader.root)
+        self._repeats = Deduplicator(self._reader)
         self._gate = threading.Condition()
         self._inside = 0
         self._closed = False
@@ -62,11 +64,13 @@ class Service:
                     return self._answer(request)
             case c.OrderTeam(run_id, order):
                 with self._open():
-                    return self._order(run_id, order)
+                    give = partial(self._order, run_id, order)
+                    return self._repeats.once(run_id, order.key, give, {"ok": True})
             case c.Steering():
                 return self._steer(request)
-            case c.SendMessage(run_id, task_id, content):
-                return bool(self._runs.ask(run_id, partial(m.Send, task_id, content)))
+            case c.SendMessage(run_id, task_id, content, key):
+                send = partial(self._runs.ask, run_id, partial(m.Send, task_id, content, key=key))
+                return bool(self._repeats.once(run_id, key, send, True))
             case c.GetSnapshot(run_id, brief):
                 return self._snapshot(run_id, brief)
             case c.NameRun(run_id, name):

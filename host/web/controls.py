@@ -47,13 +47,14 @@ class ResumeBody(Limits, frozen=True):
 
 class Say(Body, frozen=True):
     text: Text
+    key: Text | None = None
 
 
 class Instruct(Say, frozen=True):
     to: Text = "lead"
 
 
-class Continue(Say, frozen=True):
+class Continue(Say, frozen=True, kw_only=True):
     work_id: Text
 
 
@@ -127,16 +128,19 @@ def _refuse_unraised(context: WebContext, run_id: str, given: Limits) -> None:
 
 def send(context: WebContext, run_id: str, task: str, body: Say) -> Done:
     return _accepted(
-        context.host.get(run_id).send(task, body.text), "The task is not running, or takes no messages."
+        context.host.get(run_id).send(task, body.text, key=body.key),
+        "The task is not running, or takes no messages.",
     )
 
 
 def instruct(context: WebContext, run_id: str, body: Instruct) -> Done:
-    return _delivered(context, run_id, context.host.get(run_id).instruct(body.text, body.to))
+    return _delivered(context, run_id, context.host.get(run_id).instruct(body.text, body.to, key=body.key))
 
 
 def continue_work(context: WebContext, run_id: str, body: Continue) -> Done:
-    return _delivered(context, run_id, context.host.get(run_id).continue_work(body.work_id, body.text))
+    return _delivered(
+        context, run_id, context.host.get(run_id).continue_work(body.work_id, body.text, key=body.key)
+    )
 
 
 def interrupt(context: WebContext, run_id: str, body: InterruptBody) -> Done:

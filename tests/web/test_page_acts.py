@@ -2,8 +2,9 @@
 
 import pytest
 from playwright.sync_api import expect
-from test_page import button, chromium, status, visit  # noqa: F401
+from test_page import box, button, chromium, heard, status, visit  # noqa: F401
 
+from callboard.cli.render.summary import next_step_text
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve
 from support.runs import dialect, fan_out, wf
@@ -90,3 +91,33 @@ def test_a_start_whose_reply_was_lost_is_repeated_only_if_edited(visit, runtime,
     expect(status(page)).to_have_text("completed")
     assert sorted(runtime.get(run.run_id).wait(PATIENCE).result for run in runtime.runs()) == started
     visit.excuse("ERR_FAILED")
+
+
+def test_a_message_sent_again_after_a_lost_reply_is_heard_once(visit, runtime, gate):
+    run = runtime.start(source=fan_out(1))
+    gate.wait_for(1)
+    page = visit(runtime, f"run/{run.id}")
+    lose_one_reply(page, "**/send")
+    box(page).fill("Again")
+    box(page).press("Enter")
+    expect(page.get_by_text("The server cannot be reached.")).to_be_visible()
+    for text in ("Again", "Again", "Last"):
+        box(page).fill(text)
+        box(page).press("Enter")
+        expect(box(page)).to_have_value("")
+    assert [heard(gate, run) for _ in range(3)] == ["Again", "Again", "Last"]
+    visit.excuse("ERR_FAILED")
+
+
+def test_a_run_that_failed_at_its_agent_limit_is_resumed_with_a_higher_one(visit, runtime):
+    failed = runtime.start(source=fan_out(7, "echo"), max_agents=2).wait(PATIENCE)
+    assert next_step_text(failed, "callboard").endswith("--max-agents MORE")
+    page = visit(runtime, f"run/{failed.run_id}")
+    for text, refusal in (("", "Enter a higher agent limit"), ("2.5", "whole number"), ("1", "limit of 2")):
+        page.get_by_label("Agent limit").fill(text)
+        button(page, "Resume").click()
+        expect(page.locator("main [role=alert]")).to_contain_text(refusal)
+    page.get_by_label("Agent limit").fill("7")
+    button(page, "Resume").click()
+    expect(status(page)).to_have_text("completed")
+    visit.excuse("400")

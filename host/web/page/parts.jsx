@@ -278,7 +278,7 @@ export function MessageBox({ to, post, nobody }) {
   const [chosen, choose] = useState(null);
   const [sent, setSent] = useState(null);
   const field = useRef();
-  const { act, busy, error } = useAct();
+  const { act, busy, error } = useAct({ once: true });
   // Once a message is begun, its addressee never changes by itself.
   const target = text || to.some(([value]) => value === chosen) ? chosen : to[0]?.[0];
   const label = to.find(([value]) => value === target)?.[1];
