@@ -4,18 +4,8 @@ import { routeOf, usePane } from "./layout.js";
 import { Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
 import { Question } from "./question.jsx";
 import { at, useAct } from "./server.js";
-import {
-  count,
-  elapsed,
-  isOver,
-  moment,
-  number,
-  runCost,
-  shortId,
-  statusOf,
-  tokens,
-  waitText,
-} from "./words.js";
+import { spendFacts } from "./usage.jsx";
+import { count, elapsed, isOver, moment, number, shortId, statusOf, waitText } from "./words.js";
 
 export function Standing({ detail }) {
   const { run, usage, successor, warnings } = detail;
@@ -90,9 +80,8 @@ export function Standing({ detail }) {
       <Facts
         facts={{
           [kind === "team" ? "Accepted" : "Tasks"]: <Progress counts={run.process.counts} />,
-          "Estimated cost": runCost(run),
+          ...spendFacts(run, usage),
           "Cost limit": run.maxCost?.toFixed(run.maxCost < 0.1 ? 4 : 2),
-          Tokens: run.rehearsal ? null : tokens(usage),
           "Token limit": run.maxTokens && number(run.maxTokens),
           Time: elapsed(run, detail.now),
           Started: moment(run.startedAt),
