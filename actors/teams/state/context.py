@@ -122,7 +122,9 @@ class TeamContext:
             raise Refused(
                 "UNKNOWN_WORK",
                 f"There is no work '{clip(work_id, 80)}'.{suggest(work_id, list(self.team.works)[-200:])}",
-                "Use an id that team_plan_submit gave. team_snapshot lists them.",
+                "`callboard team show` lists the works."
+                if caller.role == "user"
+                else "Use an id that team_plan_submit gave. team_snapshot lists them.",
             )
         if caller.work_id not in (None, work_id):
             raise Refused("DELEGATION_SCOPE", f"Your work is '{caller.work_id}'.", "Leave work_id out.")

@@ -1,7 +1,8 @@
 // The pieces that every view is made of. Text from the server is only ever a child or an attribute.
 import { useRef, useState } from "preact/hooks";
-import { usePane } from "./layout.js";
+import { toPageTop, useKept, usePane } from "./layout.js";
 import { at, useAct, useRead } from "./server.js";
+import { Download } from "./text.jsx";
 import { labelOf, number, toneOf } from "./words.js";
 
 export function Link({ to, ...rest }) {
@@ -116,7 +117,7 @@ export const Tabs = ({ base, tabs, current }) => (
 export function Pager({ page: { page, pages, total }, go }) {
   if (pages < 2 && page < 2) return null;
   const step = (to, label, enabled) => (
-    <button onClick={() => go(to)} disabled={!enabled}>
+    <button onClick={(e) => (toPageTop(e), go(to))} disabled={!enabled}>
       {label}
     </button>
   );
@@ -135,7 +136,7 @@ export function Pager({ page: { page, pages, total }, go }) {
 
 /** Reads a route that gives pages. */
 export function Paged({ parts, parameters, empty, children }) {
-  const [page, setPage] = useState(1);
+  const [page, setPage] = useKept(`page of ${at(parts, parameters)}`, 1);
   return (
     <Loaded read={useRead(at(parts, { ...parameters, page }))}>
       {(found) => (
@@ -185,7 +186,9 @@ export function LongText({ parts, absent, live = false, numbered = false }) {
         ) : (
           <>
             <Code>{numbered && !offset ? withLines(part.text) : part.text}</Code>
-            <More part={part} offset={offset} go={setOffset} />
+            <More part={part} offset={offset} go={setOffset}>
+              <Download parts={parts} />
+            </More>
           </>
         )
       }
@@ -195,18 +198,19 @@ export function LongText({ parts, absent, live = false, numbered = false }) {
 
 const withLines = (text) => text.split(/(?<=\n)/).map((line) => <span class="line">{line}</span>);
 
-export const More = ({ part, offset, go }) =>
+export const More = ({ part, offset, go, children }) =>
   (offset > 0 || part.next !== null) && (
     <nav class="pager" aria-label="Parts">
       <span class="dim">
         Characters {number(offset + 1)} to {number(part.next ?? part.size)} of {number(part.size)}
       </span>
-      <button onClick={() => go(0)} disabled={!offset}>
+      <button onClick={(e) => (toPageTop(e), go(0))} disabled={!offset}>
         First
       </button>
-      <button onClick={() => go(part.next)} disabled={part.next === null}>
+      <button onClick={(e) => (toPageTop(e), go(part.next))} disabled={part.next === null}>
         Next
       </button>
+      {children}
     </nav>
   );
 
@@ -274,8 +278,8 @@ export const View = ({ box, children }) => (
 
 /** `to` holds [value, label] for each who can be written to. `post` gives [path, body] for a message. */
 export function MessageBox({ to, post, nobody }) {
-  const [text, setText] = useState("");
-  const [chosen, choose] = useState(null);
+  const [text, setText] = useKept("message", "");
+  const [chosen, choose] = useKept("addressee", null);
   const [sent, setSent] = useState(null);
   const field = useRef();
   const { act, busy, error } = useAct({ once: true });

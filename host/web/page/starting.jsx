@@ -1,7 +1,7 @@
 // The forms that start a catalog workflow or a team.
 import { useState } from "preact/hooks";
 import { Fields, valueOf } from "./fields.jsx";
-import { usePane } from "./layout.js";
+import { useKept, usePane } from "./layout.js";
 import { Heading, Loaded, Problem, View } from "./parts.jsx";
 import { useAct, useRead } from "./server.js";
 
@@ -9,10 +9,10 @@ const ANY_ARGS = { type: "string", description: "JSON or plain text" };
 const GOAL = { type: "string", description: "what the team is to achieve, and how to tell that it has" };
 
 export function NewRun() {
-  const [name, setName] = useState("");
-  const [draft, setDraft] = useState();
+  const [name, setName] = useKept("workflow", "");
+  const [draft, setDraft] = useKept("args");
   return (
-    <Start title="Start a workflow" kind="run">
+    <Start title="Start a workflow" kind="run" clear={() => (setName(""), setDraft())}>
       {({ entries }) => {
         const usable = entries.filter((entry) => !entry.shadowedBy);
         const entry = usable.find((each) => each.name === name);
@@ -62,20 +62,21 @@ export function NewRun() {
 }
 
 export function NewTeam() {
-  const [goal, setGoal] = useState("");
+  const [goal, setGoal] = useKept("goal", "");
   return (
-    <Start title="Start a team" kind="team">
+    <Start title="Start a team" kind="team" clear={() => setGoal("")}>
       {() => [<Fields schema={GOAL} label="Goal" draft={goal} change={setGoal} required />, () => ({ goal })]}
     </Start>
   );
 }
 
 /** `children` gives the form's own fields, and a function that reads them. */
-function Start({ title, kind, children }) {
+function Start({ title, kind, clear, children }) {
   const read = useRead("catalog", false);
   const { go } = usePane();
   const { act, busy, error } = useAct({ once: true });
   const [slip, setSlip] = useState();
+  const [typed, setTyped] = useKept("terms", {});
 
   async function submit(event, own) {
     event.preventDefault();
@@ -95,7 +96,10 @@ function Start({ title, kind, children }) {
     try {
       setSlip();
       const started = await act(`${kind}s`, { ...own(), ...terms });
-      if (started) go([kind, started.runId]);
+      if (!started) return;
+      clear();
+      setTyped({});
+      go([kind, started.runId]);
     } catch (problem) {
       setSlip(problem);
     }
@@ -109,7 +113,7 @@ function Start({ title, kind, children }) {
           return (
             <form class="form card" onSubmit={(event) => submit(event, own)}>
               {fields}
-              <Terms defaults={catalog.defaults} />
+              <Terms defaults={catalog.defaults} typed={typed} change={setTyped} />
               <Problem error={slip ?? error} />
               <button class="primary" disabled={busy}>
                 {busy ? "Starting…" : "Start"}
@@ -124,8 +128,11 @@ function Start({ title, kind, children }) {
 
 const LEVELS = { read: "read files", write: "read and write files", shell: "write, and run any command" };
 
-const Terms = ({ defaults }) => (
-  <fieldset class="terms">
+const Terms = ({ defaults, typed, change }) => (
+  <fieldset
+    class="terms"
+    onInput={({ target }) => change((now) => ({ ...now, [target.name]: target.value }))}
+  >
     <legend>Terms</legend>
     <label>
       <span>
@@ -133,17 +140,16 @@ const Terms = ({ defaults }) => (
       </span>
       <input
         name="model"
+        value={typed.model ?? ""}
         placeholder={defaults.model ?? "anthropic:claude-sonnet-5-5"}
         required={!defaults.model}
       />
     </label>
     <label>
       <span>Agents may</span>
-      <select name="permissions">
+      <select name="permissions" value={typed.permissions ?? defaults.permissions}>
         {Object.entries(LEVELS).map(([level, words]) => (
-          <option value={level} defaultSelected={level === defaults.permissions}>
-            {words}
-          </option>
+          <option value={level}>{words}</option>
         ))}
       </select>
     </label>
@@ -151,17 +157,30 @@ const Terms = ({ defaults }) => (
       <span>
         Cost limit <small class="dim">{defaults.currency}</small>
       </span>
-      <input name="maxCost" type="number" min="0" step="any" placeholder={defaults.maxCost ?? "none"} />
+      <input
+        name="maxCost"
+        value={typed.maxCost ?? ""}
+        type="number"
+        min="0"
+        step="any"
+        placeholder={defaults.maxCost ?? "none"}
+      />
     </label>
     <label>
       <span>Token limit</span>
-      <input name="maxTokens" type="number" min="1" placeholder={defaults.maxTokens ?? "none"} />
+      <input
+        name="maxTokens"
+        value={typed.maxTokens ?? ""}
+        type="number"
+        min="1"
+        placeholder={defaults.maxTokens ?? "none"}
+      />
     </label>
     <label class="wide">
       <span>
         Allowed commands <small class="dim">one a line, such as pytest *. Anything else asks you first</small>
       </span>
-      <textarea name="allow" rows="1" class="mono" defaultValue={defaults.allow.join("\n")} />
+      <textarea name="allow" rows="1" class="mono" value={typed.allow ?? defaults.allow.join("\n")} />
     </label>
   </fieldset>
 );
