@@ -17,7 +17,7 @@ def event_field(context: WebContext, run_id: str, seq: str, field: str, query: F
         for record in chain(trace.log, *trace.records.values()):
             if str(record.seq) == seq and field in (data := record.event().data):
                 return excerpt(data[field], query.offset)
-    raise BadInput("UNKNOWN_EVENT", f"{run_id} has no event {clip(seq, 20)} with '{clip(field, 80)}'.")
+    raise BadInput("UNKNOWN_REMARK", f"{run_id} has no event {clip(seq, 20)} with '{clip(field, 80)}'.")
 
 
 def answer(context: WebContext, run_id: str, name: str, query: From) -> Excerpt:
@@ -25,7 +25,7 @@ def answer(context: WebContext, run_id: str, name: str, query: From) -> Excerpt:
     with context.traces.of(run_id) as trace:
         result = trace.state.tasks[find_task(trace.state, name)].result
     if result is None or result.structured is UNSET:
-        raise BadInput("UNKNOWN_ANSWER", f"The task '{clip(name, 80)}' has no validated answer.")
+        raise BadInput("UNKNOWN_REMARK", f"The task '{clip(name, 80)}' has no validated answer.")
     return excerpt(result.structured, query.offset)
 
 
@@ -34,5 +34,5 @@ def task_error(context: WebContext, run_id: str, name: str, query: From) -> Exce
     with context.traces.of(run_id) as trace:
         result = trace.state.tasks[find_task(trace.state, name)].result
     if result is None or not result.error:
-        raise BadInput("UNKNOWN_ERROR", f"The task '{clip(name, 80)}' has no error.")
+        raise BadInput("UNKNOWN_REMARK", f"The task '{clip(name, 80)}' has no error.")
     return excerpt(result.error, query.offset)

@@ -10,7 +10,7 @@ from test_web_streams import messages
 
 from callboard import Runtime, Workbench
 from callboard.storage.reader import Reader
-from support.agents import PATIENCE, echo
+from support.agents import PATIENCE, echo, fail
 from support.command import REPOSITORY
 from support.model_server import Call, ModelServer, Reply, Tokens
 from support.runs import dialect, make_repository, wait_for_event, wf
@@ -23,6 +23,10 @@ const fixed = await wf.phase('Mend', () => wf.runAgent({name: 'fix', prompt: 'Fi
 wf.log('Mended')
 await wf.artifact('summary', {file: args.file})
 return fixed.finalText.length
+""")
+TEXTS = dialect("""log('A line')
+await agent('t', {agentType: 'json', schema: {type: 'object'}})
+await parallel([() => agent('t', {agentType: 'fail'})])
 """)
 CHECK = {"check_id": "c", "command": "grep", "argv": ["-c", "Made", "b.txt"], "acceptance_indexes": [0]}
 TEAM = TeamModel(
@@ -66,11 +70,14 @@ def world(tmp_path_factory):
         for name, value in (model.env | {"HOME": str(folder.parent)}).items():
             patch.setenv(name, value)
         settings = {"model": "openai-chat:scripted", "prices": prices}
-        with Runtime(workspace=folder, agents={"echo": echo}, **settings) as runtime:
+        agents = {"echo": echo, "fail": fail, "json": lambda task: "{}"}
+        with Runtime(workspace=folder, agents=agents, **settings) as runtime:
             fix = runtime.start(source=FIX, args={"file": "a.py"}, permissions="write")
             assert fix.wait(PATIENCE).status == "completed", fix.snapshot().error
             team = runtime.start_team("Make it.", permissions="write", allow=["test *", "grep *"])
             assert team.wait(PATIENCE).status == "completed"
+            texts = runtime.start(source=TEXTS)
+            texts.wait(PATIENCE)
             asking = runtime.start(source=dialect("return ask('Why? ' + 'x'.repeat(1000))"))
             wait_for_event(asking, "question-asked")
             app = Workbench(runtime)
@@ -93,7 +100,12 @@ def addresses(world):
             name = "maker" if of_team else "app.min.js" if "assets" in path else "summary"
             id = "a" if of_team else world.runtime.questions()[0].id
             run = world.team if of_team else world.fix
-            yield path, {"run": run.id, "task": "task-1", "number": 0, "name": name, "id": id}
+            parts = {"run": run.id, "task": "task-1", "number": 0, "name": name, "id": id}
+            if path.endswith(("{field}", "/answer", "/error")):
+                seq = world.get(f"/runs/{world.texts.id}/log")["items"][-1]["seq"]
+                task = "task-2" if path.endswith("/error") else "task-1"
+                parts = {"run": world.texts.id, "task": task, "seq": seq, "field": "message"}
+            yield path, parts
 
 
 def test_no_get_writes_or_calls_a_model(world):
