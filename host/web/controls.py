@@ -162,7 +162,8 @@ def _delivered(context: WebContext, run_id: str, done: Done) -> Done:
     if (status := context.reader.brief(run_id).status) == "running":
         return done
     return done | {
-        "warnings": [*done.get("warnings", ()), f"The team is {status}: resume it to have this read."]
+        "warnings": [*done.get("warnings", ()), f"The team is {status}: resume it to have this read."],
+        "heldBy": {"runId": run_id, "status": status},
     }
 
 

@@ -1,6 +1,7 @@
 // The pieces that every view is made of. Text from the server is only ever a child or an attribute.
 import { useRef, useState } from "preact/hooks";
 import { toPageTop, useKept, usePane } from "./layout.js";
+import { WhileStatus } from "./notices.jsx";
 import { at, useAct, useRead } from "./server.js";
 import { Download } from "./text.jsx";
 import { labelOf, number, toneOf } from "./words.js";
@@ -294,11 +295,15 @@ export function MessageBox({ to, post, nobody }) {
     if (!answer) return;
     // What was typed meanwhile is the next message.
     setText((now) => (now.startsWith(text) ? now.slice(text.length) : now));
-    setSent({ label, warnings: answer.warnings });
+    setSent({ label, warnings: answer.warnings, heldBy: answer.heldBy });
   }
   return (
     <form class="box" onSubmit={submit}>
-      {sent?.warnings?.length > 0 && <Notice>{sent.warnings.join(" ")}</Notice>}
+      {sent?.warnings?.length > 0 && (
+        <WhileStatus {...sent.heldBy}>
+          <Notice>{sent.warnings.join(" ")}</Notice>
+        </WhileStatus>
+      )}
       <Problem error={error} />
       {(to.length > 1 || (!label && to.length > 0)) && (
         <select aria-label="To" value={label ? target : ""} onChange={(e) => choose(e.target.value)}>

@@ -1,5 +1,6 @@
 // The page's line to its server: it polls the store's revision, which says when to read again.
 import { useEffect, useReducer, useState } from "preact/hooks";
+import { parseExact } from "./exact.js";
 import { ignoreDoubleClicks } from "./double_click.js";
 
 const POLL_MS = 400;
@@ -62,7 +63,7 @@ export async function call(path, body, signal) {
       body: JSON.stringify(body),
     };
     response = await fetch(path, body === undefined ? { signal } : post);
-    answer = await response.json();
+    answer = parseExact(await response.text());
   } catch {
     const message = response ? `The server answered ${response.status}.` : "The server cannot be reached.";
     throw { code: response ? "SERVER_ERROR" : "UNREACHABLE", message };
@@ -95,6 +96,7 @@ export function useRead(path, live = true) {
       );
       if (over) return;
       setRead((before) => ({ data: before.data, ...outcome }));
+      if (!live) readers[outcome.error ? "add" : "delete"](want);
       busy = false;
       if (due) want(due === "at once");
     }
@@ -138,5 +140,20 @@ export function useAct({ once = false } = {}) {
       setState({ error });
     }
   }
+  // The notice of an outage goes when the outage ends.
+  useEffect(() => {
+    const code = state.error?.code;
+    const hostless = ["NO_HOST", "HOST_LOST", "HOST_RETIRED", "CLOSED"].includes(code);
+    if (!hostless && !["UNREACHABLE", "SERVER_ERROR", "NO_TOKEN"].includes(code)) return;
+    let down = link.line !== "live";
+    const clear = () => setState((now) => (now === state ? {} : now));
+    function watch() {
+      if (link.line !== "live") down = true;
+      else if (hostless) call("health").then(clear, () => {});
+      else if (down) clear();
+    }
+    watchers.add(watch);
+    return () => watchers.delete(watch);
+  }, [state]);
   return { act, ...state };
 }
