@@ -15,14 +15,14 @@ export function Timeline({ id, phases = [] }) {
     <>
       {phases.length > 0 && (
         <div class="phases" role="group" aria-label="Phases">
-          {phases.map(({ name, status, counts }) => (
+          {phases.map(({ name, status, detail, counts }) => (
             <button
               key={name}
               aria-pressed={wanted.phase === name}
               onClick={() => narrow({ phase: wanted.phase === name ? null : name })}
             >
               <span class="name">{name}</span>
-              <Badge state={status} />
+              <Badge state={detail ?? status} />
               <small class="dim">
                 {Object.entries(counts)
                   .map(([state, n]) => `${number(n)} ${state}`)
