@@ -25,9 +25,10 @@ _CHARS = 4000
 
 class Phase(Data, frozen=True):
     name: str
-    status: ItemStatus | ItemDetail
+    status: ItemStatus
     counts: dict[str, int]
     """Its tasks, counted by status."""
+    detail: ItemDetail | None = None
 
 
 class RunDetail(Data, frozen=True):
@@ -63,7 +64,7 @@ def run(context: WebContext, run_id: str) -> RunDetail:
             updated_at=state.updated_at,
             successor=context.reader.successor(run_id),
             usage=usage_row(state.spend),
-            phases=[Phase(name, it.detail or it.status, it.counts) for name, it in phases][:_MOST],
+            phases=[Phase(name, it.status, it.counts, it.detail) for name, it in phases][:_MOST],
             warnings=[clip(line, _CHARS) for line in warnings_of(state)[:_MOST]],
             questions=list(state.questions)[:_MOST],
             active={id: task.name for id, task in state.tasks.items() if id in state.active},
