@@ -77,7 +77,10 @@ def row(run: Snapshot) -> dict[str, Json]:
 def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
     """Summarise a full snapshot. The summary fits one page, whatever the size of the run."""
     errors = (run.outcome and run.outcome.errors) or ()
+    total, lost = run.cost.with_earlier_runs, run.cost.unreported
     told = row(run) | {
+        "tokensWithEarlierRuns": total.tokens if total else None,
+        "requestsCutOff": lost.requests if lost and lost.requests else None,
         "waitReason": run.wait_reason and clip(run.wait_reason, _LINE_CHARS),
         "error": run.error and clip(run.error, 1500),
         "failedTasks": [clip(f"{e.task_id} {e.name}: {e.message}", _LINE_CHARS) for e in errors[:_FEW]]
