@@ -1,5 +1,5 @@
 // One member, or the lead: its missions, works, inbox, findings, errors and cost.
-import { useState } from "preact/hooks";
+import { useKept } from "./layout.js";
 import {
   Button,
   Empty,
@@ -19,7 +19,7 @@ import { Errors, Findings, Leaves, Missions, Wait } from "./team.jsx";
 import { cost, isOver, number, tokens } from "./words.js";
 
 export function Member({ team, name }) {
-  const [page, setPage] = useState(1);
+  const [page, setPage] = useKept("works", 1);
   const read = useRead(at(["teams", team, "members", name], { page }));
   const run = useRead(at(["runs", team])).data?.run;
   const { act, busy, error } = useAct();

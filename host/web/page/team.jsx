@@ -1,5 +1,5 @@
 // One team: its members and leaves, work by state, dependencies, missions, findings, errors and cost.
-import { useState } from "preact/hooks";
+import { useKept } from "./layout.js";
 import { Graph } from "./graph.jsx";
 import { Log } from "./log.jsx";
 import {
@@ -48,7 +48,7 @@ const reveal = (id) =>
   document.querySelector(`.question[aria-label$=" ${CSS.escape(id)}"]`)?.scrollIntoView();
 
 export function Team({ id, tab = "members" }) {
-  const [page, setPage] = useState(1);
+  const [page, setPage] = useKept("works", 1);
   const [ofRun, ofTeam] = [useRead(at(["runs", id])), useRead(at(["teams", id], { page }))];
   const open = ofRun.data && !isOver(ofRun.data.run);
   const box = ofRun.data && ofTeam.data && (
