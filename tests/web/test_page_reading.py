@@ -155,3 +155,11 @@ def test_a_cut_log_line_and_a_cut_answer_are_downloaded_whole(visit, host):
     page.locator(".timeline a").click()
     page.locator(".section").get_by_role("button", name="Show all").click()
     assert json.loads(downloaded(page)) == answer
+
+
+def test_the_slots_do_not_squeeze_the_run_list(visit, runtime):
+    runtime.start(source=dialect("return 1")).wait()
+    page = visit(runtime)
+    for width in (800, 1100, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.locator(".runs").first.bounding_box()["width"] > 700, width

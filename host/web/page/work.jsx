@@ -62,7 +62,7 @@ export function Work({ team, id }) {
                   Continue
                 </button>
               )}
-              {open && work.state === "executing" && !work.canContinue && (
+              {open && run.status !== "interrupted" && work.state === "executing" && !work.canContinue && (
                 <button disabled={busy} onClick={() => interrupt("turn")}>
                   Stop turn
                 </button>
