@@ -77,7 +77,7 @@ def serves_one_member_last(next_lane, self):
         (Slots, "_next_lane", serves_one_member_last, "no-starvation", 6298),
         (Dispatch, "_settle", stays_out_of_agents, "true-reason", 73),
         (Dispatch, "_has_room", has_room_for_all, "mission-budget", 55),
-        (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 1),
+        (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 303),
         (SlotClient, "give_up", keeps_a_turn, "no-slot-leaks", 1),
         (SlotClient, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 3),
         (Reading, "said", reads_only_at_the_end, "each-message-once", 1),
