@@ -128,6 +128,7 @@ class Memo:
         run_id, replies, failing = "", 0, False
         keys: dict[str, str] = {}
         first_entries: dict[str, int] = {}
+        superseded: dict[str, Unfinished | None] = {}
         trails: defaultdict[str, Trail] = defaultdict(Trail)
         whole_trails: defaultdict[str, Trail] = defaultdict(Trail)
         """Like `trails`, plus read-only tool calls, which count when a conversation is continued."""
@@ -140,7 +141,8 @@ class Memo:
 
         def ended(result: TaskResult) -> None:
             key, id = keys[result.task_id], result.task_id
-            earlier = self._unfinished.pop(key, None)
+            self._unfinished.pop(key, None)
+            earlier = superseded.get(id)
             if result.resumable or (failing and result.status == "stopped"):
                 began_in = earlier.began_in if earlier and earlier.task_id == id else run_id
                 self._unfinished[key] = Unfinished(
@@ -176,6 +178,8 @@ class Memo:
                 case events.AgentStarted() if fact.call and fact.task_id not in by_id:
                     note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
                     keys[fact.task_id] = fact.cache_key
+                    # However this child ends, an earlier run's conversation is now out of date.
+                    superseded[fact.task_id] = self._unfinished.pop(fact.cache_key, None)
                     self.last_task = max(self.last_task, task_number(fact.task_id))
                 case events.AgentCompleted(result=result) if result and result.succeeded:
                     call = by_id[fact.task_id]

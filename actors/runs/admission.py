@@ -89,7 +89,8 @@ class Admission:
         A task that is asked for alone causes no commit, since its start usually follows at once.
         """
         recorded, waiting = self._out.state.queued, self._fresh_by_phase
-        if waiting == recorded:
+        # Counter's own comparison is a loop in Python, and this runs at every message.
+        if waiting.items() == recorded.items():
             return
         one_more = self.fresh - recorded.total() == 1
         can_ride_along = self.fresh > 1 and self._out.has_writes
@@ -131,7 +132,10 @@ class Admission:
 
     def drop(self, task_id: str) -> OpenTask | None:
         if (task := self.queued.get(task_id)) and task_id not in self._interrupted:
-            self._fresh_by_phase -= Counter([task.phase or ""])
+            phase = task.phase or ""
+            self._fresh_by_phase[phase] -= 1
+            if not self._fresh_by_phase[phase]:
+                del self._fresh_by_phase[phase]
         self._interrupted.discard(task_id)
         return self.queued.pop(task_id, None) or self._returning.pop(task_id, None)
 

@@ -160,3 +160,7 @@ def test_a_failing_run_stops_a_child_that_waits_for_approval():
 
 def test_a_conversation_is_not_continued_once_its_retry_was_stopped():
     assert failure_of(1693) is None
+
+
+def test_a_conversation_is_not_continued_once_a_later_run_has_gone_further():
+    assert failure_of(602) is None
