@@ -11,6 +11,7 @@ from typing import Literal
 from ...protocol.turns import Access, WorktreeView
 from ..files.protected import PROTECTED_NAMES
 from ..git.dependencies import NODE_CACHES
+from ..git.plumbing import link_target
 
 TMP = Path(os.path.realpath("/tmp"))
 PRIVATE = TMP / ".callboard-sandbox"
@@ -120,7 +121,7 @@ def _git_folder(tree: Path, view: WorktreeView | None) -> Iterator[str]:
     """The repository's git folder, if the user's checkout is itself a linked worktree."""
     with suppress(OSError):
         if not view and (tree / ".git").is_file():
-            yield str(tree / os.fsdecode((tree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n"))
+            yield str(link_target(tree / ".git"))
 
 
 def _under_tmp(paths: Sequence[str]) -> Iterator[Path]:

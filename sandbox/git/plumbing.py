@@ -25,6 +25,11 @@ _IDENTITY = {
 }
 
 
+def link_target(link: Path) -> Path:
+    """What a worktree's `.git` file, or the `gitdir` file of its record, points to."""
+    return link.parent / os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\n")
+
+
 @dataclass(frozen=True, slots=True)
 class Git:
     top: Path
@@ -77,12 +82,19 @@ class Git:
     def differing(self, before: str, after: str) -> list[str]:
         return self.fields("diff-tree", "-r", "--name-only", "--no-renames", before, after)
 
+    def ignored(self, *arguments: str) -> list[str]:
+        return self.fields("ls-files", "--others", "--ignored", "--exclude-standard", *arguments)
+
     def hooks_path(self) -> str:
         """The user's `core.hooksPath`, or nothing."""
         return os.fsdecode(self.run("config", "--type=path", "core.hooksPath", accept=1)).removesuffix("\n")
 
     def own_folder(self) -> Path:
         return Path(self.line("rev-parse", "--absolute-git-dir"))
+
+    def common_folder(self) -> Path:
+        """The git folder that all worktrees of the repository share."""
+        return (self.top / self.line("rev-parse", "--git-common-dir")).resolve()
 
     def commit(self, tree: str, *parents: str) -> str:
         options = (word for parent in parents for word in ("-p", parent))

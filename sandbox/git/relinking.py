@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...protocol.errors import Refusal
-from .plumbing import Git
+from .plumbing import Git, link_target
 
 
 def stale_links(workspace: str, folder: Path) -> dict[Path, bytes]:
@@ -99,7 +99,7 @@ def _write(links: dict[Path, bytes], folder: Path) -> None:
 
 def _common(checkout: Git) -> Path:
     try:
-        return (checkout.top / checkout.line("rev-parse", "--git-common-dir")).resolve()
+        return checkout.common_folder()
     except Refusal as refusal:
         raise Refusal(
             refusal.code,
@@ -111,7 +111,7 @@ def _common(checkout: Git) -> Path:
 def _target(link: Path) -> Path | None:
     """What a `.git` or `gitdir` file points to."""
     with suppress(OSError):
-        return (link.parent / os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").rstrip("\n")).resolve()
+        return link_target(link).resolve()
     return None
 
 

@@ -24,7 +24,6 @@ _LITTER = re.compile(
     r"(^|/)\.(nyc_output|benchmarks|cache|parcel-cache|turbo|eslintcache|DS_Store|coverage(\.[^/]*)?)(/|$)"
     r"|\.tsbuildinfo$"
 )
-_IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard", "--")
 
 
 class FileChange(Data, frozen=True):
@@ -80,7 +79,7 @@ def submodules_of(git: Git) -> dict[str, str]:
 def ignored_files(git: Git) -> list[str]:
     """The git-ignored files, other than caches and dependencies."""
     caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
-    names = git.fields(*_IGNORED, ".", *caches)
+    names = git.ignored("--", ".", *caches)
     return [name for name in names if not (_in_cache(name) or _LITTER.search(name))]
 
 
@@ -196,7 +195,7 @@ def _uncarried(git: Git, outputs: Collection[str]) -> str | None:
         if stamp != start.ignored.get(name)
     ]
     if hidden := [f":(literal){name}" for name in outputs if _in_cache(name)]:
-        work += git.fields(*_IGNORED, *hidden)
+        work += git.ignored("--", *hidden)
     if work := [name for name in work if not is_linked(git.top, name)]:
         return f"a merge does not carry git-ignored files: {_some(work)}"
     return None

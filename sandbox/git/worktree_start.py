@@ -9,6 +9,7 @@ import msgspec
 
 from ...protocol.base import Data
 from ..files.dependency_folders import DEPENDENCY_FOLDERS
+from .plumbing import link_target
 
 START_REF = "refs/worktree/callboard-start"
 """A per-worktree ref to its state after set-up. It exists only if the set-up changed unignored files."""
@@ -23,8 +24,7 @@ class StartingFiles(Data, frozen=True):
 
 def notes_folder(tree: Path) -> Path:
     """Callboard's folder inside the worktree's git folder, so that it is deleted with the worktree."""
-    record = os.fsdecode((tree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
-    return Path(os.path.realpath(tree / record), "callboard")
+    return Path(os.path.realpath(link_target(tree / ".git")), "callboard")
 
 
 def save_start(tree: Path, files: StartingFiles) -> None:

@@ -41,9 +41,8 @@ def discard_stale_trials(checkout: Git, root: Path) -> None:
     """Remove the trial worktrees that killed merges left. This blocks, and must run inside `alone_in`."""
     for folder in root.glob("worktrees/trial-*/trial-*"):
         with suppress(Refusal, OSError):
-            store = (checkout.top / checkout.line("rev-parse", "--git-common-dir")).resolve()
             # In a copy of the project, the trial worktree still belongs to the original, so leave it.
-            if Git(folder).own_folder().is_relative_to(store):
+            if Git(folder).own_folder().is_relative_to(checkout.common_folder()):
                 discard(checkout, Worktree(str(folder), f"callboard/{folder.name}", ""))
 
 

@@ -17,7 +17,6 @@ _SOURCE = ("*.py", "*.pyi", "*.ts", "*.tsx", "*.go", "*.rs", "*.h", ".pnp.*")
 # Build outputs are not copied, or a check would run the checkout's code in place of the worktree's.
 _COMPILED = ("*.so", "*.so.*", "*.dylib", "*.py[cod]", "*.[oac]", "*.cpp", "*.js", "*.wasm")
 _MAX_GENERATED_BYTES = 16 * MIB
-_IGNORED = ("ls-files", "--others", "--ignored", "--exclude-standard")
 
 
 def fill_submodules(checkout: Git, tree: Git) -> Iterator[str]:
@@ -61,14 +60,14 @@ def copy_ignored(
     ]
     within = ("--", ".", *(f":(exclude,literal){name}" for name in skipped))
     names = {name for name in dependencies if (checkout.top / name).is_symlink()}
-    found = (name.rstrip("/") for name in checkout.fields(*_IGNORED, "--directory", *within))
+    found = (name.rstrip("/") for name in checkout.ignored("--directory", *within))
     names.update(
         name for name in found if name not in skipped and _is_generated(checkout.top, PurePath(name))
     )
     lines = {folder: _include_lines(folder) for folder in (checkout.top, workspace)}
     lines[workspace] += patterns
     if any(lines.values()):
-        ignored = checkout.fields(*_IGNORED, *within)
+        ignored = checkout.ignored(*within)
         for folder, each in lines.items():
             prefix = "" if folder == checkout.top else f"{folder.relative_to(checkout.top)}/"
             below = (name.removeprefix(prefix) for name in ignored if name.startswith(prefix))
