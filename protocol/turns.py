@@ -193,6 +193,8 @@ class ToolWanted(Message, frozen=True):
     arguments: dict[str, Json]
     detail: str
     """The path or command."""
+    rule: str | None = None
+    """Why a deny rule forbids it, if one does."""
 
 
 class ToolCalled(Message, frozen=True):
@@ -218,6 +220,8 @@ class ToolDenied(Message, frozen=True):
     needs: Permission
     detail: str
     """The path or command."""
+    rule: str | None = None
+    """Why a deny rule forbids it, if one does."""
 
 
 class ToolRan(Message, frozen=True):

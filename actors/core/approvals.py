@@ -23,6 +23,7 @@ from ...protocol.events import (
 )
 from ...protocol.launch import Launch
 from ...protocol.messages import PatienceOver
+from ...protocol.teams.plans import CHECK_TOOL
 from ...protocol.turns import ToolApproval, ToolWanted
 from .call_keys import fingerprint
 from .effects import Announce, StartTimer, TellChild
@@ -150,7 +151,8 @@ class Approvals:
             return
         key = fingerprint((task_id, wanted.tool, wanted.arguments))
         if (id := self._left_over.get(task_id, {}).pop(key, None)) is None:
-            text = f"Let {name} ({task_id}) use {wanted.tool}: {wanted.detail}"
+            act = "run a check" if wanted.tool == CHECK_TOOL else f"use {wanted.tool}"
+            text = f"Let {name} ({task_id}) {act}: {wanted.detail}"
             id = self.ask(QuestionAsked("", "tool", text, key, None, task_id, wanted.tool, wanted.arguments))
         self._tool_questions[task_id].append(id)
         self.await_answer(id, partial(self._deliver, task_id, wanted.request))

@@ -8,6 +8,7 @@ from ..evidence import Evidence
 LEAD = "lead"
 USER = "user"
 RUNTIME = "runtime"
+CHECK_TOOL = "team_exec_check"
 
 Requirement: TypeAlias = Literal["published-interface", "verified-result"]
 Scope: TypeAlias = Literal["offline", "batch"]
