@@ -1,9 +1,10 @@
 """A run's progress in a pipe: a line a task while the run is small, and then a tally now and then."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 
-from ...protocol import events
+from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import RunState
 from ...protocol.views.snapshot import Counts
@@ -12,7 +13,13 @@ from .text import duration
 
 _ROUTINE_LINES = 100
 _FAILURE_LINES = 50
+_NOTE_LINES = 200
 _TALLY_SECONDS = 10
+_NOTES: dict[type, str] = {
+    script_events.Logged: "log",
+    script_events.PhaseStarted: "phase",
+    script_events.NestedStarted: "workflow",
+}
 _FAILURES = (events.AgentCompleted, events.TaskRetried, events.VerificationFailed)
 
 
@@ -22,6 +29,8 @@ class PipeProgress:
         self._clock = clock
         self._routine = 0
         self._failures = 0
+        self._notes: Counter[str] = Counter()
+        self._note_due: dict[str, float] = {}
         self._tally_due = 0.0
         self._left_out = False
 
@@ -31,6 +40,8 @@ class PipeProgress:
             return None
         if isinstance(record.fact, events.QuestionAsked | events.QuestionAnswered):
             return line
+        if kind := _NOTES.get(type(record.fact)):
+            return self._note(kind, line)
         if not progress_line(state, record, False):
             self._routine += 1
             shown = self._routine <= _ROUTINE_LINES
@@ -41,6 +52,20 @@ class PipeProgress:
             return line
         self._left_out |= not shown
         return line if shown else None
+
+    def _note(self, kind: str, line: str) -> str | None:
+        """A script's own line. A script that writes very many of a kind has them sampled."""
+        self._notes[kind] += 1
+        now = self._clock()
+        if self._notes[kind] < _NOTE_LINES:
+            return line
+        if now < self._note_due.get(kind, now):
+            return None
+        self._note_due[kind] = now + _TALLY_SECONDS
+        if self._notes[kind] > _NOTE_LINES:
+            return line
+        rate = f"a {kind} line at most every {_TALLY_SECONDS} s"
+        return f"{line}\n(from here on, {rate}; `callboard events` has them all)"
 
     def tally(self, state: RunState) -> str | None:
         """A line that stands for those left out since the last tally, if it is time for one."""

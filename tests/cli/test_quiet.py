@@ -32,3 +32,9 @@ def test_quiet_prints_the_summary_and_the_result_but_no_progress(tmp_path):
     assert (done.status, done.out.strip()) == (0, "result")
     assert "completed" in done.err
     assert not re.search(r"^\[", done.err, re.M)
+
+
+def test_a_quiet_team_prints_its_summary_but_no_progress(tmp_path):
+    done = callboard(tmp_path, "team", "run", "Make it.", "--model", "rehearsal", "--quiet")
+    assert (done.status, "Works: " in done.err) == (0, True), done.err
+    assert not re.search(r"^\[", done.err, re.M)
