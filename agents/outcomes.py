@@ -11,10 +11,10 @@ import msgspec
 from ..protocol.base import Json
 from ..protocol.errors import BadInput
 from ..protocol.turns import Answered, Failed
-from ..protocol.values import as_text, clip, plain_json, refuse_oversize, well_formed
+from ..protocol.values import as_text, clip_with_note, plain_json, refuse_oversize, well_formed
 
 _WHAT = "The function's result"
-_MAX_ERROR_CHARS = 4000
+_MAX_ERROR_CHARS = 100_000
 
 
 def returned(value: object) -> Answered | Failed:
@@ -39,7 +39,7 @@ def returned(value: object) -> Answered | Failed:
 
 def raised(error: BaseException) -> Failed:
     try:
-        message = clip(str(error), _MAX_ERROR_CHARS)
+        message = clip_with_note(str(error), _MAX_ERROR_CHARS)
     except Exception:
         message = ""
     return Failed(well_formed(f"{type(error).__name__}{': ' if message else ''}{message}{_place(error)}"))

@@ -240,7 +240,7 @@ class RequestReserved(EventData, frozen=True, tag="request-reserved"):
 
 
 class RequestReleased(EventData, frozen=True, tag="request-released"):
-    """A reserved request gave no response."""
+    """A request gave no response. With no limit, only one that may have been paid for is recorded."""
 
     task_id: str
     assumed: Amount = Amount()

@@ -17,6 +17,7 @@ from .teams.state import TeamState
 
 RunStatus: TypeAlias = Literal["running", "paused", "interrupted", "completed", "failed", "stopped", "denied"]
 TERMINAL: tuple[RunStatus, ...] = ("completed", "failed", "stopped", "denied")
+_UNMETERED = ("function", "acp")
 
 
 @dataclass(slots=True)
@@ -104,6 +105,8 @@ class RunState:
     """At most how many requests gave no response, and may have been paid for."""
     limit_reached: events.RunLimit | None = None
     """The limit for which a call was refused, since the run last started or was recovered."""
+    unmetered: bool = False
+    """Whether a function or an ACP agent has run, which may spend without reporting it."""
 
     @property
     def run_id(self) -> str:
@@ -138,9 +141,9 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case events.RequestReserved():
             state.reserved[fact.task_id] = fact
         case events.RequestReleased():
-            del state.reserved[fact.task_id]
+            reserved = state.reserved.pop(fact.task_id, None)
             state.assumed += fact.assumed
-            state.cut_off += fact.assumed != Amount()
+            state.cut_off += not reserved or fact.assumed != Amount()
         case events.CacheHit(result=result):
             provider = result.provider or ""
             task = TaskState(fact.task_id, result.name, fact.phase, provider, result.model, result.started_at)
@@ -234,7 +237,7 @@ def in_flight(state: RunState) -> Unreported:
         likely = sum((each.likely for each in state.reserved.values()), Amount())
         return Unreported(len(state.reserved), likely)
     providers = (state.tasks[id].provider for id in state.active)
-    return Unreported(sum(each not in ("function", "rehearsal", "acp") for each in providers))
+    return Unreported(sum(each not in (*_UNMETERED, "rehearsal") for each in providers))
 
 
 def lose_host(state: RunState) -> None:
@@ -273,6 +276,7 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
     task.worktree = fact.worktree
     task.child_id = task.last_child_id = fact.child_id
     state.children += 1
+    state.unmetered |= fact.provider in _UNMETERED
     _activate(state, task.id)
 
 

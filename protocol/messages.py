@@ -269,6 +269,12 @@ class WaitExpired(Message, frozen=True):
     call: int
 
 
+class QueueWaited(Message, frozen=True):
+    """A task was queued a moment ago, with no event to show it."""
+
+    task_id: str
+
+
 class ClockTicked(Message, frozen=True):
     """It is time to look at how long a child with a `timeoutMs` has worked."""
 

@@ -29,6 +29,12 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def clip_with_note(text: str, limit: int) -> str:
+    """Clip a text of which no whole copy is kept, and say so."""
+    short = clip(text, limit)
+    return short if len(text) <= limit else f"{short} [cut from {len(text):,} characters]"
+
+
 def as_text(value: Json) -> str:
     """Return a string unchanged, and anything else as JSON."""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

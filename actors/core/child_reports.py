@@ -43,7 +43,7 @@ class Reports:
             case turns.RequestWanted():
                 self._ledger.waiting[id] = news
             case turns.RequestDropped(maybe_paid):
-                self._ledger.release(id, maybe_paid)
+                self._ledger.dropped(id, maybe_paid)
             case turns.Waiting(reason):
                 self._waits(id, reason)
             case turns.ToolDenied():

@@ -60,6 +60,12 @@ class Ledger:
             self._out.do(TellChild(task_id, Proceed()))
         return None
 
+    def dropped(self, task_id: str, maybe_paid: MaybePaid) -> None:
+        """A request gave no response. One that may have been paid for is noted even with no limit."""
+        if maybe_paid and not self.limited:
+            self._out.record(RequestReleased(task_id))
+        self.release(task_id, maybe_paid)
+
     def release(self, task_id: str, maybe_paid: MaybePaid) -> None:
         self.waiting.pop(task_id, None)
         if reserved := self._state.reserved.get(task_id):

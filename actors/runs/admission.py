@@ -5,17 +5,20 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...protocol.events import CallMark, TasksQueued
-from ...protocol.messages import Answer, IoDone, SlotGranted
+from ...protocol.messages import Answer, IoDone, QueueWaited, SlotGranted
 from ...protocol.scripts import Fault
 from ...protocol.tasks import Setup, WorktreePath
 from ...protocol.turns import Entry
 from ..core.call_keys import fingerprint
+from ..core.effects import StartTimer
 from ..core.io_waits import IoWaits
 from ..core.lifecycle import Lifecycle
 from ..core.outbox import Outbox
 from ..core.replay import Trail
 from ..core.slots import SlotClient
 from .effects import Vet, Vetted
+
+_UNRECORDED_SECONDS = 0.2
 
 
 @dataclass(slots=True)
@@ -77,6 +80,7 @@ class Admission:
         self._vetted: dict[str, Vetted | Fault | None] = {}
         """By set-up key. None while the check is under way."""
         self._at_once = at_once
+        self._timing = False
 
     @property
     def fresh(self) -> int:
@@ -86,7 +90,8 @@ class Admission:
     def record_queue(self) -> None:
         """Record how many tasks wait, so that the run's total is known without its host.
 
-        A task that is asked for alone causes no commit, since its start usually follows at once.
+        A task that is asked for alone causes no commit, since its start usually follows at once. It is
+        recorded if it has to wait.
         """
         recorded, waiting = self._out.state.queued, self._fresh_by_phase
         # Counter's own comparison is a loop in Python, and this runs at every message.
@@ -96,6 +101,15 @@ class Admission:
         can_ride_along = self.fresh > 1 and self._out.has_writes
         if can_ride_along or not (one_more and self._lifecycle.may_start):
             self._out.record(TasksQueued(dict(waiting)))
+        elif not (self._timing or self.vetting):
+            self._timing = True
+            self._out.do(StartTimer(_UNRECORDED_SECONDS, QueueWaited(next(reversed(self.queued)))))
+
+    def waited(self, task_id: str) -> None:
+        """The timer of `record_queue` has run out."""
+        self._timing = False
+        if task_id in self.queued and self._fresh_by_phase.total() > self._out.state.queued.total():
+            self._out.record(TasksQueued(dict(self._fresh_by_phase)))
 
     def share(self, setup: Setup) -> tuple[str, Setup]:
         """Intern a setup: return its key, and the one copy that all its tasks share."""

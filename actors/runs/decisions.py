@@ -40,6 +40,7 @@ RunMessage: TypeAlias = (
     | m.WaitExpired
     | m.PatienceOver
     | m.ClockTicked
+    | m.QueueWaited
     | m.AbortExpired
     | LifecycleMessage
 )
@@ -111,6 +112,8 @@ class RunDecisions:
                 self._approvals.patience_over(task_id)
             case m.ClockTicked(task_id):
                 self.children.clock_ticked(task_id)
+            case m.QueueWaited(task_id):
+                self.admission.waited(task_id)
             case m.Withdrawn():
                 self.slots.withdrawn()
             case ScriptGone():

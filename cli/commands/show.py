@@ -8,7 +8,7 @@ from textwrap import indent
 import click
 
 from ...protocol.errors import CallboardError
-from ...protocol.views.snapshot import Snapshot
+from ...protocol.views.snapshot import Cost, Snapshot
 from ...storage.reader import Reader
 from ...storage.transcript import TaskDetail, task_detail
 from ..group import json_option
@@ -59,6 +59,14 @@ def list_runs(
             say(f"{hidden:,} more: --all lists them.")
 
 
+def _tokens(cost: Cost) -> str:
+    """For a linked run, the total with earlier runs and then its own share."""
+    if not ((total := cost.with_earlier_runs) and total.requests):
+        return tokens_of(cost)
+    whole = "unknown" if total.tokens is None else f"{total.tokens:,}{'+' * bool(total.unmeasured_requests)}"
+    return f"{whole} (this run: {'none' if cost.nothing_spent else tokens_of(cost)})"
+
+
 def _row(run: Snapshot) -> tuple[str, ...]:
     counts = run.process.counts
     return (
@@ -66,7 +74,7 @@ def _row(run: Snapshot) -> tuple[str, ...]:
         one_line(run.display_name, 40),
         status_of(run) + (" (rehearsal)" if run.rehearsal else ""),
         f"{counts.completed}/{counts.total}",
-        tokens_of(run.cost),
+        _tokens(run.cost),
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.started_at / 1000)),
         duration(run.cost.wall_clock_duration_ms),
     )
@@ -108,7 +116,8 @@ def _run_text(run: Snapshot, reader: Reader) -> str:
         (
             item.id,
             item.phase or "-",
-            "reused" if item.replayed else "stopped" if item.status == "cancelled" else item.status,
+            item.detail
+            or ("reused" if item.replayed else "stopped" if item.status == "cancelled" else item.status),
             "-" if item.token_usage is None else f"{item.token_usage:,}",
             "-" if item.duration_ms is None else duration(item.duration_ms),
             item.title,

@@ -89,11 +89,12 @@ def merge(
         report = diff_and_merge.merge(
             reader, reader.find(run), task, checks=checks, markers=markers, tell=lambda it: say(it, err=True)
         )
+    ok = report.ok and not _only_unfinished(report)
     if as_json:
-        say_json(report)
+        say_json(msgspec.to_builtins(report) | {"ok": ok})
     else:
         say("\n".join(_report_lines(report)), err=not report.ok)
-    ctx.exit(0 if report.ok and not _only_unfinished(report) else 1)
+    ctx.exit(0 if ok else 1)
 
 
 def _only_unfinished(report: "MergeReport") -> bool:

@@ -16,6 +16,7 @@ from .text import duration, one_line
 _MARKS = {
     "running": ("▸", "bold"),
     "completed": ("✓", ""),
+    "empty": ("-", "dim"),
     "partial": ("!", "yellow"),
     "unverified": ("!", "yellow"),
     "failed": ("✗", "red"),

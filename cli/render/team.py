@@ -194,6 +194,8 @@ def _tokens(spend: Spend) -> str:
 
 
 def _cost(spend: Spend) -> str:
+    if not spend.requests:
+        return "no model request is recorded"
     return f"{count(spend.requests, 'request')}, tokens {_tokens(spend)}, estimate {estimate(spend)}"
 
 

@@ -109,6 +109,7 @@ def _routes(context: WebContext) -> list[Route]:
         get("/questions/{id}", overview.question),
         get("/runs/{run}", runs.run),
         *(get(f"/runs/{{run}}/{which}", partial(runs.document, which), From) for which in runs.DOCUMENTS),
+        get("/runs/{run}/error", full_text.run_error, From),
         get("/runs/{run}/log", runs.log, Paged),
         get("/runs/{run}/log/{seq}/{field}", full_text.event_field, From),
         get("/runs/{run}/artifacts/{name:path}", runs.artifact, From),

@@ -29,6 +29,11 @@ def answer(context: WebContext, run_id: str, name: str, query: From) -> Excerpt:
     return excerpt(result.structured, query.offset)
 
 
+def run_error(context: WebContext, run_id: str, query: From) -> Excerpt:
+    """Why a run failed or was stopped; empty if neither."""
+    return excerpt(context.reader.brief(run_id).error or "", query.offset)
+
+
 def task_error(context: WebContext, run_id: str, name: str, query: From) -> Excerpt:
     """Why a task failed."""
     with context.traces.of(run_id) as trace:

@@ -45,6 +45,10 @@ class RunDetail(Data, frozen=True):
     """The names of the tasks that can take a message, by id."""
     artifacts: list[str]
     log_lines: int
+    currency: str
+    """That of its cost limit."""
+    error_size: int
+    """The length of its whole error, of which `run.error` may hold only the start."""
 
 
 class Document(Excerpt, frozen=True):
@@ -70,6 +74,8 @@ def run(context: WebContext, run_id: str) -> RunDetail:
             active={id: task.name for id, task in state.tasks.items() if id in state.active},
             artifacts=list(state.artifacts)[: 10 * _MOST],
             log_lines=len(trace.log),
+            currency=context.settings.cost_currency,
+            error_size=len(brief.error or ""),
         )
 
 

@@ -16,7 +16,7 @@ from ...protocol.evidence import VerificationReport
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.operator_views import Queue
 from ...protocol.values import clip
-from ...protocol.views.phases import item_detail, item_status
+from ...protocol.views.phases import ItemDetail, item_detail, item_status
 from ...storage.reader import find_task
 from ...storage.transcript import Remark, conversation_of
 from ..operations import diff_and_merge
@@ -26,7 +26,7 @@ from .overview import UsageRow, usage_row
 from .run_cache import Doing, Trace
 from .runs import bounded
 
-Shown: TypeAlias = Literal["waiting", "running", "completed", "unverified", "replayed", "failed", "stopped"]
+Shown: TypeAlias = Literal["waiting", "running", "completed", "replayed", "failed", "stopped"]
 _SHOWN: dict[str, Shown] = {"running": "running", "failed": "failed", "cancelled": "stopped"}
 _MOST_SPANS = 100
 _REMARKS = 60
@@ -51,12 +51,14 @@ class TaskRow(Data, frozen=True):
     usage: UsageRow | None = None
     note: str | None = None
     """What it waits for, or why it failed."""
+    detail: ItemDetail | None = None
 
 
 class TasksQuery(Query, frozen=True):
     page: Number = 1
     page_size: Annotated[int, Meta(ge=1, le=200)] = 50
-    status: Shown | None = None
+    status: Shown | Literal["unverified", "clean"] | None = None
+    """The `clean` tasks are those that are completed and not unverified."""
     phase: str | None = None
     q: str = ""
 
@@ -115,7 +117,7 @@ def timeline(context: WebContext, run_id: str, query: TasksQuery) -> Timeline:
             tasks = [
                 task
                 for task in tasks
-                if query.status in (None, _shown(state, task))
+                if _has_status(state, task, query.status)
                 and query.phase in (None, task.phase)
                 and (wanted in task.name.casefold() or wanted == task.id)
             ]
@@ -200,8 +202,13 @@ def _until(trace: Trace) -> int:
 
 
 def _shown(state: RunState, task: TaskState) -> Shown:
-    done = "unverified" if item_detail(task) else "replayed" if task.hit else "completed"
+    done = "replayed" if task.hit else "completed"
     return _SHOWN.get(item_status(state, task), done if task.result else "waiting")
+
+
+def _has_status(state: RunState, task: TaskState, wanted: str | None) -> bool:
+    shown, detail = _shown(state, task), item_detail(task)
+    return (shown == "completed" and not detail) if wanted == "clean" else wanted in (None, shown, detail)
 
 
 def _row(trace: Trace, task: TaskState) -> TaskRow:
@@ -222,6 +229,7 @@ def _row(trace: Trace, task: TaskState) -> TaskRow:
         ended_at=marks[-1][0] if task.result else None,
         usage=usage_row(task.spend),
         note=note and clip(note, 300),
+        detail=item_detail(task),
     )
 
 

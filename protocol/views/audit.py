@@ -64,12 +64,12 @@ def row_differences(row: Snapshot, folded: Snapshot) -> list[str]:
 def _recorded_part(brief: Snapshot) -> Snapshot:
     """A queued task may leave no event, and a given name leaves none, so whatever shows them is left out.
 
-    So is what the rows of older runs lack: the next step, unverified tasks and unreported requests.
+    So is what the rows of older runs lack: the next step, unverified tasks and what was not reported.
     """
     counts = brief.process.counts
     counts = replace(counts, total=counts.total - counts.pending, pending=0, unverified=0)
     process = replace(brief.process, counts=counts, progress=0)
-    brief = replace(brief, cost=replace(brief.cost, unreported=None, in_flight=None))
+    brief = replace(brief, cost=replace(brief.cost, unreported=None, in_flight=None, nothing_spent=None))
     return replace(brief, process=process, wait_reason=None, next_step=None, display_name=brief.workflow)
 
 

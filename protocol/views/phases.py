@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from ..fold import TERMINAL, RunState, TaskState
 
 ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
-ItemDetail: TypeAlias = Literal["partial", "unverified", "paused", "interrupted"]
-"""Qualifies a status: the first two "completed", the others "pending"."""
+ItemDetail: TypeAlias = Literal["partial", "unverified", "empty", "paused", "interrupted"]
+"""Qualifies a status: the first three "completed", the others "pending"."""
 
 
 class PhaseView(NamedTuple):
@@ -55,6 +55,8 @@ def _status(state: RunState, name: str, tally: Counter[str]) -> tuple[ItemStatus
         return "running", None
     if name in state.phases_failed:
         return "failed", None
+    if not tally.total():
+        return "completed", "empty"
     if not (tally["failed"] or tally["cancelled"]):
         return "completed", "unverified" if tally["unverified"] else None
     if tally["completed"] or tally["unverified"]:

@@ -83,6 +83,8 @@ class Cost(Data, frozen=True):
     """In this run and those that it resumes."""
     in_flight: Unreported | None = None
     """What the loss of its host would add to `unreported`."""
+    nothing_spent: bool | None = None
+    """True if this run itself is known to have spent nothing so far."""
 
 
 class TaskError(Data, frozen=True):
@@ -171,6 +173,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
     done = counts.total - counts.pending - counts.running
     summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
     earlier, unreported = start.earlier, Unreported(state.cut_off, state.assumed)
+    flying = in_flight(state)
     outcome = None
     if over:
         partial = "partial" if counts.failed or counts.cancelled or _gave_up(team) else "completed"
@@ -202,7 +205,8 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
             by_model=dict(state.spend_by_model) or None,
             with_earlier_runs=earlier and earlier.spend + state.spend,
             unreported=(earlier.unreported + unreported if earlier else unreported) or None,
-            in_flight=in_flight(state) or None,
+            in_flight=flying or None,
+            nothing_spent=not (state.spend.requests or unreported or flying or state.unmetered) or None,
         ),
         model=start.model,
         rehearsal=start.rehearsal,

@@ -50,6 +50,15 @@ def test_the_total_counts_tasks_that_never_started(host, gate, cli, tmp_path, en
     assert ("40 pending" if end == "close" else "38 never started") in cli("show", "last").output
 
 
+def test_a_task_that_waits_alone_is_recorded_before_any_kill(host, gate):
+    runtime = host(slots=1)
+    runtime.start(source=dialect("await agent('holder', {agentType: 'gate'})"))
+    gate.wait_for(1)
+    run = runtime.start(source=dialect("await agent('lone')"))
+    wait_for_event(run, "tasks-queued")
+    assert Reader(runtime.root).snapshot(run.id).process.counts.total == 1
+
+
 def test_a_chain_records_no_queue(runtime):
     run = runtime.start(source=dialect("phase('A'); for (let i = 0; i < 5; i++) await agent('t' + i)"))
     assert "tasks-queued" not in {event.type for event in run.events()}
@@ -60,8 +69,10 @@ def test_each_phase_shows_its_real_end(runtime):
     phase('good'); await agent('a')
     phase('lost'); await agent('b', {agentType: 'fail'})
     phase('mixed'); await agent('c'); await agent('d', {agentType: 'fail'})
+    phase('bare')
     phase('threw'); await agent('e'); throw new Error('no')""")
     shown = phases(finish(runtime, script))
+    assert shown.pop("bare") == "empty"
     assert shown == {"good": "completed", "lost": "failed", "mixed": "partial", "threw": "failed"}
 
 
@@ -79,7 +90,10 @@ def test_an_unverified_task_is_not_shown_as_completed(host, cli, tmp_path):
     task = "{name: 'a', prompt: 'a', verification: {enforcement: 'warn', minFinalTextChars: 100}}"
     done = finish(runtime, wf(f"await wf.phase('P', () => wf.runAgent({task}))"))
     assert (phases(done), done.process.counts.unverified) == ({"P": "unverified"}, 1), done.error
-    assert page(runtime, f"{done.run_id}/tasks")["items"][0]["status"] == "unverified"
+    (row,) = page(runtime, f"{done.run_id}/tasks")["items"]
+    assert (row["status"], row["detail"]) == ("completed", "unverified")
+    for status, total in {"completed": 1, "unverified": 1, "clean": 0}.items():
+        assert page(runtime, f"{done.run_id}/tasks?status={status}")["total"] == total
     assert "Tasks: 1 unverified" in cli("show", "last").output
 
 
@@ -111,6 +125,22 @@ def test_a_linked_run_shows_the_total_its_share_and_what_a_kill_cut_off(serve, c
         bool(limit),
     )
     assert "Total with earlier runs: 200 tokens in 2 requests" in cli("show", "last").output
+    assert "200 (this run: 100)" in cli("runs").output
+
+
+def test_nothing_spent_is_said_only_when_it_is_known(runtime):
+    assert finish(runtime, dialect("return 1")).cost.nothing_spent
+    assert not finish(runtime, dialect("await agent('a function may spend unseen')")).cost.nothing_spent
+
+
+@pytest.mark.parametrize(("size", "end"), [(20_000, "xx!"), (200_000, "x… [cut from 200,001 characters]")])
+def test_a_long_error_is_kept_whole_or_says_that_it_is_cut(host, cli, tmp_path, size, end):
+    def verbose(task):
+        raise ValueError("x" * size + "!")
+
+    runtime = host({"verbose": verbose}, root=tmp_path / "root")
+    finish(runtime, dialect("await agent('a', {agentType: 'verbose'})"))
+    assert end in cli("show", "last", "task-1").output
 
 
 def test_a_reused_task_has_its_diff(work, host, repo, tmp_path):
@@ -133,4 +163,6 @@ def test_merge_is_not_advised_when_every_worktree_task_failed(work, cli):
     assert "Tasks that did not complete left changes in 1 worktree (bad)" in shown
     merge = cli("merge", "last")
     assert (merge.exit_code, "Nothing was merged" in merge.output) == (1, True)
-    assert cli("merge", "last", "task-1").exit_code == 0
+    for task, expected in ((), (1, False)), (("task-1",), (0, True)):
+        merge = cli("merge", "last", *task, "--json")
+        assert (merge.exit_code, json.loads(merge.stdout)["ok"]) == expected

@@ -4,7 +4,7 @@ import msgspec
 
 from callboard.protocol import turns as t
 from callboard.protocol.events import QuestionAsked
-from callboard.protocol.tasks import Amount, Usage
+from callboard.protocol.tasks import Amount, Price, Usage
 
 from .programs import TAINT
 from .scheduler import require
@@ -67,7 +67,7 @@ class AgentTurn:
 
     def _want_request(self):
         self._awaited.add(t.Proceed)
-        self._report(t.RequestWanted(most=Amount(12), likely=Amount(5)))
+        self._report(t.RequestWanted(most=Amount(12, 1), likely=Amount(5, 0.5)))
 
     def _ask(self, kind, *details):
         self._requests += 1
@@ -79,7 +79,8 @@ class AgentTurn:
         self._report(t.Said(t.Entry(msgspec.Raw(text), steers, self._turn.repair), **response))
 
     def _respond(self, text, tools=()):
-        self._say(text, model="test:model", usage=Usage.of(3, 2), tools=tools)
+        price = None if self._turn.repair or self._requests == 1 else Price(0.25, "USD")
+        self._say(text, model="test:model", usage=Usage.of(3, 2), tools=tools, price=price)
 
     def _failure(self):
         return t.Failed("It broke.", fatal=self._rng.random() < 0.03)

@@ -13,6 +13,7 @@ from callboard.protocol.settings import Settings
 from .child import Child
 from .scheduler import Scheduler, require
 from .script import Script
+from .store import Store
 
 _SETTINGS = Settings()
 
@@ -144,6 +145,8 @@ class Run:
             case e.StartIo(call, request):
                 value = r.Vetted() if isinstance(request, r.Vet) else "text"
                 scheduler.later(self.tell, m.IoDone(call, value))
+            case e.StartTimer(_, m.QueueWaited()) if not Store.checks_views:
+                pass  # It matters only to the views, and would change the story of every pinned seed.
             case e.StartTimer(_, message):
                 scheduler.later(self.tell, message)
             case e.Announce(question):

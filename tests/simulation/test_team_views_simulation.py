@@ -9,7 +9,9 @@ from callboard.protocol import events
 from callboard.protocol.fold import TERMINAL, apply, fold, lose_host
 from callboard.protocol.teams import events as f
 from callboard.protocol.teams.view import team_view
+from callboard.protocol.views.snapshot import brief_snapshot
 
+from .costs import check_cost, use_of_earlier
 from .seeds import FIRST_TEAM_SEED, world_of
 
 INTERNAL = re.compile(r"awaiting_verification|self_running|intent-\d|team_[a-z]+")
@@ -18,7 +20,7 @@ MOST_CUTS = 200
 
 def killed(state):
     state = copy(state)
-    state.active, state.reserved = set(), {}
+    state.active, state.reserved = set(state.active), dict(state.reserved)
     lose_host(state)
     return state
 
@@ -49,7 +51,7 @@ def check(state, facts, seen):
         for need in work.needs:
             assert need.status == works[need.work_id].status
             assert not need.met or need.status in ("accepted", "produced")
-            if not need.met and work.state == "blocked":
+            if not need.met and work.state == "blocked" and work.wait:
                 assert need.status == "accepted" or work.work_id in works[need.work_id].blocks
                 assert work.wait.code != "DEPENDENCY_UNMET" or f"'{need.work_id}'" in work.wait.reason
     for each in (*view.members, *view.works):
@@ -67,8 +69,10 @@ def test_a_teams_view_is_true_wherever_its_history_is_cut():
     for seed in range(FIRST_TEAM_SEED + 1, FIRST_TEAM_SEED + 19):
         print(f"make simulate SEED={seed}")
         (world := world_of(seed)).play()
-        for records in (stream.records for stream in world.store.streams.values() if stream.launch.cast):
-            state, facts, step = fold(records[:1]), [], len(records) // MOST_CUTS + 1
+        streams = world.store.streams
+        for stream in (each for each in streams.values() if each.launch.cast):
+            records, earlier = stream.records, use_of_earlier(streams[id] for id in stream.launch.ancestors)
+            state, facts, step = fold(records[:1]), [records[0].fact], len(records) // MOST_CUTS + 1
             before = None
             for record, following in zip_longest(records[1:], records[2:]):
                 apply(state, record)
@@ -77,7 +81,13 @@ def test_a_teams_view_is_true_wherever_its_history_is_cut():
                     continue  # One decision's events are committed together.
                 if state.team and (state.status != before or (record.seq + seed) % step == 0):
                     before = state.status
-                    check(state, facts, seen)
-                    check(killed(state), facts, seen)
-    assert seen >= {"running", "paused", "interrupted", "stopped", "completed"}
+                    for shown in (state, killed(state)):
+                        check(shown, facts, seen)
+                        cost = brief_snapshot(shown).cost
+                        check_cost(cost, facts, stream.launch, earlier, shown is not state)
+                    if cost.with_earlier_runs and cost.with_earlier_runs.estimate:
+                        seen.add("linked cost")
+                    if cost.unreported and cost.unreported.requests > 1:
+                        seen.add("cut off")
+    assert seen >= {"running", "paused", "interrupted", "stopped", "completed", "linked cost", "cut off"}
     assert seen >= {"APPROVAL_PENDING", "DEPENDENCY_UNMET", "ATTEMPT_WAITING", "QUEUED"}

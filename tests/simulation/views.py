@@ -6,6 +6,7 @@ from callboard.protocol import events
 from callboard.protocol.fold import fold, lose_host
 from callboard.protocol.views.snapshot import full_snapshot, without_host
 
+from .costs import check_cost, use_of_earlier
 from .scheduler import require
 
 
@@ -21,10 +22,11 @@ def check_views(stream, ancestors):
     live = full_snapshot(state)
     lose_host(state)
     killed = full_snapshot(state)
+    facts, earlier = [record.fact for record in stream.records], use_of_earlier(ancestors)
     for view in (live, killed):
         _check_totals(stream, view)
         _check_phases(stream, view)
-        _check_cost(stream, ancestors, view.cost)
+        check_cost(view.cost, facts, stream.launch, earlier, view is killed)
     _check_waits(stream.row, killed)
     row = without_host(stream.row)
     if not row.outcome:
@@ -55,26 +57,16 @@ def _check_phases(stream, view):
     for phase in (item for item in view.process.items if item.kind == "phase"):
         ends = {results.get(fact.task_id) for fact in begun if fact.phase == phase.title}
         if phase.status == "completed":
-            green = ends <= {"completed"}
+            green = ends == {"completed"}
             require(green == (phase.detail is None) and None not in ends, "green-is-true", (phase, ends))
-            require(green or ends - {"failed", "stopped"}, "lost-phase-is-not-completed", (phase, ends))
+            require(
+                green or not ends or ends - {"failed", "stopped"},
+                "lost-phase-is-not-completed",
+                (phase, ends),
+            )
         require(phase.status != "skipped" or not ends, "skipped-is-empty", phase)
         require(not view.outcome or phase.status not in ("running", "pending"), "phases-end", phase)
         require(view.status != "interrupted" or phase.status != "running", "phases-need-a-host", phase)
-
-
-def _check_cost(stream, ancestors, cost):
-    def tokens(streams):
-        return sum(f.usage.total_tokens for f in _facts(streams, events.ModelResponded) if f.usage)
-
-    require((cost.token_usage or 0) == tokens([stream]), "own-share", cost)
-    total = cost.with_earlier_runs
-    require(bool(total) == bool(ancestors), "linked-runs-have-a-total", cost)
-    require(not total or (total.tokens or 0) == tokens([*ancestors, stream]), "total-with-earlier", cost)
-    if total:
-        earlier = stream.launch.earlier
-        shown = (earlier.spend.tokens or 0) + earlier.unreported.assumed.tokens
-        require(shown == stream.launch.carried.tokens, "shown-is-what-limits-count", earlier)
 
 
 def _check_waits(row, killed):

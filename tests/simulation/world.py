@@ -55,7 +55,7 @@ def _last_overrun(family):
     for fact in (record.fact for stream in family for record in stream.records):
         if isinstance(fact, RequestReserved):
             overrun, likely = 0, fact.likely.tokens
-        elif isinstance(fact, RequestReleased):
+        elif isinstance(fact, RequestReleased) and fact.assumed.tokens:
             overrun = max(overrun, fact.assumed.tokens - likely)
     return overrun
 

@@ -1,11 +1,13 @@
 """A team's usage, as `callboard team show --json` gives it."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from callboard.storage.environment import tables
+from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard
 from support.runs import wait_for_event
@@ -64,3 +66,37 @@ def test_a_team_with_no_price_costs_null_with_the_reason(host, serve, tmp_path):
     runtime.start_team("Make it.", permissions="write", allow=["test *"]).wait(PATIENCE)
     usage = callboard(tmp_path, "team", "show", "last", "--json").json["usage"]
     assert (usage["cost"], usage["unknown"]) == (None, {"PROVIDER_MODEL_UNPRICED": len(server.requests)})
+
+
+@pytest.mark.parametrize("limit", [None, 900_000])
+def test_a_linked_team_adds_up_its_cost_and_every_request_that_was_cut_off(host, serve, limit):
+    model, held = TeamModel([deliverable("a")]), []
+
+    def answer(request):
+        if who(request) == "lead" and request.responses and len(held) < 3:
+            held.append(request)
+            arrived.release()
+            request.disconnected.wait(PATIENCE)
+        return model(request)
+
+    arrived = threading.Semaphore(0)
+    serve(answer)
+    terms = {"default_agent": None, "model": "openai-chat:in-dollars", "prices": PRICES}
+    runtime = host(**terms)
+    team = runtime.start_team("Make it.", permissions="write", allow=["test *"], max_tokens=limit)
+    cuts, runs = [0], {}
+    for cut in "close", "close", "stop":
+        assert arrived.acquire(timeout=PATIENCE)
+        if cut == "stop":
+            team.stop()
+            team.wait(PATIENCE)
+        runtime.close()
+        runs[team.id] = cost = Reader(runtime.root).brief(team.id).cost
+        cuts.append(cost.unreported.requests if cost.unreported else 0)
+        runtime = host(**terms)
+        team = runtime.resume(team.id)
+    assert cuts == sorted(set(cuts))
+    (first,), last = runs.values(), team.wait(PATIENCE).cost
+    requests = first.model_requests + last.model_requests
+    assert (last.with_earlier_runs.requests, last.unreported.requests) == (requests, cuts[-1])
+    assert last.with_earlier_runs.estimate == pytest.approx({"USD": requests * 0.015})

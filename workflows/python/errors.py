@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, cast
 
 from ...protocol.errors import CallboardError
-from ...protocol.values import clip, well_formed
+from ...protocol.values import clip_with_note, well_formed
 
 _MOST_CHARS = 4000
 
@@ -66,4 +66,5 @@ class Places:
             text = f"{leaf.message} [{leaf.code}]"
         else:
             text = "".join(traceback.format_exception_only(leaf)).strip()
-        return well_formed(f"{self._first(reversed(frames)) or site or self.file}: {clip(text, _MOST_CHARS)}")
+        place = self._first(reversed(frames)) or site or self.file
+        return well_formed(f"{place}: {clip_with_note(text, _MOST_CHARS)}")

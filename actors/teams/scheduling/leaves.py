@@ -9,6 +9,7 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import leaf_name
 from ....protocol.teams.state import Work
 from ....protocol.teams.waits import QUEUED, wait_of
+from ....protocol.values import clip
 from ...core.slots import SlotClient
 from ..state.context import Caller, TeamContext
 from ..state.freshness import accepted_producers, refresh
@@ -171,7 +172,7 @@ class Dispatch:
             child.reading.done()
         if attempt and attempt.state == "executing" and not cut_short:
             if end.status == "failed":
-                close_attempt(self._ctx, work, "failed", "CHILD_FAILED", end.reason or "")
+                close_attempt(self._ctx, work, "failed", "CHILD_FAILED", clip(end.reason or "", 4000))
             elif self._team.unread(child.ticket):
                 self._ctx.record(
                     f.AttemptWaiting(work.id, attempt.id, "a message crossed with its last step")

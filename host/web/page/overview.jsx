@@ -3,6 +3,7 @@ import { routeOf, useKept } from "./layout.js";
 import { Badge, Empty, Figure, Heading, Link, Paged, Progress, Section, Table, View } from "./parts.jsx";
 import { Question } from "./question.jsx";
 import { Label } from "./text.jsx";
+import { RunCost } from "./usage.jsx";
 import {
   cost,
   count,
@@ -10,7 +11,6 @@ import {
   elapsed,
   moment,
   number,
-  runCost,
   shortId,
   statusOf,
   tokens,
@@ -210,7 +210,7 @@ const Runs = ({ runs, now }) => (
           <td>
             <Progress counts={run.process.counts} />
           </td>
-          <Figure>{runCost(run)}</Figure>
+          <RunCost run={run} />
           <Figure>{elapsed(run, now)}</Figure>
         </tr>
       ))}

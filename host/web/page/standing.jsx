@@ -1,11 +1,12 @@
 // The top of a run's or a team's view: where it stands, why it waits, and its controls.
 import { useRef, useState } from "preact/hooks";
 import { routeOf, usePane } from "./layout.js";
+import { Cut } from "./log.jsx";
 import { Button, Facts, Heading, Link, List, Notice, Problem, Progress } from "./parts.jsx";
 import { Question } from "./question.jsx";
 import { at, useAct } from "./server.js";
 import { spendFacts } from "./usage.jsx";
-import { count, elapsed, isOver, moment, number, shortId, statusOf, waitText } from "./words.js";
+import { count, elapsed, isOver, moment, money, number, shortId, statusOf, waitText } from "./words.js";
 
 export function Standing({ detail }) {
   const { run, usage, successor, warnings } = detail;
@@ -71,7 +72,16 @@ export function Standing({ detail }) {
       {run.status === "interrupted" && !successor && (
         <Notice>Its host closed or died. Resuming it repeats no finished work.</Notice>
       )}
-      {run.error && <Notice tone={run.status === "failed" ? "bad" : "calm"}>{run.error}</Notice>}
+      {run.error && (
+        <Notice tone={run.status === "failed" ? "bad" : "calm"}>
+          <Cut
+            size={detail.errorSize > [...run.error].length && detail.errorSize}
+            parts={["runs", run.runId, "error"]}
+          >
+            {run.error}
+          </Cut>
+        </Notice>
+      )}
       {step?.action === "raise-limit" && <HigherLimits run={run} resume={resume} busy={busy} />}
       {advice && <Notice>{advice}</Notice>}
       {detail.questions.map((id) => (
@@ -80,8 +90,8 @@ export function Standing({ detail }) {
       <Facts
         facts={{
           [kind === "team" ? "Accepted" : "Tasks"]: <Progress counts={run.process.counts} />,
-          ...spendFacts(run, usage),
-          "Cost limit": run.maxCost?.toFixed(run.maxCost < 0.1 ? 4 : 2),
+          ...spendFacts(run, usage, detail.currency),
+          "Cost limit": run.maxCost && money(run.maxCost, detail.currency),
           "Token limit": run.maxTokens && number(run.maxTokens),
           Time: elapsed(run, detail.now),
           Started: moment(run.startedAt),

@@ -60,7 +60,7 @@ export function Task({ runId, id, tab = "conversation" }) {
               <Heading
                 trail={trail.filter(Boolean)}
                 title={task.name}
-                state={task.status}
+                state={task.detail ?? task.status}
                 rehearsal={detail.rehearsal}
               />
               {task.note && (
@@ -84,8 +84,8 @@ export function Task({ runId, id, tab = "conversation" }) {
                   Agent: detail.model ?? detail.provider,
                   Phase: task.phase,
                   "At work": duration(timeAtWork(task, detail.until)),
-                  "Estimated cost": cost(task.usage),
-                  Tokens: tokens(task.usage),
+                  "Estimated cost": detail.replayedFrom ? "none" : cost(task.usage),
+                  Tokens: detail.replayedFrom ? "none" : tokens(task.usage),
                   Id: task.taskId,
                 }}
               />
@@ -107,6 +107,8 @@ export function Task({ runId, id, tab = "conversation" }) {
                 ) : (
                   <Empty>It has no worktree of its own, so its changes are not kept apart.</Empty>
                 )
+              ) : tab === "usage" && detail.replayedFrom ? (
+                <Empty>It made no request in this run.</Empty>
               ) : tab === "usage" ? (
                 <Requests
                   events={events.filter((event) => event.type === "model-request")}
@@ -214,7 +216,7 @@ function Remark({ said: { role, text, tool, repair, size, delivery }, parts }) {
   );
 }
 
-function Proof({ detail: { verification, events, workId, runId }, checks }) {
+function Proof({ detail: { verification, events, workId, runId, task, replayedFrom }, checks }) {
   const others = events.filter((event) => ["verification-failed", "tool-refused"].includes(event.type));
   if (!verification && !checks.length && !others.length)
     return workId ? (
@@ -222,7 +224,13 @@ function Proof({ detail: { verification, events, workId, runId }, checks }) {
         In a team, evidence belongs to the work: see <Link to={["work", runId, workId]}>{workId}</Link>.
       </Empty>
     ) : (
-      <Empty>Nothing was checked, so its answer is only its own word.</Empty>
+      <Empty>
+        {replayedFrom
+          ? "Nothing was checked in this run. Its evidence, if any, is with the run that it was reused from."
+          : task.status === "completed"
+            ? "Nothing was checked, so its answer is only its own word."
+            : "Nothing has been checked."}
+      </Empty>
     );
   return (
     <>

@@ -5,7 +5,8 @@ import { at, useRead } from "./server.js";
 import { Label } from "./text.jsx";
 import { clock, duration, number, toneOf } from "./words.js";
 
-const STATUSES = ["running", "waiting", "completed", "unverified", "replayed", "failed", "stopped"];
+const nameOf = (status) => (status === "clean" ? "completed" : status);
+const STATUSES = ["running", "waiting", "clean", "unverified", "replayed", "failed", "stopped"];
 
 export function Timeline({ id, phases = [] }) {
   const [wanted, setWanted] = useKept("tasks", { page: 1 });
@@ -43,8 +44,8 @@ export function Timeline({ id, phases = [] }) {
         <div class="segments" role="group" aria-label="Status">
           {[undefined, ...STATUSES].map((status) => (
             <button aria-pressed={wanted.status === status} onClick={() => narrow({ status })}>
-              {status && <i class={`key ${status === "waiting" ? "waiting" : toneOf(status)}`} />}
-              {status ?? "all"}
+              {status && <i class={`key ${status === "waiting" ? "waiting" : toneOf(nameOf(status))}`} />}
+              {nameOf(status) ?? "all"}
             </button>
           ))}
         </div>
@@ -85,19 +86,19 @@ function Bars({ id, page: { items, until } }) {
       </div>
       <ol>
         {items.map((task) => (
-          <li key={task.taskId} data-status={task.status}>
+          <li key={task.taskId} data-status={task.detail ?? task.status}>
             <span class="name">
               <Label text={task.name}>
                 {task.started ? <Link to={["task", id, task.taskId]}>{task.name}</Link> : task.name}
               </Label>
             </span>
-            <Badge state={task.status} />
+            <Badge state={task.detail ?? task.status} />
             <span class="lane">
               {task.spans.map(({ kind, start, end }) => (
                 <i
                   class={
                     kind === "running"
-                      ? toneOf(task.status === "waiting" ? "running" : task.status)
+                      ? toneOf(task.status === "waiting" ? "running" : (task.detail ?? task.status))
                       : "waiting"
                   }
                   title={`${kind} for ${duration((end ?? until) - start)}`}

@@ -1,20 +1,37 @@
 // A table of requests, tokens and cost.
 import { Empty, Figure, Section, Table } from "./parts.jsx";
-import { cost, count, number, runCost, tokens } from "./words.js";
+import { cost, count, money, number, runCost, tokens } from "./words.js";
+
+const linkedTotal = ({ cost: { withEarlierRuns: total } }) => (total?.requests ? total : null);
+
+/** A run's cost in a list: for a linked run, the total with earlier runs above its own share. */
+export function RunCost({ run }) {
+  const total = linkedTotal(run);
+  if (!total) return <Figure>{runCost(run)}</Figure>;
+  return (
+    <Figure>
+      <div title="With the earlier runs that it resumes">{cost(total)} in all</div>
+      <small class="dim">{runCost(run)} in this run</small>
+    </Figure>
+  );
+}
 
 /** A run's cost and tokens as facts: for a linked run, the total with earlier runs and then its own share. */
-export function spendFacts(run, own) {
+export function spendFacts(run, own, currency) {
   if (run.rehearsal) return { "Estimated cost": runCost(run) };
-  const { withEarlierRuns: total, unreported: { requests, assumed = {} } = {} } = run.cost;
-  const counted = [assumed.tokens && count(assumed.tokens, "token"), assumed.cost?.toFixed(4)].filter(
-    Boolean,
-  );
-  const share = (all, part) => `${all} with earlier runs; ${own.requests ? part : "none"} in this one`;
+  const { nothingSpent, unreported: { requests, assumed = {} } = {} } = run.cost;
+  const total = linkedTotal(run);
+  const counted = [
+    assumed.tokens && count(assumed.tokens, "token"),
+    assumed.cost && money(assumed.cost, currency),
+  ].filter(Boolean);
+  const ownTokens = nothingSpent ? "none" : tokens(own);
+  const share = (all, part) => `${all} with earlier runs; ${part} in this one`;
   return {
     "Estimated cost": total ? share(cost(total), runCost(run)) : runCost(run),
-    Tokens: total ? share(tokens(total), tokens(own)) : tokens(own),
+    Tokens: total ? share(tokens(total), ownTokens) : ownTokens,
     "Cut off": requests && `up to ${count(requests, "request")}, perhaps paid for`,
-    "Also counted against limits": counted.join(", cost ") || null,
+    "Also counted against limits": counted.join(", ") || null,
   };
 }
 

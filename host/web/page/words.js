@@ -33,7 +33,7 @@ export function elapsed(run, now) {
   return duration(going ? now - run.startedAt : run.cost.wallClockDurationMs);
 }
 
-function money(amount, currency) {
+export function money(amount, currency) {
   const digits = amount > 0 && amount < 0.1 ? 4 : 2;
   const figure = amount > 0 && amount < 0.0001 ? "<0.0001" : amount.toFixed(digits);
   return currency === "USD" ? `$${figure}` : `${figure} ${currency}`;
@@ -51,7 +51,8 @@ export function cost(...spends) {
   return spends.some((spend) => spend.unpricedRequests) ? `${known} + unknown` : known;
 }
 
-export const runCost = (run) => (run.rehearsal ? "none" : cost(...Object.values(run.cost.byModel ?? {})));
+export const runCost = (run) =>
+  run.rehearsal || run.cost.nothingSpent ? "none" : cost(...Object.values(run.cost.byModel ?? {}));
 
 export function tokens(spend) {
   const known = number(spend.usage?.totalTokens);

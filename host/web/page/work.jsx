@@ -93,8 +93,8 @@ export function Work({ team, id }) {
                 "Plan revision": work.planRevision,
                 Authorised:
                   work.plan.execution === "self" ? null : (AUTHORISED[work.intent?.state] ?? "not yet"),
-                "Estimated cost": cost(work.spend),
-                Tokens: tokens(work.spend),
+                "Estimated cost": work.attempts.length ? cost(work.spend) : "none",
+                Tokens: work.attempts.length ? tokens(work.spend) : "none",
               }}
             />
             <Plan team={team} work={work} />
