@@ -7,6 +7,7 @@ from test_page import box, button, chromium, heard, status, visit  # noqa: F401
 from callboard.cli.render.summary import next_step_text
 from support.agents import PATIENCE
 from support.capsules import capsule, shelve
+from support.model_server import Call, Reply
 from support.runs import dialect, fan_out, wf
 from support.teams import until
 from support.workbench import serving
@@ -43,7 +44,7 @@ def lose_one_reply(page, pattern):
     page.route(pattern, lambda route: (route.fetch(), route.abort()), times=1)
 
 
-def test_a_double_click_approves_one_call(visit, runtime):
+def test_a_double_click_answers_one_question(visit, runtime):
     script = "return Promise.all([1, 2, 3].map(n => ask('Go?', {schema: {type: 'boolean'}})))"
     run = runtime.start(source=dialect(script), attended=True)
     until(lambda: len(runtime.questions()) == 3)
@@ -52,6 +53,34 @@ def test_a_double_click_approves_one_call(visit, runtime):
     expect(yes).to_have_count(3)
     assert len(twice(page, yes.first, "mouse", lambda: expect(yes).to_have_count(2))) == 1
     assert len(runtime.questions()) == 2
+    visit.excuse("404")
+
+
+def test_a_double_click_on_the_first_of_three_approvals_runs_one_command(visit, host, serve, tmp_path):
+    def model(request):
+        call = Call("shell", {"command": f"echo {request.prompt} >> ran"})
+        return "Done." if request.tool_results else Reply(calls=[call])
+
+    serve(model)
+    runtime = host(model="openai-chat:scripted", default_agent=None)
+    script = "return parallel(['a', 'b', 'c'].map(name => () => agent(name)))"
+    run = runtime.start(source=dialect(script), attended=True, allow=["true"])
+    until(lambda: len(runtime.questions()) == 3)
+    page = visit(runtime, f"run/{run.id}")
+    approve = button(page, "Approve")
+    expect(approve).to_have_count(3)
+    first, spot = page.locator(".question pre").first.inner_text(), approve.first.bounding_box()
+
+    def next_card_slides_up():
+        page.wait_for_timeout(200)
+        expect(approve).to_have_count(2)
+        assert approve.first.bounding_box() == pytest.approx(spot, abs=2)
+
+    assert len(twice(page, approve.first, "mouse", next_card_slides_up)) == 1
+    for question in runtime.questions():
+        runtime.answer(question.id, False)
+    assert run.wait(PATIENCE).status == "completed"
+    assert (tmp_path / "ran").read_text().split() == [first.split()[1]]
     visit.excuse("404")
 
 

@@ -3,14 +3,16 @@
 import json
 import random
 import threading
+from queue import Queue
 
 import pytest
 import test_page
 from playwright.sync_api import expect
-from test_page import box, button, link, tab
+from test_page import box, button, link, status, tab
 
+from support.agents import PATIENCE
 from support.model_server import Call, Reply
-from support.runs import dialect, fan_out, finish
+from support.runs import dialect, fan_out, finish, make_repository
 from support.teams import Team, deliverable, needs
 
 chromium, visit = test_page.chromium, test_page.visit
@@ -78,10 +80,10 @@ def test_a_search_finds_a_started_or_queued_task_by_its_id(visit, runtime, gate)
     run = runtime.start(source=fan_out(60))
     gate.wait_for(3)
     page = visit(runtime, f"run/{run.id}")
-    for id, status in ("task-2", "running"), ("task-60", "waiting"):
+    for id, shown in ("task-2", "running"), ("task-60", "waiting"):
         page.get_by_label("Find a task").fill(id)
         expect(page.locator(".timeline li")).to_have_count(1)
-        expect(page.locator(".timeline li")).to_have_attribute("data-status", status)
+        expect(page.locator(".timeline li")).to_have_attribute("data-status", shown)
 
 
 def test_paging_lands_at_the_top_and_back_keeps_filters_and_drafts(visit, runtime, gate):
@@ -163,3 +165,61 @@ def test_the_slots_do_not_squeeze_the_run_list(visit, runtime):
     for width in (800, 1100, 1280):
         page.set_viewport_size({"width": width, "height": 700})
         assert page.locator(".runs").first.bounding_box()["width"] > 700, width
+
+
+def test_the_diff_of_a_running_task_is_kept_current(visit, host, serve, tmp_path):
+    make_repository(tmp_path, {"a.txt": "old\n"})
+    replies = Queue()
+    serve(lambda request: replies.get(timeout=PATIENCE))
+    runtime = host(model="openai-chat:scripted", default_agent=None)
+    run = runtime.start(source=dialect("return agent('p', {isolation: 'worktree'})"), permissions="write")
+    page = visit(runtime, f"run/{run.id}")
+    page.locator(".timeline a").click()
+    tab(page, "Diff").click()
+    expect(page.get_by_text("Its worktree has no unmerged change.")).to_be_visible()
+    for text in "first", "second":
+        replies.put(Reply(calls=[Call("write", {"path": "b.txt", "content": f"{text}\n"})]))
+        expect(page.locator(".patch.added")).to_have_text([f"+{text}"])
+        expect(status(page)).to_have_text("running")
+    replies.put("Done.")
+    expect(status(page)).to_have_text("completed")
+    expect(page.locator(".patch.added")).to_have_text(["+second"])
+
+
+def test_slots_and_addressees_keep_the_end_of_a_path_or_a_file_name(visit, runtime, gate):
+    names = ["src/components/settings/account/Email.tsx", "test_account_notification_preferences_email.py"]
+    source = dialect("return parallel(args.map(label => () => agent('t', {agentType: 'gate', label})))")
+    run = runtime.start(source=source, args=names)
+    gate.wait_for(2)
+    page = visit(runtime, f"overview|run/{run.id}")
+    expect(page.locator(".slots .label")).to_have_count(2)
+    assert [each.evaluate(SHOWS_ITS_END) for each in page.locator(".slots .label").all()] == [True, True]
+    expect(page.locator(".box option")).to_have_text([f"…{name[-29:]}" for name in names])
+
+
+def test_a_phone_shows_every_figure_of_a_request_and_of_a_runs_cost(visit, host, serve):
+    serve(lambda request: "Done.")
+    runtime = host(model="anthropic:claude-sonnet-5-5", default_agent=None)
+    run = finish(runtime, dialect("return agent('p')"))
+    visit.page.set_viewport_size(PHONE)
+    site = None
+    for route, head in (
+        (f"task/{run.run_id}/task-1/usage", "Cost"),
+        (f"run/{run.run_id}/cost", "Estimated cost"),
+    ):
+        page = visit(runtime, route, site)
+        site = visit.site
+        expect(page.locator(f"td[data-head='{head}']")).to_be_visible()
+        assert page.locator(".table").evaluate("table => table.scrollWidth <= table.clientWidth")
+
+
+def test_a_stopped_run_promises_no_result_and_its_successor_says_whose_cost_it_lists(visit, runtime, gate):
+    run = runtime.start(source=fan_out(1))
+    gate.wait_for(1)
+    page = visit(runtime, f"run/{run.id}/result")
+    expect(page.locator(".empty")).to_have_text("It has no result yet.")
+    run.stop()
+    expect(page.locator(".empty")).to_have_text("It ended without a result.")
+    visit(runtime, f"run/{runtime.resume(run.id).id}/cost", visit.site)
+    link(page, "the run that it resumes").click()
+    expect(status(page)).to_have_text("stopped")

@@ -33,7 +33,7 @@ export function Evidence({ evidence, children }) {
           ),
       )}
       {artifacts.length > 0 && (
-        <Table heads={["File", "Hash before", "Hash after", "Bytes#"]}>
+        <Table heads={["File", "Hash before", "Hash after", "Bytes#"]} wide>
           {artifacts.map(({ path, before, after }) => (
             <tr>
               <td class="mono">{path}</td>

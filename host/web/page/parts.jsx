@@ -3,7 +3,7 @@ import { useRef, useState } from "preact/hooks";
 import { toPageTop, useKept, usePane } from "./layout.js";
 import { WhileStatus } from "./notices.jsx";
 import { at, useAct, useRead } from "./server.js";
-import { Download } from "./text.jsx";
+import { Download, shortPath } from "./text.jsx";
 import { labelOf, number, toneOf } from "./words.js";
 
 export function Link({ to, ...rest }) {
@@ -70,23 +70,29 @@ export const Figure = ({ children }) => (
   <td class={children === "unknown" ? "figure dim" : "figure"}>{children}</td>
 );
 
-/** A heading that ends in # stands over figures. */
-export const Table = ({ heads, children }) => (
-  <div class="table">
-    <table>
-      <thead>
-        <tr>
-          {heads.map((head) => (
-            <th scope="col" class={head.endsWith("#") ? "figure" : ""}>
-              {head.replace("#", "")}
-            </th>
-          ))}
-        </tr>
-      </thead>
-      <tbody>{children}</tbody>
-    </table>
-  </div>
-);
+/** A heading that ends in # stands over figures. If `wide`, a phone shows each cell under its heading. */
+export function Table({ heads, children, wide = heads.filter((head) => head.endsWith("#")).length > 2 }) {
+  const names = heads.map((head) => head.replace("#", ""));
+  function nameCells(body) {
+    for (const cell of body?.querySelectorAll("td") ?? []) cell.dataset.head = names[cell.cellIndex];
+  }
+  return (
+    <div class={wide ? "table stacks" : "table"}>
+      <table>
+        <thead>
+          <tr>
+            {heads.map((head, i) => (
+              <th scope="col" class={head.endsWith("#") ? "figure" : ""}>
+                {names[i]}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody ref={wide ? nameCells : null}>{children}</tbody>
+      </table>
+    </div>
+  );
+}
 
 export const List = ({ items }) => (
   <ul class="plain">
@@ -309,8 +315,8 @@ export function MessageBox({ to, post, nobody }) {
         <select aria-label="To" value={label ? target : ""} onChange={(e) => choose(e.target.value)}>
           {!label && <option value="">(ended)</option>}
           {to.map(([value, name]) => (
-            <option key={value} value={value}>
-              {name}
+            <option key={value} value={value} title={name}>
+              {shortPath(name)}
             </option>
           ))}
         </select>
@@ -319,7 +325,7 @@ export function MessageBox({ to, post, nobody }) {
         ref={field}
         rows="1"
         aria-label="Message"
-        placeholder={label ? `Message ${label}` : nobody}
+        placeholder={label ? `Message ${shortPath(label)}` : nobody}
         disabled={!label && !text}
         value={text}
         onInput={(e) => (setText(e.target.value), choose(target), setSent(null))}

@@ -1,12 +1,13 @@
 // One run: its phases and timeline, result, script, args, log and artifacts.
 import { useState } from "preact/hooks";
 import { Log } from "./log.jsx";
-import { Empty, Loaded, LongText, MessageBox, Tabs, View } from "./parts.jsx";
+import { Empty, Link, Loaded, LongText, MessageBox, Tabs, View } from "./parts.jsx";
 import { at, useRead } from "./server.js";
 import { Standing } from "./standing.jsx";
 import { Team } from "./team.jsx";
 import { Timeline } from "./timeline.jsx";
 import { Usage } from "./usage.jsx";
+import { isOver } from "./words.js";
 
 export function Run({ id, tab }) {
   const read = useRead(at(["runs", id]));
@@ -53,7 +54,7 @@ function Tab({ tab, id, detail }) {
         <LongText
           key={detail.run.status}
           parts={["runs", id, tab]}
-          absent="A run has a result once it has completed."
+          absent={isOver(detail.run) ? "It ended without a result." : "It has no result yet."}
         />
       );
     case "script":
@@ -70,10 +71,18 @@ function Tab({ tab, id, detail }) {
       );
     case "cost":
       return (
-        <Usage
-          head="Model"
-          rows={Object.entries(detail.run.cost.byModel ?? {}).map(([name, spend]) => ({ name, ...spend }))}
-        />
+        <>
+          {detail.run.resumedFromRunId && (
+            <p class="dim">
+              This lists only this run's requests. See also{" "}
+              <Link to={["run", detail.run.resumedFromRunId, "cost"]}>the run that it resumes</Link>.
+            </p>
+          )}
+          <Usage
+            head="Model"
+            rows={Object.entries(detail.run.cost.byModel ?? {}).map(([name, spend]) => ({ name, ...spend }))}
+          />
+        </>
       );
     default:
       return <Timeline id={id} phases={detail.phases} />;

@@ -2,9 +2,20 @@
 import { useState } from "preact/hooks";
 import { at, call } from "./server.js";
 
+const SHORT = 30;
+
+/** Also a bare file name, such as test_orders_export.py. */
+const isPath = (text) => /[/\\]|^\S+\.\w+$/.test(text);
+
+/** For a menu or a placeholder, which can only cut a text at its end. */
+export function shortPath(text) {
+  const letters = [...text];
+  return isPath(text) && letters.length > SHORT ? `…${letters.slice(1 - SHORT).join("")}` : text;
+}
+
 /** One line. Paths differ at their end, so a path that does not fit loses its start. */
 export const Label = ({ text, children = text }) => (
-  <span class={/[/\\]/.test(text) ? "label path" : "label"} title={text}>
+  <span class={isPath(text) ? "label path" : "label"} title={text}>
     <bdi dir="ltr">{children}</bdi>
   </span>
 );
