@@ -309,6 +309,8 @@ class ToolRefused(EventData, frozen=True, tag="tool-refused"):
     tool: str
     needs: Permission
     detail: str
+    rule: str | None = None
+    """Why a deny rule forbids it, if one does. No permission would then allow it."""
 
 
 class ArtifactWritten(EventData, frozen=True, tag="artifact-written"):

@@ -91,7 +91,8 @@ class RunState:
     warnings: dict[str, str | None] = field(default_factory=dict[str, str | None])
     """Each with the error that it quotes, if any."""
     dropped: Counter[script_events.ItemDropped] = field(default_factory=Counter[script_events.ItemDropped])
-    refusals: list[events.ToolRefused] = field(default_factory=list[events.ToolRefused])
+    refusals: dict[events.ToolRefused, list[int]] = field(default_factory=dict[events.ToolRefused, list[int]])
+    """Each with the times at which it happened."""
     team: TeamState | None = None
     name: str | None = None
     """The name that a person gave it. The reader sets it, since an ended run takes no more events."""
@@ -166,7 +167,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case events.QuestionWithdrawn():
             del state.questions[fact.question_id]
         case events.ToolRefused():
-            state.refusals.append(fact)
+            state.refusals.setdefault(fact, []).append(record.time)
         case events.ArtifactWritten():
             state.artifacts[fact.name] = fact.path
         case events.Warned():

@@ -47,7 +47,7 @@ class Reports:
             case turns.Waiting(reason):
                 self._waits(id, reason)
             case turns.ToolDenied():
-                out.record(events.ToolRefused(id, news.tool, news.needs, news.detail))
+                out.record(events.ToolRefused(id, news.tool, news.needs, news.detail, news.rule))
             case turns.ToolRan():
                 out.record(events.ToolUsed(id, news.tool, news.mutates, news.path))
             case turns.MayHaveWritten():

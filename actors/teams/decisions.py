@@ -266,7 +266,8 @@ class TeamDecisions:
             self._lifecycle.pause_itself("budget", self._more_agents, "maxAgents")
         elif self.team.stall is None:
             self._ctx.record(f.TeamStalled(reason))
-            self._ctx.tell(LEAD, "notice", prompt("stalled").substitute(reason=reason), "stall")
+            text = prompt("stalled").substitute(reason=reason)
+            self._ctx.tell(LEAD, "notice", text, "stall", shown=f"The team has stalled. {reason}")
         else:
             self._lifecycle.pause_itself("stalled", f"a person, as nobody in the team can act. {reason}")
 

@@ -46,7 +46,9 @@ def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: 
         if opening.inherited and (member.name == LEAD or member.missions):
             missions = [team.missions[id] for id in member.missions if team.missions[id].cancelled is None]
             orders = (mission_text(each.order, each.plan_revision) for each in missions)
-            ctx.tell(member.name, "recovery", "\n\n".join((prompt("taken_over").template, *orders)), "team")
+            text = "\n\n".join((prompt("taken_over").template, *orders))
+            shown = "The team was stopped and resumed. Its plans stand, and this conversation starts afresh."
+            ctx.tell(member.name, "recovery", text, "team", shown)
     for work in team.works.values():
         if (attempt := work.attempt) is None or attempt.state == "waiting":
             continue
@@ -60,6 +62,6 @@ def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: 
             detail = "Its host was lost, and a function cannot go on where it was."
             close_attempt(ctx, work, "failed", "CHILD_LOST", detail, tell=False)
             ctx.out.warn(
-                f"{attempt.id} of '{work.id}' was lost with its host (CHILD_LOST), and is made again."
+                f"Attempt {len(work.attempts)} of '{work.id}' was lost with its host, and is made again."
             )
     ctx.look_at_all()

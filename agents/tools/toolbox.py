@@ -245,8 +245,8 @@ class Toolbox:
         command = arguments.get("command")
         if reason := why_tool_denied(self._access.deny, tool.name):
             raise Refusal("PERMISSION_DENIED", f"{tool.name} cannot be used: {reason}")
-        if tool is SHELL and isinstance(command, str):
-            await self._refuse_denied(command)
+        if tool is SHELL and isinstance(command, str) and (rule := await self._why_denied(command)):
+            raise _not_run(rule)
         if self._granted(tool) and not self._must_ask:
             return
         message = f"{tool.name} needs the '{tool.needs}' permission, and this run has '{level}'."
@@ -262,7 +262,9 @@ class Toolbox:
 
     async def _admit_command(self, name: str, arguments: dict[str, Json], words: list[str]) -> None:
         level, allow = self._access.permissions, self._access.allow
-        await self._refuse_denied(words)
+        if rule := await self._why_denied(words):
+            self._report(ToolDenied(name, "shell", well_formed(clip(shlex.join(words), 500)), rule))
+            raise _not_run(rule)
         if (level == "shell" or grants(allow, words)) and not self._must_ask:
             return
         message = f"{name} needs the 'shell' permission, and this run has '{level}'."
@@ -270,11 +272,10 @@ class Toolbox:
             message += f" It may only run commands that match {' or '.join(map(repr, allow))}."
         await self._ask(name, "shell", arguments, shlex.join(words), message)
 
-    async def _refuse_denied(self, command: str | list[str]) -> None:
-        """Refuse a command that a deny rule matches. No permission, pattern or approval overrides that."""
+    async def _why_denied(self, command: str | list[str]) -> str | None:
+        """Why a deny rule forbids a command. No permission, pattern or approval overrides that."""
         rules = self._access.deny
-        if rules and (reason := await asyncio.to_thread(why_command_denied, rules, command)):
-            raise Refusal("PERMISSION_DENIED", f"The command was not run: {reason}")
+        return await asyncio.to_thread(why_command_denied, rules, command) if rules else None
 
     async def _ask(
         self, name: str, needs: Permission, arguments: dict[str, Json], subject: str, message: str
@@ -303,3 +304,7 @@ class Toolbox:
         reference = await asyncio.to_thread(keep_output, self._access, output)
         rest = f"`read` the path {reference} for all of it" if reference else "Ask for less"
         return f"{output[:kept]}\n[{len(output) - kept:,} more characters are left out. {rest}.]"
+
+
+def _not_run(rule: str) -> Refusal:
+    return Refusal("PERMISSION_DENIED", f"The command was not run: {rule}")

@@ -4,10 +4,12 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from ...protocol.evidence import Evidence
 from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
 from ...protocol.teams.events import WorkJudged, WorkReported
 from ...protocol.teams.findings import ErrorGroup
+from ...protocol.teams.plans import RUNTIME, USER, leaf_name
 from ...protocol.teams.view import MemberView, NeedView, TeamView, WorkView
 from .text import count, estimate, one_line, table
 
@@ -17,6 +19,12 @@ _WHOLE = "Name a member or a work to see it, or pass --json for all."
 
 def label(status: str) -> str:
     return "produced, unverified" if status == "produced" else status
+
+
+def check_word(evidence: Evidence) -> str:
+    words = {"completed": "passed", "spawn-error": "could not start", "timeout": "timed out"}
+    word = words.get(evidence.status, evidence.status)
+    return word if evidence.exit_code is None else f"{word}, exit code {evidence.exit_code}"
 
 
 def tally(team: TeamView) -> str:
@@ -52,7 +60,7 @@ def member_text(team: TeamView, member: MemberView) -> str:
         member.task_id and f"Conversation: {member.task_id}, {count(member.turns, 'turn')}",
         member.last_text and f"Last said: {member.last_text}",
     ]
-    letters = [f"{each.topic} from {each.by}: {each.text}" for each in member.inbox]
+    letters = [f"{each.topic} from {_sender(each.by)}: {each.shown or each.text}" for each in member.inbox]
     return _joined(
         _section(f"{member.name} is {member.status}", [line for line in lines if line]),
         *_holdings(team, member.name),
@@ -67,7 +75,7 @@ def work_text(team: TeamView, work: WorkView) -> str:
         f"Owner {work.owner}, mission {work.mission_id}, plan revision {work.plan_revision}",
         work.wait and f"Waits for {_why(work.wait)}",
         f"Outputs: {', '.join(plan.outputs)}",
-        *(f"Criterion {index}: {text}" for index, text in enumerate(plan.acceptance)),
+        *(f"Criterion {index}: {text}" for index, text in enumerate(plan.acceptance, 1)),
         *map(_need, work.needs),
         f"Blocks: {', '.join(work.blocks)}" if work.blocks else None,
         f"To continue it: callboard team continue TEAM {shlex.quote(work.work_id)} TEXT"
@@ -79,21 +87,24 @@ def work_text(team: TeamView, work: WorkView) -> str:
     ]
     attempts = [
         f"{number} ({a.task_id}, revision {a.plan_revision}): "
-        + ": ".join(filter(None, (a.state if a.ended_at else work.status, a.code, a.detail)))
+        + ": ".join(filter(None, (a.state if a.ended_at else work.status, a.detail)))
         for number, a in enumerate(work.attempts, 1)
     ]
     runs = [
-        f"{run.evidence.id} {run.evidence.status}, exit code {run.evidence.exit_code}, scope {run.scope},"
-        f" revision {run.plan_revision}, criteria {list(run.acceptance_indexes)}:"
-        f" {shlex.join(run.evidence.argv)}"
+        f"{run.evidence.id} {check_word(run.evidence)}, scope {run.scope}, revision {run.plan_revision},"
+        f" criteria {[index + 1 for index in run.acceptance_indexes]}: {shlex.join(run.evidence.argv)}"
         for run in work.runs
+    ]
+    numbers = {attempt.attempt_id: number for number, attempt in enumerate(work.attempts, 1)}
+    late = [
+        f"Attempt {numbers[e.attempt_id]} was over when it reported: {e.outcome}" for e in work.late_results
     ]
     return _joined(
         _section(f"{work.work_id} is {label(work.status)}", [x for x in lines if x]),
         _section("Attempts", attempts),
         _section("Evidence", runs),
         _section("Verdicts", [*map(_verdict, work.verdicts)]),
-        _section("Late results", [f"{e.attempt_id}: {e.outcome}, {e.code}" for e in work.late_results]),
+        _section("Late results", late),
         _section("Errors", [_error(each) for each in team.errors if each.work_id == work.work_id]),
     )
 
@@ -123,7 +134,7 @@ def waits_text(title: str, works: Iterable[WorkView]) -> str:
 
 def _holdings(team: TeamView, owner: str | None) -> list[str]:
     missions = [
-        f"{m.mission_id} ({m.member}): {m.state}: {one_line(m.title, 80)}"
+        f"{m.mission_id} ({m.member}): {m.status}: {one_line(m.title, 80)}"
         + "".join(f"; revision {p.plan_revision}: {count(len(p.work_ids), 'work')}" for p in m.plans[-5:])
         for m in team.missions
         if owner in (None, m.member)
@@ -174,7 +185,7 @@ def _joined(*parts: str) -> str:
 
 
 def _why(why: Why) -> str:
-    answer = f" (question {why.question_id})" if why.question_id else ""
+    answer = " (see `callboard questions`)" if why.question_id else ""
     return one_line(why.reason, 900) + answer
 
 
@@ -185,8 +196,12 @@ def _need(need: NeedView) -> str:
 
 
 def _error(error: ErrorGroup) -> str:
-    whose = error.work_id or f"a turn of {error.owner}"
-    return f"{whose}: {error.code}, {count(error.count, 'time')}: {error.detail} {error.remedy}"
+    whose = error.work_id or error.owner
+    return f"{whose}: {error.title}, {count(error.count, 'time')}: {error.detail} {error.remedy}"
+
+
+def _sender(by: str) -> str:
+    return {RUNTIME: "Callboard", USER: "a person"}.get(by, by.replace(leaf_name(""), "the leaf of "))
 
 
 def _tokens(spend: Spend) -> str:

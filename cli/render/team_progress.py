@@ -2,6 +2,7 @@
 
 from ...protocol.teams import events as f
 from ...protocol.teams.plans import LEAD, USER
+from .team import check_word
 from .text import count, one_line
 
 
@@ -24,7 +25,7 @@ def _trouble(fact: f.TeamEventData) -> str | None:
         case f.MissionCancelled():
             return f"cancelled mission {fact.mission_id}: {fact.reason}"
         case f.AttemptClosed(outcome="failed"):
-            return f"failed {fact.work_id}: {fact.code}: {fact.detail or ''}"
+            return f"failed {fact.work_id}: {fact.detail or 'its leaf gave no reason'}"
         case f.WorkJudged(outcome="rejected"):
             return f"rejected {fact.work_id}: {fact.note}"
         case f.EvidenceStale():
@@ -49,7 +50,7 @@ def _routine(fact: f.TeamEventData) -> str | None:
         case f.WorkReported(outcome="produced"):
             return f"produced {fact.work_id}, not yet verified"
         case f.CheckRan(run=run):
-            return f"check {run.check_id} of {fact.work_id}: {run.evidence.status}"
+            return f"check {run.check_id} of {fact.work_id}: {check_word(run.evidence)}"
         case f.WorkJudged():
             return f"accepted {fact.work_id} on {', '.join(fact.run_ids)}"
         case f.WorkCancelled():

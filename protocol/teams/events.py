@@ -65,6 +65,8 @@ class MessagePosted(Attributed, frozen=True, tag="message-posted"):
     text: str
     subject: str | None = None
     """Deduplication key: of unread messages with the same topic and subject, only the newest is delivered."""
+    shown: str | None = None
+    """What people read instead of `text`, if that names tools or codes for its agent."""
 
 
 class InboxRead(Attributed, frozen=True, tag="inbox-read"):

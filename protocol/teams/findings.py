@@ -11,7 +11,7 @@ from ..fold import RunState
 from ..operator_views import Why
 from ..values import clip
 from .events import FailureClass
-from .plans import Scope
+from .plans import CHECK_TOOL, Scope
 from .situation import check_commands, denied_checks
 from .state import TeamState, Work
 from .waits import blocked, wait_of
@@ -44,12 +44,13 @@ class ErrorGroup(Data, frozen=True):
     count: int
     first_at: int
     last_at: int
-    """Both are 0 for a denied check, whose time is in the team's events only."""
     detail: str
     advice: str
     forced: int
     remedy: str = ""
     """What a person can do about it. `advice` is for the team's agents."""
+    title: str = ""
+    """What `code` means, in plain words."""
 
 
 def finding_of(team: TeamState, work: Work) -> Finding:
@@ -96,7 +97,7 @@ def as_rehearsed(finding: Finding) -> Finding:
 
 
 def errors_for_people(state: RunState, team: TeamState) -> list[ErrorGroup]:
-    """Denied checks, then the failures of works and of members' turns, latest first. Each has its remedy."""
+    """Denied checks, then the failures of works and of members' turns, latest first, in words for people."""
     turns = [
         replace(
             _error(member, "turn", "TURN_FAILED", error, each.count),
@@ -106,17 +107,33 @@ def errors_for_people(state: RunState, team: TeamState) -> list[ErrorGroup]:
         for (member, error), each in team.failed_turns.items()
     ]
     failures = sorted([*errors_of(team), *turns], key=lambda each: -each.last_at)
-    return [replace(each, remedy=_remedy(each)) for each in (*_denials(state, team), *failures)]
+    errors = (*_denials(state, team), *(replace(e, title=_title(e), remedy=_remedy(e)) for e in failures))
+    return [replace(each, remedy=_outcome(team, each) or each.remedy) for each in errors]
+
+
+def _outcome(team: TeamState, error: ErrorGroup) -> str | None:
+    """Why an error no longer needs a remedy."""
+    if (work := team.works.get(error.work_id)) and work.settled:
+        return f"The work has since been {work.stage}."
+    return None if team.summary is None else "The team has since finished."
 
 
 def _denials(state: RunState, team: TeamState) -> Iterator[ErrorGroup]:
-    for (task_id, command), count in denied_checks(state).items():
-        member = team.parts[task_id].member
+    for denial in denied_checks(state):
+        member, command, times = team.parts[denial.task_id].member, denial.detail, state.refusals[denial]
         works = (work for work in team.works.values() if command in check_commands(work))
         work = min(works, key=lambda work: (work.owner != member, work.settled), default=None)
         detail = f"The check `{command}` was not allowed to run."
-        error = _error(member, "team_exec_check", "CHECK_DENIED", detail, count)
-        yield replace(error, kind="permission", work_id=work.id if work else "")
+        grant = "To let it run, resume the team with --allow and the command, or with --permissions shell."
+        yield replace(
+            _error(member, CHECK_TOOL, "CHECK_DENIED", detail, len(times)),
+            kind="permission",
+            work_id=work.id if work else "",
+            first_at=times[0],
+            last_at=times[-1],
+            title="A check was denied",
+            remedy=f"No permission would let it run: {denial.rule}" if denial.rule else grant,
+        )
 
 
 def _error(member: str, tool: str, code: str, detail: str, count: int) -> ErrorGroup:
@@ -124,9 +141,14 @@ def _error(member: str, tool: str, code: str, detail: str, count: int) -> ErrorG
     return ErrorGroup(fingerprint, "", member, tool, code, "deterministic", count, 0, 0, detail, "", 0)
 
 
+def _title(error: ErrorGroup) -> str:
+    if error.tool != "leaf":
+        return "A turn failed" if error.tool == "turn" else "A check did not pass"
+    # A leaf may give a code of its own and nothing else.
+    return "An attempt failed" + ("" if error.detail else f" ({error.code.replace('_', ' ').lower()})")
+
+
 def _remedy(error: ErrorGroup) -> str:
-    if error.code == "CHECK_DENIED":
-        return "To let it run, resume the team with --allow and the command, or with --permissions shell."
     if error.tool == "turn":
         return f"A failed turn is tried again. After three in a row, mend the cause and resume {error.owner}."
     if error.tool == "leaf":

@@ -9,14 +9,14 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from ..events import PauseCause
+from ..events import PauseCause, ToolRefused
 from ..fold import TERMINAL, RunState
 from ..operator_views import Why
 from ..questions import Question
 from ..values import clip
-from .plans import leaf_name
-from .state import Member, TeamState, Work
-from .waits import QUEUED, member_wait, out_of_attempts, state_word, unmet_needs, wait_of
+from .plans import CHECK_TOOL, leaf_name
+from .state import Member, Mission, TeamState, Work
+from .waits import QUEUED, member_wait, out_of_attempts, owner_holds, state_word, unmet_needs, wait_of
 
 _PAUSES: dict[PauseCause | None, str] = {
     None: "it is paused",
@@ -28,11 +28,12 @@ _PAUSES: dict[PauseCause | None, str] = {
 _ENDS = {"interrupted": "it was interrupted", "stopped": "it was stopped", "failed": "it failed"}
 _ROUTINE = ("capacity", "leaves", "members", "idle")
 """A member's waits that say nothing while the whole team is held."""
+_REVIVED = ("OWNER_UNAVAILABLE", "stopped", "failed")
+"""The waits for a stopped or failed member. To resume a team that has ended resumes those too."""
 
 
-def denied_checks(state: RunState) -> Counter[tuple[str, str]]:
-    """How often a check was not allowed to run, by the task that asked and the command."""
-    return Counter((each.task_id, each.detail) for each in state.refusals if each.tool == "team_exec_check")
+def denied_checks(state: RunState) -> list[ToolRefused]:
+    return [each for each in state.refusals if each.tool == CHECK_TOOL]
 
 
 def check_commands(work: Work) -> list[str]:
@@ -49,7 +50,7 @@ class Situation:
         self._finished = state.status in ("completed", "denied")
         self._questions = {each.task_id: each for each in reversed(state.questions.values())}
         self._leaves = Counter(work.mission_id for work in team.works.values() if work.attempt)
-        self._denied = {command for _, command in denied_checks(state)}
+        self._denied = {each.detail: each for each in denied_checks(state)}
         self._hold = self._team_hold()
 
     def _team_hold(self) -> Why | None:
@@ -82,7 +83,24 @@ class Situation:
 
     def work_status(self, work: Work) -> str:
         word = state_word(self._team, work)
+        if word == "queued" and self._state.status in _ENDS:
+            return self._idle_word() if work.attempts else "not started"
         return self._idle_word() if word == "in progress" and not self._in_progress(work) else word
+
+    def mission_status(self, mission: Mission) -> str:
+        works = [self._team.works[id] for id in mission.works]
+        if mission.cancelled is not None:
+            return "cancelled"
+        if not (mission.unplanned or mission.unsettled):
+            accepted = sum(work.verified for work in works)
+            return "cancelled" if not accepted else "completed" if accepted == len(works) else "partial"
+        if any(map(self._in_progress, works)):
+            return "in progress"
+        if self._hold or owner_holds(self._team.members[mission.order.member]):
+            return self._idle_word()
+        if mission.unplanned:
+            return "assigned"
+        return "in progress" if any(work.attempts or work.receipt for work in works) else "planned"
 
     def member_status(self, member: Member) -> str:
         if member.paused and self._state.status not in TERMINAL:
@@ -113,7 +131,7 @@ class Situation:
         elif why is None or why is QUEUED:
             why = self._approval_of(work) or why
         if self._hold:
-            return _after(self._hold, None if why is QUEUED else why)
+            return self._after(self._hold, None if why is QUEUED else why)
         most = self._team.missions[work.mission_id].order.budget.max_concurrent_leaves
         if why is QUEUED and most and self._leaves[work.mission_id] >= most and not work.attempt:
             return Why("MISSION_BUDGET_FULL", f"one of its mission's {most} leaves")
@@ -123,7 +141,7 @@ class Situation:
         """The open approval of its leaf, or of its owner while that does or checks the work."""
         owner = self._questions.get(self._team.members[work.owner].task_id or "")
         if work.stage == "awaiting_verification":
-            checks = owner and owner.tool == "team_exec_check" and owner.arguments.get("work_id") == work.id
+            checks = owner and owner.tool == CHECK_TOOL and owner.arguments.get("work_id") == work.id
             return _approval(owner) if checks else None
         return _approval(owner if work.stage == "self_running" else self._questions.get(work.task_id or ""))
 
@@ -133,7 +151,12 @@ class Situation:
             return ""
         ran = {clip(shlex.join(self._team.runs[id].evidence.argv), 500) for id in work.runs}
         denied = [each for each in check_commands(work) if each in self._denied and each not in ran]
-        return f"; its check `{denied[0]}` was denied, and needs permission to run" if denied else ""
+        if not denied:
+            return ""
+        cause = (
+            " by a rule of the project" if self._denied[denied[0]].rule else ", and needs permission to run"
+        )
+        return f"; its check `{denied[0]}` was denied{cause}"
 
     def member_wait(self, member: Member) -> Why | None:
         if self._finished or (self.in_turn(member) and not member.paused):
@@ -145,7 +168,7 @@ class Situation:
             why = self._wait_of_works(member, why)
         if hold := self._hold:
             code = {"paused": "pause", "running": "team"}.get(self._state.status, self._state.status)
-            return _after(replace(hold, code=code), None if why and why.code in _ROUTINE else why)
+            return self._after(replace(hold, code=code), None if why and why.code in _ROUTINE else why)
         return why or Why("capacity", "a slot")
 
     def _wait_of_works(self, member: Member, usual: Why) -> Why:
@@ -153,24 +176,28 @@ class Situation:
         works = [self._team.works[id] for id in member.open_works]
         for work in works:
             if why := self._approval_of(work):
-                return replace(why, code="approval", reason=f"{why.reason} ('{work.id}')")
+                return replace(why, code="approval", reason=f"{why.reason} for '{work.id}'")
         for work in works if usual.code == "dependency" else ():
-            if why := unmet_needs(self._team, work, self.work_status):
-                return replace(usual, reason=f"{why.reason} ('{work.id}')")
+            if why := unmet_needs(self._team, work, self.work_status, named=True):
+                return replace(usual, reason=why.reason)
         for work in works if usual.code == "verification" else ():
             if work.stage == "awaiting_verification" and (denial := self._denial(work)):
-                return replace(usual, reason=f"a turn in which to verify it ('{work.id}'){denial}")
+                return replace(usual, reason=f"a turn in which to verify '{work.id}'{denial}")
         return usual
+
+    def _after(self, hold: Why, own: Why | None) -> Why:
+        """The team's wait is told first. A wait that will outlast it keeps its own code."""
+        if own is None:
+            return hold
+        if self._state.status in TERMINAL and own.code in _REVIVED:
+            return replace(own, reason=hold.reason)
+        resumed = " and be resumed" if self._state.ending and self._state.status == "running" else ""
+        return replace(own, reason=f"{hold.reason}{resumed}, then {own.reason}")
 
 
 def _approval(question: Question | None) -> Why | None:
     if question is None:
         return None
-    calls = {None: "the team", "team_exec_check": "a check", "shell": "a command"}
+    calls = {None: "the team", CHECK_TOOL: "a check", "shell": "a command"}
     what = calls.get(question.tool, "a tool call")
     return Why("APPROVAL_PENDING", f"a person to approve {what}", question_id=question.id)
-
-
-def _after(hold: Why, own: Why | None) -> Why:
-    """The team's wait is told first. A wait that will outlast it keeps its own code."""
-    return replace(own, reason=f"{hold.reason}, then {own.reason}") if own else hold

@@ -94,6 +94,8 @@ class MissionView(Data, frozen=True):
     attempts: int
     plans: tuple[PlanView, ...]
     log: tuple[Change, ...]
+    status: str = ""
+    """How far it has come, in plain words, such as "in progress" or "completed"."""
 
 
 class MemberView(Data, frozen=True):
@@ -188,7 +190,7 @@ def team_view(state: RunState, team: TeamState, over: bool) -> TeamView:
         summary=team.summary,
         counts=dict(Counter(work.state for work in works)),
         members=tuple(_member(state, team, member, usage, now) for member in team.members.values()),
-        missions=tuple(map(_mission, team.missions.values())),
+        missions=tuple(_mission(mission, now) for mission in team.missions.values()),
         works=works,
         findings={kind: tuple(each for each in findings if each.kind == kind) for kind in FINDING_KINDS},
         errors=tuple(errors_for_people(state, team)),
@@ -223,7 +225,7 @@ def _member(state: RunState, team: TeamState, member: Member, usage: UsageView, 
     )
 
 
-def _mission(mission: Mission) -> MissionView:
+def _mission(mission: Mission, now: Situation) -> MissionView:
     order = mission.order
     return MissionView(
         mission_id=mission.id,
@@ -239,6 +241,7 @@ def _mission(mission: Mission) -> MissionView:
         attempts=mission.attempts,
         plans=tuple(PlanView(number, *plan) for number, plan in enumerate(mission.plans, 1)),
         log=tuple(mission.log),
+        status=now.mission_status(mission),
     )
 
 

@@ -16,6 +16,7 @@ QUEUED = Why("QUEUED", "a slot")
 
 _NAMED_NEEDS = 10
 _STAGE_WORDS: dict[WorkState, str] = {
+    "ready": "queued",
     "executing": "in progress",
     "self_running": "in progress",
     "awaiting_verification": "produced",
@@ -40,31 +41,40 @@ def _lack(team: TeamState, need: Dependency, word: Callable[[Work], str]) -> str
     return f"version {need.version} of {name}, which is at {producer.version}"
 
 
-def unmet_needs(team: TeamState, work: Work, word: Callable[[Work], str]) -> Why | None:
-    """Names the needs that are not met. `word` gives the state of a needed work."""
+def unmet_needs(team: TeamState, work: Work, word: Callable[[Work], str], named: bool = False) -> Why | None:
+    """Lists the needs that are not met. `word` gives the state of a needed work.
+
+    With `named`, here and below, the reason says which work it is about.
+    """
     if not (needs := [need for need in work.spec.dependencies if not is_met(team, need)]):
         return None
     reasons = [_lack(team, need, word) for need in needs[:_NAMED_NEEDS]]
     if more := len(needs[_NAMED_NEEDS:]):
         reasons.append(f"{more} more")
     stale = team.works[needs[0].work_id].stale
-    return Why("EVIDENCE_STALE" if stale else "DEPENDENCY_UNMET", ", and for ".join(reasons))
+    reason = f"what '{work.id}' needs: {'; and '.join(reasons)}" if named else ", and for ".join(reasons)
+    return Why("EVIDENCE_STALE" if stale else "DEPENDENCY_UNMET", reason)
 
 
 def _unstarted(work: Work) -> bool:
     return work.stage in ("planned", "ready", "self_running")
 
 
-def _needs_new_plan(team: TeamState, work: Work) -> Why | None:
+def _for(work: Work, named: bool) -> str:
+    return f" for '{work.id}'" if named else ""
+
+
+def _needs_new_plan(team: TeamState, work: Work, named: bool = False) -> Why | None:
     if work.repeated:
-        return Why("REPEATED_IDENTICAL_FAILURE", "a new plan, as it failed twice in the same way")
-    return out_of_attempts(team, work) if work.stage == "ready" else None
+        reason = f"a new plan{_for(work, named)}, as it failed twice in the same way"
+        return Why("REPEATED_IDENTICAL_FAILURE", reason)
+    return out_of_attempts(team, work, named) if work.stage == "ready" else None
 
 
-def blocked(team: TeamState, work: Work) -> Why | None:
+def blocked(team: TeamState, work: Work, named: bool = False) -> Why | None:
     if not _unstarted(work):
         return None
-    return _needs_new_plan(team, work) or unmet_needs(team, work, partial(state_word, team))
+    return _needs_new_plan(team, work, named) or unmet_needs(team, work, partial(state_word, team), named)
 
 
 def blocks(team: TeamState, work: Work) -> tuple[str, ...]:
@@ -72,13 +82,15 @@ def blocks(team: TeamState, work: Work) -> tuple[str, ...]:
     return () if work.verified else tuple(id for id in work.dependants if _unstarted(team.works[id]))
 
 
-def out_of_attempts(team: TeamState, work: Work) -> Why | None:
+def out_of_attempts(team: TeamState, work: Work, named: bool = False) -> Why | None:
     if work.tries >= work.spec.max_attempts:
-        return Why("ATTEMPT_BUDGET_EXHAUSTED", f"a new plan, as its attempts are spent ({work.tries} made)")
+        reason = f"a new plan{_for(work, named)}, as its attempts are spent ({work.tries} made)"
+        return Why("ATTEMPT_BUDGET_EXHAUSTED", reason)
     mission = team.missions[work.mission_id]
     most = mission.order.budget.max_attempts
     if most is not None and mission.attempts >= most and work.spec.execution == "delegate":
-        return Why("ATTEMPT_BUDGET_EXHAUSTED", f"a new mission, as the {most} attempts of this one are spent")
+        reason = f"a new mission{_for(work, named)}, as the {most} attempts of this one are spent"
+        return Why("ATTEMPT_BUDGET_EXHAUSTED", reason)
     return None
 
 
@@ -109,26 +121,26 @@ def wait_of(team: TeamState, work: Work, *, as_owner: bool = False) -> Why | Non
     """
     if work.settled or (work.attempt and work.attempt.state == "executing"):
         return None
-    if why := blocked(team, work) or owner_holds(team.members[work.owner]):
+    if why := blocked(team, work, as_owner) or owner_holds(team.members[work.owner]):
         return why
-    owner = "a turn in which" if as_owner else work.owner
+    owner, it = ("a turn in which", f"'{work.id}'") if as_owner else (work.owner, "it")
     if work.stale:
-        return Why("EVIDENCE_STALE", f"{owner} to verify it again: {', '.join(work.stale)} changed")
+        return Why("EVIDENCE_STALE", f"{owner} to verify {it} again: {', '.join(work.stale)} changed")
     if work.attempt and not team.unread(leaf_name(work.id)):
         detail = (work.attempt.detail or "").removesuffix(".")
-        return Why("ATTEMPT_WAITING", f"{owner} to continue it: {detail}")
+        return Why("ATTEMPT_WAITING", f"{owner} to continue {it}: {detail}")
     match work.stage:
         case "awaiting_verification":
-            return Why("AWAITING_VERIFICATION", f"{owner} to verify it")
+            return Why("AWAITING_VERIFICATION", f"{owner} to verify {it}")
         case "rejected":
-            repair = Why("WORK_REJECTED", f"{owner} to continue, replan or cancel it")
-            return out_of_attempts(team, work) or repair
+            repair = Why("WORK_REJECTED", f"{owner} to continue, replan or cancel {it}")
+            return out_of_attempts(team, work, as_owner) or repair
         case "self_running":
-            return None if team.members[work.owner].in_turn else Why("SELF_WORK", f"{owner} to do it")
+            return None if team.members[work.owner].in_turn else Why("SELF_WORK", f"{owner} to do {it}")
         case _ if not (work.attempt or work.authorized):
-            return Why("DISPATCH_NOT_AUTHORIZED", f"{owner} to authorise it")
+            return Why("DISPATCH_NOT_AUTHORIZED", f"{owner} to authorise {it}")
         case _:
-            return QUEUED
+            return Why(QUEUED.code, f"a slot for {it}") if as_owner else QUEUED
 
 
 _WORDS = {
@@ -147,13 +159,13 @@ def member_wait(team: TeamState, member: Member) -> Why | None:
     if member.in_turn:
         return None
     if unread := team.unread(member.name):
-        return Why("capacity", f"a slot, to read {unread} messages")
+        return Why("capacity", f"a slot, to read {unread} message{'s' * (unread > 1)}")
     for mission in map(team.missions.__getitem__, member.missions):
         if mission.unplanned:
             return Why("planning", f"its own plan for '{mission.id}'")
     for work in map(team.works.__getitem__, member.open_works):
         if why := wait_of(team, work, as_owner=True):
-            return Why(_WORDS.get(why.code, "repair"), f"{why.reason} ('{work.id}')")
+            return Why(_WORDS.get(why.code, "repair"), why.reason)
     if member.open_works:
         return Why("leaves", "its leaves")
     return Why("members", "its members") if member.name == LEAD else Why("idle", "a message")

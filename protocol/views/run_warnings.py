@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ..fold import RunState
+from ..teams.plans import CHECK_TOOL
 from ..values import clip
 
 
@@ -26,12 +27,17 @@ def warnings_of(state: RunState) -> tuple[str, ...]:
         )
     for drop, count in state.dropped.items():
         lines.append(f"{count} {'item' if count == 1 else 'items'} became null after a throw: {drop.error}")
-    examples = {(each.tool, each.needs): each.detail for each in reversed(state.refusals)}
-    for (tool, needs), count in Counter((each.tool, each.needs) for each in state.refusals).items():
+    for (tool, needs, rule), count in _refusals(state).items():
+        example = next(e.detail for e in state.refusals if (e.tool, e.needs, e.rule) == (tool, needs, rule))
         narrow = ", or --allow PATTERN," if needs == "shell" else ""
-        what = "A check" if tool == "team_exec_check" else f"The {tool} tool"
-        lines.append(
-            f"{what} was refused {'once' if count == 1 else f'{count} times'}"
-            f" ({clip(examples[tool, needs], 80)}). --permissions {needs}{narrow} would allow it."
-        )
+        what = "A check" if tool == CHECK_TOOL else f"The {tool} tool"
+        remedy = f": {rule}" if rule else f". --permissions {needs}{narrow} would allow it."
+        times = "once" if count == 1 else f"{count} times"
+        lines.append(f"{what} was refused {times} ({clip(example, 80)}){remedy}")
     return tuple(lines)
+
+
+def _refusals(state: RunState) -> Counter[tuple[str, str, str | None]]:
+    return Counter(
+        (each.tool, each.needs, each.rule) for each, times in state.refusals.items() for _ in times
+    )

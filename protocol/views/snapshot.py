@@ -224,7 +224,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         outcome=outcome,
         goal=team and clip(team.goal, _BRIEF_CHARS),
     )
-    needs: Collection[Permission] = {each.needs for each in state.refusals} if over else ()
+    needs: Collection[Permission] = {each.needs for each in state.refusals if not each.rule} if over else ()
     step = _next_step(run, state.pause and state.pause.limit, needs)
     if run.status == "failed" and state.limit_reached:
         step = steps.RaiseLimit(state.limit_reached)

@@ -51,7 +51,7 @@ def test_resuming_with_the_missing_permission_gives_the_owner_a_turn(host):
     runtime = host({"lead": lead, "member": member}, permissions="write")
     stalled = runtime.start_team("Make it.", lead="lead", member="member").wait(20)
     assert (stalled.paused_for, stalled.team.works[0].wait.code) == ("stalled", "AWAITING_VERIFICATION")
-    assert "a turn in which to verify it" in stalled.team.members[1].wait.reason
+    assert "a turn in which to verify '" in stalled.team.members[1].wait.reason
     done = runtime.resume(stalled.run_id, allow=["grep *"]).wait(20)
     assert (done.status, done.team.counts) == ("completed", {"accepted": 1})
     assert "write, commands like `grep *`" in prompts[-1]

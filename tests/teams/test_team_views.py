@@ -1,20 +1,24 @@
 """What people are shown of a team is true, and in plain words."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callboard.cli.render.team import team_text, work_text
+from callboard.cli.render.team import member_text, team_text, work_text
 from support.command import callboard
 from support.teams import Team, check_of, deliverable, needs, until
 
-INTERNAL = re.compile(r"awaiting_verification|self_running|intent-\d|attempt-\d|team_[a-z]+|verified-result")
+INTERNAL = re.compile(
+    r"[A-Z]+_[A-Z]+|_verification|self_running|(intent|attempt)-\d|team_[a-z]+|verified-result"
+)
 
 
 def read(team):
     view = team.view
-    text = "\n".join([team_text(view), *(work_text(view, work) for work in view.works)])
+    members = (member_text(view, member) for member in view.members)
+    text = "\n".join([team_text(view), *members, *(work_text(view, work) for work in view.works)])
     assert not INTERNAL.findall(text)
     return text
 
@@ -34,6 +38,69 @@ def test_a_paused_or_stopped_team_says_so_first(host):
         assert each.wait.reason.startswith("the team to be resumed (it was stopped)")
     assert {each.status for each in team.view.members} == {"stopped"}
     assert "a slot" not in read(team)
+    assert [each.status for each in team.view.works] == ["stopped", "not started"]
+    assert (team.work("going").state, team.view.missions[0].status) == ("ready", "stopped")
+
+
+def test_a_stopped_team_needs_no_second_resume_for_its_members(host):
+    team = Team.start(host)
+    team.hire().plan("a")
+    team.run.stop_member("ann", "Enough")
+    assert team.work("a").wait.reason == "a person to resume ann, which is stopped"
+    team.run.stop()
+    team.run.wait(20)
+    waits = {team.work("a").wait.reason, team.member("ann").wait.reason}
+    assert waits == {"the team to be resumed (it was stopped)"}
+    team.resumed()
+    until(lambda: team.member("ann").phase == "active")
+    read(team)
+
+
+def test_a_mission_says_how_far_it_has_come(host):
+    team = Team.start(host)
+    ann = team.hire()
+
+    def status():
+        return team.view.missions[0].status
+
+    assert status() == "assigned"
+    plan = ann.plan("a", deliverable("b", dependencies=needs("a")))
+    assert status() == "planned"
+    ann.dispatch_authorize(plan_revision=plan["plan_revision"], work_ids=["a"])
+    team.running(1)
+    assert (status(), team.view.missions[0].state) == ("in progress", "planned")
+    ann.end()
+    wait = until(lambda: team.member("ann").wait)
+    assert wait.reason == "what 'b' needs: 'a' of ann to be accepted; it is in progress"
+    team["a"].produce(summary="Long. " * 200)
+    ann.accept("a")
+    team.run.interrupt("work", work_id="b")
+    assert status() == "partial"
+    read(team)
+    ann.delegate("b")
+    team["b"].produce(text="bad")
+    ann.check("b")
+    assert "can have the work repaired" in read(team)
+    ann.work_verify(work_id="b", outcome="rejected", note="Bad")
+    ann.work_continue(work_id="b", message="Again")
+    team["b"].produce(version=2)
+    ann.accept("b")
+    assert (status(), team.view.errors[0].remedy) == ("completed", "The work has since been accepted.")
+
+
+def test_a_check_that_a_rule_denies_is_an_error_that_no_permission_mends(host, tmp_path):
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/settings.json").write_text(json.dumps({"permissions": {"deny": ["Bash(grep:*)"]}}))
+    team = Team.start(host)
+    ann = team.hire()
+    ann.delegate("a")
+    team["a"].produce()
+    assert [ann.check("a")["code"] for _ in range(2)] == ["PERMISSION_DENIED"] * 2
+    [error] = until(lambda: [each for each in team.view.errors if each.count == 2])
+    assert (error.code, error.work_id, "Bash(grep:*)" in error.remedy) == ("CHECK_DENIED", "a", True)
+    assert team.work("a").attempts[0].started_at <= error.first_at <= error.last_at
+    assert team.work("a").wait.reason.endswith("was denied by a rule of the project")
+    assert "--permissions" not in read(team) + " ".join(team.run.snapshot().warnings)
 
 
 def test_each_need_is_named_with_its_state_and_dependants_are_warned_of(host, tmp_path):
@@ -94,6 +161,7 @@ def test_a_wait_for_an_approval_names_its_question(host, approved):
         waits = team.work("a").wait, team.member("ann").wait
         team.runtime.answer(question.id, approved)
         assert checked.result(20)["ok"] is approved
+    assert question.text.endswith(" run a check: grep -q good a.txt")
     assert {(each.reason, each.question_id) for each in waits} == {
         ("a person to approve a check", question.id)
     }

@@ -76,6 +76,7 @@ class Turns:
             ctx.record(f.MemberChanged(member.name, "failed", member.paused, reason))
             if member.name != LEAD:
                 then = "Cancel its missions with team_mission_cancel to give them to another member."
-                ctx.tell(LEAD, "notice", f"{member.name} has failed. {reason}\n{then}", member.name)
+                news = f"{member.name} has failed. {reason}"
+                ctx.tell(LEAD, "notice", f"{news}\n{then}", member.name, shown=news)
         elif not self._team.unread(member.name):
             ctx.tell(member.name, "recovery", f"Your last turn broke off: {error}\nGo on.", "turn")

@@ -76,9 +76,11 @@ class TeamContext:
                 if isinstance(fact, f.WorkFact):
                     self._look_at_work(fact.work_id)
 
-    def tell(self, to: str, topic: f.Topic, text: str, subject: str | None = None) -> None:
+    def tell(
+        self, to: str, topic: f.Topic, text: str, subject: str | None = None, shown: str | None = None
+    ) -> None:
         """Post a message from the runtime, not from the current caller."""
-        self.out.record(f.MessagePosted(to, topic, text, subject))
+        self.out.record(f.MessagePosted(to, topic, text, subject, shown))
         self.look_at(to)
 
     def look_at(self, name: str) -> None:

@@ -73,4 +73,7 @@ def close_attempt(
         then = f"It waits for {why.reason}." if why else "A fresh leaf will try again."
         then = "It is cancelled, as you withdrew it." if work.stage == "cancelled" else then
         text = f"{attempt_id} of '{work.id}' ended {outcome} ({code}): {preview(work, detail)}\n{then}"
-        ctx.tell(work.owner, "receipt", text, work.id)
+        ended = "failed" if outcome == "failed" else "was cancelled"
+        cause = clip(detail, PREVIEW_CHARS) or "Its leaf gave no reason."
+        shown = f"Attempt {len(work.attempts)} of '{work.id}' {ended}: {cause}\n{then}"
+        ctx.tell(work.owner, "receipt", text, work.id, shown)

@@ -8,7 +8,7 @@ from ....protocol.values import clip
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import PendingCall
 from ..state.freshness import accepted_producers, refresh
-from ..state.notifications import change_work, close_attempt, preview
+from ..state.notifications import PREVIEW_CHARS, change_work, close_attempt, preview
 from . import arguments as a
 from .duplicates import relative
 from .intents import refuse_terminal
@@ -88,11 +88,12 @@ def _settle(ctx: TeamContext, work: Work, receipt: f.WorkReported, code: str | N
         return
     ctx.record(f.AttemptClosed(work.id, attempt_id, "produced"))
     files = clip(", ".join(f"{each.path} v{each.version}" for each in receipt.artifacts), 300)
-    lines = [
-        f"'{work.id}' is produced ({files}), and awaits your verification.",
-        preview(work, receipt.summary) + clip(unresolved, 600),
-    ]
-    ctx.record(f.MessagePosted(work.owner, "receipt", "\n".join(filter(None, lines)), work.id))
+    head = f"'{work.id}' is produced ({files}), and awaits your verification."
+    text, shown = (
+        "\n".join(filter(None, (head, summary + clip(unresolved, 600))))
+        for summary in (preview(work, receipt.summary), clip(receipt.summary, PREVIEW_CHARS))
+    )
+    ctx.record(f.MessagePosted(work.owner, "receipt", text, work.id, None if shown == text else shown))
 
 
 def ask_owner(ctx: TeamContext, caller: Caller, args: a.AskOwnerArgs) -> Result:
@@ -103,12 +104,12 @@ def ask_owner(ctx: TeamContext, caller: Caller, args: a.AskOwnerArgs) -> Result:
     _refuse_late(ctx, caller, work)
     assert work.attempt
     waits = args.question is not None if args.needs_input is None else args.needs_input
-    then = "\nIt waits for your answer by team_work_continue." if waits else ""
-    ctx.record(
-        f.MessagePosted(work.owner, "question", f"The leaf of '{work.id}' says: {clip(text, 8000)}{then}")
-    )
+    says = f"The leaf of '{work.id}' says: {clip(text, 8000)}"
     if not waits:
+        ctx.record(f.MessagePosted(work.owner, "question", says))
         return {}
+    says += "\nIt waits for your answer"
+    ctx.record(f.MessagePosted(work.owner, "question", f"{says} by team_work_continue.", shown=f"{says}."))
     if work.attempt.state == "executing":
         ctx.record(f.AttemptWaiting(work.id, work.attempt.id, f"its leaf asked: {clip(text, 200)}"))
     return {"turn_over": True}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ....protocol.evidence import Check, Evidence
 from ....protocol.teams import events as f
-from ....protocol.teams.plans import CheckRun, DeclaredCheck
+from ....protocol.teams.plans import CHECK_TOOL, CheckRun, DeclaredCheck
 from ....protocol.teams.state import Failure, Work
 from ....protocol.values import clip
 from ..state.context import Caller, Refused, Result, TeamContext
@@ -20,6 +20,7 @@ from .duplicates import relative
 _DEFAULT_TIMEOUT_MS = 120_000
 _MOST_FORCED = 2
 _SHOWN_CHARS = 8000
+_CUT_SHORT = {"spawn-error": "could not start", "timeout": "timed out"}
 _NETWORK = re.compile(
     r"connection (refused|reset|timed out)|name resolution|network is unreachable"
     r"|ECONN(REFUSED|RESET)|ETIMEDOUT",
@@ -70,8 +71,9 @@ def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> Pendi
     hashes = yield Hash(_bearing_on(ctx, work, check))
     fingerprint = _fingerprint(work, check, hashes, evidence.status == "timeout")
     code, kind, advice = _classify(evidence)
-    detail = f"`{clip(shlex.join(check.argv), 200)}` ended {evidence.status}, exit code {evidence.exit_code}."
-    ctx.record(f.FailureNoted(work.id, fingerprint, "team_exec_check", code, kind, detail, advice))
+    ended = _CUT_SHORT.get(evidence.status, f"ended {evidence.status}, exit code {evidence.exit_code}")
+    detail = f"`{clip(shlex.join(check.argv), 200)}` {ended}."
+    ctx.record(f.FailureNoted(work.id, fingerprint, CHECK_TOOL, code, kind, detail, advice))
     return Refused(code, detail, advice, **result).result
 
 

@@ -34,6 +34,11 @@ export function Cut({ size, parts, children }) {
 
 const TEXTS = ["message", "error", "reason", "waitReason", "text", "content", "reasons"];
 
+function refusalOf({ tool, needs, detail, rule }) {
+  const what = tool === "team_exec_check" ? "A check" : tool;
+  return `${what} ${rule ? "is denied by a rule of the project" : `needs the permission ${needs}`}: ${detail}`;
+}
+
 export function Happening({ runId, event: { seq, time, type, data } }) {
   const text = TEXTS.find((name) => data[name] != null);
   const more = ["data", "value"].find((name) => data[name] !== undefined);
@@ -48,8 +53,7 @@ export function Happening({ runId, event: { seq, time, type, data } }) {
       <span class="dim">{type.replace(/^workflow-/, "").replaceAll("-", " ")}</span>
       <div class="prose">
         {text && field(text, [data[text]].flat().join(" "))}
-        {type === "tool-refused" &&
-          field("detail", `${data.tool} needs the permission ${data.needs}: ${data.detail}`)}
+        {type === "tool-refused" && field("detail", refusalOf(data))}
         {more && field(more, <Code>{asText(data[more])}</Code>)}
         {data.evidence && <Evidence evidence={data.evidence} />}
       </div>

@@ -18,6 +18,9 @@ import { at, useAct, useRead } from "./server.js";
 import { Errors, Findings, Leaves, Missions, Wait } from "./team.jsx";
 import { cost, isOver, number, tokens } from "./words.js";
 
+const senderOf = ({ by = "runtime" }) =>
+  by === "runtime" ? "Callboard" : by === "user" ? "a person" : by.replace(/^work:/, "the leaf of ");
+
 export function Member({ team, name }) {
   const [page, setPage] = useKept("works", 1);
   const read = useRead(at(["teams", team, "members", name], { page }));
@@ -114,9 +117,9 @@ export function Member({ team, name }) {
                   <ol class="log">
                     {member.inbox.toReversed().map((letter) => (
                       <li>
-                        <span class="dim">{letter.by ?? "runtime"}</span>
+                        <span class="dim">{senderOf(letter)}</span>
                         <span class="dim">{letter.topic}</span>
-                        <div class="prose">{letter.text}</div>
+                        <div class="prose">{letter.shown ?? letter.text}</div>
                       </li>
                     ))}
                   </ol>

@@ -237,7 +237,7 @@ export const Missions = ({ id, missions }) =>
     missions.map((mission) => (
       <article class="card" key={mission.missionId}>
         <p>
-          <b>{mission.title}</b> <Badge state={mission.state} />{" "}
+          <b>{mission.title}</b> <Badge state={mission.status} />{" "}
           <span class="dim">
             {mission.missionId}, of <Link to={["member", id, mission.member]}>{mission.member}</Link> ·{" "}
             {count(mission.attempts, "attempt")}
@@ -318,12 +318,12 @@ export const Errors = ({ team, owner }) => (
               )}
             </td>
             <td>
-              <code>{each.code}</code>
+              <b>{each.title}</b>
               <div class="prose">{each.detail}</div>
               <div class="why">{each.remedy}</div>
             </td>
             <Figure>{number(each.count)}</Figure>
-            <Figure>{each.lastAt ? clock(each.lastAt) : "unknown"}</Figure>
+            <Figure>{clock(each.lastAt)}</Figure>
           </tr>
         ))}
       </Table>

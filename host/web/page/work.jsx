@@ -228,9 +228,7 @@ const Attempts = ({ team, work }) => (
             <td>
               <Badge state={each.endedAt ? each.state : work.status} />
             </td>
-            <td>
-              {each.code && <code>{each.code}</code>} {each.detail}
-            </td>
+            <td>{each.detail}</td>
             <Figure>{clock(each.startedAt)}</Figure>
             <Figure>{each.endedAt && duration(each.endedAt - each.startedAt)}</Figure>
           </tr>
