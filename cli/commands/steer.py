@@ -12,6 +12,13 @@ from ..group import json_option
 from ..render.summary import question_text
 from ..render.text import count, say, say_json, short_id
 
+key_option = click.option(
+    "--key",
+    type=well_formed,
+    metavar="KEY",
+    help="Makes a retry safe: the same message with the same key is delivered once.",
+)
+
 
 @click.command()
 @click.argument("run", default="last")
@@ -50,14 +57,15 @@ def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
 @click.argument("run")
 @click.argument("task")
 @click.argument("text")
+@key_option
 @json_option
 @click.pass_obj
-def send(root: Path, run: str, task: str, text: str, as_json: bool) -> None:
+def send(root: Path, run: str, task: str, text: str, key: str | None, as_json: bool) -> None:
     """Give TEXT to a running TASK (by its id or name). A model reads it before its next request."""
     from ...host.api.client import Client
 
     handle = Client(root).get(run)
-    if not handle.send(task, text):
+    if not handle.send(task, text, key=key):
         say(f"Error: {task} is not running, so it cannot take a message.", err=True)
         raise SystemExit(1)
     _done(as_json, handle.id, f"Sent to {task}.")

@@ -21,12 +21,14 @@ _team = click.argument("team")
 _member = click.argument("member", required=False)
 
 
-def _order(root: Path, team: str, as_json: bool, done: str, tool: str, **given: str | None) -> None:
+def _order(
+    root: Path, team: str, as_json: bool, done: str, tool: str, key: str | None = None, **given: str | None
+) -> None:
     from ...host.join_or_host import JoinOrHost
 
     reader = Reader(root)
     run_id = find_team(reader, team)
-    order = Order(tool, {name: well_formed(value) for name, value in given.items() if value is not None})
+    order = Order(tool, {name: well_formed(value) for name, value in given.items() if value is not None}, key)
     with JoinOrHost(root, Path.cwd(), resume=False) as host:
         result: dict[str, Any] = host.request(OrderTeam(run_id, order))
     if not result["ok"]:
@@ -49,11 +51,12 @@ def _order(root: Path, team: str, as_json: bool, done: str, tool: str, **given: 
 @_team
 @click.argument("text")
 @click.option("--to", metavar="MEMBER", default="lead", show_default=True)
+@steer.key_option
 @json_option
 @click.pass_obj
-def instruct(root: Path, team: str, text: str, to: str, as_json: bool) -> None:
+def instruct(root: Path, team: str, text: str, to: str, key: str | None, as_json: bool) -> None:
     """Put TEXT in the inbox of the lead, or of a member."""
-    _order(root, team, as_json, f"Sent to {to}.", "team_message", target=to, text=text)
+    _order(root, team, as_json, f"Sent to {to}.", "team_message", key, target=to, text=text)
 
 
 @click.command()
@@ -87,11 +90,12 @@ def interrupt(root: Path, team: str, scope: str, work: str | None, member: str |
 @_team
 @click.argument("work")
 @click.argument("text")
+@steer.key_option
 @json_option
 @click.pass_obj
-def continue_work(root: Path, team: str, work: str, text: str, as_json: bool) -> None:
+def continue_work(root: Path, team: str, work: str, text: str, key: str | None, as_json: bool) -> None:
     """Give TEXT to a WORK's leaf, which goes on if it was waiting or rejected."""
-    _order(root, team, as_json, f"Continued {work}.", "team_work_continue", work_id=work, message=text)
+    _order(root, team, as_json, f"Continued {work}.", "team_work_continue", key, work_id=work, message=text)
 
 
 @click.command("cancel-mission")

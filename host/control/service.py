@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import assert_never, cast
 
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 
 from ...protocol import control as c
@@ -65,12 +66,11 @@ class Service:
             case c.OrderTeam(run_id, order):
                 with self._open():
                     give = partial(self._order, run_id, order)
-                    return self._repeats.once(run_id, order.key, give, {"ok": True})
+                    return self._repeats.once(run_id, order.key, order, give, {"ok": True})
             case c.Steering():
                 return self._steer(request)
             case c.SendMessage(run_id, task_id, content, key):
-                send = partial(self._runs.ask, run_id, partial(m.Send, task_id, content, key=key))
-                return bool(self._repeats.once(run_id, key, send, True))
+                return self._repeats.once(run_id, key, (task_id, content), partial(self._send, request), True)
             case c.GetSnapshot(run_id, brief):
                 return self._snapshot(run_id, brief)
             case c.NameRun(run_id, name):
@@ -164,9 +164,13 @@ class Service:
                 return False
             return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
 
-    def _order(self, run_id: str, order: m.Order) -> dict[str, Json]:
+    def _send(self, sent: c.SendMessage, key: str | None) -> bool:
+        return bool(self._runs.ask(sent.run_id, partial(m.Send, sent.task_id, sent.content, key=key)))
+
+    def _order(self, run_id: str, order: m.Order, key: str | None) -> dict[str, Json]:
         from ...actors.teams.tools.registry import obey
 
+        order = replace(order, key=key)
         if self._reader.brief(run_id).goal is None:
             raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run, not a team.")
         while True:

@@ -68,10 +68,13 @@ class TeamTools:
         text: str,
         team: Team = "last",
         to: Annotated[str, Field(description="`lead`, or a member's name.")] = "lead",
+        key: Annotated[str, Field(description="A retry with the same key is delivered once.")] = "",
     ) -> str:
         """Send an instruction to a team's lead or to one of its members."""
         return results.page(
-            await asyncio.to_thread(lambda: self._policy.get(self._find(team)).instruct(text, to))
+            await asyncio.to_thread(
+                lambda: self._policy.get(self._find(team)).instruct(text, to, key=key or None)
+            )
         )
 
     def _find(self, name: str) -> str:
