@@ -13,7 +13,7 @@ import msgspec
 from msgspec import UNSET
 
 from ...protocol.base import Json, Permission
-from ...protocol.errors import BadInput, Refusal, suggest
+from ...protocol.errors import BadInput, Refusal, plain_problem, suggest
 from ...protocol.ports import Tool
 from ...protocol.turns import Access, Answered, Failed
 from ..outcomes import raised, returned
@@ -129,7 +129,8 @@ class HostTool:
         except (msgspec.ValidationError, UnicodeError) as error:
             if value is None and optional:
                 return parameter.default
-            raise Refusal("BAD_ARGUMENTS", f"Bad argument '{name}' for {self.name}: {error}.") from None
+            problem = plain_problem(error)
+            raise Refusal("BAD_ARGUMENTS", f"Bad argument '{name}' for {self.name}: {problem}.") from None
 
     async def _run(self, call: Callable[[], object]) -> Answered | Failed:
         """Cancelling this cancels an async function, and abandons a plain one."""

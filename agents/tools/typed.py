@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from ...protocol.base import Json, Permission
-from ...protocol.errors import Refusal, suggest
+from ...protocol.errors import Refusal, plain_problem, suggest
 from ...protocol.turns import Access
 
 PAGE_CHARS = 50_000
@@ -55,5 +55,7 @@ class TypedTool(Generic[A]):
         try:
             parsed = msgspec.convert(given, self._arguments, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
-            raise Refusal("BAD_ARGUMENTS", f"Bad arguments for {self.name}: {error}.") from None
+            raise Refusal(
+                "BAD_ARGUMENTS", f"Bad arguments for {self.name}: {plain_problem(error)}."
+            ) from None
         return await self._run(parsed, access)

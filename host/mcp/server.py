@@ -3,8 +3,10 @@
 import asyncio
 import inspect
 import os
+import re
 import signal
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib.metadata import version
 from importlib.resources import files
@@ -33,6 +35,19 @@ _ERROR_CHARS = 6_000
 _SECONDS_TO_ANSWER = 86_400
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
+_PLAIN_WORDS = (
+    (r", (unable to parse|unable to interpret|got a number with) [a-z ]+?(?=\.| or Input)", ""),
+    (" or Input should be ", " or "),
+    ("Input should be ", "Expected "),
+    ("a valid string", "text"),
+    ("a valid integer", "a whole number"),
+    ("a valid boolean", "true or false"),
+    ("a valid dictionary", "an object"),
+    ("a valid ", "a "),
+    ("greater than or equal to", "at least"),
+    ("less than or equal to", "at most"),
+)
+
 
 class _Server(MCPServer):
     host: JoinOrHost
@@ -58,13 +73,24 @@ class _Server(MCPServer):
                 case CallboardError():
                     return _refusal(cause.code, cause.message)
                 case ValidationError():
-                    faults = (f"{each['loc'][0]}: {each['msg']}." for each in cause.errors())
-                    return _refusal("BAD_CALL", " ".join(faults))
+                    return _refusal("BAD_CALL", _faults(cause))
                 case _:
                     raise
         finally:
             # Release an idle root before replying, so that the user's next command can be the host.
             await asyncio.to_thread(self.host.let_go_if_idle)
+
+
+def _faults(error: ValidationError) -> str:
+    """One sentence for each bad argument. Pydantic gives an error for every member of a union."""
+    problems: defaultdict[object, list[str]] = defaultdict(list)
+    for each in error.errors():
+        problem = "it is missing" if each["type"] == "missing" else each["msg"]
+        problems[each["loc"][0]].append(problem)
+    text = " ".join(f"{name}: {' or '.join(dict.fromkeys(found))}." for name, found in problems.items())
+    for theirs, plain in _PLAIN_WORDS:
+        text = re.sub(theirs, plain, text)
+    return text
 
 
 def _refusal(code: str, message: str) -> CallToolResult:

@@ -294,7 +294,8 @@ def test_a_team_is_started_inspected_and_instructed(mcp, person):
     assert (stalled["status"], "team_instruct" in stalled["next"]) == ("paused", True)
     assert "Unseen" not in mcp.text("team_inspect", part="lead")
     assert "Goal:\n| Tidy the docs" in mcp.shown[0]
-    assert mcp.call("team_instruct", text="Begin with the index")["ok"]
+    assert mcp.call("team_instruct", text="Begin with the index", key="a")["ok"]
+    assert mcp.refusal("team_instruct", text="Other", key="a")[0] == "KEY_REUSED"
     assert [member["name"] for member in mcp.call("team_inspect")["members"]] == ["lead"]
     assert "Begin with the index" in mcp.text("team_inspect", team=team, part="lead")
     assert mcp.refusal("team_inspect", part="laed")[0] == "NOT_FOUND"
@@ -353,3 +354,14 @@ def test_what_a_python_workflow_prints_stays_off_stdout(tmp_path):
     assert json.loads(reply["result"]["content"][0]["text"])["status"] == "completed"
     done = collect(server)
     assert (done.status, done.out, done.err) == (0, "", "noise\n")
+
+
+def test_bad_arguments_are_refused_in_plain_words(mcp):
+    for tool, arguments, words in (
+        ("team_instruct", {}, "text: it is missing."),
+        ("team_inspect", {"offset": -1}, "offset: Expected at least 0."),
+        ("team_inspect", {"offset": "x"}, "offset: Expected a whole number."),
+        ("run_workflow", {"name": "n", "args": 1}, "args: Expected an object or a list or text."),
+    ):
+        code, message = mcp.refusal(tool, **arguments)
+        assert (code, words in message) == ("BAD_CALL", True), message

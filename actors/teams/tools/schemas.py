@@ -8,7 +8,7 @@ import msgspec
 from msgspec import inspect as types
 
 from ....protocol.base import Json
-from ....protocol.errors import suggest
+from ....protocol.errors import problem_and_place, suggest
 from ....protocol.values import clip
 from ..state.context import Refused, Result
 from .arguments import Arguments, ArtifactSpec
@@ -78,10 +78,10 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
     try:
         parsed = msgspec.convert(tidy(given, _shape_of(arguments), ""), arguments, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, place = clip(str(error), 500).partition(" - at `$")
-        if "matching regex" in problem:
+        problem, place = problem_and_place(error)
+        if "matching regex" in str(error):
             problem = "Expected text that is not blank, and for a name or an id, plain and on one line"
-        raise violation(place.strip(".`") or "arguments", problem, " ".join(warnings)) from None
+        raise violation(clip(place, 200) or "arguments", clip(problem, 500), " ".join(warnings)) from None
     return parsed, {key: value[:50] for key, value in (("dropped", dropped), ("warnings", warnings)) if value}
 
 
