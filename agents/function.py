@@ -13,7 +13,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeAlias
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw, json
 
 from ..protocol.base import Json
 from ..protocol.errors import Refusal, suggest
@@ -23,11 +23,13 @@ from ..protocol.turns import (
     Answered,
     Cancel,
     Cancelled,
+    Entry,
     Failed,
     Instruction,
     Proceed,
     Recorded,
     Report,
+    Said,
     Steer,
     ToolApproval,
     ToolResult,
@@ -44,6 +46,21 @@ Function: TypeAlias = Callable[["Task"], object]
 
 _STRAY_SECONDS = 2.0
 """How long `close()` gives the background tasks that finished functions left on their loop."""
+
+
+class _Inbox(SimpleQueue[str]):
+    """A queue that tells `on_read` of each message that is taken from it."""
+
+    on_read: Callable[[str], None] | None = None
+
+    def get(self, block: bool = True, timeout: float | None = None) -> str:
+        message = super().get(block, timeout)
+        if self.on_read:
+            self.on_read(message)
+        return message
+
+    def get_nowait(self) -> str:
+        return self.get(block=False)
 
 
 class Task:
@@ -70,7 +87,7 @@ class Task:
         """The only tools that it may call; None leaves it all of them."""
         self.cancelled = threading.Event()
         """Set when the task is stopped or times out. Return soon; what is returned is dropped."""
-        self.inbox: SimpleQueue[str] = SimpleQueue()
+        self.inbox: SimpleQueue[str] = _Inbox()
         """The messages that `send` gave this task, oldest first."""
         self._turn = turn
         self._call = call
@@ -158,13 +175,31 @@ class _FunctionTurn:
         self._toolbox: Toolbox | None = None
         self._running: asyncio.Task[TurnEnd] | None = None
         self.task = Task(turn, self._call_tool)
+        self._unread: list[str] = []
         for message in turn.steers:
-            self.task.inbox.put(message)
+            self._put(message)
+
+    def _put(self, message: str) -> None:
+        inbox = self.task.inbox
+        # A team keeps its own account of what is read.
+        if isinstance(inbox, _Inbox) and not self._turn.role:
+            inbox.on_read = self._read
+            with self._lock:
+                self._unread.append(message)
+        inbox.put(message)
+
+    def _read(self, message: str) -> None:
+        """Store that a message was read. It counts as no steer, so a function that restarts gets it again."""
+        with self._lock:
+            if not self._over and message in self._unread:
+                self._unread.remove(message)
+                parts = [{"part_kind": "user-prompt", "content": message}]
+                self._report(Said(Entry(Raw(json.encode({"parts": parts})))))
 
     def tell(self, instruction: Instruction) -> None:
         match instruction:
             case Steer(content):
-                self.task.inbox.put(content)
+                self._put(content)
             case Cancel():
                 self._cancel()
             case ToolApproval() | ToolResult():

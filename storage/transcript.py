@@ -18,7 +18,7 @@ from ..protocol.views.snapshot import ItemStatus, item_status, shown_result
 from .reader import Reader, find_task
 
 Delivery: TypeAlias = Literal["pending", "undelivered", "unconfirmed"]
-"""A message may still be read; never will be; or is in the inbox of a function, which reports no reading."""
+"""A message may still be read; never will be; or went to a function before its reading was stored."""
 
 
 class Remark(Data, frozen=True):
@@ -77,17 +77,21 @@ def conversation_of(
     if state.team:
         return [*said, *_unread_in_team(state.team, task, over=state.status in TERMINAL)]
     sent = [fact.content for fact in facts if isinstance(fact, AgentMessaged)]
-    if task.provider in ("function", "rehearsal"):
-        messages = [Remark("user", text, delivery="unconfirmed") for text in sent]
-        return [*said[:1], *messages, *said[1:]]
     # Matched by text, since follow-ups, retries and earlier runs also put messages into a conversation.
     read = Counter(each.text for each in said[1:] if each.role == "user")
-    over = task.result is not None or state.status in TERMINAL
+    unread: Delivery = "undelivered" if task.result is not None or state.status in TERMINAL else "pending"
+    function = task.provider == "function"
+    # Runs that predate `task_controls` also predate the record of what a function reads.
+    if function and sent and not reader.launch(state.run_id).task_controls:
+        unread = "unconfirmed"
+    messages: list[Remark] = []
     for text in sent:
         read[text] -= 1
-        if read[text] < 0:
-            said.append(Remark("user", text, delivery="undelivered" if over else "pending"))
-    return said
+        messages.append(Remark("user", text, delivery=unread if read[text] < 0 else None))
+    if function:
+        # It reads its messages again each time it starts, and each is shown once.
+        return [*said[:1], *messages, *(each for each in said[1:] if each.role != "user")]
+    return [*said, *(each for each in messages if each.delivery)]
 
 
 def _unread_in_team(team: TeamState, task: TaskState, over: bool) -> list[Remark]:
@@ -112,8 +116,8 @@ def _stored(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object
     """What the task was told and said. Its prompt comes from its `AgentStarted`."""
     prompts = [Remark("user", fact.prompt) for fact in facts if isinstance(fact, AgentStarted)]
     said = list(_remarks(reader.conversation(run_id, task.id)))
-    if not said and task.result and task.result.final_text:
-        said = [Remark("assistant", task.result.final_text)]
+    if (not said or task.provider == "function") and task.result and task.result.final_text:
+        said.append(Remark("assistant", task.result.final_text))
     return [*prompts[:1], *said]
 
 

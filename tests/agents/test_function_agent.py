@@ -234,7 +234,8 @@ def test_threads_grow_without_a_cap_are_reused_and_end_on_close(rig):
 def test_the_inbox_has_earlier_and_later_messages(rig):
     working = rig.start(lambda task: [task.inbox.get(), task.inbox.get()], steers=("first",))
     working.tell(Steer("second"))
-    assert rig.reports.get().data == ["first", "second"]
+    read = [json.loads(bytes(rig.reports.get().entry.message))["parts"][0]["content"] for _ in range(2)]
+    assert read == rig.reports.get().data == ["first", "second"]
 
 
 def test_tools_work_under_the_runs_permissions(rig):
