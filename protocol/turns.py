@@ -64,7 +64,16 @@ class Checkpoint(Data, frozen=True):
     waiting: bool
     """The next call waits for approval, so neither it nor any later one has begun."""
     resume: bool = False
-    """Only a lost host ended the wait, so it goes on. Set when the run is resumed, and never stored."""
+    """Only a lost host or the run's end cut the wait short, so it goes on. Set when the run is resumed."""
+    withdrawn: bool = False
+    """Its question ended unanswered with an earlier run, so this run's permissions may grant the call."""
+
+
+class AskedCall(Data, frozen=True):
+    """A tool call that was put up for approval, and has not begun."""
+
+    tool: str
+    arguments: Json
 
 
 class Entry(Data, frozen=True):
@@ -78,6 +87,8 @@ class Entry(Data, frozen=True):
     """Part of a format repair, which is a short conversation of its own."""
     checkpoint: Checkpoint | None = None
     """If set, `message` is empty, and no model is sent it."""
+    asked: tuple[AskedCall, ...] = ()
+    """For a wait that was stored with no checkpoint, what its questions tell. Set on a resume, not stored."""
 
 
 class LentTool(Data, frozen=True):

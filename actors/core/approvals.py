@@ -2,7 +2,7 @@
 
 A question is stored before anyone sees it, and outlives its host. After a restart, a model's child asks again
 for the call that waited, and other agents may repeat it. Either takes over the open question,
-or an unused answer.
+or an unused answer. A linked run inherits only the answer, and asks again if there is none.
 """
 
 from collections import defaultdict
@@ -74,9 +74,13 @@ class Approvals:
         """By task and tool call, the approvals that an interrupted child was waiting for."""
         for each in self.earlier:
             id = each.question_id
-            if each.task_id and replay and (id in state.questions or id in replay.unused_answers):
+            if each.task_id and replay and replay.is_left_over(id):
                 key = each.cache_key or fingerprint((each.task_id, each.tool, each.arguments))
                 self._left_over[each.task_id][key] = id
+        self._inherited = opening.memo.unused_answers()
+        """By tool call, the answers from an earlier run that this one has not taken yet."""
+        for each in replay.questions if replay else ():
+            self._inherited.pop(each.cache_key or "", None)
 
     # Any question.
 
@@ -154,6 +158,8 @@ class Approvals:
             act = "run a check" if wanted.tool == CHECK_TOOL else f"use {wanted.tool}"
             text = f"Let {name} ({task_id}) {act}: {wanted.detail}"
             id = self.ask(QuestionAsked("", "tool", text, key, None, task_id, wanted.tool, wanted.arguments))
+            if key in self._inherited:
+                self.answer(id, self._inherited.pop(key))
         self._tool_questions[task_id].append(id)
         self.await_answer(id, partial(self._deliver, task_id, wanted.request))
         if id in self._listeners:

@@ -31,7 +31,10 @@ class Hit:
 
 @dataclass(slots=True)
 class Unfinished:
-    """A task cut short by a provider's error or its run's failure. Its conversation can be continued."""
+    """A task whose conversation can be continued.
+
+    It was cut short by a provider's error or its run's failure, or while a call waited for approval.
+    """
 
     run_id: str
     task_id: str
@@ -42,6 +45,45 @@ class Unfinished:
     first_entry: int
     """Where its conversation starts. Earlier entries belong to children that were retried."""
     entries: tuple[Entry, ...] = ()
+    only_if_waiting: bool = False
+    """It is continued only if its conversation ends in a wait for approval."""
+    answers: dict[str, Json] = field(default_factory=dict[str, Json])
+    """By tool call, the approvals and denials that never reached it."""
+
+    @property
+    def waits(self) -> bool:
+        last = self.entries[-1].checkpoint if self.entries else None
+        return last is not None and last.waiting
+
+
+class _ToolQuestions:
+    """Follows one run's events, to tell which tasks asked for approval, and which answers went unused."""
+
+    def __init__(self) -> None:
+        self.unused: dict[str, dict[str, Json]] = {}
+        """Has every task that asked."""
+        self._asked: dict[str, tuple[str, str]] = {}
+        self._at_work: set[str] = set()
+
+    def see(self, fact: object) -> None:
+        match fact:
+            case events.QuestionAsked(task_id=str(task_id), cache_key=str(key)):
+                self._asked[fact.question_id] = task_id, key
+                self.unused.setdefault(task_id, {})
+                self._at_work.add(task_id)
+            case events.QuestionAnswered(id) if id in self._asked:
+                task_id, key = self._asked[id]
+                if task_id not in self._at_work:
+                    self.unused[task_id][key] = fact.value
+            case events.AgentStarted() | events.AgentContinued() if fact.task_id in self.unused:
+                self._at_work.add(fact.task_id)
+                self.unused[fact.task_id] = {}
+            case events.AgentWaiting():
+                self._at_work.discard(fact.task_id)
+            case events.RunInterrupted():
+                self._at_work.clear()
+            case _:
+                pass
 
 
 @dataclass(slots=True)
@@ -94,11 +136,26 @@ class Memo:
         left = self._unfinished.get(cache_key)
         return left if left and left.entries else None
 
+    @property
+    def awaits_approvals(self) -> bool:
+        """Whether a tool call was waiting for approval when an earlier run ended."""
+        return any(left.waits for left in self._unfinished.values())
+
+    def unused_answers(self) -> dict[str, Json]:
+        """By tool call, what a person said of the calls that were waiting."""
+        waiting = (left for left in self._unfinished.values() if left.waits)
+        return {key: answer for left in waiting for key, answer in left.answers.items()}
+
     def _load(self, conversation: Callable[[str, str], Sequence[Entry]]) -> None:
         for left in self._unfinished.values():
             # The new run counts its own messages, and makes its own repair.
             stored = conversation(left.run_id, left.task_id)[left.first_entry :]
             left.entries = tuple(replace(entry, steers=0) for entry in stored if not entry.repair)
+            if left.waits and (last := left.entries[-1].checkpoint):
+                last = replace(last, resume=True, withdrawn=not left.answers)
+                left.entries = (*left.entries[:-1], replace(left.entries[-1], checkpoint=last))
+            elif left.only_if_waiting:
+                left.entries = ()
 
     def mark_asked(self, rank: int) -> None:
         self._asked.add(rank)
@@ -125,7 +182,10 @@ class Memo:
         by_asks: defaultdict[str, list[_Occurrence]] = defaultdict(list)
         by_id: dict[str, _Occurrence] = {}
         questions: dict[int, _Occurrence] = {}
-        run_id, replies, failing = "", 0, False
+        run_id, replies, ending = "", 0, None
+        approvals = _ToolQuestions()
+        running: dict[str, str] = {}
+        """By id, the names of the tasks that have not ended."""
         keys: dict[str, str] = {}
         first_entries: dict[str, int] = {}
         superseded: dict[str, Unfinished | None] = {}
@@ -139,21 +199,28 @@ class Memo:
             by_asks[asks].append(call)
             return call
 
-        def ended(result: TaskResult) -> None:
-            key, id = keys[result.task_id], result.task_id
-            self._unfinished.pop(key, None)
+        def cut_short(id: str, name: str, only_if_waiting: bool) -> None:
             earlier = superseded.get(id)
-            if result.resumable or (failing and result.status == "stopped"):
-                began_in = earlier.began_in if earlier and earlier.task_id == id else run_id
-                self._unfinished[key] = Unfinished(
-                    run_id, id, result.name, began_in, whole_trails[id], first_entries.get(id, 0)
-                )
+            earlier = earlier if earlier and earlier.task_id == id else None
+            if only_if_waiting and not (earlier or id in approvals.unused):
+                return
+            began_in = earlier.began_in if earlier else run_id
+            left = Unfinished(run_id, id, name, began_in, whole_trails[id], first_entries.get(id, 0))
+            left.only_if_waiting, left.answers = only_if_waiting, approvals.unused.get(id, {})
+            self._unfinished[keys[id]] = left
+
+        def ended(result: TaskResult) -> None:
+            running.pop(result.task_id, None)
+            self._unfinished.pop(keys[result.task_id], None)
+            if result.resumable or (ending and result.status == "stopped"):
+                cut_short(result.task_id, result.name, not result.resumable and ending != "failed")
 
         for record in records:
             now = next(self._clock)
+            approvals.see(record.fact)
             match fact := record.fact:
                 case events.RunEnding():
-                    failing = fact.status == "failed"
+                    ending = fact.status
                 case events.AgentCompleted(result=result) | events.TaskStopped(result=result) if (
                     result and fact.task_id in keys
                 ):
@@ -177,7 +244,7 @@ class Memo:
                             call.hit.rank = now
                 case events.AgentStarted() if fact.call and fact.task_id not in by_id:
                     note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
-                    keys[fact.task_id] = fact.cache_key
+                    keys[fact.task_id], running[fact.task_id] = fact.cache_key, fact.name
                     # However this child ends, an earlier run's conversation is now out of date.
                     superseded[fact.task_id] = self._unfinished.pop(fact.cache_key, None)
                     self.last_task = max(self.last_task, task_number(fact.task_id))
@@ -210,6 +277,8 @@ class Memo:
                     call.hit.messages.add(fact.content)
                 case _:
                     pass
+        for id, name in running.items():
+            cut_short(id, name, only_if_waiting=True)
         return by_asks
 
     @staticmethod

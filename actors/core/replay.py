@@ -11,7 +11,7 @@ from ...protocol.base import Json
 from ...protocol.events import CallMark, StoredEvent
 from ...protocol.fold import apply, fold
 from ...protocol.scripts import Delivery
-from ...protocol.turns import Entry, ToolRan
+from ...protocol.turns import AskedCall, Entry, ToolRan
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,11 +114,21 @@ class Replay:
             id: tuple(conversation(id))[self.first_entries.get(id, 0) :] for id in unfinished
         }
         self._waiting = False
+        asked: defaultdict[str, list[AskedCall]] = defaultdict(list)
+        for each in self.questions:
+            if each.task_id and each.tool and self.is_left_over(each.question_id):
+                asked[each.task_id].append(AskedCall(each.tool, each.arguments))
         for id, entries in self.conversations.items():
             if entries and (last := entries[-1].checkpoint) and last.waiting and id not in withdrawn:
                 resumed = replace(entries[-1], checkpoint=replace(last, resume=True))
                 self.conversations[id] = (*entries[:-1], resumed)
                 self._waiting = True
+            elif entries and not entries[-1].checkpoint and id in asked:
+                self.conversations[id] = (*entries[:-1], replace(entries[-1], asked=tuple(asked[id])))
+
+    def is_left_over(self, question_id: str) -> bool:
+        """Whether a question is open, or has an answer that was not used."""
+        return question_id in self.state.questions or question_id in self.unused_answers
 
     @property
     def awaits_approvals(self) -> bool:

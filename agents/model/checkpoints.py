@@ -18,12 +18,12 @@ from .transcript import entry_of, messages_of
 class StepProgress:
     """Collects a step's results, and stores its checkpoints. It is the toolbox's `CallWatcher`."""
 
-    def __init__(self, channel: Channel, done: Sequence[ToolReturnPart], must_ask: bool) -> None:
-        """`must_ask` says that the step goes on from a call that waited for approval."""
+    def __init__(self, channel: Channel, done: Sequence[ToolReturnPart], waited: Checkpoint | None) -> None:
+        """`waited` is given if the step goes on from a call that waited for approval."""
         self._channel = channel
         self.results = list(done)
-        self.must_ask = must_ask
-        self._stored_as_waiting = must_ask
+        self.must_ask = waited is not None and not waited.withdrawn
+        self._stored_as_waiting = waited is not None
 
     def add(self, *results: ToolReturnPart) -> None:
         self.results += results
@@ -40,8 +40,12 @@ class StepProgress:
 
     def _store(self, waiting: bool) -> None:
         self._stored_as_waiting = waiting
-        results = bytes(entry_of(ModelRequest(self.results)).message).decode()
-        self._channel.say(Said(replace(entry_of(ModelRequest([])), checkpoint=Checkpoint(results, waiting))))
+        checkpoint = checkpoint_after(self.results, waiting)
+        self._channel.say(Said(replace(entry_of(ModelRequest([])), checkpoint=checkpoint)))
+
+
+def checkpoint_after(results: Sequence[ToolReturnPart], waiting: bool) -> Checkpoint:
+    return Checkpoint(bytes(entry_of(ModelRequest(results)).message).decode(), waiting)
 
 
 def results_of(checkpoint: Checkpoint) -> list[ToolReturnPart]:

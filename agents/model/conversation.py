@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal, cast
 
 from msgspec.structs import replace
@@ -19,12 +20,12 @@ from pydantic_ai.messages import (
 from ...protocol.base import Json
 from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
-from ...protocol.turns import Answered, Failed, Said, Turn
+from ...protocol.turns import Answered, AskedCall, Checkpoint, Failed, Said, Turn
 from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
 from ..channel import Channel
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
-from .checkpoints import StepProgress, results_of
+from .checkpoints import StepProgress, checkpoint_after, results_of
 from .client import ModelClient
 from .instructions import NO_ANSWER, instructions_for, prompt
 from .rate_limit import RateLimiter
@@ -57,7 +58,8 @@ class Conversation:
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
         history = [entry for entry in turn.history if entry.repair == turn.repair]
         self._checkpoint = history[-1].checkpoint if history else None
-        history = [entry for entry in history if not entry.checkpoint]
+        self._asked = history[-1].asked if history else ()
+        self._history = history = [entry for entry in history if not entry.checkpoint]
         self._messages += messages_of(history)
         earlier = () if turn.role else self._messages
         self._responses = [message for message in earlier if isinstance(message, ModelResponse)]
@@ -119,7 +121,7 @@ class Conversation:
         )
         if turn.role:
             # A resumed turn still needs the steering message that began it, so pin that.
-            places = [] if turn.steers else [at for at, entry in enumerate(turn.history, 1) if entry.steers]
+            places = [] if turn.steers else [at for at, entry in enumerate(self._history, 1) if entry.steers]
             steered = [self._messages[at] for at in places[-1:]]
             self._requester.context.pinned = [
                 part for message in steered if isinstance(message, ModelRequest) for part in message.parts
@@ -219,18 +221,21 @@ class Conversation:
 
     async def _resume_step(self, calls: Sequence[ToolCallPart]) -> Sequence[ToolReturnPart]:
         """Take up calls from before an interruption. One that may have begun never runs again."""
-        checkpoint = self._checkpoint
+        checkpoint = self._checkpoint or _inferred_checkpoint(calls, self._asked)
         done = results_of(checkpoint) if checkpoint else []
         if checkpoint and checkpoint.resume:
-            return await self._step(calls, done, must_ask=True)
+            return await self._step(calls, done, checkpoint)
         why = prompt("not_run" if checkpoint and checkpoint.waiting else "outcome_unknown")
         return [*done, *(_result(call, why, "interrupted") for call in calls[len(done) :])]
 
     async def _step(
-        self, calls: Sequence[ToolCallPart], done: Sequence[ToolReturnPart] = (), must_ask: bool = False
+        self,
+        calls: Sequence[ToolCallPart],
+        done: Sequence[ToolReturnPart] = (),
+        waited: Checkpoint | None = None,
     ) -> Sequence[ToolReturnPart]:
         """`done` has the results of the first calls, if those are over."""
-        self._toolbox.watcher = progress = StepProgress(self._channel, done, must_ask)
+        self._toolbox.watcher = progress = StepProgress(self._channel, done, waited)
         await self._run_all(calls[len(done) :], progress)
         self._repeats.add(calls, progress.results)
         return self._repeats.with_notice(progress.results)
@@ -284,6 +289,19 @@ def _arguments(call: ToolCallPart) -> dict[str, Json]:
     if not isinstance(arguments, dict):
         raise BadInput("BAD_ARGUMENTS", f"{what} must be a JSON object.")
     return cast("dict[str, Json]", arguments)
+
+
+def _inferred_checkpoint(calls: Sequence[ToolCallPart], asked: Sequence[AskedCall]) -> Checkpoint | None:
+    """The checkpoint of a wait that was stored with none. The results of earlier calls are lost.
+
+    Of calls that are alike, any may be the one that waits, so only the last has surely not begun.
+    """
+    for at in reversed(range(len(calls))):
+        with suppress(BadInput):
+            if AskedCall(calls[at].tool_name, _arguments(calls[at])) in asked:
+                unknown = [_result(call, prompt("outcome_unknown"), "interrupted") for call in calls[:at]]
+                return replace(checkpoint_after(unknown, waiting=True), resume=True)
+    return None
 
 
 def _result(

@@ -36,6 +36,7 @@ from ..project.deny_rules import load_deny_rules
 from ..project.inputs import workspace_at
 from ..project.settings import Project, settings_folder
 from ..scripts.loader import LoadedScript
+from .limits import refuse_too_low
 from .resume import newest_of, plan_resume, same_work, wanted_launch
 from .review import WORKFLOW, base_of
 from .teams import cast_roles, goal_source, inheritance
@@ -152,6 +153,7 @@ class Launcher:
                 return self._resume_live(request, last)
             plan = plan_resume(self._reader, self._loader, self._settings, request)
             if plan.how != "complete":
+                refuse_too_low(self._reader, self._settings, request, last, plan.launch)
                 close_old = (
                     (lambda: self._runs.amend(last, Supersede(plan.launch.run_id)))
                     if not plan.replay
@@ -271,7 +273,7 @@ class Launcher:
         needs_approval = inherits or (asks and not replay) or self._loader.grants.lacks(launch.source)
         attended = settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
-        attended = attended or bool(replay and replay.awaits_approvals)
+        attended = attended or ((earlier := replay or memo) is not None and earlier.awaits_approvals)
         by_approver = terms.attended is None and self._runs.has_approver
         launch = replace(
             launch,

@@ -7,10 +7,10 @@ from msgspec.structs import asdict
 
 from ...protocol import control as c
 from ...protocol.base import Json, Permission
-from ...protocol.errors import BadInput, Refusal
+from ...protocol.errors import Refusal
 from ...protocol.settings import Count
-from ...protocol.views.next_step import RaiseLimit
 from ..api.host_api import resume_request, terms_of
+from ..launch.limits import refuse_unraised
 from .context import WebContext
 from .http import Body
 
@@ -101,29 +101,13 @@ def stop(context: WebContext, run_id: str, _: Body) -> Done:
 def resume(context: WebContext, run_id: str, body: ResumeBody) -> c.Resumed:
     limits = asdict(body)
     which = limits.pop("script")
-    _refuse_unraised(context, run_id, body)
+    refuse_unraised(context.reader, run_id, limits)
     script = context.reader.launch(run_id).source.path if which == "edited" else None
     resumed: c.Resumed = context.host.request(
         resume_request(run_id, script, which == "stored", (), terms_of(attended=True, **limits))
     )
     _accepted(resumed.how != "complete", "It has completed, and nothing is left to do.")
     return resumed
-
-
-def _refuse_unraised(context: WebContext, run_id: str, given: Limits) -> None:
-    """Refuse a new value for the limit that the run has reached, unless it is higher."""
-    if not isinstance(step := context.reader.brief(run_id).next_step, RaiseLimit):
-        return
-    options = context.reader.launch(run_id).options
-    name, new, old = {
-        "maxAgents": ("agent", given.max_agents, options.max_agents),
-        "maxTokens": ("token", given.max_tokens, options.max_tokens),
-        "maxCost": ("cost", given.max_cost, options.max_cost),
-    }[step.limit]
-    if new is not None and old is not None and new <= old:
-        raise BadInput(
-            "LIMIT_NOT_RAISED", f"The run has reached its {name} limit of {old:,}. Enter a higher one."
-        )
 
 
 def send(context: WebContext, run_id: str, task: str, body: Say) -> Done:

@@ -9,7 +9,7 @@ from callboard.protocol.settings import Commands
 from callboard.sandbox.commands.confinement import describe_confinement
 from support import acp_agent, command
 from support.agents import PATIENCE
-from support.runs import assert_edges_pair_up, dialect, finish, result_of, wait_for_event
+from support.runs import assert_edges_pair_up, data_of, dialect, finish, result_of, wait_for_event
 from support.workspaces import fifo, running
 
 confining = pytest.mark.skipif(
@@ -102,3 +102,21 @@ def test_a_list_is_matched_as_a_command_and_a_reported_cost_is_shown(outside, tm
     assert done.cost.by_model["acp:it"].estimate == {"USD": 0.75}
     assert done.cost.token_usage is None
     assert "0.75" in command.callboard(tmp_path, "show", done.run_id).out
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_an_agent_that_repeats_its_call_takes_over_the_question(host, sessions, tmp_path, early):
+    # With no session to continue, it is given its prompt again.
+    terms = {"acp": {"it": {"command": acp_agent.command(sessions, "none")}}, "handover_seconds": 0}
+    with host(**terms, attended=True) as runtime:
+        wait_for_event(runtime.start(source=task("write yes")), "question-asked")
+    runtime = host(**terms)
+    [question] = runtime.questions()
+    if early:
+        runtime.answer(question.id, True)
+    run = runtime.resume(question.run_id)
+    if not early:
+        wait_for_event(run, "agent-continued")
+        runtime.answer(question.id, True)
+    assert run.wait(PATIENCE).result["gave"] == ["allow_once"]
+    assert (len(data_of(run, "question-asked")), (tmp_path / "yes").exists()) == (1, True)

@@ -189,7 +189,8 @@ class Child(ChildShell):
 
     def _check_history(self, turn):
         said = [entry for entry in self.stream.conversation(turn.task_id) if entry.repair == turn.repair]
-        require(list(turn.history) == said, "conversation-goes-on", (turn.history, said))
+        history = [replace(entry, asked=()) for entry in turn.history]
+        require(history == said, "conversation-goes-on", (turn.history, said))
 
     def _new_turn(self, turn):
         self._check_history(turn)
