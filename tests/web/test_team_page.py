@@ -1,5 +1,6 @@
 """A team's views in real Chromium."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import test_page
@@ -49,3 +50,21 @@ def test_a_wait_leads_to_its_approval_and_a_denied_check_is_an_error(visit, host
     assert checked.result(20)["code"] == "PERMISSION_DENIED"
     visit(team.runtime, f"team/{team.run.id}/errors", visit.site)
     expect(page.locator("table")).to_contain_text("The check `grep -q good a.txt` was not allowed to run.")
+
+
+def test_a_members_page_shows_no_code_or_tool_name(visit, host):
+    team = Team.start(host)
+    team.hire().delegate("a", "b")
+    team["a"].ask_owner(question="Which colour?")
+    team["b"].work_report(outcome="failed", code="NO_INPUT", summary="The input is missing.")
+    page = visit(team.runtime, f"member/{team.run.id}/ann")
+    body = page.locator("body")
+    for text in (
+        "It waits for your answer.",
+        "the leaf of a",
+        "An attempt failed",
+        "Attempt 1 of 'b' failed",
+    ):
+        expect(body).to_contain_text(text)
+    expect(page.locator("article.card", has_text="Make them")).to_contain_text("in progress")
+    expect(body).not_to_contain_text(re.compile(r"team_[a-z]|[A-Z]_[A-Z]|attempt-\d"))
