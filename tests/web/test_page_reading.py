@@ -223,3 +223,16 @@ def test_a_stopped_run_promises_no_result_and_its_successor_says_whose_cost_it_l
     visit(runtime, f"run/{runtime.resume(run.id).id}/cost", visit.site)
     link(page, "the run that it resumes").click()
     expect(status(page)).to_have_text("stopped")
+
+
+def test_the_log_tells_of_a_new_host_and_only_an_answer_is_called_unchecked(visit, host, gate):
+    with host() as first:
+        run = first.start(source=dialect("await agent('a'); await agent('b', {agentType: 'gate'})"))
+        gate.wait_for(1)
+    runtime = host()
+    run = runtime.resume(run.id)
+    page = visit(runtime, f"run/{run.id}/log")
+    expect(page.locator(".log")).to_contain_text("taken up by a new host")
+    for task, words in ("task-1", "only its own word"), ("task-2", "Nothing has been checked."):
+        visit(runtime, f"task/{run.id}/{task}/evidence", visit.site)
+        expect(page.locator(".empty")).to_contain_text(words)

@@ -32,6 +32,13 @@ export function Cut({ size, parts, children }) {
   );
 }
 
+const KINDS = {
+  "workflow-recovered": "taken up by a new host",
+  "provider-wait": "waits for its provider",
+  "unhandled-rejection": "uncaught error",
+};
+const kindOf = (type) => KINDS[type] ?? type.replace(/^workflow-/, "").replaceAll("-", " ");
+
 const TEXTS = ["message", "error", "reason", "waitReason", "text", "content", "reasons"];
 
 function refusalOf({ tool, needs, detail, rule }) {
@@ -50,7 +57,7 @@ export function Happening({ runId, event: { seq, time, type, data } }) {
   return (
     <li>
       <time class="dim">{clock(time)}</time>
-      <span class="dim">{type.replace(/^workflow-/, "").replaceAll("-", " ")}</span>
+      <span class="dim">{kindOf(type)}</span>
       <div class="prose">
         {text && field(text, [data[text]].flat().join(" "))}
         {type === "tool-refused" && field("detail", refusalOf(data))}
