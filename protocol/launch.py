@@ -32,6 +32,7 @@ class Options(Data, frozen=True):
     max_cost: float | None = None
     max_members: int | None = None
     untrusted: bool = False
+    batch: bool = False
 
     @property
     def rehearsal(self) -> bool:
@@ -105,9 +106,9 @@ class Launch(Data, frozen=True):
     check_outcome: CheckOutcome = "silent"
     """How its checks end, if it is a rehearsal."""
     task_controls: bool = False
-    """Feature flag: `agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature` and `seed`,
-    and an agent file takes `maxTurns` and `permissionMode`. Runs stored before these existed resume without
-    them."""
+    """Feature flag: `agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature`, `seed` and
+    `batch`, and an agent file takes `maxTurns` and `permissionMode`. Runs stored before these existed resume
+    without them."""
     earlier: EarlierUse | None = None
     """What its ancestors used, as it is shown."""
 

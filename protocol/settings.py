@@ -207,6 +207,8 @@ class Settings(Struct, frozen=True):
     execution: Execution = Execution()
     materialize: Materialize = Materialize()
     context: Context = Context()
+    batch: bool = False
+    """Whether a workflow's model requests go through the provider's batch API."""
 
 
 _SHAPE = types.type_info(Settings)

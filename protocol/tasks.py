@@ -156,6 +156,8 @@ class Setup(Data, frozen=True):
     max_turns: int | None = None
     temperature: float | None = None
     seed: int | None = None
+    batch: bool = False
+    """Whether its requests go through the provider's batch API. Only a model's do."""
 
 
 class WorktreePath(Data, frozen=True):

@@ -21,7 +21,7 @@ _NOT_AVAILABLE = {
 # `agent()`'s option names, mapped to the fields of a task.
 _DIALECT = {"label": "name", "schema": "outputSchema", "allowedTools": "tools"}
 # See `Launch.task_controls`.
-_CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed")
+_CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed", "batch")
 
 
 class TaskRequest(Data, frozen=True):
@@ -53,6 +53,7 @@ class TaskRequest(Data, frozen=True):
     system: str | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     seed: Annotated[int, Meta(ge=-(2**53), le=2**53)] | None = None
+    batch: bool | None = None
 
 
 _FIELDS = frozenset(TaskRequest.__struct_encode_fields__)

@@ -80,6 +80,7 @@ def route(
     worktree = bool(request.worktree) or (
         request.isolation == "worktree" if request.isolation else kind.worktree
     )
+    batch = options.batch if request.batch is None else request.batch
     return Setup(
         kind="rehearsal" if options.rehearsal else "function" if function else "acp" if agent else "model",
         agent=agent,
@@ -102,6 +103,7 @@ def route(
         max_turns=request.max_turns or kind.max_turns,
         temperature=request.temperature,
         seed=request.seed,
+        batch=batch and not (agent or options.rehearsal),
     )
 
 

@@ -169,7 +169,7 @@ class Tasks:
 
 
 def _result_key(setup: Setup, setup_key: str) -> str:
-    """The setup's part of a cache key. It omits limits, so that raising one still reuses results."""
-    if not (setup.timeout_ms or setup.retries or setup.max_turns):
+    """The setup's part of a cache key. It omits limits and `batch`, so changing those reuses results."""
+    if not (setup.timeout_ms or setup.retries or setup.max_turns or setup.batch):
         return setup_key
-    return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None))
+    return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None, batch=False))

@@ -21,6 +21,7 @@ from ..group import slots_asked, slots_option, untrusted_option
     metavar="X",
     help="Pause a run before its estimated cost passes this.",
 )
+@click.option("--batch/--no-batch", default=None, help="Send workflows' requests in batches, at half price.")
 @slots_option
 @untrusted_option
 @click.pass_obj

@@ -46,6 +46,11 @@ _RUN_OPTIONS = (
         metavar="X",
         help="Pause before the estimated cost passes this.",
     ),
+    click.option(
+        "--batch/--no-batch",
+        default=None,
+        help="Use the provider's batch API: half price, and up to a day a request. Not for teams.",
+    ),
     click.option("--yes", is_flag=True, help="Approve the run. Never approves a tool."),
     click.option(
         "--attended/--unattended",

@@ -44,6 +44,7 @@ from .teams import cast_roles, goal_source, inheritance
 _MOST_WARNINGS = 20
 # A script that spells out `provider:model` for its tasks needs no default.
 _NO_TOOLS = re.compile(r"""\btools['"]?\s*[:=]\s*[\[(]\s*[\])]""")
+_SETS_BATCH = re.compile(r"""\bbatch['"]?\s*[:=]\s*[Ff]alse\b""")
 _NAMES_A_MODEL = re.compile(r"""\bprovider\s*[:=]|\bmodel\s*[:=]\s*['"`][\w/-]+:""")
 
 
@@ -76,6 +77,8 @@ class Launcher:
             if terms.options.get("model"):
                 # The host's default agent and tiers must not silently override the guest's model.
                 options = replace(options, default_agent=None, tiers={})
+        if isinstance(request, StartTeam):
+            options = replace(options, batch=False)
         options = with_options(options, terms.options)
         if isinstance(request, StartTeam):
             script = goal_source(request.goal)
@@ -323,8 +326,11 @@ class Launcher:
         if not (roster.functions or named):
             if options.model:
                 tools = () if _NO_TOOLS.search(launch.source.text) else None
+                batch = options.batch and not _SETS_BATCH.search(launch.source.text)
                 loader.check(
-                    self._system.agents["model"].vet(Setup("model", model=options.model, tools=tools))
+                    self._system.agents["model"].vet(
+                        Setup("model", model=options.model, tools=tools, batch=batch)
+                    )
                 )
             elif not options.tiers and not _NAMES_A_MODEL.search(launch.source.text):
                 raise BadInput("NO_MODEL", NO_MODEL)

@@ -56,6 +56,14 @@ def cast_roles(
     options = launch.options
     if launch.args is not UNSET:
         raise BadInput("BAD_CALL", "A team takes no args. Put what it needs in its goal.")
+    if options.batch:
+        raise BadInput(
+            "BATCH_UNSUPPORTED",
+            "A team cannot use batches: its members answer each other, and each request could take a day."
+            " Leave out --batch.",
+        )
+    if settings.batch:
+        warn("The `batch` setting is for workflows. A team's requests are sent directly, at full price.")
     if settings.capacity.slots < 2:
         raise BadInput("BAD_SETTING", "A team needs 2 slots, for a member and its leaf. Raise --slots.")
     roles: dict[Role, Setup] = {}

@@ -41,7 +41,8 @@ class McpPolicy(Client):
         self.host = JoinOrHost(root, self.workspace, slots=flags.get("slots"), **trust)
         """The host without this policy's limits, for passing on the person's own answers."""
         self.resumer = AutoResumer(self.reader, self.host, lambda run_id: self.excess(run_id) is None)
-        imposed = {name: getattr(self.settings, name) for name in _IMPOSED} | {"model": flags.get("model")}
+        imposed = {name: getattr(self.settings, name) for name in _IMPOSED}
+        imposed |= {name: flags.get(name) for name in ("model", "batch")}
         self.options: dict[str, Json] = {name: value for name, value in imposed.items() if value is not None}
         usual = root == (self.workspace / ".callboard").resolve()
         self.command = "callboard" if usual else f"callboard --root {shlex.quote(str(root))}"
@@ -51,7 +52,8 @@ class McpPolicy(Client):
         match request:
             case c.Start() | c.StartTeam():
                 python = isinstance(request, c.Start) and self._is_python(request.target)
-                terms = self._terms(request.terms, self.options, python)
+                options = self.options if isinstance(request, c.Start) else self.options | {"batch": False}
+                terms = self._terms(request.terms, options, python)
                 return self._begin(replace(request, terms=terms, generated=True))
             case c.Rerun():
                 return self._begin(self._rerun(request))

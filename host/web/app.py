@@ -165,6 +165,7 @@ def _catalog(context: WebContext) -> dict[str, object]:
         "allow": settings.allow,
         "maxCost": settings.max_cost,
         "maxTokens": settings.max_tokens,
+        "batch": settings.batch,
         "currency": settings.cost_currency,
     }
     return {"entries": found.entries, "truncated": found.truncated, "defaults": defaults}

@@ -34,6 +34,7 @@ class TermsBody(Limits, frozen=True):
 class StartRunBody(TermsBody, frozen=True, kw_only=True):
     name: Text
     args: Json = None
+    batch: bool | None = None
 
 
 class StartTeamBody(TermsBody, frozen=True, kw_only=True):

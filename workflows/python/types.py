@@ -56,6 +56,7 @@ class TaskOptions(TypedDict, total=False):
     system: str
     temperature: float
     seed: int
+    batch: bool
 
 
 _INNER: dict[str, type] = {"verification": VerificationOptions, "checks": CheckOptions}
