@@ -15,6 +15,9 @@ from ...protocol.settings import PriceEntry, Settings
 from ...protocol.tasks import Price, Usage
 from ...protocol.turns import Unpriced
 
+_BATCH_SHARE = 0.5
+"""What a batch costs, as a share of the direct rates, for a model in the price book."""
+
 
 def entry_for(book: Sequence[PriceEntry], name: str, day: date) -> PriceEntry | None:
     """The most specific entry wins, then the one that began last, then the one written last."""
@@ -61,11 +64,11 @@ class Prices:
             "for a million tokens as input, output, cache_read and cache_write; or limit tokens instead.",
         )
 
-    def of(self, usage: Usage, billed: Decimal | None = None) -> Price | None:
+    def of(self, usage: Usage, billed: Decimal | None = None, *, batch: bool = False) -> Price | None:
         """The price of a response. `billed` is what a gateway, which picks the provider, says it charged."""
         if entry := self._entry():
-            return _by_entry(entry, usage)
-        if billed is not None and math.isfinite(billed):
+            return _by_entry(entry, usage, _BATCH_SHARE if batch else 1)
+        if billed is not None and not batch and math.isfinite(billed):
             return Price(float(billed), "USD")
         if self._seller is None:
             return None
@@ -76,12 +79,12 @@ class Prices:
             cache_read_tokens=read,
             cache_write_tokens=written,
         )
+        context = {"processing": "batch"} if batch else None
         try:
-            return Price(
-                float(calc_price(counts, self._model_name, provider_id=self._seller).total_price), "USD"
-            )
+            found = calc_price(counts, self._model_name, provider_id=self._seller, price_context=context)
         except (LookupError, ValueError):
             return None
+        return Price(float(found.total_price), "USD")
 
     def why_unknown(self, usage: Usage | None) -> Unpriced:
         """The reason why a response has no price."""
@@ -90,24 +93,24 @@ class Prices:
         uncached = Usage.of(usage.input_tokens, usage.output_tokens)
         return "CACHE_PRICE_UNKNOWN" if self.of(uncached) else "PROVIDER_MODEL_UNPRICED"
 
-    def likely(self, input: int, output: int) -> float:
+    def likely(self, input: int, output: int, *, batch: bool = False) -> float:
         """The likely cost in the `cost_currency`. It is 0 for an unpriced model, which has no cost limit."""
-        return self._cost(Usage.of(input, output))
+        return self._cost(Usage.of(input, output), batch)
 
-    def most(self, input: int, output: int) -> float:
+    def most(self, input: int, output: int, *, batch: bool = False) -> float:
         """The worst-case cost, with all input at the highest of the uncached and cache rates."""
         ways = (Usage.of(input, output), Usage.of(0, output, input), Usage.of(0, output, 0, input))
-        return max(self._cost(usage) for usage in ways)
+        return max(self._cost(usage, batch) for usage in ways)
 
-    def _cost(self, usage: Usage) -> float:
-        price = self.of(usage)
+    def _cost(self, usage: Usage, batch: bool) -> float:
+        price = self.of(usage, batch=batch)
         return price.amount if price and price.currency == self._currency else 0
 
     def _entry(self) -> PriceEntry | None:
         return entry_for(self._book, self._name, datetime.now(UTC).date())
 
 
-def _by_entry(entry: PriceEntry, usage: Usage) -> Price | None:
+def _by_entry(entry: PriceEntry, usage: Usage, share: float) -> Price | None:
     total = 0.0
     for tokens, rate in (
         (usage.input_tokens, entry.input),
@@ -119,7 +122,7 @@ def _by_entry(entry: PriceEntry, usage: Usage) -> Price | None:
             if rate is None:
                 return None
             total += tokens * rate
-    return Price(total / 1e6, entry.currency)
+    return Price(share * total / 1e6, entry.currency)
 
 
 def _seller_of(model: Model) -> str | None:
