@@ -6,7 +6,7 @@ from ...protocol.settings import Settings
 from ...protocol.tasks import Setup, Usage
 from .context import ContextWindow
 from .endpoint import Endpoint
-from .options import on_unknown_server, settings_for, vet_tools
+from .options import on_unknown_server, sdk_of, settings_for, vet_tools
 from .outage import Outage
 from .prices import Prices
 from .stream import Exchange, Wire
@@ -52,6 +52,8 @@ class ModelClient:
         self.window = min(self.window or tokens, tokens)
 
     async def close(self) -> None:
-        # Leaving the model's context is what closes the HTTP client that its provider made.
+        if sdk_of(self.model) and self.model.provider:
+            await self.model.provider.client.close()
+        # Leaving the model's context is what closes an HTTP client that its provider made.
         async with self.model:
             pass

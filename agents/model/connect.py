@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model, known_model_names
-from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.usage import RequestUsage
 
 from ...protocol.errors import Refusal, suggest
@@ -17,6 +17,7 @@ from ...protocol.values import clip
 from .client import ModelClient
 from .endpoint import Endpoint
 from .options import sdk_of
+from .stream.http_client import ModelHttpClient
 
 _HOW_TO_NAME = (
     "Write PROVIDER:NAME, such as anthropic:claude-sonnet-5-5, deepseek:deepseek-flash or ollama:qwen3; "
@@ -57,6 +58,9 @@ def _build(name: str) -> Model:
             raise Refusal("MISSING_KEY", f"{name} cannot be used: {cause}. Set it again.")
     try:
         model = infer_model(name)
+        if sdk_of(model):
+            # Only a built model says which SDK it uses, and so whether it can take our HTTP client.
+            model = infer_model(name, _with_our_http_client)
     except ImportError:
         raise
     except Exception as error:
@@ -64,6 +68,14 @@ def _build(name: str) -> Model:
     if not model.profile.get("supports_text_output", True):
         raise _unknown(name)
     return model
+
+
+def _with_our_http_client(provider: str) -> Provider[Any]:
+    if provider.startswith("gateway/"):
+        gateway = import_module("pydantic_ai.providers.gateway")
+        return gateway.gateway_provider(provider.removeprefix("gateway/"), http_client=ModelHttpClient())
+    build: Any = infer_provider_class(provider)
+    return build(http_client=ModelHttpClient())
 
 
 def _unknown(name: str) -> Refusal:

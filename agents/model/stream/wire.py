@@ -1,54 +1,32 @@
 """Sends one streamed request, with the SDKs' retries and tracing off, and only an idle timeout."""
 
 import asyncio
-import contextlib
-import json
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import httpx2
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.profiles import DEFAULT_THINKING_TAGS
 from pydantic_ai.settings import ModelSettings
 
-from ...protocol.provider_keys import without_keys
-from .options import ANTHROPIC_MAX_TOKENS, on_unknown_server, sdk_of, speaks_chat
-from .sdk_warnings import quietly
-from .shaping import alternating, breaks_alternation, split_reasoning, with_calls_apart, without_orphans
-from .transcript import tidy
+from ....protocol.provider_keys import without_keys
+from ..options import ANTHROPIC_MAX_TOKENS, on_unknown_server, sdk_of, speaks_chat
+from ..sdk_warnings import quietly
+from ..shaping import alternating, breaks_alternation, split_reasoning, with_calls_apart, without_orphans
+from ..transcript import tidy
+from .exchange import Exchange, current_exchange
 
 _CONNECT_SECONDS = 10
 _SENDING_SECONDS = 0.002
-_EVENTS = re.compile(rb"\s*(?:data|event|id|retry)?:")
 _SAMPLING = ("temperature", "seed")
 _MUST_ALTERNATE = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral|gemma", re.I)
 _ABOUT_ROLES = re.compile(r"\broles?\b|alternat|consecutive|successive|\buser\W+messages?\b", re.I)
 _OPENS_THINK = re.compile(r"deepseek-r1|qwq|qwen3.*thinking", re.I)
 """Models whose chat templates write the opening `<think>` themselves."""
-
-
-@dataclass
-class Exchange:
-    """What was observed of one request at the HTTP level, which the libraries do not expose."""
-
-    accepted: bool = False
-    """The server began a response that was not an HTTP error."""
-    content: bool = False
-    """Some of the reply arrived: text, reasoning or a tool call."""
-    whole: httpx2.Response | None = None
-    """The response, if it was one body instead of a stream."""
-    done: bool = False
-    """The stream had OpenAI's `[DONE]` marker."""
-    unsent: tuple[str, ...] = ()
-    """The sampling options that were asked for, but that the library left out for this model."""
-
-
-_exchange = ContextVar[Exchange]("callboard_exchange")
 
 
 class Wire:
@@ -75,8 +53,6 @@ class Wire:
         sdk.timeout = httpx2.Timeout(idle_seconds, connect=min(idle_seconds, _CONNECT_SECONDS), pool=None)
         if hasattr(sdk, "_set_open_telemetry"):
             sdk._set_open_telemetry(False)
-        self._send = sdk._client.send
-        sdk._client.send = self._watch
 
     def _set_profile(self, **changes: bool) -> None:
         vars(self._model)["profile"] = {**self._model.profile, **changes}
@@ -105,6 +81,7 @@ class Wire:
             for option in _SAMPLING
             if option in settings and (sdk_of(self._model) or option in self._model.unsupported_settings)
         )
+        exchange.end_of_thinking = self._model.profile.get("thinking_tags", DEFAULT_THINKING_TAGS)[1]
         alternate, renamed = self._alternate, False
         while True:
             try:
@@ -125,6 +102,10 @@ class Wire:
                 else:
                     raise
         self._alternate |= alternate
+        return self.finish(response)
+
+    def finish(self, response: ModelResponse) -> ModelResponse:
+        """Set a response's reasoning apart if the server has not, and make it fit to store."""
         if self._unopened_think:
             split_reasoning(response)
         return tidy(response)
@@ -136,7 +117,7 @@ class Wire:
         parameters: ModelRequestParameters,
         exchange: Exchange,
     ) -> ModelResponse:
-        settings, token = self._settings | settings, _exchange.set(exchange)
+        settings, token = self._settings | settings, current_exchange.set(exchange)
         try:
             with quietly():
                 try:
@@ -144,7 +125,7 @@ class Wire:
                 except Exception:
                     if exchange.whole is None:
                         raise
-                # This sends nothing: `_watch` hands the body to the library's parser for whole responses.
+                # This sends nothing: our client hands the body to the library's parser for whole responses.
                 # Without a limit, the library would stream from Anthropic even so.
                 return await model_request(
                     self._model,
@@ -154,7 +135,7 @@ class Wire:
                     instrument=False,
                 )
         finally:
-            _exchange.reset(token)
+            current_exchange.reset(token)
 
     async def _stream(
         self,
@@ -170,6 +151,8 @@ class Wire:
             model_request_parameters=parameters,
             instrument=False,
         ) as stream:
+            if exchange.on_begin and not exchange.accepted:
+                exchange.on_begin()  # This model does not use our HTTP client.
             exchange.accepted = True
             if chunks := getattr(stream, "validate_chunks", None):
                 vars(stream)["validate_chunks"] = lambda: with_calls_apart(chunks())
@@ -181,48 +164,3 @@ class Wire:
         if response.state == "incomplete" or (self._chat and not said_why and not exchange.done):
             raise ModelConnectionError(self._model.model_name, "The stream ended early", phase="read")
         return response
-
-    async def _watch(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        exchange = _exchange.get()
-        if exchange.whole is not None:
-            return exchange.whole
-        if exchange.unsent:
-            # The library has many rules for dropping sampling options, so look at the actual body.
-            body = json.loads(request.content)
-            exchange.unsent = tuple(option for option in exchange.unsent if option not in body)
-        response: httpx2.Response = await self._send(request, **options)
-        if response.is_success:
-            exchange.accepted = True
-            response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), exchange)
-            if "stream" not in response.headers.get("content-type", ""):
-                try:
-                    body = await response.aread()
-                finally:
-                    await response.aclose()
-                if not _EVENTS.match(body):
-                    exchange.whole = response
-        return response
-
-
-class _Watched(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, exchange: Exchange) -> None:
-        self._stream = stream
-        self._chunks = aiter(stream)
-        self._exchange = exchange
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        tail = b""
-        async for chunk in self._chunks:
-            tail = (tail + chunk)[-32:]
-            self._exchange.done = tail.rstrip().endswith((b"data: [DONE]", b"data:[DONE]"))
-            yield chunk
-
-    async def aclose(self) -> None:
-        try:
-            if self._exchange.done:
-                # The SDK stops at `[DONE]`, but a connection is reused only if it is read to its end.
-                with contextlib.suppress(TimeoutError, httpx2.TransportError):
-                    async with asyncio.timeout(0.1):
-                        await anext(self._chunks, None)
-        finally:
-            await self._stream.aclose()
