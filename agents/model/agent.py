@@ -44,7 +44,10 @@ class ModelAgent:
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
 
     async def vet(self, setup: Setup) -> None:
-        (await self._client(setup.model or "")).vet(setup)
+        client = await self._client(setup.model or "")
+        client.vet(setup)
+        if setup.batch:
+            await client.batches.vet()
 
     async def vet_price(self, model: str) -> None:
         """Refuse a model whose requests could not be counted against a cost limit."""

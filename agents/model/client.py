@@ -1,9 +1,13 @@
 """One model, its connections and what has been learnt about it, shared by every task that names it."""
 
+from functools import cached_property
+
 from pydantic_ai.models import Model
 
 from ...protocol.settings import Settings
 from ...protocol.tasks import Setup, Usage
+from .batch.api import BatchApi
+from .batch.providers import batch_api
 from .context import ContextWindow
 from .endpoint import Endpoint
 from .options import on_unknown_server, sdk_of, settings_for, vet_tools
@@ -27,6 +31,11 @@ class ModelClient:
         self.window = windows.get(name) or windows.get(model.model_name) or model.context_window
         """The size of the context window in tokens, if it is known."""
         self.rejected_schemas: set[bytes] = set()
+
+    @cached_property
+    def batches(self) -> BatchApi:
+        """The provider's batch API. It is a `Refusal` to ask for one that does not exist."""
+        return batch_api(self.name, self.model, self.endpoint, self.wire)
 
     def vet(self, setup: Setup) -> None:
         settings_for(self.model, setup, has_tools=setup.tools != ())

@@ -1,0 +1,257 @@
+"""What the providers' batch APIs share: encoding, failed calls, downloads, and finding a lost batch.
+
+A request is encoded by preparing the direct one and withholding it, so the two cannot drift apart.
+pydantic-ai decodes results. Its other batch methods hold a whole batch in memory, and cannot list or label
+one, so those calls go through the provider's SDK.
+"""
+
+import asyncio
+import contextlib
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Container, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import IO, Any, Literal, TypeVar
+
+import httpx2
+import msgspec
+from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+
+from ....protocol.turns import Failed
+from .. import failures
+from ..endpoint import Endpoint
+from ..sdk_warnings import quietly
+from ..stream import Exchange, Wire
+from .errors import Action, BatchError, classify, unsupported
+from .records import BatchIntent, BatchItem, BatchProgress, Encoded, Found
+
+T = TypeVar("T")
+
+LISTING_LAG_SECONDS = 10
+"""How long a batch must stay unlisted before it is taken never to have been created."""
+_CREATE_SECONDS = 1800
+"""The longest that creating a batch may take, which bounds the search for a lost one."""
+_CLOCK_ERROR_SECONDS = 300
+_VET_SECONDS = 5
+_ENVELOPE_BYTES = 160
+"""Enough for a custom id and the rest of what either provider wraps a request in."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    id: str
+    created: float
+    """In seconds since the epoch, by the provider's clock."""
+    progress: BatchProgress
+    token: str | None = None
+
+
+@dataclass
+class _Search:
+    began: float = field(default_factory=time.monotonic)
+    foreign: set[str] = field(default_factory=set[str])
+
+
+class BatchApi(ABC):
+    """One model's batches. A call that fails raises `BatchError`, and is never retried here."""
+
+    max_requests: int
+    max_bytes: int
+    """The limit on the sum of `Encoded.size` in one batch."""
+
+    def __init__(self, name: str, model: Model, endpoint: Endpoint, wire: Wire) -> None:
+        assert model.provider
+        self._name = name
+        self._model = model
+        self._endpoint = endpoint
+        self._wire = wire
+        self._sdk: Any = model.provider.client
+        self._searches: dict[str, _Search] = {}
+        self._vetting = asyncio.Lock()
+        self._served: bool | None = None
+        self._clock_lead = 0.0
+        """How far the provider's clock is ahead of ours."""
+
+    async def encode(
+        self, messages: Sequence[ModelMessage], settings: ModelSettings, parameters: ModelRequestParameters
+    ) -> Encoded:
+        """The request that `Wire.request` would send, but not streamed. It raises what that would."""
+        exchange = Exchange(withhold=True)
+        try:
+            await self._wire.request(messages, settings, parameters, exchange)
+        except Exception:
+            if exchange.withheld is None:
+                raise
+        request = exchange.withheld
+        assert request
+        fields = msgspec.json.decode(request.content, type=dict[str, msgspec.Raw])
+        body = msgspec.json.encode({k: v for k, v in fields.items() if k not in ("stream", "stream_options")})
+        group = request.headers.get("anthropic-beta", "")
+        return Encoded(group, body, len(body) + _ENVELOPE_BYTES, exchange.unsent)
+
+    def decode(self, item: BatchItem) -> ModelResponse:
+        """The response that a direct request would have had. If that would have raised, so does this."""
+        if item.outcome in ("expired", "canceled"):
+            why = "expired" if item.outcome == "expired" else "was cancelled"
+            raise ModelConnectionError(self._name, f"Its batch {why} before the request ran", phase="read")
+        with quietly():
+            return self._wire.finish(self._decode(item))
+
+    async def create(self, intent: BatchIntent, group: str, requests: Iterable[tuple[str, bytes]]) -> str:
+        """Create a batch of custom ids and bodies, which a worker thread iterates over. Return its id."""
+        with self._calling("upload"):
+            file = await asyncio.to_thread(_spooled, self._lay_out(requests))
+        with file, self._calling("create"):
+            async with asyncio.timeout(_CREATE_SECONDS):
+                return await self._create(intent, group, file)
+
+    async def find(
+        self, intent: BatchIntent, known: Container[str] = ()
+    ) -> Found | Literal["absent", "undecided"]:
+        """Look for the batch of an intent, among those that are not `known` to be others.
+
+        Ask again while it is "undecided". Only once it is "absent" is it safe to send the requests again.
+        """
+        search, undecided = self._searches.setdefault(intent.token, _Search()), False
+        settled = (
+            time.monotonic() - search.began >= LISTING_LAG_SECONDS
+            or time.time() - intent.at_ms / 1000 > _CREATE_SECONDS + _CLOCK_ERROR_SECONDS
+        )
+        for batch in await self._created_after(intent):
+            if batch.id in known or batch.id in search.foreign:
+                continue
+            match await self._is_of(batch, intent):
+                case True:
+                    self._searches.pop(intent.token, None)
+                    return Found(batch.id)
+                case False:
+                    search.foreign.add(batch.id)
+                case None:
+                    undecided = True
+        if undecided or not settled:
+            return "undecided"
+        self._searches.pop(intent.token, None)
+        return "absent"
+
+    async def vet(self) -> None:
+        """Refuse a server that has no batch routes. It is asked once, and passes if it cannot say."""
+        async with self._vetting:
+            if self._served is None:
+                try:
+                    await asyncio.wait_for(self._list(None, 1), _VET_SECONDS)
+                    self._served = True
+                except (BatchError, TimeoutError) as error:
+                    no_route = isinstance(error, BatchError) and error.kind == "no batches"
+                    self._served = not (no_route or isinstance(error.__cause__, msgspec.DecodeError))
+        if not self._served:
+            raise unsupported(self._name, f"the server at {self._endpoint.url} has no batch API")
+
+    @abstractmethod
+    async def status(self, batch_id: str) -> BatchProgress: ...
+
+    @abstractmethod
+    def results(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
+        """The results of a batch that has ended, in any order. A request that has none was not run."""
+
+    async def cancel(self, batch_id: str) -> None:
+        """Ask for a batch to end. Requests may still finish, so poll it and collect them as usual."""
+        try:
+            await self._cancel(batch_id)
+        except BatchError as error:
+            # Cancelling a batch that has just ended is an error to some servers.
+            if error.kind != "rejected" or not (await self.status(batch_id)).ended:
+                raise
+
+    @abstractmethod
+    def _lay_out(self, requests: Iterable[tuple[str, bytes]]) -> Iterable[bytes]: ...
+
+    @abstractmethod
+    async def _create(self, intent: BatchIntent, group: str, file: IO[bytes]) -> str: ...
+
+    @abstractmethod
+    async def _cancel(self, batch_id: str) -> None: ...
+
+    @abstractmethod
+    async def _list(self, after: str | None, limit: int) -> tuple[list[Listed], bool]:
+        """A page of the account's batches, newest first, and whether there are more."""
+
+    @abstractmethod
+    async def _is_of(self, batch: Listed, intent: BatchIntent) -> bool | None:
+        """Whether this is the intent's batch, or None if that cannot be told yet."""
+
+    @abstractmethod
+    def _decode(self, item: BatchItem) -> ModelResponse: ...
+
+    @abstractmethod
+    def _as_model_errors(self) -> contextlib.AbstractContextManager[None]:
+        """A context that turns the SDK's exceptions into pydantic-ai's."""
+
+    async def _created_after(self, intent: BatchIntent) -> list[Listed]:
+        """The batches that were created while the intent's could have been, oldest first."""
+        listed: list[Listed] = []
+        while True:
+            page, more = await self._list(listed[-1].id if listed else None, 100)
+            listed += page
+            began = intent.at_ms / 1000 + self._clock_lead
+            first, last = began - _CLOCK_ERROR_SECONDS, began + _CREATE_SECONDS + _CLOCK_ERROR_SECONDS
+            if not (more and page) or page[-1].created < first:
+                return [batch for batch in reversed(listed) if first <= batch.created <= last]
+
+    async def _call(self, action: Action, method: str, path: str, shape: type[T], **arguments: Any) -> T:
+        with self._calling(action):
+            response = await getattr(self._sdk, method)(path, cast_to=httpx2.Response, **arguments)
+            with contextlib.suppress(ValueError):
+                now = parsedate_to_datetime(response.headers.get("date", ""))
+                self._clock_lead = now.timestamp() - time.time()
+            return msgspec.json.decode(response.content, type=shape)
+
+    async def _download(self, path: str, shape: type[T]) -> AsyncGenerator[T, None]:
+        """The lines of a JSONL file, one at a time."""
+        decoder, line = msgspec.json.Decoder(shape), bytearray()
+        with self._calling("follow"):
+            response: httpx2.Response = await self._sdk.get(path, cast_to=httpx2.Response, stream=True)
+            async with contextlib.aclosing(response):
+                # Not `aiter_lines`, which also splits at characters that JSON strings may hold.
+                async for chunk in response.aiter_bytes():
+                    *ends, rest = chunk.split(b"\n")
+                    for end in ends:
+                        if whole := (bytes(line) + end).strip():
+                            yield decoder.decode(whole)
+                        line.clear()
+                    line += rest
+            if whole := bytes(line).strip():
+                yield decoder.decode(whole)
+
+    @contextlib.contextmanager
+    def _calling(self, action: Action) -> Generator[None]:
+        try:
+            with self._as_model_errors():
+                yield
+        except (ModelAPIError, httpx2.HTTPError, msgspec.DecodeError, OSError) as error:
+            raise self._error(error, action) from error
+
+    def _error(self, error: Exception, action: Action) -> BatchError:
+        server = f"{self._name}: the server at {self._endpoint.url}"
+        match kind := classify(error, action):
+            case "no batches":
+                failed = Failed(f"{server} has no batch API. Run without batches.", fatal=True)
+            case "gone":
+                remedy = "Results are kept for 29 days, and only for the account that asked for them."
+                failed = Failed(f"{server} no longer has the batch or its results. {remedy}", resumable=True)
+            case _:
+                failed = failures.explain(error, self._name, self._endpoint, None)
+        return BatchError(kind, failed, failures.retry_after(error))
+
+
+def _spooled(pieces: Iterable[bytes]) -> IO[bytes]:
+    with contextlib.ExitStack() as unless_written:
+        file = unless_written.enter_context(tempfile.TemporaryFile())
+        file.writelines(pieces)
+        file.seek(0)
+        unless_written.pop_all()
+    return file
