@@ -247,6 +247,45 @@ class RequestReleased(EventData, frozen=True, tag="request-released"):
     """What it counts against the limits, since it may have been paid for."""
 
 
+class RequestQueued(EventData, frozen=True, tag="request-queued"):
+    """A child gave up its slot, since its next request goes in a batch."""
+
+    task_id: str
+    entry: int
+    """Where the response belongs among the task's stored entries."""
+
+
+class BatchPlanned(EventData, frozen=True, tag="batch-planned"):
+    """The intent to create a batch. A linked run repeats it for each open batch that it takes over."""
+
+    token: str
+    """Unique to this attempt. It is part of each request's id, so the batch can be found after a kill."""
+    model: str
+    at: int
+    requests: dict[str, Amount]
+    """By task, what is reserved for its request."""
+    repairs: tuple[str, ...] = ()
+    """The tasks whose requests are format repairs."""
+    size: int | None = None
+    """In a batch that was taken over, how many requests it began with."""
+
+
+class BatchCreated(EventData, frozen=True, tag="batch-created"):
+    token: str
+    batch_id: str
+
+
+UnansweredReason: TypeAlias = Literal["expired", "errored", "canceled", "not created", "queue full", "gone"]
+
+
+class BatchUnanswered(EventData, frozen=True, tag="batch-unanswered"):
+    """These requests of a batch got no response. They are free, unless the batch is "gone"."""
+
+    token: str
+    task_ids: tuple[str, ...]
+    reason: UnansweredReason
+
+
 class ProviderAwaited(EventData, frozen=True, tag="provider-wait"):
     """Requests wait for a provider's limit or back-off. Recorded at most once in half a minute."""
 
@@ -295,6 +334,10 @@ class ModelResponded(EventData, frozen=True, tag="model-request"):
     duration_ms: int | None = None
     unpriced: str | None = None
     """Why there is no `price`: NO_USAGE, PROVIDER_MODEL_UNPRICED or CACHE_PRICE_UNKNOWN."""
+    batch: str | None = None
+    """The token of its batch. If that was taken over, this run may never start the task."""
+    warming: bool = False
+    """The request only wrote a shared prefix to the prompt cache, ahead of a batch."""
 
 
 class AgentMessaged(EventData, frozen=True, tag="agent-message"):
@@ -361,6 +404,10 @@ RunEventData: TypeAlias = (
     | QuestionWithdrawn
     | RequestReserved
     | RequestReleased
+    | RequestQueued
+    | BatchPlanned
+    | BatchCreated
+    | BatchUnanswered
     | ProviderAwaited
     | EvidenceRecorded
     | BaselineRecorded

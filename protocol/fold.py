@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, assert_never
 
 from . import events, script_events
 from .base import Json, Permission
+from .batches.state import OpenBatch
 from .events import RunEnding, RunStarted, StoredEvent
 from .older_events import error_quoted_in
 from .questions import Question
@@ -38,6 +39,10 @@ class TaskState:
     last_tools: tuple[str, ...] = ()
     hit: events.CacheHit | None = None
     worktree: WorktreePath | None = None
+    first_entry: int = 0
+    """Where its last child's conversation starts among its stored entries."""
+    next_entry: int | None = None
+    """Where the response to its last batched request belongs among its stored entries."""
 
 
 @dataclass(slots=True)
@@ -108,6 +113,12 @@ class RunState:
     """The limit for which a call was refused, since the run last started or was recovered."""
     unmetered: bool = False
     """Whether a function or an ACP agent has run, which may spend without reporting it."""
+    batches: dict[str, OpenBatch] = field(default_factory=dict[str, OpenBatch])
+    """By token, those with unanswered requests. They outlast the host."""
+    batch_of: dict[str, str] = field(default_factory=dict[str, str])
+    """By task, the token of the batch that has its request."""
+    unbatched: set[str] = field(default_factory=set[str])
+    """The tasks whose requests wait to join a batch."""
 
     @property
     def run_id(self) -> str:
@@ -145,6 +156,10 @@ def apply(state: RunState, record: StoredEvent) -> None:
             reserved = state.reserved.pop(fact.task_id, None)
             state.assumed += fact.assumed
             state.cut_off += not reserved or fact.assumed != Amount()
+        case (
+            events.RequestQueued() | events.BatchPlanned() | events.BatchCreated() | events.BatchUnanswered()
+        ):
+            _apply_to_batches(state, fact)
         case events.CacheHit(result=result):
             provider = result.provider or ""
             task = TaskState(fact.task_id, result.name, fact.phase, provider, result.model, result.started_at)
@@ -155,6 +170,8 @@ def apply(state: RunState, record: StoredEvent) -> None:
             state.active.discard(fact.task_id)
         case events.AgentContinued():
             _activate(state, fact.task_id)
+        case events.TaskRetried():
+            state.tasks[fact.task_id].first_entry = fact.first_entry
         case events.AgentWrote():
             state.writers.add(fact.task_id)
         case events.ConfigChanged():
@@ -179,7 +196,6 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case (
             events.AgentMessaged()
             | events.AgentTimed()
-            | events.TaskRetried()
             | events.ProviderAwaited()
             | events.BaselineRecorded()
             | events.ToolUsed()
@@ -248,24 +264,64 @@ def lose_host(state: RunState) -> None:
     state.assumed += lost.assumed
     state.active.clear()
     state.reserved.clear()
+    state.unbatched.clear()
     if state.status == "running":
         state.status = "interrupted"
 
 
+def _apply_to_batches(
+    state: RunState,
+    fact: events.RequestQueued | events.BatchPlanned | events.BatchCreated | events.BatchUnanswered,
+) -> None:
+    match fact:
+        case events.RequestQueued(id):
+            state.active.discard(id)
+            state.tasks[id].next_entry = fact.entry
+            if id not in state.batch_of:
+                state.unbatched.add(id)
+        case events.BatchPlanned(token):
+            state.batches[token] = OpenBatch.of(fact)
+            state.batch_of |= dict.fromkeys(fact.requests, token)
+            state.unbatched.difference_update(fact.requests)
+        case events.BatchCreated(token):
+            state.batches[token].id = fact.batch_id
+        case events.BatchUnanswered(token):
+            for id in fact.task_ids:
+                most = _leave_batch(state, token, id)
+                if fact.reason == "gone":
+                    state.assumed += most
+                    state.cut_off += 1
+                elif (task := state.tasks.get(id)) and not task.result:
+                    state.unbatched.add(id)
+
+
+def _leave_batch(state: RunState, token: str, task_id: str) -> Amount:
+    """Return what was reserved for the task's request."""
+    batch = state.batches[token]
+    most = batch.settle(task_id)
+    del state.batch_of[task_id]
+    if not batch.requests:
+        del state.batches[token]
+    return most
+
+
 def _count_response(state: RunState, fact: events.ModelResponded) -> None:
-    task, spend = state.tasks[fact.task_id], Spend.of(fact.usage, fact.price)
-    task.spend += spend
-    task.last_tools = fact.tools
+    spend = Spend.of(fact.usage, fact.price)
+    if task := state.tasks.get(fact.task_id):
+        task.spend += spend
+        task.last_tools = fact.tools
     state.spend += spend
     state.spend_by_model[fact.model] = state.spend_by_model.get(fact.model, NO_SPEND) + spend
     if state.team:
         state.team.requests.append(fact)
     if fact.unpriced:
         state.unpriced[fact.unpriced] += 1
-    if reserved := state.reserved.pop(fact.task_id, None):
-        state.assumed += Amount(
-            0 if fact.usage else reserved.most.tokens, 0 if fact.price else reserved.most.cost
-        )
+    if fact.batch:
+        most = _leave_batch(state, fact.batch, fact.task_id)
+    else:
+        most = reserved.most if (reserved := state.reserved.pop(fact.task_id, None)) else None
+    if most:
+        state.assumed += Amount(0 if fact.usage else most.tokens, 0 if fact.price else most.cost)
 
 
 def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
@@ -283,12 +339,14 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
 
 def _activate(state: RunState, task_id: str) -> None:
     state.active.add(task_id)
+    state.unbatched.discard(task_id)
     state.peak = max(state.peak, len(state.active))
 
 
 def _end_task(state: RunState, task: TaskState, result: TaskResult | None) -> None:
     task.child_id, task.result = None, result
     state.active.discard(task.id)
+    state.unbatched.discard(task.id)
     if result:
         state.ended[result.status] += 1
 

@@ -13,7 +13,7 @@ from .operator_views import Why
 from .retention import Upkeep
 from .scripts import Fault
 from .tasks import Worktree, WorktreePath
-from .turns import Entry, Progress, ToolRan, Turn
+from .turns import BatchRequest, Entry, Progress, ToolRan, Turn
 from .views.snapshot import Snapshot
 
 Address: TypeAlias = Callable[[Message], None]
@@ -182,6 +182,8 @@ class Assignment(Data, frozen=True):
     """What its verification had recorded before an interruption."""
     parent: str | None = None
     """The actor that starts it, if that is not its run."""
+    repairing: bool = False
+    """`repairs` are the last that was said, so they belong to the conversation's last answer."""
 
 
 class StopChild(Message, frozen=True):
@@ -253,6 +255,8 @@ class ChildEnded(Message, frozen=True):
     resumable: bool = False
     abandoned: bool = False
     """Its agent ignored a cancellation, and may still be at work."""
+    deferred: BatchRequest | None = None
+    """With "interrupted": it goes on once a batch has answered this request."""
 
 
 # To a Run, from its own I/O and timers.
@@ -279,6 +283,12 @@ class ClockTicked(Message, frozen=True):
     """It is time to look at how long a child with a `timeoutMs` has worked."""
 
     task_id: str
+
+
+class BatchTicked(Message, frozen=True):
+    """It is time to look at a batch again; or, with no token, at the requests that wait to join one."""
+
+    token: str | None = None
 
 
 class PatienceOver(Message, frozen=True):

@@ -89,6 +89,8 @@ class Entry(Data, frozen=True):
     """If set, `message` is empty, and no model is sent it."""
     asked: tuple[AskedCall, ...] = ()
     """For a wait that was stored with no checkpoint, what its questions tell. Set on a resume, not stored."""
+    collected: bool = False
+    """A response from a batch. While it is the conversation's last entry, none of its calls has begun."""
 
 
 class LentTool(Data, frozen=True):
@@ -103,6 +105,35 @@ class LentTool(Data, frozen=True):
     """Its `command` and `argv` are run, so a call needs the `shell` level, a pattern or an approval."""
     shows_usage: bool = False
     """Each request changes its result, so a new result is no sign of progress."""
+
+
+class BatchRequest(Data, frozen=True):
+    """A model request that is encoded for a batch. Its body is in a file, so that it takes no memory."""
+
+    model: str
+    group: str
+    """Only requests with the same model and group can share a batch."""
+    path: str
+    share: float
+    """How much it takes of the largest batch, by count or by bytes, from 0 to 1."""
+    most: Amount
+    """What it can use at worst, at batch prices."""
+    input: Amount
+    """The part of `most` that is not its response."""
+    prefix: str | None = None
+    """A digest of the text that it may share with others through the prompt cache."""
+    repair: bool = False
+
+
+class Unanswered(Data, frozen=True):
+    """Why a request in a batch got no response."""
+
+    outcome: Literal["errored", "expired", "canceled", "rejected"]
+    """With "rejected", the provider refused the whole batch."""
+    detail: str = ""
+    """The provider's result for the request; or, if it is "rejected", the error."""
+    times: int = 1
+    """How many batches in a row have left the task without a response."""
 
 
 Role: TypeAlias = Literal["lead", "member", "leaf"]
@@ -130,6 +161,8 @@ class Turn(Message, frozen=True):
     lent: tuple[LentTool, ...] = ()
     briefing: str | None = None
     """A lent tool to call before each model step. Its `output`, if any, joins the conversation."""
+    unanswered: Unanswered | None = None
+    """Set if the request that the conversation has come to was in a batch, and got no response."""
 
 
 # To the agent.
@@ -303,7 +336,13 @@ class Cancelled(Message, frozen=True):
     """The turn ended because of `Cancel`."""
 
 
-TurnEnd: TypeAlias = Answered | Failed | Cancelled
+class Deferred(Message, frozen=True):
+    """The next request goes in a batch. A new turn goes on from its response."""
+
+    request: BatchRequest
+
+
+TurnEnd: TypeAlias = Answered | Failed | Cancelled | Deferred
 Progress: TypeAlias = (
     Said
     | ToolWanted

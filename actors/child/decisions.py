@@ -64,7 +64,8 @@ class ChildDecisions:
         self._structured: Json = UNSET
         self._repaired = False
         # After a follow-up, a recorded repair may be that of an earlier answer.
-        self._may_repair = turn.setup.kind == "model" and not (assignment.repairs and assignment.follow_ups)
+        earlier = assignment.repairs and assignment.follow_ups and not assignment.repairing
+        self._may_repair = turn.setup.kind == "model" and not earlier
 
         self._tools_ran = list(assignment.tools_ran)
         self._follow_ups = list(assignment.follow_ups)
@@ -81,7 +82,7 @@ class ChildDecisions:
         match message:
             case m.Begin():
                 self._begin()
-            case t.Answered() | t.Failed() | t.Cancelled():
+            case t.Answered() | t.Failed() | t.Cancelled() | t.Deferred():
                 assert isinstance(state, s.InTurn)
                 self._turn_ended(message, state.repair)
             case t.ToolApproval() if message.request < 0:
@@ -218,6 +219,9 @@ class ChildDecisions:
                 if not report.entry.repair:
                     self._history.append(report.entry)
                     del self._steers[: report.entry.steers]
+                    # A recorded repair does not fit a later answer.
+                    self._may_repair &= not self._assignment.repairs
+                self._turn = replace(self._turn, unanswered=None) if self._turn.unanswered else self._turn
                 self._agent_waits_for = f"its tools: {', '.join(report.tools)}" if report.tools else None
             case t.ToolWanted():
                 self._agent_waits_for = f"approval of {report.tool}"
@@ -247,9 +251,11 @@ class ChildDecisions:
 
     def _turn_ended(self, end: t.TurnEnd, repair: bool) -> None:
         match end:
-            case t.Answered() if self._steers and self._converses and not repair:
-                # A message crossed with the answer.
+            case t.Answered() | t.Deferred() if self._steers and self._converses and not repair:
+                # A message crossed with the end of the turn.
                 self._start_turn()
+            case t.Deferred(request):
+                self._clear_up(replace(self._ended("interrupted"), deferred=request))
             case t.Answered():
                 self._text = self._text if repair else end.text
                 if (schema := self._turn.setup.output_schema) is None:
@@ -425,12 +431,15 @@ class ChildDecisions:
         # The verification sees changes that the sweep would take for caches, such as in `node_modules`.
         changed = self._verification and self._verification.changed_paths
         # The Run sweeps a shared worktree, once no task can want it.
-        if self._worktree and place and place.name is None and not changed:
+        if self._worktree and place and place.name is None and not (changed or end.deferred):
             self._enter(s.SweepingWorktree(end), e.SweepWorktree(self._worktree))
         else:
             self._finish(end)
 
     def _finish(self, end: ChildEnded) -> None:
+        if end.deferred and self.stop_request:
+            self._sweep(self._as_stopped())
+            return
         self._enter(s.EndReported(), replace(end, worktree=self._worktree) if self._worktree else end)
 
     # For operators.

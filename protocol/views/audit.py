@@ -170,7 +170,9 @@ class _Auditor:
                 yield from self._needs_open(fact.task_id, fact.child_id, "goes on")
                 yield from self._gate(f"{fact.child_id} goes on")
             case events.ModelResponded():
-                yield from self._needs_open(fact.task_id, fact.child_id, "gets a response")
+                # A batch may answer a task that was stopped meanwhile.
+                if not (fact.batch or fact.warming):
+                    yield from self._needs_open(fact.task_id, fact.child_id, "gets a response")
                 if fact.repair:
                     if fact.task_id in self._repaired:
                         yield "one-repair", f"{fact.task_id} has a second repair."
