@@ -19,8 +19,8 @@ _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 class ModelHttpClient(httpx2.AsyncClient):
     """Fills in the current `Exchange`, and joins its stream's deltas. Other calls pass through."""
 
-    def __init__(self) -> None:
-        super().__init__(limits=_LIMITS)
+    def __init__(self, transport: httpx2.AsyncBaseTransport | None = None) -> None:
+        super().__init__(limits=_LIMITS, transport=transport)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         if (exchange := current_exchange.get()) is None:
