@@ -17,6 +17,8 @@ from ...protocol.turns import Unpriced
 
 _BATCH_SHARE = 0.5
 """What a batch costs, as a share of the direct rates, for a model in the price book."""
+_HOUR_WRITE = 2 / 1.25
+"""What Anthropic charges to cache for an hour, as a multiple of the usual rate for a write."""
 
 
 def entry_for(book: Sequence[PriceEntry], name: str, day: date) -> PriceEntry | None:
@@ -45,6 +47,7 @@ class Prices:
         self._book = settings.prices
         self._currency = settings.cost_currency
         self._model_name = model.model_name
+        self._warms_for_an_hour = model.system == "anthropic"
         self._seller = _seller_of(model)
 
     def vet(self) -> None:
@@ -64,10 +67,16 @@ class Prices:
             "for a million tokens as input, output, cache_read and cache_write; or limit tokens instead.",
         )
 
-    def of(self, usage: Usage, billed: Decimal | None = None, *, batch: bool = False) -> Price | None:
-        """The price of a response. `billed` is what a gateway, which picks the provider, says it charged."""
+    def of(
+        self, usage: Usage, billed: Decimal | None = None, *, batch: bool = False, warming: bool = False
+    ) -> Price | None:
+        """The price of a response. `billed` is what a gateway, which picks the provider, says it charged.
+
+        `warming` is for the direct request that warms the cache for a batch.
+        """
+        hour = warming and self._warms_for_an_hour
         if entry := self._entry():
-            return _by_entry(entry, usage, _BATCH_SHARE if batch else 1)
+            return _by_entry(entry, usage, _BATCH_SHARE if batch else 1, _HOUR_WRITE if hour else 1)
         if billed is not None and not batch and math.isfinite(billed):
             return Price(float(billed), "USD")
         if self._seller is None:
@@ -78,6 +87,7 @@ class Prices:
             output_tokens=usage.output_tokens,
             cache_read_tokens=read,
             cache_write_tokens=written,
+            cache_write_1h_tokens=written if hour else 0,
         )
         context = {"processing": "batch"} if batch else None
         try:
@@ -97,26 +107,26 @@ class Prices:
         """The likely cost in the `cost_currency`. It is 0 for an unpriced model, which has no cost limit."""
         return self._cost(Usage.of(input, output), batch)
 
-    def most(self, input: int, output: int, *, batch: bool = False) -> float:
+    def most(self, input: int, output: int, *, batch: bool = False, warming: bool = False) -> float:
         """The worst-case cost, with all input at the highest of the uncached and cache rates."""
         ways = (Usage.of(input, output), Usage.of(0, output, input), Usage.of(0, output, 0, input))
-        return max(self._cost(usage, batch) for usage in ways)
+        return max(self._cost(usage, batch, warming) for usage in ways)
 
-    def _cost(self, usage: Usage, batch: bool) -> float:
-        price = self.of(usage, batch=batch)
+    def _cost(self, usage: Usage, batch: bool, warming: bool = False) -> float:
+        price = self.of(usage, batch=batch, warming=warming)
         return price.amount if price and price.currency == self._currency else 0
 
     def _entry(self) -> PriceEntry | None:
         return entry_for(self._book, self._name, datetime.now(UTC).date())
 
 
-def _by_entry(entry: PriceEntry, usage: Usage, share: float) -> Price | None:
+def _by_entry(entry: PriceEntry, usage: Usage, share: float, write_factor: float) -> Price | None:
     total = 0.0
     for tokens, rate in (
         (usage.input_tokens, entry.input),
         (usage.output_tokens, entry.output),
         (usage.cache_read_tokens, entry.cache_read),
-        (usage.cache_write_tokens, entry.cache_write),
+        (usage.cache_write_tokens * write_factor, entry.cache_write),
     ):
         if tokens:
             if rate is None:

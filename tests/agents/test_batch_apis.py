@@ -8,7 +8,7 @@ import time
 
 import pytest
 from pydantic_ai.exceptions import ModelAPIError
-from pydantic_ai.messages import InstructionPart, ModelRequest, UserPromptPart
+from pydantic_ai.messages import CachePoint, InstructionPart, ModelRequest, UserPromptPart
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
@@ -245,6 +245,41 @@ def test_openai_may_fail_a_batch_after_taking_it(provider):
     with pytest.raises(ModelAPIError) as raised:
         provider.api.decode(item)
     assert not failures.transient(raised.value)
+
+
+@pytest.mark.parametrize("name", [BATCH_MODELS["anthropic"], "openai:gpt-5.6", "openai-chat:gpt-5.6"])
+def test_warming_sends_only_the_text_that_requests_share(name, monkeypatch):
+    rules, shared = "A rule. " * 1000, "A criterion. " * 1000
+    settings = {"anthropic_cache_instructions": True, "openai_cache_instructions": True, "max_tokens": 500}
+    with (
+        BatchServer(lambda _: Reply(usage=Tokens(3, 0, 4000))) as server,
+        connected(name, server, monkeypatch) as (client, run),
+    ):
+
+        def encode(system, *prompt):
+            parameters = ModelRequestParameters(instruction_parts=[InstructionPart(system)])
+            return run(client.batches.encode(asking(list(prompt)), settings, parameters))
+
+        one, sibling = (encode(rules, shared, CachePoint(), own) for own in ("Item 1", "Item 2"))
+        assert len(one.prefixes) == 2
+        assert sibling.prefixes == one.prefixes
+        assert encode(rules, "Something else").prefixes == one.prefixes[:1]
+        assert encode("Too short to cache.", "Item 1").prefixes == ()
+        for prefix in one.prefixes:
+            assert run(client.batches.warm(one.group, one.body, prefix)) == Usage.of(3, 0, 4000)
+    short, long = (json.dumps(request.body) for request in server.direct)
+    assert [text in short for text in (rules, shared, "Item")] == [True, False, False]
+    assert [text in long for text in (rules, shared, "Item")] == [True, True, False]
+    assert all(value <= 16 for key, value in server.direct[1].body.items() if key.startswith("max_"))
+    assert (long.count('"1h"'), one.body.count(b'"1h"')) == (2 if "claude" in name else 0, 0)
+
+
+@only_anthropic
+def test_warming_for_an_hour_costs_twice_the_input_rate(provider):
+    prices = provider.client.prices
+    twice = pytest.approx(2 * prices.of(Usage.of(1000, 0)).amount)
+    assert prices.of(Usage.of(0, 0, 0, 1000), warming=True).amount == twice
+    assert prices.most(1000, 0, warming=True) == twice
 
 
 @all_formats

@@ -15,6 +15,7 @@ from pydantic_ai.models.batch import BatchRequest, BatchResult
 from .api import BatchApi, Listed
 from .errors import BatchError
 from .records import BatchIntent, BatchItem, BatchProgress
+from .warming import Body, anthropic_warmers
 
 _PATH = "/v1/messages/batches"
 
@@ -72,6 +73,13 @@ class AnthropicBatches(BatchApi):
                     outcome = "succeeded" if outcome == "succeeded" else "errored"
                     yield BatchItem(line.custom_id, outcome, bytes(line.result))
 
+    @property
+    def _direct_route(self) -> tuple[str, str]:
+        return "/v1/messages?beta=true", "default"
+
+    def _cut_for_warming(self, body: Body) -> Iterable[Body]:
+        return anthropic_warmers(body)
+
     def _lay_out(self, requests: Iterable[tuple[str, bytes]]) -> Iterable[bytes]:
         yield b'{"requests":['
         for at, (custom_id, body) in enumerate(requests):
@@ -84,7 +92,7 @@ class AnthropicBatches(BatchApi):
                 yield chunk
 
         headers = {"content-type": "application/json", "content-length": str(os.fstat(file.fileno()).st_size)}
-        options = {"headers": headers | ({"anthropic-beta": group} if group else {})}
+        options = {"headers": headers | self._headers(group)}
         path = f"{_PATH}?beta=true"
         return (await self._call("create", "post", path, _Batch, content=chunks(), options=options)).id
 

@@ -7,6 +7,7 @@ one, so those calls go through the provider's SDK.
 
 import asyncio
 import contextlib
+import hashlib
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -21,14 +22,18 @@ from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
+from pydantic_ai.usage import RequestUsage
 
+from ....protocol.tasks import Usage
 from ....protocol.turns import Failed
 from .. import failures
 from ..endpoint import Endpoint
 from ..sdk_warnings import quietly
 from ..stream import Exchange, Wire
+from ..transcript import usage_of
 from .errors import Action, BatchError, classify, unsupported
 from .records import BatchIntent, BatchItem, BatchProgress, Encoded, Found
+from .warming import Body
 
 T = TypeVar("T")
 
@@ -37,7 +42,11 @@ LISTING_LAG_SECONDS = 10
 _CREATE_SECONDS = 1800
 """The longest that creating a batch may take, which bounds the search for a lost one."""
 _CLOCK_ERROR_SECONDS = 300
+_GROUP_HEADER = "anthropic-beta"
+"""The one header that can differ between requests. A batch has one value for them all."""
 _VET_SECONDS = 5
+_LEAST_CACHED_BYTES = 2048
+"""No model caches fewer than 512 tokens."""
 _ENVELOPE_BYTES = 160
 """Enough for a custom id and the rest of what either provider wraps a request in."""
 
@@ -91,8 +100,25 @@ class BatchApi(ABC):
         assert request
         fields = msgspec.json.decode(request.content, type=dict[str, msgspec.Raw])
         body = msgspec.json.encode({k: v for k, v in fields.items() if k not in ("stream", "stream_options")})
-        group = request.headers.get("anthropic-beta", "")
-        return Encoded(group, body, len(body) + _ENVELOPE_BYTES, exchange.unsent)
+        group = request.headers.get(_GROUP_HEADER, "")
+        return Encoded(group, body, len(body) + _ENVELOPE_BYTES, exchange.unsent, tuple(self._warmers(body)))
+
+    async def warm(self, group: str, body: bytes, prefix: str) -> Usage | None:
+        """Write one of an encoded request's `prefixes` to the prompt cache, with a direct request."""
+        path, flavor = self._direct_route
+        headers = {"content-type": "application/json"} | self._headers(group)
+        content = self._warmers(body)[prefix]
+        reply = await self._call("warm", "post", path, Body, content=content, options={"headers": headers})
+        model = self._model
+        with quietly():
+            usage = RequestUsage.extract(
+                reply,
+                provider=model.system,
+                provider_url="",
+                provider_fallback=model.system,
+                api_flavor=flavor,
+            )
+        return usage_of(ModelResponse([], usage=usage))
 
     def decode(self, item: BatchItem) -> ModelResponse:
         """The response that a direct request would have had. If that would have raised, so does this."""
@@ -167,6 +193,14 @@ class BatchApi(ABC):
             if error.kind != "rejected" or not (await self.status(batch_id)).ended:
                 raise
 
+    @property
+    @abstractmethod
+    def _direct_route(self) -> tuple[str, str]:
+        """The path of a direct request, and genai-prices' name for its format."""
+
+    @abstractmethod
+    def _cut_for_warming(self, body: Body) -> Iterable[Body]: ...
+
     @abstractmethod
     def _lay_out(self, requests: Iterable[tuple[str, bytes]]) -> Iterable[bytes]: ...
 
@@ -190,6 +224,14 @@ class BatchApi(ABC):
     @abstractmethod
     def _as_model_errors(self) -> contextlib.AbstractContextManager[None]:
         """A context that turns the SDK's exceptions into pydantic-ai's."""
+
+    def _headers(self, group: str) -> dict[str, str]:
+        return {_GROUP_HEADER: group} if group else {}
+
+    def _warmers(self, body: bytes) -> dict[str, bytes]:
+        """The requests that would warm the cache for this one, by digest."""
+        cuts = map(msgspec.json.encode, self._cut_for_warming(msgspec.json.decode(body)))
+        return {hashlib.sha256(cut).hexdigest()[:32]: cut for cut in cuts if len(cut) >= _LEAST_CACHED_BYTES}
 
     async def _created_after(self, intent: BatchIntent) -> list[Listed]:
         """The batches that were created while the intent's could have been, oldest first."""

@@ -9,7 +9,7 @@ from ....protocol.turns import Failed
 from ....sandbox.processes import open_files
 from .. import failures
 
-Action: TypeAlias = Literal["upload", "create", "list", "follow"]
+Action: TypeAlias = Literal["warm", "upload", "create", "list", "follow"]
 """What a call does. To "follow" is to poll, cancel or download a batch that exists."""
 Kind: TypeAlias = Literal["transient", "uncertain", "queue full", "quota", "gone", "no batches", "rejected"]
 

@@ -18,6 +18,7 @@ from ..options import speaks_chat
 from .api import BatchApi, Listed
 from .errors import QUEUE_FULL_CODES, BatchError
 from .records import BatchIntent, BatchItem, BatchProgress
+from .warming import Body, openai_warmers
 
 _LABEL = "callboard_batch"
 _ENDED = ("completed", "failed", "expired", "cancelled")
@@ -82,10 +83,6 @@ class OpenAIBatches(BatchApi):
     max_requests = 50_000
     max_bytes = 200_000_000
 
-    @property
-    def _route(self) -> str:
-        return "/v1/chat/completions" if speaks_chat(self._model) else "/v1/responses"
-
     async def status(self, batch_id: str) -> BatchProgress:
         return (await self._batch(batch_id)).progress
 
@@ -108,6 +105,17 @@ class OpenAIBatches(BatchApi):
 
     def _lines(self, file_id: str) -> AsyncGenerator[_Line, None]:
         return self._download(f"/files/{file_id}/content", _Line)
+
+    @property
+    def _direct_route(self) -> tuple[str, str]:
+        return ("/chat/completions", "chat") if speaks_chat(self._model) else ("/responses", "responses")
+
+    @property
+    def _route(self) -> str:
+        return f"/v1{self._direct_route[0]}"
+
+    def _cut_for_warming(self, body: Body) -> Iterable[Body]:
+        return openai_warmers(body)
 
     def _lay_out(self, requests: Iterable[tuple[str, bytes]]) -> Iterable[bytes]:
         call = {"method": "POST", "url": self._route}

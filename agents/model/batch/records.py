@@ -15,6 +15,8 @@ class Encoded:
     """The most that it adds to the size of a batch."""
     unsent: tuple[str, ...]
     """The sampling options that were asked for, but that this model does not take."""
+    prefixes: tuple[str, ...]
+    """Digests of its text up to each breakpoint that can be warmed, shortest first."""
 
 
 @dataclass(frozen=True)
