@@ -17,6 +17,9 @@ from ...protocol.views.snapshot import Snapshot
 from . import effects as e
 from .outbox import Outbox
 
+# While a script only takes reused results, nothing waits for its events, so they gather for this long.
+_GATHER_SECONDS = 0.1
+
 
 class Decisions(Protocol):
     """The logic of a run or a team."""
@@ -43,6 +46,10 @@ class Flush(Message, frozen=True):
     """The driver's message to itself: journal all that has been decided."""
 
 
+class Gathered(Message, frozen=True):
+    """The driver's timer: events for which no effect waits are due to be journaled."""
+
+
 class Driver:
     def __init__(
         self,
@@ -58,7 +65,7 @@ class Driver:
         self._address, self._semaphore, self._journal = address, semaphore, journal
         self._unstored: Launch | None = launch
         self._uncommitted: deque[Sequence[StoredEvent]] = deque()
-        self._flush_due = True
+        self._flush_due, self._gathering = True, False
         semaphore(m.Join(launch.run_id, address))
         address(Flush())
 
@@ -77,14 +84,27 @@ class Driver:
                 self._uncommitted.append(records)
                 launch, self._unstored = self._unstored, None
                 self._journal(m.Append(records, lines, self._decisions.brief(), self._address, launch))
+            case Gathered():
+                self._gathering = False
+                if self._out.has_writes:
+                    self._flush_soon()
             case _:
                 self._decisions.decide(message, now)
+                if early := self._out.take_early():
+                    self._carry_out(early)
                 if not self._out.has_writes:
                     self._carry_out(self._out.ready())
-                elif not self._flush_due:
-                    # It queues behind the messages in the mailbox, so one append takes all their events.
-                    self._flush_due = True
-                    self._address(Flush())
+                elif not early or self._out.holds_effects:
+                    self._flush_soon()
+                elif not self._gathering:
+                    self._gathering = True
+                    self._handler.carry_out(e.StartTimer(_GATHER_SECONDS, Gathered()))
+
+    def _flush_soon(self) -> None:
+        if not self._flush_due:
+            # It queues behind the messages in the mailbox, so one append takes all their events.
+            self._flush_due = True
+            self._address(Flush())
 
     def _carry_out(self, effects: list[e.Effect]) -> None:
         deliveries: list[Delivery] = []

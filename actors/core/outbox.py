@@ -18,6 +18,7 @@ class Outbox:
         self.lines: list[IndexedEntry] = []
         self._unsent: list[Effect] = []
         self._sent: deque[list[Effect]] = deque()
+        self._early: list[Effect] = []
 
     def record(self, fact: RunEventData) -> None:
         record = StoredEvent(self.state.event_count, self.now, fact)
@@ -31,6 +32,20 @@ class Outbox:
 
     def do(self, effect: Effect) -> None:
         self._unsent.append(effect)
+
+    def do_early(self, effect: Effect) -> None:
+        """Like `do`, for an effect that needs none of the pending events. It overtakes no other effect."""
+        (self._unsent if self._unsent or any(self._sent) else self._early).append(effect)
+
+    def take_early(self) -> list[Effect]:
+        """After a decision, take the effects that go ahead of its events."""
+        effects, self._early = self._early, []
+        return effects
+
+    @property
+    def holds_effects(self) -> bool:
+        """Whether an effect waits for the pending writes."""
+        return bool(self._unsent)
 
     @property
     def has_writes(self) -> bool:

@@ -1,4 +1,8 @@
-"""A script's pending calls, and the one way that they are answered: journal first, then deliver."""
+"""A script's pending calls, and the one way that they are answered: journal first, then deliver.
+
+Only a reused reply may go ahead of its commit, since the earlier run's stream has it on the disk. If the host
+dies in between, the resumed script asks for it again, and gets it from there.
+"""
 
 import heapq
 from collections.abc import Callable
@@ -101,4 +105,5 @@ class Replies:
                 Replied(mark, budget, result.task_id if result else None, value, fault, replayed)
             )
             # The store hides keys, and the script must see now what it will see on replay.
-            self._out.do(without_keys(Delivery(call, budget, result or value, fault)))
+            delivery = without_keys(Delivery(call, budget, result or value, fault))
+            (self._out.do_early if replayed else self._out.do)(delivery)

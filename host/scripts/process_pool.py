@@ -15,6 +15,7 @@ PATIENCE_SECONDS = 1.0
 """An idle script is evicted once it has been idle this long, or another has waited this long."""
 _LOOKS = 10
 _BATCH = 64
+_REREAD_SECONDS = 0.05
 # A script with many replies costs more to replay, so each reply makes it count as more recently active.
 _SECONDS_A_REPLY = 0.001
 
@@ -156,6 +157,10 @@ class _Pooled:
                 self._end(
                     ScriptGone(f"{self._boot.source.file}: its replies could not be read again: {error}")
                 )
+            elif len(read.result()) < (self.heard or 0):
+                # Reused results reach a script ahead of their commit, which is on its way.
+                loop = self._workers.loop
+                loop.call_soon_threadsafe(loop.call_later, _REREAD_SECONDS, self.wake)
             else:
                 self._begin(read.result()[: self.heard])
 

@@ -12,6 +12,7 @@ from .scheduler import require
 class Script:
     def __init__(self, scheduler, boot, run, stream):
         self._run, self._stream = run, stream
+        stream.ahead.clear()
         self._program = Program(boot.source.text)
         self._pending = {}
         self._outputs = []
@@ -43,9 +44,7 @@ class Script:
 
     def _take(self, delivery):
         text = msgspec.json.encode(delivery)
-        recorded = self._stream.deliveries[self._delivered : self._delivered + 1]
-        require(recorded, "durable-before-reply", text)
-        require(recorded == [text], "recorded-replies-first", (recorded, text))
+        self._stream.deliver(self._delivered, text)
         require(delivery.call in self._pending, "one-reply", delivery)
         self._delivered += 1
         strand, done = self._pending.pop(delivery.call)

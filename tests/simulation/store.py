@@ -24,8 +24,9 @@ def _stored(value, kind):
 
 
 class Stream:
-    def __init__(self, run_id):
+    def __init__(self, run_id, others):
         self.run_id = run_id
+        self._others = others
         self.launch = self.row = self.state = None
         self.records = []
         self.lines = defaultdict(list)
@@ -35,6 +36,8 @@ class Stream:
         self._first_entries = defaultdict(int)
         self.deliveries = []
         """The JSON of each reply, as the script must get it."""
+        self.ahead = {}
+        """By index, the JSON of the reused replies that the script got before they were recorded."""
         self.unused_verdicts = {}
         """By task, the arguments of the tool calls that were decided while it had no slot."""
         self.verdicts_due = {}
@@ -50,9 +53,10 @@ class Stream:
         match fact := record.fact:
             case events.Replied():
                 value = self.state.tasks[fact.result_of].result if fact.result_of else fact.value
-                self.deliveries.append(
-                    msgspec.json.encode(Delivery(fact.call.id, fact.budget, value, fact.fault))
-                )
+                text = msgspec.json.encode(Delivery(fact.call.id, fact.budget, value, fact.fault))
+                if early := self.ahead.pop(len(self.deliveries), None):
+                    require(fact.replayed and early == text, "recorded-as-delivered", (early, text))
+                self.deliveries.append(text)
             case events.AgentMessaged():
                 self.messages[fact.task_id].append(fact.content)
                 self._sent[fact.task_id].append(fact.content)
@@ -61,6 +65,20 @@ class Stream:
             case events.TaskRetried():
                 self._first_entries[fact.task_id] = fact.first_entry
                 self.messages[fact.task_id] = self._sent[fact.task_id].copy()
+
+    def deliver(self, index, text):
+        """The script takes a reply. It must be on the disk, in this stream or in an earlier run's."""
+        if index < len(self.deliveries):
+            require(self.deliveries[index] == text, "recorded-replies-first", (self.deliveries[index], text))
+            return
+        durable = []
+        for state in (self._others[id].state for id in self.launch.ancestors):
+            for task in (task for task in state.tasks.values() if task.result and task.result.succeeded):
+                durable += task.result, {"taskId": task.id, "name": task.name}
+            durable += state.answers.values()
+        value = msgspec.json.encode(msgspec.json.decode(text).get("value"))
+        require(value in map(msgspec.json.encode, durable), "durable-before-reply", text)
+        self.ahead[index] = text
 
     def conversation(self, task_id):
         """That of the task's latest child."""
@@ -88,7 +106,7 @@ class Store:
         self.streams = {}
 
     def stream(self, run_id):
-        return self.streams.setdefault(run_id, Stream(run_id))
+        return self.streams.setdefault(run_id, Stream(run_id, self.streams))
 
     def commit(self, append):
         stream = self.stream(append.row.run_id)
@@ -131,7 +149,7 @@ class Store:
     def records(self, run_id, replay=False):
         return iter(self.streams[run_id].records)
 
-    def state(self, run_id):
+    def state(self, run_id, long_texts=True):
         return fold(self.records(run_id))
 
     def conversation(self, run_id, task_id):
