@@ -161,6 +161,8 @@ class Turn(Message, frozen=True):
     lent: tuple[LentTool, ...] = ()
     briefing: str | None = None
     """A lent tool to call before each model step. Its `output`, if any, joins the conversation."""
+    shared_prefixes: tuple[int, ...] = ()
+    """Offsets in `prompt` up to which other tasks send the same text. 0 stands for the system prompt."""
     unanswered: Unanswered | None = None
     """Set if the request that the conversation has come to was in a batch, and got no response."""
 

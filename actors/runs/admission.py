@@ -17,6 +17,7 @@ from ..core.outbox import Outbox
 from ..core.replay import Trail
 from ..core.slots import SlotClient
 from .effects import Vet, Vetted
+from .shared_prefixes import SharedPrefixes
 
 _UNRECORDED_SECONDS = 0.2
 
@@ -69,6 +70,7 @@ class Admission:
         self._slots = slots
         self._io = io
         self.queued: dict[str, OpenTask] = {}
+        self.prefixes = SharedPrefixes()
         self._interrupted: set[str] = set()
         """The queued tasks that have had a child before."""
         self._fresh_by_phase: Counter[str] = Counter()
@@ -133,6 +135,7 @@ class Admission:
             else:
                 self._vetted[key] = Vetted()
         self.queued[task.id] = task
+        self.prefixes.add(task.id, setup, task.prompt)
         self._unasked.append(task)
         if task.id in self._out.state.tasks:
             self._interrupted.add(task.id)
@@ -151,6 +154,7 @@ class Admission:
             if not self._fresh_by_phase[phase]:
                 del self._fresh_by_phase[phase]
         self._interrupted.discard(task_id)
+        self.prefixes.leave(task_id)
         return self.queued.pop(task_id, None) or self._returning.pop(task_id, None)
 
     def clear(self) -> None:

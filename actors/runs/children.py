@@ -72,7 +72,8 @@ class Children:
             ]
         history = tuple(entry for entry in task.entries if not entry.repair)
         repairs = tuple(entry for entry in task.entries if entry.repair)
-        turn = replace(turn, history=history, steers=tuple(task.steers))
+        shared = self._admission.prefixes.of(task.id, len(self.running) > 1 or bool(self._admission.queued))
+        turn = replace(turn, history=history, steers=tuple(task.steers), shared_prefixes=shared)
         trail = task.trail or Trail()
         if not known and trail.baseline is not None:
             self._out.record(events.BaselineRecorded(task.id, trail.baseline))

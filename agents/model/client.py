@@ -8,6 +8,8 @@ from ...protocol.settings import Settings
 from ...protocol.tasks import Setup, Usage
 from .batch.api import BatchApi
 from .batch.providers import batch_api
+from .caching.plan import FollowUps
+from .caching.rules import cache_rules
 from .context import ContextWindow
 from .endpoint import Endpoint
 from .options import on_unknown_server, sdk_of, settings_for, vet_tools
@@ -26,6 +28,8 @@ class ModelClient:
         self.wire = Wire(model, settings.stream_idle_seconds, unopened_think=listed)
         self.prices = Prices(name, model, settings)
         self.gauge = Gauge()
+        self.cache_rules = cache_rules(model)
+        self.follow_ups = FollowUps()
         self.outage = Outage(name)
         windows = settings.context_windows
         self.window = windows.get(name) or windows.get(model.model_name) or model.context_window

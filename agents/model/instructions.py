@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from ...protocol.provider_keys import hide_keys
 from ...protocol.turns import Turn
@@ -24,40 +25,60 @@ def prompt(name: str, /, **values: str) -> str:
     return _template(name).substitute(values)
 
 
-def instructions_for(turn: Turn, *, has_tools: bool) -> str:
+class SystemPrompt(NamedTuple):
+    """A system prompt's sections. Those that most tasks share come first, for prompt caching."""
+
+    common: str = ""
+    role: str = ""
+    """What an agent of this type may do, and how it should work."""
+    schema: str = ""
+    own: str = ""
+
+    def text(self, start: int = 0, end: int | None = None) -> str:
+        return _joined(*self[start:end])
+
+
+def instructions_for(turn: Turn, *, has_tools: bool) -> SystemPrompt:
     """The system prompt for a turn. It reads files, so call it off the loop."""
-    sections = [] if turn.repair else list(_briefing(turn, has_tools))
-    if (schema := turn.setup.output_schema) is not None:
-        sections.append(prompt("schema", schema=json.dumps(schema, ensure_ascii=False)))
-    if turn.repair:
-        sections.append(prompt("repair", no_answer=NO_ANSWER))
-    return well_formed("\n\n".join(section for section in sections if section))
-
-
-def _briefing(turn: Turn, has_tools: bool) -> Iterator[str]:
-    """The system prompt's sections. Those that most children share come first, for prompt caching."""
     access, setup = turn.access, turn.setup
-    if turn.role is None:
-        yield prompt("role")
-    yield prompt("material")
-    if access.instructions is None:
-        yield _recent_instructions(access.workspace, access.data_root, (turn.run_id, int(time.monotonic())))
-    else:
-        yield access.instructions
+    schema = ""
+    if setup.output_schema is not None:
+        schema = _joined(prompt("schema", schema=json.dumps(setup.output_schema, ensure_ascii=False)))
+    if turn.repair:
+        return SystemPrompt(schema=schema, own=prompt("repair", no_answer=NO_ANSWER))
+    project = access.instructions
+    if project is None:
+        project = _recent_instructions(
+            access.workspace, access.data_root, (turn.run_id, int(time.monotonic()))
+        )
+    common = _joined("" if turn.role else prompt("role"), prompt("material"), project)
+    workspace = prompt("workspace", path=str(shown_path(Path(access.workspace), access.worktree)))
+    role = _joined(*_permissions(turn, has_tools), setup.instructions.strip(), workspace)
+    scopes = ""
+    if has_tools and not setup.read_only and access.write_scopes is not None and access.permissions != "read":
+        scopes = prompt(
+            "write_scopes", paths=", ".join(f"`{path}`" for path in access.write_scopes) or "none"
+        )
+    if turn.role:
+        # Each of a team's roles has its own tools, which come first, so roles share nothing.
+        common, role = _joined(common, role), ""
+    return SystemPrompt(common, role, schema, _joined(scopes))
+
+
+def _permissions(turn: Turn, has_tools: bool) -> Iterator[str]:
+    access = turn.access
     if not has_tools:
         yield "" if any(tool.offered for tool in turn.lent) else prompt("no_tools")
-    elif setup.read_only:
+    elif turn.setup.read_only:
         yield prompt("may_read")
     else:
         yield prompt(f"may_{access.permissions}")
         if access.allow and access.permissions != "shell":
             yield prompt("may_run", patterns=", ".join(f"`{pattern}`" for pattern in access.allow))
-        if access.write_scopes is not None and access.permissions != "read":
-            yield prompt(
-                "write_scopes", paths=", ".join(f"`{path}`" for path in access.write_scopes) or "none"
-            )
-    yield setup.instructions.strip()
-    yield prompt("workspace", path=str(shown_path(Path(access.workspace), access.worktree)))
+
+
+def _joined(*sections: str) -> str:
+    return well_formed("\n\n".join(filter(None, sections)))
 
 
 @functools.lru_cache(64)

@@ -74,8 +74,7 @@ def _tools_exclude_reasoning(model: Model) -> bool:
 
 
 def settings_for(model: Model, setup: Setup, *, has_tools: bool, cap: int | None = None) -> ModelSettings:
-    # Writing to a cache costs extra, and only a conversation with tools is likely to be sent again.
-    settings: dict[str, object] = {"cache": True if has_tools else {"messages": False}}
+    settings: dict[str, object] = {}
     if setup.effort is not None:
         settings[_effort_setting(model, setup, has_tools)] = setup.effort
     if setup.temperature is not None:

@@ -223,6 +223,7 @@ class Probes:
         try:
             client.vet(msgspec.structs.replace(self._setup, tools=None if tools else ()))
             settings = settings_for(client.model, self._setup, has_tools=bool(tools), cap=cap)
+            settings["cache"] = {"messages": False}
         except Refusal as refusal:
             raise _Unmet("Callboard refuses such a request.", refusal.message) from None
         self.requests += 1

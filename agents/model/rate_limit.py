@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 
 from ...protocol.settings import ProviderLimits
 from ...protocol.turns import Report, Waiting
+from .caching.warming import CacheWarming
 
 PATIENCE_SECONDS = 900
 """After this long with no success, a rate limit or an outage pauses the run, as an empty quota does."""
@@ -29,6 +30,8 @@ class RateLimiter:
         self._interval = 60 / limits.requests_per_minute if limits.requests_per_minute else 0
         self.limit = self._ceiling
         """How many requests may be in flight."""
+        self.warming = CacheWarming()
+        """The other reason to hold a request back: a sibling is writing their shared text to the cache."""
         self._queue = deque[asyncio.Future[None]]()
         self._timer: asyncio.TimerHandle | None = None
         self._admitted = 0

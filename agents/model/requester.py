@@ -5,18 +5,21 @@ says whether to retry, wait or pause the run, and `rate_limit.py` handles rate l
 """
 
 import asyncio
+import contextlib
 import dataclasses
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import msgspec
 from pydantic_ai.exceptions import ModelContextWindowExceededError
-from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from ...protocol.ports import Tool
@@ -36,8 +39,10 @@ from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.processes import open_files
 from ..channel import Channel
 from . import failures
+from .caching.plan import CachePlan
 from .client import ModelClient
 from .context import ContextWindow
+from .instructions import SystemPrompt
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .outage import Attempts
 from .rate_limit import PATIENCE_SECONDS, RateLimiter, back_off
@@ -75,7 +80,7 @@ class Requester:
         channel: Channel,
         settings: Settings,
         messages: Sequence[ModelMessage],
-        instructions: str,
+        instructions: SystemPrompt,
         tools: Sequence[Tool | LentTool],
     ) -> None:
         self._turn = turn
@@ -84,8 +89,10 @@ class Requester:
         self._outage = client.outage
         self._channel = channel
         self._settings = settings
+        offered = msgspec.json.encode([(tool.name, tool.description, tool.parameters) for tool in tools])
+        self._cache = CachePlan(client.cache_rules, turn, instructions, offered, converses=bool(tools))
         self._plain = ModelRequestParameters(
-            instruction_parts=[InstructionPart(instructions)],
+            instruction_parts=self._cache.instructions(),
             function_tools=[_definition(tool) for tool in tools],
         )
         schema = turn.setup.output_schema
@@ -93,11 +100,10 @@ class Requester:
         enforceable = not tools and can_enforce(client.model, schema)
         encoded = msgspec.json.encode(schema) if enforceable else b""
         self._schema_digest = hashlib.sha256(encoded).digest() if enforceable else None
-        offered = msgspec.json.encode([(tool.name, tool.description, tool.parameters) for tool in tools])
         can_read = any(tool.name == "read" for tool in tools)
         self.context = ContextWindow(
-            messages,
-            len(instructions.encode()) + len(offered) + len(encoded),
+            [self._cache.opening(), *messages[1:]],
+            len(instructions.text().encode()) + len(offered) + len(encoded),
             lambda text: keep_output(turn.access, text) if can_read else None,
         )
         self._remarked = False
@@ -176,13 +182,18 @@ class Requester:
         """Send the request once.
 
         It passes the rate limiter first, so that queued requests reserve no budget. But other runs share the
-        limiter, so a request that has to wait for its budget leaves it meanwhile.
+        limiter, so a request that has to wait for its budget leaves it meanwhile. It waits for a warm cache
+        holding neither, and begins to warm one only once it has both.
         """
+        warming, prefixes, patience = self._gate.warming, self._cache.prefixes, None
         try:
             await self._outage.wait(self._channel.report)
             while True:
                 if self._grant:
                     await self._grant
+                elif warming.busy(prefixes):
+                    patience = patience or time.monotonic() + self._settings.cache_warming_seconds
+                    await warming.wait(prefixes, patience, self._channel.report)
                 async with self._gate.place(self._channel.report):
                     grant = self._grant or self._ask()
                     await asyncio.wait([grant], timeout=HOLD_SECONDS)
@@ -191,7 +202,9 @@ class Requester:
                         continue
                     await self._client.wire.wait_in_line()
                     self._grant = None
-                    if self._gate.claim():
+                    if warming.busy(prefixes) and (patience is None or time.monotonic() < patience):
+                        self._gate.pass_up()
+                    elif self._gate.claim():
                         return await self._send(enforce, attempts)
                     self._channel.report(RequestDropped(maybe_paid=False))
         except asyncio.CancelledError:
@@ -206,12 +219,11 @@ class Requester:
     async def _send(self, enforce: bool, attempts: Attempts) -> Heard | _Miss:
         client, context, exchange, began = self._client, self.context, Exchange(), time.monotonic()
         attempts.sent()
-        with self._gate.sending() as ticket:
+        with self._gate.sending() as ticket, self._warming(exchange) as cached:
             try:
-                has_tools = bool(self._plain.function_tools)
-                settings = settings_for(client.model, self._turn.setup, has_tools=has_tools, cap=self.cap)
                 parameters = self._enforcing() if enforce else self._plain
-                response = await client.wire.request(context.messages, settings, parameters, exchange)
+                response = await client.wire.request(context.messages, self._options(), parameters, exchange)
+                cached()
             except asyncio.CancelledError:
                 self._channel.report(RequestDropped(maybe_paid=True))
                 raise
@@ -231,9 +243,25 @@ class Requester:
             client.gauge.learn(context.size, usage)
         for warning in client.warnings(exchange, context, usage):
             self._channel.report(Remarked(warning))
+        if len(context.messages) == 1:
+            client.follow_ups.learn(self._cache.kind, bool(response.tool_calls))
         context.add(response, usage)
         price = client.prices.of(usage, response.usage.cost) if usage else None
         return Heard(response, usage, price, duration_ms)
+
+    def _options(self) -> ModelSettings:
+        client, has_tools = self._client, bool(self._plain.function_tools)
+        goes_on = len(self.context.messages) > 1 or client.follow_ups.likely(self._cache.kind)
+        own = settings_for(client.model, self._turn.setup, has_tools=has_tools, cap=self.cap)
+        return own | self._cache.settings(goes_on=goes_on)
+
+    @contextlib.contextmanager
+    def _warming(self, exchange: Exchange) -> Generator[Callable[[], None]]:
+        """Hold back the requests that share this one's prefixes, until its response begins."""
+        lag = rules.lag if (rules := self._client.cache_rules) else 0
+        with self._gate.warming.sending(self._cache.prefixes, self._settings.cache_warming_seconds) as cached:
+            exchange.on_begin = partial(_after, lag, cached) if lag else cached
+            yield cached
 
     def _enforcing(self) -> ModelRequestParameters:
         return dataclasses.replace(
@@ -319,6 +347,10 @@ class Requester:
             name = self._client.name
             self._channel.report(Remarked(f"A conversation was trimmed to fit the context window of {name}."))
         return shrank
+
+
+def _after(seconds: float, callback: Callable[[], None]) -> None:
+    asyncio.get_running_loop().call_later(seconds, callback)
 
 
 def _definition(tool: Tool | LentTool) -> ToolDefinition:

@@ -182,12 +182,13 @@ def test_a_child_is_told_its_write_scopes(tmp_path):
 
 
 def test_anthropic_is_asked_to_cache_what_will_be_sent_again(tmp_path):
+    (tmp_path / "AGENTS.md").write_text("Keep changes small.\n" * 200)
     with scripted("anthropic", tmp_path, in_order("ok")) as (bench, server):
         bench.run()
         bench.run(tools=())
     with_tools, without = (request.body for request in server.requests)
     assert "cache_control" in with_tools or "cache_control" in json.dumps(with_tools["messages"])
-    assert "cache_control" in without["system"][-1]
+    assert "cache_control" in without["system"][0]
     assert "cache_control" not in without
     assert "cache_control" not in json.dumps(without["messages"])
 

@@ -1,0 +1,101 @@
+"""Lets one request write a prefix to a provider's prompt cache, while those that share it wait to read it.
+
+It sees only digests and sizes, and is used only on the I/O loop.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple
+
+from ....protocol.turns import Report, Waiting
+
+_WORTH_A_WAIT = 256
+"""The fewest tokens that a request waits to read from the cache."""
+_REASON = "another request to warm the prompt cache"
+
+
+class Prefix(NamedTuple):
+    """The start of a request, up to a breakpoint. A request's prefixes are given shortest first."""
+
+    digest: bytes
+    tokens: int
+    lifetime: float
+    """How many seconds it stays in the cache after its last use."""
+
+
+class _Claim(NamedTuple):
+    over: asyncio.Future[None]
+    deadline: float
+
+
+class CacheWarming:
+    def __init__(self) -> None:
+        self._warm_until = OrderedDict[bytes, float]()
+        """In order of last use."""
+        self._claims: dict[bytes, _Claim] = {}
+
+    def cold_tokens(self, prefixes: Sequence[Prefix]) -> int:
+        """How much of the longest prefix is not in the cache."""
+        return prefixes[-1].tokens - self._warm_tokens(prefixes) if prefixes else 0
+
+    def busy(self, prefixes: Sequence[Prefix]) -> bool:
+        """Whether another request is warming enough of this text to be worth a wait."""
+        return self._claim_on(prefixes) is not None
+
+    async def wait(self, prefixes: Sequence[Prefix], until: float, report: Callable[[Report], None]) -> None:
+        """Wait while `busy`, but not beyond the monotonic time `until`."""
+        if not self.busy(prefixes) or time.monotonic() >= until:
+            return
+        report(Waiting(_REASON))
+        while (claim := self._claim_on(prefixes)) and (now := time.monotonic()) < until:
+            await asyncio.wait([claim.over], timeout=min(claim.deadline, until) - now)
+        report(Waiting(None))
+
+    @contextlib.contextmanager
+    def sending(self, prefixes: Sequence[Prefix], seconds: float) -> Generator[Callable[[], None]]:
+        """Claim the prefixes for a request that is sent now, so that others wait up to `seconds` for it.
+
+        Yields a function to call once the provider has cached them. If the request ends without that, one of
+        those that wait takes its place.
+        """
+        sent = time.monotonic()
+        claim = _Claim(asyncio.get_running_loop().create_future(), sent + seconds)
+        own = [each.digest for each in prefixes if self._claims.setdefault(each.digest, claim) is claim]
+
+        def release() -> None:
+            if not claim.over.done():
+                claim.over.set_result(None)
+                for digest in own:
+                    del self._claims[digest]
+
+        def cached() -> None:
+            if not claim.over.done():
+                self._used(prefixes, sent)
+                release()
+
+        try:
+            yield cached
+        finally:
+            release()
+
+    def _used(self, prefixes: Sequence[Prefix], now: float) -> None:
+        warm = self._warm_until
+        while warm and next(iter(warm.values())) <= now:
+            warm.popitem(last=False)
+        for each in prefixes:
+            warm[each.digest] = now + each.lifetime
+            warm.move_to_end(each.digest)
+
+    def _warm_tokens(self, prefixes: Sequence[Prefix]) -> int:
+        now = time.monotonic()
+        return max(
+            (each.tokens for each in prefixes if self._warm_until.get(each.digest, 0) > now), default=0
+        )
+
+    def _claim_on(self, prefixes: Sequence[Prefix]) -> _Claim | None:
+        least, now = self._warm_tokens(prefixes) + _WORTH_A_WAIT, time.monotonic()
+        claims = (self._claims.get(each.digest) for each in reversed(prefixes) if each.tokens >= least)
+        return next((claim for claim in claims if claim and claim.deadline > now), None)
