@@ -228,6 +228,25 @@ def test_polls_and_downloads_tell_a_passing_fault_from_a_lost_batch(provider):
     assert kind_of(provider.results, batch) == "gone"
 
 
+@all_formats
+def test_an_odd_response_or_a_corrupt_line_does_not_cost_the_other_results(provider):
+    provider.replies["odd"] = "Half a pair: \ud83d"
+    batch = provider.create("odd", "good", "corrupt")
+    [(name, file)] = [(name, file) for name, file in provider.server.files.items() if "output" in name]
+    provider.server.files[name] = file.replace(b'About corrupt"', b"").replace(b"end_turn", b"new_reason")
+    assert [kind_of(provider.results, batch) for _ in range(2)] == ["transient"] * 2
+    texts = [provider.api.decode(item).text for item in provider.results(batch)]
+    assert texts == ["Half a pair: \ufffd", "About good"]
+
+
+@both_providers
+def test_results_that_are_not_there_yet_are_never_taken_for_requests_that_did_not_run(provider):
+    batch = provider.create("a")
+    provider.server.fail("results", *[Verbatim(b"")] * 4)
+    assert [kind_of(provider.results, batch) for _ in range(4)] == ["transient"] * 4
+    assert len(provider.results(batch)) == 1
+
+
 @only_openai
 def test_openai_may_fail_a_batch_after_taking_it(provider):
     server = provider.server

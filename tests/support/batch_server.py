@@ -148,7 +148,7 @@ class BatchServer(ModelServer):
             name = f"file-{batch.id}-{'errors' if failed else 'output'}"
             shown = {"custom_id": custom_id} | line(batch.requests[custom_id], reply)
             self.files.setdefault(name, bytearray()).extend(
-                json.dumps(shown, ensure_ascii=False).encode() + b"\n"
+                json.dumps(shown, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
             )
 
     def _serve(self, route, wire, name, query, headers, content):

@@ -1,14 +1,17 @@
 """Anthropic's Message Batches API."""
 
 import contextlib
+import json
 import os
 from collections.abc import AsyncGenerator, Iterable
 from datetime import datetime
-from typing import IO
+from typing import IO, Any
 
 import msgspec
+from anthropic.types.beta import BetaMessage
 from msgspec import Raw, Struct
 from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.models.anthropic._errors import map_api_errors
 from pydantic_ai.models.batch import BatchRequest, BatchResult
 
@@ -47,11 +50,7 @@ class _Page(Struct):
 
 class _Line(Struct):
     custom_id: str
-    result: Raw
-
-
-class _Result(Struct):
-    type: str
+    result: dict[str, Any]
 
 
 class AnthropicBatches(BatchApi):
@@ -59,19 +58,25 @@ class AnthropicBatches(BatchApi):
     max_bytes = 256_000_000
 
     async def status(self, batch_id: str) -> BatchProgress:
-        return (await self._call("follow", "get", f"{_PATH}/{batch_id}", _Batch)).progress
+        return (await self._batch(batch_id)).progress
 
-    async def results(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
+    async def _batch(self, batch_id: str) -> _Batch:
+        return await self._call("follow", "get", f"{_PATH}/{batch_id}", _Batch)
+
+    async def _results(self, batch_id: str) -> tuple[int, AsyncGenerator[BatchItem, None]]:
+        return (await self._batch(batch_id)).request_counts.succeeded, self._items(batch_id)
+
+    async def _items(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
         # Not the batch's `results_url`, which would go around a proxy.
         async with contextlib.aclosing(self._download(f"{_PATH}/{batch_id}/results", _Line)) as lines:
             async for line in lines:
-                with self._calling("follow"):
-                    outcome = msgspec.json.decode(line.result, type=_Result).type
-                if outcome in ("expired", "canceled"):
-                    yield BatchItem(line.custom_id, outcome)
-                else:
-                    outcome = "succeeded" if outcome == "succeeded" else "errored"
-                    yield BatchItem(line.custom_id, outcome, bytes(line.result))
+                match line.result:
+                    case {"type": "succeeded", "message": message}:
+                        yield BatchItem(line.custom_id, "succeeded", json.dumps(message).encode())
+                    case {"type": "expired" | "canceled" as outcome}:
+                        yield BatchItem(line.custom_id, outcome)
+                    case _:
+                        yield BatchItem(line.custom_id, "errored", json.dumps(line.result).encode())
 
     @property
     def _direct_route(self) -> tuple[str, str]:
@@ -120,6 +125,11 @@ class AnthropicBatches(BatchApi):
         return first is not None and first.custom_id.startswith(f"{intent.token}-")
 
     def _decode(self, item: BatchItem) -> ModelResponse:
+        if item.outcome == "succeeded":
+            # `batch_decode` validates strictly, and would lose a paid response to one new stop reason.
+            model: Any = self._model
+            message = BetaMessage.model_construct(**json.loads(item.body))
+            return model._process_response(message, ModelRequestParameters(), {})
         result = BatchResult(custom_id=item.custom_id, status=item.outcome, body=item.body.decode())
         return self._model.batch_decode(result, BatchRequest(custom_id=item.custom_id, messages=[]))
 

@@ -2,7 +2,7 @@
 
 A request is encoded by preparing the direct one and withholding it, so the two cannot drift apart.
 pydantic-ai decodes results. Its other batch methods hold a whole batch in memory, and cannot list or label
-one, so those calls go through the provider's SDK.
+one, so the calls go through the provider's SDK.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import hashlib
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import AsyncGenerator, Container, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -32,6 +33,7 @@ from ..sdk_warnings import quietly
 from ..stream import Exchange, Wire
 from ..transcript import usage_of
 from .errors import Action, BatchError, classify, unsupported
+from .jsonl import read_lines
 from .records import BatchIntent, BatchItem, BatchProgress, Encoded, Found
 from .warming import Body
 
@@ -45,6 +47,7 @@ _CLOCK_ERROR_SECONDS = 300
 _GROUP_HEADER = "anthropic-beta"
 """The one header that can differ between requests. A batch has one value for them all."""
 _VET_SECONDS = 5
+_DOWNLOADS = 3
 _LEAST_CACHED_BYTES = 2048
 """No model caches fewer than 512 tokens."""
 _ENVELOPE_BYTES = 160
@@ -81,6 +84,7 @@ class BatchApi(ABC):
         self._wire = wire
         self._sdk: Any = model.provider.client
         self._searches: dict[str, _Search] = {}
+        self._short_downloads = Counter[str]()
         self._vetting = asyncio.Lock()
         self._served: bool | None = None
         self._clock_lead = 0.0
@@ -130,8 +134,11 @@ class BatchApi(ABC):
 
     async def create(self, intent: BatchIntent, group: str, requests: Iterable[tuple[str, bytes]]) -> str:
         """Create a batch of custom ids and bodies, which a worker thread iterates over. Return its id."""
-        with self._calling("upload"):
+        try:
             file = await asyncio.to_thread(_spooled, self._lay_out(requests))
+        except OSError as error:
+            failed = Failed(f"A batch could not be written to a temporary file: {error}.", resumable=True)
+            raise BatchError("transient", failed) from error
         with file, self._calling("create"):
             async with asyncio.timeout(_CREATE_SECONDS):
                 return await self._create(intent, group, file)
@@ -180,9 +187,20 @@ class BatchApi(ABC):
     @abstractmethod
     async def status(self, batch_id: str) -> BatchProgress: ...
 
-    @abstractmethod
-    def results(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
+    async def results(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
         """The results of a batch that has ended, in any order. A request that has none was not run."""
+        billed, items = await self._results(batch_id)
+        read = 0
+        async with contextlib.aclosing(items):
+            async for item in items:
+                read += item.outcome == "succeeded"
+                yield item
+        if read < billed:
+            # The missing ones would be sent and paid for again, so first give them time to appear.
+            self._short_downloads[batch_id] += 1
+            if not read or self._short_downloads[batch_id] < _DOWNLOADS:
+                error = f"{self._name}: only {read} of the {billed} responses in {batch_id} could be read."
+                raise BatchError("transient", Failed(error, resumable=True))
 
     async def cancel(self, batch_id: str) -> None:
         """Ask for a batch to end. Requests may still finish, so poll it and collect them as usual."""
@@ -206,6 +224,10 @@ class BatchApi(ABC):
 
     @abstractmethod
     async def _create(self, intent: BatchIntent, group: str, file: IO[bytes]) -> str: ...
+
+    @abstractmethod
+    async def _results(self, batch_id: str) -> tuple[int, AsyncGenerator[BatchItem, None]]:
+        """How many requests succeeded by the provider's count, and the results."""
 
     @abstractmethod
     async def _cancel(self, batch_id: str) -> None: ...
@@ -253,21 +275,12 @@ class BatchApi(ABC):
             return msgspec.json.decode(response.content, type=shape)
 
     async def _download(self, path: str, shape: type[T]) -> AsyncGenerator[T, None]:
-        """The lines of a JSONL file, one at a time."""
-        decoder, line = msgspec.json.Decoder(shape), bytearray()
         with self._calling("follow"):
             response: httpx2.Response = await self._sdk.get(path, cast_to=httpx2.Response, stream=True)
-            async with contextlib.aclosing(response):
-                # Not `aiter_lines`, which also splits at characters that JSON strings may hold.
-                async for chunk in response.aiter_bytes():
-                    *ends, rest = chunk.split(b"\n")
-                    for end in ends:
-                        if whole := (bytes(line) + end).strip():
-                            yield decoder.decode(whole)
-                        line.clear()
-                    line += rest
-            if whole := bytes(line).strip():
-                yield decoder.decode(whole)
+            lines = read_lines(response.aiter_bytes(), shape)
+            async with contextlib.aclosing(response), contextlib.aclosing(lines):
+                async for line in lines:
+                    yield line
 
     @contextlib.contextmanager
     def _calling(self, action: Action) -> Generator[None]:

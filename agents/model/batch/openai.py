@@ -44,7 +44,7 @@ class _Batch(Struct):
     id: str
     status: str
     created_at: float
-    input_file_id: str
+    input_file_id: str | None = None
     output_file_id: str | None = None
     error_file_id: str | None = None
     request_counts: _Counts | None = None
@@ -70,7 +70,7 @@ class _Page(Struct):
 
 class _Response(Struct):
     status_code: int
-    body: Raw = Raw(b"null")
+    body: Any = None
 
 
 class _Line(Struct):
@@ -86,13 +86,16 @@ class OpenAIBatches(BatchApi):
     async def status(self, batch_id: str) -> BatchProgress:
         return (await self._batch(batch_id)).progress
 
-    async def results(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
+    async def _results(self, batch_id: str) -> tuple[int, AsyncGenerator[BatchItem, None]]:
         batch = await self._batch(batch_id)
+        return (batch.request_counts or _Counts()).completed, self._items(batch)
+
+    async def _items(self, batch: _Batch) -> AsyncGenerator[BatchItem, None]:
         for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
             async with contextlib.aclosing(self._lines(file_id)) as lines:
                 async for line in lines:
                     yield _item(line)
-        if batch.problems and not batch.progress.queue_full:
+        if batch.problems and batch.input_file_id and not batch.progress.queue_full:
             # A problem names a line of the input file, or else is about them all.
             problems, number = {problem.line: problem for problem in reversed(batch.problems)}, 0
             async with contextlib.aclosing(self._lines(batch.input_file_id)) as lines:
@@ -175,8 +178,8 @@ class OpenAIBatches(BatchApi):
 def _item(line: _Line) -> BatchItem:
     if response := line.response:
         if 200 <= response.status_code < 300:
-            return BatchItem(line.custom_id, "succeeded", bytes(response.body))
-        return BatchItem(line.custom_id, "errored", msgspec.json.encode(response))
+            return BatchItem(line.custom_id, "succeeded", json.dumps(response.body).encode())
+        return BatchItem(line.custom_id, "errored", _escaped(response))
     problem = line.error or _Problem()
     match problem.code:
         case "batch_expired":
@@ -188,6 +191,8 @@ def _item(line: _Line) -> BatchItem:
 
 
 def _errored(custom_id: str, status: int, problem: _Problem) -> BatchItem:
-    return BatchItem(
-        custom_id, "errored", msgspec.json.encode({"status_code": status, "body": {"error": problem}})
-    )
+    return BatchItem(custom_id, "errored", _escaped(_Response(status, {"error": problem})))
+
+
+def _escaped(response: _Response) -> bytes:
+    return json.dumps(msgspec.to_builtins(response)).encode()

@@ -21,7 +21,7 @@ def anthropic_warmers(body: Body) -> Iterator[Body]:
     rest = body | {"max_tokens": int("format" in body.get("output_config", ()))}
     rest.pop("cache_control", None)
     # A thinking budget must fit under the limit. Without it, only the tools and system prompt would match.
-    budgeted = rest.get("thinking", {}).get("type") == "enabled"
+    budgeted = body.get("thinking", {}).get("type") == "enabled"
     if budgeted:
         del rest["thinking"]
     if "tools" in body:
