@@ -11,7 +11,7 @@ import pykka
 from ..protocol.errors import CallboardError, StorageError
 from ..protocol.fold import fold
 from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order, Tidy
-from ..protocol.views.snapshot import brief_snapshot, full_snapshot
+from ..protocol.views.snapshot import brief_snapshot
 from ..storage.reader import Reader
 from ..storage.writer import Writer
 from .core.endings import amend
@@ -94,8 +94,9 @@ class Journal(pykka.ThreadingActor):
 
     def _amend(self, request: Amend) -> None:
         try:
-            state = fold(Reader(self._writer.root).records(request.run_id))
             change, now = request.change, int(time.time() * 1000)
+            reader = Reader(self._writer.root)
+            state = fold(reader.records(request.run_id, long_texts=isinstance(change, Order)))
             if isinstance(change, Order):
                 from .teams.tools.registry import obey
 
@@ -104,7 +105,7 @@ class Journal(pykka.ThreadingActor):
                 records = amend(state, change, now)
             if records:
                 self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
-            snapshot = full_snapshot(state)
+            snapshot = brief_snapshot(state)
         except CallboardError as error:
             request.answer(error)
         except Exception as error:

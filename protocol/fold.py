@@ -329,7 +329,10 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
     if task is None:
         task = TaskState(fact.task_id, fact.name, fact.phase, fact.provider, fact.model, time)
         state.tasks[task.id] = task
-        state.queued -= Counter([fact.phase or ""])
+        if (waiting := state.queued.get(phase := fact.phase or "", 0)) > 1:
+            state.queued[phase] = waiting - 1
+        else:
+            state.queued.pop(phase, None)
     task.worktree = fact.worktree
     task.child_id = task.last_child_id = fact.child_id
     state.children += 1

@@ -43,23 +43,28 @@ class Sited(Data, frozen=True):
 
 def pack_launch(launch: Launch, site: StoredLocation) -> bytes:
     # API keys are not redacted here: a new launch already is, and an old one must replay unchanged.
-    return _checksummed(msgspec.json.encode(msgspec.to_builtins(launch) | {"site": site}))
+    return checksummed(msgspec.json.encode(msgspec.to_builtins(launch) | {"site": site}))
 
 
 def pack(value: object) -> bytes:
-    return _checksummed(hide_keys_in_json(msgspec.json.encode(value)))
+    return checksummed(hide_keys_in_json(msgspec.json.encode(value)))
 
 
-def _checksummed(text: bytes) -> bytes:
+def checksummed(text: bytes) -> bytes:
     """Prefix the JSON with its CRC-32, since LMDB itself does not notice a changed byte."""
     return zlib.crc32(text).to_bytes(4) + text
 
 
-def unpack(packed: bytes | memoryview, kind: type[T]) -> T:
+def verified(packed: bytes | memoryview) -> memoryview:
+    """A value's JSON, if it matches its checksum."""
     text = memoryview(packed)[4:]
     if zlib.crc32(text).to_bytes(4) != packed[:4]:
         raise msgspec.DecodeError("a record does not match its checksum")
-    return msgspec.json.decode(text, type=kind)
+    return text
+
+
+def unpack(packed: bytes | memoryview, kind: type[T]) -> T:
+    return msgspec.json.decode(verified(packed), type=kind)
 
 
 def start_key(key: str) -> bytes:
@@ -80,6 +85,10 @@ def successor_key(run_id: str) -> bytes:
 
 def events_key(run_id: str, first_seq: int) -> bytes:
     return f"{run_id}/{first_seq:012}".encode()
+
+
+def text_key(run_id: str, digest: str) -> bytes:
+    return f"{run_id}/#/{digest}".encode()
 
 
 def lines_prefix(run_id: str, task_id: str) -> bytes:

@@ -13,8 +13,10 @@ import msgspec
 from ..protocol.errors import BadInput, StorageError
 from ..protocol.limits import MIB
 from .first_write import MAX_READERS, is_half_made, reserve_lock_file
+from .mapped_pages import MappedPages
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A store has format 1 until it gets its first long text."""
 _TABLES = (b"meta", b"rows", b"launches", b"events", b"lines")
 
 
@@ -63,6 +65,7 @@ class Tables:
             self.meta, self.rows, self.launches, self.events, self.lines = (
                 self.env.open_db(name, create=False) for name in _TABLES
             )
+            self.pages = MappedPages(self.env, self.meta)
             self.indexes: Indexes | None = None
             with suppress(lmdb.NotFoundError):
                 names = (name.encode() for name in Indexes._fields)
@@ -88,7 +91,7 @@ class Tables:
         if self.env.stat()["entries"] == 0:
             with self.env.begin(write=True) as txn:
                 meta, *_ = [self.env.open_db(name, txn=txn) for name in _TABLES]
-                txn.put(b"format", str(FORMAT).encode(), db=meta)
+                txn.put(b"format", b"1", db=meta)
 
     def _refuse_other_format(self, root: Path) -> None:
         if self.env.stat()["entries"] == 0:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 import lmdb
+import msgspec
 
 from ..protocol.errors import BadInput, suggest
 from ..protocol.events import StoredEvent
@@ -33,12 +34,14 @@ from .environment import (
     unknown_run,
 )
 from .lock import live_host
+from .long_texts import whole
 from .relocation import Relocation
 from .stored_paths import in_root, may_hold_paths, root_named_by
 from .unmerged import with_merge_step
 
 _PAGE_BYTES = 1 << 20
 _FOLLOW_SECONDS = 0.05
+_EVENTS = msgspec.json.Decoder(list[StoredEvent])
 _AUTHORING = ("authoring-scout", "authoring-draft")
 
 
@@ -204,9 +207,8 @@ class Reader:
     def _root_in_events(self, run_id: str) -> Path | None:
         with self._reading_run(run_id) as (db, txn):
             batches = (value for _, value in scan(txn.cursor(db.events), f"{run_id}/".encode()))
-            records = (
-                r for each in filter(may_hold_paths, batches) for r in codec.unpack(each, list[StoredEvent])
-            )
+            texts = (whole(each, txn, db, long_texts=False) for each in filter(may_hold_paths, batches))
+            records = (record for text in texts for record in _EVENTS.decode(text))
             return next(filter(None, map(root_named_by, records)), None)
 
     def _stored_launches(self) -> list[Launch]:
@@ -214,13 +216,16 @@ class Reader:
             ids = (row.snapshot.run_id.encode() for row in reversed(_rows(db, txn)))
             return [codec.unpack(txn.get(id, b"", db=db.launches), Launch) for id in ids]
 
-    def records(self, run_id: str, start: int = 0, *, replay: bool = False) -> Iterator[StoredEvent]:
+    def records(
+        self, run_id: str, start: int = 0, *, replay: bool = False, long_texts: bool = True
+    ) -> Iterator[StoredEvent]:
         """The run's events from `start`, which is 0 or where an earlier iteration ended.
 
         Worktree and artifact paths are rewritten to the current root. With `replay`, task results are left as
-        stored, since the script may have built its later prompts from them.
+        stored, since the script may have built its later prompts from them. Without `long_texts`, a long
+        result may be read as an empty string.
         """
-        while page := self._page(run_id, start, replay):
+        while page := self._page(run_id, start, replay, long_texts):
             yield from page
             start = page[-1].seq + 1
 
@@ -233,20 +238,21 @@ class Reader:
             first = int(bytes(cursor.key()).rpartition(b"/")[2])
         return (record for record in self.records(run_id, first) if record.seq >= start)
 
-    def _page(self, run_id: str, start: int, replay: bool) -> list[StoredEvent]:
+    def _page(self, run_id: str, start: int, replay: bool, long_texts: bool) -> list[StoredEvent]:
         page: list[StoredEvent] = []
         size = 0
         with self._reading_run(run_id) as (db, txn):
             for _, value in scan(
                 txn.cursor(db.events), f"{run_id}/".encode(), codec.events_key(run_id, start)
             ):
-                records = codec.unpack(value, list[StoredEvent])
+                text = whole(value, txn, db, long_texts)
+                records = _EVENTS.decode(text)
                 if records[0].seq != start + len(page):
                     raise damaged(self.root, f"event {start + len(page)} of {run_id} is missing")
                 if may_hold_paths(value):
                     records = [in_root(each, self.root, results=not replay) for each in records]
                 page += records
-                size += len(value)
+                size += len(text)
                 if size > _PAGE_BYTES:
                     break
         if not page and not start:
@@ -267,11 +273,11 @@ class Reader:
                 return
             time.sleep(_FOLLOW_SECONDS)
 
-    def state(self, run_id: str) -> RunState:
+    def state(self, run_id: str, long_texts: bool = True) -> RunState:
         # Check liveness first: a host that exits during the fold records the run's end itself.
         row = self._row(run_id)
         live = row.host == live_host(self.root)
-        state = fold(self.records(run_id))
+        state = fold(self.records(run_id, long_texts=long_texts))
         state.name = row.name
         if not live:
             lose_host(state)
@@ -283,7 +289,7 @@ class Reader:
     def conversation(self, run_id: str, task_id: str) -> list[Entry]:
         with self._reading_run(run_id) as (db, txn):
             found = scan(txn.cursor(db.lines), codec.lines_prefix(run_id, task_id))
-            return [codec.unpack(value, Entry) for _, value in found]
+            return [msgspec.json.decode(whole(value, txn, db), type=Entry) for _, value in found]
 
     @contextmanager
     def _reading(self) -> Generator[tuple[Tables, lmdb.Transaction]]:

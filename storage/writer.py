@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from ..protocol.messages import Append
 from ..protocol.retention import Erase, Hide, Removal, SetName, Upkeep
 from ..protocol.values import well_formed
 from ..protocol.views.snapshot import Snapshot
-from . import codec
-from .environment import file_id, storage_errors, tables, unknown_run
+from . import codec, long_texts
+from .environment import FORMAT, file_id, storage_errors, tables, unknown_run
 from .lock import RootLock
 
 # The most values that one transaction deletes, since live runs' commits wait behind it.
@@ -36,6 +37,8 @@ class Writer:
         self.root = root
         self._limit = max_store_mb * MIB
         self._rows: dict[str, codec.Row] = {}
+        self._first_runs: dict[str, str] = {}
+        """By run, the first run of its chain, which holds its long texts."""
         self._swept = time.monotonic()
         with ExitStack() as stack, storage_errors(root):
             root.mkdir(parents=True, exist_ok=True)
@@ -62,19 +65,28 @@ class Writer:
                     txn.put(run_id.encode(), self._packed(append.launch), db=db.launches)
                     if append.launch.key is not None:
                         txn.put(codec.start_key(append.launch.key), run_id.encode(), db=db.meta)
-                # Store all the events as one value: each put releases the GIL, and waits to get it back.
-                if append.records:
-                    key = codec.events_key(run_id, append.records[0].seq)
-                    txn.put(key, codec.pack(append.records), db=db.events)
+                keep = partial(self._keep_text, txn, run_id)
+                # Store many events as one value: each put releases the GIL, and waits to get it back.
+                for batch in long_texts.batches_of(append.records, keep):
+                    txn.put(codec.events_key(run_id, batch[0].seq), codec.pack(batch), db=db.events)
                 for line in append.lines:
                     key = codec.line_key(run_id, line.task_id, line.index)
-                    txn.put(key, codec.pack(line.entry), db=db.lines)
+                    txn.put(key, codec.pack(long_texts.shortened(line.entry, keep)), db=db.lines)
             for run_id, snapshot in {append.row.run_id: append.row for append in appends}.items():
                 row = replace(self._row_of(txn, snapshot), snapshot=snapshot, host=self._lock.host)
                 txn.put(run_id.encode(), codec.pack(row), db=db.rows)
                 if snapshot.ended_at:
                     del self._rows[run_id]
+                    self._first_runs.pop(run_id, None)
             self._keep_reserve(txn)
+
+    def _keep_text(self, txn: lmdb.Transaction, run_id: str, piece: bytes) -> bytes:
+        db = self._tables
+        if run_id not in self._first_runs:
+            launch = codec.unpack(txn.get(run_id.encode(), b"", db=db.launches), Launch)
+            self._first_runs[run_id] = (*launch.ancestors, run_id)[0]
+            txn.put(b"format", b"%d" % FORMAT, db=db.meta)
+        return long_texts.keep(txn, db, self._first_runs[run_id], piece)
 
     def _packed(self, launch: Launch) -> bytes:
         site = codec.StoredLocation(
@@ -195,6 +207,7 @@ class Writer:
         except BaseException:
             # The cached rows may hold what was just rolled back.
             self._rows.clear()
+            self._first_runs.clear()
             raise
 
     def close(self) -> None:

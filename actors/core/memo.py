@@ -128,6 +128,17 @@ class Memo:
         hits = self._hits.get(asks, ())
         return hits[occurrence - 1] if occurrence <= len(hits) else None
 
+    def sharing_results(self, record: StoredEvent) -> StoredEvent:
+        """The same event. If it reused a result, it holds the memo's copy of that in place of its own."""
+        fact = record.fact
+        if (
+            isinstance(fact, events.CacheHit)
+            and (hit := self.find(fact.cache_key))
+            and hit.result == fact.result
+        ):
+            return replace(record, fact=replace(fact, result=hit.result))
+        return record
+
     def trail_of(self, cache_key: str) -> Trail | None:
         """What verification recorded of an earlier attempt that changed files and did not succeed."""
         return self._trails.get(cache_key)
@@ -283,6 +294,9 @@ class Memo:
 
     @staticmethod
     def _overlay(hits: list[Hit | None], calls: list[_Occurrence]) -> None:
+        if len(calls) == 1 and not hits and calls[0].good and calls[0].occurrence == 1:
+            hits.append(calls[0].hit)
+            return
         hits += [None] * (max(call.occurrence for call in calls) - len(hits))
         for call in calls:
             hits[call.occurrence - 1] = call.hit if call.good else None

@@ -84,7 +84,7 @@ class EventPrinter:
         with suppress(StorageError):
             while not last:
                 last = self._over.wait(_LOOK_AGAIN_SECONDS if start else 0)
-                for record in self._reader.records(self._run_id, start):
+                for record in self._reader.records(self._run_id, start, long_texts=False):
                     start = record.seq + 1
                     with self._folding:
                         if self._state:

@@ -157,10 +157,9 @@ class Launcher:
             plan = plan_resume(self._reader, self._loader, self._settings, request)
             if plan.how != "complete":
                 refuse_too_low(self._reader, self._settings, request, last, plan.launch)
+                left_open = not plan.replay and self._reader.brief(last).status not in TERMINAL
                 close_old = (
-                    (lambda: self._runs.amend(last, Supersede(plan.launch.run_id)))
-                    if not plan.replay
-                    else None
+                    (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if left_open else None
                 )
                 self._open(plan.launch, plan.found, request.terms, plan.memo, plan.replay, close_old)
             return Resumed(plan.launch.run_id, plan.how)

@@ -119,38 +119,39 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
             return ResumePlan("complete", last, script, Memo())
         # A run that was already ending has an error, and cannot continue.
         if brief.status not in TERMINAL and brief.error is None:
-            replay = Replay(
-                reader.records(last.run_id, replay=True), partial(reader.conversation, last.run_id)
-            )
             launch = replace(last, options=wanted.options)
-            return ResumePlan("continued", launch, script, _memo(reader, launch), replay)
-    ended = reader.state(last.run_id)
+            memo = _memo(reader, launch)
+            records = map(memo.sharing_results, reader.records(last.run_id, replay=True))
+            replay = Replay(records, partial(reader.conversation, last.run_id))
+            return ResumePlan("continued", launch, script, memo, replay)
+    wanted = replace(wanted, origin=script.origin, catalog_name=script.name)
+    launch = _linked_launch(reader, settings, request, wanted, last)
+    return ResumePlan("linked", launch, script, _memo(reader, launch))
+
+
+def _linked_launch(
+    reader: Reader, settings: Settings, request: ResumeRun, wanted: Launch, last: Launch
+) -> Launch:
+    earlier = [reader.state(id, long_texts=False) for id in (*last.ancestors, last.run_id)]
+    ended = earlier[-1]
     # Count the requests that were in flight too, even if this host was the last to write the run.
     lose_host(ended)
-    launch = replace(
+    if request.redo:
+        names = {word for run in earlier for task in run.tasks.values() for word in (task.id, task.name)}
+        for name in set(request.redo) - names:
+            raise BadInput(
+                "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
+            )
+    return replace(
         wanted,
         run_id=new_run_id(),
-        origin=script.origin,
-        catalog_name=script.name,
         source_run_id=None,
         key=None,
         ancestors=(*last.ancestors, last.run_id),
         redo=request.redo,
         carried=last.carried + used_by(ended, settings.cost_currency),
-        earlier=use_of([*map(reader.state, last.ancestors), ended]),
+        earlier=use_of(earlier),
     )
-    if request.redo:
-        names = {
-            word
-            for id in launch.ancestors
-            for t in reader.state(id).tasks.values()
-            for word in (t.id, t.name)
-        }
-        for name in set(request.redo) - names:
-            raise BadInput(
-                "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
-            )
-    return ResumePlan("linked", launch, script, _memo(reader, launch))
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:

@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import IO, Literal, assert_never
 
@@ -37,6 +39,7 @@ from ...protocol.values import clip, plain_json
 
 _WORKER = str(Path(__file__).absolute().with_name("worker.py"))
 _READ_BYTES = 64 * 1024
+_WRITE_BYTES = 64 * 1024
 _STDERR_BYTES = 4096
 _REAP_SECONDS = 0.001
 
@@ -109,8 +112,10 @@ class _RunningScript:
         self._process: subprocess.Popen[bytes] | None = None
         self._stdin = self._stdout = -1
         self._lock = threading.Lock()
-        """Guards `_unsent`, `_steps_owed` and the stdin pipe, so that a reply can be sent off the loop."""
+        """Guards what is unsent, `_steps_owed` and stdin, so that a reply can be sent off the loop."""
         self._unsent = bytearray()
+        self._unencoded: deque[Iterator[bytes]] = deque()
+        """Requests are encoded only as the pipe takes them, so that large results are not held twice."""
         self._partial_line = bytearray()
         self._outputs: list[Call | ScriptEvent] = []
         self._step_bytes = 0
@@ -118,7 +123,7 @@ class _RunningScript:
         self._ended = False
         self._leaving = False
 
-        def requests() -> Iterable[bytes]:
+        def requests() -> Iterator[bytes]:
             args = None if boot.args is UNSET else _encode(boot.args).decode()
             yield _request(b"B", _Start(boot.source, boot.run_id, boot.budget, args))
 
@@ -131,23 +136,13 @@ class _RunningScript:
             self._ask_for_step(requests())
 
     def deliver(self, deliveries: Sequence[Delivery]) -> None:
-        self._ask_for_step((_request(b"D", delivery) for delivery in deliveries), b"S0\n")
+        self._ask_for_step(chain((_request(b"D", delivery) for delivery in deliveries), (b"S0\n",)))
 
     def abort(self, fault: Fault) -> None:
         self._ask_for_step(_request(b"A", each) for each in (fault,))
 
     def close(self) -> None:
         self._on_loop(self._leave, ScriptGone())
-
-    def _ask_for_step(self, requests: Iterable[bytes], last: bytes = b"") -> None:
-        """`requests` is lazy, so that a value which cannot be encoded ends the script, not the caller."""
-        try:
-            data = b"".join(requests) + last
-        except (TypeError, ValueError, RecursionError, BadInput, msgspec.EncodeError) as error:
-            reason = f"{self._file}: a value for the script is not JSON data: {error}"
-            self._on_loop(self._leave, ScriptGone(reason))
-        else:
-            self._send(data)
 
     def _on_loop(self, method: Callable[..., None], *arguments: object) -> None:
         # A loop closes only after its scripts have gone, and then there is nothing left to tell.
@@ -181,13 +176,13 @@ class _RunningScript:
         self._loop.add_reader(self._stdout, self._read)
         self._write_rest()
 
-    def _send(self, data: bytes) -> None:
+    def _ask_for_step(self, requests: Iterator[bytes]) -> None:
         with self._lock:
             if self._leaving:
                 return
             self._steps_owed += 1
-            behind = bool(self._unsent) or self._stdin < 0
-            self._unsent += data
+            behind = bool(self._unsent or self._unencoded) or self._stdin < 0
+            self._unencoded.append(requests)
             # If data is queued already, this goes with it once the process starts or the pipe has room.
             if not behind and self._write():
                 self._on_loop(self._write_rest)
@@ -195,12 +190,22 @@ class _RunningScript:
     def _write(self) -> bool:
         """Write what the pipe takes, and return whether any data is left."""
         try:
+            while self._unencoded and len(self._unsent) < _WRITE_BYTES:
+                if data := next(self._unencoded[0], None):
+                    self._unsent += data
+                else:
+                    self._unencoded.popleft()
+        except (TypeError, ValueError, RecursionError, BadInput, msgspec.EncodeError) as error:
+            reason = f"{self._file}: a value for the script is not JSON data: {error}"
+            self._on_loop(self._leave, ScriptGone(reason))
+            return False
+        try:
             del self._unsent[: os.write(self._stdin, self._unsent)]
         except BlockingIOError:
             pass
         except OSError:
-            self._unsent.clear()  # The worker has died, and the reader will find out why.
-        return bool(self._unsent)
+            return False  # The worker has died, and the reader will find out why.
+        return bool(self._unsent or self._unencoded)
 
     def _write_rest(self) -> None:
         with self._lock:
@@ -278,6 +283,7 @@ class _RunningScript:
         with self._lock:
             self._leaving = True
             self._unsent.clear()
+            self._unencoded.clear()
         self._outputs.clear()
         self._partial_line.clear()
         if self._process is None:

@@ -21,6 +21,7 @@ phase('Work')
 log('grüß dich')
 const data = await agent('{"n": 1}', {agentType: 'work', label: 'data', schema: {type: 'object'}})
 const verification = {minFinalTextChars: 1, checks: [{argv: ['true']}]}
+await agent('long', {agentType: 'work'})
 const flaky = await agent(args.flaky, {agentType: 'work', verification})
 return [data, flaky, args.model && await agent('talk'), args.ask && await ask('Go on?')]
 """
@@ -29,7 +30,7 @@ return [data, flaky, args.model && await agent('talk'), args.ask && await ask('G
 def work(task):
     if task.prompt == "break":
         raise ValueError("broken")
-    return task.prompt
+    return "long " * 2000 if task.prompt == "long" else task.prompt
 
 
 def answer(request):
