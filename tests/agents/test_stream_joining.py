@@ -51,7 +51,9 @@ class Replay:
             if self.broken:
                 raise httpx2.ReadError("Reset")
 
-        return httpx2.Response(200, headers={"content-type": "text/event-stream"} | self.headers, content=body())
+        return httpx2.Response(
+            200, headers={"content-type": "text/event-stream"} | self.headers, content=body()
+        )
 
 
 @pytest.mark.parametrize(
@@ -91,11 +93,16 @@ def chat(delta):
     [
         lambda text: chat({"content": text}),
         lambda text: chat({"content": None, "reasoning_content": text}),
-        lambda text: chat({"reasoning": text, "reasoning_details": [{"type": "reasoning.text", "text": text}]}),
+        lambda text: chat(
+            {"reasoning": text, "reasoning_details": [{"type": "reasoning.text", "text": text}]}
+        ),
         lambda text: chat({"tool_calls": [{"index": 0, "function": {"arguments": text}}]}),
         lambda text: {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}},
         lambda text: {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": text}},
-        lambda text: {"type": "content_block_delta", "delta": {"type": "input_json_delta", "partial_json": text}},
+        lambda text: {
+            "type": "content_block_delta",
+            "delta": {"type": "input_json_delta", "partial_json": text},
+        },
         lambda text: {"type": "response.output_text.delta", "delta": text},
         lambda text: {"type": "response.reasoning_text.delta", "delta": text},
         lambda text: {"type": "response.reasoning_summary_text.delta", "delta": text},

@@ -2,6 +2,7 @@
 
 import json
 
+TEXTS = ["content", "reasoning", "reasoning_content"]
 WORDS = ["a", " word", "\n\n", " ", "", "é", "😀", "\ud83d", '"', "\\", "data: [DONE]", "<", ">", "\u2028"]
 TAGS = [["<think>"], ["</think>"], ["</th", "ink", ">"], ["</think>", "\n\n"], ["</think>\n"], ["x</think>y"]]
 
@@ -21,7 +22,7 @@ def chat(rng):
     same = rng.choice([{}, {"role": "assistant"}, {"content": None, "refusal": "", "tool_calls": None}])
     deltas = [{"content": text} for text in rng.choice([[], ["\n"], ["<think>"], ["\n", "<th", "ink>"]])]
     for block in range(rng.randint(1, 4)):
-        match rng.choice(["content", "content", "reasoning", "reasoning_content", "details", "call", "odd"]):
+        match rng.choice([*TEXTS, "content", "details", "call", "mistral", "odd"]):
             case "details":
                 kind = rng.choice(["text", "summary"])
                 detail = {"type": f"reasoning.{kind}", "index": block}
@@ -36,6 +37,9 @@ def chat(rng):
                 deltas += [
                     {"tool_calls": [call | {"function": named | {"arguments": text}}]} for text in pieces(rng)
                 ]
+            case "mistral":
+                thoughts = [[{"type": "text", "text": text}] for text in pieces(rng)]
+                deltas += [{"content": [{"type": "thinking", "thinking": each}]} for each in thoughts]
             case "odd":
                 odd = rng.choice([{"reasoning": "r", "content": "c"}, {"refusal": "no"}, {}])
                 deltas += [odd] * 3
@@ -49,7 +53,11 @@ def chat(rng):
     for count, choice in enumerate(choices):
         usage = {"prompt_tokens": 9, "completion_tokens": count, "total_tokens": 9 + count}
         body = {"id": "c", "object": "chat.completion.chunk", "model": "m", "provider": "p"}
-        body |= {"created": count // 3, "obfuscation": "x" * count, "choices": [{"finish_reason": None} | choice]}
+        body |= {
+            "created": count // 3,
+            "obfuscation": "x" * count,
+            "choices": [{"finish_reason": None} | choice],
+        }
         events.append(data(body | {"usage": usage if counted and rng.random() < 0.7 else None}))
     return [*events, "data: [DONE]"]
 
@@ -63,7 +71,11 @@ def anthropic(rng):
             [
                 ({"type": "text", "text": ""}, "text_delta", "text"),
                 ({"type": "thinking", "thinking": "", "signature": ""}, "thinking_delta", "thinking"),
-                ({"type": "tool_use", "id": "t", "name": "f", "input": {}}, "input_json_delta", "partial_json"),
+                (
+                    {"type": "tool_use", "id": "t", "name": "f", "input": {}},
+                    "input_json_delta",
+                    "partial_json",
+                ),
             ]
         )
         deltas = [{"type": kind, field: text} for text in pieces(rng, tags=True)]
@@ -93,7 +105,12 @@ def responses(rng):
         )
         item |= {"id": f"i{index}"}
         bodies.append({"type": "response.output_item.added", "output_index": index, "item": item})
-        delta = {"type": f"response.{kind}.delta", "item_id": item["id"], "output_index": index, "logprobs": []}
+        delta = {
+            "type": f"response.{kind}.delta",
+            "item_id": item["id"],
+            "output_index": index,
+            "logprobs": [],
+        }
         bodies += [delta | {part: count // 5, "delta": text} for count, text in enumerate(pieces(rng))]
     bodies.append({"type": "response.completed", "response": response | {"status": "completed"}})
     return [data(body | {"sequence_number": count}, body["type"]) for count, body in enumerate(bodies)]
@@ -101,12 +118,18 @@ def responses(rng):
 
 def framed(rng, events):
     """The events as bytes, with any line ending, and sometimes a comment or a malformed event among them."""
-    events = list(events)
+    step = rng.choice([1, 1, -1])
+    events = ["\n".join(event.split("\n")[::step]) for event in events]
     if rng.random() < 0.3:
         where = rng.randrange(1, len(events))
         repeated = events[where]
         odd = [": ping", ": " + repeated, repeated.replace(", ", ",\ndata: ", 1), repeated + "\nid: 1"]
-        odd += ["data: {", "data: []", data({"error": {"message": "Oh"}}, "error"), repeated.replace(" ", "\n")]
+        odd += [
+            "data: {",
+            "data: []",
+            data({"error": {"message": "Oh"}}, "error"),
+            repeated.replace(" ", "\n"),
+        ]
         events[where:where] = [rng.choice(odd)] * 2
     text = "".join(f"{event}\n\n" for event in events)
     return text.replace("\n", rng.choice(["\n", "\n", "\r\n", "\r"])).encode()

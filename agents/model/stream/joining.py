@@ -73,7 +73,8 @@ class Joiner:
         return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _take(self, event: bytes) -> None:
-        head, _, data = event.partition(b"data:")
+        head, _, rest = event.partition(b"data:")
+        data, _, tail = rest.partition(b"\n")
         try:
             body = _decode(data)
             places = _places_of(body)
@@ -81,7 +82,7 @@ class Joiner:
             text = holder[key]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return self._pass(event)
-        if type(text) is not str or b"\n" in data or (head and not head.endswith(b"\n")):
+        if type(text) is not str or b"data" in tail or (head and not head.endswith(b"\n")):
             return self._pass(event)
         for holder, each in places:
             holder[each] = ""
@@ -91,7 +92,7 @@ class Joiner:
         usage, run = body.pop("usage", None), self._run
         if run and run.created and "created" in body:
             body["created"] = run.created  # Only the first is read.
-        if run and body == run.body and key == run.places[0][1] and head == run.head:
+        if run and body == run.body and key == run.places[0][1] and head == run.head and tail == run.tail:
             run.texts.append(text)
             run.usage = usage or run.usage
         elif key == "content" and text.isspace():
@@ -101,7 +102,7 @@ class Joiner:
         else:
             self._end_run()
             self.begun = True
-            self._run = _Run(event, head, body, places, [text], body.get("created"), usage)
+            self._run = _Run(event, head, tail, body, places, [text], body.get("created"), usage)
         if key == "content":
             # The text begins anew after reasoning, so the same holds there.
             recent, tag = self._recent + text, self._end_of_thinking
@@ -128,7 +129,8 @@ class _Run(msgspec.Struct):
 
     first: bytes
     head: bytes
-    """The lines before the data, such as the event's name."""
+    tail: bytes
+    """The lines before and after the data, such as the event's name."""
     body: _Object
     """The data, without what may differ."""
     places: _Places
@@ -145,7 +147,7 @@ class _Run(msgspec.Struct):
             holder[key] = text
         if self.usage is not None:
             self.body["usage"] = self.usage
-        return b"%bdata: %b" % (self.head, msgspec.json.encode(self.body))
+        return (b"%bdata: %b\n%b" % (self.head, msgspec.json.encode(self.body), self.tail)).rstrip(b"\n")
 
 
 def _places_of(body: _Object) -> _Places:
@@ -165,8 +167,12 @@ def _places_of(body: _Object) -> _Places:
     for key, value in delta.items():
         if not value or key in _CHAT_LABELS:
             continue
-        if key in _CHAT_TEXTS:
+        if key in _CHAT_TEXTS and type(value) is str:
             places.append((delta, key))
+        elif key == "content":
+            (part,) = value
+            (thought,) = part["thinking"]  # Mistral's form.
+            places.append((thought, "text"))
         elif key == "tool_calls":
             (call,) = value
             if call["function"].get("name") or not _CALL_FIELDS.issuperset(call):
