@@ -10,6 +10,7 @@ whenever a reader asks, and soon after each change, so that a recent one is ther
 
 # pyright: reportPrivateUsage=false
 
+import itertools
 import logging
 import queue
 import threading
@@ -27,6 +28,7 @@ from ..protocol.messages import Address
 
 log = logging.getLogger("callboard")
 T = TypeVar("T")
+_numbers = itertools.count(1)
 
 STUCK_SECONDS = 1.0
 """An actor whose turn has lasted longer is reported as stuck."""
@@ -156,13 +158,15 @@ class SharedThreadActor(pykka.Actor):
     """Published: any thread may read it."""
 
     def __init__(self, thread: SharedThread) -> None:
-        super().__init__()
+        # What Pykka's `__init__` sets. Its random id would be a system call, and give up the GIL, for each.
+        self.actor_urn = f"urn:callboard:{next(_numbers)}"
+        self.actor_inbox = self._inbox = _Inbox()
+        self.actor_stopped = threading.Event()
+        self._actor_ref = pykka.ActorRef(self)
         self._shared = thread
         self._begun = False
         self.born = time.monotonic()
-        assert isinstance(self.actor_inbox, _Inbox)
-        self._inbox = self.actor_inbox
-        self.address = address_of(self.actor_ref)
+        self.address = address_of(self._actor_ref)
 
     @property
     def kind(self) -> str:
@@ -177,6 +181,10 @@ class SharedThreadActor(pykka.Actor):
 
     def after_turn(self) -> None:
         """Called when it has handled the messages of a turn and lives on, so it must be quick."""
+
+    def stop_now(self) -> None:
+        """Like `stop`, but the messages in its mailbox are dropped. Only its own handler may call it."""
+        self._stop()
 
     def _publish(self) -> None:
         try:

@@ -35,7 +35,7 @@ class Child(SharedThreadActor):
         for effect in self._decisions.decide(message):
             self._carry_out(effect)
             if isinstance(effect, ChildEnded):
-                self.stop()
+                self.stop_now()
 
     def _carry_out(self, effect: e.ChildEffect) -> None:
         match effect:
