@@ -8,15 +8,7 @@ import itertools
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple, cast
 
-from pydantic_ai.messages import (
-    CachePoint,
-    InstructionId,
-    InstructionPart,
-    ModelRequest,
-    RunInstructionSource,
-    UserContent,
-    UserPromptPart,
-)
+from pydantic_ai.messages import CachePoint, InstructionPart, ModelRequest, UserContent, UserPromptPart
 from pydantic_ai.settings import ModelSettings
 
 from ....protocol.turns import Turn
@@ -85,27 +77,16 @@ class CachePlan:
             self._points = []
 
     def instructions(self) -> list[InstructionPart]:
-        """The system prompt, in parts. pydantic-ai puts a breakpoint after the static part, and for
-        Anthropic another after the appending ones.
-        """
+        """The system prompt, in parts. Each static part gets a breakpoint."""
         ends = [point.pieces for point in self._points if point.pieces <= _SECTIONS]
-        texts = [self._system.text(start, end) for start, end in itertools.pairwise((0, *ends, _SECTIONS))]
-        parts = [InstructionPart(texts[0])]
-        for number, text in enumerate(texts[1:], 1):
-            # The Responses API would have a rewriting part read after the conversation.
-            appends = number < len(ends) or self._style == "openai"
-            id = InstructionId(RunInstructionSource(), name=f"part{number}")
-            parts.append(
-                InstructionPart(text, dynamic=True, on_change="append" if appends else "rewrite", id=id)
-            )
-        return [part for part in parts if part.content]
+        *marked, rest = (self._system.text(*span) for span in itertools.pairwise((0, *ends, _SECTIONS)))
+        last = [InstructionPart(rest, dynamic=bool(marked))] if rest else []
+        return [*map(InstructionPart, marked), *last]
 
     def opening(self) -> ModelRequest:
         """The first message: the task's prompt, with its breakpoints."""
         ends = [point.pieces - _SECTIONS for point in self._points if point.pieces > _SECTIONS]
-        in_system = len(self._points) - len(ends)
-        # The only way to a second breakpoint in OpenAI's system prompt, which must then be at its end.
-        content: list[UserContent] = [CachePoint()] if self._style == "openai" and in_system > 1 else []
+        content: list[UserContent] = []
         for start, end in itertools.pairwise((0, *ends)):
             content += ["".join(self._prompt[start:end]), CachePoint()]
         rest = "".join(self._prompt[max(ends, default=0) :])
@@ -138,7 +119,7 @@ class CachePlan:
         system = self._system
         second = _SCHEMA if turn.shared_prefixes else _ROLE
         wanted = {_COMMON, *range(_SECTIONS + 1, _SECTIONS + len(self._prompt))}
-        if system.text(_COMMON, second) and not (rules.style == "openai" and system.text(second, _SECTIONS)):
+        if system.text(_COMMON, second) and rules.style != "other":
             wanted.add(second)
         points = [
             point

@@ -28,6 +28,8 @@ class Exchange:
     withheld: httpx2.Request | None = None
     end_of_thinking: str = "</think>"
     """The tag that ends reasoning in this model's text."""
+    edit: Callable[[bytes], bytes] | None = None
+    """Changes the request's body before it is sent."""
 
 
 current_exchange = ContextVar[Exchange | None]("callboard_exchange", default=None)

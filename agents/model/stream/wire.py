@@ -14,6 +14,7 @@ from pydantic_ai.profiles import DEFAULT_THINKING_TAGS
 from pydantic_ai.settings import ModelSettings
 
 from ....protocol.provider_keys import without_keys
+from ..caching.body import with_earlier_breakpoint
 from ..options import ANTHROPIC_MAX_TOKENS, on_unknown_server, sdk_of, speaks_chat
 from ..sdk_warnings import quietly
 from ..shaping import alternating, breaks_alternation, split_reasoning, with_calls_apart, without_orphans
@@ -43,6 +44,9 @@ class Wire:
         if sdk_of(model) == "openai":
             # Some servers put the totals so far in every chunk, and the library would add them up.
             self._set_profile(openai_chat_streaming_repeats_usage_totals=True)
+        if model.profile.get("openai_supports_prompt_cache_breakpoints"):
+            # Otherwise the instructions behind the last breakpoint would be read after the conversation.
+            self._set_profile(openai_responses_stable_instructions_as_input=False)
         if on_unknown_server(model):
             # Ollama and DeepSeek ignore the newer name for `max_tokens`, and so would cap nothing.
             self._set_profile(openai_chat_supports_max_completion_tokens=False)
@@ -82,6 +86,8 @@ class Wire:
             if option in settings and (sdk_of(self._model) or option in self._model.unsupported_settings)
         )
         exchange.end_of_thinking = self._model.profile.get("thinking_tags", DEFAULT_THINKING_TAGS)[1]
+        if sum(not part.dynamic for part in parameters.instruction_parts or ()) > 1:
+            exchange.edit = with_earlier_breakpoint
         alternate, renamed = self._alternate, False
         while True:
             try:
