@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from msgspec import UNSET
+from msgspec import UNSET, field
 
 from .base import Data, Json
 from .evidence import Verification, VerificationReport
@@ -25,6 +25,11 @@ class Usage(Data, frozen=True):
     def of(input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> "Usage":
         return Usage(input, output, cache_read, cache_write, input + output + cache_read + cache_write)
 
+    @property
+    def cache_read_share(self) -> float | None:
+        """The share of all input that was read from the prompt cache."""
+        return self.cache_read_tokens / input if (input := self.total_tokens - self.output_tokens) else None
+
 
 def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:
     """Sum what is known. Two unknowns stay unknown."""
@@ -43,6 +48,8 @@ class Price(Data, frozen=True):
 
     amount: float
     currency: str
+    cache_savings: float | None = None
+    """How much more it would be with no prompt cache. Negative for a write; None if none was used."""
 
 
 class Spend(Data, frozen=True):
@@ -54,26 +61,32 @@ class Spend(Data, frozen=True):
     """By currency, of the requests that have a price."""
     unmeasured_requests: int
     unpriced_requests: int
+    cache_savings: dict[str, float] = field(default_factory=dict)
+    """By currency, what reads from the prompt cache saved, less what writes cost extra."""
 
     @staticmethod
     def of(usage: Usage | None, price: Price | None) -> "Spend":
-        return Spend(
-            1, usage, {price.currency: price.amount} if price else {}, int(not usage), int(not price)
-        )
+        estimate = {price.currency: price.amount} if price else {}
+        savings = {price.currency: price.cache_savings} if price and price.cache_savings is not None else {}
+        return Spend(1, usage, estimate, int(not usage), int(not price), savings)
 
     def __add__(self, more: "Spend") -> "Spend":
-        sums = {unit: self.estimate.get(unit, 0) + amount for unit, amount in more.estimate.items()}
         return Spend(
             self.requests + more.requests,
             add_usage(self.usage, more.usage),
-            self.estimate | sums,
+            _add_amounts(self.estimate, more.estimate),
             self.unmeasured_requests + more.unmeasured_requests,
             self.unpriced_requests + more.unpriced_requests,
+            _add_amounts(self.cache_savings, more.cache_savings),
         )
 
     @property
     def tokens(self) -> int | None:
         return self.usage.total_tokens if self.usage else None
+
+
+def _add_amounts(total: dict[str, float], more: dict[str, float]) -> dict[str, float]:
+    return total | {unit: total.get(unit, 0) + amount for unit, amount in more.items()}
 
 
 NO_SPEND = Spend(0, None, {}, 0, 0)

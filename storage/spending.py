@@ -20,6 +20,8 @@ class Spending(Data, frozen=True):
     by_model: dict[str, Spend]
     by_run: tuple[Share, ...] | None = None
     by_task: tuple[Share, ...] | None = None
+    cache_read_share: float | None = None
+    """The share of all input that was read from the prompt cache."""
 
 
 def spending_of_root(reader: Reader) -> Spending:
@@ -30,13 +32,20 @@ def spending_of_root(reader: Reader) -> Spending:
             by_model[model] = by_model.get(model, NO_SPEND) + spend
         if run.cost.by_model:
             shares.append(Share(run.run_id, run.workflow, _total(run.cost.by_model)))
-    return Spending(_total(by_model), by_model, by_run=tuple(shares))
+    total = _total(by_model)
+    return Spending(total, by_model, by_run=tuple(shares), cache_read_share=_read_share(total))
 
 
 def spending_of_run(reader: Reader, run_id: str) -> Spending:
     state = reader.state(run_id)
     shares: Iterable[Share] = (Share(t.id, t.name, t.spend) for t in state.tasks.values() if t.spend.requests)
-    return Spending(state.spend, state.spend_by_model, by_task=tuple(shares))
+    return Spending(
+        state.spend, state.spend_by_model, by_task=tuple(shares), cache_read_share=_read_share(state.spend)
+    )
+
+
+def _read_share(spend: Spend) -> float | None:
+    return spend.usage.cache_read_share if spend.usage else None
 
 
 def _total(by_model: Mapping[str, Spend]) -> Spend:

@@ -74,11 +74,21 @@ class Prices:
 
         `warming` is for the direct request that warms the cache for a batch.
         """
+        price = self._at_rates(usage, batch, warming)
+        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        if price and cached:
+            uncached = self._at_rates(
+                Usage.of(usage.input_tokens + cached, usage.output_tokens), batch, warming
+            )
+            price = Price(price.amount, price.currency, uncached and uncached.amount - price.amount)
+        if billed is not None and not batch and math.isfinite(billed) and not self._entry():
+            return Price(float(billed), "USD", price and price.cache_savings)
+        return price
+
+    def _at_rates(self, usage: Usage, batch: bool, warming: bool) -> Price | None:
         hour = warming and self._warms_for_an_hour
         if entry := self._entry():
             return _by_entry(entry, usage, _BATCH_SHARE if batch else 1, _HOUR_WRITE if hour else 1)
-        if billed is not None and not batch and math.isfinite(billed):
-            return Price(float(billed), "USD")
         if self._seller is None:
             return None
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
@@ -113,7 +123,7 @@ class Prices:
         return max(self._cost(usage, batch, warming) for usage in ways)
 
     def _cost(self, usage: Usage, batch: bool, warming: bool = False) -> float:
-        price = self.of(usage, batch=batch, warming=warming)
+        price = self._at_rates(usage, batch, warming)
         return price.amount if price and price.currency == self._currency else 0
 
     def _entry(self) -> PriceEntry | None:

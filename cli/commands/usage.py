@@ -35,12 +35,24 @@ def usage(root: Path, run: str | None, as_json: bool) -> None:
     say(table(("RUN" if run is None else "TASK", "NAME", *_COLUMNS), shares) + "\n")
     models = [(model, *_cells(spend)) for model, spend in spending.by_model.items()]
     say(table(("MODEL", *_COLUMNS), [*models, ("total", *_cells(total))]))
+    if spending.cache_read_share is not None:
+        say(_cache_line(spending.cache_read_share, total.cache_savings))
     for number, gap in (
         (total.unmeasured_requests, "reported no usage"),
         (total.unpriced_requests, "had no price"),
     ):
         if number:
             say(f"{count(number, 'request')} {gap}, and so added nothing.")
+
+
+def _cache_line(share: float, savings: dict[str, float]) -> str:
+    effects = " and ".join(
+        f"saved {amount:,.4f} {currency}"
+        if amount >= 0
+        else f"cost {-amount:,.4f} {currency} more than it saved"
+        for currency, amount in savings.items()
+    )
+    return f"{share:.0%} of input was read from the prompt cache{effects and f', which {effects}'}."
 
 
 def _cells(spend: Spend) -> tuple[str, ...]:

@@ -59,6 +59,7 @@ class UsageRow(Data, frozen=True):
     unpriced_requests: int
     run_id: str | None = None
     name: str | None = None
+    cache_savings: dict[str, float] | None = None
 
 
 class QuestionRow(Data, frozen=True):
@@ -246,7 +247,15 @@ def question(context: WebContext, id: str) -> Question:
 
 def usage_row(spend: Spend, run_id: str | None = None, name: str | None = None) -> UsageRow:
     unknown = spend.unmeasured_requests, spend.unpriced_requests
-    return UsageRow(spend.requests, spend.usage, spend.estimate or None, *unknown, run_id, name)
+    return UsageRow(
+        spend.requests,
+        spend.usage,
+        spend.estimate or None,
+        *unknown,
+        run_id,
+        name,
+        spend.cache_savings or None,
+    )
 
 
 def _urgency(run: Snapshot, index: RunIndex) -> int:

@@ -113,7 +113,7 @@ def test_the_most_specific_entry_wins_and_then_the_newest():
         (
             PriceEntry("openai", "scripted", 2, 10, 1, currency="EUR"),
             Tokens(100, 10, 50),
-            Price(350e-6, "EUR"),
+            Price(350e-6, "EUR", pytest.approx(50e-6)),
         ),
         (PriceEntry("*", "*", 0, 0), Tokens(100, 10), Price(0, "USD")),
         (PriceEntry("*", "*", 2, 10), Tokens(100, 10, 50), None),

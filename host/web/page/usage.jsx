@@ -4,6 +4,17 @@ import { cost, count, money, number, runCost, tokens } from "./words.js";
 
 const linkedTotal = ({ cost: { withEarlierRuns: total } }) => (total?.requests ? total : null);
 
+const readShare = ({ usage }) => {
+  const input = usage ? usage.totalTokens - usage.outputTokens : 0;
+  return input ? `${Math.round((100 * usage.cacheReadTokens) / input)}%` : "unknown";
+};
+
+/** What the prompt cache saved, in each currency. Writes that nobody read make it negative. */
+const savings = ({ cacheSavings, usage }) =>
+  Object.entries(cacheSavings ?? {})
+    .map(([currency, amount]) => (amount < 0 ? "−" : "") + money(Math.abs(amount), currency))
+    .join(" + ") || (usage && !usage.cacheReadTokens && !usage.cacheWriteTokens ? "none" : "unknown");
+
 /** A run's cost in a list: for a linked run, the total with earlier runs above its own share. */
 export function RunCost({ run }) {
   const total = linkedTotal(run);
@@ -30,6 +41,9 @@ export function spendFacts(run, own, currency) {
   return {
     "Estimated cost": total ? share(cost(total), runCost(run)) : runCost(run),
     Tokens: total ? share(tokens(total), ownTokens) : ownTokens,
+    "Prompt cache": own.usage?.cacheReadTokens
+      ? `${readShare(own)} of input read from it; saved: ${savings(own)}`
+      : null,
     "Cut off": requests && `up to ${count(requests, "request")}, perhaps paid for`,
     "Also counted against limits": counted.join(", ") || null,
   };
@@ -38,12 +52,14 @@ export function spendFacts(run, own, currency) {
 export const Usage = ({ head, rows }) =>
   rows.length ? (
     <Section title={`By ${head.toLowerCase()}`}>
-      <Table heads={[head, "Requests#", "Tokens#", "Estimated cost#"]}>
+      <Table heads={[head, "Requests#", "Tokens#", "From cache#", "Saved#", "Estimated cost#"]}>
         {rows.map((row) => (
           <tr key={row.name}>
             <td>{row.name}</td>
             <Figure>{number(row.requests)}</Figure>
             <Figure>{tokens(row)}</Figure>
+            <Figure>{readShare(row)}</Figure>
+            <Figure>{savings(row)}</Figure>
             <Figure>{cost(row)}</Figure>
           </tr>
         ))}

@@ -1,0 +1,124 @@
+"""Who waits for whom to warm a prompt cache, and for how long."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from callboard.agents.model.caching.warming import CacheWarming, Prefix
+from callboard.protocol.turns import Answered, Cancel, Cancelled, RequestWanted, Waiting
+from support.agents import PATIENCE
+from support.billing_server import CACHING_MODELS
+from support.model_server import Error, Reply, Streamed
+from support.model_turns import Child, bench_for
+from support.runs import dialect, wait_for_event
+
+MODEL = CACHING_MODELS["anthropic"]
+FOREVER = {"cache_warming_seconds": 600}
+
+
+def waiting_sibling(bench):
+    child = Child(bench.agent, bench.turn("sibling"), manual=True)
+    assert "warm the prompt cache" in child.receive().reason
+    assert not child.all(RequestWanted)
+    return child
+
+
+def go_on(child):
+    """Wait until the child stops waiting and asks for its budget."""
+    assert child.receive() == Waiting(None)
+    assert isinstance(child.receive(), RequestWanted)
+
+
+def test_siblings_are_released_when_the_response_begins_and_not_when_it_ends(provider, tmp_path):
+    begin, end = threading.Event(), threading.Event()
+
+    def slowly(events):
+        begin.wait(PATIENCE)
+        yield events[0]
+        end.wait(PATIENCE)
+        yield from events[1:]
+
+    server = provider(lambda _: Streamed(Reply("Done."), slowly))
+    with bench_for(MODEL, tmp_path, **FOREVER) as bench:
+        warmer = bench.start()
+        server.wait_until(lambda: server.requests)
+        sibling = waiting_sibling(bench)
+        begin.set()
+        go_on(sibling)
+        end.set()
+        assert warmer.finish() == Answered("Done.")
+
+
+def test_a_warmer_that_is_stopped_strands_nobody(provider, tmp_path):
+    server = provider(lambda request: request.disconnected.wait(PATIENCE) and "Late.")
+    with bench_for(MODEL, tmp_path, **FOREVER) as bench:
+        warmer = bench.start()
+        server.wait_until(lambda: server.requests)
+        sibling = waiting_sibling(bench)
+        warmer.tell(Cancel())
+        assert warmer.finish() == Cancelled()
+        go_on(sibling)
+
+
+def test_a_request_that_waits_for_its_budget_warms_nothing(provider, tmp_path):
+    provider()
+    with bench_for(MODEL, tmp_path, **FOREVER) as bench:
+        assert isinstance(Child(bench.agent, bench.turn(), manual=True).receive(), RequestWanted)
+        sibling = bench.start()
+        assert sibling.finish() == Answered("Done.")
+        assert not sibling.all(Waiting)
+
+
+def test_a_run_explains_the_wait_and_one_sibling_replaces_a_warmer_that_fails(host, provider):
+    fail = threading.Event()
+
+    def script(request):
+        return fail.wait(PATIENCE) and Error(400) if request is server.requests[0] else "Done."
+
+    server, runtime = provider(script), host(default_agent=None, model=MODEL, **FOREVER)
+    run = runtime.start(source=dialect("return parallel([1, 2, 3, 4].map(n => () => agent('Item ' + n)))"))
+    assert "warm the prompt cache" in wait_for_event(run, "provider-wait").data["reason"]
+    fail.set()
+    assert run.wait(PATIENCE).result.count("Done.") == 3
+    assert [charge.cache_read > 0 for charge in server.charges] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "settings"),
+    [
+        ("openai-chat:scripted", {}, FOREVER),
+        ("anthropic:claude-haiku-4-5", {"tools": ()}, FOREVER),
+        (MODEL, {}, {"cache_warming_seconds": 0}),
+        (MODEL, {}, {"cache_warming_seconds": 0.05}),
+    ],
+    ids=["no cache", "below the minimum", "turned off", "out of patience"],
+)
+def test_requests_go_together_if_waiting_would_not_pay(provider, tmp_path, model, options, settings):
+    together = threading.Barrier(3, timeout=PATIENCE)
+    provider(lambda _: f"Number {together.wait()}.")
+    with bench_for(model, tmp_path, **settings) as bench:
+        children = [bench.start(**options) for _ in range(3)]
+        assert all(isinstance(child.finish(), Answered) for child in children)
+
+
+def test_only_cold_text_of_some_size_is_waited_for(monkeypatch):
+    async def check():
+        warming, system = CacheWarming(), Prefix(b"system", 5000, 300)
+        short, long = (system, Prefix(b"short", 5100, 300)), (system, Prefix(b"long", 6000, 300))
+        with warming.sending([system], 10) as cached:
+            assert warming.busy(short)
+            assert not warming.busy([Prefix(b"other", 5000, 300)])
+            cached()
+        with warming.sending(short, 600), warming.sending(long, 600):
+            assert (warming.busy([system]), warming.busy(short), warming.busy(long)) == (False, False, True)
+            assert warming.cold_tokens(long) == 1000
+            later = time.monotonic() + 301
+            with monkeypatch.context() as patch:
+                patch.setattr(
+                    "callboard.agents.model.caching.warming.time", type("T", (), {"monotonic": lambda: later})
+                )
+                assert warming.busy([system])
+
+    asyncio.run(check())
