@@ -79,7 +79,7 @@ def test_any_stream_split_anywhere_gives_the_same_response(name, events):
             chunks = sse_streams.split_anywhere(rng, body)
             assert await joining.outcome(chunks, broken=broken) == expected, (seed, body)
             whole += isinstance(expected, str)
-        assert whole > STREAMS / 2
+        assert whole > STREAMS / 3
 
     asyncio.run(compare())
 

@@ -4,27 +4,31 @@ Two events are joined only if they are alike in everything but their text and fi
 Whatever is not understood passes through unchanged, for the libraries to read or refuse.
 """
 
-from typing import Any
+import functools
+import operator
+from typing import Any, cast
 
 import msgspec
 
 _Object = dict[str, Any]
-_Places = list[tuple[_Object, str]]
-"""Where an event has its text: an object and a key. OpenRouter gives reasoning in two places at once."""
+_Path = tuple[tuple[str | int, ...], str]
+"""Where an event has its text: the way to an object, and a key in it."""
 
 _decode = msgspec.json.Decoder(_Object).decode
 
-_UNREAD = ("obfuscation", "p", "sequence_number", "sla_metrics")
+_UNREAD = frozenset(("obfuscation", "p", "sequence_number", "sla_metrics"))
 """Padding, counters and timings, which differ from one event to the next."""
 _ANTHROPIC = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _RESPONSES = frozenset(
     f"response.{kind}.delta"
     for kind in ("output_text", "reasoning_text", "reasoning_summary_text", "function_call_arguments")
 )
+_CHAT_DELTA = ("choices", 0, "delta")
 _CHAT_TEXTS = ("content", "reasoning_content", "reasoning")
 _CHAT_LABELS = ("role", "channel")
 _CALL_FIELDS = frozenset(("index", "id", "type", "function"))
 _REASONING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_NOT_A_DELTA = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Joiner:
@@ -73,46 +77,23 @@ class Joiner:
         return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def _take(self, event: bytes) -> None:
-        head, _, rest = event.partition(b"data:")
-        data, _, tail = rest.partition(b"\n")
-        try:
-            body = _decode(data)
-            places = _places_of(body)
-            holder, key = places[0]
-            text = holder[key]
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return self._pass(event)
-        if type(text) is not str or b"data" in tail or (head and not head.endswith(b"\n")):
-            return self._pass(event)
-        for holder, each in places:
-            holder[each] = ""
-        for name in _UNREAD:
-            if name in body:
-                body[name] = None
-        usage, run = body.pop("usage", None), self._run
-        if run and run.created and "created" in body:
-            body["created"] = run.created  # Only the first is read.
-        if run and body == run.body and key == run.places[0][1] and head == run.head and tail == run.tail:
-            run.texts.append(text)
-            run.usage = usage or run.usage
-        elif key == "content" and text.isspace():
-            # For some models, the library drops a blank delta that would begin the text.
-            self._recent = ""
-            return self._pass(event)
-        else:
+        run = self._run
+        if not (run and run.add(event)):
             self._end_run()
-            self.begun = True
-            self._run = _Run(event, head, tail, body, places, [text], body.get("created"), usage)
-        if key == "content":
+            run = _Run.starting_with(event)
+            # For some models, the library drops a blank delta that would begin the text.
+            if run is None or (run.is_content and run.texts[0].isspace()):
+                return self._pass(event)
+            self._run, self.begun = run, True
+        if run.is_content:
             # The text begins anew after reasoning, so the same holds there.
-            recent, tag = self._recent + text, self._end_of_thinking
+            recent, tag = self._recent + run.texts[-1], self._end_of_thinking
             self._recent = recent[-len(tag) :]
             if tag in recent:
                 self._end_run()
         return None
 
     def _pass(self, event: bytes, end: bytes = b"\n\n") -> None:
-        self._end_run()
         self._out += (event, end)
         if event.startswith(b"data:") or b"\ndata:" in event:
             self.begun = True
@@ -124,68 +105,109 @@ class Joiner:
             self._run = None
 
 
-class _Run(msgspec.Struct):
+class _Run:
     """Consecutive deltas that are alike."""
 
-    first: bytes
-    head: bytes
-    tail: bytes
-    """The lines before and after the data, such as the event's name."""
-    body: _Object
-    """The data, without what may differ."""
-    places: _Places
-    texts: list[str]
-    created: object
-    usage: object
-    """The latest totals, which some servers put in every chunk."""
+    def __init__(self, first: bytes, head: bytes, body: _Object, tail: bytes) -> None:
+        self._first = first
+        self._head = head
+        self._tail = tail
+        """The lines after the data, such as the event's name."""
+        self._paths = _paths_of(body)
+        self._unread = _UNREAD.intersection(body)
+        self._created = body.get("created")
+        self._usage = body.pop("usage", None)
+        self._body = body
+        self.texts = [self._take_text(body)]
+        self.is_content = self._paths[0][1] == "content"
+
+    @staticmethod
+    def starting_with(event: bytes) -> "_Run | None":
+        head, field, rest = event.partition(b"data:")
+        data, newline, tail = rest.partition(b"\n")
+        if b"data" in tail or (head and not head.endswith(b"\n")):
+            return None
+        try:
+            return _Run(event, head + field, _decode(data), newline + tail)
+        except _NOT_A_DELTA:
+            return None
+
+    def add(self, event: bytes) -> bool:
+        """Add the event if it is like the others. This runs for nearly every token."""
+        data, newline, tail = event[len(self._head) :].partition(b"\n")
+        if not event.startswith(self._head) or newline + tail != self._tail:
+            return False
+        try:
+            body = _decode(data)
+            text = self._take_text(body)
+        except _NOT_A_DELTA:
+            return False
+        usage = body.pop("usage", None)
+        if self._created:
+            body["created"] = self._created  # Only the first is read.
+        if body != self._body:
+            return False
+        self.texts.append(text)
+        if usage is not None:
+            self._usage = usage  # Some servers put the totals so far in every chunk.
+        return True
+
+    def _take_text(self, body: _Object) -> str:
+        """Return the text, and blank it and all else that may differ."""
+        for name in self._unread:
+            body[name] = None
+        text = None
+        for steps, key in self._paths:
+            holder: Any = body
+            for step in steps:
+                holder = holder[step]
+            found, holder[key] = holder[key], ""
+            if type(found) is not str or text not in (None, found):
+                raise TypeError
+            text = found
+        if text is None:
+            raise LookupError
+        return text
 
     def event(self) -> bytes:
         if len(self.texts) == 1:
-            return self.first
-        text = "".join(self.texts)
-        for holder, key in self.places:
-            holder[key] = text
-        if self.usage is not None:
-            self.body["usage"] = self.usage
-        return (b"%bdata: %b\n%b" % (self.head, msgspec.json.encode(self.body), self.tail)).rstrip(b"\n")
+            return self._first
+        body, text = self._body, "".join(self.texts)
+        for steps, key in self._paths:
+            functools.reduce(operator.getitem, steps, cast(Any, body))[key] = text
+        if self._usage is not None:
+            body["usage"] = self._usage
+        return self._head + msgspec.json.encode(body) + self._tail
 
 
-def _places_of(body: _Object) -> _Places:
-    """Nothing, or an exception, if the event is not a plain delta."""
+def _paths_of(body: _Object) -> list[_Path]:
+    """Where a plain delta has its text. Any other event gives nothing, or an exception."""
     kind = body.get("type")
     if kind == "content_block_delta":
-        return [(body["delta"], _ANTHROPIC[body["delta"]["type"]])]
+        return [(("delta",), _ANTHROPIC[body["delta"]["type"]])]
     if kind in _RESPONSES:
-        return [] if body.get("logprobs") else [(body, "delta")]
+        return [] if body.get("logprobs") else [((), "delta")]
     (choice,) = body["choices"]
     for key, value in choice.items():
         # The library collects fields such as `logprobs` from every chunk, even if they repeat.
         if value and key != "delta" and (key != "logprobs" or any(value.values())):
             return []
     delta: _Object = choice["delta"]
-    places: _Places = []
-    for key, value in delta.items():
-        if not value or key in _CHAT_LABELS:
-            continue
-        if key in _CHAT_TEXTS and type(value) is str:
-            places.append((delta, key))
-        elif key == "content":
-            (part,) = value
-            (thought,) = part["thinking"]  # Mistral's form.
-            places.append((thought, "text"))
-        elif key == "tool_calls":
-            (call,) = value
-            if call["function"].get("name") or not _CALL_FIELDS.issuperset(call):
-                return []
-            places.append((call["function"], "arguments"))
-        elif key == "reasoning_details":
-            (detail,) = value
-            places.append((detail, _REASONING_DETAILS[detail["type"]]))
-        else:
-            return []
-    return places if len(places) < 2 or _same_reasoning(places) else []
+    paths = [_chat_path(key, value) for key, value in delta.items() if value and key not in _CHAT_LABELS]
+    # OpenRouter gives the same reasoning in two fields. Joining any other pair would change their order.
+    mixed = len(paths) > 1 and (delta.get("content") or delta.get("tool_calls"))
+    return [] if mixed else paths
 
 
-def _same_reasoning(places: _Places) -> bool:
-    texts = {holder[key] for holder, key in places}
-    return len(texts) == 1 and all(key not in ("content", "arguments") for _, key in places)
+def _chat_path(field: str, value: Any) -> _Path:
+    if field in _CHAT_TEXTS and isinstance(value, str):
+        return _CHAT_DELTA, field
+    (item,) = value
+    steps = (*_CHAT_DELTA, field, 0)
+    if field == "reasoning_details":
+        return steps, _REASONING_DETAILS[item["type"]]
+    if field == "content" and len(item["thinking"]) == 1:  # Mistral's form of reasoning.
+        return (*steps, "thinking", 0), "text"
+    if field == "tool_calls" and _CALL_FIELDS.issuperset(item) and not item["function"].get("name"):
+        return (*steps, "function"), "arguments"
+    raise LookupError
