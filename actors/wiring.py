@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..protocol.batches.port import BatchProvider
 from ..protocol.ports import Agent, Engine, Resolver
 from ..protocol.settings import Settings
 from ..protocol.tasks import AgentKind
@@ -27,6 +28,7 @@ class Wiring:
     agents: Mapping[AgentKind, Agent]
     vet_price: Callable[[str], Awaitable[None]]
     """Raises `Refusal` if a cost limit cannot be enforced for this model."""
+    batches: BatchProvider
     working_copies: WorkingCopies = field(default_factory=WorkingCopies)
     check_turns: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(max(8, os.cpu_count() or 0))

@@ -33,6 +33,7 @@ class RunStarted(EventData, frozen=True, tag="workflow-started"):
     max_cost: float | None = None
     execution: Execution = "capability-generated"
     earlier: EarlierUse | None = None
+    batch: bool = False
 
 
 class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
@@ -42,6 +43,7 @@ class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
     permissions: Permission
     max_tokens: int | None = None
     max_cost: float | None = None
+    batch: bool = False
 
 
 class RunPaused(EventData, frozen=True, tag="workflow-paused"):
@@ -275,11 +277,13 @@ class BatchCreated(EventData, frozen=True, tag="batch-created"):
     batch_id: str
 
 
-UnansweredReason: TypeAlias = Literal["expired", "errored", "canceled", "not created", "queue full", "gone"]
+UnansweredReason: TypeAlias = Literal[
+    "expired", "errored", "canceled", "not created", "queue full", "gone", "unreadable"
+]
 
 
 class BatchUnanswered(EventData, frozen=True, tag="batch-unanswered"):
-    """These requests of a batch got no response. They are free, unless the batch is "gone"."""
+    """These requests of a batch got no response. They are free, unless they are "gone" or "unreadable"."""
 
     token: str
     task_ids: tuple[str, ...]

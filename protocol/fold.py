@@ -113,6 +113,8 @@ class RunState:
     """The limit for which a call was refused, since the run last started or was recovered."""
     unmetered: bool = False
     """Whether a function or an ACP agent has run, which may spend without reporting it."""
+    batch: bool = False
+    """Whether it was last started or resumed with batches."""
     batches: dict[str, OpenBatch] = field(default_factory=dict[str, OpenBatch])
     """By token, those with unanswered requests. They outlast the host."""
     batch_of: dict[str, str] = field(default_factory=dict[str, str])
@@ -131,6 +133,7 @@ def fold(records: Iterable[StoredEvent]) -> RunState:
     assert isinstance(first.fact, RunStarted)
     state = RunState(first.fact, first.fact.permissions, first.time, first.time)
     state.max_tokens, state.max_cost = first.fact.max_tokens, first.fact.max_cost
+    state.batch = first.fact.batch
     for record in stream:
         apply(state, record)
     return state
@@ -222,7 +225,7 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
                 start_afresh(state.team)
         case events.RunRecovered():
             lose_host(state)
-            state.limit_reached = None
+            state.limit_reached, state.batch = None, fact.batch
             state.permissions, state.max_tokens, state.max_cost = (
                 fact.permissions,
                 fact.max_tokens,
@@ -288,10 +291,10 @@ def _apply_to_batches(
         case events.BatchUnanswered(token):
             for id in fact.task_ids:
                 most = _leave_batch(state, token, id)
-                if fact.reason == "gone":
+                if fact.reason in ("gone", "unreadable"):
                     state.assumed += most
                     state.cut_off += 1
-                elif (task := state.tasks.get(id)) and not task.result:
+                if (task := state.tasks.get(id)) and not task.result:
                     state.unbatched.add(id)
 
 

@@ -120,16 +120,18 @@ class BatchRequest(Data, frozen=True):
     """What it can use at worst, at batch prices."""
     input: Amount
     """The part of `most` that is not its response."""
-    prefix: str | None = None
-    """A digest of the text that it may share with others through the prompt cache."""
+    prefixes: tuple[str, ...] = ()
+    """Digests of the text that it may share with others through the prompt cache, shortest first."""
+    warming: Amount = Amount()
+    """What warming one of them can use at worst."""
     repair: bool = False
 
 
 class Unanswered(Data, frozen=True):
     """Why a request in a batch got no response."""
 
-    outcome: Literal["errored", "expired", "canceled", "rejected"]
-    """With "rejected", the provider refused the whole batch."""
+    outcome: Literal["errored", "expired", "canceled", "unreadable", "rejected"]
+    """An "unreadable" one may be billed. With "rejected", the provider refused the whole batch."""
     detail: str = ""
     """The provider's result for the request; or, if it is "rejected", the error."""
     times: int = 1

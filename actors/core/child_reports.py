@@ -98,19 +98,7 @@ class Reports:
         if said.model:
             child_id = self._state.tasks[task_id].child_id
             assert child_id
-            self._out.record(
-                events.ModelResponded(
-                    task_id,
-                    child_id,
-                    said.model,
-                    said.usage,
-                    said.tools,
-                    said.entry.repair,
-                    said.price,
-                    said.duration_ms,
-                    said.unpriced,
-                )
-            )
+            self._out.record(response_event(task_id, child_id, said))
         self._out.do(TellChild(task_id, Recorded()))
 
     def child_ended(self, task_id: str, warning: str | None) -> None:
@@ -118,3 +106,22 @@ class Reports:
         self.backing_off.pop(task_id, None)
         if warning:
             self._out.warn(warning)
+
+
+def response_event(
+    task_id: str, child_id: str, said: Said, batch: str | None = None, warming: bool = False
+) -> events.ModelResponded:
+    assert said.model
+    return events.ModelResponded(
+        task_id,
+        child_id,
+        said.model,
+        said.usage,
+        said.tools,
+        said.entry.repair,
+        said.price,
+        said.duration_ms,
+        said.unpriced,
+        batch=batch,
+        warming=warming,
+    )

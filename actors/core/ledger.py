@@ -1,5 +1,7 @@
 """The budget ledger: enforces a run's token and cost limits. Every model request reserves here first."""
 
+import math
+import sys
 from collections.abc import Sequence
 
 from ...protocol.events import RequestReleased, RequestReserved, RunLimit
@@ -45,15 +47,15 @@ class Ledger:
         state, spent = self._state, self._state.spend.tokens or 0
         if state.max_tokens is None:
             return Budget(spent=spent)
-        return Budget(state.max_tokens, spent, self._committed().tokens - spent)
+        return Budget(state.max_tokens, spent, self.committed().tokens - spent)
 
     def advance(self) -> tuple[RunLimit, str] | None:
         """Let through the requests that fit. If the next one never will, return the limit and the reason."""
         while self.waiting:
             task_id, wanted = next(iter(self.waiting.items()))
             if self.limited:
-                alone = not self._state.reserved
-                if passed := self._passed(self._committed() + (wanted.likely if alone else wanted.most)):
+                alone = not (self._state.reserved or self._state.batches)
+                if passed := self.passed(self.committed() + (wanted.likely if alone else wanted.most)):
                     return passed if alone else None
                 self._out.record(RequestReserved(task_id, wanted.most, wanted.likely))
             del self.waiting[task_id]
@@ -75,10 +77,19 @@ class Ledger:
     def _used(self) -> Amount:
         return used_by(self._state, self._currency) + self._carried
 
-    def _committed(self) -> Amount:
-        return sum((each.most for each in self._state.reserved.values()), self._used())
+    def committed(self) -> Amount:
+        """What is used, plus the worst case of the requests and batches that are under way."""
+        batched = sum((each.reserved for each in self._state.batches.values()), self._used())
+        return sum((each.most for each in self._state.reserved.values()), batched)
 
-    def _passed(self, total: Amount) -> tuple[RunLimit, str] | None:
+    def room(self) -> Amount:
+        tokens, cost, committed = self._state.max_tokens, self._state.max_cost, self.committed()
+        return Amount(
+            sys.maxsize if tokens is None else tokens - committed.tokens,
+            math.inf if cost is None else cost - committed.cost,
+        )
+
+    def passed(self, total: Amount) -> tuple[RunLimit, str] | None:
         most_tokens, most_cost = self._state.max_tokens, self._state.max_cost
         if most_tokens is not None and total.tokens > most_tokens:
             return "maxTokens", (

@@ -100,8 +100,7 @@ class Lifecycle:
             case m.Resume() if going and self._state.status == "paused" and not self.draining:
                 self._out.record(events.RunResumed(self._state.run_id))
             case m.Stop(reason) if not self._settled:
-                self._end(RunEnding("stopped", reason), "stop")
-                self.settle()
+                self.stop(reason)
             case m.GiveAnswer(question_id, value) if going:
                 accepted = self._approvals.answer(question_id, value)
             case m.Send() | m.GiveOrder() if not self.finished:
@@ -138,6 +137,10 @@ class Lifecycle:
                 self.interrupted = reason
                 self.settle()
             self._workload.wind_down("interrupt")
+
+    def stop(self, reason: str) -> None:
+        self._end(RunEnding("stopped", reason), "stop")
+        self.settle()
 
     def fail(self, error: str, origin: ErrorOrigin | None = None, gently: bool = False) -> None:
         self._end(RunEnding("failed", error, origin), "fail gently" if gently else "fail")

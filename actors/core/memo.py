@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...protocol import events
 from ...protocol.base import Json
+from ...protocol.batches.state import OpenBatch
 from ...protocol.events import StoredEvent
 from ...protocol.tasks import TaskResult
 from ...protocol.turns import Entry, ToolRan
@@ -33,7 +34,8 @@ class Hit:
 class Unfinished:
     """A task whose conversation can be continued.
 
-    It was cut short by a provider's error or its run's failure, or while a call waited for approval.
+    It was cut short by a provider's error or its run's failure, or while a call waited for approval; or its
+    requests went in batches.
     """
 
     run_id: str
@@ -49,6 +51,7 @@ class Unfinished:
     """It is continued only if its conversation ends in a wait for approval."""
     answers: dict[str, Json] = field(default_factory=dict[str, Json])
     """By tool call, the approvals and denials that never reached it."""
+    batched: bool = False
 
     @property
     def waits(self) -> bool:
@@ -110,6 +113,8 @@ class Memo:
         self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
         self._trails: dict[str, Trail] = {}
         self._clock = count()
+        self.batches: dict[str, OpenBatch] = {}
+        """By token, the open batches that a new linked run takes over from the last run."""
         self.last_task = 0
         """New tasks are numbered above this."""
         for records in ancestors:
@@ -145,7 +150,7 @@ class Memo:
 
     def unfinished(self, cache_key: str) -> Unfinished | None:
         left = self._unfinished.get(cache_key)
-        return left if left and left.entries else None
+        return left if left and (left.entries or left.batched) else None
 
     @property
     def awaits_approvals(self) -> bool:
@@ -162,6 +167,8 @@ class Memo:
             # The new run counts its own messages, and makes its own repair.
             stored = conversation(left.run_id, left.task_id)[left.first_entry :]
             left.entries = tuple(replace(entry, steers=0) for entry in stored if not entry.repair)
+            if stored and stored[-1].repair and stored[-1].collected:
+                left.entries += (stored[-1],)  # A batch's repair is paid for, and was not used.
             if left.waits and (last := left.entries[-1].checkpoint):
                 last = replace(last, resume=True, withdrawn=not left.answers)
                 left.entries = (*left.entries[:-1], replace(left.entries[-1], checkpoint=last))
@@ -198,6 +205,7 @@ class Memo:
         running: dict[str, str] = {}
         """By id, the names of the tasks that have not ended."""
         keys: dict[str, str] = {}
+        batched: set[str] = set()
         first_entries: dict[str, int] = {}
         superseded: dict[str, Unfinished | None] = {}
         trails: defaultdict[str, Trail] = defaultdict(Trail)
@@ -213,11 +221,14 @@ class Memo:
         def cut_short(id: str, name: str, only_if_waiting: bool) -> None:
             earlier = superseded.get(id)
             earlier = earlier if earlier and earlier.task_id == id else None
+            was_batched = id in batched or bool(earlier and earlier.batched)
+            only_if_waiting &= not was_batched
             if only_if_waiting and not (earlier or id in approvals.unused):
                 return
             began_in = earlier.began_in if earlier else run_id
             left = Unfinished(run_id, id, name, began_in, whole_trails[id], first_entries.get(id, 0))
             left.only_if_waiting, left.answers = only_if_waiting, approvals.unused.get(id, {})
+            left.batched = was_batched
             self._unfinished[keys[id]] = left
 
         def ended(result: TaskResult) -> None:
@@ -236,6 +247,8 @@ class Memo:
                     result and fact.task_id in keys
                 ):
                     ended(result)
+                case events.RequestQueued(id):
+                    batched.add(id)
                 case events.TaskRetried(id):
                     first_entries[id], whole_trails[id] = fact.first_entry, whole_trails[id].for_retry()
                 case events.BaselineRecorded():

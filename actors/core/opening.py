@@ -39,6 +39,8 @@ class Opening:
     """In place of the host's, as a review or an untrusted run takes less from the project's files."""
     instructions: str | None = None
     """For a review, the project's instructions as its base has them."""
+    stop: str | None = None
+    """If set, the run only stops, for this reason. It needs an actor to cancel and collect its batches."""
 
 
 def access_of(opening: Opening, settings: Settings, root: str) -> Access:
@@ -67,7 +69,9 @@ def open_stream(opening: Opening, now: int) -> Outbox:
         if not launch.cast:
             close_children(out, "Its host died, and a function cannot go on where it was.", keep_models=True)
         out.record(
-            events.RunRecovered(launch.run_id, options.permissions, options.max_tokens, options.max_cost)
+            events.RunRecovered(
+                launch.run_id, options.permissions, options.max_tokens, options.max_cost, options.batch
+            )
         )
         if opening.lift_pause and out.state.status == "paused":
             out.record(events.RunResumed(launch.run_id))
@@ -87,10 +91,15 @@ def open_stream(opening: Opening, now: int) -> Outbox:
             source_run_id=launch.source_run_id,
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
             earlier=launch.earlier,
+            batch=options.batch,
         )
         first = StoredEvent(0, now, started)
         out = Outbox(fold([first]))
         out.records.append(first)
+        for batch in opening.memo.batches.values():
+            out.record(batch.plan())
+            if batch.id:
+                out.record(events.BatchCreated(batch.token, batch.id))
     for warning in opening.warnings:
         out.warn(warning)
     return out

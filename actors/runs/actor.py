@@ -8,14 +8,16 @@ from ...protocol.base import Message
 from ...protocol.operator_views import QueuedTask
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
+from ...storage.reader import Reader
 from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
 from ..core.child_actors import ChildActors
 from ..core.moved import after_moves
 from ..shared_thread import Description
 from ..wiring import Wiring
+from .children import with_conversation
 from .decisions import RunDecisions
-from .effects import AbortScript, CloseScript, RunIoRequest, StartScript
+from .effects import AbortScript, CloseScript, ReloadChild, RunIoRequest, StartScript
 from .io import perform
 
 
@@ -24,6 +26,7 @@ class Run(JournaledActor):
         self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
     ) -> None:
         self._logic = RunDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
+        self._reader = Reader(wiring.root)
         self._script: Script | None = None
         self._script_gone = threading.Event()
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
@@ -39,6 +42,10 @@ class Run(JournaledActor):
             self._script.deliver(deliveries)
 
     def carry_out(self, effect: e.Effect) -> None:
+        if isinstance(effect, ReloadChild):
+            turn = effect.assignment.turn
+            entries = self._reader.conversation(turn.run_id, turn.task_id)[effect.first_entry :]
+            effect = e.StartChild(with_conversation(effect.assignment, entries))
         if self._launch.moves:
             effect = after_moves(effect, self._launch.moves)
         match effect:
@@ -83,6 +90,8 @@ class Run(JournaledActor):
             waits.append(f"room in its budget for {held} requests")
         if children := len(self._children.running):
             waits.append(f"{children} children")
+        if parked := len(logic.children.parked):
+            waits.append(f"batches for {parked} tasks")
         if queued := len(logic.admission.queued):
             waits.append(
                 f"a check of its next task's set-up ({queued} queued)"

@@ -8,7 +8,7 @@ from ...protocol.events import CallMark, TasksQueued
 from ...protocol.messages import Answer, IoDone, QueueWaited, SlotGranted
 from ...protocol.scripts import Fault
 from ...protocol.tasks import Setup, WorktreePath
-from ...protocol.turns import Entry
+from ...protocol.turns import Entry, Unanswered
 from ..core.call_keys import fingerprint
 from ..core.effects import StartTimer
 from ..core.io_waits import IoWaits
@@ -56,6 +56,11 @@ class OpenTask:
     timed_out: bool = False
     began_in: str | None = None
     """The earlier run that began its conversation, and has its long tool outputs."""
+    stored: bool = False
+    """It has waited for a batch, so its conversation is in the store, and not in `entries`."""
+    unanswered: Unanswered | None = None
+    stop_reason: str | None = None
+    """Set once its child has been told to stop for good."""
 
 
 class Admission:

@@ -1,14 +1,22 @@
 """A run's children, from the event that records each one's start to the one that records its end."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from ...protocol import events
-from ...protocol.messages import Answer, Assignment, BaselineTaken, ChildEnded, IndexedEntry, StopChild
+from ...protocol.messages import (
+    Answer,
+    Assignment,
+    BaselineTaken,
+    ChildEnded,
+    IndexedEntry,
+    SentBack,
+    StopChild,
+)
 from ...protocol.scripts import Fault
-from ...protocol.turns import Access, Said, Steer, ToolRan
+from ...protocol.turns import Access, BatchRequest, Entry, Said, Steer, ToolRan, Turn, Unanswered
 from ..core.child_reports import Reports
 from ..core.child_start import ChildStarter, child_id
 from ..core.effects import Respond, StartChild, TellChild
@@ -18,8 +26,16 @@ from ..core.outbox import Outbox
 from ..core.replay import Trail
 from ..core.slots import SlotClient
 from .admission import Admission, OpenTask
+from .batches.following import Batches
 from .clocks import Clocks
+from .effects import ReloadChild
 from .replies import Replies
+
+
+def with_conversation(assignment: Assignment, entries: Sequence[Entry]) -> Assignment:
+    turn = replace(assignment.turn, history=tuple(entry for entry in entries if not entry.repair))
+    repairs = tuple(entry for entry in entries if entry.repair)
+    return replace(assignment, turn=turn, repairs=repairs, repairing=bool(repairs) and entries[-1].repair)
 
 
 class Children:
@@ -32,7 +48,9 @@ class Children:
         ledger: Ledger,
         access: Access,
         allow_retry: Callable[[], bool],
+        batches: Batches,
     ) -> None:
+        self._batches = batches
         self._allow_retry = allow_retry
         self._ledger = ledger
         self._out = out
@@ -42,17 +60,21 @@ class Children:
         self._slots = slots
         self._starter = ChildStarter(out, access, ledger)
         self.running: dict[str, OpenTask] = {}
+        self.parked: dict[str, OpenTask] = {}
+        """The tasks that wait for a batch. They have no Child and no slot, but keep their write scopes."""
         self.reports = Reports(out, ledger)
         self.clocks = Clocks(out, self._at_work)
         self._sends: dict[str, deque[tuple[int | Answer, str, str | None]]] = {}
         """By task, the senders, texts and keys of messages that its child has not confirmed."""
 
     def open(self, task_id: str) -> OpenTask | None:
-        return self.running.get(task_id) or self._admission.queued.get(task_id)
+        return self.running.get(task_id) or self._between_children(task_id)
+
+    def _between_children(self, task_id: str) -> OpenTask | None:
+        return self._admission.queued.get(task_id) or self.parked.get(task_id)
 
     def start(self, task: OpenTask) -> None:
         setup, known = task.setup, task.id in self._state.tasks
-        self.running[task.id] = task
         turn = self._starter.begin(
             task.id,
             task.name,
@@ -70,22 +92,54 @@ class Children:
             self._out.lines += [
                 IndexedEntry(task.id, index, entry) for index, entry in enumerate(task.entries)
             ]
-        history = tuple(entry for entry in task.entries if not entry.repair)
-        repairs = tuple(entry for entry in task.entries if entry.repair)
-        shared = self._admission.prefixes.of(task.id, len(self.running) > 1 or bool(self._admission.queued))
-        turn = replace(turn, history=history, steers=tuple(task.steers), shared_prefixes=shared)
         trail = task.trail or Trail()
         if not known and trail.baseline is not None:
             self._out.record(events.BaselineRecorded(task.id, trail.baseline))
             for ran in trail.tools_ran:
                 self._out.record(events.ToolUsed(task.id, ran.tool, ran.mutates, ran.path))
-        verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
-        self._out.do(StartChild(Assignment(turn, task.worktree_note_at, repairs, task.place, *verified)))
-        if setup.timeout_ms:
-            self.clocks.start(task.id, setup.timeout_ms, task.worked_ms)
+        if task.id in self._state.batch_of:
+            # Its request is in a batch from before a resume. It asked for the slot to get its write scopes.
+            self._park(task, None)
+        else:
+            self._launch(task, turn, trail)
         if task.wants_handle:
             task.wants_handle = False
             self._replies.news(task.call.id, {"taskId": task.id, "name": task.name})
+
+    def _launch(self, task: OpenTask, turn: Turn, trail: Trail) -> None:
+        self.running[task.id] = task
+        shared = self._admission.prefixes.of(task.id, len(self.running) > 1 or bool(self._admission.queued))
+        turn = replace(turn, steers=tuple(task.steers), shared_prefixes=shared, unanswered=task.unanswered)
+        verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
+        assignment = Assignment(turn, task.worktree_note_at, (), task.place, *verified)
+        if task.stored:
+            self._out.do(ReloadChild(assignment, self._state.tasks[task.id].first_entry))
+        else:
+            self._out.do(
+                StartChild(with_conversation(assignment, task.entries) if task.entries else assignment)
+            )
+        if task.setup.timeout_ms:
+            self.clocks.start(task.id, task.setup.timeout_ms, task.worked_ms)
+
+    def _park(self, task: OpenTask, request: BatchRequest | None) -> None:
+        self.parked[task.id] = task
+        task.entries, task.stored = (), True
+        (self._slots.rest if task.setup.write_scopes else self._slots.give_up)(task.id)
+        self._out.record(events.RequestQueued(task.id, task.lines))
+        self._batches.join(task.id, request)
+
+    def wake(self, task_id: str, outcome: Said | Unanswered | None) -> None:
+        """The task's request has left its batch, so it queues for a slot. A response is already recorded."""
+        if task_id not in self._state.tasks or not (task := self._between_children(task_id)):
+            return
+        if isinstance(outcome, Said):
+            task.entries, task.stored, task.unanswered = (), True, None
+            task.lines += 1
+            task.last_text = outcome.text or task.last_text
+        elif outcome:
+            task.unanswered = replace(outcome, times=1 + (task.unanswered.times if task.unanswered else 0))
+        if self.parked.pop(task_id, None) and not self._replies.closed:
+            self._admission.add(task)
 
     def _at_work(self, task_id: str) -> bool:
         """Not while it waits for a slot, a person, the budget or its provider's back-off."""
@@ -101,14 +155,17 @@ class Children:
             task = self.running[task_id]
             task.timed_out = True
             limit = f"{task.setup.timeout_ms:,} ms"
-            self._out.do(TellChild(task_id, StopChild(f"It timed out after {limit} of work (timeoutMs).")))
+            task.stop_reason = f"It timed out after {limit} of work (timeoutMs)."
+            self._out.do(TellChild(task_id, StopChild(task.stop_reason)))
 
-    def add_to_trail(self, task: OpenTask, seen: BaselineTaken | ToolRan) -> None:
-        """Record a baseline or a tool call, and keep it for the verification of a retry."""
+    def add_to_trail(self, task: OpenTask, seen: BaselineTaken | ToolRan | SentBack) -> None:
+        """Record a baseline, a tool call or a follow-up, and keep it for the task's next Child."""
         self.reports.take(task.id, seen)
         trail = task.trail = task.trail or Trail()
         if isinstance(seen, BaselineTaken):
             trail.baseline = seen.baseline
+        elif isinstance(seen, SentBack):
+            trail.follow_ups.append(seen.follow_up)
         else:
             trail.tools_ran.append(seen)
 
@@ -122,8 +179,8 @@ class Children:
         if task_id in self.running:
             self._sends.setdefault(task_id, deque()).append((sender, content, key))
             self._out.do(TellChild(task_id, Steer(content)))
-        elif task := self._admission.queued.get(task_id):
-            # It was interrupted, and waits for a slot to go on.
+        elif task := self._between_children(task_id):
+            # It waits for a batch, or for a slot to go on.
             task.steers.append(content)
             task.sent.append(content)
             self._out.record(events.AgentMessaged(task_id, content, request_key=key))
@@ -155,8 +212,13 @@ class Children:
     def stop(self, task: OpenTask, reason: str, interrupt: bool = False) -> None:
         if task.id in self.running:
             self.clocks.stop(task.id)
+            task.stop_reason = task.stop_reason or (None if interrupt else reason)
             self._out.do(TellChild(task.id, StopChild(reason, interrupt)))
         else:
+            self.parked.pop(task.id, None)
+            self._batches.gathering.queue.pop(task.id, None)
+            if task.id in self._slots.resting:
+                self._slots.give_up(task.id)
             self._admission.drop(task.id)
             end_task(self._out, self._state.tasks[task.id], reason)
             self._answer_waiters(task)
@@ -164,9 +226,18 @@ class Children:
     def ended(self, end: ChildEnded) -> None:
         task = self.running.pop(end.task_id)
         self._admission.drop(task.id)
-        self._slots.give_up(task.id)
+        if end.deferred and task.stop_reason:
+            # The stop crossed with the child's end.
+            end = replace(end, status="stopped", reason=task.stop_reason, deferred=None)
+        if not end.deferred:
+            self._slots.give_up(task.id)
         self.reports.child_ended(task.id, end.warning)
-        self.clocks.stop(task.id)
+        task.worked_ms = self.clocks.stop(task.id)
+        if end.deferred:
+            task.steers = []
+            self._park(task, end.deferred)
+            self._send_again(task)
+            return
         if task.timed_out and end.status == "stopped":
             end = replace(end, status="failed")
         if self._gets_retry(task, end):
@@ -192,9 +263,14 @@ class Children:
         self._out.record(events.AgentCompleted(task.id, "failed", failed, end.reason))
         task.retried += 1
         task.entries, task.steers, task.last_text = (), task.sent.copy(), None
-        task.worked_ms, task.timed_out = 0, False
+        task.worked_ms, task.timed_out, task.stop_reason = 0, False, None
+        task.stored, task.unanswered = False, None
         task.trail = task.trail and task.trail.for_retry()
         self._admission.add(task)
+        self._send_again(task)
+
+    def _send_again(self, task: OpenTask) -> None:
+        """Keep the messages that its last Child did not take, for its next."""
         for sender, content, key in self._sends.pop(task.id, ()):
             self.send(task.id, content, sender, key)
 

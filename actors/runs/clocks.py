@@ -32,9 +32,11 @@ class Clocks:
     def start(self, task_id: str, limit_ms: int, worked_ms: int) -> None:
         self._clocks[task_id] = _Clock(limit_ms, worked_ms)
 
-    def stop(self, task_id: str) -> None:
+    def stop(self, task_id: str) -> int:
+        """Return how long the child has worked, or 0 if it has no clock."""
         if (clock := self._clocks.pop(task_id, None)) and clock.since is not None:
             self._record(task_id, clock)
+        return clock.worked_ms if clock else 0
 
     def ticked(self, task_id: str) -> bool:
         """Handle a timer tick. Returns whether the child has timed out."""

@@ -6,10 +6,12 @@ Nothing here reads a clock, draws an id or does I/O.
 from typing import Literal, TypeAlias
 
 from ...protocol import messages as m
+from ...protocol.batches.state import OpenBatch
+from ...protocol.fold import TaskState
 from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
 from ...protocol.tasks import TaskResult
-from ...protocol.turns import Busy, OutOfQuota, Said, ToolCalled, ToolRan, ToolWanted
+from ...protocol.turns import Busy, OutOfQuota, Said, ToolCalled, ToolRan, ToolWanted, Unanswered
 from ...protocol.views.snapshot import Snapshot, brief_snapshot, full_snapshot
 from ..core.approvals import Approvals
 from ..core.effects import Respond
@@ -20,6 +22,8 @@ from ..core.lifecycle import Lifecycle, LifecycleMessage, WindDown
 from ..core.opening import Opening, access_of, open_stream
 from ..core.slots import SlotClient
 from .admission import Admission, OpenTask
+from .batches.following import Batches
+from .batches.gathering import Outlook
 from .checks import Checks
 from .children import Children
 from .effects import Sweep
@@ -40,6 +44,7 @@ RunMessage: TypeAlias = (
     | m.WaitExpired
     | m.PatienceOver
     | m.ClockTicked
+    | m.BatchTicked
     | m.QueueWaited
     | m.AbortExpired
     | LifecycleMessage
@@ -50,7 +55,7 @@ _MOST_IDLE_STEPS = 10_000
 
 
 class RunDecisions:
-    """The `Workload` of a run's lifecycle, and the `SlotKeeper` of its approvals."""
+    """The `Workload` of a run's lifecycle, the `SlotKeeper` of its approvals, and its batches' `Waiters`."""
 
     def __init__(self, opening: Opening, settings: Settings, root: str, now: int) -> None:
         launch, memo, replay = opening.launch, opening.memo, opening.replay
@@ -69,7 +74,10 @@ class RunDecisions:
         self._tasks = tasks = Tasks(
             out, replies, admission, launch, self.access, opening.roster, memo, replay
         )
-        self.children = Children(out, replies, admission, slots, ledger, self.access, tasks.allow_retry)
+        self.batches = batches = Batches(out, lifecycle, ledger, io, self, settings.max_retries)
+        self.children = Children(
+            out, replies, admission, slots, ledger, self.access, tasks.allow_retry, batches
+        )
         questions = Questions(approvals, replies, io, memo, launch.options.rehearsal)
         self.checks = Checks(out, replies, questions, io, launch, self.access)
         self.calls = ScriptCalls(out, replies, tasks, self.children, questions, self.checks, io)
@@ -81,7 +89,9 @@ class RunDecisions:
         self._file = launch.source.file
         self._idle_steps = 0
         self._sweep: Literal["due", "under way", "done"] = "due"
-        if launch.needs_approval and not approvals.approve_run(f"Run {launch.source.name} ({self._file})"):
+        if opening.stop is not None:
+            lifecycle.stop(opening.stop)
+        elif launch.needs_approval and not approvals.approve_run(f"Run {launch.source.name} ({self._file})"):
             self._lifecycle.fail(
                 "The run needs approval, and nobody can give it. Pass --yes, or give the host an approver."
             )
@@ -112,6 +122,8 @@ class RunDecisions:
                 self._approvals.patience_over(task_id)
             case m.ClockTicked(task_id):
                 self.children.clock_ticked(task_id)
+            case m.BatchTicked(token):
+                self.batches.ticked(token)
             case m.QueueWaited(task_id):
                 self.admission.waited(task_id)
             case m.Withdrawn():
@@ -131,7 +143,11 @@ class RunDecisions:
         return full_snapshot(self.state, self.admission.queued.values(), self._waits())
 
     def _waits(self) -> list[str]:
-        return [*self.children.reports.wait_reasons(), *self.admission.wait_reasons()]
+        return [
+            *self.children.reports.wait_reasons(),
+            *self.batches.gathering.wait_reasons(),
+            *self.admission.wait_reasons(),
+        ]
 
     def withdraw_requests(self, answer: m.Answer | None = None) -> None:
         self.admission.withdraw(answer)
@@ -145,6 +161,8 @@ class RunDecisions:
                 self.children.stop(task, interrupted, interrupt=True)
             elif ending and not (why == "fail gently" and self._can_finish(task)):
                 self.children.stop(task, why_children_stop(ending))
+        if why == "interrupt":
+            self.batches.hurry()
         if why == "stop":
             self.script.abort()
         else:
@@ -167,6 +185,26 @@ class RunDecisions:
         if task_id not in self.state.active:
             self.admission.readmit(self.children.running[task_id])
 
+    def outlook(self) -> Outlook:
+        running, queued = self.children.running, self.admission.queued.values()
+        at_work = [running[id] for id in self.state.active if id not in self.ledger.waiting]
+        # A task with write scopes may be queued behind one that waits for this very batch.
+        coming = (task for task in queued if task.setup.batch and not task.setup.write_scopes)
+        if not self.script.quiet or any(task.setup.batch for task in at_work) or any(coming):
+            return "likely"
+        return "possible" if at_work or self.checks.running or self.calls.in_io else "none"
+
+    def expects(self, batch: OpenBatch) -> bool:
+        known = self.state.tasks
+        if all(id in known for id in reversed(batch.requests)):
+            return False
+        return not self.script.quiet or any(
+            id in batch.requests and id not in known for id in self.admission.queued
+        )
+
+    def wake(self, task_id: str, outcome: Said | Unanswered | None) -> None:
+        self.children.wake(task_id, outcome)
+
     def _granted(self, grant: m.SlotGranted) -> None:
         if task := self.admission.granted(grant):
             if task.id in self.children.running:
@@ -178,7 +216,7 @@ class RunDecisions:
         asked = self._tasks.asked + self.state.questions_asked
         if problem := self.script.step(step):
             self._lifecycle.fail(problem)
-        busy = self._tasks.asked + self.state.questions_asked > asked or self.children.running
+        busy = self._tasks.asked + self.state.questions_asked > asked or self._has_children
         self._idle_steps = 0 if busy or self._replies.recalling else self._idle_steps + 1
         if self._lifecycle.closed or self.script.replaying:
             return
@@ -189,6 +227,10 @@ class RunDecisions:
                 f"{self._file}: the script made {_MOST_IDLE_STEPS} calls in a row with no agent at work."
                 " Does a loop catch an error and try again for ever?"
             )
+
+    @property
+    def _has_children(self) -> bool:
+        return bool(self.children.running or self.children.parked)
 
     def _script_gone(self, gone: ScriptGone) -> None:
         expected, self.script.phase = self.script.phase == "closing", "gone"
@@ -208,7 +250,7 @@ class RunDecisions:
                 self._lifecycle.pause_itself(report.cause, reason)
             case Said():
                 self.children.said(task, report)
-            case m.BaselineTaken() | ToolRan():
+            case m.BaselineTaken() | ToolRan() | m.SentBack():
                 self.children.add_to_trail(task, report)
             case ToolCalled() | Busy():
                 raise AssertionError("A workflow lends its children no tool.")
@@ -251,6 +293,8 @@ class RunDecisions:
             replies.script_is_quiet()
         if not lifecycle.closed:
             self._notice_the_end()
+        if lifecycle.closed or not script.replaying:
+            self.batches.advance()
         if script.phase == "gone" and not (
             self.children.running or self.slots.withdrawals or self.calls.writing
         ):
@@ -263,7 +307,7 @@ class RunDecisions:
                     f"{self._file}: the script waits on a promise that nothing will settle: it has not"
                     " returned, and none of its calls is pending."
                 )
-            elif not (self.children.running or self.admission.queued):
+            elif not (self._has_children or self.admission.queued):
                 self._lifecycle.close()
                 self.script.close()
         if (reason := self._lifecycle.draining) and not self._lifecycle.closed and self._at_rest():
@@ -272,9 +316,11 @@ class RunDecisions:
     def _at_rest(self) -> bool:
         script_rests = self.script.quiet or self.script.phase == "unstarted"
         children_rest = all(map(self.children.reports.at_rest, self.state.active))
-        return script_rests and children_rest and not self.checks.running
+        return script_rests and children_rest and not (self.checks.running or self.batches.creating)
 
     def _finish(self) -> None:
+        if not self.batches.finished():
+            return
         if self._sweep == "due":
             places = {
                 *self.checks.places,
@@ -282,16 +328,28 @@ class RunDecisions:
             }
             # A verification also sees changes that git ignores.
             places -= {task.worktree for task in self.state.tasks.values() if _changed_files(task.result)}
-            shared = () if self._lifecycle.interrupted else tuple(place for place in places if place.name)
+            # No Child was there to sweep the worktree of a task that ended while it waited for a batch.
+            left = {task.worktree for task in self.state.tasks.values() if _ended_parked(task)}
+            unswept = (place for place in places if place.name or place in left)
+            shared = () if self._lifecycle.interrupted else tuple(unswept)
             self._sweep = "under way" if shared else "done"
             if shared:
                 self._io.start(Sweep(shared), self._swept)
         if self._sweep == "done":
+            if not self._lifecycle.interrupted:
+                self.batches.warn_of_leftovers()
             ended = self.script.ended
             self._lifecycle.finish(ended.value if isinstance(ended, Returned) else None)
 
     def _swept(self, _: m.IoDone) -> None:
         self._sweep = "done"
+
+
+def _ended_parked(task: TaskState) -> bool:
+    result = task.result
+    return task.next_entry is not None and (
+        not result or (result.status == "stopped" and not result.worktree)
+    )
 
 
 def _changed_files(result: TaskResult | None) -> bool:

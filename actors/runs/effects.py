@@ -4,9 +4,11 @@ from typing import TypeAlias
 
 from ...protocol.base import Data, Json
 from ...protocol.evidence import Check, Evidence
+from ...protocol.messages import Assignment
 from ...protocol.scripts import Boot, Fault
 from ...protocol.tasks import Setup, WorktreePath
 from ..core.effects import OwnEffect
+from .batches.effects import BatchIoRequest
 
 
 class StartScript(OwnEffect, frozen=True):
@@ -19,6 +21,13 @@ class AbortScript(OwnEffect, frozen=True):
 
 class CloseScript(OwnEffect, frozen=True):
     pass
+
+
+class ReloadChild(OwnEffect, frozen=True):
+    """As `StartChild`, but with the task's stored conversation, from this entry on."""
+
+    assignment: Assignment
+    first_entry: int
 
 
 class Vet(Data, frozen=True):
@@ -86,4 +95,4 @@ class PrepareQuestion(Data, frozen=True):
 
 ScriptIoRequest: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
 """The requests that serve a script's call and take next to no time."""
-RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | ScriptIoRequest
+RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | BatchIoRequest | ScriptIoRequest

@@ -27,6 +27,7 @@ from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
 from ..core.moved import moved_check
 from ..wiring import Wiring
+from .batches import effects as b
 from .effects import (
     CheckArgs,
     CheckDone,
@@ -66,9 +67,32 @@ async def perform(wiring: Wiring, call: int, request: RunIoRequest, launch: Laun
             case Sweep():
                 return IoDone(call, await _sweep(request, launch.workspace))
             case _:
+                if isinstance(request, b.BatchIoRequest):
+                    return IoDone(call, await _on_batch(wiring, request, launch.run_id))
                 return await serve_script(wiring, call, request, launch, access)
     except CallboardError as error:
         return IoDone(call, fault=Fault(error.code, error.message, fatal=True))
+
+
+async def _on_batch(wiring: Wiring, request: b.BatchIoRequest, run_id: str) -> object:
+    provider = wiring.batches
+    match request:
+        case b.WarmCache():
+            return await provider.warm(request.request, request.prefix)
+        case b.CreateBatch():
+            return await provider.create(request.batch, request.requests)
+        case b.FindBatch():
+            return await provider.find(request.batch, request.others)
+        case b.PollBatch():
+            return await provider.has_ended(request.batch)
+        case b.CancelBatch():
+            return await provider.cancel(request.batch)
+        case b.CollectBatch():
+            return await provider.results(request.batch, request.tasks)
+        case b.ClearSpool():
+            return await provider.clear_spool(str(wiring.root), run_id)
+        case _:
+            assert_never(request)
 
 
 async def _vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:

@@ -15,6 +15,7 @@ from ..channel import Channel
 from ..loop_turns import LoopTurns
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
+from .batch.service import ModelBatches
 from .rate_limit import RateLimiter
 from .sdk_warnings import quietly
 
@@ -40,6 +41,7 @@ class ModelAgent:
         self._gates: dict[str, RateLimiter] = {}
         self._clients: dict[str, ModelClient] = {}
         self._turns = LoopTurns(loop)
+        self.batches = ModelBatches(self._client)
         # Imports take seconds, and would block the loop. With one thread, each client is built only once.
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="callboard-model-loader")
 

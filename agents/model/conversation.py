@@ -20,7 +20,7 @@ from pydantic_ai.messages import (
 from ...protocol.base import Json
 from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
-from ...protocol.turns import Answered, AskedCall, Checkpoint, Failed, Said, Turn
+from ...protocol.turns import Answered, AskedCall, Checkpoint, Deferred, Failed, Said, Turn
 from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
 from ..channel import Channel
 from ..tools.lent import Loan, lent_refusal
@@ -58,6 +58,9 @@ class Conversation:
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
         history = [entry for entry in turn.history if entry.repair == turn.repair]
         self._checkpoint = history[-1].checkpoint if history else None
+        self._collected = bool(history) and history[-1].collected
+        if self._collected:
+            self._checkpoint = replace(checkpoint_after((), waiting=True), resume=True, withdrawn=True)
         self._asked = history[-1].asked if history else ()
         self._history = history = [entry for entry in history if not entry.checkpoint]
         self._messages += messages_of(history)
@@ -73,8 +76,10 @@ class Conversation:
             elif isinstance(before, ModelResponse) and isinstance(message, ModelRequest):
                 self._repeats.add(before.tool_calls, message.parts)
 
-    async def run(self) -> Answered | Failed:
+    async def run(self) -> Answered | Failed | Deferred:
         await self._prepare()
+        if self._collected:
+            self._requester.learn_from_batch()
         resumed = True
         while True:
             parts: Sequence[ModelRequestPart] = ()
@@ -103,6 +108,8 @@ class Conversation:
             await self._channel.recorded()
             if stuck := self._stuck():
                 return stuck
+            if self._turn.setup.batch:
+                return await self._requester.defer()
             heard = await self._requester.next()
             if isinstance(heard, Failed):
                 return heard

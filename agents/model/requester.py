@@ -26,6 +26,8 @@ from ...protocol.ports import Tool
 from ...protocol.settings import Settings
 from ...protocol.tasks import Amount, Price, Usage
 from ...protocol.turns import (
+    BatchRequest,
+    Deferred,
     Failed,
     LentTool,
     OutOfQuota,
@@ -33,12 +35,15 @@ from ...protocol.turns import (
     RequestDropped,
     RequestWanted,
     Turn,
+    Unanswered,
     Waiting,
 )
 from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.processes import open_files
 from ..channel import Channel
 from . import failures
+from .batch.outcomes import error_of
+from .batch.spool import spool
 from .caching.plan import CachePlan
 from .client import ModelClient
 from .context import ContextWindow
@@ -52,6 +57,8 @@ from .transcript import cut_off_thinking, usage_of
 _TRIM_AT = 0.9
 _TRIM_TO = 0.5
 """Trim at 90% of the input window, down to 50%. The gap is wide as each trim spoils the prompt cache."""
+_WARMING_TOKENS = 16
+"""The most that a request which only warms the cache generates."""
 HOLD_SECONDS = 0.1
 """How long a request keeps its admission by the rate limiter while it waits for its budget."""
 
@@ -130,6 +137,77 @@ class Requester:
         """Get the next response, which joins the context, or say why there is none."""
         with self._outage.request() as attempts:
             return await self._persist(attempts)
+
+    async def defer(self) -> Deferred | Failed:
+        """Encode the next request for a batch, or say why the one that a batch left unanswered stays so."""
+        turn, client = self._turn, self._client
+        await self._fit()
+        if turn.unanswered and (failed := await self._after_batch(turn.unanswered)):
+            return failed
+        api, digest = client.batches, self._schema_digest
+        enforce = digest is not None and digest not in client.rejected_schemas
+        try:
+            parameters = self._enforcing() if enforce else self._plain
+            encoded = await api.encode(self.context.messages, self._options(), parameters)
+        except Exception as error:
+            if not (digest and enforce and failures.may_be_the_schema(error)):
+                return self._explain(error)
+            client.rejected_schemas.add(digest)
+            encoded = await api.encode(self.context.messages, self._options(), self._plain)
+        for warning in client.warnings(Exchange(unsent=encoded.unsent), self.context, None):
+            self._channel.report(Remarked(warning))
+        path = await asyncio.to_thread(spool, turn.access.data_root, turn.run_id, turn.task_id, encoded.body)
+        most_in, most_out = self._most_tokens()
+        request = BatchRequest(
+            turn.setup.model or "",
+            encoded.group,
+            path,
+            share=max(encoded.size / api.max_bytes, 1 / api.max_requests),
+            most=Amount(most_in + most_out, client.prices.most(most_in, most_out, batch=True)),
+            input=Amount(most_in, client.prices.most(most_in, 0, batch=True)),
+            prefixes=encoded.prefixes,
+            warming=Amount(
+                most_in + _WARMING_TOKENS, client.prices.most(most_in, _WARMING_TOKENS, warming=True)
+            ),
+            repair=turn.repair,
+        )
+        return Deferred(request)
+
+    async def _after_batch(self, unanswered: Unanswered) -> Failed | None:
+        """Prepare to send an unanswered request again, as `_persist` would. Return the failure if not."""
+        if unanswered.outcome == "rejected":
+            return Failed(unanswered.detail, resumable=True)
+        error, digest = error_of(unanswered, self._client), self._schema_digest
+        retries = self._settings.max_retries
+        if failures.out_of_quota(error):
+            await self._pause_run("quota", error)
+        elif failures.overflowed(error):
+            if unanswered.times <= retries + 1 and await self._make_room(error):
+                return None
+        elif failures.transient(error) or failures.rate_limited(error):
+            if unanswered.times <= retries:
+                return None
+        elif digest and unanswered.times == 1 and failures.may_be_the_schema(error):
+            # The instructions hold the schema too.
+            self._client.rejected_schemas.add(digest)
+            return None
+        if unanswered.outcome in ("expired", "canceled"):
+            fate = "expired" if unanswered.outcome == "expired" else "was cancelled"
+            again = f", {unanswered.times} times in a row" if unanswered.times > 1 else ""
+            remedy = "Resume the run to try again, or give the task `batch: false`"
+            cause = f"its batch {fate} before the request ran{again}"
+            return Failed(f"{self._client.name}: {cause}. {remedy}.", resumable=True)
+        return self._explain(error)
+
+    def learn_from_batch(self) -> None:
+        """Calibrate on the last message, a batch's response, as `_send` does on a direct one."""
+        client, messages = self._client, self.context.messages
+        if isinstance(response := messages[-1], ModelResponse):
+            if len(messages) == 2:
+                client.follow_ups.learn(self._cache.kind, bool(response.tool_calls))
+            # In a fuller window, less than the whole conversation may have been sent.
+            if (usage := usage_of(response)) and self._fullness() <= _TRIM_AT:
+                client.gauge.learn(self.context.size, usage)
 
     async def _persist(self, attempts: Attempts) -> Heard | Failed:
         client, digest, retries = self._client, self._schema_digest, 0
@@ -271,10 +349,14 @@ class Requester:
             prompted_output_template=False,
         )
 
+    def _most_tokens(self) -> tuple[int, int]:
+        """The next request's input and output, at worst."""
+        most_in = max(self.context.tokens(1), self._client.gauge.densest_input(self.context.size))
+        return most_in, self.cap or largest_response(self._client.model) or self._settings.max_response_tokens
+
     def _wanted(self) -> RequestWanted:
         client, gauge, size = self._client, self._client.gauge, self.context.size
-        most_in = max(self.context.tokens(1), gauge.densest_input(size))
-        most_out = self.cap or largest_response(client.model) or self._settings.max_response_tokens
+        most_in, most_out = self._most_tokens()
         likely_in, likely_out = min(gauge.likely_input(size), most_in), min(gauge.likely_output(), most_out)
         return RequestWanted(
             Amount(most_in + most_out, client.prices.most(most_in, most_out)),

@@ -10,6 +10,9 @@ from typing import assert_never, cast
 from msgspec.structs import replace
 from prometheus_client import generate_latest
 
+from ...actors.core.opening import Opening
+from ...actors.core.replay import Replay
+from ...actors.routing.route import Roster
 from ...protocol import control as c
 from ...protocol import messages as m
 from ...protocol.base import Json
@@ -162,7 +165,16 @@ class Service:
                 return bool(self._runs.ask(run_id, partial(m.Stop, reason)))
             if self._reader.brief(run_id).status in TERMINAL:
                 return False
-            return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
+            if not self._reader.state(run_id, long_texts=False).batches or self._reader.successor(run_id):
+                return self._runs.amend(run_id, RunEnding("stopped", reason)).status == "stopped"
+            replay = Replay(self._reader.records(run_id, replay=True), lambda _: ())
+            launch = self._reader.launch(run_id)
+            self._runs.start(Opening(launch, Roster((), {}), replay=replay, lift_pause=False, stop=reason))
+            watch = self._runs.watches.get(run_id)
+        # The caller may be the host only for this request, and must stay until the batches are collected.
+        if watch:
+            wait([watch.over])
+        return self._reader.brief(run_id).status == "stopped"
 
     def _send(self, sent: c.SendMessage, key: str | None) -> bool:
         return bool(self._runs.ask(sent.run_id, partial(m.Send, sent.task_id, sent.content, key=key)))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...actors.core.ledger import use_of, used_by
 from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
+from ...protocol.batches.state import OpenBatch
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput, suggest
 from ...protocol.events import Replied
@@ -125,13 +126,16 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
             replay = Replay(records, partial(reader.conversation, last.run_id))
             return ResumePlan("continued", launch, script, memo, replay)
     wanted = replace(wanted, origin=script.origin, catalog_name=script.name)
-    launch = _linked_launch(reader, settings, request, wanted, last)
-    return ResumePlan("linked", launch, script, _memo(reader, launch))
+    launch, batches = _linked_launch(reader, settings, request, wanted, last)
+    memo = _memo(reader, launch)
+    memo.batches = batches
+    return ResumePlan("linked", launch, script, memo)
 
 
 def _linked_launch(
     reader: Reader, settings: Settings, request: ResumeRun, wanted: Launch, last: Launch
-) -> Launch:
+) -> tuple[Launch, dict[str, OpenBatch]]:
+    """The new run's launch, and the open batches that it takes over."""
     earlier = [reader.state(id, long_texts=False) for id in (*last.ancestors, last.run_id)]
     ended = earlier[-1]
     # Count the requests that were in flight too, even if this host was the last to write the run.
@@ -142,7 +146,7 @@ def _linked_launch(
             raise BadInput(
                 "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
             )
-    return replace(
+    launch = replace(
         wanted,
         run_id=new_run_id(),
         source_run_id=None,
@@ -152,6 +156,7 @@ def _linked_launch(
         carried=last.carried + used_by(ended, settings.cost_currency),
         earlier=use_of(earlier),
     )
+    return launch, ended.batches
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:

@@ -94,6 +94,7 @@ class ActorSystem:
                 loader.checker,
                 self.agents,
                 models.vet_price,
+                models.batches,
             )
             self._supervisor = Supervisor.start(wiring, address_of(semaphore), self.journal)
             self.tell = address_of(self._supervisor)

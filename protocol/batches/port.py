@@ -15,6 +15,8 @@ class BatchRef(Data, frozen=True):
     at: int
     size: int
     id: str | None = None
+    repairs: tuple[str, ...] = ()
+    """The tasks whose requests are format repairs."""
 
 
 class BatchTrouble(Data, frozen=True):
@@ -35,9 +37,9 @@ BatchResults: TypeAlias = dict[str, Said | Unanswered]
 """By task."""
 
 
-class Batches(Protocol):
-    async def warm(self, request: BatchRequest) -> Said | BatchTrouble:
-        """Write the request's shared prefix to the prompt cache. Only the `Said`'s usage and price count."""
+class BatchProvider(Protocol):
+    async def warm(self, request: BatchRequest, prefix: str) -> Said | BatchTrouble:
+        """Write one of a request's prefixes to the cache. Only the `Said`'s usage and price count."""
         ...
 
     async def create(
@@ -60,4 +62,8 @@ class Batches(Protocol):
 
     async def results(self, batch: BatchRef, tasks: Collection[str]) -> BatchResults | BatchTrouble:
         """The outcome of each of these tasks' requests, in a batch that has ended."""
+        ...
+
+    async def clear_spool(self, root: str, run_id: str) -> None:
+        """Remove the files of a run's `BatchRequest`s."""
         ...

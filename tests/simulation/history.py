@@ -62,6 +62,8 @@ def _check_hits(streams):
                     unfinished.discard(task.id)
                     if result.resumable or (result.status, stream.state.status) == ("stopped", "failed"):
                         unfinished.add(task.id)
+                if task.next_entry is not None and (not result or result.status == "stopped"):
+                    unfinished.add(task.id)  # What a batch answered is paid for.
                 results[task.id] = text
         highest = max([highest, *map(_number, stream.state.tasks)])
 

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from .batches.world import BatchWorld
 from .scheduler import Violation
 from .team_world import TeamWorld
 from .world import World
 
 FIRST_TEAM_SEED = 1_000_000
 """Seeds from here on have teams beside their workflows."""
+FIRST_BATCH_SEED = 2_000_000
+"""Seeds from here on have no teams, and send their model requests in batches."""
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Failure:
 
 
 def world_of(seed, trace=None):
+    if seed >= FIRST_BATCH_SEED:
+        return BatchWorld(seed, trace)
     return (World if seed < FIRST_TEAM_SEED else TeamWorld)(seed, trace)
 
 

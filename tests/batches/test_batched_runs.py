@@ -1,0 +1,265 @@
+"""Whole runs whose requests go in batches: rounds, slots, lost hosts, stops, limits and retries."""
+
+import re
+import threading
+from contextlib import ExitStack
+from itertools import pairwise
+
+import pytest
+
+from callboard.actors.runs.batches import following, gathering
+from callboard.agents.model.batch import api
+from callboard.protocol.views.audit import audit
+from support.agents import PATIENCE
+from support.batch_server import BATCH_MODELS, BatchServer, Lost, Unrun
+from support.model_server import Call, Error, Reply, Tokens
+from support.runs import data_of, dialect, finish, make_repository, result_of, wait_for_event, wf
+
+PRICES = [
+    {"provider": "*", "model": "*", "input": 1000, "output": 1000, "cache_read": 100, "cache_write": 1250}
+]
+SCHEMA = "{type: 'object', properties: {n: {type: 'number'}}, required: ['n']}"
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    monkeypatch.setattr(api, "LISTING_LAG_SECONDS", 0)
+    monkeypatch.setattr(gathering, "_TICK_SECONDS", 0.005)
+    monkeypatch.setitem(gathering._QUIET_TICKS, "likely", 2000)
+    monkeypatch.setattr(following, "_POLL_SECONDS", (0.02, 0.02))
+    with ExitStack() as stack:
+
+        def start(script=lambda request: request.prompt.upper(), **options):
+            server = stack.enter_context(BatchServer(script, **options))
+            for name, value in server.env.items():
+                monkeypatch.setenv(name, value)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def batched(host):
+    defaults = {"default_agent": None, "model": BATCH_MODELS["anthropic"], "batch": True, "prices": PRICES}
+    return lambda **settings: host(**defaults | settings)
+
+
+def fan(count, options="tools: []"):
+    return dialect(
+        f"return parallel(Array.from({{length: {count}}}, (_, n) => () => agent('t' + n, {{{options}}})))"
+    )
+
+
+def answers(count):
+    return [f"T{n}" for n in range(count)]
+
+
+def sizes(server):
+    return [len(batch.requests) for batch in server.batches]
+
+
+def completed(run):
+    done = run.wait(PATIENCE)
+    assert (done.status, done.error) == ("completed", None)
+    assert list(audit(run.id, run.records())) == []
+    return done
+
+
+def test_invariant_15_a_task_that_waits_for_a_batch_holds_no_slot(provider, batched):
+    server, runtime = provider(hold=True), batched()
+    run = runtime.start(source=fan(40))
+    wait_for_event(run, "batch-created")
+    assert (sizes(server), runtime.capacity().used, run.snapshot().active_agents) == ([40], 0, 0)
+    server.release()
+    done = completed(run)
+    assert (done.result, server.direct) == (answers(40), [])
+    assert [each["price"]["amount"] for each in data_of(run, "model-request")] == [0.0075] * 40
+    assert list((runtime.root / "batches").iterdir()) == []
+
+
+@pytest.mark.parametrize("model", BATCH_MODELS.values())
+def test_a_tool_loop_goes_round_by_round(provider, batched, tmp_path, model):
+    (tmp_path / "a.txt").write_text("apple")
+    server = provider(lambda r: r.tool_results[-1] if r.responses == 2 else Call("read", {"path": "a.txt"}))
+    assert ["apple" in each for each in result_of(batched(model=model), fan(3, ""))] == [True] * 3
+    assert (sizes(server), server.direct) == ([3, 3, 3], [])
+
+
+def test_a_follow_up_and_then_a_repair_go_in_batches_and_the_worktree_stays(provider, batched, tmp_path):
+    make_repository(tmp_path, {"a.txt": "a"})
+    replies = iter(['{"n": 1}', Call("write", {"path": "b.txt", "content": "b"}), "Two.", '{"n": 2}'])
+    server = provider(lambda _: next(replies))
+    rules = "verification: {requiresMutation: true}"
+    task = f"prompt: 'p', isolation: 'worktree', outputSchema: {SCHEMA}, {rules}"
+    result = result_of(batched(permissions="write"), wf(f"return wf.runAgent({{name: 'a', {task}}})"))
+    assert (result["status"], result["structured"], result["repaired"]) == ("completed", {"n": 2}, True)
+    assert (result["verification"]["changedPaths"], sizes(server)) == (["b.txt"], [1] * 4)
+
+
+def test_follow_ups_are_bounded_across_batches(provider, batched):
+    server = provider()
+    task = "{name: 'a', prompt: 'p', verification: {requiresMutation: true}}"
+    assert result_of(batched(permissions="write"), wf(f"return wf.runAgent({task})")) is None
+    assert sizes(server) == [1] * 3
+
+
+def test_a_waiting_task_keeps_its_write_scopes(provider, batched):
+    server = provider()
+    task = "wf.runAgent({name: p, prompt: p, writeScopes: ['src']})"
+    finish(batched(permissions="write"), wf(f"return Promise.all(['a', 'b'].map(p => {task}))"))
+    assert sizes(server) == [1, 1]
+
+
+def test_a_message_reaches_a_waiting_task_and_the_wait_is_not_timed(provider, batched):
+    server = provider(lambda request: request.last_user, hold=True)
+    run = batched().start(source=dialect("return agent('p', {timeoutMs: 600000})"))
+    wait_for_event(run, "batch-created")
+    assert run.send("task-1", "More.")
+    server.hold = False
+    polls = server.calls.count("status")
+    server.wait_until(lambda: server.calls.count("status") > polls + 1)
+    server.release()
+    assert completed(run).result == "More."
+    events = list(run.events())
+    waited = sum(
+        b.time - a.time for a, b in pairwise(events) if (a.type, b.type) == ("agent-message", "model-request")
+    )
+    assert 0 < waited <= events[-1].time - events[0].time - data_of(run, "agent-timed")[-1]["workedMs"]
+
+
+@pytest.mark.parametrize("redo", [(), ("first",)], ids=["same id", "linked"])
+@pytest.mark.parametrize("moment", ["created", "unrecorded"])
+def test_a_resume_collects_a_batch_without_paying_again(provider, batched, moment, redo):
+    server, runtime, closed = provider(hold=True), batched(), threading.Event()
+    if moment == "unrecorded":
+        server.fail("create", Lost(then=lambda: closed.wait(PATIENCE)))
+    source = fan(5).replace("return", "await agent('x', {label: 'first', agentType: 'echo'}); return", 1)
+    run = runtime.start(source=source)
+    server.wait_until(lambda: server.batches) if moment == "unrecorded" else wait_for_event(
+        run, "batch-created"
+    )
+    runtime.close()
+    closed.set()
+    server.release()
+    resumed = batched().resume(run.id, redo=redo)
+    done = completed(resumed)
+    assert (done.result, sizes(server), resumed.id != run.id) == (answers(5), [5], bool(redo))
+    assert (done.cost.token_usage, done.cost.unreported) == (75, None)
+
+
+def test_a_linked_run_counts_what_its_script_no_longer_asks_for(provider, batched, tmp_path):
+    server, runtime = provider(hold=True), batched()
+    wait_for_event(run := runtime.start(source=fan(5)), "batch-created")
+    runtime.close()
+    server.release()
+    (tmp_path / "fewer.js").write_text(fan(2))
+    done = completed(batched().resume(run.id, script=str(tmp_path / "fewer.js")))
+    assert (done.result, sizes(server), done.cost.token_usage) == (answers(2), [5], 75)
+
+
+@pytest.mark.parametrize("hosted", [True, False], ids=["live", "no host"])
+def test_stop_cancels_and_keeps_what_was_billed(provider, batched, hosted):
+    server, runtime = provider(hold=True), batched()
+    server.slow_cancel = True
+    wait_for_event(run := runtime.start(source=fan(5)), "batch-created")
+    if not hosted:
+        runtime.close()
+        run = (runtime := batched()).get(run.id)
+    stopping = threading.Thread(target=run.stop)
+    stopping.start()
+    server.wait_until(lambda: "cancel" in server.calls)
+    server.release(run=2)
+    stopping.join()
+    stopped = run.wait(PATIENCE)
+    assert (stopped.status, stopped.cost.token_usage, list(audit(run.id, run.records()))) == (
+        "stopped",
+        30,
+        [],
+    )
+    server.hold = False
+    assert (completed(runtime.resume(run.id)).result, sizes(server)) == (answers(5), [5, 3])
+
+
+def test_a_paused_run_collects_but_creates_no_batch(provider, batched):
+    server = provider(lambda r: "Done." if r.responses else Call("list"), hold=True)
+    wait_for_event(run := batched().start(source=fan(2, "")), "batch-created")
+    assert run.pause()
+    server.hold = False
+    server.release()
+    wait_for_event(run, "model-request", 2)
+    assert (run.snapshot().active_agents, sizes(server)) == (0, [2])
+    assert run.resume()
+    assert (completed(run).result, sizes(server)) == (["Done."] * 2, [2, 2])
+
+
+def test_a_batch_takes_what_fits_the_limit(provider, batched):
+    server = provider(lambda request: Reply(request.prompt.upper(), usage=Tokens(10, 10)))
+    run = batched().start(source=fan(6, "tools: [], maxTokens: 10000"), max_cost=19)
+    assert (completed(run).result, sizes(server)) == (answers(6), [3, 3])
+
+
+@pytest.mark.parametrize("limit", [{"max_cost": 30}, {"max_tokens": 60_000}], ids=["cost", "tokens"])
+def test_a_sliver_pauses_and_names_what_would_do(provider, batched, limit):
+    server, runtime = provider(), batched()
+    paused = finish(runtime, fan(12, "tools: [], maxTokens: 50000"), **limit)
+    assert (paused.status, paused.paused_for, server.batches) == ("paused", "budget", [])
+    [name] = limit
+    enough = re.search(rf"--{name.replace('_', '-')} ([\d.]+)", paused.wait_reason)[1]
+    completed(runtime.resume(paused.run_id, **{name: float(enough) if "." in enough else int(enough)}))
+    cap = re.search(r"maxTokens: \d+", paused.wait_reason)[0]
+    assert (result_of(runtime, fan(12, f"tools: [], {cap}"), **limit), sizes(server)) == (
+        answers(12),
+        [12, 12],
+    )
+
+
+def test_unanswered_requests_are_retried_within_bounds(provider, batched):
+    fates = {"t0": [Unrun()], "t1": [Error(500)], "t2": [Unrun()] * 9, "t3": [Error(400)], "t4": []}
+    server = provider(lambda r: fates[r.prompt].pop() if fates[r.prompt] else r.prompt.upper())
+    done = finish(batched(max_retries=2), fan(5))
+    assert (done.result, sizes(server)) == (["T0", "T1", None, None, "T4"], [5, 3, 1])
+
+
+def test_a_schema_that_is_rejected_in_a_batch_is_sent_as_instructions(provider, batched):
+    server = provider(lambda r: Error(400, "Bad schema") if "response_format" in r.body else '{"n": 1}')
+    schema = SCHEMA[:-1] + ", additionalProperties: false}"
+    assert (
+        result_of(batched(model=BATCH_MODELS["chat"]), fan(2, f"tools: [], schema: {schema}"))
+        == [{"n": 1}] * 2
+    )
+    assert sizes(server) == [2, 2]
+
+
+def test_a_full_queue_waits(provider, batched):
+    server = provider()
+    server.fail_validation()
+    run = batched(model=BATCH_MODELS["chat"], max_retries=0).start(source=fan(4))
+    assert (completed(run).result, len(server.billed)) == (answers(4), 4)
+    assert [each["reason"] for each in data_of(run, "batch-unanswered")] == ["queue full"]
+
+
+def test_a_creation_whose_reply_is_lost_is_not_repeated(provider, batched):
+    server = provider()
+    server.fail("create", Lost(Error(500)))
+    server.fail("results", Error(500))
+    assert (result_of(batched(), fan(3)), sizes(server)) == (answers(3), [3])
+
+
+def test_a_batch_that_cannot_be_read_pauses_its_run_and_is_not_sent_again(provider, batched):
+    server, runtime = provider(), batched()
+    server.fail("status", Error(401))
+    paused = finish(runtime, fan(2))
+    assert (paused.status, paused.paused_for) == ("paused", "outage")
+    assert (completed(runtime.resume(paused.run_id)).result, sizes(server)) == (answers(2), [2])
+
+
+@pytest.mark.parametrize(("count", "warmings"), [(6, 1), (2, 0)])
+def test_shared_text_is_warmed_once_where_that_pays(provider, batched, tmp_path, count, warmings):
+    (tmp_path / "AGENTS.md").write_text("Keep each change small.\n" * 400)
+    server = provider(lambda r: "Done." if r.responses else Call("list"))
+    completed(run := batched().start(source=fan(count, "")))
+    assert [each.body["max_tokens"] for each in server.direct] == [0] * warmings
+    assert (sum("warming" in each for each in data_of(run, "model-request")), sizes(server)) == (
+        warmings,
+        [count] * 2,
+    )

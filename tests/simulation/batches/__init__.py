@@ -1,0 +1,1 @@
+"""The simulation of runs whose model requests go in batches."""
