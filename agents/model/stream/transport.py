@@ -18,7 +18,8 @@ _MAX_HEADER_BYTES = 100 * 1024
 _PAUSE_FOR_EACH_STREAM = 0.004
 _LONGEST_PAUSE = 0.25
 _SHORTEST_PAUSE = 0.01
-_PAUSE_SHARE = 0.2
+_PAUSE_SHARE = 1 / 3
+"""A pause is at most this share of the response's age, and of the idle timeout."""
 _FULL_READ_BYTES = 32 * 1024
 """A read of this size shows that the server is waiting for us, so no pause follows it."""
 
