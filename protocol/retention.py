@@ -6,7 +6,9 @@ from .base import Data, Message
 from .tasks import Worktree
 
 DEFAULT_KEEP = 100
-KeptFor: TypeAlias = Literal["RUN_IS_LIVE", "RUN_IS_RESUMABLE", "RUN_IS_NEEDED", "UNMERGED_WORK"]
+KeptFor: TypeAlias = Literal[
+    "RUN_IS_LIVE", "RUN_IS_RESUMABLE", "RUN_IS_NEEDED", "UNMERGED_WORK", "OPEN_BATCH"
+]
 
 
 class Kept(Data, frozen=True):

@@ -11,8 +11,10 @@ import click
 import msgspec
 
 from ...protocol.operator_views import ActorView, CapacityView, Holder, Waiters
-from ...storage.reader import Reader
+from ...protocol.views.batches import AwaitedBatch
+from ...storage.reader import Reader, unless_deleted
 from ..group import json_option
+from ..render.batches import batch_line
 from ..render.team import waits_text
 from ..render.text import duration, one_line, say, say_json, short_id, table
 from .show import freshest
@@ -71,10 +73,15 @@ def top(root: Path, interval: float, once: bool, as_json: bool) -> None:
     client = _client(root)
 
     def view() -> str:
-        return f"{_capacity_text(client.capacity(), holders=False)}\n\n{_actors_text(client.actors())}"
+        views = client.actors()
+        batches = "\n".join(f"{short_id(id)} waits for {batch_line(b)}" for id, b in _batches(root, views))
+        parts = (_capacity_text(client.capacity(), holders=False), batches, _actors_text(views))
+        return "\n\n".join(filter(None, parts))
 
     if as_json:
-        say_json({"capacity": client.capacity(), "actors": client.actors()})
+        views = client.actors()
+        batches = [{"runId": id} | msgspec.to_builtins(batch) for id, batch in _batches(root, views)]
+        say_json({"capacity": client.capacity(), "actors": views} | ({"batches": batches} if batches else {}))
     elif once or not sys.stdout.isatty():
         say(view())
     else:
@@ -85,6 +92,15 @@ def top(root: Path, interval: float, once: bool, as_json: bool) -> None:
             while True:
                 live.update(Text(view(), no_wrap=True, overflow="ellipsis"), refresh=True)
                 time.sleep(interval)
+
+
+def _batches(root: Path, views: list[ActorView]) -> Iterator[tuple[str, AwaitedBatch]]:
+    """The live runs' open batches, each with its run's id."""
+    reader = Reader(root)
+    for run_id in (view.id for view in views if view.kind == "Run"):
+        # A run that is only just starting is not in the store yet.
+        with unless_deleted():
+            yield from ((run_id, batch) for batch in reader.brief(run_id).batches or ())
 
 
 def _actors_text(views: list[ActorView]) -> str:

@@ -11,6 +11,7 @@ from ...protocol.errors import BadInput
 from ...protocol.retention import DEFAULT_KEEP, Pruned
 from ...storage.reader import Reader
 from ..group import json_option
+from ..render.batches import batch_line
 from ..render.text import count, one_line, say, say_json, short_id
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -28,7 +29,12 @@ def rename_run(root: Path, run_id: str, name: str) -> str:
 
 def delete_run(root: Path, run_id: str, force: bool) -> tuple[str, ...]:
     """Return the ids of the deleted runs: this one, and then any that it resumed."""
-    return _ask(root, DeleteRun(Reader(root).find(run_id), force))
+    reader = Reader(root)
+    run = reader.brief(reader.find(run_id))
+    deleted: tuple[str, ...] = _ask(root, DeleteRun(run.run_id, force))
+    for batch in run.batches or ():
+        say(f"Warning: not cancelled, and still billed: {batch_line(batch)}", err=True)
+    return deleted
 
 
 def _ask(root: Path, request: Request) -> Any:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import click
 
+from ...storage.reader import Reader
 from ..group import slots_asked, slots_option, untrusted_option
+from ..render.batches import left_at_providers
 from ..render.text import say, stdout_for_results
 
 
@@ -57,7 +59,10 @@ def serve(
         try:
             serving.serve(api, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)
         finally:
+            closing = api.own is not None
             api.close(drain=True)
+            for line in left_at_providers(Reader(root)) if closing else ():
+                say(line, err=True)
 
 
 COMMANDS = (serve,)

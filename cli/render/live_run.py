@@ -10,6 +10,7 @@ from rich.text import Text
 from ...protocol.fold import RunState
 from ...protocol.views.phases import phase_views
 from ...protocol.views.snapshot import Snapshot
+from .batches import batch_line
 from .summary import tokens_of
 from .text import duration, one_line
 
@@ -31,14 +32,19 @@ def board(state: RunState, brief: Snapshot, width: int, height: int) -> Group:
         (one_line(brief.workflow, 40), "bold"),
         (" REHEARSAL" if brief.rehearsal else "", "bold yellow"),
         f"  {brief.status}  {duration(now - brief.started_at)}  tokens {tokens_of(brief.cost)}",
-        f"  {counts.running} running, {counts.pending} queued, {counts.completed} done",
+        f"  {counts.running} running, {counts.pending - counts.batched} queued",
+        f", {counts.batched} in batches" if counts.batched else "",
+        f", {counts.completed} done",
         (f", {counts.failed} failed" if counts.failed else "", "red"),
         (f", {brief.open_questions} for `callboard questions`" if brief.open_questions else "", "yellow"),
         no_wrap=True,
         overflow="ellipsis",
     )
     phases = _phases(state, max(1, height // 3))
-    return Group(title, phases, _agents(state, now, width, max(1, height - phases.row_count - 4)))
+    shown = (brief.batches or ())[: max(1, height // 4)]
+    batches = [Text(f"  {batch_line(each)}", no_wrap=True, overflow="ellipsis") for each in shown]
+    room = max(1, height - phases.row_count - len(batches) - 4)
+    return Group(title, phases, *batches, _agents(state, now, width, room))
 
 
 def _phases(state: RunState, room: int) -> Table:
@@ -48,7 +54,7 @@ def _phases(state: RunState, room: int) -> Table:
     grid = Table.grid(padding=(0, 2))
     for name in names[max(0, current + 1 - room) :][:room]:
         status, detail, tally = phases[name]
-        ended = tally.total() - tally["running"] - tally["pending"]
+        ended = tally.total() - tally["running"] - tally["pending"] - tally["batched"]
         mark, style = _MARKS.get(detail or status, ("·", "dim"))
         grid.add_row(
             Text(f"{mark} {one_line(name, 30)}", style),

@@ -75,7 +75,8 @@ class PipeProgress:
         note = "" if self._tally_due else f" (from here on, a tally at most every {_TALLY_SECONDS} s)"
         self._left_out, self._tally_due = False, now + _TALLY_SECONDS
         counts = self._counts()
-        others = {"running": counts.running, "failed": counts.failed, "cancelled": counts.cancelled}
+        others = {"running": counts.running, "in batches": counts.batched}
+        others |= {"failed": counts.failed, "cancelled": counts.cancelled}
         rest = "".join(f", {number:,} {state}" for state, number in others.items() if number)
         done = f"{counts.completed:,} of {counts.total:,} {'works accepted' if state.team else 'tasks done'}"
         return f"[{duration(now * 1000 - state.started_at):>6}] {done}{rest}{note}"

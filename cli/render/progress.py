@@ -4,6 +4,7 @@ from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import RunState
 from ...protocol.teams.events import TeamEventData
+from ...protocol.views.batches import batch_waits
 from .summary import REHEARSAL_LABEL
 from .team_progress import team_line
 from .text import count, duration, one_line
@@ -33,7 +34,8 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
                 done = count(sum(work.verified for work in state.team.works.values()), "accepted work")
             label = f" {REHEARSAL_LABEL};" if state.start.rehearsal else ""
             title = f"{one_line(state.start.workflow)} ({fact.run_id})"
-            return f"{title} goes on with {done};{label} permissions: {fact.permissions}"
+            waits = f"; waits for {one_line(', '.join(batch_waits(state)), 400)}" if state.batches else ""
+            return f"{title} goes on with {done};{label} permissions: {fact.permissions}{waits}"
         case events.QuestionAsked() if every_task:
             return f"question: {one_line(fact.text)} (to answer: callboard answer {fact.question_id} VALUE)"
         case events.QuestionAnswered() if every_task:
@@ -50,6 +52,14 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return f"log: {one_line(message, 2000)}"
         case events.ProviderAwaited(reason):
             return f"requests wait for {one_line(reason)}"
+        case events.BatchCreated(token, batch_id):
+            batch = state.batches[token]
+            size = f"{count(batch.size, 'request')} to {one_line(batch.model, 80)}"
+            return f"waiting for batch {one_line(batch_id, 100)}: {size}"
+        case events.ModelResponded() if fact.batch and fact.batch not in state.batches:
+            return "collected a batch"
+        case events.BatchUnanswered():
+            return f"{count(len(fact.task_ids), 'request')} of a batch got no response: {fact.reason}"
         case events.TaskRetried():
             return f"retrying {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id}), which failed"
         case events.VerificationFailed():

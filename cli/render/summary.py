@@ -13,6 +13,7 @@ from ...protocol.views import next_step as steps
 from ...protocol.views.next_step import LIMIT_FLAGS
 from ...protocol.views.snapshot import Cost, Item, Snapshot
 from ...storage.reader import Reader
+from .batches import open_batches_text
 from .review import review_text
 from .team import tally
 from .text import count, duration, estimate, one_line, pretty_json, short_id
@@ -83,7 +84,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
             ("failed", counts.failed),
             ("stopped", counts.cancelled),
             ("running", counts.running),
-            ("never started" if run.outcome else "pending", counts.pending),
+            ("in batches", counts.batched),
+            ("never started" if run.outcome else "pending", counts.pending - counts.batched),
         )
         if number
     ]
@@ -114,6 +116,7 @@ def summary(run: Snapshot, reader: Reader) -> str:
     lines += _beyond_own_spend(run)
     if run.wait_reason:
         lines.append(f"Waiting: {indent(run.wait_reason, '  ').lstrip()}")
+    lines += open_batches_text(run, reader)
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
     lines += _worktree_advice(run, reader)
     lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]

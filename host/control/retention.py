@@ -15,6 +15,7 @@ from ...protocol.control import Prune
 from ...protocol.errors import CallboardError, Refusal, StorageError
 from ...protocol.fold import TERMINAL
 from ...protocol.retention import Erase, Hide, Kept, Pruned, Removal, SetName
+from ...protocol.views.batches import batch_phrases
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from ..api.host_api import name_request, prune_request
@@ -89,6 +90,8 @@ class Retention:
                 continue
             if id in successors:
                 kept.append(_needed(id, successors[id]))
+            elif run.batches and not self._runs.is_live(id):
+                kept.append(_open_batch(run))
             elif run.status not in TERMINAL:
                 kept.append(_live(id) if self._runs.is_live(id) else _resumable(run))
             elif (chain := self._chain(self._settled(id))).unmerged:
@@ -171,6 +174,14 @@ def _resumable(run: Snapshot) -> Kept:
     return Kept(run.run_id, "RUN_IS_RESUMABLE", f"it is {run.status}, and can be resumed")
 
 
+def _open_batch(run: Snapshot) -> Kept:
+    batches = ", ".join(batch_phrases(run.batches or ()))
+    remedy = (
+        "`resume` collects it" if run.status in TERMINAL else "`resume` collects it, and `stop` cancels it"
+    )
+    return Kept(run.run_id, "OPEN_BATCH", f"the provider still has {batches}, and bills for it ({remedy})")
+
+
 def _needed(run_id: str, successor: str) -> Kept:
     return Kept(run_id, "RUN_IS_NEEDED", f"{successor} resumed it, and needs its results")
 
@@ -185,6 +196,8 @@ def _refusal(kept: Kept) -> Refusal:
 def _refuse_losses(chain: _Chain) -> None:
     """Refuse a deletion that would lose something. List every loss, since `--force` allows them all."""
     run, losses = chain.newest, dict[str, str]()
+    if run.batches:
+        losses["OPEN_BATCH"] = _open_batch(run).reason
     if chain.unmerged:
         losses["UNMERGED_WORK"] = chain.unmerged
     if run.status not in TERMINAL:

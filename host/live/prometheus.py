@@ -4,6 +4,7 @@ import logging
 import socket
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
@@ -62,6 +63,7 @@ class HostCollector(Collector):
         statuses = dict.fromkeys(get_args(RunStatus), 0) | Counter(run.status for run in runs)
         yield _by_label("callboard_runs", "The data root's runs.", "status", statuses)
         yield from _team_gauges(runs)
+        yield from _batch_gauges(runs)
         depths = {kind.lower(): sum(v.mailbox_depth for v in views if v.kind == kind) for kind in _KINDS}
         yield _by_label("callboard_mailbox_depth", "Messages that wait, by kind of actor.", "actor", depths)
         for metric in self._system.metrics.all:
@@ -84,6 +86,17 @@ def _team_gauges(runs: Sequence[Snapshot]) -> Iterable[Metric]:
         "cancelled": sum(each.cancelled for each in counts),
     }
     yield _by_label("callboard_team_works", "The works of the data root's teams.", "state", works)
+
+
+def _batch_gauges(runs: Sequence[Snapshot]) -> Iterable[Metric]:
+    """Gauges of open batches. Those that a linked run has taken over count once."""
+    superseded = {run.resumed_from_run_id for run in runs}
+    batches = [batch for run in runs if run.run_id not in superseded for batch in run.batches or ()]
+    yield GaugeMetricFamily("callboard_open_batches", "Batches that are not collected yet.", len(batches))
+    requests = sum(batch.unanswered for batch in batches)
+    yield GaugeMetricFamily("callboard_open_batch_requests", "Their unanswered requests.", requests)
+    age = max((time.time() - batch.since / 1000 for batch in batches), default=0)
+    yield GaugeMetricFamily("callboard_oldest_batch_age_seconds", "The age of the oldest of them.", age)
 
 
 def _by_label(name: str, help: str, label: str, values: Mapping[str, int]) -> Metric:

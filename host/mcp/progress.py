@@ -8,6 +8,7 @@ from ...protocol.base import Json
 from ...protocol.control import AnswerQuestion
 from ...protocol.errors import BadInput
 from ...protocol.questions import Question
+from ...protocol.views.batches import batch_phrases
 from ...protocol.views.snapshot import Snapshot
 from . import results
 from .author_tool import Drafter
@@ -140,6 +141,8 @@ class _Progress:
         counts = run.process.counts
         done = counts.total - counts.pending - counts.running
         message = f"{run.run_id}: {done} of {counts.total} ended, {counts.running} running"
+        if run.batches:
+            message += f", waiting for {', '.join(batch_phrases(run.batches))}"
         if phase := results.row(run).get("phase"):
             message += f" ({phase})"
         if message != self._message or time.monotonic() - self._at > _HEARTBEAT_SECONDS:

@@ -82,6 +82,7 @@ def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
         "tokensWithEarlierRuns": total.tokens if total else None,
         "requestsCutOff": lost.requests if lost and lost.requests else None,
         "waitReason": run.wait_reason and clip(run.wait_reason, _LINE_CHARS),
+        "batches": msgspec.to_builtins(run.batches and run.batches[:_FEW]),
         "error": run.error and clip(run.error, 1500),
         "failedTasks": [clip(f"{e.task_id} {e.name}: {e.message}", _LINE_CHARS) for e in errors[:_FEW]]
         or None,
@@ -137,6 +138,11 @@ def _next_step_text(run: Snapshot, policy: McpPolicy) -> str | None:
                 f"{_AFTER_A_FAILURE} Some tools were refused. Only the person can allow them:"
                 f" `{command} resume {run.run_id} --permissions {permissions}`."
             )
+        case steps.ResumeWork() if run.batches:
+            return (
+                "Its batches go on at the provider. workflow_manage(action='resume-run') collects them"
+                " without paying again."
+            )
         case steps.ResumeWork():
             return (
                 _AFTER_A_FAILURE if run.outcome else "workflow_manage(action='resume-run') goes on with it."
@@ -146,6 +152,8 @@ def _next_step_text(run: Snapshot, policy: McpPolicy) -> str | None:
                 f"Its changes wait in worktrees. The person can read them with `{command} diff {run.run_id}`,"
                 f" and take them with `{command} merge {run.run_id}`."
             )
+        case None if run.batches and run.status == "running":
+            return "It waits for a batch, which can take a day. Tell the person, and look again later."
         case None:
             return _BY_STATUS.get(run.status)
 

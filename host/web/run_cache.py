@@ -27,7 +27,7 @@ _LOGGED = {
         e.ToolRefused,
     ),
     *(e.RunPaused, e.RunResumed, e.RunRecovered, e.RunInterrupted, e.RunFailed, e.RunStopped),
-    *(e.EvidenceRecorded, e.QuestionAsked, e.QuestionAnswered),
+    *(e.EvidenceRecorded, e.QuestionAsked, e.QuestionAnswered, e.BatchCreated, e.BatchUnanswered),
 }
 
 
@@ -62,7 +62,7 @@ class Trace:
                 self.records[fact.task_id].append(record)
             case e.AgentCompleted() | e.TaskStopped() | e.CacheHit():
                 self.marks[fact.task_id].append((time, None if fact.result else "waiting"))
-            case e.AgentWaiting():
+            case e.AgentWaiting() | e.RequestQueued():
                 self.marks[fact.task_id].append((time, "waiting"))
             case e.AgentContinued():
                 self.marks[fact.task_id].append((time, "running"))

@@ -16,6 +16,7 @@ from ...protocol.evidence import VerificationReport
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.operator_views import Queue
 from ...protocol.values import clip
+from ...protocol.views.batches import batch_name
 from ...protocol.views.phases import ItemDetail, item_detail, item_status
 from ...storage.reader import find_task
 from ...storage.transcript import Remark, conversation_of
@@ -207,7 +208,7 @@ def _shown(state: RunState, task: TaskState) -> Shown:
 
 
 def _has_status(state: RunState, task: TaskState, wanted: str | None) -> bool:
-    shown, detail = _shown(state, task), item_detail(task)
+    shown, detail = _shown(state, task), item_detail(state, task)
     return (shown == "completed" and not detail) if wanted == "clean" else wanted in (None, shown, detail)
 
 
@@ -229,7 +230,7 @@ def _row(trace: Trace, task: TaskState) -> TaskRow:
         ended_at=marks[-1][0] if task.result else None,
         usage=usage_row(task.spend),
         note=note and clip(note, 300),
-        detail=item_detail(task),
+        detail=item_detail(trace.state, task),
     )
 
 
@@ -243,6 +244,10 @@ def _note(state: RunState, task: TaskState) -> str | None:
         return None
     if asked := [id for id, question in state.questions.items() if question.task_id == task.id]:
         return f"a person's answer to {asked[0]}"
+    if token := state.batch_of.get(task.id):
+        return batch_name(state.batches[token].id)
     if state.status != "running":
         return "the run to be resumed"
+    if task.id in state.unbatched:
+        return "the next batch"
     return "its next turn" if state.team else "a slot"

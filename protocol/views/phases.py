@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..fold import TERMINAL, RunState, TaskState
+from .batches import is_batched
 
 ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]
-ItemDetail: TypeAlias = Literal["partial", "unverified", "empty", "paused", "interrupted"]
+ItemDetail: TypeAlias = Literal["partial", "unverified", "empty", "paused", "interrupted", "batched"]
 """Qualifies a status: the first three "completed", the others "pending"."""
 
 
@@ -25,7 +26,9 @@ def item_status(state: RunState, task: TaskState) -> ItemStatus:
     return "failed" if task.result.status == "failed" else "cancelled"
 
 
-def item_detail(task: TaskState) -> ItemDetail | None:
+def item_detail(state: RunState, task: TaskState) -> ItemDetail | None:
+    if is_batched(state, task):
+        return "batched"
     return "unverified" if task.result and task.result.status == "completed_unverified" else None
 
 
@@ -33,7 +36,7 @@ def phase_views(state: RunState, queued: Counter[str] | None = None) -> dict[str
     """Every phase, by name. `queued` is a live run's own count of the tasks that wait, by phase."""
     tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for task in state.tasks.values():
-        tallies[task.phase or ""][item_detail(task) or item_status(state, task)] += 1
+        tallies[task.phase or ""][item_detail(state, task) or item_status(state, task)] += 1
     for name, waiting in (queued or state.queued).items():
         tallies[name]["pending"] += waiting
     names = dict.fromkeys(filter(None, (*state.start.phases, *state.phases, *tallies)))
@@ -46,7 +49,7 @@ def _status(state: RunState, name: str, tally: Counter[str]) -> tuple[ItemStatus
         return "skipped" if over else "pending", None
     if tally["running"]:
         return "running", None
-    unfinished = bool(state.phases.get(name) or tally["pending"])
+    unfinished = bool(state.phases.get(name) or tally["pending"] or tally["batched"])
     if state.ending and (unfinished or name in state.phases_cut_short):
         return "failed" if state.ending.status == "failed" else "cancelled", None
     if unfinished and not over:

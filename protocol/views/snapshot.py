@@ -18,6 +18,7 @@ from ..teams.state import TeamState
 from ..teams.view import TeamView, team_view
 from ..values import clip
 from . import next_step as steps
+from .batches import AwaitedBatch, awaited_batches, batch_phrases, batch_waits
 from .phases import ItemDetail, ItemStatus, item_detail, item_status, phase_views
 from .run_warnings import warnings_of
 
@@ -57,6 +58,8 @@ class Counts(Data, frozen=True):
     cancelled: int
     unverified: int = 0
     """Those of `completed` that did not pass their verification."""
+    batched: int = 0
+    """Those of `pending` that wait for a batch, and not for a slot."""
 
 
 class Process(Data, frozen=True):
@@ -149,6 +152,8 @@ class Snapshot(Data, frozen=True):
     """Changed files that configure agents or run by themselves, if there are any."""
     next_step: steps.NextStep | None = None
     """None if the run needs nothing of anybody. Only a full snapshot says to merge."""
+    batches: tuple[AwaitedBatch, ...] | None = None
+    """Its open batches, oldest first. If a linked run has resumed it, they are that run's to collect."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -223,6 +228,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         open_questions=len(state.questions),
         outcome=outcome,
         goal=team and clip(team.goal, _BRIEF_CHARS),
+        batches=awaited_batches(state) or None,
     )
     needs: Collection[Permission] = {each.needs for each in state.refusals if not each.rule} if over else ()
     step = _next_step(run, state.pause and state.pause.limit, needs)
@@ -262,7 +268,10 @@ def _task_counts(state: RunState, queued: int) -> Counts:
     total = len(state.tasks) + max(queued, state.queued.total())
     failed, stopped = state.ended["failed"], state.ended["stopped"]
     unverified = state.ended["completed_unverified"]
-    return Counts(total, total - done - active, active, done - failed - stopped, failed, stopped, unverified)
+    pending = total - done - active
+    # A batch may also have requests of tasks that were stopped, or that a linked run has not asked for.
+    batched = 0 if state.status in TERMINAL else min(pending, len(state.batch_of) + len(state.unbatched))
+    return Counts(total, pending, active, done - failed - stopped, failed, stopped, unverified, batched)
 
 
 def _work_counts(team: TeamState, at_work: bool) -> Counts:
@@ -330,8 +339,10 @@ def named(run: Snapshot, name: str | None) -> Snapshot:
 def without_host(brief: Snapshot) -> Snapshot:
     """Correct a stored brief snapshot whose host is gone, as `fold.lose_host` corrects a state."""
     if brief.status not in TERMINAL:
-        counts = brief.process.counts
-        counts = msgspec.structs.replace(counts, pending=counts.pending + counts.running, running=0)
+        counts, batches = brief.process.counts, brief.batches or ()
+        pending = counts.pending + counts.running
+        batched = min(pending, sum(each.unanswered for each in batches))
+        counts = msgspec.structs.replace(counts, pending=pending, running=0, batched=batched)
         paused, cost = brief.status == "paused", brief.cost
         if cost.in_flight:
             unreported = (cost.unreported or Unreported()) + cost.in_flight
@@ -341,7 +352,7 @@ def without_host(brief: Snapshot) -> Snapshot:
             status="paused" if paused else "interrupted",
             active_agents=0,
             cost=cost,
-            wait_reason=brief.wait_reason if paused else None,
+            wait_reason=brief.wait_reason if paused else "; ".join(batch_phrases(batches)) or None,
             process=msgspec.structs.replace(brief.process, counts=counts),
         )
     return msgspec.structs.replace(brief, next_step=brief.next_step or _next_step(brief))
@@ -366,7 +377,7 @@ def _agent_item(state: RunState, task: TaskState) -> Item:
         replayed=bool(task.hit),
         possibly_stale=bool(task.hit and task.hit.possibly_stale),
         repaired=bool(result and result.repaired),
-        detail=item_detail(task),
+        detail=item_detail(state, task),
     )
 
 
@@ -375,7 +386,7 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
     if state.status == "paused":
         return (state.pause and state.pause.wait_reason) or "paused by a person"
-    reasons = [*waits, f"{queued} queued for a slot"] if queued else [*waits]
+    reasons = [*batch_waits(state), *waits, *([f"{queued} queued for a slot"] if queued else [])]
     if first := next(iter(state.questions), None):
         more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
         reasons.insert(0, f"a person's answer to {first}{more}")

@@ -34,12 +34,13 @@ export function Cut({ size, parts, children }) {
 
 const KINDS = {
   "workflow-recovered": "taken up by a new host",
+  "batch-unanswered": "no response in a batch",
   "provider-wait": "waits for its provider",
   "unhandled-rejection": "uncaught error",
 };
 const kindOf = (type) => KINDS[type] ?? type.replace(/^workflow-/, "").replaceAll("-", " ");
 
-const TEXTS = ["message", "error", "reason", "waitReason", "text", "content", "reasons"];
+const TEXTS = ["message", "error", "reason", "waitReason", "text", "content", "reasons", "batchId"];
 
 function refusalOf({ tool, needs, detail, rule }) {
   const what = tool === "team_exec_check" ? "A check" : tool;

@@ -156,7 +156,8 @@ export function Paged({ parts, parameters, empty, children }) {
   );
 }
 
-export function Progress({ counts: { total, completed, running, failed, cancelled, unverified = 0 } }) {
+export function Progress({ counts }) {
+  const { total, completed, running, failed, cancelled, unverified = 0, batched = 0 } = counts;
   const share = (value) => ({ width: `${total ? (100 * value) / total : 0}%` });
   return (
     <span class="progress">
@@ -170,6 +171,7 @@ export function Progress({ counts: { total, completed, running, failed, cancelle
       <span>
         {number(completed)}/{number(total)}
         {failed > 0 && <span class="failures"> · {number(failed)} failed</span>}
+        {batched > 0 && ` · ${number(batched)} in batches`}
         {unverified > 0 && ` · ${number(unverified)} unverified`}
       </span>
     </span>

@@ -6,7 +6,18 @@ import { Button, Facts, Heading, Link, List, Notice, Problem, Progress } from ".
 import { Question } from "./question.jsx";
 import { at, useAct } from "./server.js";
 import { spendFacts } from "./usage.jsx";
-import { count, elapsed, isOver, moment, money, number, shortId, statusOf, waitText } from "./words.js";
+import {
+  count,
+  duration,
+  elapsed,
+  isOver,
+  moment,
+  money,
+  number,
+  shortId,
+  statusOf,
+  waitText,
+} from "./words.js";
 
 export function Standing({ detail }) {
   const { run, usage, successor, warnings } = detail;
@@ -72,6 +83,7 @@ export function Standing({ detail }) {
       {run.status === "interrupted" && !successor && (
         <Notice>Its host closed or died. Resuming it repeats no finished work.</Notice>
       )}
+      {run.batches && !successor && <OpenBatches run={run} now={detail.now} />}
       {run.error && (
         <Notice tone={run.status === "failed" ? "bad" : "calm"}>
           <Cut
@@ -111,6 +123,23 @@ export function Standing({ detail }) {
     </>
   );
 }
+
+const LISTED_BATCHES = 10;
+
+const OpenBatches = ({ run: { batches, status }, now }) => (
+  <Notice>
+    {batches.slice(0, LISTED_BATCHES).map(({ id, model, requests, since }) => (
+      <div>
+        {id ? `Batch ${id}` : "An unconfirmed batch"}: {count(requests, "request")} to {model}, since{" "}
+        {moment(since)} ({duration(now - since)})
+      </div>
+    ))}
+    {batches.length > LISTED_BATCHES && <div>and {number(batches.length - LISTED_BATCHES)} more</div>}
+    {status !== "running" && (
+      <div>Open batches go on at the provider. Resuming collects them without paying again.</div>
+    )}
+  </Notice>
+);
 
 /** The next step in words, where no control or question on the page already shows it. */
 function adviceOn(step, id) {

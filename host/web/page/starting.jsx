@@ -92,6 +92,7 @@ function Start({ title, kind, clear, children }) {
         .filter(Boolean),
       maxCost: given.maxCost && Number(given.maxCost),
       maxTokens: given.maxTokens && Number(given.maxTokens),
+      batch: given.batch && given.batch === "yes",
     };
     try {
       setSlip();
@@ -113,7 +114,7 @@ function Start({ title, kind, clear, children }) {
           return (
             <form class="form card" onSubmit={(event) => submit(event, own)}>
               {fields}
-              <Terms defaults={catalog.defaults} typed={typed} change={setTyped} />
+              <Terms kind={kind} defaults={catalog.defaults} typed={typed} change={setTyped} />
               <Problem error={slip ?? error} />
               <button class="primary" disabled={busy}>
                 {busy ? "Starting…" : "Start"}
@@ -128,7 +129,7 @@ function Start({ title, kind, clear, children }) {
 
 const LEVELS = { read: "read files", write: "read and write files", shell: "write, and run any command" };
 
-const Terms = ({ defaults, typed, change }) => (
+const Terms = ({ kind, defaults, typed, change }) => (
   <fieldset
     class="terms"
     onInput={({ target }) => change((now) => ({ ...now, [target.name]: target.value }))}
@@ -176,6 +177,15 @@ const Terms = ({ defaults, typed, change }) => (
         placeholder={defaults.maxTokens ?? "none"}
       />
     </label>
+    {kind === "run" && (
+      <label class="wide">
+        <span>Send requests</span>
+        <select name="batch" value={typed.batch ?? (defaults.batch ? "yes" : "no")}>
+          <option value="no">directly</option>
+          <option value="yes">in batches: half price, and up to a day each</option>
+        </select>
+      </label>
+    )}
     <label class="wide">
       <span>
         Allowed commands <small class="dim">one a line, such as pytest *. Anything else asks you first</small>
