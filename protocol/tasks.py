@@ -61,7 +61,7 @@ class Spend(Data, frozen=True):
     """By currency, of the requests that have a price."""
     unmeasured_requests: int
     unpriced_requests: int
-    cache_savings: dict[str, float] = field(default_factory=dict)
+    cache_savings: dict[str, float] = field(default_factory=dict[str, float])
     """By currency, what reads from the prompt cache saved, less what writes cost extra."""
 
     @staticmethod

@@ -312,6 +312,8 @@ class Waiting(Message, frozen=True):
     """The agent waits for its provider's limit or back-off; or, with None, no longer does."""
 
     reason: str | None
+    warming: bool = False
+    """It waits for a warm prompt cache, which is routine."""
 
 
 class Remarked(Message, frozen=True):

@@ -35,7 +35,8 @@ class Reports:
         self._ledger = ledger
         self.backing_off: dict[str, str] = {}
         """By task, why its child waits for its provider."""
-        self._wait_told_at: int | None = None
+        self._wait_told_at: dict[bool, int] = {}
+        """Kept apart for cache warming, so that it cannot hide a rate limit or an outage."""
 
     def take(self, id: str, news: Reported) -> None:
         out = self._out
@@ -44,8 +45,8 @@ class Reports:
                 self._ledger.waiting[id] = news
             case turns.RequestDropped(maybe_paid):
                 self._ledger.dropped(id, maybe_paid)
-            case turns.Waiting(reason):
-                self._waits(id, reason)
+            case turns.Waiting(reason, warming):
+                self._waits(id, reason, warming)
             case turns.ToolDenied():
                 out.record(events.ToolRefused(id, news.tool, news.needs, news.detail, news.rule))
             case turns.ToolRan():
@@ -70,13 +71,13 @@ class Reports:
             case _:
                 assert_never(news)
 
-    def _waits(self, task_id: str, reason: str | None) -> None:
+    def _waits(self, task_id: str, reason: str | None, warming: bool) -> None:
         if reason is None:
             self.backing_off.pop(task_id, None)
             return
         self.backing_off[task_id] = reason
-        if self._wait_told_at is None or self._out.now - self._wait_told_at >= _TELL_AGAIN_MS:
-            self._wait_told_at = self._out.now
+        if (told := self._wait_told_at.get(warming)) is None or self._out.now - told >= _TELL_AGAIN_MS:
+            self._wait_told_at[warming] = self._out.now
             self._out.record(events.ProviderAwaited(reason))
 
     def wait_reasons(self) -> list[str]:

@@ -18,6 +18,11 @@ MODEL = CACHING_MODELS["anthropic"]
 FOREVER = {"cache_warming_seconds": 600}
 
 
+@pytest.fixture(autouse=True)
+def _every_wait_is_reported(monkeypatch):
+    monkeypatch.setattr("callboard.agents.model.caching.warming._UNEXPLAINED_SECONDS", 0)
+
+
 def waiting_sibling(bench):
     child = Child(bench.agent, bench.turn("sibling"), manual=True)
     assert "warm the prompt cache" in child.receive().reason
@@ -85,6 +90,21 @@ def test_a_run_explains_the_wait_and_one_sibling_replaces_a_warmer_that_fails(ho
     assert [charge.cache_read > 0 for charge in server.charges] == [False, True, True]
 
 
+def test_the_wait_for_a_warm_cache_does_not_hide_a_rate_limit(host, provider):
+    refuse = threading.Event()
+
+    def script(request):
+        limited = Error(429, headers={"retry-after-ms": "200"})
+        return refuse.wait(PATIENCE) and limited if request is server.requests[0] else "Done."
+
+    server, runtime = provider(script), host(default_agent=None, model=MODEL, **FOREVER)
+    run = runtime.start(source=dialect("return parallel([1, 2].map(n => () => agent('Item ' + n)))"))
+    wait_for_event(run, "provider-wait")
+    refuse.set()
+    assert "limiting requests" in wait_for_event(run, "provider-wait", 2).data["reason"]
+    assert run.wait(PATIENCE).result == ["Done."] * 2
+
+
 @pytest.mark.parametrize(
     ("model", "options", "settings"),
     [
@@ -122,3 +142,12 @@ def test_only_cold_text_of_some_size_is_waited_for(monkeypatch):
                 assert warming.busy([system])
 
     asyncio.run(check())
+
+
+def test_a_teams_leaves_share_their_instructions_whatever_their_write_scopes(provider, tmp_path):
+    server = provider()
+    with bench_for(MODEL, tmp_path, **FOREVER) as bench:
+        options = {"role": "leaf", "permissions": "write", "instructions": "Do your work.\n" * 400}
+        leaves = [bench.start(f"Work {n}.", write_scopes=(f"{n}.txt",), **options) for n in range(3)]
+        assert {leaf.finish() for leaf in leaves} == {Answered("Done.")}
+    assert [charge.input + charge.cache_write < 100 for charge in server.charges] == [False, True, True]

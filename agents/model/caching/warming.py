@@ -14,6 +14,8 @@ from ....protocol.turns import Report, Waiting
 
 _WORTH_A_WAIT = 256
 """The fewest tokens that a request waits to read from the cache."""
+_UNEXPLAINED_SECONDS = 0.5
+"""A shorter wait is not reported."""
 _REASON = "another request to warm the prompt cache"
 
 
@@ -47,12 +49,15 @@ class CacheWarming:
 
     async def wait(self, prefixes: Sequence[Prefix], until: float, report: Callable[[Report], None]) -> None:
         """Wait while `busy`, but not beyond the monotonic time `until`."""
-        if not self.busy(prefixes) or time.monotonic() >= until:
-            return
-        report(Waiting(_REASON))
+        await self._wait(prefixes, min(until, time.monotonic() + _UNEXPLAINED_SECONDS))
+        if self.busy(prefixes) and time.monotonic() < until:
+            report(Waiting(_REASON, warming=True))
+            await self._wait(prefixes, until)
+            report(Waiting(None))
+
+    async def _wait(self, prefixes: Sequence[Prefix], until: float) -> None:
         while (claim := self._claim_on(prefixes)) and (now := time.monotonic()) < until:
             await asyncio.wait([claim.over], timeout=min(claim.deadline, until) - now)
-        report(Waiting(None))
 
     @contextlib.contextmanager
     def sending(self, prefixes: Sequence[Prefix], seconds: float) -> Generator[Callable[[], None]]:

@@ -41,6 +41,12 @@ class ModelHttpClient(httpx2.AsyncClient):
             # The library has many rules for dropping sampling options, so look at the actual body.
             body = json.loads(request.content)
             exchange.unsent = tuple(option for option in exchange.unsent if option not in body)
+        if exchange.edit:
+            headers = [each for each in request.headers.raw if each[0].lower() != b"content-length"]
+            content, extensions = exchange.edit(request.content), request.extensions
+            request = httpx2.Request(
+                request.method, request.url, headers=headers, content=content, extensions=extensions
+            )
         if exchange.withhold:
             exchange.withheld = request
             raise httpx2.ConnectError("Withheld for a batch")
