@@ -67,6 +67,11 @@ def _learn(variables: Iterable[tuple[str, str]]) -> None:
         _encoded_forms = {form.encode(): shown.encode() for form, shown in _forms.items()}
 
 
+def keys_known() -> int:
+    """How many forms of keys are redacted. It only grows."""
+    return len(_encoded_forms)
+
+
 def hide_keys(text: str) -> str:
     for form, shown in _forms.items():
         text = text.replace(form, shown)

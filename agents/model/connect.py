@@ -18,6 +18,7 @@ from .client import ModelClient
 from .endpoint import Endpoint
 from .options import sdk_of
 from .stream.http_client import ModelHttpClient
+from .stream.preparing import prepare_less
 
 _HOW_TO_NAME = (
     "Write PROVIDER:NAME, such as anthropic:claude-sonnet-5-5, deepseek:deepseek-flash or ollama:qwen3; "
@@ -36,6 +37,7 @@ def connect(name: str, settings: Settings) -> ModelClient:
     if sdk_of(model) and not re.match(r"https?://[^/]", endpoint.url):
         raise _bad_url(name)
     _warm_up(model)
+    prepare_less(model)
     return ModelClient(name, model, endpoint, settings)
 
 

@@ -1,6 +1,8 @@
 """What a model's tokens cost: by the user's price book, a gateway's report, or genai-prices' rates."""
 
+import functools
 import math
+import time
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -19,6 +21,9 @@ _BATCH_SHARE = 0.5
 """What a batch costs, as a share of the direct rates, for a model in the price book."""
 _HOUR_WRITE = 2 / 1.25
 """What Anthropic charges to cache for an hour, as a multiple of the usual rate for a write."""
+_INPUT_KINDS = ("uncached", "read", "written")
+_BAND_TOKENS = 8000
+"""Rates rise at multiples of this much input. For a model with another step, an estimate errs high."""
 
 
 def entry_for(book: Sequence[PriceEntry], name: str, day: date) -> PriceEntry | None:
@@ -49,6 +54,7 @@ class Prices:
         self._model_name = model.model_name
         self._warms_for_an_hour = model.system == "anthropic"
         self._seller = _seller_of(model)
+        self._known_rates = functools.lru_cache(256)(self._rates)
 
     def vet(self) -> None:
         price = self.of(Usage.of(1, 1))
@@ -115,12 +121,27 @@ class Prices:
 
     def likely(self, input: int, output: int, *, batch: bool = False) -> float:
         """The likely cost in the `cost_currency`. It is 0 for an unpriced model, which has no cost limit."""
-        return self._cost(Usage.of(input, output), batch)
+        return self._estimate("uncached", input, output, batch, False)
 
     def most(self, input: int, output: int, *, batch: bool = False, warming: bool = False) -> float:
         """The worst-case cost, with all input at the highest of the uncached and cache rates."""
-        ways = (Usage.of(input, output), Usage.of(0, output, input), Usage.of(0, output, 0, input))
-        return max(self._cost(usage, batch, warming) for usage in ways)
+        return max(self._estimate(kind, input, output, batch, warming) for kind in _INPUT_KINDS)
+
+    def _estimate(self, kind: str, input: int, output: int, batch: bool, warming: bool) -> float:
+        """The cost with all input of one kind. genai-prices is slow, so its rates are kept for a minute."""
+        if self._entry():
+            return self._cost(_all_input_as(kind, input, output), batch, warming)
+        band = max(math.ceil(input / _BAND_TOKENS), 1) * _BAND_TOKENS
+        fee, per_input, per_output = self._known_rates(kind, band, batch, warming, time.time() // 60)
+        return fee + input * per_input + output * per_output
+
+    def _rates(self, kind: str, band: int, batch: bool, warming: bool, _minute: float) -> tuple[float, ...]:
+        """The cost of a request, an input token and an output token, when the input is `band` tokens."""
+        fee, with_input, with_both = (
+            self._cost(_all_input_as(kind, input, output), batch, warming)
+            for input, output in ((0, 0), (band, 0), (band, band))
+        )
+        return fee, (with_input - fee) / band, (with_both - with_input) / band
 
     def _cost(self, usage: Usage, batch: bool, warming: bool = False) -> float:
         price = self._at_rates(usage, batch, warming)
@@ -128,6 +149,11 @@ class Prices:
 
     def _entry(self) -> PriceEntry | None:
         return entry_for(self._book, self._name, datetime.now(UTC).date())
+
+
+def _all_input_as(kind: str, input: int, output: int) -> Usage:
+    uncached, read, written = (input if each == kind else 0 for each in _INPUT_KINDS)
+    return Usage.of(uncached, output, read, written)
 
 
 def _by_entry(entry: PriceEntry, usage: Usage, share: float, write_factor: float) -> Price | None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, cast
 
+import msgspec
 from msgspec import Raw
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ThinkingPart
@@ -49,7 +50,11 @@ def tidy(response: ModelResponse) -> ModelResponse:
     """Take out what could not be stored or sent back: lone surrogates, and text that is all blank."""
     if not (response.text or "").strip():
         response.parts = [part for part in response.parts if not isinstance(part, TextPart)]
-    return _mend(response)
+    try:
+        msgspec.json.encode(response, enc_hook=repr)
+    except (TypeError, ValueError):
+        return _mend(response)
+    return response
 
 
 def _mend(value: Any) -> Any:

@@ -20,9 +20,9 @@ from ..sdk_warnings import quietly
 from ..shaping import alternating, breaks_alternation, split_reasoning, with_calls_apart, without_orphans
 from ..transcript import tidy
 from .exchange import Exchange, current_exchange
+from .preparing import KeyScreen
 
 _CONNECT_SECONDS = 10
-_SENDING_SECONDS = 0.002
 _SAMPLING = ("temperature", "seed")
 _MUST_ALTERNATE = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral|gemma", re.I)
 _ABOUT_ROLES = re.compile(r"\broles?\b|alternat|consecutive|successive|\buser\W+messages?\b", re.I)
@@ -38,6 +38,7 @@ class Wire:
         self._unopened_think = unopened_think or bool(_OPENS_THINK.search(model.model_name))
         self._settings = ModelSettings()
         self._line = asyncio.Lock()
+        self._screen = KeyScreen()
         if sdk_of(model) is None or model.provider is None:
             self._settings = ModelSettings(timeout=idle_seconds, max_retries=0)
             return
@@ -62,14 +63,13 @@ class Wire:
         vars(self._model)["profile"] = {**self._model.profile, **changes}
 
     async def wait_in_line(self) -> None:
-        """Stagger requests. Call it just before `request`, so that the previous one has time to be sent.
+        """Stagger requests. Call it just before `request`, so that the loop turns between any two.
 
         The libraries take milliseconds to prepare each. Without this, all that are due are prepared before
         any is sent, their replies come together, and every slot idles through every other's preparation.
         """
         await self._line.acquire()
-        loop = asyncio.get_running_loop()
-        loop.call_soon(loop.call_later, _SENDING_SECONDS, self._line.release)
+        asyncio.get_running_loop().call_soon(self._line.release)
 
     async def request(
         self,
@@ -79,7 +79,7 @@ class Wire:
         exchange: Exchange,
     ) -> ModelResponse:
         """Send a request. If the server rejects its role order or token parameter, adapt it and resend."""
-        messages, parameters = without_keys((without_orphans(messages), parameters))
+        messages, parameters = self._screen.hide(without_orphans(messages)), without_keys(parameters)
         exchange.unsent = tuple(
             option
             for option in _SAMPLING

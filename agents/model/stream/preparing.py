@@ -1,0 +1,128 @@
+"""Spares the libraries work that they would repeat for each request. What is sent stays the same."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+from pydantic_ai.messages import ModelMessage
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
+
+from ....protocol.provider_keys import keys_known, without_keys
+from ..options import sdk_of, speaks_chat
+
+T = TypeVar("T")
+
+_MOST_TOOL_SETS = 64
+_PLAIN_SDKS = ("AsyncOpenAI", "AsyncAnthropic")
+"""Those for Azure, Bedrock and Vertex read the body before they encode it."""
+
+
+class _ByMessage(dict[int, T], Generic[T]):
+    """Values by the `id` of a message, kept while it lives. A message never changes once it has been sent."""
+
+    def keep(self, message: ModelMessage, value: T) -> None:
+        weakref.finalize(message, self.pop, id(message), None).atexit = False
+        self[id(message)] = value
+
+
+class KeyScreen:
+    """Hides provider keys in messages. One that has none is not searched again until there is a new key."""
+
+    def __init__(self) -> None:
+        self._clean_of = _ByMessage[int]()
+
+    def hide(self, messages: Iterable[ModelMessage]) -> list[ModelMessage]:
+        keys, clean_of = keys_known(), self._clean_of
+        return [each if clean_of.get(id(each)) == keys else self._search(each, keys) for each in messages]
+
+    def _search(self, message: ModelMessage, keys: int) -> ModelMessage:
+        hidden = without_keys(message)
+        if hidden is message:
+            self._clean_of.keep(message, keys)
+        return hidden
+
+
+def prepare_less(model: Model) -> None:
+    _customize_tools_once(model)
+    if not (sdk_of(model) and model.provider):
+        return
+    sdk: Any = model.provider.client
+    if sdk_of(model) == "anthropic":
+        resource = sdk.beta.messages
+    else:
+        resource = sdk.chat.completions if speaks_chat(model) else sdk.responses
+        resource.create = functools.partial(_create_unwalked, resource.create)
+    if type(sdk).__name__ in _PLAIN_SDKS:
+        resource._post = functools.partial(_post_encoded, sdk.post)
+    if speaks_chat(model):
+        _map_chat_messages_once(model)
+
+
+def _post_encoded(post: Callable[..., Any], path: str, *, body: Any, options: Any, **rest: Any) -> Any:
+    """Give the SDK the body as bytes. It would walk the whole history in Python before encoding it."""
+    fields = body | (options.get("extra_json") or {})
+    given = {name: each for name, each in fields.items() if type(each).__name__ not in ("Omit", "NotGiven")}
+    try:
+        content = msgspec.json.encode(given)
+    except (TypeError, ValueError):
+        return post(path, body=body, options=options, **rest)  # It holds some object of the SDK's own.
+    return post(path, content=content, options=options | {"extra_json": None}, **rest)
+
+
+def _map_chat_messages_once(model: Any) -> None:
+    """Remember what the library makes of each message. Its later passes edit that, so they get a copy."""
+    map_request, map_response, mapped = model._map_user_message, model._map_model_response, _ByMessage[Any]()
+
+    async def map_new_request(message: ModelMessage) -> AsyncIterator[Any]:
+        if id(message) not in mapped:
+            mapped.keep(message, [item async for item in map_request(message)])
+        for item in mapped[id(message)]:
+            yield _copied(item)
+
+    def map_new_response(message: ModelMessage) -> Any:
+        if id(message) not in mapped:
+            mapped.keep(message, map_response(message))
+        return _copied(mapped[id(message)])
+
+    model._map_user_message, model._map_model_response = map_new_request, map_new_response
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        items = cast("dict[str, Any]", value).items()
+        return {name: each if type(each) is str else _copied(each) for name, each in items}
+    return [_copied(each) for each in cast("list[Any]", value)] if type(value) is list else value
+
+
+def _create_unwalked(create: Callable[..., Any], **arguments: Any) -> Any:
+    """Pass the long lists as `extra_body`, the one part of a request that OpenAI's SDK takes as it is.
+
+    It walks the rest beside its type hints, looking for dates and models, and these lists are plain JSON.
+    """
+    lists = {name: arguments[name] for name in ("messages", "input", "tools") if arguments.get(name)}
+    extra = lists | (arguments.get("extra_body") or {})
+    return create(**arguments | dict.fromkeys(lists, ()) | {"extra_body": extra})
+
+
+def _customize_tools_once(model: Model) -> None:
+    """Rewrite the schemas of a set of tools for the provider once, for all the tasks that have that set."""
+    customize = model.customize_request_parameters
+    known: dict[bytes, list[ToolDefinition]] = {}
+
+    def customize_new(parameters: ModelRequestParameters) -> ModelRequestParameters:
+        tools = parameters.function_tools
+        key = msgspec.json.encode(
+            [(t.name, t.description, t.parameters_json_schema, t.strict) for t in tools]
+        )
+        if key not in known:
+            if len(known) == _MOST_TOOL_SETS:
+                del known[next(iter(known))]
+            known[key] = customize(ModelRequestParameters(function_tools=tools)).function_tools
+        customized = customize(dataclasses.replace(parameters, function_tools=[]))
+        return dataclasses.replace(customized, function_tools=list(known[key]))
+
+    vars(model)["customize_request_parameters"] = customize_new
