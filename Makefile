@@ -32,6 +32,7 @@ page:
 bench: .venv/.test .cache/peers/.installed
 	$(BIN)/python benchmarks/run.py --peers .cache/peers/bin/python
 	$(BIN)/python benchmarks/bill.py
+	$(BIN)/python benchmarks/traffic.py --peers .cache/peers/bin/python
 	$(BIN)/python benchmarks/recovery.py
 	$(BIN)/python benchmarks/large_results.py
 	$(BIN)/python benchmarks/teams.py
