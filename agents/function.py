@@ -139,12 +139,13 @@ class FunctionAgent:
 
     def start(self, turn: Turn, report: Callable[[Report], None]) -> Working:
         call = _FunctionTurn(self, turn, report)
+        task = call.new_task()
         try:
             function, declared_async = self._find(turn.setup)
             if declared_async:
-                call.move_to_loop(partial(function, call.task))
+                call.move_to_loop(partial(function, task))
             else:
-                self.threads.pool.submit(partial(call.run_plain, function))
+                self.threads.pool.submit(partial(call.run_plain, function, task))
         except (Refusal, RuntimeError) as error:
             call.end(Failed(f"The function could not be started: {error}"))
         return call
@@ -174,13 +175,18 @@ class _FunctionTurn:
         self._bridge: ThreadBridge | None = None
         self._toolbox: Toolbox | None = None
         self._running: asyncio.Task[TurnEnd] | None = None
-        self.task = Task(turn, self._call_tool)
         self._unread: list[str] = []
-        for message in turn.steers:
+
+    def new_task(self) -> Task:
+        """The function's argument. The turn keeps no reference to it, which would make a cycle."""
+        task = Task(self._turn, self._call_tool)
+        self._inbox, self._told_to_stop = task.inbox, task.cancelled
+        for message in self._turn.steers:
             self._put(message)
+        return task
 
     def _put(self, message: str) -> None:
-        inbox = self.task.inbox
+        inbox = self._inbox
         # A team keeps its own account of what is read.
         if isinstance(inbox, _Inbox) and not self._turn.role:
             inbox.on_read = self._read
@@ -209,11 +215,11 @@ class _FunctionTurn:
             case Recorded() | Proceed():
                 pass
 
-    def run_plain(self, function: Function) -> Callable[[], None]:
+    def run_plain(self, function: Function, task: Task) -> Callable[[], None]:
         if self._cancelled:
             return partial(self.end, Cancelled())
         try:
-            value = function(self.task)
+            value = function(task)
         except BaseException as error:
             return partial(self.end, raised(error))
         if inspect.isawaitable(value):
@@ -243,13 +249,13 @@ class _FunctionTurn:
 
         self._agent.awaiting.add(self)
         try:
-            self._agent.threads.loop().call_soon_threadsafe(spawn)
+            self._agent.threads.call_on_loop(spawn)
         except (RuntimeError, OSError) as error:
             end(Failed(f"The function could not be started: {error}"))
 
     def end(self, outcome: TurnEnd) -> None:
         with self._lock:
-            self._over = True
+            self._over, self._running = True, None
         if self._bridge:
             self._bridge.shut(partial(self._announce, outcome))
         else:
@@ -278,7 +284,7 @@ class _FunctionTurn:
         with self._lock:
             again, self._cancelled = self._cancelled, True
             self._over |= again
-            self.task.cancelled.set()
+            self._told_to_stop.set()
             running, bridge = self._running, self._bridge
         if running and not again:
             with suppress(RuntimeError):  # The host has closed its loop.

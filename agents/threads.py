@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -29,6 +30,24 @@ class FunctionThreads:
         self._lock = threading.Lock()
         self._own_loop: DaemonLoop | None = None
         self._closed = False
+        self._calls = defaultdict[asyncio.AbstractEventLoop, deque[Callable[[], None]]](deque)
+        self._woken: set[asyncio.AbstractEventLoop] = set()
+        """The loops that are due to make their calls. Each leaves it before it looks, so none is missed."""
+
+    def call_on_loop(self, callback: Callable[[], None]) -> None:
+        """`loop().call_soon_threadsafe`, with one wake-up for a burst: each wake-up gives up the GIL."""
+        if (loop := self.loop()).is_closed():
+            raise RuntimeError("Event loop is closed")
+        self._calls[loop].append(callback)
+        if loop not in self._woken:
+            self._woken.add(loop)
+            loop.call_soon_threadsafe(self._make_calls, loop)
+
+    def _make_calls(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._woken.discard(loop)
+        calls = self._calls[loop]
+        for _ in range(len(calls)):
+            calls.popleft()()
 
     def loop(self) -> asyncio.AbstractEventLoop:
         """The loop for async functions. It is never the I/O loop, where a blocking call would stall all."""

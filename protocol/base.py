@@ -12,9 +12,12 @@ PERMISSIONS: tuple[Permission, ...] = ("read", "write", "shell")
 """In rising order: each level includes those before it."""
 
 
-class Data(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """Base of immutable structs. Their JSON has camelCase keys and omits defaults."""
+class Data(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """Base of immutable structs. Their JSON has camelCase keys and omits defaults.
+
+    Plain data forms no cycles, so the garbage collector skips them. A large run holds very many.
+    """
 
 
-class Message(Data, frozen=True, tag=True):
+class Message(Data, frozen=True, tag=True, gc=True):
     """A value that is sent to an actor or through a port, tagged with its class name."""

@@ -45,6 +45,9 @@ class EffectHandler(Protocol):
 class Flush(Message, frozen=True):
     """The driver's message to itself: journal all that has been decided."""
 
+    patient: bool = True
+    """Whether it may go to the back of the mailbox once more."""
+
 
 class Gathered(Message, frozen=True):
     """The driver's timer: events for which no effect waits are due to be journaled."""
@@ -66,6 +69,7 @@ class Driver:
         self._unstored: Launch | None = launch
         self._uncommitted: deque[Sequence[StoredEvent]] = deque()
         self._flush_due, self._gathering = True, False
+        self._grant_expected = False
         semaphore(m.Join(launch.run_id, address))
         address(Flush())
 
@@ -78,6 +82,10 @@ class Driver:
             case m.Committed():
                 self._handler.committed(self._uncommitted.popleft())
                 self._carry_out(self._out.confirm())
+            case Flush(patient=True) if self._grant_expected:
+                # A freed slot's grant is in the mailbox by now, if this run gets it. Let it go first.
+                self._grant_expected = False
+                self._address(Flush(patient=False))
             case Flush():
                 self._flush_due = False
                 records, lines = self._out.seal()
@@ -90,6 +98,9 @@ class Driver:
                     self._flush_soon()
             case _:
                 self._decisions.decide(message, now)
+                while self._out.freed:
+                    self._grant_expected = True
+                    self._semaphore(self._out.freed.pop(0))
                 if early := self._out.take_early():
                     self._carry_out(early)
                 if not self._out.has_writes:

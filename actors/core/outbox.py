@@ -4,7 +4,7 @@ from collections import deque
 
 from ...protocol.events import RunEventData, StoredEvent, Warned
 from ...protocol.fold import RunState, apply
-from ...protocol.messages import IndexedEntry
+from ...protocol.messages import IndexedEntry, ReleaseSlot
 from .effects import Effect
 
 
@@ -19,6 +19,7 @@ class Outbox:
         self._unsent: list[Effect] = []
         self._sent: deque[list[Effect]] = deque()
         self._early: list[Effect] = []
+        self.freed: list[ReleaseSlot] = []
 
     def record(self, fact: RunEventData) -> None:
         record = StoredEvent(self.state.event_count, self.now, fact)
@@ -36,6 +37,10 @@ class Outbox:
     def do_early(self, effect: Effect) -> None:
         """Like `do`, for an effect that needs none of the pending events. It overtakes no other effect."""
         (self._unsent if self._unsent or any(self._sent) else self._early).append(effect)
+
+    def free_slot(self, release: ReleaseSlot) -> None:
+        """Return a slot ahead of all events and effects, so that the next start can share their commit."""
+        self.freed.append(release)
 
     def take_early(self) -> list[Effect]:
         """After a decision, take the effects that go ahead of its events."""

@@ -20,6 +20,8 @@ class SlotClient:
         self._serials = itertools.count(1)
         self.asked: dict[str, AcquireSlot] = {}
         self.held: set[str] = set()
+        self._plain: set[str] = set()
+        """The tickets of `held` that are a run's tasks with no write scopes."""
         self.resting: set[str] = set()
         """Tickets that keep their write scopes, with or without a slot."""
         self.withdrawals: deque[Answer | None] = deque()
@@ -49,6 +51,8 @@ class SlotClient:
         if (request := self.asked.get(ticket)) and request.serial == grant.serial:
             del self.asked[ticket]
             self.held.add(ticket)
+            if request.seat == "task" and not request.scopes and ticket not in self.resting:
+                self._plain.add(ticket)
             return True
         # `rest` and `give_up` free a grant that is on its way, but `withdraw` does not.
         if grant.serial in self._taken_back:
@@ -65,13 +69,17 @@ class SlotClient:
 
     def give_up(self, ticket: str) -> None:
         """Return the ticket's slot and write scopes, or take its request back."""
-        if self._forget(ticket) or ticket in self.resting:
+        if ticket in self._plain:
+            self._forget(ticket)
+            self._out.free_slot(ReleaseSlot(self._owner, ticket))
+        elif self._forget(ticket) or ticket in self.resting:
             self.resting.discard(ticket)
             self._out.do(ReleaseSlot(self._owner, ticket))
 
     def _forget(self, ticket: str) -> bool:
         known = self.asked.pop(ticket, None) is not None or ticket in self.held
         self.held.discard(ticket)
+        self._plain.discard(ticket)
         return known
 
     def withdraw(self, answer: Answer | None = None) -> None:

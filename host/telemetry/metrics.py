@@ -47,8 +47,8 @@ class Metrics:
         self._unpriced = Counter(
             "callboard_unpriced_requests", "Requests whose cost is unknown.", registry=None
         )
-        for status in ("completed", "failed", "stopped", "interrupted"):
-            self._children.labels(status)
+        statuses = "completed", "failed", "stopped", "interrupted"
+        self._ended = {status: self._children.labels(status) for status in statuses}
         self._attempts = _counter("team_attempts", "Closed attempts.", "outcome", "produced failed cancelled")
         self._verdicts = _counter("team_verdicts", "Verdicts on work.", "outcome", "accepted rejected")
         self._checks = _counter(
@@ -73,7 +73,8 @@ class Metrics:
             match fact := record.fact:
                 case AgentCompleted(result=result):
                     unfinished = "failed" if fact.task_id in retried else "interrupted"
-                    self._children.labels(result.status if result else unfinished).inc()
+                    status = result.status if result else unfinished
+                    (self._ended.get(status) or self._children.labels(status)).inc()
                 case ModelResponded():
                     self._count_request(fact)
                 case AttemptClosed() if fresh:
