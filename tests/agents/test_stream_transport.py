@@ -8,8 +8,6 @@ import subprocess
 import httpx2
 import pytest
 
-pytest.importorskip("aiohttp")
-
 from callboard.agents.model.stream import transport
 from callboard.agents.model.stream.http_client import ModelHttpClient
 from callboard.agents.model.stream.transport import pause_between_reads

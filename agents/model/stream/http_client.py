@@ -5,13 +5,13 @@ import contextlib
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from importlib.util import find_spec
 from typing import Any
 
 import httpx2
 
 from .exchange import Exchange, current_exchange
 from .joining import Joiner
+from .transport import PacedTransport
 
 _EVENTS = re.compile(rb"\s*(?:data|event|id|retry)?:")
 _PROXY_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
@@ -25,12 +25,7 @@ class ModelHttpClient(httpx2.AsyncClient):
 
     def _init_transport(self, *_: Any, **options: Any) -> httpx2.AsyncBaseTransport:
         """Replace the transport of direct connections. Passing it as an argument would turn proxies off."""
-        if options["transport"] or not find_spec("aiohttp"):
-            return super()._init_transport(**options)
-        # Imported late, since only the models that use this client need it.
-        from .transport import PacedTransport
-
-        return PacedTransport(httpx2.create_ssl_context())
+        return options["transport"] or PacedTransport(httpx2.create_ssl_context())
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         if (exchange := current_exchange.get()) is None:
