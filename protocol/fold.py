@@ -309,7 +309,7 @@ def _leave_batch(state: RunState, token: str, task_id: str) -> Amount:
 
 
 def _count_response(state: RunState, fact: events.ModelResponded) -> None:
-    spend = Spend.of(fact.usage, fact.price)
+    spend = Spend.of(fact.usage, fact.price, batched=bool(fact.batch))
     if task := state.tasks.get(fact.task_id):
         task.spend += spend
         task.last_tools = fact.tools

@@ -63,12 +63,14 @@ class Spend(Data, frozen=True):
     unpriced_requests: int
     cache_savings: dict[str, float] = field(default_factory=dict[str, float])
     """By currency, what reads from the prompt cache saved, less what writes cost extra."""
+    batched_requests: int = 0
+    """Those of `requests` that went in batches, and are estimated at batch prices."""
 
     @staticmethod
-    def of(usage: Usage | None, price: Price | None) -> "Spend":
+    def of(usage: Usage | None, price: Price | None, batched: bool = False) -> "Spend":
         estimate = {price.currency: price.amount} if price else {}
         savings = {price.currency: price.cache_savings} if price and price.cache_savings is not None else {}
-        return Spend(1, usage, estimate, int(not usage), int(not price), savings)
+        return Spend(1, usage, estimate, int(not usage), int(not price), savings, int(batched))
 
     def __add__(self, more: "Spend") -> "Spend":
         return Spend(
@@ -78,6 +80,7 @@ class Spend(Data, frozen=True):
             self.unmeasured_requests + more.unmeasured_requests,
             self.unpriced_requests + more.unpriced_requests,
             _add_amounts(self.cache_savings, more.cache_savings),
+            self.batched_requests + more.batched_requests,
         )
 
     @property

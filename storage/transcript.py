@@ -14,6 +14,7 @@ from ..protocol.teams.plans import leaf_name
 from ..protocol.teams.state import TeamState
 from ..protocol.turns import Entry
 from ..protocol.values import as_text
+from ..protocol.views.batches import task_batch_wait
 from ..protocol.views.snapshot import ItemStatus, item_status, shown_result
 from .reader import Reader, find_task
 
@@ -42,6 +43,8 @@ class TaskDetail(Data, frozen=True):
     phase: str | None = None
     model: str | None = None
     result: TaskResult | None = None
+    waits_for: str | None = None
+    """The batch that it waits for, in words."""
 
 
 def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
@@ -65,6 +68,7 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
         phase=task.phase,
         model=task.model,
         result=shown_result(task),
+        waits_for=task_batch_wait(state, task),
     )
 
 

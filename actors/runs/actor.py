@@ -8,6 +8,7 @@ from ...protocol.base import Message
 from ...protocol.operator_views import QueuedTask
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
+from ...protocol.views.batches import batch_waits
 from ...storage.reader import Reader
 from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
@@ -90,8 +91,7 @@ class Run(JournaledActor):
             waits.append(f"room in its budget for {held} requests")
         if children := len(self._children.running):
             waits.append(f"{children} children")
-        if parked := len(logic.children.parked):
-            waits.append(f"batches for {parked} tasks")
+        waits += batch_waits(state)
         if queued := len(logic.admission.queued):
             waits.append(
                 f"a check of its next task's set-up ({queued} queued)"

@@ -141,6 +141,8 @@ def _task_text(task: TaskDetail) -> str:
     lines = [f"{task.task_id} {one_line(task.name)}: {task.status} ({task.model or task.provider})"]
     if task.provider == "rehearsal":
         lines.append(REHEARSAL_LABEL)
+    if task.waits_for:
+        lines.append(f"Waiting: {one_line(task.waits_for)}")
     if usage := task.usage:
         lines.append(
             f"Tokens: {usage.total_tokens:,} in {count(len(task.requests), 'request')}"

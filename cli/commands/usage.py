@@ -35,6 +35,8 @@ def usage(root: Path, run: str | None, as_json: bool) -> None:
     say(table(("RUN" if run is None else "TASK", "NAME", *_COLUMNS), shares) + "\n")
     models = [(model, *_cells(spend)) for model, spend in spending.by_model.items()]
     say(table(("MODEL", *_COLUMNS), [*models, ("total", *_cells(total))]))
+    if batched := total.batched_requests:
+        say(f"{batched:,} of {count(total.requests, 'request')} went in batches, at batch prices.")
     if spending.cache_read_share is not None:
         say(_cache_line(spending.cache_read_share, total.cache_savings))
     for number, gap in (

@@ -27,6 +27,7 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
     match fact:
         case events.RunStarted():
             model = REHEARSAL_LABEL if fact.rehearsal else f"model {fact.model or 'not set'}"
+            model += ", in batches" if fact.batch and not fact.rehearsal else ""
             return f"{one_line(fact.workflow)} ({fact.run_id}): {model}; permissions: {fact.permissions}"
         case events.RunRecovered():
             done = count(state.ended.total(), "finished task")

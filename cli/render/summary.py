@@ -110,7 +110,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
         unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
         if (spend := sum((cost.by_model or {}).values(), NO_SPEND)).estimate:
-            lines.append(f"Estimated cost: {estimate(spend)}")
+            batched = f" ({count(spend.batched_requests, 'request')} at batch prices)"
+            lines.append(f"Estimated cost: {estimate(spend)}{batched if spend.batched_requests else ''}")
         if withheld := _WITHHELD.get(run.permissions):
             lines.append(withheld)
     lines += _beyond_own_spend(run)
@@ -226,7 +227,10 @@ def dry_run_text(preview: "DryRun") -> str:
         f"{preview.run_id} {how[preview.how]}.",
         f"Would reuse {count(len(preview.reused), 'result')}{_names(preview.reused)}",
     ]
-    lines.append(f"Would run first: {count(len(preview.first), 'task')}{_names(preview.first)}")
+    if batched := tuple(item for item in preview.first if item.detail == "batched"):
+        lines.append(f"Would collect from open batches: {count(len(batched), 'task')}{_names(batched)}")
+    first = tuple(item for item in preview.first if item.detail != "batched")
+    lines.append(f"Would run first: {count(len(first), 'task')}{_names(first)}")
     lines += [f"Would ask: {one_line(question)}" for question in preview.questions]
     lines += [f"Would check: {one_line(check)}" for check in preview.checks]
     if preview.first or preview.questions or preview.checks:

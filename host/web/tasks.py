@@ -16,7 +16,7 @@ from ...protocol.evidence import VerificationReport
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.operator_views import Queue
 from ...protocol.values import clip
-from ...protocol.views.batches import batch_name
+from ...protocol.views.batches import is_batched, task_batch_wait
 from ...protocol.views.phases import ItemDetail, item_detail, item_status
 from ...storage.reader import find_task
 from ...storage.transcript import Remark, conversation_of
@@ -153,7 +153,7 @@ def task(context: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskP
             until=_until(trace),
             provider=task.provider,
             model=task.model,
-            takes_messages=task.id in state.active,
+            takes_messages=task.id in state.active or (is_batched(state, task) and not trace.hostless),
             replayed_from=task.hit and task.hit.from_run_id,
             member=member,
             work_id=work_id,
@@ -244,10 +244,8 @@ def _note(state: RunState, task: TaskState) -> str | None:
         return None
     if asked := [id for id, question in state.questions.items() if question.task_id == task.id]:
         return f"a person's answer to {asked[0]}"
-    if token := state.batch_of.get(task.id):
-        return batch_name(state.batches[token].id)
+    if batch := task_batch_wait(state, task):
+        return batch
     if state.status != "running":
         return "the run to be resumed"
-    if task.id in state.unbatched:
-        return "the next batch"
     return "its next turn" if state.team else "a slot"

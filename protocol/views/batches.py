@@ -31,6 +31,14 @@ def is_batched(state: RunState, task: TaskState) -> bool:
     return parked and not (task.result or task.id in state.active or state.status in TERMINAL)
 
 
+def task_batch_wait(state: RunState, task: TaskState) -> str | None:
+    """The batch that the task waits for, as a phrase that follows "waits for"."""
+    if not is_batched(state, task):
+        return None
+    token = state.batch_of.get(task.id)
+    return batch_name(state.batches[token].id) if token else "the next batch"
+
+
 def batch_name(id: str | None) -> str:
     return f"batch {id}" if id else "an unconfirmed batch"
 
