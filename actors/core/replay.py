@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ...protocol import events
@@ -110,9 +111,13 @@ class Replay:
         self.answered = {reply.call.id for reply in self.replies}
         self.notes = state.notes
         unfinished = (task.id for task in state.tasks.values() if task.result is None)
-        self.conversations = {
-            id: tuple(conversation(id))[self.first_entries.get(id, 0) :] for id in unfinished
-        }
+        self.conversations: dict[str, tuple[Entry, ...]] = {}
+        """A task that waits for a batch loads its messages when it goes on, so here they are empty."""
+        for id in unfinished:
+            entries = conversation(id)[self.first_entries.get(id, 0) :]
+            if id in state.batch_of:
+                entries = [Entry(Raw(b""), each.steers) for each in entries]
+            self.conversations[id] = tuple(entries)
         self._waiting = False
         asked: defaultdict[str, list[AskedCall]] = defaultdict(list)
         for each in self.questions:

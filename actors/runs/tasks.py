@@ -109,7 +109,7 @@ class Tasks:
         task = OpenTask(
             known.id, known.name, known.phase, prompt, note, setup, setup_key, bound.cache_key, call
         )
-        task.entries = replay.conversations[known.id]
+        task.entries, task.stored = replay.conversations[known.id], known.id in self._state.batch_of
         task.trail = replay.trails.get(known.id)
         task.lines = replay.first_entries.get(known.id, 0) + len(task.entries)
         task.sent, task.retried = replay.sent[known.id].copy(), replay.retries[known.id]

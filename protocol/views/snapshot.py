@@ -270,7 +270,8 @@ def _task_counts(state: RunState, queued: int) -> Counts:
     unverified = state.ended["completed_unverified"]
     pending = total - done - active
     # A batch may also have requests of tasks that were stopped, or that a linked run has not asked for.
-    batched = 0 if state.status in TERMINAL else min(pending, len(state.batch_of) + len(state.unbatched))
+    begun = len(state.tasks) - done - active
+    batched = 0 if state.status in TERMINAL else min(begun, len(state.batch_of) + len(state.unbatched))
     return Counts(total, pending, active, done - failed - stopped, failed, stopped, unverified, batched)
 
 
