@@ -17,6 +17,7 @@ from ..options import sdk_of, speaks_chat
 T = TypeVar("T")
 
 _MOST_TOOL_SETS = 64
+_NESTED = ("messages", "input", "tools", "stream_options", "response_format")
 _PLAIN_SDKS = ("AsyncOpenAI", "AsyncAnthropic")
 """Those for Azure, Bedrock and Vertex read the body before they encode it."""
 
@@ -58,6 +59,7 @@ def prepare_less(model: Model) -> None:
         resource.create = functools.partial(_create_unwalked, resource.create)
     if type(sdk).__name__ in _PLAIN_SDKS:
         resource._post = functools.partial(_post_encoded, sdk.post)
+        sdk._prepare_url = functools.lru_cache(8)(sdk._prepare_url)
     if speaks_chat(model):
         _map_chat_messages_once(model)
 
@@ -99,13 +101,13 @@ def _copied(value: Any) -> Any:
 
 
 def _create_unwalked(create: Callable[..., Any], **arguments: Any) -> Any:
-    """Pass the long lists as `extra_body`, the one part of a request that OpenAI's SDK takes as it is.
+    """Pass the nested fields as `extra_body`, the one part of a request that OpenAI's SDK takes as it is.
 
-    It walks the rest beside its type hints, looking for dates and models, and these lists are plain JSON.
+    It walks the rest beside its type hints, looking for dates and models, and these fields are plain JSON.
     """
-    lists = {name: arguments[name] for name in ("messages", "input", "tools") if arguments.get(name)}
-    extra = lists | (arguments.get("extra_body") or {})
-    return create(**arguments | dict.fromkeys(lists, ()) | {"extra_body": extra})
+    nested = {name: arguments[name] for name in _NESTED if arguments.get(name)}
+    extra: dict[str, Any] = nested | (arguments.get("extra_body") or {})
+    return create(**arguments | dict.fromkeys(nested) | {"extra_body": extra})
 
 
 def _customize_tools_once(model: Model) -> None:
