@@ -8,6 +8,7 @@ from .base import Data, Json, Message
 from .capsule import Manifest, Wrapper
 from .errors import BadInput
 from .script_events import ErrorOrigin, EventData, ScriptEvent
+from .tasks import TaskResult
 
 
 class LintFinding(Data, frozen=True):
@@ -80,6 +81,8 @@ class Boot(Data, frozen=True):
     args: Json = UNSET
     stream: str = ""
     """The id of the run that records its replies. `run_id` is the id that the script sees."""
+    successors: dict[str, TaskResult] | None = None
+    """A hint for a linked run: by task id, the reusable result that is likely to be asked for next."""
 
 
 class Call(EventData, frozen=True, tag="call"):

@@ -144,6 +144,11 @@ class Memo:
             return replace(record, fact=replace(fact, result=hit.result))
         return record
 
+    def successors(self) -> dict[str, TaskResult]:
+        """Each reusable result, by the id of the task that was asked for just before its own."""
+        results = (hit.result for hits in self._hits.values() for hit in hits if hit and hit.result)
+        return {f"task-{task_number(result.task_id) - 1}": result for result in results}
+
     def trail_of(self, cache_key: str) -> Trail | None:
         """What verification recorded of an earlier attempt that changed files and did not succeed."""
         return self._trails.get(cache_key)

@@ -84,7 +84,15 @@ class RunDecisions:
         limits = settings.script_cpu_seconds, settings.script_memory_mb
         # The limit that the run began with: a replay must see what the script first saw.
         budget = Budget(self.state.start.max_tokens, reserved=launch.carried.tokens)
-        boot = Boot(launch.source, launch.script_run_id, budget, *limits, launch.args, launch.run_id)
+        boot = Boot(
+            launch.source,
+            launch.script_run_id,
+            budget,
+            *limits,
+            launch.args,
+            launch.run_id,
+            memo.successors(),
+        )
         self.script = ScriptLine(out, replies, self.calls, boot, replay)
         self._file = launch.source.file
         self._idle_steps = 0

@@ -4,12 +4,14 @@ import asyncio
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
 from ...protocol.ports import Engine, Script
 from ...protocol.scripts import Boot, Call, Delivery, Fault, ScriptGone, ScriptReport, Step
+from .run_ahead import RunAhead
 
 PATIENCE_SECONDS = 1.0
 """An idle script is evicted once it has been idle this long, or another has waited this long."""
@@ -90,7 +92,9 @@ class _Pooled:
         self._boot = boot
         self._report = report
         self._script: Script | None = None
-        self._backlog: list[Sequence[Delivery] | Fault] = []
+        self._unanswered: deque[Sequence[Delivery] | Fault] = deque()
+        """The requests whose steps its run has not had. A new process gets them again."""
+        self._ahead = RunAhead(boot.successors or {})
         self._owed = self._to_swallow = 0
         """Steps that its process has yet to report, and how many of those are replays to discard."""
         self._last_call: Call | None = None
@@ -126,18 +130,37 @@ class _Pooled:
         with self._workers.lock:
             if self._closed or self._gone:
                 return
-            if self._script is None or self.leaving:
-                self._backlog.append(request)
+            ahead = self._ahead
+            self._unanswered.append(request)
+            if ahead.unconfirmed:
+                if isinstance(request, Fault) or not ahead.confirms(request):
+                    self.fall_asleep()
+                    return
+                if ahead.held:
+                    self._pass_on(ahead.held.popleft())
+            elif self._script is None or self.leaving:
                 self._workers.want(self)
                 return
-            self._owed += 1
-            if isinstance(request, Fault):
-                self._script.abort(request)
             else:
-                self._script.deliver(request)
+                self._send(request)
+                if isinstance(request, Fault):
+                    return
+                ahead.sent(request)
+            for guess in () if self.aborted else ahead.guesses():
+                self._send((guess,))
+
+    def _send(self, request: Sequence[Delivery] | Fault) -> None:
+        assert self._script
+        self._owed += 1
+        if isinstance(request, Fault):
+            self._script.abort(request)
+        else:
+            self._script.deliver(request)
 
     def fall_asleep(self) -> None:
         assert self._script
+        if self._ahead.unconfirmed:
+            self._ahead.give_up()
         self.leaving = True
         self._script.close()
 
@@ -169,18 +192,21 @@ class _Pooled:
         batches = _batches(delivered)
         self._to_swallow = 0 if self.heard is None else 1 + len(batches)
         self._script = self._workers.engine.start(self._boot, self._reported)
-        backlog, self._backlog = self._backlog, []
-        for request in (*batches, *backlog):
-            self._ask(request)
+        for request in (*batches, *self._unanswered):
+            self._send(request)
 
     def _reported(self, report: ScriptReport) -> None:
         with self._workers.lock:
             if isinstance(report, Step):
-                self._stepped(report)
-            elif self.leaving and not self._closed:
+                if not self.leaving:
+                    self._stepped(report)
+            elif (self.leaving or self._ahead.unconfirmed) and not (self._closed or self._failure):
+                # A wrong guess may have ended it.
+                if self._ahead.unconfirmed:
+                    self._ahead.give_up()
                 self._script, self.leaving = None, False
                 self._workers.holding.discard(self)
-                if self._backlog:
+                if self._unanswered:
                     self._workers.want(self)
                 self._workers.share_out()
             else:
@@ -189,16 +215,22 @@ class _Pooled:
     def _stepped(self, step: Step) -> None:
         self._owed -= 1
         self.quiet_since = time.monotonic()
-        last = next((each for each in reversed(step.outputs) if isinstance(each, Call)), None)
         if self._to_swallow:
             self._to_swallow -= 1
-            self._last_replayed = last or self._last_replayed
+            self._last_replayed = _last_call(step) or self._last_replayed
             if not self._to_swallow and self._last_replayed != self._last_call and self._script:
                 self._failure = ScriptGone("Its replay ended on another call.", diverged=True)
                 self._script.close()
+        elif self._ahead.unconfirmed and not self._unanswered:
+            self._ahead.held.append(step)
         elif not self._failure:
-            self.heard, self._last_call = step.delivered, last or self._last_call
-            self._report(step)
+            self._pass_on(step)
+
+    def _pass_on(self, step: Step) -> None:
+        if self.heard is not None and self._unanswered:
+            self._unanswered.popleft()
+        self.heard, self._last_call = step.delivered, _last_call(step) or self._last_call
+        self._report(step)
 
     def _end(self, gone: ScriptGone) -> None:
         workers = self._workers
@@ -209,6 +241,10 @@ class _Pooled:
             self._gone = True
             self._report(gone)
         workers.share_out()
+
+
+def _last_call(step: Step) -> Call | None:
+    return next((each for each in reversed(step.outputs) if isinstance(each, Call)), None)
 
 
 def _batches(deliveries: Sequence[Delivery]) -> list[Sequence[Delivery]]:

@@ -6,13 +6,13 @@ import pytest
 
 from callboard import StorageError
 from callboard.actors.core import driver
-from callboard.host.scripts import process_pool
+from callboard.host.scripts import process_pool, run_ahead
 from callboard.protocol.events import CacheHit
 from callboard.protocol.views.audit import audit
 from callboard.storage.reader import Reader
 from callboard.storage.writer import Writer
 from support.agents import PATIENCE
-from support.runs import dialect, finish
+from support.runs import data_of, dialect, finish
 
 STEPS = 40
 CHAIN = dialect(
@@ -100,3 +100,53 @@ def test_a_script_that_loses_its_process_ahead_of_the_commit_waits_for_it(host, 
     before_commits_of_hits(monkeypatch, lambda _: read_too_soon.wait(PATIENCE))
     assert runtime.resume(first.run_id).wait(PATIENCE).result == RESULT
     assert read_too_soon.is_set()
+
+
+@pytest.fixture
+def guesses(monkeypatch):
+    """The guesses that scripts were sent. They begin early, and come a few at a time."""
+    monkeypatch.setattr(run_ahead, "_STREAK", 2)
+    monkeypatch.setattr(run_ahead, "_WINDOW", 8)
+    sent, make = [], run_ahead.RunAhead.guesses
+    monkeypatch.setattr(run_ahead.RunAhead, "guesses", lambda self: sent.extend(more := make(self)) or more)
+    return sent
+
+
+def test_a_script_runs_ahead_through_a_chain(host, agents, guesses):
+    runtime = host(agents)
+    run = runtime.resume(finish(runtime, CHAIN).run_id)
+    assert run.wait(PATIENCE).result == RESULT
+    assert [each.value.final_text for each in guesses] == RESULT[0][3:]
+    assert [each["message"] for each in data_of(run, "workflow-log")] == [f"step {n}" for n in range(STEPS)]
+
+
+@pytest.mark.parametrize(
+    ("edit", "result", "paid"),
+    [
+        ("await agent(n == 20 ? 'new' : '' + n)", [*RESULT[0][:20], "new", *RESULT[0][21:]], ["new"]),
+        ("n > 19 ? 0 : await agent('' + n)", RESULT[0][:20] + [0] * 20, []),
+        ("n == 20 ? 0 : await agent('' + n)", [*RESULT[0][:20], 0, *RESULT[0][21:]], []),
+        (
+            "await agent(n == 20 ? 'new' : '' + n).then(it => { while (n == 20 && it != 'new'); return it })",
+            [*RESULT[0][:20], "new", *RESULT[0][21:]],
+            ["new"],
+        ),
+    ],
+)
+def test_a_wrong_guess_leaves_no_trace(host, agents, prompts, guesses, tmp_path, edit, result, paid):
+    runtime = host(agents)
+    first = finish(runtime, CHAIN)
+    (edited := tmp_path / "edited.js").write_text(CHAIN.replace("await agent('' + n)", edit))
+    run = runtime.resume(first.run_id, script=edited)
+    assert run.wait(PATIENCE).result == [result, "last"]
+    assert "20" in [each.value.final_text for each in guesses]
+    assert prompts[STEPS + 1 :] == [*paid, "last"]
+    assert [each["message"] for each in data_of(run, "workflow-log")] == [f"step {n}" for n in range(STEPS)]
+
+
+def test_a_script_that_ends_on_guesses_that_it_never_asked_for_completes(host, agents, guesses, tmp_path):
+    runtime = host(agents)
+    first = finish(runtime, CHAIN)
+    (edited := tmp_path / "edited.js").write_text(CHAIN.replace("log(", "if (n == 20) return all; log("))
+    assert runtime.resume(first.run_id, script=edited).wait(PATIENCE).result == RESULT[0][:20]
+    assert len(guesses) > 17
