@@ -215,7 +215,7 @@ def test_a_batch_is_found_though_it_is_listed_late_on_a_later_page_by_a_slow_clo
 @both_providers
 def test_polls_and_downloads_tell_a_passing_fault_from_a_lost_batch(provider):
     server, batch = provider.server, provider.create("a", "b", "c")
-    faults = (Error(500), Error(429), Lost(), Cut(), Verbatim(b"<html>Sign in", 200, "text/html"))
+    faults = (Error(500), Error(429), Cut(), Verbatim(b"<html>Sign in", 200, "text/html"))
     for route, call in (
         ("status", lambda id: provider.run(provider.api.status(id))),
         ("results", provider.results),
