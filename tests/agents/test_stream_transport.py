@@ -97,7 +97,7 @@ def test_only_a_certificate_that_the_environment_trusts_is_accepted(certificate,
 def test_what_arrives_during_a_pause_is_read_at_once(secure, broken, certificate, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     paused = asyncio.Event()
-    monkeypatch.setattr(transport, "pause_between_reads", lambda *_: paused.set() or 0.02)
+    monkeypatch.setattr(transport, "pause_between_reads", lambda *_: paused.set() or 0.1)
 
     async def respond(writer):
         writer.write(HEAD + CHUNK)
@@ -148,3 +148,21 @@ def test_pauses_grow_with_the_load_but_stay_short():
     assert 0.1 < pause_between_reads(35, age=60, idle_timeout=300) < 0.25
     assert pause_between_reads(500, age=60, idle_timeout=None) == 0.25
     assert pause_between_reads(500, age=60, idle_timeout=0.2) < 0.1
+
+
+def test_a_body_that_turns_garbled_fails_instead_of_hanging():
+    async def respond(writer):
+        writer.write(HEAD + CHUNK)
+        await reading.wait()
+        writer.write(b"not a length\r\n")
+
+    async def check():
+        async with serving(respond) as (url, _), ModelHttpClient() as client:
+            timeout = httpx2.Timeout(None, read=0.5)
+            response = await client.send(client.build_request("GET", url, timeout=timeout), stream=True)
+            reading.set()
+            with pytest.raises((httpx2.ReadTimeout, httpx2.ReadError)):
+                await asyncio.wait_for(response.aread(), 30)
+
+    reading = asyncio.Event()
+    asyncio.run(check())

@@ -7,7 +7,7 @@ import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import httpx2
@@ -15,11 +15,13 @@ import yarl
 
 _KEEP_ALIVE_SECONDS = 5
 _MAX_HEADER_BYTES = 100 * 1024
-_PAUSE_FOR_EACH_STREAM = 0.004
+_PAUSE_FOR_EACH_STREAM = 0.006
 _LONGEST_PAUSE = 0.25
 _SHORTEST_PAUSE = 0.01
 _PAUSE_SHARE = 1 / 3
 """A pause is at most this share of the response's age, and of the idle timeout."""
+_TICK_SECONDS = 0.05
+"""Longer pauses end on a tick, so that one wake-up of the thread serves many streams."""
 _FULL_READ_BYTES = 32 * 1024
 """A read of this size shows that the server is waiting for us, so no pause follows it."""
 
@@ -41,15 +43,18 @@ class PacedTransport(httpx2.AsyncBaseTransport):
         limits: dict[str, float | None] = request.extensions.get("timeout", {})
         connect, idle = limits.get("connect"), limits.get("read")
         self._session = self._session or self._open()
+        # An upload can be large and slow, so it is streamed, and its caller limits its time.
+        whole = isinstance(request.stream, httpx2.ByteStream)
+        data = await request.aread() if whole else aiter(cast(httpx2.AsyncByteStream, request.stream))
         try:
             # aiohttp's read timeout starts once the request is written, which a stuck server may prevent.
-            async with asyncio.timeout(idle and (connect or 0) + 2 * idle):
+            async with asyncio.timeout((connect or 0) + 2 * idle if idle and whole else None):
                 response = await self._session.request(
                     request.method,
                     # httpx has already made a header of the URL's user and password.
                     yarl.URL(str(request.url), encoded=True).with_user(None),
                     headers=request.headers.multi_items(),
-                    data=await request.aread() or None,
+                    data=data or None,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(connect=connect, sock_read=idle),
                 )
@@ -88,7 +93,12 @@ class _Body(httpx2.AsyncByteStream):
         content, began = self._response.content, time.monotonic()
         self._bodies.add(self)
         try:
-            while data := await content.readany():
+            while True:
+                # After a malformed chunk, aiohttp drops its own timeout and never wakes the reader.
+                async with asyncio.timeout(self._idle):
+                    data = await content.readany()
+                if not data:
+                    return
                 yield data
                 if len(data) < _FULL_READ_BYTES and not content.is_eof():
                     await self._pause(time.monotonic() - began)
@@ -109,7 +119,8 @@ class _Body(httpx2.AsyncByteStream):
         socket: asyncio.Transport = getattr(tls, "_transport", None) or connection.transport
         socket.pause_reading()
         try:
-            await asyncio.sleep(seconds)
+            past_tick = (time.monotonic() + seconds) % _TICK_SECONDS if seconds > _TICK_SECONDS else 0
+            await asyncio.sleep(seconds - past_tick)
         finally:
             socket.resume_reading()
 
