@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
 from callboard.agents.model.instructions import project_instructions, prompt
+from callboard.cli.commands.usage import usage
 from callboard.storage.reader import Reader
 from callboard.storage.spending import spending_of_root
 from support.agents import PATIENCE
@@ -150,3 +152,5 @@ def test_usage_gives_the_share_that_was_read_and_what_that_saved(host, provider,
     uncached = input + 5 * sum(each.output for each in server.charges)
     assert spending.cache_read_share == pytest.approx(sum(each.cache_read for each in server.charges) / input)
     assert spending.total.cache_savings == {"USD": pytest.approx(uncached - server.bill)}
+    said = CliRunner().invoke(usage, obj=tmp_path / ".callboard").output
+    assert f"{spending.cache_read_share:.0%} of input was read from the prompt cache, which saved " in said

@@ -38,3 +38,11 @@ def test_unverified_tasks_and_empty_phases_are_not_shown_as_completed(visit, hos
     for status in "completed", "unverified":
         button(page, status).click()
         expect(page.locator(".timeline li .badge")).to_have_text([status])
+
+
+def test_a_run_shows_what_the_prompt_cache_saved(visit, host, serve):
+    serve(lambda _: Reply("ok", usage=Tokens(100, 10, cache_read=900)))
+    prices = [{"provider": "*", "model": "m", "input": 1000, "output": 1000, "cache_read": 100}]
+    runtime = host(default_agent=None, model="openai-chat:m", prices=prices)
+    page = visit(runtime, f"run/{finish(runtime, dialect('await agent(`a`)')).run_id}")
+    expect(fact(page, "Prompt cache")).to_have_text("90% of input read from it; saved: $0.81")
