@@ -256,7 +256,9 @@ def in_flight(state: RunState) -> Unreported:
     if state.max_tokens is not None or state.max_cost is not None:
         likely = sum((each.likely for each in state.reserved.values()), Amount())
         return Unreported(len(state.reserved), likely)
-    providers = (state.tasks[id].provider for id in state.active)
+    # A task whose requests go in batches is active only while it runs its tools.
+    tasks = (state.tasks[id] for id in state.active)
+    providers = (task.provider for task in tasks if not (state.batch and task.next_entry is not None))
     return Unreported(sum(each not in (*_UNMETERED, "rehearsal") for each in providers))
 
 

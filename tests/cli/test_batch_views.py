@@ -8,6 +8,8 @@ from click.testing import CliRunner
 
 from callboard import Runtime
 from callboard.cli import main
+from callboard.host.mcp.policy import McpPolicy
+from callboard.host.mcp.results import account
 from callboard.protocol.errors import BadInput, Refusal
 from support.agents import PATIENCE
 from support.batch_server import BATCH_MODELS, BatchServer
@@ -73,6 +75,20 @@ def test_operators_see_the_batch(waiting):
     sample = runtime.registry.get_sample_value
     assert (sample("callboard_open_batches"), sample("callboard_open_batch_requests")) == (1, 3)
     assert sample("callboard_oldest_batch_age_seconds") > 0
+
+
+def test_an_mcp_server_starts_batch_runs_and_tells_its_model_of_the_batch(server, host, tmp_path):
+    (tmp_path / "callboard.toml").write_text('approval_mode = "never"')
+    runtime = host(default_agent=None)
+    policy = McpPolicy(runtime.root, tmp_path, {"batch": True})
+    wait_for_event(run := runtime.get(policy.start(source=FAN).id), "batch-created")
+    told = account(run.snapshot(), policy)
+    assert ([each["id"] for each in told["batches"]], "waits for a batch" in told["next"]) == (
+        ["batch_1"],
+        True,
+    )
+    runtime.close()
+    assert "collects them" in account(policy.reader.snapshot(run.id), policy)["next"]
 
 
 def test_ctrl_c_leaves_the_batch_and_resume_collects_it_at_batch_prices(server, tmp_path):
