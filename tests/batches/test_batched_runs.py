@@ -263,3 +263,58 @@ def test_shared_text_is_warmed_once_where_that_pays(provider, batched, tmp_path,
         warmings,
         [count] * 2,
     )
+
+
+def test_a_task_that_its_script_stops_has_its_batch_cancelled_and_its_worktree_removed(
+    provider, batched, tmp_path
+):
+    make_repository(tmp_path, {"a.txt": "a"})
+    server, runtime = provider(hold=True), batched()
+    body = """const task = await wf.spawnAgent({name: 'a', prompt: 'p', isolation: 'worktree'})
+        await wf.ask('Stop it?')
+        await wf.stop(task.taskId, 'Enough.')
+        return (await wf.wait(task.taskId)).status"""
+    wait_for_event(run := runtime.start(source=wf(body)), "batch-created")
+    runtime.answer(runtime.questions()[0].id, "yes")
+    assert (completed(run).result, server.batches[0].cancelled) == ("stopped", True)
+    assert list(runtime.root.glob("worktrees/*/*")) == []
+
+
+def test_a_batched_call_waits_for_its_approval_and_runs_once(provider, batched, tmp_path):
+    server = provider(lambda r: "Done." if r.responses else Call("shell", {"command": "echo x >> log"}))
+    runtime = batched(attended=True)
+    wait_for_event(run := runtime.start(source=fan(1, "")), "question-asked")
+    runtime.close()
+    run = (runtime := batched(attended=True)).resume(run.id)
+    runtime.answer(runtime.questions()[0].id, True)
+    assert (completed(run).result, sizes(server), (tmp_path / "log").read_text()) == (
+        ["Done."],
+        [1, 1],
+        "x\n",
+    )
+
+
+def test_a_conversation_that_overflows_in_a_batch_is_trimmed(provider, batched, tmp_path):
+    (tmp_path / "a.txt").write_text("A long line of text.\n" * 1500)
+
+    def answer(request):
+        if sum(map(len, request.tool_results)) > 20_000:
+            return Error(400, "prompt is too long: 12000 tokens > 8000 maximum")
+        return "Done." if request.responses else Call("read", {"path": "a.txt"})
+
+    server = provider(answer)
+    assert (result_of(batched(), fan(1, "")), sizes(server)) == (["Done."], [1, 1, 1])
+
+
+def test_a_linked_run_uses_a_repair_that_was_in_a_batch(provider, batched):
+    replies = iter(["One.", '{"n": 1}'])
+    server, runtime = provider(lambda _: next(replies), hold=True), batched()
+    source = (
+        f"await agent('x', {{label: 'first', agentType: 'echo'}}); return agent('p', {{schema: {SCHEMA}}})"
+    )
+    wait_for_event(run := runtime.start(source=dialect(source)), "batch-created")
+    server.release()
+    wait_for_event(run, "batch-created", 2)
+    runtime.close()
+    server.release()
+    assert (completed(batched().resume(run.id, redo=["first"])).result, sizes(server)) == ({"n": 1}, [1, 1])

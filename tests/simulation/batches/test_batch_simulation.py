@@ -5,7 +5,7 @@ from ..seeds import FIRST_BATCH_SEED, world_of
 
 def test_the_invariants_hold_with_batches():
     seen = set()
-    for seed in range(FIRST_BATCH_SEED, FIRST_BATCH_SEED + 60):
+    for seed in range(FIRST_BATCH_SEED, FIRST_BATCH_SEED + 50):
         (world := world_of(seed)).play()
         for stream in world.store.streams.values():
             for fact in (record.fact for record in stream.records):

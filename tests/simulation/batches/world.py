@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from callboard.actors.core import effects as e
 from callboard.actors.runs import effects as r
-from callboard.actors.runs.batches.effects import BatchIoRequest
+from callboard.actors.runs.batches.effects import BatchIoRequest, CreateBatch, PollBatch
 from callboard.actors.runs.children import with_conversation
 from callboard.protocol import events
 from callboard.protocol import messages as m
@@ -81,8 +81,18 @@ class BatchedRun(Run):
                 if batch := getattr(request, "batch", None):
                     require(batch.token in self.stream.state.batches, "intent-comes-first", batch)
                 host.scheduler.later(serve, None)
+                if isinstance(request, CreateBatch | PollBatch) and host.troubled:
+                    self._maybe_strike()
             case _:
                 super().carry_out(effect)
+
+    def _maybe_strike(self):
+        """Chance alone would seldom strike while a batch is open."""
+        host, chance = self._host, self._host.rng.random()
+        if chance < 0.15:
+            host.scheduler.later(lambda _: self._over or self.ask(m.Stop, "By hand."), None)
+        elif chance < 0.3:
+            host.commits_left = host.rng.randrange(1, 6) / 2
 
     def _child(self, assignment):
         state = self.stream.state
