@@ -7,10 +7,12 @@ import click
 
 from ...protocol.control import AnswerQuestion, Steering
 from ...protocol.values import well_formed
+from ...protocol.views.batches import batch_phrases
 from ...storage.reader import Reader
 from ..group import json_option
+from ..render.batches import open_batches_text
 from ..render.summary import question_text
-from ..render.text import count, say, say_json, short_id
+from ..render.text import count, one_line, say, say_json, short_id
 
 key_option = click.option(
     "--key",
@@ -45,11 +47,17 @@ def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
     """Cancel a run's children and end it. Its finished results stay, for `resume`."""
     from ...host.join_or_host import JoinOrHost
 
-    run_id = Reader(root).find(run)
+    reader = Reader(root)
+    before = reader.brief(run_id := reader.find(run))
+    if before.batches and not before.outcome:
+        batches = one_line(", ".join(batch_phrases(before.batches)), 400)
+        say(f"Cancelling {batches}, and collecting what was billed. That can take 10 minutes…", err=True)
     with JoinOrHost(root, Path.cwd(), resume=False) as host:
         if not host.request(Steering(run_id, "stop", well_formed(reason))):
             _does_not_apply(root, run_id, "stopped")
-        host.get(run_id).wait()
+        final = host.get(run_id).wait()
+    for line in open_batches_text(final, reader):
+        say(line, err=True)
     _done(as_json, run_id, f"Stopped {run_id}.")
 
 

@@ -77,6 +77,8 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return "paused: running children finish, and no more start"
         case events.RunResumed():
             return "resumed"
+        case events.RunEnding() if state.batches:
+            return f"ending as {fact.status}, once the provider has cancelled what is left of its batches"
         case events.RunEnding() if state.active:
             return f"ending as {fact.status}, once {count(len(state.active), 'running task')} can be closed"
         case events.AgentStarted() if every_task:

@@ -81,7 +81,7 @@ def account(run: Snapshot, policy: McpPolicy) -> dict[str, Json]:
     told = row(run) | {
         "tokensWithEarlierRuns": total.tokens if total else None,
         "requestsCutOff": lost.requests if lost and lost.requests else None,
-        "waitReason": run.wait_reason and clip(run.wait_reason, _LINE_CHARS),
+        "waitReason": run.wait_reason and clip(run.wait_reason, 2 * _LINE_CHARS),
         "batches": msgspec.to_builtins(run.batches and run.batches[:_FEW]),
         "error": run.error and clip(run.error, 1500),
         "failedTasks": [clip(f"{e.task_id} {e.name}: {e.message}", _LINE_CHARS) for e in errors[:_FEW]]

@@ -154,6 +154,8 @@ class Snapshot(Data, frozen=True):
     """None if the run needs nothing of anybody. Only a full snapshot says to merge."""
     batches: tuple[AwaitedBatch, ...] | None = None
     """Its open batches, oldest first. If a linked run has resumed it, they are that run's to collect."""
+    batch: bool = False
+    """Whether its tasks' requests go in batches, unless a task says otherwise."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -178,7 +180,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
     done = counts.total - counts.pending - counts.running
     summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
     earlier, unreported = start.earlier, Unreported(state.cut_off, state.assumed)
-    flying = in_flight(state)
+    flying, unseen = in_flight(state), state.unmetered or state.batches
     outcome = None
     if over:
         partial = "partial" if counts.failed or counts.cancelled or _gave_up(team) else "completed"
@@ -211,7 +213,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
             with_earlier_runs=earlier and earlier.spend + state.spend,
             unreported=(earlier.unreported + unreported if earlier else unreported) or None,
             in_flight=flying or None,
-            nothing_spent=not (state.spend.requests or unreported or flying or state.unmetered) or None,
+            nothing_spent=not (state.spend.requests or unreported or flying or unseen) or None,
         ),
         model=start.model,
         rehearsal=start.rehearsal,
@@ -229,6 +231,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         outcome=outcome,
         goal=team and clip(team.goal, _BRIEF_CHARS),
         batches=awaited_batches(state) or None,
+        batch=state.batch,
     )
     needs: Collection[Permission] = {each.needs for each in state.refusals if not each.rule} if over else ()
     step = _next_step(run, state.pause and state.pause.limit, needs)
@@ -383,6 +386,9 @@ def _agent_item(state: RunState, task: TaskState) -> Item:
 
 
 def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | None:
+    if state.ending and state.batches:
+        batches = ", ".join(batch_phrases(awaited_batches(state)))
+        return f"ending as {state.ending.status} once the provider has cancelled {batches}"
     if state.ending and state.active:
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
     if state.status == "paused":

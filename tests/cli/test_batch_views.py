@@ -106,6 +106,17 @@ def test_ctrl_c_leaves_the_batch_and_resume_collects_it_at_batch_prices(server, 
     assert "Open:" not in cli("show").output
 
 
+def test_a_stop_that_waits_for_the_provider_says_so(server, waiting, tmp_path):
+    server.slow_cancel, (_, run) = True, waiting
+    assert not run.snapshot().cost.nothing_spent
+    process = start(tmp_path, "stop")
+    assert process.stderr.readline().startswith("Cancelling batch batch_1 of 3 requests")
+    server.wait_until(lambda: "cancel" in server.calls)
+    assert "ending as stopped once the provider has cancelled batch batch_1" in cli("show").output
+    server.release(run=1)
+    assert (collect(process).status, run.wait(PATIENCE).cost.model_requests) == (0, 1)
+
+
 def test_removal_does_not_forget_an_open_batch(waiting, host):
     runtime, run = waiting
     runtime.close()

@@ -127,7 +127,7 @@ export function Standing({ detail }) {
 const LISTED_BATCHES = 10;
 
 const OpenBatches = ({ run: { batches, status }, now }) => (
-  <Notice>
+  <Notice tone={status === "running" ? "calm" : "wary"}>
     {batches.slice(0, LISTED_BATCHES).map(({ id, model, requests, since }) => (
       <div>
         {id ? `Batch ${id}` : "An unconfirmed batch"}: {count(requests, "request")} to {model}, since{" "}

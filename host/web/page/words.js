@@ -15,8 +15,9 @@ export const stateOf = (work) => work.status;
 
 const LIMITS = { maxTokens: "token limit", maxCost: "cost limit", maxAgents: "agent limit" };
 
-export function waitText({ status, pausedFor, nextStep, waitReason }) {
-  if (nextStep?.action === "raise-limit") return `Waiting: a higher ${LIMITS[nextStep.limit]}.`;
+export function waitText({ status, pausedFor, nextStep, waitReason, batch }) {
+  // A batch run's reason names the limit that would do.
+  if (nextStep?.action === "raise-limit" && !batch) return `Waiting: a higher ${LIMITS[nextStep.limit]}.`;
   return status === "paused" && !pausedFor ? "Paused by a person." : `Waiting: ${waitReason}`;
 }
 
