@@ -52,6 +52,8 @@ class Unfinished:
     answers: dict[str, Json] = field(default_factory=dict[str, Json])
     """By tool call, the approvals and denials that never reached it."""
     batched: bool = False
+    answered_in: str | None = None
+    """A later run that collected its response from a batch, but never started it."""
 
     @property
     def waits(self) -> bool:
@@ -171,6 +173,8 @@ class Memo:
         for left in self._unfinished.values():
             # The new run counts its own messages, and makes its own repair.
             stored = conversation(left.run_id, left.task_id)[left.first_entry :]
+            if left.answered_in:
+                stored = [*stored, *conversation(left.answered_in, unclaimed(left.task_id))]
             left.entries = tuple(replace(entry, steers=0) for entry in stored if not entry.repair)
             if stored and stored[-1].repair and stored[-1].collected:
                 left.entries += (stored[-1],)  # A batch's repair is paid for, and was not used.
@@ -211,6 +215,7 @@ class Memo:
         """By id, the names of the tasks that have not ended."""
         keys: dict[str, str] = {}
         batched: set[str] = set()
+        inherited: dict[str, Unfinished] = {}
         first_entries: dict[str, int] = {}
         superseded: dict[str, Unfinished | None] = {}
         trails: defaultdict[str, Trail] = defaultdict(Trail)
@@ -254,6 +259,10 @@ class Memo:
                     ended(result)
                 case events.RequestQueued(id):
                     batched.add(id)
+                case events.ModelResponded(id, batch=str()) if id not in keys:
+                    inherited = inherited or {left.task_id: left for left in self._unfinished.values()}
+                    if id in inherited:
+                        inherited[id].answered_in = run_id
                 case events.TaskRetried(id):
                     first_entries[id], whole_trails[id] = fact.first_entry, whole_trails[id].for_retry()
                 case events.BaselineRecorded():
@@ -323,6 +332,11 @@ class Memo:
         for call in sorted(calls, key=lambda call: -call.occurrence):
             if not call.good and call.replied_at is not None and call.replied_at <= last_asked:
                 del hits[call.occurrence - 1]
+
+
+def unclaimed(task_id: str) -> str:
+    """The name under which a run stores a batch's response to a task that it has not started."""
+    return f"unclaimed-{task_id}"
 
 
 def split_key(cache_key: str) -> tuple[str, int]:

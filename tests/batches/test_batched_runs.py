@@ -318,3 +318,15 @@ def test_a_linked_run_uses_a_repair_that_was_in_a_batch(provider, batched):
     runtime.close()
     server.release()
     assert (completed(batched().resume(run.id, redo=["first"])).result, sizes(server)) == ({"n": 1}, [1, 1])
+
+
+def test_results_outlast_a_linked_run_that_fails_before_it_asks_for_them(provider, batched, tmp_path):
+    server, runtime = provider(hold=True), batched()
+    wait_for_event(run := runtime.start(source=fan(3)), "batch-created")
+    runtime.close()
+    server.release()
+    (script := tmp_path / "edited.js").write_text(dialect("throw new Error('A slip.')"))
+    failed = (runtime := batched()).resume(run.id, script=str(script)).wait(PATIENCE)
+    assert (failed.status, failed.cost.token_usage) == ("failed", 45)
+    script.write_text(fan(3))
+    assert (completed(runtime.resume(run.id, script=str(script))).result, sizes(server)) == (answers(3), [3])

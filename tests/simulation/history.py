@@ -47,6 +47,7 @@ def _work(stream):
 
 def _check_hits(streams):
     results, highest, unfinished = {}, 0, set()
+    batched = set()
     for stream in streams:
         redo = stream.launch.redo
         for task in stream.state.tasks.values():
@@ -62,7 +63,9 @@ def _check_hits(streams):
                     unfinished.discard(task.id)
                     if result.resumable or (result.status, stream.state.status) == ("stopped", "failed"):
                         unfinished.add(task.id)
-                if task.next_entry is not None and (not result or result.status == "stopped"):
+                if task.next_entry is not None:
+                    batched.add(task.id)
+                if task.id in batched and (not result or result.status == "stopped"):
                     unfinished.add(task.id)  # What a batch answered is paid for.
                 results[task.id] = text
         highest = max([highest, *map(_number, stream.state.tasks)])

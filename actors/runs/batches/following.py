@@ -20,6 +20,7 @@ from ...core.effects import StartTimer
 from ...core.io_waits import IoWaits
 from ...core.ledger import Ledger
 from ...core.lifecycle import Lifecycle
+from ...core.memo import unclaimed
 from ...core.outbox import Outbox
 from . import effects as e
 from .gathering import Gathering, Outlook
@@ -245,6 +246,8 @@ class Batches:
             task = self._state.tasks.get(id)
             if task and task.next_entry is not None:
                 self._out.lines.append(IndexedEntry(id, task.next_entry, outcome.entry))
+            else:
+                self._out.lines.append(IndexedEntry(unclaimed(id), 0, outcome.entry))
             self._out.record(response_event(id, task.last_child_id if task else "", outcome, batch.token))
         for reason, ids in unanswered.items():
             self._out.record(BatchUnanswered(batch.token, tuple(ids), reason))
