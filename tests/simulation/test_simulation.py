@@ -140,7 +140,7 @@ RARE = {
         (Memo, "_read", forgets_answers, "paid-once"),
         (Memo, "_read", ranks_answers_as_typed, "only-failures-run"),
         (Replay, "__init__", forgets_approvals, "asked-once"),
-        (Ledger, "_committed", ignores_reservations, "limit-holds"),
+        (Ledger, "committed", ignores_reservations, "limit-holds"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):
