@@ -133,9 +133,10 @@ def _descend(node: _Node, text: str) -> _Node:
 
 
 def _break_before(text: str, end: int) -> int:
-    """The end of the last line, or else word, before `end`; 0 if none is near. No token or key is split."""
+    """The end of the last line, or else word, before `end`. If none is near, `end` itself."""
     start = max(end - _LEAST_CHARS, 0)
-    return text.rfind("\n", start, end) + 1 or max(text.rfind(mark, start, end) for mark in " ,，。") + 1
+    line = text.rfind("\n", start, end) + 1
+    return line or max(text.rfind(mark, start, end) for mark in " ,，。") + 1 or end
 
 
 def _splits_well(text: str, start: int, end: int) -> bool:

@@ -48,6 +48,14 @@ def test_prompts_that_share_their_start_pay_for_it_once_and_read_the_same(host, 
     assert (None not in keys) == (api == "automatic")
 
 
+def test_a_breakpoint_never_divides_a_provider_key(host, provider, monkeypatch):
+    monkeypatch.setenv("OTHER_API_KEY", key := "dummy-divided-in-two-halves")
+    server, start = provider(), "x" * 500
+    fan_out(host, [f"{start}{key}", f"{start}{key[:9]}!"])
+    sent = {"".join(request.user_texts) for request in server.requests}
+    assert sent == {f"{start}[hidden:OTHER_API_KEY]", f"{start}{key[:9]}!"}
+
+
 def test_an_unknown_server_is_sent_nothing_about_caches(host, provider):
     server = provider()
     fan_out(host, [f"{text('Criterion')}Judge item {n}." for n in range(2)], MODELS["openai"])

@@ -30,7 +30,8 @@ def cuts_of(prompts, setups=None):
         ("字字字字。" * 100, ["字甲", "字乙"], 500),
         (LINES + "The same.", ["", ""], len(LINES) + 9),
         (LINES, ["", "More."], len(LINES)),
-        ("x" * 500, ["a", "b"], None),
+        ("x" * 500, ["a", "b"], 500),
+        (LINES + "é😀" * 150, ["😁", "😂"], len(LINES) + 300),
         ("Too little. " * 10, ["a" * 300, "b" * 300], None),
     ],
 )

@@ -133,7 +133,6 @@ def test_only_cold_text_of_some_size_is_waited_for(monkeypatch):
             cached()
         with warming.sending(short, 600), warming.sending(long, 600):
             assert (warming.busy([system]), warming.busy(short), warming.busy(long)) == (False, False, True)
-            assert warming.cold_tokens(long) == 1000
             later = time.monotonic() + 301
             with monkeypatch.context() as patch:
                 patch.setattr(

@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 from pydantic_ai.messages import CachePoint, InstructionPart, ModelRequest, UserContent, UserPromptPart
 from pydantic_ai.settings import ModelSettings
 
+from ....protocol.provider_keys import hide_keys
 from ....protocol.turns import Turn
 from ....protocol.values import well_formed
 from ..instructions import SystemPrompt
@@ -59,8 +60,7 @@ class CachePlan:
     ) -> None:
         """`tools` is their encoded definitions. `converses` says whether a second request may follow."""
         self._rules, self._converses, self._system = rules, converses, system
-        cuts = (0, *filter(None, turn.shared_prefixes), None)
-        self._prompt = [well_formed(turn.prompt[start:end]) for start, end in itertools.pairwise(cuts)]
+        self._prompt = _pieces(turn.prompt, turn.shared_prefixes)
         self._points = self._choose(rules, turn, tools) if rules and not turn.repair else []
         self.prefixes = tuple(
             Prefix(point.digest, point.size // _BYTES_PER_TOKEN, rules.lifetime)
@@ -68,8 +68,6 @@ class CachePlan:
             if rules and point.size // _BYTES_PER_TOKEN >= rules.least_tokens
         )
         """What is worth waiting for, if another request is writing it."""
-        self.shared = self.prefixes if turn.shared_prefixes else ()
-        """The same, if the run has other tasks that are known to share them."""
         self.kind = turn.run_id, self._points[-1].digest if self._points else None
         """Tasks that begin with the same text are taken to be alike."""
         self._key = self._points[0].digest.hex()[:32] if self._points else None
@@ -141,3 +139,10 @@ class CachePlan:
             digest.update(encoded := text.encode())
             size += len(encoded)
             yield _Breakpoint(pieces, size, digest.digest())
+
+
+def _pieces(prompt: str, cuts: tuple[int, ...]) -> list[str]:
+    """Cut the prompt, unless that would divide a provider key, whose halves would not be redacted."""
+    whole, spans = well_formed(prompt), itertools.pairwise((0, *filter(None, cuts), None))
+    pieces = [well_formed(prompt[start:end]) for start, end in spans]
+    return pieces if "".join(map(hide_keys, pieces)) == hide_keys(whole) else [whole]

@@ -39,10 +39,6 @@ class CacheWarming:
         """In order of last use."""
         self._claims: dict[bytes, _Claim] = {}
 
-    def cold_tokens(self, prefixes: Sequence[Prefix]) -> int:
-        """How much of the longest prefix is not in the cache."""
-        return prefixes[-1].tokens - self._warm_tokens(prefixes) if prefixes else 0
-
     def busy(self, prefixes: Sequence[Prefix]) -> bool:
         """Whether another request is warming enough of this text to be worth a wait."""
         return self._claim_on(prefixes) is not None
