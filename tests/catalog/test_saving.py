@@ -266,7 +266,7 @@ def test_of_writers_racing_for_a_name_one_wins(tmp_path, ours, home):
 
 def test_a_kill_at_any_step_of_a_save_leaves_the_old_entry_or_the_new(tmp_path, home):
     done = subprocess.run(
-        [sys.executable, "-m", "support.killed_save", tmp_path],
+        [sys.executable, "-m", "support.faults.killed_save", tmp_path],
         cwd=REPOSITORY / "tests",
         capture_output=True,
         text=True,

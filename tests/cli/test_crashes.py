@@ -19,7 +19,7 @@ from support.model_server import MODELS, Call
 from support.runs import assert_edges_pair_up, dialect, fan_out
 
 ON_MODEL = ("--model", MODELS["openai"])
-KILLABLE = [sys.executable, Path(__file__).parents[1] / "support" / "killable_host.py"]
+KILLABLE = [sys.executable, Path(__file__).parents[1] / "support" / "faults" / "killable_host.py"]
 
 
 def stored_events(folder):

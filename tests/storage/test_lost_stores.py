@@ -80,7 +80,7 @@ def test_a_first_start_on_a_full_disk_is_a_clear_error_and_leaves_a_usable_root(
     private = ["unshare", "--user", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
         pytest.skip("needs a mount namespace")
-    program = REPOSITORY / "tests" / "support" / "full_disk.py"
+    program = REPOSITORY / "tests" / "support" / "faults" / "full_disk.py"
     done = subprocess.run([*private, sys.executable, program, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for outcomes in json.loads(done.stdout):

@@ -45,7 +45,7 @@ IMPORTS = {
 }
 PROGRAMS = re.compile(
     r"-m (callboard|support\.team_model_host) "
-    r"|\S+/(support/(killable_host|mcp_server|acp_agent)|examples/\w+)\.py\b"
+    r"|\S+/(support/(faults/killable_host|mcp_server|acp_agent)|examples/\w+)\.py\b"
 )
 
 

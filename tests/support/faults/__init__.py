@@ -1,0 +1,1 @@
+"""Programs that tests run in a process of their own, to be killed or to run out of disk."""
