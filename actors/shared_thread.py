@@ -86,6 +86,13 @@ class SharedThread:
         self._due.put(call)
         return result.result() if wait([result], patience).done else None
 
+    def after_due_turns(self, callback: Callable[[], None]) -> None:
+        """In a handler, call back after the turns that are due; on another thread, now. It may not raise."""
+        if threading.get_ident() == self._thread.ident:
+            self._due.put(callback)
+        else:
+            callback()
+
     def refresh(self) -> bool:
         """Have the actors publish now. False if the thread is stuck, so their last values stand."""
         return self.between_turns(self._publish) is not None
@@ -122,6 +129,29 @@ class SharedThread:
 
 class _TurnOver(Exception):
     pass
+
+
+class _Latch(threading.Event):
+    """An event that is never cleared. It needs no `Condition`, which is slow to make for every child."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._gate = threading.Lock()
+        self._gate.acquire()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        """Only one thread may call it."""
+        if not self._is_set:
+            self._is_set = True
+            self._gate.release()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        if not self._is_set and self._gate.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+            self._gate.release()
+        return self._is_set
 
 
 class _Inbox:
@@ -161,7 +191,7 @@ class SharedThreadActor(pykka.Actor):
         # What Pykka's `__init__` sets. Its random id would be a system call, and give up the GIL, for each.
         self.actor_urn = f"urn:callboard:{next(_numbers)}"
         self.actor_inbox = self._inbox = _Inbox()
-        self.actor_stopped = threading.Event()
+        self.actor_stopped = _Latch()
         self._actor_ref = pykka.ActorRef(self)
         self._shared = thread
         self._begun = False

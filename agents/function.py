@@ -8,7 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeAlias
@@ -66,7 +66,12 @@ class _Inbox(SimpleQueue[str]):
 class Task:
     """The argument of an agent function. It is up to the function to honour the options given here."""
 
-    def __init__(self, turn: Turn, call: Callable[[str, dict[str, Json]], Future[dict[str, Json]]]) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        call: Callable[[str, dict[str, Json]], Future[dict[str, Json]]],
+        stop_event: Callable[[], threading.Event] = threading.Event,
+    ) -> None:
         setup = turn.setup
         self.id = turn.task_id
         self.run_id = turn.run_id
@@ -85,13 +90,17 @@ class Task:
         self.seed = setup.seed
         self.tools = None if setup.tools is None else list(setup.tools)
         """The only tools that it may call; None leaves it all of them."""
-        self.cancelled = threading.Event()
-        """Set when the task is stopped or times out. Return soon; what is returned is dropped."""
         self.inbox: SimpleQueue[str] = _Inbox()
         """The messages that `send` gave this task, oldest first."""
         self._turn = turn
         self._call = call
+        self._stop_event = stop_event
         self._schema: Json = UNSET
+
+    @cached_property
+    def cancelled(self) -> threading.Event:
+        """Set when the task is stopped or times out. Return soon; what is returned is dropped."""
+        return self._stop_event()
 
     @property
     def output_schema(self) -> Json:
@@ -172,6 +181,7 @@ class _FunctionTurn:
         self._over = False
         """It has ended or was abandoned, so not even a lent tool answers."""
         self._cancelled = False
+        self._told_to_stop: threading.Event | None = None
         self._bridge: ThreadBridge | None = None
         self._toolbox: Toolbox | None = None
         self._running: asyncio.Task[TurnEnd] | None = None
@@ -179,11 +189,19 @@ class _FunctionTurn:
 
     def new_task(self) -> Task:
         """The function's argument. The turn keeps no reference to it, which would make a cycle."""
-        task = Task(self._turn, self._call_tool)
-        self._inbox, self._told_to_stop = task.inbox, task.cancelled
+        task = Task(self._turn, self._call_tool, self._stop_event)
+        self._inbox = task.inbox
         for message in self._turn.steers:
             self._put(message)
         return task
+
+    def _stop_event(self) -> threading.Event:
+        """Made on first use, since most functions never look at it."""
+        with self._lock:
+            self._told_to_stop = self._told_to_stop or threading.Event()
+            if self._cancelled:
+                self._told_to_stop.set()
+            return self._told_to_stop
 
     def _put(self, message: str) -> None:
         inbox = self._inbox
@@ -284,7 +302,8 @@ class _FunctionTurn:
         with self._lock:
             again, self._cancelled = self._cancelled, True
             self._over |= again
-            self._told_to_stop.set()
+            if self._told_to_stop:
+                self._told_to_stop.set()
             running, bridge = self._running, self._bridge
         if running and not again:
             with suppress(RuntimeError):  # The host has closed its loop.

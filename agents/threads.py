@@ -27,6 +27,8 @@ class FunctionThreads:
         self.pool = DaemonPool("callboard-function")
         self.host_loop: asyncio.AbstractEventLoop | None = None
         """The host program's own event loop, if async functions are to run on it."""
+        self.after_burst: Callable[[Callable[[], None]], None] = lambda wake: wake()
+        """Calls back once the caller's thread has started the other functions that it is about to."""
         self._lock = threading.Lock()
         self._own_loop: DaemonLoop | None = None
         self._closed = False
@@ -41,6 +43,10 @@ class FunctionThreads:
         self._calls[loop].append(callback)
         if loop not in self._woken:
             self._woken.add(loop)
+            self.after_burst(partial(self._wake, loop))
+
+    def _wake(self, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # The loop has just closed, which drops its callbacks too.
             loop.call_soon_threadsafe(self._make_calls, loop)
 
     def _make_calls(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -72,6 +72,7 @@ class ActorSystem:
             self.metrics = Metrics()
             self.shared_thread = shared_thread = SharedThread()
             stack.callback(shared_thread.close)
+            threads.after_burst = shared_thread.after_due_turns
             if shortage := open_files.shortage(settings.capacity.slots):
                 logging.getLogger("callboard").warning("%s", shortage)
             slots = Slots.of(settings.capacity)

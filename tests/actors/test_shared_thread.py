@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pykka
 import pytest
@@ -95,3 +96,28 @@ def test_a_base_exception_kills_only_its_own_actor(thread):
     assert over.wait(30)
     assert bystander.ask("alive", timeout=30) == "alive"
     bystander.stop()
+
+
+def test_every_waiter_learns_that_an_actor_has_stopped(actor):
+    ref, _, _ = actor
+    assert not ref.actor_stopped.wait(0)
+    with ThreadPoolExecutor() as pool:
+        waits = [pool.submit(ref.actor_stopped.wait, timeout) for timeout in (None, 30, None)]
+        ref.stop()
+        assert [each.result(30) for each in waits] == [True] * 3
+
+
+def test_a_callback_waits_for_the_turns_that_are_due_only_on_the_shared_thread(thread):
+    log, over = [], threading.Event()
+    ref = Shared.start(thread, log, over)
+    ref.ask("first", timeout=30)
+
+    def burst():
+        ref.tell("due")
+        thread.after_due_turns(lambda: log.append("after"))
+
+    thread.between_turns(burst)
+    thread.between_turns(lambda: None)
+    thread.after_due_turns(lambda: log.append("at once"))
+    assert log == ["start", "first", "due", "after", "at once"]
+    ref.stop()

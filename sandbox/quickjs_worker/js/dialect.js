@@ -1,13 +1,22 @@
 // The globals of a script that has `export const meta`.
 "use strict";
 
-(function ({ call, encodeFields, isObject, isText, mark, misuse, own, rejecting, sharedMembers, succeeded }) {
+(function (engine) {
+  const { call, encodeFields, isObject, isText, limits, mark, misuse, own, quote, rejecting } = engine;
+  const { sharedMembers, succeeded } = engine;
   const asData = (result) => (succeeded(result) ? (own(result, "structured") ?? null) : null);
 
   function asGiven(result) {
     if (!succeeded(result)) return null;
     const data = own(result, "structured");
     return data === undefined ? result.finalText : data;
+  }
+
+  function agentPayload(prompt, options) {
+    // The same text, for the commonest call. No character takes more than 6 bytes, so it fits the limit.
+    if (options === undefined && typeof prompt === "string" && prompt.length * 6 + 32 < limits.valueBytes)
+      return '{"prompt":' + quote(prompt) + ',"options":{}}';
+    return encodeFields({ prompt, options: options ?? {} }, "agent()");
   }
 
   function dialectForm(script, args) {
@@ -31,7 +40,7 @@
     }
 
     const agent = rejecting((prompt, options) => {
-      const payload = encodeFields({ prompt, options: options ?? {} }, "agent()");
+      const payload = agentPayload(prompt, options);
       const schema = isObject(options) ? (own(options, "schema") ?? own(options, "outputSchema")) : null;
       return call("agent", payload, phaseNow(), schema === undefined || schema === null ? asGiven : asData);
     });
