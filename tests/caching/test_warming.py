@@ -131,7 +131,7 @@ def test_only_cold_text_of_some_size_is_waited_for(monkeypatch):
             assert warming.busy(short)
             assert not warming.busy([Prefix(b"other", 5000, 300)])
             cached()
-        with warming.sending(short, 600), warming.sending(long, 600):
+        with warming.sending(short, 1200), warming.sending(long, 1200):
             assert (warming.busy([system]), warming.busy(short), warming.busy(long)) == (False, False, True)
             later = time.monotonic() + 301
             with monkeypatch.context() as patch:
@@ -139,6 +139,21 @@ def test_only_cold_text_of_some_size_is_waited_for(monkeypatch):
                     "callboard.agents.model.caching.warming.time", type("T", (), {"monotonic": lambda: later})
                 )
                 assert warming.busy([system])
+
+    asyncio.run(check())
+
+
+@pytest.mark.parametrize("first_to_begin", [0, 1], ids=["the slow one", "the second"])
+def test_a_second_request_joins_an_overdue_warmer_and_either_releases_the_rest(first_to_begin):
+    async def check():
+        warming, prefixes, reports = CacheWarming(), [Prefix(b"system", 5000, 300)], asyncio.Queue()
+        with warming.sending(prefixes, 0) as slow:
+            assert not warming.busy(prefixes)
+            with warming.sending(prefixes, 600) as second:
+                rest = asyncio.create_task(warming.wait(prefixes, time.monotonic() + 600, reports.put_nowait))
+                assert (await asyncio.wait_for(reports.get(), PATIENCE)).warming
+                (slow, second)[first_to_begin]()
+                await asyncio.wait_for(rest, PATIENCE)
 
     asyncio.run(check())
 

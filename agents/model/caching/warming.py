@@ -37,11 +37,12 @@ class CacheWarming:
     def __init__(self) -> None:
         self._warm_until = OrderedDict[bytes, float]()
         """In order of last use."""
-        self._claims: dict[bytes, _Claim] = {}
+        self._claims: dict[bytes, list[_Claim]] = {}
+        """Oldest first. All but the last are overdue, but may still warm the prefix."""
 
     def busy(self, prefixes: Sequence[Prefix]) -> bool:
         """Whether another request is warming enough of this text to be worth a wait."""
-        return self._claim_on(prefixes) is not None
+        return bool(self._claims_on(prefixes))
 
     async def wait(self, prefixes: Sequence[Prefix], until: float, report: Callable[[Report], None]) -> None:
         """Wait while `busy`, but not beyond the monotonic time `until`."""
@@ -52,25 +53,31 @@ class CacheWarming:
             report(Waiting(None))
 
     async def _wait(self, prefixes: Sequence[Prefix], until: float) -> None:
-        while (claim := self._claim_on(prefixes)) and (now := time.monotonic()) < until:
-            await asyncio.wait([claim.over], timeout=min(claim.deadline, until) - now)
+        while (claims := self._claims_on(prefixes)) and (now := time.monotonic()) < until:
+            ends, timeout = [each.over for each in claims], min(claims[-1].deadline, until) - now
+            await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
     @contextlib.contextmanager
     def sending(self, prefixes: Sequence[Prefix], seconds: float) -> Generator[Callable[[], None]]:
         """Claim the prefixes for a request that is sent now, so that others wait up to `seconds` for it.
 
         Yields a function to call once the provider has cached them. If the request ends without that, one of
-        those that wait takes its place.
+        those that wait takes its place. One also goes after half the time, so that a request that hangs does
+        not leave them all to miss the cache.
         """
         sent = time.monotonic()
-        claim = _Claim(asyncio.get_running_loop().create_future(), sent + seconds)
-        own = [each.digest for each in prefixes if self._claims.setdefault(each.digest, claim) is claim]
+        claim = _Claim(asyncio.get_running_loop().create_future(), sent + seconds / 2)
+        own = [each.digest for each in prefixes if not self._claimed(each, sent)]
+        for digest in own:
+            self._claims.setdefault(digest, []).append(claim)
 
         def release() -> None:
             if not claim.over.done():
                 claim.over.set_result(None)
                 for digest in own:
-                    del self._claims[digest]
+                    self._claims[digest].remove(claim)
+                    if not self._claims[digest]:
+                        del self._claims[digest]
 
         def cached() -> None:
             if not claim.over.done():
@@ -96,7 +103,11 @@ class CacheWarming:
             (each.tokens for each in prefixes if self._warm_until.get(each.digest, 0) > now), default=0
         )
 
-    def _claim_on(self, prefixes: Sequence[Prefix]) -> _Claim | None:
+    def _claimed(self, prefix: Prefix, now: float) -> bool:
+        return prefix.digest in self._claims and self._claims[prefix.digest][-1].deadline > now
+
+    def _claims_on(self, prefixes: Sequence[Prefix]) -> list[_Claim]:
+        """The claims on the longest prefix that is worth a wait."""
         least, now = self._warm_tokens(prefixes) + _WORTH_A_WAIT, time.monotonic()
-        claims = (self._claims.get(each.digest) for each in reversed(prefixes) if each.tokens >= least)
-        return next((claim for claim in claims if claim and claim.deadline > now), None)
+        awaited = (each for each in reversed(prefixes) if each.tokens >= least and self._claimed(each, now))
+        return next((self._claims[each.digest] for each in awaited), list[_Claim]())
