@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
@@ -17,13 +17,15 @@ from . import spool
 from .records import BatchIntent, Found
 
 if TYPE_CHECKING:
+    from types import CoroutineType
+
     from ..client import ModelClient
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _or_trouble(call: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T | BatchTrouble]]:
+def _or_trouble(call: Callable[P, Awaitable[T]]) -> "Callable[P, CoroutineType[Any, Any, T | BatchTrouble]]":
     @functools.wraps(call)
     async def guarded(*arguments: P.args, **named: P.kwargs) -> T | BatchTrouble:
         try:
