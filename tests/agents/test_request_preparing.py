@@ -92,7 +92,7 @@ async def sent(client, messages, parameters):
         await client.wire.request(messages, settings, parameters, exchange)
     request = exchange.withheld
     headers = {name: value for name, value in request.headers.items() if name != "idempotency-key"}
-    return request.url, headers, json.loads(request.content, object_pairs_hook=list)
+    return request.url, headers, dict(json.loads(request.content, object_pairs_hook=list))
 
 
 @pytest.mark.parametrize("name", MODELS)

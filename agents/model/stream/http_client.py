@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 
@@ -22,6 +23,13 @@ class ModelHttpClient(httpx2.AsyncClient):
 
     def __init__(self, transport: httpx2.AsyncBaseTransport | None = None) -> None:
         super().__init__(limits=_PROXY_LIMITS, transport=transport)
+        self._merged_headers = functools.lru_cache(8)(super()._merge_headers)
+
+    def _merge_headers(self, headers: Any = None) -> Any:
+        """The SDKs give the same list for each request, which takes a copy of the result."""
+        if type(headers) is list:
+            return self._merged_headers(tuple(cast("list[tuple[str, str]]", headers)))
+        return super()._merge_headers(headers)
 
     def _init_transport(self, *_: Any, **options: Any) -> httpx2.AsyncBaseTransport:
         """Replace the transport of direct connections. Passing it as an argument would turn proxies off."""
@@ -64,7 +72,8 @@ class ModelHttpClient(httpx2.AsyncClient):
             headers=[each for each in response.headers.raw if each[0].lower() != b"content-encoding"],
             stream=_JoinedStream(response, exchange),
             request=request,
-            extensions=response.extensions,
+            # OpenAI's SDK would drain an HTTP/1.1 body, as `_JoinedStream` does in fewer steps.
+            extensions={**response.extensions, "http_version": b""},
         )
 
 

@@ -15,6 +15,7 @@ _Path = tuple[tuple[str | int, ...], str]
 """Where an event has its text: the way to an object, and a key in it."""
 
 _decode = msgspec.json.Decoder(_Object).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 _UNREAD = frozenset(("obfuscation", "p", "sequence_number", "sla_metrics"))
 """Padding, counters and timings, which differ from one event to the next."""
@@ -120,6 +121,8 @@ class _Run:
         self._body = body
         self.texts = [self._take_text(body)]
         self.is_content = self._paths[0][1] == "content"
+        self._frame: tuple[bytes, bytes] | None = None
+        """The bytes before and after the text. If an event repeats them, only its text is decoded."""
 
     @staticmethod
     def starting_with(event: bytes) -> "_Run | None":
@@ -134,6 +137,14 @@ class _Run:
 
     def add(self, event: bytes) -> bool:
         """Add the event if it is like the others. This runs for nearly every token."""
+        if self._frame:
+            before, after = self._frame
+            if event.startswith(before) and event.endswith(after):
+                try:
+                    self.texts.append(_decode_text(event[len(before) : len(event) - len(after)]))
+                    return True
+                except ValueError:
+                    pass
         data, newline, tail = event[len(self._head) :].partition(b"\n")
         if not event.startswith(self._head) or newline + tail != self._tail:
             return False
@@ -150,7 +161,16 @@ class _Run:
         self.texts.append(text)
         if usage is not None:
             self._usage = usage  # Some servers put the totals so far in every chunk.
+        elif len(self.texts) == 2 and len(self._paths) == 1 and not self._unread:
+            self._frame = self._frame_of(event, text)
         return True
+
+    def _frame_of(self, event: bytes, text: str) -> tuple[bytes, bytes] | None:
+        """Find the text by its key, if that occurs once and no escape could hide another."""
+        key = b'"%s":' % self._paths[0][1].encode()
+        before, found, after = event.rpartition(msgspec.json.encode(text))
+        plain = found and before.rstrip(b" ").endswith(key) and b"\\" not in before + after
+        return (before, after) if plain and event.count(key[:-1]) == 1 else None
 
     def _take_text(self, body: _Object) -> str:
         """Return the text, and blank it and all else that may differ."""

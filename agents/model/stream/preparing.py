@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
+from importlib import import_module
 from typing import Any, Generic, TypeVar, cast
 
 import msgspec
@@ -17,7 +18,7 @@ from ..options import sdk_of, speaks_chat
 T = TypeVar("T")
 
 _MOST_TOOL_SETS = 64
-_NESTED = ("messages", "input", "tools", "stream_options", "response_format")
+_PLAIN_JSON = ("messages", "input", "tools", "tool_choice", "stream_options", "response_format")
 _PLAIN_SDKS = ("AsyncOpenAI", "AsyncAnthropic")
 """Those for Azure, Bedrock and Vertex read the body before they encode it."""
 
@@ -48,6 +49,7 @@ class KeyScreen:
 
 
 def prepare_less(model: Model) -> None:
+    """A release of a library that lacks one of these private names is only slower."""
     _customize_tools_once(model)
     if not (sdk_of(model) and model.provider):
         return
@@ -56,11 +58,15 @@ def prepare_less(model: Model) -> None:
         resource = sdk.beta.messages
     else:
         resource = sdk.chat.completions if speaks_chat(model) else sdk.responses
-        resource.create = functools.partial(_create_unwalked, resource.create)
+        resource.create = functools.partial(_create_unwalked, resource.create, import_module("openai").omit)
     if type(sdk).__name__ in _PLAIN_SDKS:
         resource._post = functools.partial(_post_encoded, sdk.post)
-        sdk._prepare_url = functools.lru_cache(8)(sdk._prepare_url)
-    if speaks_chat(model):
+        if getattr(sdk, "_idempotency_header", "") is None:
+            # No header carries the key, and making a random one hands the GIL to another thread.
+            sdk._idempotency_key = lambda: ""
+        if hasattr(sdk, "_prepare_url"):
+            sdk._prepare_url = functools.lru_cache(8)(sdk._prepare_url)
+    if speaks_chat(model) and hasattr(model, "_map_user_message") and hasattr(model, "_map_model_response"):
         _map_chat_messages_once(model)
 
 
@@ -100,14 +106,14 @@ def _copied(value: Any) -> Any:
     return [_copied(each) for each in cast("list[Any]", value)] if type(value) is list else value
 
 
-def _create_unwalked(create: Callable[..., Any], **arguments: Any) -> Any:
+def _create_unwalked(create: Callable[..., Any], omit: object, /, **arguments: Any) -> Any:
     """Pass the nested fields as `extra_body`, the one part of a request that OpenAI's SDK takes as it is.
 
     It walks the rest beside its type hints, looking for dates and models, and these fields are plain JSON.
     """
-    nested = {name: arguments[name] for name in _NESTED if arguments.get(name)}
+    nested = {name: arguments[name] for name in _PLAIN_JSON if arguments.get(name)}
     extra: dict[str, Any] = nested | (arguments.get("extra_body") or {})
-    return create(**arguments | dict.fromkeys(nested) | {"extra_body": extra})
+    return create(**arguments | dict.fromkeys(nested, omit) | {"extra_body": extra})
 
 
 def _customize_tools_once(model: Model) -> None:

@@ -1,6 +1,7 @@
 """Sends one streamed request, with the SDKs' retries and tracing off, and only an idle timeout."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -160,6 +161,9 @@ class Wire:
             if exchange.on_begin and not exchange.accepted:
                 exchange.on_begin()  # This model does not use our HTTP client.
             exchange.accepted = True
+            if hasattr(events := getattr(stream, "_response", None), "_source_lock"):
+                # The lock is for streams with several readers, and costs a turn of the loop for each event.
+                vars(events)["_source_lock"] = contextlib.nullcontext()
             if chunks := getattr(stream, "validate_chunks", None):
                 vars(stream)["validate_chunks"] = lambda: with_calls_apart(chunks())
             async for _ in stream:
