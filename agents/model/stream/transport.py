@@ -4,9 +4,10 @@ httpx's own transport parses each HTTP chunk in Python, and scans all its connec
 """
 
 import asyncio
+import contextlib
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Generator
 from typing import Any, cast
 
 import aiohttp
@@ -92,36 +93,41 @@ class _Body(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         content, began = self._response.content, time.monotonic()
         self._bodies.add(self)
+        pause = 0
         try:
             while True:
                 # After a malformed chunk, aiohttp drops its own timeout and never wakes the reader.
                 async with asyncio.timeout(self._idle):
-                    data = await content.readany()
+                    with self._paused(pause):
+                        data = await content.readany()
                 if not data:
                     return
                 yield data
-                if len(data) < _FULL_READ_BYTES and not content.is_eof():
-                    await self._pause(time.monotonic() - began)
+                slow = len(data) < _FULL_READ_BYTES and not content.is_eof()
+                age = time.monotonic() - began
+                pause = pause_between_reads(len(self._bodies), age, self._idle) if slow else 0
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             # Every public way to read raises the error ahead of the bytes that came before it.
             yield content._read_nowait(-1)  # pyright: ignore[reportPrivateUsage]
             raise _as_httpx(error) from error
 
-    async def _pause(self, age: float) -> None:
-        seconds, connection = (
-            pause_between_reads(len(self._bodies), age, self._idle),
-            self._response.connection,
-        )
+    @contextlib.contextmanager
+    def _paused(self, seconds: float) -> Generator[None]:
+        """Leave the socket unread for a time. A timer ends that, so the reader is woken only by data."""
+        connection = self._response.connection
         if not (seconds and connection and connection.transport):
+            yield
             return
         # Pausing asyncio's TLS layer would leave the socket under it being read.
         tls: Any = getattr(connection.transport, "_ssl_protocol", None)
         socket: asyncio.Transport = getattr(tls, "_transport", None) or connection.transport
         socket.pause_reading()
+        past_tick = (time.monotonic() + seconds) % _TICK_SECONDS if seconds > _TICK_SECONDS else 0
+        timer = asyncio.get_running_loop().call_later(seconds - past_tick, socket.resume_reading)
         try:
-            past_tick = (time.monotonic() + seconds) % _TICK_SECONDS if seconds > _TICK_SECONDS else 0
-            await asyncio.sleep(seconds - past_tick)
+            yield
         finally:
+            timer.cancel()
             socket.resume_reading()
 
     async def aclose(self) -> None:
