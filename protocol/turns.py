@@ -125,6 +125,7 @@ class BatchRequest(Data, frozen=True):
     warming: Amount = Amount()
     """What warming one of them can use at worst."""
     repair: bool = False
+    enforces_schema: bool = False
 
 
 class Unanswered(Data, frozen=True):
@@ -136,6 +137,8 @@ class Unanswered(Data, frozen=True):
     """The provider's result for the request; or, if it is "rejected", the error."""
     times: int = 1
     """How many batches in a row have left the task without a response."""
+    enforced_schema: bool = True
+    """Whether the request may have asked the provider to enforce a schema. A resume does not know."""
 
 
 Role: TypeAlias = Literal["lead", "member", "leaf"]

@@ -59,6 +59,8 @@ class OpenTask:
     stored: bool = False
     """It has waited for a batch, so its conversation is in the store, and not in `entries`."""
     unanswered: Unanswered | None = None
+    enforced_schema: bool = True
+    """Whether its last batched request may have asked the provider to enforce a schema."""
     stop_reason: str | None = None
     """Set once its child has been told to stop for good."""
 

@@ -123,6 +123,7 @@ class Children:
 
     def _park(self, task: OpenTask, request: BatchRequest | None) -> None:
         self.parked[task.id] = task
+        task.enforced_schema = request is None or request.enforces_schema
         task.entries, task.stored = (), True
         (self._slots.rest if task.setup.write_scopes else self._slots.give_up)(task.id)
         self._out.record(events.RequestQueued(task.id, task.lines))
@@ -137,7 +138,8 @@ class Children:
             task.lines += 1
             task.last_text = outcome.text or task.last_text
         elif outcome:
-            task.unanswered = replace(outcome, times=1 + (task.unanswered.times if task.unanswered else 0))
+            times = 1 + (task.unanswered.times if task.unanswered else 0)
+            task.unanswered = replace(outcome, times=times, enforced_schema=task.enforced_schema)
         if self.parked.pop(task_id, None) and not self._replies.closed:
             self._admission.add(task)
 

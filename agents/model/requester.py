@@ -153,6 +153,7 @@ class Requester:
             if not (digest and enforce and failures.may_be_the_schema(error)):
                 return self._explain(error)
             client.rejected_schemas.add(digest)
+            enforce = False
             encoded = await api.encode(self.context.messages, self._options(), self._plain)
         for warning in client.warnings(Exchange(unsent=encoded.unsent), self.context, None):
             self._channel.report(Remarked(warning))
@@ -170,6 +171,7 @@ class Requester:
                 most_in + _WARMING_TOKENS, client.prices.most(most_in, _WARMING_TOKENS, warming=True)
             ),
             repair=turn.repair,
+            enforces_schema=enforce,
         )
         return Deferred(request)
 
@@ -187,7 +189,7 @@ class Requester:
         elif failures.transient(error) or failures.rate_limited(error):
             if unanswered.times <= retries:
                 return None
-        elif digest and unanswered.times == 1 and failures.may_be_the_schema(error):
+        elif digest and unanswered.enforced_schema and failures.may_be_the_schema(error):
             # The instructions hold the schema too.
             self._client.rejected_schemas.add(digest)
             return None

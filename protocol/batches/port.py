@@ -22,7 +22,7 @@ class BatchRef(Data, frozen=True):
 class BatchTrouble(Data, frozen=True):
     """A call that failed. If it was `create`, nothing was created, unless `kind` is "uncertain"."""
 
-    kind: Literal["transient", "uncertain", "queue full", "quota", "gone", "rejected"]
+    kind: Literal["transient", "uncertain", "queue full", "too large", "quota", "gone", "rejected"]
     error: str
     fatal: bool = False
     """No other call could succeed either, as with a wrong key."""

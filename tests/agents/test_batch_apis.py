@@ -213,6 +213,23 @@ def test_a_batch_is_found_though_it_is_listed_late_on_a_later_page_by_a_slow_clo
 
 
 @both_providers
+@pytest.mark.parametrize(("status", "verdict"), [(500, "absent"), (504, "undecided"), (None, "undecided")])
+def test_a_creation_that_may_be_under_way_is_awaited_for_longer(provider, monkeypatch, status, verdict):
+    monkeypatch.setattr(batch_api, "LISTING_LAG_SECONDS", 1000)
+    intent = provider.intent()
+    if status:
+        provider.server.fail("create", Error(status))
+        assert kind_of(provider.create, "ours", intent=intent) == "uncertain"
+    assert provider.find(intent) == "undecided"
+    search = provider.api._searches[intent.token]
+    search.began -= 1500
+    assert provider.find(intent) == verdict
+    if verdict == "undecided":
+        search.began -= 2000
+        assert provider.find(intent) == "absent"
+
+
+@both_providers
 def test_polls_and_downloads_tell_a_passing_fault_from_a_lost_batch(provider):
     server, batch = provider.server, provider.create("a", "b", "c")
     faults = (Error(500), Error(429), Cut(), Verbatim(b"<html>Sign in", 200, "text/html"))

@@ -230,6 +230,43 @@ def test_a_schema_that_is_rejected_in_a_batch_is_sent_as_instructions(provider, 
     assert sizes(server) == [2, 2]
 
 
+def test_a_schema_may_be_rejected_after_an_expiry_and_other_errors_end_the_task(provider, batched):
+    fates = {"t0": [Unrun(), Error(400), '{"n": 1}'], "t1": [Error(500), Error(400), Error(400)]}
+    server = provider(lambda r: fates[r.prompt[:2]].pop(0))
+    schema = SCHEMA[:-1] + ", additionalProperties: false}"
+    result = result_of(batched(model=BATCH_MODELS["chat"]), fan(2, f"tools: [], schema: {schema}"))
+    assert (result, sizes(server)) == ([{"n": 1}, None], [2, 2, 2])
+
+
+@pytest.mark.parametrize(("model", "route"), [("anthropic", "create"), ("chat", "upload")])
+def test_a_batch_that_is_too_large_is_split(provider, batched, model, route):
+    server, runtime = provider(), batched(model=BATCH_MODELS[model], max_retries=0)
+    server.fail(route, Error(413))
+    assert (result_of(runtime, fan(4)), sizes(server)) == (answers(4), [2, 2])
+    server.fail(route, Error(413), Error(413))
+    assert result_of(runtime, fan(2)) in ([None, "T1"], ["T0", None])
+
+
+def test_batches_grow_again_once_a_full_queue_has_room(provider, batched, monkeypatch):
+    monkeypatch.setattr(gathering, "_LONGEST_HOLD_SECONDS", 0.005)
+    server = provider(hold=True)
+    server.fail("create", *[Error(429)] * 5)
+    wait_for_event(run := batched().start(source=fan(7)), "batch-created", 3)
+    assert sizes(server) == [1, 2, 4]
+    server.release()
+    assert completed(run).result == answers(7)
+
+
+def test_a_batch_that_was_never_created_is_sent_after_all(provider, batched):
+    server, runtime, closed = provider(), batched(model=BATCH_MODELS["responses"]), threading.Event()
+    server.fail("upload", Lost(then=lambda: closed.wait(PATIENCE)))
+    run = runtime.start(source=fan(2))
+    server.wait_until(lambda: "upload" in server.calls)
+    runtime.close()
+    closed.set()
+    assert (completed(batched().resume(run.id)).result, sizes(server)) == (answers(2), [2])
+
+
 def test_a_full_queue_waits(provider, batched):
     server = provider()
     server.fail_validation()

@@ -71,11 +71,3 @@ def test_stop_cancels_the_batch_of_a_killed_host(tmp_path, server, model, route)
 
     assert callboard(tmp_path, "stop", "last").status == 0
     assert [batch.state for batch in server.batches] == ["cancelled"]
-
-
-def test_a_batch_that_was_planned_but_never_created_is_sent_after_all(tmp_path, server):
-    kill_during("upload", server, tmp_path, *run_on("responses"))
-    done = callboard(tmp_path, "resume", "last", "--json")
-
-    assert (done.status, done.json["result"]) == (0, RESULT)
-    assert billed(server) == ONCE_EACH

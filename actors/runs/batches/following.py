@@ -221,6 +221,7 @@ class Batches:
     ) -> None:
         if isinstance(found, BatchFound):
             self._ids.append(found.id)
+            self.gathering.created()
             self._out.record(BatchCreated(batch.token, found.id))
         elif found == "undecided":
             self._sleep(batch, watch)
@@ -282,7 +283,7 @@ class Batches:
 
     def _not_taken(self, batch: OpenBatch, watch: _Watch, trouble: BatchTrouble) -> None:
         """Nothing was created, or nothing of it ran."""
-        if trouble.kind == "rejected":
+        if trouble.kind == "rejected" or (trouble.kind == "too large" and len(batch.requests) <= 1):
             if trouble.fatal:
                 self._lifecycle.fail(trouble.error)
             self._release(batch, "not created", Unanswered("rejected", trouble.error))
@@ -298,6 +299,8 @@ class Batches:
                 self._waiters.wake(id, None)
         if trouble.kind == "quota":
             self._lifecycle.pause_itself("quota", f"the provider's quota: {trouble.error}")
+        elif trouble.kind == "too large":
+            self.gathering.too_large(watch.requests.values())
         elif watch.requests and self.gathering.refused(len(ids), trouble) > self._max_retries:
             self._lifecycle.pause_itself("outage", f"the end of an outage: {trouble.error}")
 

@@ -1,7 +1,7 @@
 """Gathers the requests of waiting tasks until no more will join, and plans a batch for them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -30,6 +30,8 @@ _MOST_TICKS = 3000
 _WARM_MS = 25 * 60_000
 """A prefix counts as cached for this long after it was warmed: less than its lifetime at either provider."""
 _LONGEST_HOLD_SECONDS = 120
+_SPLIT = 0.55
+"""A little over half, so that a batch of like requests splits in two, and not in three."""
 
 
 class Gathering:
@@ -57,7 +59,9 @@ class Gathering:
         self._warmed_at: dict[str, int] = {}
         self.warming = False
         self._most = math.inf
-        """The most requests in a batch. It shrinks while the provider's queue is full."""
+        """The most requests in a batch. It shrinks while the provider's queue is full, and then grows."""
+        self._largest = 1.0
+        """The share of the provider's size limit that a batch may take. A proxy may allow less."""
         self._refusals = self._failures = 0
         """Batches in a row that were not taken, and those of them that no full queue explains."""
         self._hold: tuple[float, str] | None = None
@@ -96,6 +100,14 @@ class Gathering:
             self._out.record(ProviderAwaited(reason))
         return self._failures
 
+    def too_large(self, requests: Iterable[BatchRequest]) -> None:
+        """A batch of these requests was refused for its size."""
+        self._largest = min(self._largest, sum(request.share for request in requests) * _SPLIT)
+
+    def created(self) -> None:
+        """Try a larger batch next, or a queue that was full for a while would leave them tiny for good."""
+        self._most *= 2
+
     def accepted(self) -> None:
         """A batch has run, so the provider's queue has room again."""
         self._refusals, self._failures, self._held_for = 0, 0, None
@@ -123,7 +135,7 @@ class Gathering:
         return bool(self._state.reserved or self._state.batches)
 
     def _plan(self) -> None:
-        batch = sizing.within_limits(sizing.next_batch(self.queue, self._most), self._ledger)
+        batch = sizing.within_limits(sizing.next_batch(self.queue, self._most, self._largest), self._ledger)
         if not batch and self._in_flight:
             self._short_at = self._ledger.committed()
         elif not batch:

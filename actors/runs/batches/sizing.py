@@ -17,14 +17,17 @@ _SLIVER = 0.1
 _LEAST_USEFUL_CAP = 16
 
 
-def next_batch(queue: Mapping[str, BatchRequest], most: float) -> dict[str, BatchRequest]:
-    """The oldest request, and as many as can share a batch with it, up to `most` in all."""
+def next_batch(queue: Mapping[str, BatchRequest], most: float, largest: float) -> dict[str, BatchRequest]:
+    """The oldest request, and as many as can share a batch with it.
+
+    It has up to `most` requests, whose shares add up to no more than `largest`.
+    """
     first, share = next(iter(queue.values())), 0.0
     batch: dict[str, BatchRequest] = {}
     for id, request in queue.items():
         if (request.model, request.group) == (first.model, first.group):
             share += request.share
-            if batch and (share > 1 or len(batch) >= most):
+            if batch and (share > largest or len(batch) >= most):
                 break
             batch[id] = request
     return batch

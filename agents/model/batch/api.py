@@ -19,7 +19,7 @@ from typing import IO, Any, Literal, TypeVar
 
 import httpx2
 import msgspec
-from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError
+from pydantic_ai.exceptions import ModelAPIError, ModelConnectionError, ModelHTTPError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
@@ -40,7 +40,9 @@ from .warming import Body
 T = TypeVar("T")
 
 LISTING_LAG_SECONDS = 10
-"""How long a batch must stay unlisted before it is taken never to have been created."""
+"""How long a batch may stay unlisted after the provider has finished creating it."""
+_PROVIDERS_OWN_ERRORS = 500, 503, 529
+"""After one of these, unlike a gateway's 502 or 504, the provider is no longer at work on the call."""
 _CREATE_SECONDS = 1800
 """The longest that creating a batch may take, which bounds the search for a lost one."""
 _CLOCK_ERROR_SECONDS = 300
@@ -65,8 +67,18 @@ class Listed:
 
 @dataclass
 class _Search:
+    call_ended: bool = False
+    """Whether the provider answered the call that was to create the batch."""
     began: float = field(default_factory=time.monotonic)
     foreign: set[str] = field(default_factory=set[str])
+
+    def has_waited_for(self, intent: BatchIntent) -> bool:
+        """Whether the batch would be listed by now. A call outlives its caller, and a large one is slow."""
+        lags = 1 if self.call_ended else min(3 + intent.count / 500, 60)
+        return (
+            time.monotonic() - self.began >= lags * LISTING_LAG_SECONDS
+            or time.time() - intent.at_ms / 1000 > _CREATE_SECONDS + _CLOCK_ERROR_SECONDS
+        )
 
 
 class BatchApi(ABC):
@@ -139,9 +151,14 @@ class BatchApi(ABC):
         except OSError as error:
             failed = Failed(f"A batch could not be written to a temporary file: {error}.", resumable=True)
             raise BatchError("transient", failed) from error
-        with file, self._calling("create"):
-            async with asyncio.timeout(_CREATE_SECONDS):
-                return await self._create(intent, group, file)
+        try:
+            with file, self._calling("create"):
+                async with asyncio.timeout(_CREATE_SECONDS):
+                    return await self._create(intent, group, file)
+        except BatchError as error:
+            if error.kind == "uncertain" and isinstance(reply := error.__cause__, ModelHTTPError):
+                self._searches[intent.token] = _Search(call_ended=reply.status_code in _PROVIDERS_OWN_ERRORS)
+            raise
 
     async def find(
         self, intent: BatchIntent, known: Container[str] = ()
@@ -151,10 +168,7 @@ class BatchApi(ABC):
         Ask again while it is "undecided". Only once it is "absent" is it safe to send the requests again.
         """
         search, undecided = self._searches.setdefault(intent.token, _Search()), False
-        settled = (
-            time.monotonic() - search.began >= LISTING_LAG_SECONDS
-            or time.time() - intent.at_ms / 1000 > _CREATE_SECONDS + _CLOCK_ERROR_SECONDS
-        )
+        settled = search.has_waited_for(intent)
         for batch in await self._created_after(intent):
             if batch.id in known or batch.id in search.foreign:
                 continue

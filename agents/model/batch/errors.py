@@ -11,7 +11,9 @@ from .. import failures
 
 Action: TypeAlias = Literal["warm", "upload", "create", "list", "follow"]
 """What a call does. To "follow" is to poll, cancel or download a batch that exists."""
-Kind: TypeAlias = Literal["transient", "uncertain", "queue full", "quota", "gone", "no batches", "rejected"]
+Kind: TypeAlias = Literal[
+    "transient", "uncertain", "queue full", "too large", "quota", "gone", "no batches", "rejected"
+]
 
 QUEUE_FULL_CODES = ("token_limit_exceeded", "request_limit_exceeded")
 
@@ -38,8 +40,11 @@ def classify(error: Exception, action: Action) -> Kind:
         return "gone"
     if status in (404, 405, 501) and code != "model_not_found":
         return "no batches"
-    if code in QUEUE_FULL_CODES:
-        return "queue full"
+    if action in ("upload", "create"):
+        if code in QUEUE_FULL_CODES:
+            return "queue full"
+        if status == 413:
+            return "too large"
     if failures.out_of_quota(error) or code == "billing_hard_limit_reached":
         return "quota"
     if status == 429:
