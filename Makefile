@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
-SLOW := tests/cli tests/web tests/workspace
+SLOW := tests/cli tests/cluster tests/web tests/workspace
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 

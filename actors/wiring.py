@@ -5,8 +5,12 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import pykka
 
 from ..protocol.batches.port import BatchProvider
+from ..protocol.messages import Address, Assignment
 from ..protocol.ports import Agent, Engine, Resolver
 from ..protocol.settings import Settings
 from ..protocol.tasks import AgentKind
@@ -16,20 +20,28 @@ from .io_loop import IoLoop
 from .shared_thread import SharedThread
 
 
-@dataclass(frozen=True)
-class Wiring:
-    root: Path
+@dataclass(frozen=True, kw_only=True)
+class ChildWiring:
+    """What a Child needs, on the host or on a worker."""
+
     settings: Settings
     shared_thread: SharedThread
     io: IoLoop
-    engine: Engine
-    resolver: Resolver
     checker: Checker
     agents: Mapping[AgentKind, Agent]
+    working_copies: WorkingCopies = field(default_factory=WorkingCopies)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wiring(ChildWiring):
+    root: Path
+    engine: Engine
+    resolver: Resolver
     vet_price: Callable[[str], Awaitable[None]]
     """Raises `Refusal` if a cost limit cannot be enforced for this model."""
     batches: BatchProvider
-    working_copies: WorkingCopies = field(default_factory=WorkingCopies)
+    start_remote: Callable[[Assignment, Address], pykka.ActorRef[Any]] | None = None
+    """Starts the stand-in for a Child on the assignment's worker. Set if the host has a cluster."""
     check_turns: asyncio.Semaphore = field(
         default_factory=lambda: asyncio.Semaphore(max(8, os.cpu_count() or 0))
     )

@@ -184,6 +184,8 @@ class Assignment(Data, frozen=True):
     """The actor that starts it, if that is not its run."""
     repairing: bool = False
     """`repairs` are the last that was said, so they belong to the conversation's last answer."""
+    worker: str | None = None
+    """The worker that runs it, if the host does not."""
 
 
 class StopChild(Message, frozen=True):
@@ -257,6 +259,12 @@ class ChildEnded(Message, frozen=True):
     """Its agent ignored a cancellation, and may still be at work."""
     deferred: BatchRequest | None = None
     """With "interrupted": it goes on once a batch has answered this request."""
+    lost: bool = False
+    """Its worker was lost, and has surely stopped."""
+    start_over: bool = False
+    """Its files lack edits that its conversation remembers, so the task starts again."""
+    stranded: bool = False
+    """Its workspace cannot travel, so the task goes on with the host's disk."""
 
 
 # To a Run, from its own I/O and timers.

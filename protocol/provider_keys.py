@@ -41,17 +41,21 @@ _forms: dict[str, str] = {}
 _encoded_forms: dict[bytes, bytes] = {}
 
 
+def is_key_variable(name: str) -> bool:
+    return bool(_PROVIDER_VARIABLE.fullmatch(name))
+
+
 def learn_keys(environment: Mapping[str, str]) -> None:
     """Register the provider keys in `environment`, so that they are redacted from now on."""
-    _learn((name, environment[name]) for name in list(environment) if _PROVIDER_VARIABLE.fullmatch(name))
+    learn_named_keys((name, environment[name]) for name in list(environment) if is_key_variable(name))
 
 
 def learn_agent_keys(variables: Mapping[str, str]) -> None:
     """Register the keys among an external agent's variables, whose names are matched more loosely."""
-    _learn(each for each in variables.items() if _AGENT_VARIABLE.fullmatch(each[0]))
+    learn_named_keys(each for each in variables.items() if _AGENT_VARIABLE.fullmatch(each[0]))
 
 
-def _learn(variables: Iterable[tuple[str, str]]) -> None:
+def learn_named_keys(variables: Iterable[tuple[str, str]]) -> None:
     global _keys, _forms, _encoded_forms
     # Sorted, so that a key in two variables gets the same placeholder in every process.
     named = ((value.strip(), f"[hidden:{name}]") for name, value in sorted(variables, reverse=True))
@@ -65,6 +69,11 @@ def _learn(variables: Iterable[tuple[str, str]]) -> None:
         # Copy-on-write, so that readers need no lock.
         _keys, _forms = keys, dict(sorted(forms.items(), key=lambda each: -len(each[0])))
         _encoded_forms = {form.encode(): shown.encode() for form, shown in _forms.items()}
+
+
+def named_keys() -> tuple[tuple[str, str], ...]:
+    """Each key after the name of its variable, for another process to pass to `learn_named_keys`."""
+    return tuple((shown.removeprefix("[hidden:").removesuffix("]"), key) for key, shown in _keys.items())
 
 
 def keys_known() -> int:

@@ -211,6 +211,8 @@ class Settings(Struct, frozen=True):
     """Whether a workflow's model requests go through the provider's batch API."""
     cache_warming_seconds: Annotated[float, Meta(ge=0, le=600)] = 10
     """How long a request may wait for another to write their shared text to the prompt cache."""
+    ray: Name | None = None
+    """The address of a Ray cluster to run children on, or `auto` or `local`."""
 
 
 _SHAPE = types.type_info(Settings)

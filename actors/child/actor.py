@@ -7,7 +7,7 @@ from functools import partial
 from ...protocol.messages import Address, Assignment, ChildEnded, ChildReported, ChildSteered
 from ...protocol.ports import Working
 from ..shared_thread import Description, SharedThreadActor
-from ..wiring import Wiring
+from ..wiring import ChildWiring
 from . import effects as e
 from .decisions import ChildDecisions
 from .io import ChildIo
@@ -18,7 +18,7 @@ log = logging.getLogger("callboard")
 
 
 class Child(SharedThreadActor):
-    def __init__(self, wiring: Wiring, assignment: Assignment, owner: Address) -> None:
+    def __init__(self, wiring: ChildWiring, assignment: Assignment, owner: Address) -> None:
         super().__init__(wiring.shared_thread)
         self._wiring, self._assignment, self._owner = wiring, assignment, owner
         self._agent = wiring.agents[assignment.turn.setup.kind]

@@ -22,7 +22,7 @@ from ...sandbox.evidence.verification import assess
 from ...sandbox.git import worktrees
 from ...sandbox.merge.config_files import look_at_config_files
 from ...sandbox.working_copy.setup import SETUP_FAILED
-from ..wiring import Wiring
+from ..wiring import ChildWiring
 from . import effects as e
 from . import messages as m
 
@@ -30,7 +30,7 @@ from . import messages as m
 class ChildIo:
     """Keeps the baseline between requests, since the recorded form of a large one is less exact."""
 
-    def __init__(self, wiring: Wiring, assignment: Assignment) -> None:
+    def __init__(self, wiring: ChildWiring, assignment: Assignment) -> None:
         self._wiring, self._turn = wiring, assignment.turn
         recorded = assignment.baseline
         self._baseline = None if recorded is None else msgspec.convert(recorded, Baseline)

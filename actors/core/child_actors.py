@@ -1,6 +1,7 @@
-"""The Child actors that one Run or Member actor has started."""
+"""The Child actors that one Run or Member actor has started, here or on workers."""
 
 import threading
+from typing import Any
 
 import pykka
 
@@ -15,11 +16,15 @@ class ChildActors:
     def __init__(self, wiring: Wiring, parent: m.Address, remains: set[threading.Event]) -> None:
         """The children report to `parent`. `remains` gets an event for each, which is set once it is gone."""
         self._wiring, self._parent, self._remains = wiring, parent, remains
-        self.running: dict[str, pykka.ActorRef[Child]] = {}
+        self.running: dict[str, pykka.ActorRef[Any]] = {}
         """By task id."""
 
     def start(self, assignment: m.Assignment) -> None:
-        child = self.running[assignment.turn.task_id] = Child.start(self._wiring, assignment, self._parent)
+        if assignment.worker and (start_remote := self._wiring.start_remote):
+            child = start_remote(assignment, self._parent)
+        else:
+            child = Child.start(self._wiring, assignment, self._parent)
+        self.running[assignment.turn.task_id] = child
         self._remains.add(child.actor_stopped)
 
     def tell(self, task_id: str, message: Message) -> None:

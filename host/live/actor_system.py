@@ -4,8 +4,9 @@ import logging
 import queue
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...actors.journal import Journal, Pulse
 from ...actors.semaphore.actor import Semaphore
@@ -22,8 +23,9 @@ from ...agents.threads import FunctionThreads
 from ...agents.tools.host_functions import host_tools
 from ...agents.tools.mcp.servers import McpServers
 from ...agents.tools.toolbox import standard_tools
+from ...protocol.messages import Address
 from ...protocol.ports import Agent
-from ...protocol.settings import REHEARSAL
+from ...protocol.settings import REHEARSAL, Settings
 from ...protocol.tasks import AgentKind
 from ...sandbox.processes import open_files
 from ...storage.writer import Writer
@@ -31,6 +33,9 @@ from ..project.settings import Project, opened_base
 from ..scripts.engines import Engines
 from ..scripts.loader import ScriptLoader
 from ..telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from ..cluster.cluster import Cluster
 
 
 class ActorSystem:
@@ -85,21 +90,48 @@ class ActorSystem:
             stack.callback(self.pulse.thread.result().join)
             stack.callback(self.journal_ref.stop, block=False)
 
+            self.cluster: Cluster | None = None
+            if settings.ray:
+                self.cluster = self._join_cluster(stack, settings, servers, address_of(semaphore))
+
             wiring = Wiring(
-                root,
-                settings,
-                shared_thread,
-                loader.io,
-                Engines(loop, loader.functions, loader.grants, settings, root),
-                loader.resolver,
-                loader.checker,
-                self.agents,
-                models.vet_price,
-                models.batches,
+                root=root,
+                settings=settings,
+                shared_thread=shared_thread,
+                io=loader.io,
+                engine=Engines(loop, loader.functions, loader.grants, settings, root),
+                resolver=loader.resolver,
+                checker=loader.checker,
+                agents=self.agents,
+                vet_price=models.vet_price,
+                batches=models.batches,
+                start_remote=self.cluster.start_child if self.cluster else None,
             )
             self._supervisor = Supervisor.start(wiring, address_of(semaphore), self.journal)
             self.tell = address_of(self._supervisor)
             self.held = stack.pop_all()
+
+    def _join_cluster(
+        self, stack: ExitStack, settings: Settings, servers: McpServers, semaphore: Address
+    ) -> "Cluster":
+        """Start the workers. Imported here, so that a host with no cluster starts sooner."""
+        from ..cluster import connect
+        from ..cluster.cluster import Cluster
+        from ..cluster.mcp import serve_mcp
+
+        io = self.loader.io
+        cluster = Cluster(
+            connect.transport_for(settings),
+            io.loop,
+            self.shared_thread,
+            settings,
+            changed=semaphore,
+            services=[partial(serve_mcp, servers)],
+            has_mcp_servers=bool(servers.names),
+        )
+        stack.callback(lambda: io.submit(cluster.close()).result())
+        io.submit(cluster.start()).result()
+        return cluster
 
     @property
     def alive(self) -> bool:

@@ -40,6 +40,8 @@ class McpNamed:
     """An MCP tool's name, shortened for models if need be. Patterns match the full name too."""
 
     def __init__(self, server: str, tool: str, taken: Collection[str] = ()) -> None:
+        self.origin = server, tool
+        """The server's name, and the tool's name there."""
         self._prefix = server_prefix(server)
         self._uncut = self.name = f"{self._prefix}__{_valid(tool)}"
         if len(self.name) > MAX_NAME_CHARS or self.name in taken:

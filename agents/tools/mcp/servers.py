@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ....protocol.base import Json, Permission
 from ....protocol.errors import Refusal, suggest
-from ....protocol.ports import Tool
 from ....protocol.tasks import Setup
 from ....protocol.turns import Access, Remarked, Report, Turn
 from ....protocol.values import clip
@@ -35,7 +34,7 @@ class McpServers:
         self._servers = [_KnownServer(name, each, workspace) for name, each in declared.items()]
         self.names = tuple(declared)
 
-    async def tools_for(self, turn: Turn, report: Callable[[Report], None]) -> Sequence[Tool]:
+    async def tools_for(self, turn: Turn, report: Callable[[Report], None]) -> "Sequence[McpTool]":
         setup = turn.setup
         names = self.names if turn.access.servers is None else turn.access.servers
         named = [each for each in patterns(setup.tools or ()) if each != EVERY_SERVER]
@@ -173,7 +172,6 @@ class McpTool(McpNamed):
         self._schema = schema
         self.needs: Permission = server.config.needs or ("read" if listed.read_only else "write")
         self._server = server
-        self._own_name = listed.name
 
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
-        return await self._server.call(self._own_name, self._schema.restore(arguments))
+        return await self._server.call(self.origin[1], self._schema.restore(arguments))

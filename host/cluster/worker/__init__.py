@@ -1,0 +1,1 @@
+"""The worker process, which runs the children that a host sends it."""

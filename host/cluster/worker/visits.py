@@ -1,0 +1,48 @@
+"""The port through which a worker gives each child its files, and returns what the child changed."""
+
+from typing import Protocol
+
+from ....protocol.cluster.messages import FromOwner, ToOwner
+from ....protocol.messages import Assignment
+
+
+class Visit(Protocol):
+    """One child's stay on a worker."""
+
+    assignment: Assignment
+    """With this node's paths."""
+
+    def incoming(self, message: FromOwner) -> FromOwner: ...
+
+    async def outgoing(self, message: ToOwner) -> ToOwner:
+        """Called for each message in order, while later ones wait. An error fails the task."""
+        ...
+
+    async def close(self) -> None: ...
+
+
+class Workspaces(Protocol):
+    async def open(self, child: int, assignment: Assignment) -> Visit:
+        """Called before the Child starts, and cancelled if it is stopped. An error fails the task."""
+        ...
+
+
+class SharedDisk:
+    """For a worker that sees the host's files, so that nothing needs to travel."""
+
+    async def open(self, child: int, assignment: Assignment) -> Visit:
+        return _InPlace(assignment)
+
+
+class _InPlace:
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+
+    def incoming(self, message: FromOwner) -> FromOwner:
+        return message
+
+    async def outgoing(self, message: ToOwner) -> ToOwner:
+        return message
+
+    async def close(self) -> None:
+        pass
