@@ -50,10 +50,12 @@ class Cluster:
         changed: Address,
         services: Sequence[Callable[[RemoteWorker], None]] = (),
         has_mcp_servers: bool = False,
+        sends_keys: bool = True,
     ) -> None:
         """`changed` gets each `WorkersChanged`. Each of `services` is called with every new worker."""
         self._transport, self._thread, self._settings = transport, thread, settings
         self._changed, self._services, self._has_mcp_servers = changed, services, has_mcp_servers
+        self._sends_keys = sends_keys
         self._queue = LoopQueue(loop)
         self._workers: dict[str, RemoteWorker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -188,9 +190,10 @@ class Cluster:
         environment = environment_for_worker(self._settings, worker.shares_disk)
         learn_keys(environment)
         return c.Welcome(
-            self._settings,
-            environment,
-            named_keys(),
+            # MCP servers and ACP agents run on the host, so their credentials stay there.
+            replace(self._settings, mcp={}, acp={}),
+            environment if self._sends_keys else {},
+            named_keys() if self._sends_keys else (),
             node=worker.address or worker.node,
             shares_disk=worker.shares_disk,
             confined=self._confined,

@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING
 
 from ...actors.shared_thread import Description, SharedThread, SharedThreadActor
 from ...protocol.cluster.messages import Activity, FromOwner, ToOwner
-from ...protocol.messages import Address, Assignment, ChildEnded, ChildReported, ChildSteered, StopChild
-from ...protocol.turns import Proceed, RequestDropped, Said
+from ...protocol.messages import (
+    Address,
+    Assignment,
+    ChildEnded,
+    ChildNews,
+    ChildReported,
+    ChildSteered,
+    StopChild,
+)
+from ...protocol.turns import Proceed, RequestDropped, RequestWanted, Said, Waiting
 from .remote_worker import ActivitySeen, WorkerLost
 
 if TYPE_CHECKING:
@@ -31,6 +39,8 @@ class RemoteChild(SharedThreadActor):
         self._activity = Activity("working", f"the worker {assignment.worker}")
         self._stop_request: StopChild | None = None
         self._request_open = False
+        self._held_by: str | None = None
+        """What the host holds its next request back for."""
         self._end_sent = False
         cluster.run(self._worker_id, self._number, assignment, self.address)
 
@@ -41,8 +51,7 @@ class RemoteChild(SharedThreadActor):
     def on_receive(self, message: FromOwner | ToOwner | ActivitySeen | WorkerLost) -> None:
         match message:
             case ChildReported(_, report):
-                if isinstance(report, RequestDropped) or (isinstance(report, Said) and report.model):
-                    self._request_open = False
+                self._note(report)
                 self._owner(message)
             case ChildSteered():
                 self._owner(message)
@@ -54,10 +63,21 @@ class RemoteChild(SharedThreadActor):
                 self._lost(reason)
             case _:
                 if isinstance(message, Proceed):
-                    self._request_open = True
+                    self._request_open, self._held_by = True, None
                 elif isinstance(message, StopChild):
                     self._stop_request = self._stop_request or message
                 self._cluster.tell(self._worker_id, self._number, message)
+
+    def _note(self, report: ChildNews) -> None:
+        match report:
+            case Said(model=str()) | RequestDropped():
+                self._request_open, self._held_by = False, None
+            case RequestWanted():
+                self._held_by = "the run's budget"
+            case Waiting(reason):
+                self._held_by = reason
+            case _:
+                pass
 
     def _lost(self, reason: str) -> None:
         if self._request_open:
@@ -74,7 +94,8 @@ class RemoteChild(SharedThreadActor):
 
     def describe(self) -> Description:
         state = "stopping" if self._stop_request else self._activity.state
-        return Description(self._task_id, self._name, state, self._activity.waits_for, parent=self._parent)
+        waits_for = self._held_by or self._activity.waits_for
+        return Description(self._task_id, self._name, state, waits_for, parent=self._parent)
 
     def on_stop(self) -> None:
         self._leave("its Child actor was stopped")

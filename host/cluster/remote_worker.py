@@ -13,8 +13,9 @@ from ...protocol.cluster.templates import SentTemplates
 from ...protocol.cluster.transport import Joined
 from ...protocol.cluster.workers import WorkerInfo, WorkerState
 from ...protocol.errors import Refusal
-from ...protocol.messages import Address, Assignment, ChildEnded
+from ...protocol.messages import Address, Assignment, ChildEnded, ChildReported
 from ...protocol.provider_keys import hide_keys
+from ...protocol.turns import Proceed, Progress
 from .connection import WORKER_LOST, Connection
 
 
@@ -33,6 +34,8 @@ class _Placed:
     assignment: Assignment
     stand_in: Address
     activity: c.Activity
+    proceed: Callable[[], None] | None = None
+    """Takes its owner's `Proceed`, if the host asked for that on the child's behalf."""
 
 
 class RemoteWorker:
@@ -44,6 +47,8 @@ class RemoteWorker:
         """Whether it has ever been ready."""
         self.why_left: str | None = None
         self.children: dict[int, _Placed] = {}
+        self._numbers: dict[tuple[str, str], int] = {}
+        """Those of `children`, by run and task."""
         self._templates = SentTemplates()
         self._when_fenced: list[Callable[[], None]] = []
         self._shown_silent = False
@@ -71,6 +76,13 @@ class RemoteWorker:
         """Call back once the worker has surely stopped, before its children's owners hear of it."""
         self._when_fenced.append(callback)
 
+    def speak_for(self, run_id: str, task_id: str, proceed: Callable[[], None]) -> Callable[[Progress], None]:
+        """Give a function that reports in a child's name. Its owner's `Proceed` then calls `proceed`."""
+        child = self._numbers.get((run_id, task_id), 0)
+        if placed := self.children.get(child):
+            placed.proceed = proceed
+        return lambda report: self._reported(c.FromChild(child, ChildReported(task_id, report)))
+
     def run(self, child: int, assignment: Assignment, stand_in: Address) -> None:
         try:
             ended = self.peer.start_call(c.RUN_CHILD, self._templates.pack(child, assignment))
@@ -79,10 +91,14 @@ class RemoteWorker:
             stand_in(self._failed(assignment, repr(error)))
         else:
             self.children[child] = _Placed(assignment, stand_in, c.Activity("working", self.name))
+            self._numbers[assignment.turn.run_id, assignment.turn.task_id] = child
             ended.add_done_callback(partial(self._ended, child))
 
     def tell(self, child: int, message: c.FromOwner) -> None:
-        if child in self.children:
+        placed = self.children.get(child)
+        if placed and placed.proceed and isinstance(message, Proceed):
+            placed.proceed()
+        elif placed:
             try:
                 self.peer.notify(c.TELL_CHILD, c.ToChild(child, message))
             except Exception as error:
@@ -100,6 +116,7 @@ class RemoteWorker:
 
     def _ended(self, child: int, ended: asyncio.Future[ChildEnded]) -> None:
         placed = self.children.pop(child)
+        self._numbers.pop((placed.assignment.turn.run_id, placed.assignment.turn.task_id), None)
         try:
             placed.stand_in(ended.result())
         except Refusal as refusal:

@@ -155,19 +155,22 @@ class _Hosted:
 
     async def _pass_reports(self, visit: Visit) -> ChildEnded:
         failure: str | None = None
+        end: ChildEnded | None = None
         while True:
             message = await self._reports.get()
             try:
-                message = message if failure else await visit.outgoing(message)
-                if not (isinstance(message, ChildEnded) or (failure and _may_remember_edits(message))):
-                    self._host.notify(c.TELL_OWNER, c.FromChild(self._number, message))
+                for each in (message,) if failure else await visit.outgoing(message):
+                    if isinstance(each, ChildEnded):
+                        end = each
+                    elif not (failure and _may_remember_edits(each)):
+                        self._host.notify(c.TELL_OWNER, c.FromChild(self._number, each))
             except Exception as error:
                 failure = failure or _explain(error)
                 self.tell(StopChild(failure))
             if isinstance(message, ChildEnded):
-                if not failure:
-                    return message
-                return ChildEnded(message.task_id, "failed", message.text, reason=failure)
+                if failure:
+                    return ChildEnded(message.task_id, "failed", message.text, reason=failure)
+                return end or message
 
 
 def _may_remember_edits(message: c.ToOwner) -> bool:

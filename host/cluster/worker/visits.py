@@ -1,5 +1,6 @@
 """The port through which a worker gives each child its files, and returns what the child changed."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from ....protocol.cluster.messages import FromOwner, ToOwner
@@ -14,8 +15,8 @@ class Visit(Protocol):
 
     def incoming(self, message: FromOwner) -> FromOwner: ...
 
-    async def outgoing(self, message: ToOwner) -> ToOwner:
-        """Called for each message in order, while later ones wait. An error fails the task."""
+    async def outgoing(self, message: ToOwner) -> Sequence[ToOwner]:
+        """What to send in place of a message. Later ones wait meanwhile, and an error fails the task."""
         ...
 
     async def close(self) -> None: ...
@@ -41,8 +42,8 @@ class _InPlace:
     def incoming(self, message: FromOwner) -> FromOwner:
         return message
 
-    async def outgoing(self, message: ToOwner) -> ToOwner:
-        return message
+    async def outgoing(self, message: ToOwner) -> Sequence[ToOwner]:
+        return (message,)
 
     async def close(self) -> None:
         pass
