@@ -13,16 +13,17 @@ class Channel:
         """Steering messages (from `send`) that are not in the conversation yet."""
         self._unrecorded = 0
         self._all_recorded = asyncio.Event()
-        self._may_proceed = asyncio.Event()
+        self._grant: asyncio.Future[None] | None = None
 
-    async def ask(self, wanted: RequestWanted) -> None:
-        """Wait until the run allows a request."""
-        self._may_proceed.clear()
+    def ask(self, wanted: RequestWanted) -> asyncio.Future[None]:
+        """Ask the run to allow a request. The future is done once it does."""
+        self._grant = asyncio.get_running_loop().create_future()
         self.report(wanted)
-        await self._may_proceed.wait()
+        return self._grant
 
     def proceed(self) -> None:
-        self._may_proceed.set()
+        if self._grant and not self._grant.done():
+            self._grant.set_result(None)
 
     def say(self, said: Said) -> None:
         self._unrecorded += 1

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ...protocol.ports import Tool, Working
-from ...protocol.settings import ProviderLimits, Settings
+from ...protocol.settings import Settings
 from ...protocol.tasks import Setup
 from ...protocol.turns import Remarked, Report, Turn, TurnEnd
 from ..channel import Channel
@@ -16,7 +16,7 @@ from ..loop_turns import LoopTurns
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
 from .batch.service import ModelBatches
-from .rate_limit import RateLimiter
+from .gate import Gate, HostGate
 from .sdk_warnings import quietly
 
 if TYPE_CHECKING:
@@ -32,13 +32,17 @@ class ModelAgent:
         loop: asyncio.AbstractEventLoop,
         settings: Settings,
         more_tools: Callable[[Turn, Callable[[Report], None]], Awaitable[Sequence[Tool]]] | None = None,
+        gate: Gate | None = None,
     ) -> None:
-        """`more_tools` gives those that depend on the turn, such as an MCP server's."""
+        """`more_tools` gives those that depend on the turn, such as an MCP server's.
+
+        `gate` is given if other agents share it.
+        """
         self._more_tools = more_tools
         self._tools = tools
         self._loop = loop
         self._settings = settings
-        self._gates: dict[str, RateLimiter] = {}
+        self._gate = gate or HostGate(settings)
         self._clients: dict[str, ModelClient] = {}
         self._turns = LoopTurns(loop)
         self.batches = ModelBatches(self._client)
@@ -79,20 +83,7 @@ class ModelAgent:
             channel.report(Remarked(notice))
         if self._more_tools and not turn.repair:
             toolbox.add(await self._more_tools(turn, channel.report))
-        return await Conversation(
-            turn, client, self._gate(client.name), toolbox, loan, channel, self._settings
-        ).run()
-
-    def _gate(self, model: str) -> RateLimiter:
-        provider = model.partition(":")[0]
-        if provider not in self._gates:
-            limits = self._settings.providers
-            # As in the price book, `openai` stands for `openai-chat` too.
-            fallback = limits.get("openai") if provider == "openai-chat" else None
-            self._gates[provider] = RateLimiter(
-                provider, limits.get(provider) or fallback or ProviderLimits()
-            )
-        return self._gates[provider]
+        return await Conversation(turn, client, self._gate, toolbox, loan, channel, self._settings).run()
 
     async def _client(self, name: str) -> "ModelClient":
         return self._clients.get(name) or await self._loop.run_in_executor(self._loader, self._load, name)

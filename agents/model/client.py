@@ -13,7 +13,6 @@ from .caching.rules import cache_rules
 from .context import ContextWindow
 from .endpoint import Endpoint
 from .options import on_unknown_server, sdk_of, settings_for, vet_tools
-from .outage import Outage
 from .prices import Prices
 from .stream import Exchange, Wire
 from .token_estimate import Gauge
@@ -30,7 +29,6 @@ class ModelClient:
         self.gauge = Gauge()
         self.cache_rules = cache_rules(model)
         self.follow_ups = FollowUps()
-        self.outage = Outage(name)
         windows = settings.context_windows
         self.window = windows.get(name) or windows.get(model.model_name) or model.context_window
         """The size of the context window in tokens, if it is known."""

@@ -27,8 +27,8 @@ from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
 from .checkpoints import StepProgress, checkpoint_after, results_of
 from .client import ModelClient
+from .gate import Gate
 from .instructions import NO_ANSWER, instructions_for, prompt
-from .rate_limit import RateLimiter
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
 from .transcript import entry_of, filled_window, messages_of
@@ -41,7 +41,7 @@ class Conversation:
         self,
         turn: Turn,
         client: ModelClient,
-        gate: RateLimiter,
+        gate: Gate,
         toolbox: Toolbox,
         loan: Loan,
         channel: Channel,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -46,13 +46,9 @@ class Outage:
         self._up = asyncio.Event()
         self._line = asyncio.Lock()
 
-    @contextlib.contextmanager
-    def request(self) -> Generator[Attempts]:
-        attempts = Attempts()
-        try:
-            yield attempts
-        finally:
-            self._failing.discard(attempts)
+    def forget(self, attempts: Attempts) -> None:
+        """Stop counting a request that is over."""
+        self._failing.discard(attempts)
 
     async def wait(self, report: Callable[[Report], None]) -> None:
         """Wait until the outage is over, or until it is this request's turn to be the probe."""

@@ -6,11 +6,10 @@ import math
 import random
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable, Generator
 
 from ...protocol.settings import ProviderLimits
 from ...protocol.turns import Report, Waiting
-from .caching.warming import CacheWarming
 
 PATIENCE_SECONDS = 900
 """After this long with no success, a rate limit or an outage pauses the run, as an empty quota does."""
@@ -30,8 +29,6 @@ class RateLimiter:
         self._interval = 60 / limits.requests_per_minute if limits.requests_per_minute else 0
         self.limit = self._ceiling
         """How many requests may be in flight."""
-        self.warming = CacheWarming()
-        """The other reason to hold a request back: a sibling is writing their shared text to the cache."""
         self._queue = deque[asyncio.Future[None]]()
         self._timer: asyncio.TimerHandle | None = None
         self._admitted = 0
@@ -46,22 +43,25 @@ class RateLimiter:
         self._rounds = 2
         self._step = 1
 
-    @contextlib.asynccontextmanager
-    async def place(self, report: Callable[[Report], None]) -> AsyncGenerator[None]:
-        """Wait, in order of arrival, until there is room for one more request."""
+    async def acquire(self, report: Callable[[Report], None]) -> None:
+        """Wait, in order of arrival, until there is room for one more request. `release` must follow."""
         admitted = asyncio.get_running_loop().create_future()
         self._queue.append(admitted)
         self._admit()
+        if admitted.done():
+            return
+        report(Waiting(self._reason()))
         try:
-            if not admitted.done():
-                report(Waiting(self._reason()))
-                await admitted
-                report(Waiting(None))
-            yield
-        finally:
-            if admitted.done() and not admitted.cancelled():
-                self._admitted -= 1
+            await admitted
+        except asyncio.CancelledError:
+            self._admitted -= not admitted.cancelled()
             self._admit()
+            raise
+        report(Waiting(None))
+
+    def release(self) -> None:
+        self._admitted -= 1
+        self._admit()
 
     @property
     def busy(self) -> bool:

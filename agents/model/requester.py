@@ -1,18 +1,16 @@
 """Sends one turn's requests, within the provider's rate limit and the run's budget, with retries.
 
-`Requester._persist` decides what follows a failed request. `failures.py` classifies the error, `outage.py`
-says whether to retry, wait or pause the run, and `rate_limit.py` handles rate limits and the back-off.
+`Requester._persist` decides what follows a failed request. `failures.py` classifies the error, and the gate
+(`gate.py`) says when a request may be sent, and whether to retry, wait or pause the run.
 """
 
 import asyncio
-import contextlib
 import dataclasses
 import hashlib
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import msgspec
 from pydantic_ai.exceptions import ModelContextWindowExceededError
@@ -32,11 +30,9 @@ from ...protocol.turns import (
     LentTool,
     OutOfQuota,
     Remarked,
-    RequestDropped,
     RequestWanted,
     Turn,
     Unanswered,
-    Waiting,
 )
 from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.processes import open_files
@@ -47,10 +43,10 @@ from .batch.spool import spool
 from .caching.plan import CachePlan
 from .client import ModelClient
 from .context import ContextWindow
+from .gate import FailedAttempt, Gate, GatedRequest, RequestEnd, RetryAdvice, RetryDelay, Sender
 from .instructions import SystemPrompt
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
-from .outage import Attempts
-from .rate_limit import PATIENCE_SECONDS, RateLimiter, back_off
+from .rate_limit import PATIENCE_SECONDS, back_off
 from .stream import Exchange
 from .transcript import cut_off_thinking, usage_of
 
@@ -59,8 +55,8 @@ _TRIM_TO = 0.5
 """Trim at 90% of the input window, down to 50%. The gap is wide as each trim spoils the prompt cache."""
 _WARMING_TOKENS = 16
 """The most that a request which only warms the cache generates."""
-HOLD_SECONDS = 0.1
-"""How long a request keeps its admission by the rate limiter while it waits for its budget."""
+
+_Cause: TypeAlias = Literal["open files", "quota", "rate limit", "overflow", "schema", "transient", "other"]
 
 
 @dataclass(frozen=True)
@@ -74,8 +70,8 @@ class Heard:
 @dataclass(frozen=True)
 class _Miss:
     error: Exception
-    hopeless: bool = False
-    """Whether it is a rate limit that is not worth waiting for."""
+    cause: _Cause
+    advice: RetryAdvice
 
 
 class Requester:
@@ -83,7 +79,7 @@ class Requester:
         self,
         turn: Turn,
         client: ModelClient,
-        gate: RateLimiter,
+        gate: Gate,
         channel: Channel,
         settings: Settings,
         messages: Sequence[ModelMessage],
@@ -93,7 +89,6 @@ class Requester:
         self._turn = turn
         self._client = client
         self._gate = gate
-        self._outage = client.outage
         self._channel = channel
         self._settings = settings
         offered = msgspec.json.encode([(tool.name, tool.description, tool.parameters) for tool in tools])
@@ -115,8 +110,10 @@ class Requester:
         )
         self._remarked = False
         self._least_cap = settings.max_response_tokens
-        self._grant: asyncio.Task[None] | None = None
-        """The budget request: still waiting for its `Proceed`, or granted and not used yet."""
+        lag = client.cache_rules.lag if client.cache_rules else 0
+        self._sender = Sender(turn.run_id, turn.task_id, client.name, self._cache.prefixes, lag)
+        self._end: RequestEnd = "unsent"
+        """How the request would end if it were given up now."""
 
     @property
     def cap(self) -> int | None:
@@ -135,8 +132,11 @@ class Requester:
 
     async def next(self) -> Heard | Failed:
         """Get the next response, which joins the context, or say why there is none."""
-        with self._outage.request() as attempts:
-            return await self._persist(attempts)
+        request, self._end = self._gate.request(self._sender, self._channel), "unsent"
+        try:
+            return await self._persist(request)
+        finally:
+            request.close(self._end)
 
     async def defer(self) -> Deferred | Failed:
         """Encode the next request for a batch, or say why the one that a batch left unanswered stays so."""
@@ -182,7 +182,8 @@ class Requester:
         error, digest = error_of(unanswered, self._client), self._schema_digest
         retries = self._settings.max_retries
         if failures.out_of_quota(error):
-            await self._pause_run("quota", error)
+            self._channel.report(self._pause("quota", error))
+            await self._channel.ask(self._wanted())
         elif failures.overflowed(error):
             if unanswered.times <= retries + 1 and await self._make_room(error):
                 return None
@@ -211,113 +212,76 @@ class Requester:
             if (usage := usage_of(response)) and self._fullness() <= _TRIM_AT:
                 client.gauge.learn(self.context.size, usage)
 
-    async def _persist(self, attempts: Attempts) -> Heard | Failed:
-        client, digest, retries = self._client, self._schema_digest, 0
+    async def _persist(self, request: GatedRequest) -> Heard | Failed:
+        client, digest, retries, most = self._client, self._schema_digest, 0, self._settings.max_retries
         enforce = digest is not None and digest not in client.rejected_schemas
+        first: RetryDelay | OutOfQuota | None = None
         while True:
             await self._fit()
             cap = self.cap
-            outcome = await self._attempt(enforce, attempts)
+            await request.admit(self._wanted, first, client.wire.wait_in_line)
+            outcome, first = await self._send(request, enforce), None
             if isinstance(outcome, Heard):
                 if digest and not enforce:
                     client.rejected_schemas.add(digest)
                 return outcome
-            error = outcome.error
-            if open_files.ran_out(error):
-                # Our other requests will free their sockets, so a retry counts only if there are none.
-                retries += not self._gate.busy
-                if retries > self._settings.max_retries:
+            error, advice = outcome.error, outcome.advice
+            match outcome.cause, advice.action:
+                case "open files", action:
+                    retries += action != "wait"
+                    if retries > most:
+                        return self._explain(error)
+                    remark = f"Requests waited: too many open files. {open_files.remedy()}."
+                    self._channel.report(Remarked(remark))
+                    first = RetryDelay("room under the limit on open files", back_off(1, 1))
+                case ("quota", _) | ("rate limit", "pause"):
+                    first = self._pause("quota", error)
+                case "overflow", _:
+                    if not await self._make_room(error) and self.cap == cap:
+                        return self._explain(error)
+                case "schema", _:
+                    enforce = False  # The instructions hold the schema too.
+                case _, "wait":
+                    pass
+                case "transient", "pause":
+                    first = self._pause("outage", error)
+                case "transient", "give up":
+                    return msgspec.structs.replace(self._explain(error), fatal=True)
+                case "transient", _ if retries < most:
+                    retries += 1
+                    asked = failures.retry_after(error)
+                    seconds = back_off(0.2, retries) if asked is None else min(asked, PATIENCE_SECONDS)
+                    first = RetryDelay(f"retry {retries} of {most} at {client.name}", seconds)
+                case "transient", _:
+                    failed = self._explain(error)
+                    return msgspec.structs.replace(failed, fatal=failed.fatal or not advice.ever_answered)
+                case _:
                     return self._explain(error)
-                await self._wait_for_files()
-            elif outcome.hopeless or failures.out_of_quota(error):
-                await self._pause_run("quota", error)
-            elif failures.rate_limited(error):
-                continue
-            elif failures.overflowed(error):
-                if not await self._make_room(error) and self.cap == cap:
-                    return self._explain(error)
-            elif enforce and failures.may_be_the_schema(error):
-                # The instructions hold the schema too.
-                enforce = False
-            elif failures.transient(error) and self._settings.max_retries:
-                match self._outage.failed(attempts, failures.scope(error), failures.retry_after(error)):
-                    case "wait":
-                        pass
-                    case "pause":
-                        await self._pause_run("outage", error)
-                    case "give up":
-                        return msgspec.structs.replace(self._explain(error), fatal=True)
-                    case "retry alone" if retries < self._settings.max_retries:
-                        retries += 1
-                        await self._wait_to_retry(error, retries)
-                    case "retry alone":
-                        failed = self._explain(error)
-                        return msgspec.structs.replace(
-                            failed, fatal=failed.fatal or not self._outage.answered
-                        )
-            else:
-                return self._explain(error)
 
-    async def _attempt(self, enforce: bool, attempts: Attempts) -> Heard | _Miss:
-        """Send the request once.
+    def _cause(self, error: Exception, enforce: bool) -> _Cause:
+        if open_files.ran_out(error):
+            return "open files"
+        if failures.out_of_quota(error):
+            return "quota"
+        if failures.rate_limited(error):
+            return "rate limit"
+        if failures.overflowed(error):
+            return "overflow"
+        if enforce and failures.may_be_the_schema(error):
+            return "schema"
+        return "transient" if failures.transient(error) and self._settings.max_retries else "other"
 
-        It passes the rate limiter first, so that queued requests reserve no budget. But other runs share the
-        limiter, so a request that has to wait for its budget leaves it meanwhile. It waits for a warm cache
-        holding neither, and begins to warm one only once it has both.
-        """
-        warming, prefixes, patience = self._gate.warming, self._cache.prefixes, None
+    async def _send(self, request: GatedRequest, enforce: bool) -> Heard | _Miss:
+        """Send an admitted request once."""
+        client, context, began = self._client, self.context, time.monotonic()
+        exchange, self._end = Exchange(on_begin=request.begun), "cancelled"
         try:
-            await self._outage.wait(self._channel.report)
-            while True:
-                if self._grant:
-                    await self._grant
-                elif warming.busy(prefixes):
-                    patience = patience or time.monotonic() + self._settings.cache_warming_seconds
-                    await warming.wait(prefixes, patience, self._channel.report)
-                async with self._gate.place(self._channel.report):
-                    grant = self._grant or self._ask()
-                    await asyncio.wait([grant], timeout=HOLD_SECONDS)
-                    if not grant.done():
-                        self._gate.pass_up()
-                        continue
-                    await self._client.wire.wait_in_line()
-                    self._grant = None
-                    if warming.busy(prefixes) and (patience is None or time.monotonic() < patience):
-                        self._gate.pass_up()
-                    elif self._gate.claim():
-                        return await self._send(enforce, attempts)
-                    self._channel.report(RequestDropped(maybe_paid=False))
-        except asyncio.CancelledError:
-            if self._grant and not self._grant.cancel() and not self._grant.cancelled():
-                self._channel.report(RequestDropped(maybe_paid=False))
-            raise
-
-    def _ask(self) -> asyncio.Task[None]:
-        self._grant = asyncio.create_task(self._channel.ask(self._wanted()))
-        return self._grant
-
-    async def _send(self, enforce: bool, attempts: Attempts) -> Heard | _Miss:
-        client, context, exchange, began = self._client, self.context, Exchange(), time.monotonic()
-        attempts.sent()
-        with self._gate.sending() as ticket, self._warming(exchange) as cached:
-            try:
-                parameters = self._enforcing() if enforce else self._plain
-                response = await client.wire.request(context.messages, self._options(), parameters, exchange)
-                cached()
-            except asyncio.CancelledError:
-                self._channel.report(RequestDropped(maybe_paid=True))
-                raise
-            except Exception as error:
-                if exchange.accepted or failures.has_status(error):
-                    self._outage.answered = True
-                    if not failures.transient(error):
-                        self._outage.ended()
-                begun = exchange.content or failures.billable(error, exchange.accepted)
-                self._channel.report(RequestDropped("in full" if begun else False))
-                limited = failures.rate_limited(error)
-                return _Miss(error, limited and not self._gate.refused(ticket, failures.retry_after(error)))
-        self._gate.succeeded()
-        self._outage.succeeded(attempts)
+            parameters = self._enforcing() if enforce else self._plain
+            response = await client.wire.request(context.messages, self._options(), parameters, exchange)
+        except Exception as error:
+            cause, self._end = self._cause(error, enforce), "unsent"
+            return _Miss(error, cause, await request.failed(_failed_attempt(error, cause, exchange)))
+        self._end = "answered"
         duration_ms, usage = round(1000 * (time.monotonic() - began)), usage_of(response)
         if usage:
             client.gauge.learn(context.size, usage)
@@ -334,14 +298,6 @@ class Requester:
         goes_on = len(self.context.messages) > 1 or client.follow_ups.likely(self._cache.kind)
         own = settings_for(client.model, self._turn.setup, has_tools=has_tools, cap=self.cap)
         return own | self._cache.settings(goes_on=goes_on)
-
-    @contextlib.contextmanager
-    def _warming(self, exchange: Exchange) -> Generator[Callable[[], None]]:
-        """Hold back the requests that share this one's prefixes, until its response begins."""
-        lag = rules.lag if (rules := self._client.cache_rules) else 0
-        with self._gate.warming.sending(self._cache.prefixes, self._settings.cache_warming_seconds) as cached:
-            exchange.on_begin = partial(_after, lag, cached) if lag else cached
-            yield cached
 
     def _enforcing(self) -> ModelRequestParameters:
         return dataclasses.replace(
@@ -365,25 +321,10 @@ class Requester:
             Amount(likely_in + likely_out, client.prices.likely(likely_in, likely_out)),
         )
 
-    async def _pause_run(self, cause: Literal["quota", "outage"], error: Exception) -> None:
-        """Ask the run to pause, and wait outside the rate limiter, since it may never be resumed."""
+    def _pause(self, cause: Literal["quota", "outage"], error: Exception) -> OutOfQuota:
+        """The report that asks the run to pause."""
         awaited = "the provider's quota" if cause == "quota" else "the end of an outage"
-        self._channel.report(OutOfQuota(f"{awaited}: {self._explain(error).error}", cause))
-        await self._ask()
-
-    async def _wait_for_files(self) -> None:
-        self._channel.report(Remarked(f"Requests waited: too many open files. {open_files.remedy()}."))
-        self._channel.report(Waiting("room under the limit on open files"))
-        await asyncio.sleep(back_off(1, 1))
-        self._channel.report(Waiting(None))
-
-    async def _wait_to_retry(self, error: Exception, retries: int) -> None:
-        asked = failures.retry_after(error)
-        self._channel.report(
-            Waiting(f"retry {retries} of {self._settings.max_retries} at {self._client.name}")
-        )
-        await asyncio.sleep(back_off(0.2, retries) if asked is None else min(asked, PATIENCE_SECONDS))
-        self._channel.report(Waiting(None))
+        return OutOfQuota(f"{awaited}: {self._explain(error).error}", cause)
 
     def _explain(self, error: Exception) -> Failed:
         return failures.explain(error, self._client.name, self._client.endpoint, self._turn.setup.effort)
@@ -433,8 +374,18 @@ class Requester:
         return shrank
 
 
-def _after(seconds: float, callback: Callable[[], None]) -> None:
-    asyncio.get_running_loop().call_later(seconds, callback)
+def _failed_attempt(error: Exception, cause: _Cause, exchange: Exchange) -> FailedAttempt:
+    begun = exchange.content or failures.billable(error, exchange.accepted)
+    responded = exchange.accepted or failures.has_status(error)
+    retry_after = failures.retry_after(error)
+    return FailedAttempt(
+        maybe_paid="in full" if begun else False,
+        server=("failing" if failures.transient(error) else "up") if responded else "silent",
+        cause=cause if cause in ("rate limit", "open files", "transient") else None,
+        scope=failures.scope(error),
+        # JSON has no infinity, and all delays beyond our patience are alike.
+        retry_after=retry_after and min(retry_after, 2 * PATIENCE_SECONDS),
+    )
 
 
 def _definition(tool: Tool | LentTool) -> ToolDefinition:

@@ -9,8 +9,7 @@ from email.utils import formatdate
 
 import pytest
 
-from callboard.agents.model import rate_limit as gate
-from callboard.agents.model import requester
+from callboard.agents.model import gate, rate_limit
 from callboard.protocol.settings import ProviderLimits
 from callboard.protocol.tasks import Usage
 from callboard.protocol.turns import (
@@ -29,7 +28,7 @@ from support.model_turns import PATIENCE, Child, both_wires, in_order, scripted
 
 @pytest.fixture
 def places_are_kept(monkeypatch):
-    monkeypatch.setattr(requester, "HOLD_SECONDS", PATIENCE)
+    monkeypatch.setattr(gate, "HOLD_SECONDS", PATIENCE)
 
 
 def one_by_one(*replies):
@@ -62,7 +61,7 @@ def test_a_crowd_adapts_to_a_server_with_room_for_four(headers, tmp_path):
 
 
 def test_concurrency_falls_to_what_succeeded_and_comes_back():
-    limiter = gate.RateLimiter("acme", ProviderLimits(max_concurrency=35))
+    limiter = rate_limit.RateLimiter("acme", ProviderLimits(max_concurrency=35))
     requests = [limiter.sending() for _ in range(35)]
     tickets = [request.__enter__() for request in requests]
     for request, ticket in list(zip(requests, tickets, strict=True))[4:]:
@@ -191,7 +190,7 @@ def test_an_empty_quota_is_reported_and_waited_on(wire, tmp_path):
 
 
 def test_a_rate_limit_that_never_lifts_counts_as_an_empty_quota(tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(rate_limit, "PATIENCE_SECONDS", 0.05)
     replies = [Error(429)]
     with scripted("openai", tmp_path, lambda _: replies[-1]) as (bench, _):
         child = bench.start()
