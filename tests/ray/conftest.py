@@ -1,4 +1,4 @@
-"""Ray contacts outside addresses by default, so these tests start it only on a `Network` with no route out."""
+"""Ray contacts outside addresses by default, so tests start it only on a `Network` with no route out."""
 
 import importlib.metadata
 import os

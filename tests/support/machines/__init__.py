@@ -5,8 +5,8 @@
         server = network.serve(script)
         host.callboard(folder, "run", "flow.js", env=server.env)
 
-Each machine has its own processes, host name, /tmp and environment. It has two veth pairs to a switch: one leads to
-the other machines, and one to the scripted model, so a machine that is cut off can still spend money.
+Each machine has its own processes, host name, /tmp and environment. It has two veth pairs to a switch: one
+leads to the other machines, and one to the scripted model, so a machine that is cut off can still spend.
 """
 
 from .machine import Machine, eventually, why_unavailable
