@@ -1,9 +1,10 @@
-"""Chooses the transport that a host's settings name."""
+"""Chooses the transport that the settings ask for."""
 
 from ...protocol.cluster.transport import Transport
-from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
+from .ray.transport import RayTransport
 
 
 def transport_for(settings: Settings) -> Transport:
-    raise BadInput("BAD_SETTING", f"No transport can reach the cluster '{settings.ray}'.")
+    assert settings.ray is not None
+    return RayTransport(settings.ray)

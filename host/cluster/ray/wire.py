@@ -1,0 +1,64 @@
+"""The messages between the host and its Ray driver, which cross a socket pair."""
+
+from typing import TypeAlias
+
+import msgspec
+
+from ....protocol.base import Message
+from ....protocol.cluster.transport import Joined, Left, Received
+from ..process import framed
+
+LOCAL = "local"
+
+
+class SendPacket(Message, frozen=True):
+    worker: str
+    packet: bytes
+
+
+class DropWorker(Message, frozen=True):
+    worker: str
+    replace: bool
+
+
+class Disconnect(Message, frozen=True):
+    """Stop the workers, and exit."""
+
+
+class Connecting(Message, frozen=True):
+    address: str
+    """With `auto` resolved."""
+
+
+class HeadAnswered(Message, frozen=True):
+    """The driver's heartbeat, which also shows that the GCS is alive."""
+
+
+class WorkersStarted(Message, frozen=True):
+    """The nodes that were there at the start have their workers."""
+
+
+class NodeUnfit(Message, frozen=True):
+    """A worker could not start."""
+
+    worker: Joined
+    code: str
+    reason: str
+
+
+class ConnectFailed(Message, frozen=True):
+    code: str
+    reason: str
+
+
+ToDriver: TypeAlias = SendPacket | DropWorker | Disconnect
+FromDriver: TypeAlias = (
+    Connecting | HeadAnswered | WorkersStarted | NodeUnfit | ConnectFailed | Joined | Received | Left
+)
+
+TO_DRIVER: msgspec.msgpack.Decoder[ToDriver] = msgspec.msgpack.Decoder(ToDriver)
+FROM_DRIVER: msgspec.msgpack.Decoder[FromDriver] = msgspec.msgpack.Decoder(FromDriver)
+
+
+def encoded(message: ToDriver | FromDriver) -> bytes:
+    return framed(msgspec.msgpack.encode(message))
