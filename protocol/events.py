@@ -6,6 +6,7 @@ import msgspec
 
 from .base import Data, Json, Permission
 from .catalog import Execution
+from .cluster.placement import StayReason
 from .evidence import Evidence
 from .launch import Origin
 from .questions import QuestionKind
@@ -14,7 +15,7 @@ from .scripts import Budget, Fault
 from .tasks import Amount, EarlierUse, Price, TaskResult, Usage, WorktreePath
 from .teams.events import TeamEventData
 
-PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled"]
+PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled", "cluster"]
 RunLimit: TypeAlias = Literal["maxTokens", "maxCost", "maxAgents"]
 
 
@@ -130,6 +131,11 @@ class AgentStarted(EventData, frozen=True, tag="agent-started"):
     phase: str | None = None
     model: str | None = None
     worktree: WorktreePath | None = None
+    node: str | None = None
+    worker: str | None = None
+    """Where it runs, if not on the host."""
+    stays: StayReason | None = None
+    """Why it runs on the host, if there is a cluster."""
 
 
 class AgentCompleted(EventData, frozen=True, tag="agent-completed"):
@@ -151,10 +157,28 @@ class AgentWaiting(EventData, frozen=True, tag="agent-waiting"):
 
 
 class AgentContinued(EventData, frozen=True, tag="agent-continued"):
-    """A child has a slot again, after a wait or an interruption."""
+    """A child has a slot again, after a wait or an interruption. The other fields are as at its start."""
 
     task_id: str
     child_id: str
+    node: str | None = None
+    worker: str | None = None
+    stays: StayReason | None = None
+
+
+class AgentLost(EventData, frozen=True, tag="agent-lost"):
+    """A child's worker was lost, or could not take it. The child queues for a slot, to go on elsewhere."""
+
+    task_id: str
+    node: str | None
+    reason: str
+
+
+class SaveRecorded(EventData, frozen=True, tag="edits-saved"):
+    """Whether the host has all the edits that a remote child's conversation remembers. At first it does."""
+
+    task_id: str
+    saved: bool
 
 
 class AgentTimed(EventData, frozen=True, tag="agent-timed"):
@@ -170,6 +194,8 @@ class TaskRetried(EventData, frozen=True, tag="task-retried"):
     task_id: str
     first_entry: int
     """Where the next child's conversation starts among the task's stored entries."""
+    started_over: bool = False
+    """The child's edits could not be restored. This uses none of the task's retries."""
 
 
 class AgentWrote(EventData, frozen=True, tag="agent-wrote"):
@@ -397,6 +423,8 @@ RunEventData: TypeAlias = (
     | AgentCompleted
     | AgentWaiting
     | AgentContinued
+    | AgentLost
+    | SaveRecorded
     | AgentTimed
     | TaskRetried
     | AgentWrote

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, assert_never
 from . import events, script_events
 from .base import Json, Permission
 from .batches.state import OpenBatch
+from .cluster.placement import StayReason
 from .events import RunEnding, RunStarted, StoredEvent
 from .older_events import error_quoted_in
 from .questions import Question
@@ -43,6 +44,14 @@ class TaskState:
     """Where its last child's conversation starts among its stored entries."""
     next_entry: int | None = None
     """Where the response to its last batched request belongs among its stored entries."""
+    node: str | None = None
+    worker: str | None = None
+    stays: StayReason | None = None
+    """Where its child last ran, or why that was the host."""
+    lost: int = 0
+    """How many times it had to leave a worker."""
+    started_over: bool = False
+    """Whether it began again from its prompt, because its edits could not be restored."""
 
 
 @dataclass(slots=True)
@@ -121,6 +130,8 @@ class RunState:
     """By task, the token of the batch that has its request."""
     unbatched: set[str] = field(default_factory=set[str])
     """The tasks whose requests wait to join a batch."""
+    unsaved: set[str] = field(default_factory=set[str])
+    """The tasks whose conversations remember edits that the host does not have."""
 
     @property
     def run_id(self) -> str:
@@ -169,12 +180,19 @@ def apply(state: RunState, record: StoredEvent) -> None:
             state.tasks[task.id], task.hit = task, fact
             state.hits += 1
             _end_task(state, task, result)
+        case events.AgentLost():
+            state.active.discard(fact.task_id)
+            state.tasks[fact.task_id].lost += 1
         case events.AgentWaiting():
             state.active.discard(fact.task_id)
         case events.AgentContinued():
-            _activate(state, fact.task_id)
+            _activate(state, fact)
+        case events.SaveRecorded():
+            (state.unsaved.discard if fact.saved else state.unsaved.add)(fact.task_id)
         case events.TaskRetried():
             state.tasks[fact.task_id].first_entry = fact.first_entry
+            state.tasks[fact.task_id].started_over |= fact.started_over
+            state.unsaved.discard(fact.task_id)
         case events.AgentWrote():
             state.writers.add(fact.task_id)
         case events.ConfigChanged():
@@ -342,12 +360,14 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
     task.child_id = task.last_child_id = fact.child_id
     state.children += 1
     state.unmetered |= fact.provider in _UNMETERED
-    _activate(state, task.id)
+    _activate(state, fact)
 
 
-def _activate(state: RunState, task_id: str) -> None:
-    state.active.add(task_id)
-    state.unbatched.discard(task_id)
+def _activate(state: RunState, fact: events.AgentStarted | events.AgentContinued) -> None:
+    task = state.tasks[fact.task_id]
+    task.node, task.worker, task.stays = fact.node, fact.worker, fact.stays
+    state.active.add(task.id)
+    state.unbatched.discard(task.id)
     state.peak = max(state.peak, len(state.active))
 
 

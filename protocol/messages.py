@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET
 
 from .base import Data, Json, Message
+from .cluster.placement import Needs, StayReason
+from .cluster.workers import WorkerInfo
 from .events import RunEnding, StoredEvent
 from .evidence import Evidence, VerificationReport
 from .launch import Launch
@@ -49,6 +51,8 @@ class AcquireSlot(Message, frozen=True):
     """Among one member's leaves, the highest goes first."""
     serial: int = 0
     """The grant repeats it, so that the grant of a request that was taken back can be told apart."""
+    needs: Needs | None = None
+    """Set if the host has a cluster."""
 
 
 class ReleaseSlot(Message, frozen=True):
@@ -82,6 +86,15 @@ class Explain(Message, frozen=True):
 class SlotGranted(Message, frozen=True):
     ticket: str
     serial: int = 0
+    worker: WorkerInfo | None = None
+    stays: StayReason | None = None
+    """With a cluster: where the child runs, or why that is the host."""
+
+
+class ClusterLost(Message, frozen=True):
+    """The owner has or wants children on workers, and the cluster is gone."""
+
+    reason: str
 
 
 class Explained(Message, frozen=True):
@@ -223,7 +236,13 @@ class ConfigFilesSeen(Message, frozen=True):
     """Those that its worktree has changes to."""
 
 
-ChildNews: TypeAlias = Progress | BaselineTaken | Checked | SentBack | ConfigFilesSeen
+class EditsSaved(Message, frozen=True):
+    """From a worker: whether the host has all the edits that the conversation remembers from here on."""
+
+    saved: bool
+
+
+ChildNews: TypeAlias = Progress | BaselineTaken | Checked | SentBack | ConfigFilesSeen | EditsSaved
 
 
 class ChildReported(Message, frozen=True):

@@ -30,6 +30,8 @@ class Capacity(Struct, frozen=True):
     per_member_leaves: Count = 6
     provider_request_limit: Count | None = None
     max_members: Count = 24
+    host_slots: Count = 35
+    """With a cluster, how many of the slots may go to workflows' tasks that stay with the host."""
 
     @property
     def slots(self) -> int:

@@ -59,8 +59,11 @@ class Approvals:
         """The question that asks to approve the run itself."""
         self._listeners: dict[str, Callable[[Json], None]] = {}
         """By question, who waits for the answer."""
+        self._announced: set[str] = set()
         self._tool_questions: defaultdict[str, list[str]] = defaultdict(list)
         """By task, those that its child has asked. The state drops them as soon as the run is ending."""
+        self._unused: dict[str, dict[str, str]] = {}
+        """By task and tool call, the questions that its child has asked since its conversation last grew."""
         self.undelivered: defaultdict[str, list[ToolApproval]] = defaultdict(list)
         """By task, the answers that wait for its child to have a slot again."""
         replay = opening.replay
@@ -100,7 +103,8 @@ class Approvals:
 
     def _announce(self, id: str) -> None:
         question = self._state.questions[id]
-        if question.kind != "ask" and self._launch.approvals_by == "approver":
+        if question.kind != "ask" and self._launch.approvals_by == "approver" and id not in self._announced:
+            self._announced.add(id)
             self._out.do(Announce(question))
 
     def answer(self, id: str, value: Json) -> bool:
@@ -161,6 +165,7 @@ class Approvals:
             if key in self._inherited:
                 self.answer(id, self._inherited.pop(key))
         self._tool_questions[task_id].append(id)
+        self._unused.setdefault(task_id, {})[key] = id
         self.await_answer(id, partial(self._deliver, task_id, wanted.request))
         if id in self._listeners:
             self._out.do(StartTimer(PATIENCE_SECONDS, PatienceOver(task_id)))
@@ -191,16 +196,30 @@ class Approvals:
 
     def continued(self, task_id: str) -> None:
         """A child that was set aside has a slot again, so it may hear its answers."""
-        self._out.record(AgentContinued(task_id, self._state.tasks[task_id].last_child_id))
+        task = self._state.tasks[task_id]
+        self._out.record(AgentContinued(task_id, task.last_child_id, task.node, task.worker, task.stays))
         for approval in self.undelivered.pop(task_id, ()):
             self._out.do(TellChild(task_id, approval))
         if self.awaited_by(task_id):
             self._out.do(StartTimer(PATIENCE_SECONDS, PatienceOver(task_id)))
 
+    def said(self, task_id: str) -> None:
+        """An approved call begins only once an entry is stored, so from here on its answer is used up."""
+        self._unused.pop(task_id, None)
+
+    def child_lost(self, task_id: str) -> None:
+        """Keep the task's open questions and unused answers for its next Child, which asks for them again."""
+        self.undelivered.pop(task_id, None)
+        for id in self._tool_questions.pop(task_id, ()):
+            self._listeners.pop(id, None)
+        if unused := self._unused.pop(task_id, None):
+            self._left_over[task_id] |= unused
+
     def withdraw(self, task_id: str) -> None:
         """Drop a task's questions and unused answers, as its child has ended. Its next one asks anew."""
         self.undelivered.pop(task_id, None)
         self._left_over.pop(task_id, None)
+        self._unused.pop(task_id, None)
         self._tool_questions.pop(task_id, None)
         for id in self._asked_for(task_id):
             self._listeners.pop(id, None)

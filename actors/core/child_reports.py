@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TypeAlias, assert_never
 
 from ...protocol import events, turns
-from ...protocol.messages import BaselineTaken, Checked, ConfigFilesSeen, IndexedEntry, SentBack
+from ...protocol.messages import BaselineTaken, Checked, ConfigFilesSeen, EditsSaved, IndexedEntry, SentBack
 from ...protocol.turns import Recorded, Said
 from .effects import TellChild
 from .ledger import Ledger
@@ -24,6 +24,7 @@ Reported: TypeAlias = (
     | Checked
     | SentBack
     | ConfigFilesSeen
+    | EditsSaved
 )
 """The reports that are handled in the same way in a run and a team."""
 
@@ -62,6 +63,9 @@ class Reports:
                 out.record(events.EvidenceRecorded(evidence, id))
             case SentBack(reasons, follow_up):
                 out.record(events.VerificationFailed(id, reasons, follow_up))
+            case EditsSaved(saved):
+                if saved == (id in self._state.unsaved):
+                    out.record(events.SaveRecorded(id, saved))
             case ConfigFilesSeen(changed_at, in_worktree):
                 since = self._state.tasks[id].started_at
                 changed = [events.ConfigChange(path) for path, at in changed_at.items() if at > since]

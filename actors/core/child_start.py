@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from ...protocol.events import AgentContinued, AgentStarted, CallMark
 from ...protocol.fold import RunState
+from ...protocol.messages import SlotGranted
 from ...protocol.tasks import Setup, WorktreePath
 from ...protocol.turns import Access, Turn
 from ..routing.route import provider_of
@@ -35,14 +36,17 @@ class ChildStarter:
         call: CallMark | None = None,
         worktree: WorktreePath | None = None,
         began_in: str | None = None,
+        site: SlotGranted | None = None,
     ) -> Turn:
         """Record that the task's child starts, or goes on if it has one. Return the turn for `StartChild`.
 
         `began_in` is an earlier run that began the conversation, and so has its long tool outputs.
         """
         state = self._out.state
+        worker, stays = (site.worker, site.stays) if site else (None, None)
+        node, worker_id = (worker.node, worker.id) if worker else (None, None)
         if (known := state.tasks.get(task_id)) and known.child_id:
-            self._out.record(AgentContinued(task_id, known.child_id))
+            self._out.record(AgentContinued(task_id, known.child_id, node, worker_id, stays))
         else:
             self._out.record(
                 AgentStarted(
@@ -56,6 +60,9 @@ class ChildStarter:
                     phase=phase,
                     model=setup.model,
                     worktree=worktree,
+                    node=node,
+                    worker=worker_id,
+                    stays=stays,
                 )
             )
         outputs = f"{self._access.data_root}/outputs/{began_in or state.run_id}/{task_id}"

@@ -20,7 +20,7 @@ from .endings import record_ending
 from .ledger import Ledger
 from .outbox import Outbox
 
-LifecycleMessage: TypeAlias = m.Control | m.Drain | m.Interrupt | m.Fail
+LifecycleMessage: TypeAlias = m.Control | m.Drain | m.Interrupt | m.Fail | m.ClusterLost
 WindDown: TypeAlias = Literal["stop", "fail", "fail gently", "interrupt"]
 """Why work ends. In a gentle failure, children whose results were awaited may finish: they are paid for."""
 
@@ -84,6 +84,8 @@ class Lifecycle:
                 self.drain(reason)
             case m.Interrupt(reason):
                 self.interrupt(reason)
+            case m.ClusterLost(reason):
+                self.pause_itself("cluster", f"its cluster, which is gone: {reason}")
             case _:
                 self.control(message)
 

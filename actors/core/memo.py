@@ -83,7 +83,7 @@ class _ToolQuestions:
             case events.AgentStarted() | events.AgentContinued() if fact.task_id in self.unused:
                 self._at_work.add(fact.task_id)
                 self.unused[fact.task_id] = {}
-            case events.AgentWaiting():
+            case events.AgentWaiting() | events.AgentLost():
                 self._at_work.discard(fact.task_id)
             case events.RunInterrupted():
                 self._at_work.clear()
@@ -215,6 +215,7 @@ class Memo:
         """By id, the names of the tasks that have not ended."""
         keys: dict[str, str] = {}
         batched: set[str] = set()
+        unsaved: set[str] = set()
         inherited: dict[str, Unfinished] = {}
         first_entries: dict[str, int] = {}
         superseded: dict[str, Unfinished | None] = {}
@@ -233,7 +234,7 @@ class Memo:
             earlier = earlier if earlier and earlier.task_id == id else None
             was_batched = id in batched or bool(earlier and earlier.batched)
             only_if_waiting &= not was_batched
-            if only_if_waiting and not (earlier or id in approvals.unused):
+            if id in unsaved or (only_if_waiting and not (earlier or id in approvals.unused)):
                 return
             began_in = earlier.began_in if earlier else run_id
             left = Unfinished(run_id, id, name, began_in, whole_trails[id], first_entries.get(id, 0))
@@ -263,7 +264,10 @@ class Memo:
                     inherited = inherited or {left.task_id: left for left in self._unfinished.values()}
                     if id in inherited:
                         inherited[id].answered_in = run_id
+                case events.SaveRecorded(id, saved):
+                    (unsaved.discard if saved else unsaved.add)(id)
                 case events.TaskRetried(id):
+                    unsaved.discard(id)
                     first_entries[id], whole_trails[id] = fact.first_entry, whole_trails[id].for_retry()
                 case events.BaselineRecorded():
                     whole_trails[fact.task_id].baseline = fact.baseline

@@ -36,6 +36,13 @@ class Trail:
         return Trail(self.baseline, [ran for ran in self.tools_ran if ran.mutates])
 
 
+def resuming_its_wait(entries: Sequence[Entry]) -> tuple[Entry, ...]:
+    """The same conversation. If it ends in a wait for approval, the next Child goes on with that wait."""
+    if entries and (last := entries[-1].checkpoint) and last.waiting:
+        return *entries[:-1], replace(entries[-1], checkpoint=replace(last, resume=True))
+    return tuple(entries)
+
+
 class Replay:
     def __init__(
         self, records: Iterable[StoredEvent], conversation: Callable[[str], Sequence[Entry]]
@@ -92,7 +99,7 @@ class Replay:
                 case events.AgentTimed():
                     self.worked_ms[fact.task_id] = fact.worked_ms
                 case events.TaskRetried(id):
-                    self.retries[id] += 1
+                    self.retries[id] += not fact.started_over
                     self.first_entries[id] = fact.first_entry
                     self.messages[id] = self.sent[id].copy()
                     self.trails[id] = self.trails[id].for_retry()
@@ -125,8 +132,7 @@ class Replay:
                 asked[each.task_id].append(AskedCall(each.tool, each.arguments))
         for id, entries in self.conversations.items():
             if entries and (last := entries[-1].checkpoint) and last.waiting and id not in withdrawn:
-                resumed = replace(entries[-1], checkpoint=replace(last, resume=True))
-                self.conversations[id] = (*entries[:-1], resumed)
+                self.conversations[id] = resuming_its_wait(entries)
                 self._waiting = True
             elif entries and not entries[-1].checkpoint and id in asked:
                 self.conversations[id] = (*entries[:-1], replace(entries[-1], asked=tuple(asked[id])))

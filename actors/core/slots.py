@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 
+from ...protocol.cluster.placement import Needs
 from ...protocol.messages import AcquireSlot, Answer, ReleaseSlot, SlotGranted, SlotKind, Withdraw
 from .effects import Respond
 from .outbox import Outbox
@@ -20,6 +21,8 @@ class SlotClient:
         self._serials = itertools.count(1)
         self.asked: dict[str, AcquireSlot] = {}
         self.held: set[str] = set()
+        self.placed: dict[str, SlotGranted] = {}
+        """With a cluster, the grant of each ticket in `held`."""
         self._plain: set[str] = set()
         """The tickets of `held` that are a run's tasks with no write scopes."""
         self.resting: set[str] = set()
@@ -37,10 +40,11 @@ class SlotClient:
         scopes: tuple[str, ...] = (),
         priority: int = 0,
         first: bool = False,
+        needs: Needs | None = None,
     ) -> None:
         if ticket not in self.asked and ticket not in self.held:
             request = AcquireSlot(
-                self._owner, ticket, first, scopes, kind, member, priority, next(self._serials)
+                self._owner, ticket, first, scopes, kind, member, priority, next(self._serials), needs
             )
             self.asked[ticket] = request
             self._out.do(request)
@@ -51,6 +55,8 @@ class SlotClient:
         if (request := self.asked.get(ticket)) and request.serial == grant.serial:
             del self.asked[ticket]
             self.held.add(ticket)
+            if request.needs:
+                self.placed[ticket] = grant
             if request.seat == "task" and not request.scopes and ticket not in self.resting:
                 self._plain.add(ticket)
             return True
@@ -79,6 +85,7 @@ class SlotClient:
     def _forget(self, ticket: str) -> bool:
         known = self.asked.pop(ticket, None) is not None or ticket in self.held
         self.held.discard(ticket)
+        self.placed.pop(ticket, None)
         self._plain.discard(ticket)
         return known
 

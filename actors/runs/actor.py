@@ -14,6 +14,7 @@ from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
 from ..core.child_actors import ChildActors
 from ..core.moved import after_moves
+from ..core.replay import resuming_its_wait
 from ..shared_thread import Description
 from ..wiring import Wiring
 from .children import with_conversation
@@ -46,7 +47,7 @@ class Run(JournaledActor):
         if isinstance(effect, ReloadChild):
             turn = effect.assignment.turn
             entries = self._reader.conversation(turn.run_id, turn.task_id)[effect.first_entry :]
-            effect = e.StartChild(with_conversation(effect.assignment, entries))
+            effect = e.StartChild(with_conversation(effect.assignment, resuming_its_wait(entries)))
         if self._launch.moves:
             effect = after_moves(effect, self._launch.moves)
         match effect:

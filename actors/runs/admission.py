@@ -14,6 +14,7 @@ from ..core.effects import StartTimer
 from ..core.io_waits import IoWaits
 from ..core.lifecycle import Lifecycle
 from ..core.outbox import Outbox
+from ..core.placement import Placement
 from ..core.replay import Trail
 from ..core.slots import SlotClient
 from .effects import Vet, Vetted
@@ -42,7 +43,7 @@ class OpenTask:
     stops: list[int] = field(default_factory=list[int])
     entries: tuple[Entry, ...] = ()
     steers: list[str] = field(default_factory=list[str])
-    """Its conversation, and the messages that are not in it yet, from before an interruption."""
+    """Its conversation from before an interruption, and the messages that are not in it yet."""
     place: WorktreePath | None = None
     trail: Trail | None = None
     last_text: str | None = None
@@ -57,7 +58,7 @@ class OpenTask:
     began_in: str | None = None
     """The earlier run that began its conversation, and has its long tool outputs."""
     stored: bool = False
-    """It has waited for a batch, so its conversation is in the store, and not in `entries`."""
+    """It has waited for a batch or lost a worker, so its conversation is in the store, not in `entries`."""
     unanswered: Unanswered | None = None
     enforced_schema: bool = True
     """Whether its last batched request may have asked the provider to enforce a schema."""
@@ -69,13 +70,20 @@ class Admission:
     """Admission control: tasks request slots in call order, each once its setup has been validated."""
 
     def __init__(
-        self, out: Outbox, lifecycle: Lifecycle, slots: SlotClient, io: IoWaits, at_once: int | None
+        self,
+        out: Outbox,
+        lifecycle: Lifecycle,
+        slots: SlotClient,
+        io: IoWaits,
+        placement: Placement,
+        at_once: int | None,
     ) -> None:
         """`at_once` is the most slots that the run may hold or ask for."""
         self._out = out
         self._lifecycle = lifecycle
         self._slots = slots
         self._io = io
+        self._placement = placement
         self.queued: dict[str, OpenTask] = {}
         self.prefixes = SharedPrefixes()
         self._interrupted: set[str] = set()
@@ -84,6 +92,8 @@ class Admission:
         """The other queued tasks."""
         self._returning: dict[str, OpenTask] = {}
         """Running children that gave their slots up, and want them back."""
+        self._displaced: set[str] = set()
+        """The queued tasks that have lost their workers."""
         self._unasked: deque[OpenTask] = deque()
         self._setups: dict[str, Setup] = {}
         self._vetted: dict[str, Vetted | Fault | None] = {}
@@ -125,7 +135,8 @@ class Admission:
         key = fingerprint(setup)
         return key, self._setups.setdefault(key, setup)
 
-    def add(self, task: OpenTask) -> None:
+    def add(self, task: OpenTask, displaced: bool = False) -> None:
+        """A task that has lost its worker goes ahead of those that have yet to start."""
         setup = task.setup
         if setup.verification and setup.verification.required_read_paths:
             # Whether those files exist can change from one task to the next.
@@ -143,7 +154,11 @@ class Admission:
                 self._vetted[key] = Vetted()
         self.queued[task.id] = task
         self.prefixes.add(task.id, setup, task.prompt)
-        self._unasked.append(task)
+        if displaced:
+            self._displaced.add(task.id)
+            self._unasked.appendleft(task)
+        else:
+            self._unasked.append(task)
         if task.id in self._out.state.tasks:
             self._interrupted.add(task.id)
         else:
@@ -161,6 +176,7 @@ class Admission:
             if not self._fresh_by_phase[phase]:
                 del self._fresh_by_phase[phase]
         self._interrupted.discard(task_id)
+        self._displaced.discard(task_id)
         self.prefixes.leave(task_id)
         return self.queued.pop(task_id, None) or self._returning.pop(task_id, None)
 
@@ -204,8 +220,12 @@ class Admission:
             if isinstance(vetted, Fault):
                 if self.drop(task.id):
                     refused.append((task, vetted))
-            elif task.id in self.queued or task.id in self._returning:
-                self._slots.ask(task.id, scopes=vetted.scopes, first=task.id in self._returning)
+            elif task.id in self._returning:
+                needs = self._placement.needs_to_go_on(task.id)
+                self._slots.ask(task.id, scopes=vetted.scopes, first=True, needs=needs)
+            elif task.id in self.queued:
+                needs = self._placement.needs(task.id, task.setup)
+                self._slots.ask(task.id, scopes=vetted.scopes, first=task.id in self._displaced, needs=needs)
         return refused
 
     def granted(self, grant: SlotGranted) -> OpenTask | None:

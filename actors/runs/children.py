@@ -17,12 +17,14 @@ from ...protocol.messages import (
 )
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access, BatchRequest, Entry, Said, Steer, ToolRan, Turn, Unanswered
+from ..core.approvals import Approvals
 from ..core.child_reports import Reports
 from ..core.child_start import ChildStarter, child_id
 from ..core.effects import Respond, StartChild, TellChild
 from ..core.endings import end_edge, end_task
 from ..core.ledger import Ledger
 from ..core.outbox import Outbox
+from ..core.placement import Placement, is_displaced
 from ..core.replay import Trail
 from ..core.slots import SlotClient
 from .admission import Admission, OpenTask
@@ -49,7 +51,10 @@ class Children:
         access: Access,
         allow_retry: Callable[[], bool],
         batches: Batches,
+        placement: Placement,
+        approvals: Approvals,
     ) -> None:
+        self._placement, self._approvals = placement, approvals
         self._batches = batches
         self._allow_retry = allow_retry
         self._ledger = ledger
@@ -75,6 +80,10 @@ class Children:
 
     def start(self, task: OpenTask) -> None:
         setup, known = task.setup, task.id in self._state.tasks
+        if task.id in self._state.unsaved:
+            self._start_over(task)
+        if (site := self._placement.site_of(task.id)) and site.stays:
+            self._placement.warn_if_the_host_is_full(site.stays)
         turn = self._starter.begin(
             task.id,
             task.name,
@@ -87,6 +96,7 @@ class Children:
             call=task.call,
             worktree=task.place,
             began_in=task.began_in,
+            site=site,
         )
         if not known:
             self._out.lines += [
@@ -111,7 +121,8 @@ class Children:
         shared = self._admission.prefixes.of(task.id, len(self.running) > 1 or bool(self._admission.queued))
         turn = replace(turn, steers=tuple(task.steers), shared_prefixes=shared, unanswered=task.unanswered)
         verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
-        assignment = Assignment(turn, task.worktree_note_at, (), task.place, *verified)
+        worker = self._state.tasks[task.id].worker
+        assignment = Assignment(turn, task.worktree_note_at, (), task.place, *verified, worker=worker)
         if task.stored:
             self._out.do(ReloadChild(assignment, self._state.tasks[task.id].first_entry))
         else:
@@ -168,11 +179,15 @@ class Children:
             trail.baseline = seen.baseline
         elif isinstance(seen, SentBack):
             trail.follow_ups.append(seen.follow_up)
+            if task.setup.kind != "function":
+                task.steers.append(seen.follow_up)
         else:
             trail.tools_ran.append(seen)
 
     def said(self, task: OpenTask, said: Said) -> None:
         self.reports.said(task.id, task.lines, said)
+        self._approvals.said(task.id)
+        del task.steers[: said.entry.steers]
         task.lines += 1
         task.last_text = said.text or task.last_text
 
@@ -193,6 +208,7 @@ class Children:
     def steered(self, task_id: str) -> None:
         sender, content, key = self._sends[task_id].popleft()
         self.running[task_id].sent.append(content)
+        self.running[task_id].steers.append(content)
         self._out.record(events.AgentMessaged(task_id, content, request_key=key))
         self._tell_sender(sender, task_id, taken=True)
 
@@ -228,10 +244,14 @@ class Children:
     def ended(self, end: ChildEnded) -> None:
         task = self.running.pop(end.task_id)
         self._admission.drop(task.id)
-        if end.deferred and task.stop_reason:
+        if (end.deferred or is_displaced(end)) and task.stop_reason:
             # The stop crossed with the child's end.
             end = replace(end, status="stopped", reason=task.stop_reason, deferred=None)
-        if not end.deferred:
+        end = end if self._replies.closed else self._placement.bounded(end)
+        displaced = is_displaced(end)
+        if end.status != "interrupted":
+            self._approvals.withdraw(task.id)
+        if not (end.deferred or displaced):
             self._slots.give_up(task.id)
         self.reports.child_ended(task.id, end.warning)
         task.worked_ms = self.clocks.stop(task.id)
@@ -239,6 +259,9 @@ class Children:
             task.steers = []
             self._park(task, end.deferred)
             self._send_again(task)
+            return
+        if displaced:
+            self._go_elsewhere(task, end)
             return
         if task.timed_out and end.status == "stopped":
             end = replace(end, status="failed")
@@ -251,6 +274,25 @@ class Children:
         if end.status != "interrupted":
             self._answer_waiters(task)
 
+    def _go_elsewhere(self, task: OpenTask, end: ChildEnded) -> None:
+        """The same child goes on from its stored conversation. Meanwhile it keeps its write scopes."""
+        self._placement.record_displaced(end, task.setup)
+        self._approvals.child_lost(task.id)
+        task.entries, task.stored = (), True
+        if self._replies.closed:
+            self._slots.give_up(task.id)
+        else:
+            (self._slots.rest if task.setup.write_scopes else self._slots.give_up)(task.id)
+            self._admission.add(task, displaced=True)
+            self._send_again(task)
+
+    def _start_over(self, task: OpenTask) -> None:
+        """A conversation never goes on with files that lack the edits it remembers."""
+        why = "its worker had edits that could not be restored"
+        self._out.warn(f"{task.name} ({task.id}) starts again from its prompt, since {why}.")
+        self._approvals.withdraw(task.id)
+        self._drop_conversation(task, f"Interrupted: {why}.", started_over=True)
+
     def _gets_retry(self, task: OpenTask, end: ChildEnded) -> bool:
         if end.status != "failed" or task.retried >= task.setup.retries:
             return False
@@ -259,17 +301,20 @@ class Children:
 
     def _retry(self, task: OpenTask, end: ChildEnded) -> None:
         """The next child starts from the prompt, and queues for a slot like any other."""
+        self._drop_conversation(task, end.reason)
+        task.retried += 1
+        self._admission.add(task)
+        self._send_again(task)
+
+    def _drop_conversation(self, task: OpenTask, reason: str | None, started_over: bool = False) -> None:
         failed = self._state.tasks[task.id].last_child_id
         # This comes first, so that a reader can tell the child's failure from an interruption.
-        self._out.record(events.TaskRetried(task.id, task.lines))
-        self._out.record(events.AgentCompleted(task.id, "failed", failed, end.reason))
-        task.retried += 1
+        self._out.record(events.TaskRetried(task.id, task.lines, started_over))
+        self._out.record(events.AgentCompleted(task.id, "failed", failed, reason))
         task.entries, task.steers, task.last_text = (), task.sent.copy(), None
         task.worked_ms, task.timed_out, task.stop_reason = 0, False, None
         task.stored, task.unanswered = False, None
         task.trail = task.trail and task.trail.for_retry()
-        self._admission.add(task)
-        self._send_again(task)
 
     def _send_again(self, task: OpenTask) -> None:
         """Keep the messages that its last Child did not take, for its next."""

@@ -20,6 +20,7 @@ from ..core.io_waits import IoWaits
 from ..core.ledger import Ledger
 from ..core.lifecycle import Lifecycle, LifecycleMessage, WindDown
 from ..core.opening import Opening, access_of, open_stream
+from ..core.placement import Placement
 from ..core.slots import SlotClient
 from .admission import Admission, OpenTask
 from .batches.following import Batches
@@ -70,13 +71,23 @@ class RunDecisions:
         self._replies = replies = Replies(out, lifecycle, memo, ledger.budget)
         manifest = launch.source.manifest
         at_once = manifest.max_concurrency if manifest else None
-        self.admission = admission = Admission(out, lifecycle, slots, io, at_once)
+        placement = Placement(out, slots, self.access, settings, opening.roster.tools)
+        self.admission = admission = Admission(out, lifecycle, slots, io, placement, at_once)
         self._tasks = tasks = Tasks(
             out, replies, admission, launch, self.access, opening.roster, memo, replay
         )
         self.batches = batches = Batches(out, lifecycle, ledger, io, self, settings.max_retries)
         self.children = Children(
-            out, replies, admission, slots, ledger, self.access, tasks.allow_retry, batches
+            out,
+            replies,
+            admission,
+            slots,
+            ledger,
+            self.access,
+            tasks.allow_retry,
+            batches,
+            placement,
+            approvals,
         )
         questions = Questions(approvals, replies, io, memo, launch.options.rehearsal)
         self.checks = Checks(out, replies, questions, io, launch, self.access)
@@ -269,8 +280,6 @@ class RunDecisions:
         if end.fatal:
             # Fail before replying, or the script would get null and start the next doomed task.
             self._lifecycle.fail(end.reason or "")
-        if end.status != "interrupted":
-            self._approvals.withdraw(end.task_id)
         self.children.ended(end)
 
     def _go_on(self) -> None:

@@ -5,15 +5,27 @@ from itertools import count
 from types import MappingProxyType
 from typing import Self, TypeAlias, assert_never
 
-from ...protocol.messages import AcquireSlot, Leave, ReleaseSlot, SlotGranted, SlotKind, Withdraw, Withdrawn
+from ...protocol.cluster.placement import Needs
+from ...protocol.cluster.workers import WorkersChanged
+from ...protocol.messages import (
+    AcquireSlot,
+    ClusterLost,
+    Leave,
+    ReleaseSlot,
+    SlotGranted,
+    SlotKind,
+    Withdraw,
+    Withdrawn,
+)
 from ...protocol.operator_views import Why
 from ...protocol.settings import Capacity
 from .deadlock import EVERY_TICKET, deadlock
-from .queues import Ask, Backlog, FifoQueue, Hold, Lane, LaneKey, SlotsView, SlotUsage
+from .queues import Ask, Backlog, FifoQueue, Hold, Lane, LaneKey, QueueKey, SlotsView, SlotUsage
+from .workers import WorkerLoads
 from .write_scopes import Scopes, Ticket
 
-SlotRequest: TypeAlias = AcquireSlot | ReleaseSlot | Withdraw | Leave
-_Answers: TypeAlias = list[tuple[str, SlotGranted | Withdrawn]]
+SlotRequest: TypeAlias = AcquireSlot | ReleaseSlot | Withdraw | Leave | WorkersChanged
+_Answers: TypeAlias = list[tuple[str, SlotGranted | Withdrawn | ClusterLost]]
 _DEFAULTS = Capacity()
 
 
@@ -33,12 +45,13 @@ class Slots:
         self.held: dict[Ticket, Hold] = {}
         self.members: dict[LaneKey, float] = {}
         """Those that are resident, and since when."""
-        self.queues: OrderedDict[LaneKey, Lane] = OrderedDict()
+        self.queues: OrderedDict[QueueKey, Lane] = OrderedDict()
         """The lanes that wait for resident slots, in the order of their turns."""
         self.scopes = Scopes()
         """A ticket gets these before it queues for a slot."""
         self._capacity = capacity
-        self._lanes: dict[LaneKey, Lane] = {}
+        self._workers = WorkerLoads(capacity.host_slots)
+        self._lanes: dict[QueueKey, Lane] = {}
         self._lead_queue = FifoQueue()
         self._asks: dict[str, dict[str, Ask]] = {}
         """By owner and ticket, each request that waits, whether for scopes or for a slot."""
@@ -55,29 +68,56 @@ class Slots:
 
     def decide(self, request: SlotRequest, now: float = 0) -> _Answers:
         """Apply a request, and grant what is now free. Returns the answers to send, each with its owner."""
-        owner = request.owner
         answers: _Answers = []
         match request:
             case AcquireSlot():
                 self._acquire(request, now, answers)
-            case ReleaseSlot():
+                if self._workers.gone:
+                    self._report_lost_cluster([request], answers)
+            case ReleaseSlot(owner):
                 self._release((owner, request.ticket), request.keep_scopes)
-            case Withdraw():
+            case Withdraw(owner):
                 asked = [(owner, name) for name in self._asks.get(owner, ())]
                 for ticket in asked:
                     self._dequeue(ticket)
                 self._free_scopes([ticket for ticket in asked if ticket not in self._resting])
                 answers.append((owner, Withdrawn()))
-            case Leave():
+            case Leave(owner):
                 self._leave(owner)
+            case WorkersChanged():
+                self._workers_changed(request, now, answers)
             case _:
                 assert_never(request)
-        while self._lead_queue.asks and self.leads < self.lead_limit:
-            self._grant(self._lead_queue.head(), now, answers)
+        while self._lead_queue.asks and self.leads < self.lead_limit and (ask := self._next_lead()):
+            self._grant(ask, now, answers)
         while self.used < self.limit and (lane := self._next_lane()):
             self._grant(lane.head(), now, answers)
             self._grant_free_turns(lane, now, answers)
         return answers
+
+    # Workers come and go.
+
+    def _workers_changed(self, news: WorkersChanged, now: float, answers: _Answers) -> None:
+        self._workers.change(news)
+        for lane in list(self.queues.values()):
+            self._grant_free_turns(lane, now, answers)
+        if news.gone:
+            away = dict.fromkeys(owner for (owner, _), hold in self.held.items() if hold.worker)
+            answers += ((owner, ClusterLost(news.gone)) for owner in away)
+            asks = [
+                ask.request for owner, own in self._asks.items() if owner not in away for ask in own.values()
+            ]
+            self._report_lost_cluster(asks, answers)
+
+    def _report_lost_cluster(self, requests: list[AcquireSlot], answers: _Answers) -> None:
+        assert self._workers.gone
+        owners = (
+            each.owner for each in requests if each.needs and not self._workers.why_it_stays(each.needs)
+        )
+        answers += ((owner, ClusterLost(self._workers.gone)) for owner in dict.fromkeys(owners))
+
+    def _has_place(self, ask: Ask) -> bool:
+        return not ask.request.needs or self._workers.site_for(ask.request) is not None
 
     # Requests come and go.
 
@@ -85,8 +125,9 @@ class Slots:
         ticket = request.owner, request.ticket
         if request.seat == "scopes":
             self._release(ticket, keep_scopes=True)
-        elif ticket in self.held:
-            answers.append((request.owner, SlotGranted(request.ticket, request.serial)))
+        elif hold := self.held.get(ticket):
+            stays = hold.needs.stays if hold.needs and not hold.worker else None
+            answers.append((request.owner, SlotGranted(request.ticket, request.serial, hold.worker, stays)))
             return
         self._dequeue(ticket)
         if request.scopes:
@@ -133,16 +174,18 @@ class Slots:
         asks = self._asks.get(ticket[0])
         return asks.get(ticket[1]) if asks else None
 
-    def _lane_for(self, owner: str, seat: SlotKind, member: str | None) -> Lane | None:
+    def _lane_for(self, owner: str, seat: SlotKind, member: str | None, needs: Needs | None) -> Lane | None:
         """None for a lead, if slots are reserved for leads."""
         if seat == "lead" and self.lead_limit:
             return None
-        key = owner, (member or "") if seat in ("turn", "leaf") else None
+        key: QueueKey = owner, (member or "") if seat in ("turn", "leaf") else None
+        if needs and seat == "task":
+            key = owner, None, needs
         return self._lanes.get(key) or self._lanes.setdefault(key, Lane(key))
 
     def _enqueue(self, ask: Ask, ahead: bool) -> Lane | None:
         request = ask.request
-        if not (lane := self._lane_for(request.owner, request.seat, request.member)):
+        if not (lane := self._lane_for(request.owner, request.seat, request.member, request.needs)):
             self._lead_queue.add(ask)
             return None
         if request.seat == "leaf":
@@ -150,7 +193,7 @@ class Slots:
             self._sharing.add(lane.key)
         else:
             lane.line.add(ask, ahead)
-        self.queues[lane.key] = lane
+        self.queues[lane.queue_key] = lane
         return lane
 
     def _dequeue(self, ticket: Ticket) -> None:
@@ -161,10 +204,10 @@ class Slots:
         self.queued -= 1
         if ticket in self.scopes.waiting:
             return
-        if lane := self._lane_for(request.owner, request.seat, request.member):
+        if lane := self._lane_for(request.owner, request.seat, request.member, request.needs):
             (lane.leaf_line if request.seat == "leaf" else lane.line).remove(ask)
             if not lane.waits:
-                del self.queues[lane.key]
+                del self.queues[lane.queue_key]
             self._note_sharing(lane)
         else:
             self._lead_queue.remove(ask)
@@ -174,12 +217,15 @@ class Slots:
     def _grant(self, ask: Ask, now: float, answers: _Answers) -> None:
         request = ask.request
         self._dequeue(ticket := (request.owner, request.ticket))
-        self.held[ticket] = hold = Hold(ask.asked_at, now, request.seat, request.member)
+        site = self._workers.site_for(request)
+        assert site
+        hold = Hold(ask.asked_at, now, request.seat, request.member, request.needs, site.worker)
+        self.held[ticket] = hold
         self._count(request.owner, hold, 1)
-        answers.append((request.owner, SlotGranted(request.ticket, request.serial)))
+        answers.append((request.owner, SlotGranted(request.ticket, request.serial, site.worker, site.stays)))
 
     def _grant_free_turns(self, lane: Lane, now: float, answers: _Answers) -> None:
-        while lane.resident and lane.line.asks:
+        while lane.resident and lane.line.asks and self._has_place(lane.line.head()):
             self._grant(lane.line.head(), now, answers)
 
     def _vacate(self, ticket: Ticket) -> None:
@@ -187,7 +233,9 @@ class Slots:
             self._count(ticket[0], hold, -1)
 
     def _count(self, owner: str, hold: Hold, by: int) -> None:
-        lane = self._lane_for(owner, hold.seat, hold.member)
+        if hold.needs:
+            self._workers.count(hold, by)
+        lane = self._lane_for(owner, hold.seat, hold.member, hold.needs)
         if not lane:
             self.leads += by
             return
@@ -228,12 +276,17 @@ class Slots:
         """Members never take the last slot, which a leaf may need."""
         return len(self.members) >= self.limit - 1
 
+    def _next_lead(self) -> Ask | None:
+        return next(filter(self._has_place, self._lead_queue.asks.values()), None)
+
     def _next_lane(self) -> Lane | None:
         """Pick the lane that gets the next slot, and advance the round-robin. At least one slot is free."""
         due: Lane | None = None
         able: list[Lane] = []
         shut_out, share = False, self._share
         for lane in self.queues.values():
+            if not self._has_place(lane.head()):
+                continue
             if lane.newcomer and self._members_full:
                 shut_out = True
             elif lane.line.asks:
@@ -254,7 +307,7 @@ class Slots:
         chosen = min(able, key=lambda lane: (lane.leaves, self._team_leaves[lane.key[0]]), default=due)
         if able and chosen.newcomer and self.limit - self.used < 2:
             return None
-        self.queues.move_to_end(due.key)
+        self.queues.move_to_end(due.queue_key)
         return chosen
 
     def why(self, owner: str, ticket: str) -> Why | None:
@@ -282,7 +335,12 @@ class Slots:
         )
 
     def _why_queued(self, request: AcquireSlot) -> Why:
-        lane, capacity = self._lane_for(request.owner, request.seat, request.member), self._capacity
+        if why := self._workers.why(request):
+            return why
+        lane, capacity = (
+            self._lane_for(request.owner, request.seat, request.member, request.needs),
+            self._capacity,
+        )
         if not lane:
             return Why.because(
                 "INTERACTIVE_CAPACITY_FULL", "a slot", f"all {self.lead_limit} lead slots are in use"
@@ -313,10 +371,10 @@ class Slots:
 
     def survey(self) -> SlotsView:
         backlogs: list[Backlog] = []
-        for key, lane in self.queues.items():
+        for lane in self.queues.values():
             asks, head = [*lane.line.asks.values(), *lane.leaf_line.asks.values()], lane.head().request
             since = min(ask.asked_at for ask in asks)
-            backlogs.append(Backlog(key, len(asks), head.ticket, since, self._why_queued(head)))
+            backlogs.append(Backlog(lane.key, len(asks), head.ticket, since, self._why_queued(head)))
         for head, since, _ in self._lead_queue.asks.values():
             backlogs.append(Backlog((head.owner, head.member), 1, head.ticket, since, self._why_queued(head)))
         for_scopes: dict[LaneKey, list[Ask]] = {}

@@ -5,12 +5,16 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+from ...protocol.cluster.placement import Needs
+from ...protocol.cluster.workers import WorkerInfo
 from ...protocol.messages import AcquireSlot, SlotKind
 from ...protocol.operator_views import Why
 from .write_scopes import Ticket
 
 LaneKey: TypeAlias = tuple[str, str | None]
 """An owner, and one of its members or None."""
+QueueKey: TypeAlias = LaneKey | tuple[str, None, Needs]
+"""With a cluster, a run has a lane for each kind of need, so a task with no place holds no other kind up."""
 
 
 class Ask(NamedTuple):
@@ -29,6 +33,8 @@ class Hold(NamedTuple):
     granted_at: float
     seat: SlotKind
     member: str | None
+    needs: Needs | None = None
+    worker: WorkerInfo | None = None
 
 
 class Backlog(NamedTuple):
@@ -104,9 +110,10 @@ class RankedLine:
 
 
 class Lane:
-    def __init__(self, key: LaneKey) -> None:
-        self.key = key
-        self.is_member = key[1] is not None
+    def __init__(self, queue_key: QueueKey) -> None:
+        self.queue_key = queue_key
+        self.key: LaneKey = queue_key[:2]
+        self.is_member = self.key[1] is not None
         self.line = FifoQueue()
         """A run's waiting tasks, or a member's waiting turn."""
         self.leaf_line = RankedLine()

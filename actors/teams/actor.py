@@ -15,7 +15,7 @@ from ..wiring import Wiring
 from .decisions import TeamDecisions
 from .io import perform
 from .member_actor import Dismiss, MemberActor
-from .state.effects import Forget, StartMember, TeamIoRequest
+from .state.effects import Forget, ResumeWait, StartMember, TeamIoRequest
 
 
 class Team(JournaledActor):
@@ -31,7 +31,7 @@ class Team(JournaledActor):
         if self._launch.moves:
             effect = after_moves(effect, self._launch.moves)
         match effect:
-            case e.TellChild(task_id) | Forget(task_id):
+            case e.TellChild(task_id) | Forget(task_id) | ResumeWait(task_id):
                 self._pass_on(task_id, effect)
             case e.StartChild(assignment):
                 self._pass_on(assignment.turn.task_id, effect)

@@ -20,8 +20,9 @@ from ..core.io_waits import IoWaits
 from ..core.ledger import Ledger
 from ..core.lifecycle import Lifecycle, LifecycleMessage, WindDown
 from ..core.opening import Opening, access_of
+from ..core.placement import Placement, is_displaced
 from ..core.slots import SlotClient
-from .recovery import open_team, recover
+from .recovery import open_team, recover, recover_turn
 from .scheduling.approval_waits import ApprovalWaits
 from .scheduling.children import RunningChild, TeamChildren
 from .scheduling.leases import Leases
@@ -67,7 +68,8 @@ class TeamDecisions:
         self.slots = slots = SlotClient(out)
         self.io = IoWaits(out)
         self._pending = pending = PendingCalls(ctx, self.io)
-        self.children = children = TeamChildren(ctx, opening, self.access, self.ledger, pending)
+        placement = Placement(out, slots, self.access, settings, opening.roster.tools)
+        self.children = children = TeamChildren(ctx, opening, self.access, self.ledger, pending, placement)
         waits = ApprovalWaits(ctx, children, slots, opening)
         self._approvals = approvals = waits.approvals
         self._lifecycle = Lifecycle(out, self.ledger, approvals, self)
@@ -176,6 +178,7 @@ class TeamDecisions:
                 self._calls.of_child(child, report)
             case turns.Said():
                 self.children.said(child, report)
+                self._approvals.said(child.task_id)
             case turns.RequestWanted() if child.leaving or child.stopping:
                 self.children.stop(child)
             case turns.ToolWanted():
@@ -191,11 +194,18 @@ class TeamDecisions:
         return self.children.reports.at_rest(child.task_id) or bool(self._approvals.awaited_by(child.task_id))
 
     def _child_ended(self, end: m.ChildEnded) -> None:
+        child = self.children.by_task[end.task_id]
+        in_mid_turn = not (child.leaving or child.stopping)
+        end = self.children.placement.bounded(end) if in_mid_turn else end
+        if goes_on := in_mid_turn and is_displaced(end):
+            self._approvals.child_lost(end.task_id)
         # The approvals of an interrupted team stay open, for the children that go on after a resume.
-        if not self._lifecycle.interrupted:
+        elif not self._lifecycle.interrupted:
             self._approvals.withdraw(end.task_id)
-        child = self.children.ended(end)
+        self.children.ended(end)
         (self._dispatch if child.caller.work_id else self._turns).ended(child, end)
+        if goes_on:
+            recover_turn(self._ctx, child)
         if end.fatal and self.team.works:
             # Ending the team would throw away the conversations that a mended key could go on with.
             self._lifecycle.pause_itself("stalled", f"a person to mend this: {end.reason}")

@@ -11,9 +11,10 @@ from ...protocol.base import Message
 from ...protocol.turns import Entry, Said
 from ..core.child_actors import ChildActors
 from ..core.effects import StartChild, TellChild
+from ..core.replay import resuming_its_wait
 from ..shared_thread import Description, SharedThreadActor
 from ..wiring import Wiring
-from .state.effects import Forget
+from .state.effects import Forget, ResumeWait
 
 
 class Dismiss(Message, frozen=True):
@@ -40,7 +41,14 @@ class MemberActor(SharedThreadActor):
 
     def on_receive(
         self,
-        message: StartChild | TellChild | Forget | Dismiss | m.ChildReported | m.ChildSteered | m.ChildEnded,
+        message: StartChild
+        | TellChild
+        | Forget
+        | ResumeWait
+        | Dismiss
+        | m.ChildReported
+        | m.ChildSteered
+        | m.ChildEnded,
     ) -> None:
         match message:
             case StartChild(assignment):
@@ -63,6 +71,8 @@ class MemberActor(SharedThreadActor):
                 self._team(message)
             case Forget(task_id):
                 self._conversations.pop(task_id, None)
+            case ResumeWait(task_id):
+                self._conversations[task_id] = list(resuming_its_wait(self._conversations[task_id]))
             case Dismiss():
                 self._dismissed = True
                 self._children.interrupt("The team cannot go on.")

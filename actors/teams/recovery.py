@@ -1,12 +1,13 @@
-"""A team's first events, and how its turns and attempts are taken up after its host was lost."""
+"""A team's first events, and how its turns and attempts are taken up after a host or worker was lost."""
 
 from ...protocol.events import PauseCause
 from ...protocol.teams import events as f
 from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ..core.opening import Opening, open_stream
 from ..core.outbox import Outbox
-from .scheduling.children import TeamChildren
+from .scheduling.children import RunningChild, TeamChildren
 from .state.context import TeamContext
+from .state.effects import ResumeWait
 from .state.notifications import close_attempt
 from .state.prompt_text import mission_text, prompt
 from .tools.interrupts import revive
@@ -22,6 +23,21 @@ def open_team(opening: Opening, now: int) -> Outbox:
         out.record(f.MemberCreated(LEAD, "Leads the team."))
         out.record(f.MessagePosted(LEAD, "notice", "The team has no members yet. Begin."))
     return out
+
+
+def recover_turn(ctx: TeamContext, child: RunningChild) -> None:
+    """Give a child whose worker was lost in mid-turn another turn, in the same conversation and attempt."""
+    caller = child.caller
+    ctx.out.do(ResumeWait(child.task_id))
+    if not caller.work_id:
+        if not ctx.team.members[caller.member].in_turn:
+            return
+        ctx.record(f.TurnEnded(caller.member))
+    elif (attempt := ctx.team.works[caller.work_id].attempt) and attempt.state == "executing":
+        ctx.record(f.AttemptWaiting(caller.work_id, attempt.id, "its worker was lost"))
+    else:
+        return
+    ctx.tell(caller.name, "recovery", prompt("moved").template, "turn")
 
 
 def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: PauseCause | None) -> None:

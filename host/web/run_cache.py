@@ -62,7 +62,7 @@ class Trace:
                 self.records[fact.task_id].append(record)
             case e.AgentCompleted() | e.TaskStopped() | e.CacheHit():
                 self.marks[fact.task_id].append((time, None if fact.result else "waiting"))
-            case e.AgentWaiting() | e.RequestQueued():
+            case e.AgentWaiting() | e.AgentLost() | e.RequestQueued():
                 self.marks[fact.task_id].append((time, "waiting"))
             case e.AgentContinued():
                 self.marks[fact.task_id].append((time, "running"))

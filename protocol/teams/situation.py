@@ -24,6 +24,7 @@ _PAUSES: dict[PauseCause | None, str] = {
     "quota": "it is paused, out of quota",
     "outage": "it is paused by an outage",
     "stalled": "it is paused, as it stalled",
+    "cluster": "it is paused, as its cluster is gone",
 }
 _ENDS = {"interrupted": "it was interrupted", "stopped": "it was stopped", "failed": "it failed"}
 _ROUTINE = ("capacity", "leaves", "members", "idle")

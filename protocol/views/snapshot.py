@@ -251,6 +251,8 @@ def _next_step(
             return steps.AwaitProvider()
         case "stalled":
             return steps.InstructTeam()
+        case "cluster":
+            return steps.ResumeWork()
         case None:
             pass
     if run.outcome is None:

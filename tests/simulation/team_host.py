@@ -147,7 +147,7 @@ class Team(Run):
                 self._dropped.add(call)
             case e.StartTimer(seconds, te.LeasesDue()):
                 host.alarms.append((host.world.tick() + int(seconds * 1000) + 1, self))
-            case te.StartMember() | te.Forget():
+            case te.StartMember() | te.Forget() | te.ResumeWait():
                 pass
             case _:
                 super().carry_out(effect)

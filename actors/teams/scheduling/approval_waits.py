@@ -36,7 +36,8 @@ class ApprovalWaits:
                 slots.give_up(ticket)
         elif ticket not in slots.held:
             kind = role if role in ("lead", "leaf") else "turn"
-            slots.ask(ticket, kind, child.caller.member, scopes, first=True)
+            needs = self._children.placement.needs_to_go_on(child.task_id)
+            slots.ask(ticket, kind, child.caller.member, scopes, first=True, needs=needs)
         else:
             child.active_at = self._ctx.out.now
             self.approvals.continued(child.task_id)

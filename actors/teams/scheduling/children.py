@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ....protocol import events
+from ....protocol.cluster.placement import Needs
 from ....protocol.messages import Assignment, ChildEnded, ChildStatus, StopChild
 from ....protocol.teams.plans import leaf_name
 from ....protocol.teams.state import Part
@@ -16,6 +17,7 @@ from ...core.effects import StartChild, StartTimer, TellChild
 from ...core.endings import end_edge
 from ...core.ledger import Ledger
 from ...core.opening import Opening
+from ...core.placement import Placement, is_displaced, may_write
 from ..state.context import Caller, TeamContext
 from ..state.effects import Forget, TimeToLeave
 from ..state.inboxes import Reading
@@ -49,12 +51,22 @@ class RunningChild:
 
 class TeamChildren:
     def __init__(
-        self, ctx: TeamContext, opening: Opening, access: Access, ledger: Ledger, pending: PendingCalls
+        self,
+        ctx: TeamContext,
+        opening: Opening,
+        access: Access,
+        ledger: Ledger,
+        pending: PendingCalls,
+        placement: Placement,
     ) -> None:
         self._ctx = ctx
         self._out = ctx.out
         self._state = state = ctx.out.state
         self._roles = opening.roles
+        self.placement = placement
+        self._has_writers = any(
+            setup.kind != "model" or may_write(setup, access) for setup in opening.roles.values()
+        )
         self._starter = ChildStarter(ctx.out, access, ledger)
         self._ledger = ledger
         self._pending = pending
@@ -70,6 +82,11 @@ class TeamChildren:
 
     def converses(self, role: Role) -> bool:
         return self._roles[role].kind in ("model", "acp")
+
+    def needs(self, ticket: str, role: Role) -> Needs | None:
+        """A team shares the live checkout, so where any role may write, all must see the host's disk."""
+        stays = "live-checkout" if self._has_writers else None
+        return self.placement.needs(self.open_tasks.get(ticket), self._roles[role], stays)
 
     def next_ids(self, ticket: str) -> tuple[str, str]:
         """The task id and child id for the ticket's next turn: those of its open task, or else new ones."""
@@ -88,7 +105,14 @@ class TeamChildren:
         ticket = ticket_of(ctx.team.parts[task_id])
         known = task_id in state.tasks
         turn = self._starter.begin(
-            task_id, name, prompt, setup, new_child_id=new_child_id, phase=caller.member, write_scopes=scopes
+            task_id,
+            name,
+            prompt,
+            setup,
+            new_child_id=new_child_id,
+            phase=caller.member,
+            write_scopes=scopes,
+            site=self.placement.site_of(ticket),
         )
         if not known:
             self.open_tasks[ticket], self._prompts[task_id], self._lines[task_id] = task_id, prompt, 0
@@ -108,7 +132,7 @@ class TeamChildren:
             lent=tools_for(role),
             briefing=BRIEFING,
         )
-        self._out.do(StartChild(Assignment(turn)))
+        self._out.do(StartChild(Assignment(turn, worker=state.tasks[task_id].worker)))
 
     def briefing(self, child: RunningChild) -> str:
         ctx = self._ctx
@@ -144,7 +168,10 @@ class TeamChildren:
         del self.by_ticket[child.ticket]
         self._pending.drop(child.task_id)
         self.reports.child_ended(child.task_id, end.warning)
-        if child.task_id in self._state.active:
+        if is_displaced(end):
+            assert child.caller.role != "user"
+            self.placement.record_displaced(end, self._roles[child.caller.role])
+        elif child.task_id in self._state.active:
             self._out.record(events.AgentWaiting(child.task_id))
         self._ctx.look_at(child.caller.name)
         return child

@@ -105,7 +105,8 @@ class Dispatch:
             else:
                 slots.give_up(ticket)
         elif ticket not in slots.held:
-            slots.ask(ticket, "leaf", work.owner, self.scopes(work), work.spec.priority, bool(work.attempt))
+            needs, begun = self._children.needs(ticket, "leaf"), bool(work.attempt)
+            slots.ask(ticket, "leaf", work.owner, self.scopes(work), work.spec.priority, begun, needs)
         elif work.attempt or self._rests_on_fresh_work(work):
             self._start(work, ticket)
 

@@ -47,7 +47,8 @@ class Turns:
                 # An approval that was kept across a restart has no child left to take it over.
                 self._waits.approvals.withdraw(task_id)
         elif ticket not in self._slots.held:
-            self._slots.ask(ticket, "lead" if member.name == LEAD else "turn", member.name)
+            needs = self._children.needs(ticket, "lead" if member.name == LEAD else "member")
+            self._slots.ask(ticket, "lead" if member.name == LEAD else "turn", member.name, needs=needs)
         else:
             task_id, child_id = self._children.next_ids(ticket)
             self._ctx.record(f.TurnStarted(member.name, task_id))

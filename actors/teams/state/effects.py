@@ -60,6 +60,12 @@ class Forget(OwnEffect, frozen=True):
     task_id: str
 
 
+class ResumeWait(OwnEffect, frozen=True):
+    """The task's worker was lost. If its conversation ends in a wait for approval, that wait goes on."""
+
+    task_id: str
+
+
 class LeasesDue(Message, frozen=True):
     pass
 
