@@ -18,6 +18,7 @@ from ...actors.wiring import Wiring
 from ...agents.acp.agent import AcpAgent
 from ...agents.function import FunctionAgent
 from ...agents.model.agent import ModelAgent
+from ...agents.model.gate import HostGate
 from ...agents.rehearsal import RehearsalAgent
 from ...agents.threads import FunctionThreads
 from ...agents.tools.host_functions import host_tools
@@ -61,7 +62,8 @@ class ActorSystem:
             self.loader = loader = stack.enter_context(ScriptLoader(root))
             loop, tools = loader.io.loop, (*standard_tools(loader.checker), *hosted)
             stack.callback(self._close_agent, servers)
-            models = ModelAgent(tools, loop, settings, servers.tools_for)
+            self._gate = HostGate(settings)
+            models = ModelAgent(tools, loop, settings, servers.tools_for, self._gate)
             self.function_names = tuple(functions)
             self.functions = FunctionAgent(functions, tools, loop, threads)
             self.agents: dict[AgentKind, Agent] = {
@@ -117,6 +119,7 @@ class ActorSystem:
         """Start the workers. Imported here, so that a host with no cluster starts sooner."""
         from ..cluster import connect
         from ..cluster.cluster import Cluster
+        from ..cluster.gate import GateService
         from ..cluster.mcp import serve_mcp
 
         io = self.loader.io
@@ -126,7 +129,7 @@ class ActorSystem:
             self.shared_thread,
             settings,
             changed=semaphore,
-            services=[partial(serve_mcp, servers)],
+            services=[partial(serve_mcp, servers), partial(GateService, self._gate)],
             has_mcp_servers=bool(servers.names),
         )
         stack.callback(lambda: io.submit(cluster.close()).result())

@@ -22,6 +22,7 @@ from ....sandbox.checker.pool import Checker
 from ....sandbox.processes import open_files
 from ..connection import Connection
 from ..environment import adopt_environment
+from ..gate import RemoteGate
 from ..identity import own_build
 from ..mcp import HostMcpServers
 from ..process import framed, read_packets
@@ -89,7 +90,7 @@ class _Worker:
         unconfined = await asyncio.to_thread(why_unconfined, settings.commands, welcome.confined)
         children = self._children = HostedChildren(peer, welcome, unconfined)
         servers = HostMcpServers(peer, welcome.has_mcp_servers, children.number_of)
-        models = ModelAgent(standard_tools(checker), loop, settings, servers.tools_for)
+        models = ModelAgent(standard_tools(checker), loop, settings, servers.tools_for, RemoteGate(peer))
         workspaces: Workspaces = SharedDisk()
         wiring = ChildWiring(
             settings=settings,
