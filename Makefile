@@ -5,16 +5,20 @@ SLOW := tests/cli tests/cluster tests/web tests/workspace
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: page soak stress test-install demo test test-slow simulate lint bench test-real-model test-ollama test-litellm test-prometheus test-acp test-mcp
+.PHONY: page soak stress test-install demo test test-slow test-ray simulate lint bench test-real-model test-ollama test-litellm test-prometheus test-acp test-mcp
 
 demo: .venv/.base
 	@$(BIN)/python examples/audit_demo.py $(if $(MODEL),--model '$(MODEL)')
 
 test: .venv/.test
-	$(PYTEST) $(addprefix --ignore ,$(SLOW))
+	$(PYTEST) $(addprefix --ignore ,$(SLOW) tests/ray)
 
 test-slow: .venv/.test
 	$(PYTEST) $(SLOW)
+
+# One at a time: each test starts a cluster.
+test-ray: .venv/.test .venv/.ray
+	$(BIN)/python -m pytest -q tests/ray
 
 simulate: .venv/.base
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(or $(SEEDS),10000))
@@ -78,6 +82,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
-.venv/.test .venv/.lint: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.lint .venv/.ray: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	@touch $@
