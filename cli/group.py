@@ -2,8 +2,9 @@
 
 import io
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import click
 
@@ -35,6 +36,32 @@ slots_option = click.option(
 
 def slots_asked() -> int | None:
     return click.get_current_context().meta.get(_SLOTS)
+
+
+_RAY = "callboard.ray"
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _remember_ray(ctx: click.Context, option: click.Parameter, value: str | bool | None) -> None:
+    if value is None or value is False:
+        return
+    if _RAY in ctx.meta:
+        raise click.UsageError("Give --ray or --no-ray, not both.", ctx)
+    if value == "":
+        raise click.BadParameter("Expected auto, local or HOST:PORT.", ctx, option)
+    ctx.meta[_RAY] = False if value is True else value
+
+
+def ray_options(command: _F) -> _F:
+    remembered: dict[str, Any] = {"expose_value": False, "callback": _remember_ray}
+    use = "Use this Ray cluster: HOST:PORT, auto for the running one, or local for this machine's cores."
+    off = click.option("--no-ray", is_flag=True, help="Ignore `ray` in callboard.toml.", **remembered)
+    return click.option("--ray", metavar="ADDRESS", help=use, **remembered)(off(command))
+
+
+def ray_asked() -> str | Literal[False] | None:
+    """The address of `--ray`, or False for `--no-ray`."""
+    return click.get_current_context().meta.get(_RAY)
 
 
 _QUIET = "callboard.quiet"

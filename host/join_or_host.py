@@ -43,6 +43,11 @@ class JoinOrHost(HostApi):
         self.own: Runtime | None = None
         """This process's runtime, while it is the host."""
 
+    @classmethod
+    def for_one_request(cls, root: Path) -> Self:
+        """For a command that starts no agents. As the host, it resumes no run and needs no cluster."""
+        return cls(root, Path.cwd(), resume=False, ray=False)
+
     @property
     def current(self) -> HostApi:
         """The host as it is now. A request made through this never takes over."""

@@ -14,7 +14,7 @@ from ...protocol import control as c
 from ...protocol.base import Json
 from ...protocol.catalog import Scope
 from ...protocol.errors import CallboardError
-from ..group import slots_asked
+from ..group import ray_asked, slots_asked
 from ..render.text import command_for, count, one_line, say, say_json
 from .run import run_options, terms_from, to_the_end, with_attendance
 
@@ -106,7 +106,12 @@ def _write(
     obtain_consent(given["untrusted"], not terms.approved)
     try:
         with JoinOrHost(
-            root, here, metrics_port=metrics_port, slots=slots_asked(), untrusted=given["untrusted"]
+            root,
+            here,
+            metrics_port=metrics_port,
+            slots=slots_asked(),
+            ray=ray_asked(),
+            untrusted=given["untrusted"],
         ) as host:
             terms = with_attendance(terms, host)
             draft = author(

@@ -7,7 +7,7 @@ import click
 
 from ...protocol.base import PERMISSIONS
 from ...protocol.errors import BadInput
-from ..group import slots_asked, slots_option, untrusted_option
+from ..group import ray_asked, ray_options, slots_asked, slots_option, untrusted_option
 
 
 @click.command()
@@ -23,6 +23,7 @@ from ..group import slots_asked, slots_option, untrusted_option
 )
 @click.option("--batch/--no-batch", default=None, help="Send workflows' requests in batches, at half price.")
 @slots_option
+@ray_options
 @untrusted_option
 @click.pass_obj
 def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
@@ -40,7 +41,7 @@ def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
 
     # Stdin carries the MCP protocol, so there is no way to prompt.
     obtain_consent(flags["untrusted"], ask=False)
-    serve(root, Path.cwd(), flags | {"allow": allow or None, "slots": slots_asked()})
+    serve(root, Path.cwd(), flags | {"allow": allow or None, "slots": slots_asked(), "ray": ray_asked()})
 
 
 COMMANDS = (mcp,)

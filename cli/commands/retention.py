@@ -40,7 +40,7 @@ def delete_run(root: Path, run_id: str, force: bool) -> tuple[str, ...]:
 def _ask(root: Path, request: Request) -> Any:
     from ...host.join_or_host import JoinOrHost
 
-    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+    with JoinOrHost.for_one_request(root) as host:
         return host.request(request)
 
 

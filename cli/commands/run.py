@@ -17,6 +17,8 @@ from ..group import (
     allow_project_imports,
     json_option,
     quiet_option,
+    ray_asked,
+    ray_options,
     slots_asked,
     slots_option,
     untrusted_option,
@@ -59,6 +61,7 @@ _RUN_OPTIONS = (
     ),
     click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
     slots_option,
+    ray_options,
     quiet_option,
     untrusted_option,
     json_option,
@@ -223,7 +226,7 @@ def to_the_end(
     own = {"metrics_port": metrics_port, "untrusted": untrusted, "resume": False if base else None}
     with (
         stdout_for_results(),
-        JoinOrHost(root, Path.cwd(), review_base=base, slots=slots_asked(), **own) as host,
+        JoinOrHost(root, Path.cwd(), review_base=base, slots=slots_asked(), ray=ray_asked(), **own) as host,
     ):
         answer: str | c.Resumed = host.request(replace(request, terms=with_attendance(request.terms, host)))
         run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)

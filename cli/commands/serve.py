@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ...storage.reader import Reader
-from ..group import slots_asked, slots_option, untrusted_option
+from ..group import ray_asked, ray_options, slots_asked, slots_option, untrusted_option
 from ..render.batches import left_at_providers
 from ..render.text import say, stdout_for_results
 
@@ -20,6 +20,7 @@ from ..render.text import say, stdout_for_results
 @click.option("--allow-host", metavar="NAME", multiple=True, help="Another name that browsers reach it by.")
 @click.option("--open-metrics", is_flag=True, default=None, help="Serve /metrics without the token.")
 @slots_option
+@ray_options
 @untrusted_option
 @click.pass_obj
 def serve(
@@ -54,7 +55,7 @@ def serve(
         signal.signal(number, leave)
     with (
         stdout_for_results(),
-        JoinOrHost(root, Path.cwd(), untrusted=untrusted, slots=slots_asked()) as api,
+        JoinOrHost(root, Path.cwd(), untrusted=untrusted, slots=slots_asked(), ray=ray_asked()) as api,
     ):
         try:
             serving.serve(api, Path.cwd(), (host, port), allow_host, open_metrics or None, ready)

@@ -52,7 +52,7 @@ def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
     if before.batches and not before.outcome:
         batches = one_line(", ".join(batch_phrases(before.batches)), 400)
         say(f"Cancelling {batches}, and collecting what was billed. That can take 10 minutes…", err=True)
-    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+    with JoinOrHost.for_one_request(root) as host:
         if not host.request(Steering(run_id, "stop", well_formed(reason))):
             _does_not_apply(root, run_id, "stopped")
         final = host.get(run_id).wait()
@@ -105,7 +105,7 @@ def answer(root: Path, id: str, value: str, as_json: bool) -> None:
 
     reader = Reader(root)
     question = reader.question(id)
-    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+    with JoinOrHost.for_one_request(root) as host:
         host.request(AnswerQuestion(question.id, well_formed(value), typed=True))
     idle = host.own or reader.brief(question.run_id).status == "interrupted"
     hint = f" No host is working on its run: callboard resume {short_id(question.run_id)}" if idle else ""

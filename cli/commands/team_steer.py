@@ -29,7 +29,7 @@ def _order(
     reader = Reader(root)
     run_id = find_team(reader, team)
     order = Order(tool, {name: well_formed(value) for name, value in given.items() if value is not None}, key)
-    with JoinOrHost(root, Path.cwd(), resume=False) as host:
+    with JoinOrHost.for_one_request(root) as host:
         result: dict[str, Any] = host.request(OrderTeam(run_id, order))
     if not result["ok"]:
         say(f"Error: {result['code']}: {result['message']} {result.get('hint', '')}".rstrip(), err=True)

@@ -38,7 +38,7 @@ class McpPolicy(Client):
         trust = {"untrusted": flags.get("untrusted")}
         self.settings = with_settings(load_settings(self.workspace, trust), flags, "callboard mcp")
         self.catalog = Catalog(root, self.workspace)
-        self.host = JoinOrHost(root, self.workspace, slots=flags.get("slots"), **trust)
+        self.host = JoinOrHost(root, self.workspace, slots=flags.get("slots"), ray=flags.get("ray"), **trust)
         """The host without this policy's limits, for passing on the person's own answers."""
         self.resumer = AutoResumer(self.reader, self.host, lambda run_id: self.excess(run_id) is None)
         imposed = {name: getattr(self.settings, name) for name in _IMPOSED}

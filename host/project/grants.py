@@ -16,7 +16,7 @@ _USUAL = Settings()
 _POWERS = (
     *("permissions", "allow", "approval_mode", "resume", "secrets.allow"),
     *("commands.sandbox", "commands.network", "commands.writable", "commands.pass_env"),
-    *("worktree.setup", "worktree.copy", "worktree.env", "acp", "mcp"),
+    *("worktree.setup", "worktree.copy", "worktree.env", "acp", "mcp", "ray"),
     *("metrics_port", "metrics_host", "workbench.allowed_hosts", "workbench.open_metrics"),
 )
 # These only choose among the user's own providers, or say what they cost.

@@ -15,8 +15,8 @@ from ...workflows.review.base import Base
 from .inputs import load_settings, set_aside_tampering
 
 # Settings that are host-wide, so a run of each kind below needs the same values as its host.
-_SHARED_IN_REVIEW = ("max_turns", "max_response_tokens", "context_windows")
-_SHARED_WHEN_UNTRUSTED = ("worktree",)
+_SHARED_IN_REVIEW = ("max_turns", "max_response_tokens", "context_windows", "ray")
+_SHARED_WHEN_UNTRUSTED = ("worktree", "ray")
 _SHARED_WITH_A_COST_LIMIT = ("prices", "cost_currency")
 
 
