@@ -214,7 +214,7 @@ class Settings(Struct, frozen=True):
     cache_warming_seconds: Annotated[float, Meta(ge=0, le=600)] = 10
     """How long a request may wait for another to write their shared text to the prompt cache."""
     ray: Name | None = None
-    """The address of a Ray cluster to run children on, or `auto` or `local`."""
+    """The address of a Ray cluster to run children on, or `auto` or `local`. False overrides it with None."""
 
 
 _SHAPE = types.type_info(Settings)
@@ -229,6 +229,8 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
             merged[key].update(value)
         elif value is not None:
             merged[key] = value
+    if merged.get("ray") is False:
+        merged["ray"] = None
     try:
         changed = msgspec.convert(merged, Settings)
     except msgspec.ValidationError as error:

@@ -115,6 +115,7 @@ def _scratch_host(scratch: Path, root: Path, workspace: Path, settings: Settings
         model=REHEARSAL,
         default_agent="general-purpose",
         approval_mode="never",
+        ray=False,
         max_agents=settings.max_agents,
         capacity=msgspec.to_builtins(settings.capacity),
         untrusted=settings.untrusted or None,
