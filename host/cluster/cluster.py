@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ...actors.shared_thread import SharedThread
 from ...protocol.cluster import link
 from ...protocol.cluster import messages as c
-from ...protocol.cluster.transport import Gone, Joined, Left, Received, Transport, TransportEvent
+from ...protocol.cluster.transport import Gone, Joined, Left, NodeUnfit, Received, Transport, TransportEvent
 from ...protocol.cluster.workers import WorkerInfo, WorkersChanged, WorkerStatus
 from ...protocol.errors import BadInput, Refusal
 from ...protocol.messages import Address, Assignment
@@ -157,6 +157,8 @@ class Cluster:
             case Left(worker_id, reason, exited):
                 if worker := self._workers.get(worker_id):
                     worker.leave(reason, exited)
+            case NodeUnfit(node, address, code, reason):
+                self._refuse(node, address, code, reason)
             case Gone(reason):
                 self.gone = reason
                 self._fail_start(BadInput("CLUSTER_GONE", f"The cluster was lost: {reason.rstrip('.')}."))
@@ -168,7 +170,7 @@ class Cluster:
 
     async def _admit(self, worker: RemoteWorker, build: c.Build) -> None:
         if difference := mismatch(build):
-            self._refuse(worker, "WORKER_MISMATCH", difference)
+            self._refuse(worker.info.node, worker.info.address, "WORKER_MISMATCH", difference)
             # It has no work, so there is no lease to wait for.
             worker.leave(difference, exited=True)
             return
@@ -200,9 +202,8 @@ class Cluster:
             has_mcp_servers=self._has_mcp_servers,
         )
 
-    def _refuse(self, worker: RemoteWorker, code: str, why: str) -> None:
-        node = worker.info.node
-        message = f"The node {worker.info.address or node} cannot run a worker: {why}."
+    def _refuse(self, node: str, address: str, code: str, why: str) -> None:
+        message = f"The node {address or node} cannot run a worker: {why}."
         if self._first_workers:
             self._fail_start(BadInput(code, message))
         elif node not in self.refused:
@@ -231,7 +232,8 @@ class Cluster:
         elif not self.gone:
             self._failed_starts[node] += 1
             if self._first_workers or self._failed_starts[node] >= _MOST_FAILED_STARTS:
-                self._refuse(worker, "WORKER_FAILED", self.refused.get(node) or worker.why_left or "")
+                why = self.refused.get(node) or worker.why_left or ""
+                self._refuse(node, worker.info.address, "WORKER_FAILED", why)
         self._transport.drop(id, replace=node not in self.refused)
         try:
             await worker.fence()

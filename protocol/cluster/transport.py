@@ -31,13 +31,22 @@ class Left(Message, frozen=True):
     """Its process is known to be dead. If not, it may be at work until its lease ends."""
 
 
+class NodeUnfit(Message, frozen=True):
+    """No worker can start on the node, and none is tried there again."""
+
+    node: str
+    address: str
+    code: str
+    reason: str
+
+
 class Gone(Message, frozen=True):
     """The whole cluster is lost, so every worker has left. A later `Joined` says that it is back."""
 
     reason: str
 
 
-TransportEvent: TypeAlias = Joined | Received | Left | Gone
+TransportEvent: TypeAlias = Joined | Received | Left | NodeUnfit | Gone
 
 
 class Transport(Protocol):

@@ -120,6 +120,9 @@ def _join(address: str) -> None:
             " is there.",
         ) from None
     except Exception as error:
+        if str(error).startswith("Version mismatch"):  # Ray has no class for this error.
+            remedy = "Use the same versions of Ray and Python on every node."
+            raise BadInput("WORKER_MISMATCH", f"{_one_line(error)}. {remedy}") from None
         raise BadInput("RAY_FAILED", f"Ray did not connect to {address}: {_one_line(error)}") from None
 
 

@@ -35,6 +35,8 @@ _ALWAYS = {
 _LOCAL_ONLY = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Ray may still send one report, to say that reports are off.
+    "RAY_USAGE_STATS_REPORT_URL": "",
     # On every system, this makes Ray listen on loopback only.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # Keep all of Ray in the driver's process group, which is how it is ended.

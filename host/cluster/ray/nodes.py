@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 import ray as untyped_ray
-from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
+from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ....protocol.cluster.transport import Joined, Left, Received
+from ....protocol.cluster.transport import Joined, Left, NodeUnfit, Received
 from . import relay
-from .wire import ConnectFailed, FromDriver, HeadAnswered, NodeUnfit, WorkersStarted
+from .wire import ConnectFailed, FromDriver, HeadAnswered, WorkersStarted
 
 ray = cast("Any", untyped_ray)
 
@@ -26,8 +26,8 @@ _STOP_SECONDS = 5
 _RETRY_SECONDS = 0.2
 
 _UNFIT = {
-    "no": "Callboard is not installed",
-    "another version": "Another version of Callboard is installed",
+    "no": "Callboard is not installed there",
+    "another version": "it has another version of Callboard",
 }
 
 
@@ -139,7 +139,6 @@ class RayNodes:
 
     async def _start(self, node: _Node) -> None:
         joined = Joined(f"{node.id[:8]}-{secrets.token_hex(4)}", node.id, node.address, self._shares_disk)
-        place = f"the Ray node {node.id[:8]} ({node.address})"
         failures = 0
         while node.wanted:
             actor = self._relays.options(
@@ -153,24 +152,22 @@ class RayNodes:
             except RayError as error:
                 failures += 1
                 if failures == _START_TRIES:
-                    self._unfit(
-                        node, joined, "WORKER_FAILED", f"No worker starts on {place}: {_cause(error)}"
-                    )
+                    self._unfit(node, "WORKER_FAILED", _cause(error).rstrip("."))
                 await asyncio.sleep(_LOOK_SECONDS)
             else:
                 if installed == "yes":
                     worker = self._workers[joined.worker] = _Worker(joined.worker, node, actor)
                     worker.polling = self._spawn(self._poll(worker))
                     return self._tell(joined)
-                remedy = "Install this version of callboard[ray] in the Python that runs Ray there."
-                self._unfit(node, joined, "WORKER_MISMATCH", f"{_UNFIT[installed]} on {place}. {remedy}")
+                remedy = "Install this version of callboard[ray] in the Python that runs Ray"
+                self._unfit(node, "WORKER_MISMATCH", f"{_UNFIT[installed]}. {remedy}")
             await _kill(actor)
         return None
 
-    def _unfit(self, node: _Node, worker: Joined, code: str, reason: str) -> None:
+    def _unfit(self, node: _Node, code: str, reason: str) -> None:
         if node.wanted:
             node.wanted = False
-            self._tell(NodeUnfit(worker, code, reason))
+            self._tell(NodeUnfit(node.id, node.address, code, reason))
 
     async def _send(self, worker: _Worker) -> None:
         """One call at a time, with all the packets that came during the last."""
@@ -187,11 +184,13 @@ class RayNodes:
             except ActorUnavailableError:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            except RayError as error:
+            except ActorDiedError as error:
                 # Ray also calls an actor dead when it has lost the node, where the worker may still run.
                 # Such a worker leaves in this update, as one that is not known to have exited.
                 self._update(await self._listed())
                 return self._left(worker, f"its Ray actor died: {_cause(error)}", exited=True)
+            except RayError as error:
+                return self._left(worker, f"its Ray actor failed: {_cause(error)}", exited=False)
             for packet in packets:
                 self._tell(Received(worker.id, packet))
             if exit_reason is not None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from ....protocol.cluster.transport import Gone, Joined, Left, Received, TransportEvent
+from ....protocol.cluster.transport import Gone, Joined, Left, NodeUnfit, Received, TransportEvent
 from ....protocol.errors import BadInput
 from ..process import read_packets
 from .launch import DriverProcess, running_driver
@@ -18,7 +18,6 @@ from .wire import (
     Disconnect,
     DropWorker,
     HeadAnswered,
-    NodeUnfit,
     SendPacket,
     ToDriver,
     WorkersStarted,
@@ -121,7 +120,7 @@ class RayTransport:
 
     def _take(self, data: bytes) -> None:
         match message := FROM_DRIVER.decode(data):
-            case Received() | Joined() | Left():
+            case Received() | Joined() | Left() | NodeUnfit():
                 self._report(message)
             case HeadAnswered():
                 self._connected = True
@@ -136,11 +135,6 @@ class RayTransport:
             case WorkersStarted():
                 if not self._started.done():
                     self._started.set_result(None)
-            case NodeUnfit(worker, code, reason):
-                if not self._started.done():
-                    raise BadInput(code, reason)
-                self._report(worker)
-                self._report(Left(worker.worker, reason, exited=True))
             case ConnectFailed(code, reason):
                 raise BadInput(code, reason)
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import msgspec
 
 from ....protocol.base import Message
-from ....protocol.cluster.transport import Joined, Left, Received
+from ....protocol.cluster.transport import Joined, Left, NodeUnfit, Received
 from ..process import framed
 
 LOCAL = "local"
@@ -36,14 +36,6 @@ class HeadAnswered(Message, frozen=True):
 
 class WorkersStarted(Message, frozen=True):
     """The nodes that were there at the start have their workers."""
-
-
-class NodeUnfit(Message, frozen=True):
-    """A worker could not start."""
-
-    worker: Joined
-    code: str
-    reason: str
 
 
 class ConnectFailed(Message, frozen=True):

@@ -5,7 +5,7 @@ import secrets
 from ..agents import PATIENCE
 
 # A head sends one report even with usage stats off, and probes cloud metadata unless it finds this file.
-_NO_REPORT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+_NO_REPORT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
 _NO_PROBE = "ray_bootstrap_config.yaml"
 _SMALLEST_STORE = 80 * 2**20
 
@@ -17,8 +17,11 @@ class RayCluster:
         self.network, self.token = network, secrets.token_hex(32)
         self.head = network.add("head", sees_projects=True)
         self.address = f"{self.head.address}:6379"
-        self._start(self.head, head_cpus, {}, "--head", "--include-dashboard=false")
+        self.start_head(head_cpus)
         self.head.env["RAY_ADDRESS"] = self.address
+
+    def start_head(self, cpus=0):
+        self._start(self.head, cpus, {"RAY_ADDRESS": None}, "--head", "--include-dashboard=false")
 
     def add_node(self, cpus=1, env=None):
         machine = self.network.add(f"node-{len(self.network.machines)}")
