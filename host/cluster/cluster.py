@@ -51,11 +51,12 @@ class Cluster:
         services: Sequence[Callable[[RemoteWorker], None]] = (),
         has_mcp_servers: bool = False,
         sends_keys: bool = True,
+        lock_file: str | None = None,
     ) -> None:
         """`changed` gets each `WorkersChanged`. Each of `services` is called with every new worker."""
         self._transport, self._thread, self._settings = transport, thread, settings
         self._changed, self._services, self._has_mcp_servers = changed, services, has_mcp_servers
-        self._sends_keys = sends_keys
+        self._sends_keys, self._lock_file = sends_keys, lock_file
         self._queue = LoopQueue(loop)
         self._workers: dict[str, RemoteWorker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,6 +69,7 @@ class Cluster:
         self._announced: WorkersChanged | None = None
         self.known: dict[str, WorkerInfo] = {}
         """The workers that have been ready, and are not given up yet."""
+        self.address = settings.ray or ""
         self.gone: str | None = None
         self.lost = 0
         """How many workers have been given up after they were ready."""
@@ -200,6 +202,7 @@ class Cluster:
             shares_disk=worker.shares_disk,
             confined=self._confined,
             has_mcp_servers=self._has_mcp_servers,
+            lock_file=self._lock_file if worker.shares_disk else None,
         )
 
     def _refuse(self, node: str, address: str, code: str, why: str) -> None:

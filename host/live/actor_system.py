@@ -28,7 +28,7 @@ from ...protocol.messages import Address
 from ...protocol.ports import Agent
 from ...protocol.settings import REHEARSAL, Settings
 from ...protocol.tasks import AgentKind
-from ...sandbox.processes import open_files
+from ...sandbox.processes import open_files, process_locks
 from ...storage.writer import Writer
 from ..project.settings import Project, opened_base
 from ..scripts.engines import Engines
@@ -122,7 +122,9 @@ class ActorSystem:
         from ..cluster.gate import GateService
         from ..cluster.mcp import serve_mcp
 
-        io = self.loader.io
+        io, lock_file = self.loader.io, self.loader.root / "workers.lock"
+        stack.callback(lock_file.unlink, missing_ok=True)
+        stack.callback(process_locks.close_lock_file, process_locks.open_lock_file(lock_file))
         cluster = Cluster(
             connect.transport_for(settings),
             io.loop,
@@ -131,6 +133,7 @@ class ActorSystem:
             changed=semaphore,
             services=[partial(serve_mcp, servers), partial(GateService, self._gate)],
             has_mcp_servers=bool(servers.names),
+            lock_file=str(lock_file),
         )
         stack.callback(lambda: io.submit(cluster.close()).result())
         io.submit(cluster.start()).result()

@@ -38,6 +38,8 @@ class Welcome(Data, frozen=True):
     confined: bool
     """Whether the host confines commands."""
     has_mcp_servers: bool
+    lock_file: str | None
+    """The host's file of locks, for a worker that shares its disk."""
 
 
 class Ready(Data, frozen=True):

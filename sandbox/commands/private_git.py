@@ -19,6 +19,7 @@ from ...protocol.errors import Refusal
 from ...protocol.turns import WorktreeView
 from ..git.plumbing import Git
 from ..git.worktree_start import notes_folder
+from ..processes import process_locks
 from .mounts import PRIVATE, Mount
 
 _REPOSITORY = PRIVATE / "git"
@@ -47,8 +48,8 @@ class PrivateGit:
 
     def prepare(self, closed: Sequence[str]) -> dict[Path, Mount]:
         """Sync the private git folder, and return its mounts. The command cannot read the `closed` files."""
-        with self._lock:
-            if not self._running:
+        with self._lock, process_locks.held(f"git {self._view.path}"):
+            if not self._running and process_locks.share(f"commands {self._view.path}"):
                 self._remove_stale_locks()
             self._running.add(self)
             self._collect()
@@ -78,8 +79,10 @@ class PrivateGit:
 
     def finish(self) -> None:
         """Call this once the command's processes have ended."""
-        with self._lock:
+        with self._lock, process_locks.held(f"git {self._view.path}"):
             self._running.discard(self)
+            if not self._running:
+                process_locks.release(f"commands {self._view.path}")
             self._collect()
 
     def _collect(self) -> None:

@@ -14,6 +14,7 @@ from ...protocol.errors import Refusal
 from ...protocol.limits import MAX_FILE_BYTES, MIB
 from ...protocol.turns import Access
 from ...protocol.values import clip, well_formed
+from ..processes import process_locks
 from .long_outputs import output_file
 from .protected import PROTECTED_NAMES, protected_name
 from .secret_files import ClosedFiles, closed_files
@@ -197,7 +198,7 @@ def writing(path: str, bounds: Bounds) -> Generator[str]:
     real = bounds.resolve_for_writing(path)
     if path.endswith("/"):
         raise Refusal("NOT_A_FILE", f"'{path}' names a folder, not a file.")
-    with _lock_of(real):
+    with _lock_of(real), process_locks.held(f"file {_folded(real)}"):
         yield real
 
 

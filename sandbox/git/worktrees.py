@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from pathlib import Path, PurePath
 from weakref import WeakValueDictionary
 
@@ -12,6 +12,7 @@ from ...protocol.errors import Refusal
 from ...protocol.limits import MIB
 from ...protocol.tasks import Worktree
 from ...protocol.values import clip
+from ..processes import process_locks
 from ..processes.run import Finished, run_command
 from ..processes.shield import see_through
 from .plumbing import Git
@@ -146,9 +147,29 @@ async def remove(workspace: str, worktree: Worktree) -> None:
     await see_through(under_lock())
 
 
-def locked(folder: Path) -> asyncio.Lock:
+class _FolderLock:
+    """Keeps out this process's other tasks, and the workers that share its files."""
+
+    def __init__(self, folder: Path) -> None:
+        self._name = f"folder {folder}"
+        self._own = _locks.setdefault((asyncio.get_running_loop(), folder), asyncio.Lock())
+
+    async def __aenter__(self) -> None:
+        await self._own.acquire()
+        try:
+            await process_locks.acquire(self._name)
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        process_locks.release(self._name)
+        self._own.release()
+
+
+def locked(folder: Path) -> AbstractAsyncContextManager[None]:
     """The lock of a worktree, or of the shared git folder. Take a worktree's before the shared one."""
-    return _locks.setdefault((asyncio.get_running_loop(), folder), asyncio.Lock())
+    return _FolderLock(folder)
 
 
 async def _store(workspace: str) -> Path:

@@ -63,7 +63,7 @@ class _Guardian:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
         for each in _ENDING_SIGNALS:
-            signal.signal(each, lambda *_: None)
+            signal.signal(each, lambda _number, _frame: None)
         poll = select.poll()
         poll.register(deadlines, select.POLLIN)
         poll.register(signalled, select.POLLIN)

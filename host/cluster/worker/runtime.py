@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from ....actors.io_loop import IoLoop
@@ -19,7 +20,7 @@ from ....protocol.errors import Refusal
 from ....protocol.provider_keys import hide_keys
 from ....protocol.tasks import Setup
 from ....sandbox.checker.pool import Checker
-from ....sandbox.processes import open_files
+from ....sandbox.processes import open_files, process_locks
 from ..connection import Connection
 from ..environment import adopt_environment
 from ..gate import RemoteGate
@@ -86,6 +87,7 @@ class _Worker:
 
     async def _wire_up(self, peer: Connection, welcome: c.Welcome) -> c.Ready:
         adopt_environment(welcome)
+        process_locks.open_lock_file(Path(welcome.lock_file or self._folders.node / "locks"))
         settings, loop, checker = welcome.settings, self._io.loop, Checker()
         unconfined = await asyncio.to_thread(why_unconfined, settings.commands, welcome.confined)
         children = self._children = HostedChildren(peer, welcome, unconfined)
