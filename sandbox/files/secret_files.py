@@ -29,7 +29,7 @@ _HOME_PLACES = (
     *_SECRET_PLACES,
     *(".azure", ".config/gcloud", ".config/gh/hosts.yml", ".config/git/credentials", ".password-store"),
     *(".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".cache/huggingface/token"),
-    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".ray/auth_token"),
 )
 _SECRET_NAME = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES)), re.IGNORECASE)
 _SECRET_PLACE = re.compile(f"/(?:{'|'.join(map(re.escape, _SECRET_PLACES))})(?:/|$)")
