@@ -7,10 +7,15 @@ from ...protocol.cluster.messages import Welcome
 from ...protocol.provider_keys import is_key_variable, learn_keys, learn_named_keys
 from ...protocol.settings import Settings
 
-_ADDRESS = re.compile(r"\w+_(BASE_URL|API_BASE|ENDPOINT)", re.ASCII)
+_ADDRESS = re.compile(
+    r"""\w+_(BASE_URL|API_BASE|ENDPOINT) | AWS_ENDPOINT_URL(_BEDROCK\w*)?
+    | COPILOT_API_URL | HEROKU_INFERENCE_URL | SNOWFLAKE_ACCOUNT""",
+    re.VERBOSE | re.ASCII,
+)
 _PROVIDER_OPTION = re.compile(
     r"""(ANTHROPIC|AZURE_OPENAI|OLLAMA|OPENAI|OPENROUTER|PYDANTIC_AI)_\w+ | \w+_API_VERSION
-    | AWS_(DEFAULT_)?REGION | GOOGLE_CLOUD_(PROJECT|LOCATION)""",
+    | AWS_((DEFAULT_)?REGION|(CONNECT|READ)_TIMEOUT) | GOOGLE_CLOUD_(PROJECT|LOCATION)
+    | CLOUDFLARE_ACCOUNT_ID | GITHUB_COPILOT_INTEGRATION_ID""",
     re.VERBOSE | re.ASCII,
 )
 
@@ -31,9 +36,12 @@ def adopt_environment(welcome: Welcome) -> None:
     # The host's names come first, so that a key has the same placeholder everywhere.
     learn_named_keys(welcome.hidden)
     learn_keys(os.environ)
-    # The host's keys must go only to the host's servers.
-    for name in list(filter(_ADDRESS.fullmatch, os.environ)):
-        del os.environ[name]
+    # On the host's machine, commands get the host's environment, and nothing that Ray has added.
+    whole = welcome.shares_disk and bool(welcome.environment)
+    for name, value in os.environ.copy().items():
+        # The host's keys must go only to the host's servers.
+        if _ADDRESS.fullmatch(name) or (whole and _is_text(name + value)):
+            del os.environ[name]
     os.environ.update(welcome.environment)
 
 
