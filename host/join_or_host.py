@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from ..protocol import control as c
-from ..protocol.errors import CallboardError, HostGone, RootBusy
+from ..protocol.errors import BadInput, CallboardError, HostGone, RootBusy
 from ..protocol.launch import Options, options_of
 from ..protocol.settings import Settings
 from .api.client import Client
@@ -91,7 +91,10 @@ class JoinOrHost(HostApi):
         while True:
             own = self.own
             try:
-                return own.request(request) if own else self._client.request(as_guest)
+                if own:
+                    return own.request(request)
+                self._refuse_another_cluster(request)
+                return self._client.request(as_guest)
             except HostGone as gone:
                 if own and gone.code != "HOST_RETIRED":
                     raise
@@ -106,6 +109,23 @@ class JoinOrHost(HostApi):
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
+
+    def _refuse_another_cluster(self, request: c.Request) -> None:
+        """All runs of a host share its cluster, so a guest's `--ray` or `--no-ray` must agree with it."""
+        wanted = self._settings.get("ray")
+        if wanted is None or not isinstance(request, c.Start | c.StartTeam | c.Rerun | c.ResumeRun):
+            return
+        cluster = self._client.capacity().cluster
+        both = {wanted or None, cluster and cluster.address}
+        if len(both) == 1 or ("auto" in both and both.isdisjoint((None, "local"))):
+            return
+        used = f"Ray ({cluster.address})" if cluster else "no Ray cluster"
+        flag = f"--ray {wanted}" if wanted else "--no-ray"
+        raise BadInput(
+            "HOST_CLUSTER_DIFFERS",
+            f"Another process holds the data root, and its runs use {used}."
+            f" End that host, use another --root, or leave out {flag}.",
+        )
 
     def let_go_if_idle(self) -> None:
         """Free the root for another process. The next request joins that one, or takes the root again."""

@@ -136,6 +136,7 @@ class AgentStarted(EventData, frozen=True, tag="agent-started"):
     """Where it runs, if not on the host."""
     stays: StayReason | None = None
     """Why it runs on the host, if there is a cluster."""
+    node_address: str | None = None
 
 
 class AgentCompleted(EventData, frozen=True, tag="agent-completed"):
@@ -164,6 +165,7 @@ class AgentContinued(EventData, frozen=True, tag="agent-continued"):
     node: str | None = None
     worker: str | None = None
     stays: StayReason | None = None
+    node_address: str | None = None
 
 
 class AgentLost(EventData, frozen=True, tag="agent-lost"):

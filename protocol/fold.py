@@ -45,11 +45,14 @@ class TaskState:
     next_entry: int | None = None
     """Where the response to its last batched request belongs among its stored entries."""
     node: str | None = None
+    node_address: str | None = None
     worker: str | None = None
     stays: StayReason | None = None
     """Where its child last ran, or why that was the host."""
     lost: int = 0
     """How many times it had to leave a worker."""
+    displaced: str | None = None
+    """Why it had to, until it goes on."""
     started_over: bool = False
     """Whether it began again from its prompt, because its edits could not be restored."""
 
@@ -183,6 +186,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case events.AgentLost():
             state.active.discard(fact.task_id)
             state.tasks[fact.task_id].lost += 1
+            state.tasks[fact.task_id].displaced = fact.reason
         case events.AgentWaiting():
             state.active.discard(fact.task_id)
         case events.AgentContinued():
@@ -366,6 +370,7 @@ def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:
 def _activate(state: RunState, fact: events.AgentStarted | events.AgentContinued) -> None:
     task = state.tasks[fact.task_id]
     task.node, task.worker, task.stays = fact.node, fact.worker, fact.stays
+    task.node_address, task.displaced = fact.node_address, None
     state.active.add(task.id)
     state.unbatched.discard(task.id)
     state.peak = max(state.peak, len(state.active))

@@ -1,9 +1,11 @@
 """What a live host tells an operator about itself."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from .base import Data
+from .cluster.workers import WorkerState
 from .events import CallMark
+from .views.sites import node_name
 
 
 class ActorView(Data, frozen=True):
@@ -17,6 +19,10 @@ class ActorView(Data, frozen=True):
     name: str | None = None
     stuck_ms: int | None = None
     """How long it has been in one handler, if that is far too long."""
+    node: str | None = None
+    node_address: str | None = None
+    worker: str | None = None
+    """Where it runs, if not on the host."""
 
 
 class Why(Data, frozen=True):
@@ -42,6 +48,8 @@ class Holder(Data, frozen=True):
     seat: Literal["task", "lead", "member", "leaf"]
     """A member has one entry, `member:<name>`, for its turn and for owning leaves."""
     member: str | None = None
+    node: str | None = None
+    node_address: str | None = None
 
 
 class Waiters(Data, frozen=True):
@@ -64,6 +72,43 @@ class ScopeHolder(Data, frozen=True):
     paths: tuple[str, ...]
 
 
+class WorkerView(Data, frozen=True):
+    id: str
+    state: WorkerState
+    tasks: int
+    pid: int
+    """On its own node; 0 until it is ready."""
+
+
+NodeState: TypeAlias = WorkerState | Literal["refused"]
+
+
+class NodeView(Data, frozen=True):
+    id: str
+    address: str
+    state: NodeState
+    """That of its healthiest worker, or "refused" if no worker can run there."""
+    tasks: int
+    ready_workers: int
+    total_workers: int
+    workers: tuple[WorkerView, ...] = ()
+    problem: str | None = None
+    """Why it is refused, or else why it cannot confine commands as the host does."""
+
+    @property
+    def name(self) -> str:
+        return node_name(self.id, self.address)
+
+
+class ClusterView(Data, frozen=True):
+    address: str
+    """The `ray` setting."""
+    nodes: tuple[NodeView, ...]
+    workers_lost: int
+    gone: str | None = None
+    """Why the host has no cluster now."""
+
+
 class CapacityView(Data, frozen=True):
     limit: int
     used: int
@@ -79,6 +124,7 @@ class CapacityView(Data, frozen=True):
     lead_limit: int
     """The interactive slots, which `limit` and `used` leave out."""
     scope_holders: tuple[ScopeHolder, ...] = ()
+    cluster: ClusterView | None = None
 
 
 class QueuedTask(Data, frozen=True):

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from ..protocol.base import Data, Json
-from ..protocol.events import AgentMessaged, AgentStarted, ModelResponded
+from ..protocol.events import AgentLost, AgentMessaged, AgentStarted, ModelResponded
 from ..protocol.fold import TERMINAL, RunState, TaskState
 from ..protocol.tasks import TaskResult, Usage
 from ..protocol.teams.plans import leaf_name
@@ -15,6 +15,7 @@ from ..protocol.teams.state import TeamState
 from ..protocol.turns import Entry
 from ..protocol.values import as_text
 from ..protocol.views.batches import task_batch_wait
+from ..protocol.views.sites import TaskSite, site_of
 from ..protocol.views.snapshot import ItemStatus, item_status, shown_result
 from .reader import Reader, find_task
 
@@ -45,6 +46,9 @@ class TaskDetail(Data, frozen=True):
     result: TaskResult | None = None
     waits_for: str | None = None
     """The batch that it waits for, in words."""
+    site: TaskSite | None = None
+    moves: tuple[str, ...] = ()
+    """Why it had to leave a worker, each time."""
 
 
 def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
@@ -53,7 +57,7 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
     facts = [
         record.fact
         for record in reader.records(run_id)
-        if isinstance(record.fact, AgentStarted | AgentMessaged | ModelResponded)
+        if isinstance(record.fact, AgentStarted | AgentMessaged | AgentLost | ModelResponded)
         and record.fact.task_id == task.id
     ]
     return TaskDetail(
@@ -69,6 +73,8 @@ def task_detail(reader: Reader, run_id: str, name: str) -> TaskDetail:
         model=task.model,
         result=shown_result(task),
         waits_for=task_batch_wait(state, task),
+        site=site_of(task),
+        moves=tuple(fact.reason for fact in facts if isinstance(fact, AgentLost)),
     )
 
 

@@ -197,7 +197,9 @@ class Approvals:
     def continued(self, task_id: str) -> None:
         """A child that was set aside has a slot again, so it may hear its answers."""
         task = self._state.tasks[task_id]
-        self._out.record(AgentContinued(task_id, task.last_child_id, task.node, task.worker, task.stays))
+        self._out.record(
+            AgentContinued(task_id, task.last_child_id, task.node, task.worker, task.stays, task.node_address)
+        )
         for approval in self.undelivered.pop(task_id, ()):
             self._out.do(TellChild(task_id, approval))
         if self.awaited_by(task_id):

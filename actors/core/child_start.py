@@ -44,9 +44,11 @@ class ChildStarter:
         """
         state = self._out.state
         worker, stays = (site.worker, site.stays) if site else (None, None)
-        node, worker_id = (worker.node, worker.id) if worker else (None, None)
+        node, worker_id, address = (
+            (worker.node, worker.id, worker.address or None) if worker else (None, None, None)
+        )
         if (known := state.tasks.get(task_id)) and known.child_id:
-            self._out.record(AgentContinued(task_id, known.child_id, node, worker_id, stays))
+            self._out.record(AgentContinued(task_id, known.child_id, node, worker_id, stays, address))
         else:
             self._out.record(
                 AgentStarted(
@@ -63,6 +65,7 @@ class ChildStarter:
                     node=node,
                     worker=worker_id,
                     stays=stays,
+                    node_address=address,
                 )
             )
         outputs = f"{self._access.data_root}/outputs/{began_in or state.run_id}/{task_id}"

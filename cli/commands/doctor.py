@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from ..group import json_option
+from ..render.cluster import cluster_text
 from ..render.text import count, say, say_json
 
 _LISTED = 20
@@ -13,17 +14,21 @@ _LISTED = 20
 
 @click.command()
 @click.option("--model", metavar="MODEL", help="Also try this model with a few small, paid requests.")
+@click.option("--ray", metavar="ADDRESS", help="Also start, and stop, a worker on each core of this cluster.")
 @json_option
 @click.pass_context
-def doctor(ctx: click.Context, model: str | None, as_json: bool) -> None:
+def doctor(ctx: click.Context, model: str | None, ray: str | None, as_json: bool) -> None:
     """Look for gaps in the set-up, and audit every run.
 
-    Exits with 1 only on a breach, or if the model of --model fails at text, a tool call or structured output.
+    Exits with 1 only on a breach, if the cluster of --ray cannot be used, or if the model of --model fails at
+    text, a tool call or structured output.
     """
     from ...host.operations.doctor import diagnose
 
-    diagnosis = diagnose(ctx.obj, Path.cwd(), model)
+    diagnosis = diagnose(ctx.obj, Path.cwd(), model, ray)
     if not as_json:
+        if diagnosis.cluster:
+            say(cluster_text(diagnosis.cluster))
         warnings = [f"Warning: {each.message}\n  Remedy: {each.remedy}" for each in diagnosis.warnings]
         for lines in (warnings, [f"BREACH: {each}" for each in diagnosis.breaches]):
             for line in lines[:_LISTED]:
@@ -36,7 +41,10 @@ def doctor(ctx: click.Context, model: str | None, as_json: bool) -> None:
             len(diagnosis.breaches), f"{len(diagnosis.breaches):,} breaches"
         )
         say(f"Audited {count(diagnosis.runs_audited, 'run')}: {breaches}, {count(len(warnings), 'warning')}.")
-    report, failed = msgspec.to_builtins(diagnosis), bool(diagnosis.breaches)
+    report, failed = (
+        msgspec.to_builtins(diagnosis),
+        bool(diagnosis.breaches or (ray and not diagnosis.cluster)),
+    )
     if model is not None:
         from .doctor_model import try_model
 

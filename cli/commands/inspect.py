@@ -12,9 +12,11 @@ import msgspec
 
 from ...protocol.operator_views import ActorView, CapacityView, Holder, Waiters
 from ...protocol.views.batches import AwaitedBatch
+from ...protocol.views.sites import node_name
 from ...storage.reader import Reader, unless_deleted
 from ..group import json_option
 from ..render.batches import batch_line
+from ..render.cluster import cluster_text
 from ..render.team import waits_text
 from ..render.text import duration, one_line, say, say_json, short_id, table
 from .show import freshest
@@ -45,7 +47,7 @@ def actors(root: Path, as_json: bool) -> None:
 @json_option
 @click.pass_obj
 def capacity(root: Path, as_json: bool) -> None:
-    """Show the live host's slots, who holds them and who waits."""
+    """Show the live host's slots, who holds them and who waits, and the nodes of its cluster."""
     client, reader = _client(root), Reader(root)
     view = client.capacity()
     live = [freshest(reader, actor.id) for actor in client.actors() if actor.kind == "Team"]
@@ -109,18 +111,20 @@ def _actors_text(views: list[ActorView]) -> str:
     for view in views:
         below[view.parent if view.parent in known else None].append(view)
 
+    placed = any(view.node for view in views)
+
     def rows(parent: str | None, depth: int) -> Iterator[tuple[str, ...]]:
         for view in below[parent]:
             title = " ".join(filter(None, (short_id(view.id), one_line(view.name or "", 32, keep_end=True))))
             age, waits_for = duration(view.age_ms), view.waits_for or "-"
-            yield "· " * depth + title, view.kind, view.state, str(view.mailbox_depth), age, waits_for
+            node = [node_name(view.node, view.node_address)] * placed
+            yield "· " * depth + title, view.kind, *node, view.state, str(view.mailbox_depth), age, waits_for
             if view.kind != "Child":
                 yield from rows(view.id, depth + 1)
 
     stuck = [f"STUCK: {v.kind} {v.id}, for {duration(v.stuck_ms)}" for v in views if v.stuck_ms]
-    return "\n".join(
-        [*stuck, table(("ACTOR", "KIND", "STATE", "MAILBOX", "AGE", "WAITS FOR"), [*rows(None, 0)])]
-    )
+    header = ("ACTOR", "KIND", *["NODE"] * placed, "STATE", "MAILBOX", "AGE", "WAITS FOR")
+    return "\n".join([*stuck, table(header, [*rows(None, 0)])])
 
 
 def _capacity_text(view: CapacityView, holders: bool) -> str:
@@ -130,9 +134,21 @@ def _capacity_text(view: CapacityView, holders: bool) -> str:
             f"\nTeams: {view.leaves} of {view.leaf_limit} leaves, {view.members} resident members,"
             f" {view.leads} of {view.lead_limit} lead slots"
         )
+    if view.cluster:
+        parts.append(cluster_text(view.cluster))
     if holders and view.holders:
-        rows = [(_lane(h), h.task_id, duration(h.held_ms), h.name or "-") for h in view.holders]
-        parts.append(table(("RUN", "TASK", "HELD", "NAME"), rows))
+        placed = bool(view.cluster)
+        rows = [
+            (
+                _lane(h),
+                h.task_id,
+                duration(h.held_ms),
+                *[node_name(h.node, h.node_address)] * placed,
+                h.name or "-",
+            )
+            for h in view.holders
+        ]
+        parts.append(table(("RUN", "TASK", "HELD", *["NODE"] * placed, "NAME"), rows))
     if view.queue:
         rows = [
             (

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...protocol import control as c
 from ...protocol.base import PERMISSIONS
-from ...protocol.errors import BadInput
+from ...protocol.errors import BadInput, CallboardError
 from ...protocol.values import well_formed
 from ..group import (
     allow_project_imports,
@@ -239,6 +239,8 @@ def to_the_end(
             flags = {"--metrics-port": metrics_port, "--slots": slots_asked()}
             unused = "".join(f" {flag} is for that host to set." for flag in flags if flags[flag] is not None)
             say(f"Joined the host that holds {root}: the run uses its slots and keys.{unused}", err=True)
+        if how not in ("lifted", "complete"):
+            _say_cluster(host, base)
         if how == "lifted":
             say(f"{run_id} goes on in its host.", err=True)
             if as_json:
@@ -250,6 +252,19 @@ def to_the_end(
             report(final, Reader(root), as_json)
         else:
             raise SystemExit(attend(host, run_id, ours=how != "running", since=since, as_json=as_json))
+
+
+def _say_cluster(host: "JoinOrHost", base: str | None) -> None:
+    from ..render.cluster import cluster_line
+
+    if host.own and not host.own.settings.ray:
+        return
+    # A joined host may have died already. Waiting for the run deals with that.
+    with suppress(CallboardError):
+        if cluster := host.current.capacity().cluster:
+            say(cluster_line(cluster), err=True)
+        elif ray_asked() is None and host.settings(base).ray:
+            say("That host has no cluster, so `ray` in callboard.toml does not apply.", err=True)
 
 
 @click.command()

@@ -8,7 +8,7 @@ from textwrap import indent
 import click
 
 from ...protocol.errors import CallboardError
-from ...protocol.views.snapshot import Cost, Snapshot
+from ...protocol.views.snapshot import Cost, Item, Snapshot
 from ...storage.reader import Reader
 from ...storage.transcript import TaskDetail, task_detail
 from ..group import json_option
@@ -112,6 +112,8 @@ def freshest(reader: Reader, run_id: str) -> Snapshot:
 
 
 def _run_text(run: Snapshot, reader: Reader) -> str:
+    tasks = [item for item in run.process.items or () if item.kind == "agent"]
+    placed = any(item.site for item in tasks)
     rows = [
         (
             item.id,
@@ -120,14 +122,14 @@ def _run_text(run: Snapshot, reader: Reader) -> str:
             or ("reused" if item.replayed else "stopped" if item.status == "cancelled" else item.status),
             "-" if item.token_usage is None else f"{item.token_usage:,}",
             "-" if item.duration_ms is None else duration(item.duration_ms),
+            *([_where(item)] if placed else []),
             item.title,
         )
-        for item in run.process.items or ()
-        if item.kind == "agent"
+        for item in tasks
     ]
     parts = [summary(run, reader), *map(question_text, run.questions or ())]
     if rows:
-        parts.append(table(("TASK", "PHASE", "STATUS", "TOKENS", "TOOK", "NAME"), rows))
+        parts.append(table(("TASK", "PHASE", "STATUS", "TOKENS", "TOOK", *["NODE"] * placed, "NAME"), rows))
     if run.team:
         parts.append(
             f"Its plans, works and evidence: {command_for(reader.root)} team show {short_id(run.run_id)}"
@@ -137,10 +139,22 @@ def _run_text(run: Snapshot, reader: Reader) -> str:
     return "\n\n".join(parts)
 
 
+def _where(item: Item) -> str:
+    if not (site := item.site):
+        return "-"
+    notes = ", ".join(filter(None, (site.stays, site.moves and count(site.moves, "move"))))
+    return f"{site.name} ({notes})" if notes else site.name
+
+
 def _task_text(task: TaskDetail) -> str:
     lines = [f"{task.task_id} {one_line(task.name)}: {task.status} ({task.model or task.provider})"]
     if task.provider == "rehearsal":
         lines.append(REHEARSAL_LABEL)
+    if site := task.site:
+        lines.append(f"{'Runs' if task.status == 'running' else 'Ran'} on {one_line(site.text, 500)}")
+        lines += [f"Left a worker: {one_line(reason, 500)}" for reason in task.moves]
+        if site.started_over:
+            lines.append("It started again from its prompt, since its edits could not be restored.")
     if task.waits_for:
         lines.append(f"Waiting: {one_line(task.waits_for)}")
     if usage := task.usage:

@@ -23,7 +23,7 @@ from ...protocol.views.snapshot import Snapshot, named
 from ...storage.reader import Reader, not_open
 from ..launch.launcher import Launcher
 from ..live.actor_system import ActorSystem
-from ..live.introspection import actor_views, capacity_view, queue_of, with_slot_waits
+from ..live.introspection import actor_views, capacity_view, queue_of, with_cluster_waits, with_slot_waits
 from ..live.prometheus import HostCollector
 from ..live.runs import LiveRuns
 from .answers import checked_answer
@@ -134,7 +134,7 @@ class Service:
         live = self._runs.ask(run_id, partial(m.Describe, brief))
         name = self._reader.name_of(run_id)
         if isinstance(live, Snapshot):
-            return named(with_slot_waits(live, self._system), name)
+            return named(with_cluster_waits(with_slot_waits(live, self._system), self._system), name)
         # The run may have been named after its final snapshot was taken.
         return self._reader.snapshot(run_id) if name and not brief else None
 

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from ...actors.core.actor import JournaledActor
 from ...actors.shared_thread import STUCK_SECONDS
 from ...actors.supervisor import Supervisor
+from ...protocol.cluster.workers import WorkerInfo
 from ...protocol.control import GetQueue
 from ...protocol.operator_views import (
     ActorView,
     CapacityView,
+    ClusterView,
     Holder,
     Queue,
     QueuedTask,
@@ -24,8 +26,11 @@ from ...protocol.operator_views import (
 )
 from ...protocol.teams.plans import leaf_name
 from ...protocol.teams.waits import QUEUED
+from ...protocol.views.sites import node_name
 from ...protocol.views.snapshot import Snapshot
 from .actor_system import ActorSystem
+
+_CLUSTER_WAITS = ("NO_WORKER", "HOST_CAPACITY_FULL")
 
 
 def actor_views(system: ActorSystem) -> list[ActorView]:
@@ -38,6 +43,7 @@ def actor_views(system: ActorSystem) -> list[ActorView]:
     members = {each.id: each for owner in _owners(system).values() for each in owner.details.members}
     for actor in system.shared_thread.actors:
         told = members.get(actor.description.id, actor.description)
+        worker = _worker_of(system, actor)
         views.append(
             ActorView(
                 id=told.id,
@@ -51,9 +57,29 @@ def actor_views(system: ActorSystem) -> list[ActorView]:
                 else told.waits_for,
                 name=told.name,
                 stuck_ms=_ms(now - since) if actor is stuck else None,
+                node=worker and worker.node,
+                node_address=worker and worker.address,
+                worker=worker and worker.id,
             )
         )
     return sorted(views, key=lambda view: view.parent is not None)
+
+
+def _worker_of(system: ActorSystem, actor: object) -> WorkerInfo | None:
+    if not system.cluster:
+        return None
+    from ..cluster.view import worker_of
+
+    return worker_of(actor)
+
+
+def cluster_of(system: ActorSystem) -> ClusterView | None:
+    """A host with no cluster does not import the code for one."""
+    if not system.cluster:
+        return None
+    from ..cluster.view import cluster_view
+
+    return cluster_view(system.cluster)
 
 
 def _journal_view(system: ActorSystem, now: float) -> ActorView:
@@ -90,14 +116,30 @@ def capacity_view(system: ActorSystem) -> CapacityView:
     fresh = system.shared_thread.refresh()
     survey, owners, now = system.semaphore.survey, _owners(system), time.monotonic()
     usage = survey.usage if fresh else system.semaphore.usage
+    turns = {
+        (owner, hold.member): (hold.worker.node, hold.worker.address)
+        for (owner, _), hold in usage.held.items()
+        if hold.seat == "turn" and hold.worker
+    }
     holders = [
-        Holder(owner, f"member:{member}", member, _ms(now - since), "member", member)
+        Holder(
+            owner,
+            f"member:{member}",
+            member,
+            _ms(now - since),
+            "member",
+            member,
+            *turns.get((owner, member), (None, None)),
+        )
         for (owner, member), since in usage.members.items()
     ]
     for (owner, ticket), hold in usage.held.items():
         if hold.seat in ("task", "lead", "leaf"):
             name = _holder_name(owners[owner], ticket) if owner in owners else None
-            holders.append(Holder(owner, ticket, name, _ms(now - hold.granted_at), hold.seat, hold.member))
+            site = (hold.worker.node, hold.worker.address) if hold.worker else (None, None)
+            holders.append(
+                Holder(owner, ticket, name, _ms(now - hold.granted_at), hold.seat, hold.member, *site)
+            )
     queue = tuple(
         Waiters(
             run_id=owner,
@@ -123,6 +165,7 @@ def capacity_view(system: ActorSystem) -> CapacityView:
         leads=usage.leads,
         lead_limit=usage.lead_limit,
         scope_holders=tuple(ScopeHolder(*ticket, paths) for ticket, paths in survey.scopes),
+        cluster=cluster_of(system),
     )
 
 
@@ -155,6 +198,24 @@ def _reasons(system: ActorSystem, owner: str, tickets: list[str]) -> dict[str, W
 
 def _ms(seconds: float) -> int:
     return max(0, round(seconds * 1000))
+
+
+def with_cluster_waits(snapshot: Snapshot, system: ActorSystem) -> Snapshot:
+    """Add to a live run's `wait_reason` what only the Semaphore and the cluster know."""
+    if not system.cluster or snapshot.status != "running":
+        return snapshot
+    system.shared_thread.refresh()
+    id, survey = snapshot.run_id, system.semaphore.survey
+    waits = [e.why.reason for e in survey.backlogs if e.lane[0] == id and e.why.code in _CLUSTER_WAITS]
+    used = {hold.worker.id for (owner, _), hold in survey.usage.held.items() if owner == id and hold.worker}
+    waits += (
+        f"a worker on {node_name(each.info.node, each.info.address)}, which does not answer"
+        " (its tasks move once its lease has run out)"
+        for each in system.cluster.status
+        if each.info.id in used and each.state != "ready"
+    )
+    reasons = dict.fromkeys(filter(None, (snapshot.wait_reason, *waits)))
+    return replace(snapshot, wait_reason="; ".join(reasons) or None)
 
 
 def with_slot_waits(snapshot: Snapshot, system: ActorSystem) -> Snapshot:

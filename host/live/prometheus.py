@@ -12,16 +12,17 @@ from socketserver import ThreadingTCPServer
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Metric, MetricsHandler
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from ...protocol.cluster.workers import WorkerState
 from ...protocol.errors import BadInput
 from ...protocol.fold import RunStatus
-from ...protocol.operator_views import ActorView
+from ...protocol.operator_views import ActorView, ClusterView
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from .actor_system import ActorSystem
-from .introspection import actor_views
+from .introspection import actor_views, cluster_of
 
 log = logging.getLogger("callboard")
 _KINDS = ("Supervisor", "Semaphore", "Journal", "Run", "Team", "Member", "Child")
@@ -29,7 +30,7 @@ _LOOK_FOR_CLOSE_SECONDS = 0.05
 
 
 class HostCollector(Collector):
-    """Gauges are read at each scrape, from what the actors publish. No label holds an id."""
+    """Gauges are read at each scrape, from what the actors publish. No label holds a run's or task's id."""
 
     def __init__(self, system: ActorSystem) -> None:
         self._system = system
@@ -64,6 +65,8 @@ class HostCollector(Collector):
         yield _by_label("callboard_runs", "The data root's runs.", "status", statuses)
         yield from _team_gauges(runs)
         yield from _batch_gauges(runs)
+        if cluster := cluster_of(self._system):
+            yield from _cluster_metrics(cluster)
         depths = {kind.lower(): sum(v.mailbox_depth for v in views if v.kind == kind) for kind in _KINDS}
         yield _by_label("callboard_mailbox_depth", "Messages that wait, by kind of actor.", "actor", depths)
         for metric in self._system.metrics.all:
@@ -97,6 +100,21 @@ def _batch_gauges(runs: Sequence[Snapshot]) -> Iterable[Metric]:
     yield GaugeMetricFamily("callboard_open_batch_requests", "Their unanswered requests.", requests)
     age = max((time.time() - batch.since / 1000 for batch in batches), default=0)
     yield GaugeMetricFamily("callboard_oldest_batch_age_seconds", "The age of the oldest of them.", age)
+
+
+def _cluster_metrics(cluster: ClusterView) -> Iterable[Metric]:
+    yield GaugeMetricFamily("callboard_cluster_up", "0 while the cluster is gone.", int(not cluster.gone))
+    yield CounterMetricFamily("callboard_workers_lost", "Workers that were given up.", cluster.workers_lost)
+    labels = ["node", "address"]
+    up = GaugeMetricFamily("callboard_node_up", "1 if the node has a worker ready.", labels=labels)
+    tasks = GaugeMetricFamily("callboard_node_tasks", "Children on the node.", labels=labels)
+    workers = GaugeMetricFamily("callboard_node_workers", "The node's workers.", labels=[*labels, "state"])
+    for node in cluster.nodes:
+        up.add_metric([node.id, node.address], int(node.state == "ready"))
+        tasks.add_metric([node.id, node.address], node.tasks)
+        for state in get_args(WorkerState):
+            workers.add_metric([node.id, node.address, state], sum(w.state == state for w in node.workers))
+    yield from (up, tasks, workers)
 
 
 def _by_label(name: str, help: str, label: str, values: Mapping[str, int]) -> Metric:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from ...protocol.base import Data
 from ...protocol.errors import BadInput, CallboardError, HostGone, StorageError
 from ...protocol.fold import TERMINAL, fold
 from ...protocol.limits import MIB
-from ...protocol.settings import Settings
+from ...protocol.operator_views import ClusterView
+from ...protocol.settings import Settings, with_settings
 from ...protocol.views.audit import Breach, audit, row_differences
 from ...protocol.views.snapshot import Snapshot, brief_snapshot, without_host
 from ...sandbox.commands.confinement import describe_confinement
@@ -47,6 +49,8 @@ class Diagnosis(Data, frozen=True):
     warnings: tuple[Concern, ...]
     breaches: tuple[Breach, ...]
     notes: tuple[str, ...]
+    cluster: ClusterView | None = None
+    """The cluster that was tried, or else the live host's."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,27 @@ class _Environment:
     settings: Settings | BadInput
 
 
-def diagnose(root: Path, workspace: Path, model: str | None = None) -> Diagnosis:
-    """Raises `StorageError` for a store that cannot be judged, such as one of a newer format."""
+def diagnose(root: Path, workspace: Path, model: str | None = None, ray: str | None = None) -> Diagnosis:
+    """Raises `StorageError` for a store that cannot be judged, such as one of a newer format.
+
+    Only a cluster that `ray` names is tried. The project's own setting is a grant, and nobody is asked here.
+    """
     try:
         settings = load_settings(workspace, {"model": model} if model else {})
     except BadInput as error:
         settings = error
     warnings = [concern for check in _SETUP_CHECKS for concern in check(_Environment(root, settings))]
+    cluster = None
+    try:
+        cluster = _tried_cluster(settings, ray) if ray else _hosts_cluster(root)
+    except BadInput as error:
+        warnings.append(Concern(error.code, error.message, f"No run can start with --ray {ray} until then."))
+    warnings += _cluster_troubles(cluster) if cluster else ()
+    notes = list(_notes(settings, workspace))
+    if isinstance(settings, Settings) and settings.ray and not (ray or cluster):
+        notes.append(
+            f"{SETTINGS_FILE} names a Ray cluster. `callboard doctor --ray {settings.ray}` tries it."
+        )
     reader = Reader(root)
     breaches: list[Breach] = []
     try:
@@ -76,9 +94,7 @@ def diagnose(root: Path, workspace: Path, model: str | None = None) -> Diagnosis
         except StorageError as error:
             breaches.append(_damage(error, run.run_id))
     warnings += _unfinished(reader, runs)
-    return Diagnosis(
-        str(root), len(runs), tuple(warnings), tuple(breaches), tuple(_notes(settings, workspace))
-    )
+    return Diagnosis(str(root), len(runs), tuple(warnings), tuple(breaches), tuple(notes), cluster)
 
 
 def _notes(settings: Settings | BadInput, workspace: Path) -> Iterator[str]:
@@ -126,6 +142,16 @@ def _git(_: _Environment) -> Iterator[Concern]:
         yield Concern("NO_GIT", "git is not on the PATH, so no task can have a worktree.", "Install git.")
 
 
+def _ray(env: _Environment) -> Iterator[Concern]:
+    if (
+        isinstance(env.settings, Settings)
+        and env.settings.ray
+        and not ((found := find_spec("ray")) and found.origin)
+    ):
+        message = f"{SETTINGS_FILE} sets `ray`, and Ray is not installed."
+        yield Concern("MISSING_PACKAGE", message, "pip install 'callboard[ray]', or pass --no-ray.")
+
+
 def _disk(env: _Environment) -> Iterator[Concern]:
     for folder in (env.root, *env.root.parents):
         with suppress(OSError):
@@ -170,11 +196,41 @@ _SETUP_CHECKS: list[Callable[[_Environment], Iterator[Concern]]] = [
     _settings,
     _keys,
     _git,
+    _ray,
     _confinement,
     _disk,
     _privacy,
     _host,
 ]
+
+
+def _tried_cluster(settings: Settings | BadInput, address: str) -> ClusterView:
+    from ..cluster.probe import probe_cluster
+
+    usable = Settings() if isinstance(settings, BadInput) else settings
+    return probe_cluster(with_settings(usable, {"ray": address}, "--ray"))
+
+
+def _hosts_cluster(root: Path) -> ClusterView | None:
+    with suppress(CallboardError):  # `_host` reports a host that does not answer.
+        return Client(root, timeout=_HOST_SECONDS).capacity().cluster
+    return None
+
+
+def _cluster_troubles(cluster: ClusterView) -> Iterator[Concern]:
+    if cluster.gone:
+        remedy = "Start the cluster again and resume the runs, or end the host and resume them with --no-ray."
+        yield Concern("CLUSTER_GONE", f"The host has lost its cluster: {cluster.gone.rstrip('.')}.", remedy)
+    for node in cluster.nodes:
+        if node.problem and node.state == "refused":
+            message = f"The node {node.name} cannot run a worker: {node.problem.rstrip('.')}."
+            yield Concern("NODE_REFUSED", message, "Mend that, and start Ray on the node again.")
+        elif node.problem:
+            message = f"The node {node.name} takes no task that may run commands: {node.problem.rstrip('.')}."
+            yield Concern("NODE_UNCONFINED", message, "Install bubblewrap there, and restart the host.")
+        if node.state in ("silent", "leaving") and not cluster.gone:
+            remedy = "Check the node and its network. Its tasks move to other workers by themselves."
+            yield Concern("NODE_SILENT", f"No worker on the node {node.name} answers.", remedy)
 
 
 def _leftovers(reader: Reader) -> Iterator[Concern]:

@@ -197,6 +197,7 @@ def _short(text: str, size: int = _CHARS) -> str:
 
 
 def _compact_capacity(capacity: CapacityView) -> CapacityView:
+    cluster = capacity.cluster
     return replace(
         capacity,
         holders=tuple(replace(each, name=each.name and _short(each.name, 100)) for each in capacity.holders),
@@ -205,6 +206,8 @@ def _compact_capacity(capacity: CapacityView) -> CapacityView:
             for each in capacity.queue[:_ROWS]
         ),
         scope_holders=(),
+        cluster=cluster
+        and replace(cluster, nodes=tuple(replace(node, workers=()) for node in cluster.nodes)),
     )
 
 

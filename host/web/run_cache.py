@@ -25,6 +25,7 @@ _LOGGED = {
         e.Warned,
         e.ProviderAwaited,
         e.ToolRefused,
+        e.AgentLost,
     ),
     *(e.RunPaused, e.RunResumed, e.RunRecovered, e.RunInterrupted, e.RunFailed, e.RunStopped),
     *(e.EvidenceRecorded, e.QuestionAsked, e.QuestionAnswered, e.BatchCreated, e.BatchUnanswered),
@@ -62,7 +63,10 @@ class Trace:
                 self.records[fact.task_id].append(record)
             case e.AgentCompleted() | e.TaskStopped() | e.CacheHit():
                 self.marks[fact.task_id].append((time, None if fact.result else "waiting"))
-            case e.AgentWaiting() | e.AgentLost() | e.RequestQueued():
+            case e.AgentLost():
+                self.marks[fact.task_id].append((time, "waiting"))
+                self.records[fact.task_id].append(record)
+            case e.AgentWaiting() | e.RequestQueued():
                 self.marks[fact.task_id].append((time, "waiting"))
             case e.AgentContinued():
                 self.marks[fact.task_id].append((time, "running"))

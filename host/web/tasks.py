@@ -18,6 +18,7 @@ from ...protocol.operator_views import Queue
 from ...protocol.values import clip
 from ...protocol.views.batches import is_batched, task_batch_wait
 from ...protocol.views.phases import ItemDetail, item_detail, item_status
+from ...protocol.views.sites import site_of
 from ...storage.reader import find_task
 from ...storage.transcript import Remark, conversation_of
 from ..operations import diff_and_merge
@@ -101,6 +102,8 @@ class TaskPage(Data, frozen=True):
     """Its latest model requests, evidence, refusals and messages."""
     error_size: int = 0
     """The length of its whole error, of which `task.note` may hold only the start."""
+    runs_on: str | None = None
+    """With a cluster, its node and worker, or why it stays with the host."""
 
 
 class Diff(Data, frozen=True):
@@ -175,6 +178,7 @@ def task(context: WebContext, run_id: str, name: str, query: TaskQuery) -> TaskP
             total=len(said),
             events=[bounded(each.event()) for each in others[-_EVENTS:]],
             error_size=len(result.error or "") if result else 0,
+            runs_on=site.text if (site := site_of(task)) else None,
         )
 
 
@@ -248,4 +252,6 @@ def _note(state: RunState, task: TaskState) -> str | None:
         return batch
     if state.status != "running":
         return "the run to be resumed"
+    if task.displaced:
+        return f"another place to run, since {task.displaced.rstrip('.')}"
     return "its next turn" if state.team else "a slot"

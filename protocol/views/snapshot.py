@@ -21,6 +21,7 @@ from . import next_step as steps
 from .batches import AwaitedBatch, awaited_batches, batch_phrases, batch_waits
 from .phases import ItemDetail, ItemStatus, item_detail, item_status, phase_views
 from .run_warnings import warnings_of
+from .sites import TaskSite, site_of
 
 _BRIEF_CHARS = 300
 
@@ -45,6 +46,7 @@ class Item(Data, frozen=True):
     repaired: bool = False
     """Its data came from a format repair."""
     detail: ItemDetail | None = None
+    site: TaskSite | None = None
 
 
 class Counts(Data, frozen=True):
@@ -384,6 +386,7 @@ def _agent_item(state: RunState, task: TaskState) -> Item:
         possibly_stale=bool(task.hit and task.hit.possibly_stale),
         repaired=bool(result and result.repaired),
         detail=item_detail(state, task),
+        site=site_of(task),
     )
 
 

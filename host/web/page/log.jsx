@@ -33,6 +33,7 @@ export function Cut({ size, parts, children }) {
 }
 
 const KINDS = {
+  "agent-lost": "a task left its worker",
   "workflow-recovered": "taken up by a new host",
   "batch-unanswered": "no response in a batch",
   "provider-wait": "waits for its provider",

@@ -1,6 +1,18 @@
 // The whole root at a glance: what needs a person, who holds each slot, what waits, and what it has cost.
 import { routeOf, useKept } from "./layout.js";
-import { Badge, Empty, Figure, Heading, Link, Paged, Progress, Section, Table, View } from "./parts.jsx";
+import {
+  Badge,
+  Empty,
+  Figure,
+  Heading,
+  Link,
+  Notice,
+  Paged,
+  Progress,
+  Section,
+  Table,
+  View,
+} from "./parts.jsx";
 import { Question } from "./question.jsx";
 import { Label } from "./text.jsx";
 import { RunCost } from "./usage.jsx";
@@ -78,6 +90,7 @@ export function Overview({ state }) {
         </Section>
         <div class={capacity?.used ? "pool in-use" : "pool"}>
           {" "}
+          {capacity?.cluster && <Nodes cluster={capacity.cluster} />}
           {capacity && <Slots state={state} />}
           {capacity && <Queue state={state} />}
         </div>
@@ -123,7 +136,11 @@ function Slots({ state: { capacity, runs } }) {
           <li key={each.runId + each.taskId} class={hue(each.runId)}>
             <Link
               to={holderRoute(each)}
-              title={`${each.name ?? each.taskId}, of ${nameOf(runs, each.runId)}`}
+              title={`${each.name ?? each.taskId}, of ${nameOf(runs, each.runId)}${
+                capacity.cluster
+                  ? `, on ${each.node ? nodeName(each.node, each.nodeAddress) : "the host"}`
+                  : ""
+              }`}
             >
               <Label text={each.name ?? each.taskId} />
               <small>
@@ -144,6 +161,39 @@ function Slots({ state: { capacity, runs } }) {
           </li>
         ))}
       </ul>
+    </Section>
+  );
+}
+
+const nodeName = (id, address) => address || id.slice(0, 8);
+
+function Nodes({ cluster: { address, nodes, workersLost, gone } }) {
+  return (
+    <Section
+      title="Nodes"
+      aside={`Ray (${address})${workersLost ? `, ${count(workersLost, "worker")} lost` : ""}`}
+    >
+      {gone && <Notice tone="bad">The cluster is gone: {gone}</Notice>}
+      {nodes.length > 0 && (
+        <Table heads={["Node", "State", "Workers ready#", "Tasks#"]}>
+          {nodes.map((node) => (
+            <tr key={node.id}>
+              <td>
+                {nodeName(node.id, node.address)} <small class="dim">{node.id.slice(0, 8)}</small>
+                {node.problem && <div class="why failures">{node.problem}</div>}
+              </td>
+              <td>
+                <Badge state={node.state} />
+              </td>
+              <Figure>
+                {node.readyWorkers} of {node.totalWorkers}
+              </Figure>
+              <Figure>{number(node.tasks)}</Figure>
+            </tr>
+          ))}
+        </Table>
+      )}
+      {!nodes.length && !gone && <Empty>No node has a worker now.</Empty>}
     </Section>
   );
 }

@@ -79,9 +79,17 @@ export function Task({ runId, id, tab = "conversation" }) {
                   <Link to={["task", detail.replayedFrom, task.taskId]}>{shortId(detail.replayedFrom)}</Link>.
                 </Notice>
               )}
+              {events
+                .filter((event) => event.type === "agent-lost")
+                .map(({ seq, time, data }) => (
+                  <Notice key={seq}>
+                    It had to leave a worker at {clock(time)}: {data.reason}
+                  </Notice>
+                ))}
               <Facts
                 facts={{
                   Agent: detail.model ?? detail.provider,
+                  [task.status === "running" ? "Runs on" : "Ran on"]: detail.runsOn,
                   Phase: task.phase,
                   "At work": duration(timeAtWork(task, detail.until)),
                   "Estimated cost": detail.replayedFrom ? "none" : cost(task.usage),

@@ -62,9 +62,11 @@ export function tokens(spend) {
 
 const TONES = {
   busy: ["running", "executing", "in progress", "in a turn", "in_progress"],
-  good: ["completed", "accepted", "verified", "passed"],
+  good: ["ready", "completed", "accepted", "verified", "passed"],
   wary: [
     "paused",
+    "silent",
+    "leaving",
     "partial",
     "interrupted",
     "blocked",
@@ -76,7 +78,7 @@ const TONES = {
     "completed_unverified",
   ],
   claim: ["produced"],
-  bad: ["failed", "denied", "rejected", "invalidated", "timeout", "spawn-error"],
+  bad: ["refused", "failed", "denied", "rejected", "invalidated", "timeout", "spawn-error"],
   reused: ["replayed"],
 };
 const LABELS = {
