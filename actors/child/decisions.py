@@ -38,6 +38,10 @@ from .verifier import VerificationFindings, doubt_warning
 MAX_FOLLOW_UPS = 2
 
 
+def with_worktree_note(prompt: str, at: int, folder: str) -> str:
+    return f"{prompt[:at]}\n\nWork in this git worktree: {folder}{prompt[at:]}"
+
+
 class ChildDecisions:
     def __init__(self, assignment: Assignment, converses: bool, prompts: Mapping[str, Template]) -> None:
         """`converses` says that the agent keeps a conversation, so a further turn can go on from it."""
@@ -180,7 +184,7 @@ class ChildDecisions:
         if at is not None:
             # A model's tools show the worktree at the project's path. Other agents use the files directly.
             folder = (turn if turn.setup.kind == "model" else ready).access.workspace
-            prompt = f"{prompt[:at]}\n\nWork in this git worktree: {folder}{prompt[at:]}"
+            prompt = with_worktree_note(prompt, at, folder)
         self._turn = replace(turn, prompt=prompt, access=ready.access)
         self._take_baseline()
 

@@ -121,17 +121,20 @@ class ActorSystem:
         from ..cluster.cluster import Cluster
         from ..cluster.gate import GateService
         from ..cluster.mcp import serve_mcp
+        from ..cluster.travel.service import TravelService
 
         io, lock_file = self.loader.io, self.loader.root / "workers.lock"
         stack.callback(lock_file.unlink, missing_ok=True)
         stack.callback(process_locks.close_lock_file, process_locks.open_lock_file(lock_file))
+        travel = TravelService(self.loader.root, settings.worktree, self.loader.checker)
+        stack.callback(travel.clear)
         cluster = Cluster(
             connect.transport_for(settings),
             io.loop,
             self.shared_thread,
             settings,
             changed=semaphore,
-            services=[partial(serve_mcp, servers), partial(GateService, self._gate)],
+            services=[partial(serve_mcp, servers), partial(GateService, self._gate), travel],
             has_mcp_servers=bool(servers.names),
             lock_file=str(lock_file),
         )

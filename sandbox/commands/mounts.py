@@ -22,8 +22,8 @@ _SERVICES = ("/run/user", "/run/dbus", "/run/docker.sock", "/run/containerd", "/
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    kind: Literal["read", "write", "scratch", "hide"]
-    """`scratch` is an empty, writable tmpfs, and `hide` an empty, read-only one."""
+    kind: Literal["read", "write", "scratch", "hide", "devices"]
+    """`scratch` is an empty, writable tmpfs, `hide` an empty, read-only one, and `devices` a new /dev."""
     source: Path | None = None
 
 
@@ -41,6 +41,8 @@ def plan_mounts(
     plan |= {_real(each): _cover(each, "scratch") for each in _SERVICES if os.path.exists(each)}
     if access.data_root and (root := _real(shown / access.data_root)).is_dir() and not _covered(root, view):
         plan[root] = Mount("hide")
+    if view and not os.path.isdir(view.checkout):
+        plan = _room_for(Path(view.checkout), plan)
     plan[shown_path(tree, view)] = Mount("write", tree)
     if view:
         plan |= _borrowed(view)
@@ -65,6 +67,22 @@ def plan_mounts(
     return plan
 
 
+def _room_for(checkout: Path, plan: dict[Path, Mount]) -> dict[Path, Mount]:
+    """Let bubblewrap create the project's path on a machine that lacks it.
+
+    The nearest folder that exists is read-only, so it becomes a tmpfs with the same entries.
+    """
+    folder = next(each for each in checkout.parents if os.path.isdir(each))
+    if _mount_over(folder, plan) in ("hide", "scratch"):
+        return plan
+    entries: dict[Path, Mount] = {}
+    with suppress(OSError):
+        entries = {each: Mount("read", each) for each in folder.iterdir() if os.path.exists(each)}
+    if (devices := Path("/dev")) in entries:
+        entries[devices] = Mount("devices")
+    return entries | plan | {folder: Mount("hide")}
+
+
 def options_for(plan: Mapping[Path, Mount]) -> list[str]:
     words: list[str] = []
     sealed: list[str] = []
@@ -72,6 +90,8 @@ def options_for(plan: Mapping[Path, Mount]) -> list[str]:
     for path, mount in sorted(plan.items()):
         if mount.source:
             words += ("--bind" if mount.kind == "write" else "--ro-bind", str(mount.source), str(path))
+        elif mount.kind == "devices":
+            words += ("--dev", str(path))
         else:
             words += ("--tmpfs", str(path))
             sealed += ("--remount-ro", str(path)) if mount.kind == "hide" else ()

@@ -38,7 +38,7 @@ def find(scope: Json, offset: int, limit: int) -> Json:
     """Give some of the `paths` in a `Scope`, and their `total`."""
     where = msgspec.convert(scope, Scope)
     bounds = Bounds(where.access)
-    names = [name for name, path, real in _files(where, bounds) if _is_open(path, real, bounds)]
+    names = [name for name, path, real in _files(where, bounds) if is_open(path, real, bounds)]
     return {"paths": names[offset : offset + limit], "total": len(names)}
 
 
@@ -62,7 +62,7 @@ def search(
     def matches() -> Iterator[tuple[str, list[str], int]]:
         nonlocal stopped
         for name, path, real in _files(where, bounds, required):
-            if not _is_open(path, real, bounds):
+            if not is_open(path, real, bounds):
                 continue
             if time.process_time() > deadline:
                 stopped = name
@@ -95,7 +95,7 @@ def search(
     return {"matches": found[:limit], "more": len(found) > limit, "skipped": skipped, "stopped": stopped}
 
 
-def _is_open(path: str, real: str, bounds: Bounds) -> bool:
+def is_open(path: str, real: str, bounds: Bounds) -> bool:
     why = bounds.closed.why_unreadable
     return not (why(path) or (real != path and why(real)))
 

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from ...protocol.errors import Refusal
 from ...protocol.values import clip
@@ -37,6 +38,8 @@ class Git:
     index: Path | None = None
     more_objects: Path | None = None
     """A folder of objects to read besides the repository's."""
+    folder: Path = Path(".git")
+    """The git folder, from `top`."""
 
     @staticmethod
     def around(workspace: str) -> "Git":
@@ -46,7 +49,14 @@ class Git:
                 return Git(folder)
         raise Refusal("NO_GIT_REPOSITORY", f"The run's workspace, {workspace}, is not in a git repository.")
 
-    def run(self, *arguments: str, paths: Iterable[str] = (), data: bytes = b"", accept: int = 0) -> bytes:
+    def run(
+        self,
+        *arguments: str,
+        paths: Iterable[str] = (),
+        data: bytes | BinaryIO = b"",
+        output: BinaryIO | None = None,
+        accept: int = 0,
+    ) -> bytes:
         """Run git with `paths` or `data` as its stdin. An exit code above `accept` raises `Refusal`."""
         ours = () if arguments[0] == "config" else _SETTINGS
         settings = (word for setting in ours for word in ("-c", setting))
@@ -59,8 +69,9 @@ class Git:
             self.top,
             command_environment() | _IDENTITY | index,
             # Named outright: were a worktree's link missing, git would go up to the user's checkout.
-            *(*settings, "--git-dir=.git", "--work-tree=.", *arguments),
+            *(*settings, f"--git-dir={self.folder}", "--work-tree=.", *arguments),
             data=data or b"".join(os.fsencode(path) + b"\0" for path in paths),
+            output=output,
         )
         if not 0 <= done.returncode <= accept:
             reason = clip(done.stderr.decode(errors="replace").strip(), 2000)

@@ -80,7 +80,12 @@ def ignored_files(git: Git) -> list[str]:
     """The git-ignored files, other than caches and dependencies."""
     caches = (f":(exclude,glob)**/{name}/**" for name in DEPENDENCY_FOLDERS)
     names = git.ignored("--", ".", *caches)
-    return [name for name in names if not (_in_cache(name) or _LITTER.search(name))]
+    return [name for name in names if not is_cache(name)]
+
+
+def is_cache(name: str) -> bool:
+    """Whether the path is one that tools fill as they run, or with dependencies."""
+    return _in_cache(name) or bool(_LITTER.search(name))
 
 
 def _files(names: list[str]) -> list[str]:
@@ -187,7 +192,7 @@ def _uncarried(git: Git, outputs: Collection[str]) -> str | None:
     ]
     nested += (name for name in git.fields("ls-files", "--others", "--exclude-standard") if name[-1] == "/")
     if nested:
-        return f"a merge does not carry nested repositories: {_some(nested)}"
+        return f"a merge does not carry nested repositories: {some_names(nested)}"
     # A report in an ignored folder is work too. A copied file, or a cache that a test run leaves, is not.
     work = [
         name
@@ -197,7 +202,7 @@ def _uncarried(git: Git, outputs: Collection[str]) -> str | None:
     if hidden := [f":(literal){name}" for name in outputs if _in_cache(name)]:
         work += git.ignored("--", *hidden)
     if work := [name for name in work if not is_linked(git.top, name)]:
-        return f"a merge does not carry git-ignored files: {_some(work)}"
+        return f"a merge does not carry git-ignored files: {some_names(work)}"
     return None
 
 
@@ -205,5 +210,5 @@ def _in_cache(name: str) -> bool:
     return not DEPENDENCY_FOLDERS.isdisjoint(PurePath(name).parts)
 
 
-def _some(names: list[str]) -> str:
+def some_names(names: list[str]) -> str:
     return well_formed(", ".join(names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -37,12 +37,39 @@ def fill_submodules(checkout: Git, tree: Git) -> Iterator[str]:
         except Refusal:
             shutil.rmtree(target)
             target.mkdir()
-            yield (
-                f"The submodule {name} is empty in worktrees, because its commit {commit[:12]} could not be"
-                " taken from your checkout. Run `git submodule update --init --recursive` there."
-            )
+            yield empty_submodule_warning(name, commit)
         else:
             yield from fill_submodules(Git(source), clone)
+
+
+def empty_submodule_warning(name: str, commit: str) -> str:
+    return (
+        f"The submodule {name} is empty in worktrees, because its commit {commit[:12]} could not be"
+        " taken from your checkout. Run `git submodule update --init --recursive` there."
+    )
+
+
+class CopyPatterns:
+    """The patterns of `worktree.copy` and of the `.worktreeinclude` files. False if there are none."""
+
+    def __init__(self, top: Path, workspace: Path, patterns: Sequence[str]) -> None:
+        lines = {folder: _include_lines(folder) for folder in (top, workspace)}
+        lines[workspace] += patterns
+        self._specs = {
+            "" if folder == top else f"{folder.relative_to(top)}/": _spec(each)
+            for folder, each in lines.items()
+            if each
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._specs)
+
+    def match(self, name: str) -> bool:
+        """`name` is a path from the top of the checkout."""
+        return any(
+            name.startswith(prefix) and spec.match_file(name.removeprefix(prefix))
+            for prefix, spec in self._specs.items()
+        )
 
 
 def copy_ignored(
@@ -64,14 +91,8 @@ def copy_ignored(
     names.update(
         name for name in found if name not in skipped and _is_generated(checkout.top, PurePath(name))
     )
-    lines = {folder: _include_lines(folder) for folder in (checkout.top, workspace)}
-    lines[workspace] += patterns
-    if any(lines.values()):
-        ignored = checkout.ignored(*within)
-        for folder, each in lines.items():
-            prefix = "" if folder == checkout.top else f"{folder.relative_to(checkout.top)}/"
-            below = (name.removeprefix(prefix) for name in ignored if name.startswith(prefix))
-            names.update(prefix + os.fspath(name) for name in _spec(each).match_files(below))
+    if named := CopyPatterns(checkout.top, workspace, patterns):
+        names.update(filter(named.match, checkout.ignored(*within)))
     for name in sorted(names):
         source, target = checkout.top / name, tree / name
         # Never write through a symlink, or over a committed file.

@@ -6,10 +6,11 @@ import re
 import secrets
 import shlex
 import shutil
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -48,6 +49,35 @@ class WorkingCopy(Data, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
+class Provisions(Protocol):
+    """Where a new worktree gets what its commit does not hold. Its methods block."""
+
+    top: Path
+    """The checkout that the worktree stands in for, and borrows from."""
+
+    def dependencies(self) -> tuple[str, ...]: ...
+
+    def fill(self, tree: Git, dependencies: tuple[str, ...]) -> tuple[str, ...]:
+        """Copy in ignored files and submodules, and give any warnings."""
+        ...
+
+
+class _FromCheckout:
+    def __init__(self, access: Access, settings: WorktreeSettings) -> None:
+        self._access, self._settings = access, settings
+        self._checkout = Git.around(access.workspace)
+        self.top = self._checkout.top
+
+    def dependencies(self) -> tuple[str, ...]:
+        return dependency_folders(self._checkout)
+
+    def fill(self, tree: Git, dependencies: tuple[str, ...]) -> tuple[str, ...]:
+        workspace = Path(os.path.realpath(self._access.workspace))
+        root = Path(os.path.realpath(self._access.data_root))
+        copy_ignored(self._checkout, tree.top, workspace, self._settings.copy, dependencies, root)
+        return tuple(fill_submodules(self._checkout, tree))
+
+
 @dataclass
 class _FirstSetUp:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -57,7 +87,12 @@ class _FirstSetUp:
 class WorkingCopies:
     """Sets worktrees up. A run's first set-up runs alone, so that a broken one fails only once."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        open_one: Callable[[Access, WorktreePath, WorktreeSettings], Awaitable[WorkingCopy]] | None = None,
+    ) -> None:
+        """`open_one` takes the place of `open_working_copy` on a machine that lacks the checkout."""
+        self._open_one = open_one or open_working_copy
         self._first: dict[str, _FirstSetUp] = {}
 
     async def open(
@@ -68,7 +103,7 @@ class WorkingCopies:
             async with first.lock:
                 if first.passed is None:
                     try:
-                        copy = await open_working_copy(access, place, settings)
+                        copy = await self._open_one(access, place, settings)
                     except Refusal as refusal:
                         first.passed = False if refusal.code == SETUP_FAILED else None
                         raise
@@ -76,17 +111,22 @@ class WorkingCopies:
                     return copy
             if not first.passed:
                 raise Refusal(SETUP_FAILED, "Another worktree's set-up has failed.")
-        return await open_working_copy(access, place, settings)
+        return await self._open_one(access, place, settings)
 
 
 async def open_working_copy(
-    access: Access, place: WorktreePath, settings: WorktreeSettings, start: str = "HEAD"
+    access: Access,
+    place: WorktreePath,
+    settings: WorktreeSettings,
+    start: str = "HEAD",
+    provisions: Provisions | None = None,
 ) -> WorkingCopy:
     """Create or reopen a worktree. `access` is for the checkout, and the result's is for the worktree."""
     async with worktrees.locked(Path(place.path)):
         worktree, made = await worktrees.create(access.workspace, place.path, place.branch, start)
         try:
-            return await _SetUp(access, worktree, settings).run(made)
+            provisions = provisions or _FromCheckout(access, settings)
+            return await _SetUp(access, worktree, settings, provisions).run(made)
         except (Refusal, OSError, asyncio.CancelledError) as error:
             if made:
                 with suppress(Refusal, OSError):
@@ -112,8 +152,11 @@ async def trial_worktree(workspace: str, root: str, tree: str, settings: Setting
 
 
 class _SetUp:
-    def __init__(self, access: Access, worktree: Worktree, settings: WorktreeSettings) -> None:
+    def __init__(
+        self, access: Access, worktree: Worktree, settings: WorktreeSettings, provisions: Provisions
+    ) -> None:
         self._access, self._worktree, self._settings = access, worktree, settings
+        self._provisions = provisions
         self._checkout = Git.around(access.workspace)
         self._tree = Git(Path(os.path.realpath(worktree.path)))
         self._dependencies: tuple[str, ...] = ()
@@ -132,7 +175,7 @@ class _SetUp:
         return WorkingCopy(self._worktree, access, self._warnings)
 
     def _look(self) -> tuple[bool, bool]:
-        self._dependencies = dependency_folders(self._checkout)
+        self._dependencies = self._provisions.dependencies()
         return bool(find_bubblewrap(self._access.commands)[0]), load_start(self._tree.top) is None
 
     def _fill(self) -> set[str]:
@@ -141,10 +184,7 @@ class _SetUp:
         Return the ignored files that were there, which may be work.
         """
         kept = set(ignored_files(self._tree))
-        workspace = Path(os.path.realpath(self._access.workspace))
-        root = Path(os.path.realpath(self._access.data_root))
-        copy_ignored(self._checkout, self._tree.top, workspace, self._settings.copy, self._dependencies, root)
-        self._warnings = tuple(fill_submodules(self._checkout, self._tree))
+        self._warnings = self._provisions.fill(self._tree, self._dependencies)
         return kept
 
     def _finish(self, kept: set[str], made: bool) -> None:
@@ -158,8 +198,8 @@ class _SetUp:
         worktrees.mark_whole(tree.top)
 
     def _inside(self, dependencies: tuple[str, ...]) -> Access:
-        tree, top = self._tree.top, self._checkout.top
-        workspace = tree / Path(os.path.realpath(self._access.workspace)).relative_to(top)
+        tree, top = self._tree.top, self._provisions.top
+        workspace = tree / Path(os.path.realpath(self._access.workspace)).relative_to(self._checkout.top)
         workspace.mkdir(parents=True, exist_ok=True)
         borrowed = borrowable(dependencies, top, tree)
         view = WorktreeView(
@@ -186,7 +226,7 @@ class _SetUp:
 
     async def _give_environments(self, names: Iterable[str], confined: bool) -> None:
         """Give the worktree its own virtual environments, or pip would install into the system's Python."""
-        top, tree = self._checkout.top, self._tree.top
+        top, tree = self._provisions.top, self._tree.top
         for name in await asyncio.to_thread(borrowable, tuple(names), top, tree):
             if not (top / name / "pyvenv.cfg").exists():
                 continue

@@ -21,12 +21,14 @@ from ....protocol.provider_keys import hide_keys
 from ....protocol.tasks import Setup
 from ....sandbox.checker.pool import Checker
 from ....sandbox.processes import open_files, process_locks
+from ....sandbox.working_copy.setup import WorkingCopies
 from ..connection import Connection
 from ..environment import adopt_environment
 from ..gate import RemoteGate
 from ..identity import own_build
 from ..mcp import HostMcpServers
 from ..process import framed, read_packets
+from ..travel.workspaces import TravellingWorkspaces
 from .children import HostedChildren, why_unconfined
 from .folders import Folders
 from .visits import SharedDisk, Workspaces
@@ -92,14 +94,19 @@ class _Worker:
         unconfined = await asyncio.to_thread(why_unconfined, settings.commands, welcome.confined)
         children = self._children = HostedChildren(peer, welcome, unconfined)
         servers = HostMcpServers(peer, welcome.has_mcp_servers, children.number_of)
-        models = ModelAgent(standard_tools(checker), loop, settings, servers.tools_for, RemoteGate(peer))
         workspaces: Workspaces = SharedDisk()
+        tools, working_copies = standard_tools(checker), WorkingCopies()
+        if not welcome.shares_disk:
+            workspaces = travel = TravellingWorkspaces(peer, self._folders.node, self._folders.own)
+            tools, working_copies = travel.tools(tools), travel.working_copies
+        models = ModelAgent(tools, loop, settings, servers.tools_for, RemoteGate(peer))
         wiring = ChildWiring(
             settings=settings,
             shared_thread=SharedThread(),
             io=self._io,
             checker=checker,
             agents={"model": models},
+            working_copies=working_copies,
         )
         children.serve(wiring, workspaces)
         if settings.model:

@@ -1,0 +1,77 @@
+"""The `Workspaces` of a worker without the host's disk, with the tools and worktrees that go with them."""
+
+import time
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
+from pathlib import Path
+
+from ....protocol.base import Json, Permission
+from ....protocol.cluster.calls import Peer
+from ....protocol.cluster.travel import READ_INSTRUCTIONS, WorkspaceSnapshot
+from ....protocol.messages import Assignment
+from ....protocol.ports import Tool
+from ....protocol.settings import WorktreeSettings
+from ....protocol.tasks import WorktreePath
+from ....protocol.turns import Access
+from ....sandbox.working_copy.setup import WorkingCopies, WorkingCopy
+from .bundles import BundleCache
+from .mirror import Mirror
+from .reading_visit import ReadingVisit
+from .snapshots import SnapshotFolder
+from .visit import READ_TOOLS, Arrival, TravelVisit
+from .waiting import Recent, name_for
+from .worktree_visit import WorktreeVisit
+
+_INSTRUCTIONS_SECONDS = 1
+
+
+class TravellingWorkspaces:
+    def __init__(self, peer: Peer, node: Path, own: Path) -> None:
+        self._peer, self._node, self._own = peer, node.resolve(), own.resolve()
+        (self._own / "tasks").mkdir(exist_ok=True)
+        bundles = self._bundles = BundleCache(peer, self._node / "bundles")
+        self._visits: dict[str | None, TravelVisit] = {}
+        """By `Access.outputs`, which is all that a tool's call tells of its task."""
+        self._mirror = cache(lambda name: Mirror(self._own / "projects" / name, bundles))
+        self._snapshot_folder = cache(lambda name: SnapshotFolder(self._node / "snapshots" / name, bundles))
+        self._snapshots = cache(lambda _rules: Recent[WorkspaceSnapshot]())
+        self._instructions = lru_cache(64)(lambda _run_id: Recent[str]())
+        self.working_copies = WorkingCopies(self._open_worktree)
+
+    async def open(self, child: int, assignment: Assignment) -> TravelVisit:
+        folder, turn, access = self._own / "tasks" / str(child), assignment.turn, assignment.turn.access
+        arrival = Arrival(self._peer, child, folder, self._node, lambda: self._visits.pop(key, None))
+        key = str(arrival.outputs)
+        if place := assignment.place:
+            mirror = self._mirror(name_for(access.workspace))
+            visit = WorktreeVisit(arrival, assignment, place, mirror, self._bundles)
+        else:
+            if (instructions := access.instructions) is None:
+                ask = partial(self._peer.call, READ_INSTRUCTIONS, child)
+                since = time.monotonic() - _INSTRUCTIONS_SECONDS
+                instructions = await self._instructions(turn.run_id).since(since, ask)
+            snapshots = self._snapshots((access.workspace, access.secrets, access.deny))
+            visit = ReadingVisit(arrival, assignment, instructions, snapshots, self._snapshot_folder)
+        self._visits[key] = visit
+        return visit
+
+    async def _open_worktree(
+        self, access: Access, _: WorktreePath, settings: WorktreeSettings
+    ) -> WorkingCopy:
+        visit = self._visits[access.outputs]
+        assert isinstance(visit, WorktreeVisit)
+        return await visit.open_worktree(access, settings)
+
+    def tools(self, standard: Iterable[Tool]) -> tuple[Tool, ...]:
+        """The standard tools, of which those that read leave it to the task's visit where to look."""
+        return tuple(_ReadTool(tool, self._visits) if tool.name in READ_TOOLS else tool for tool in standard)
+
+
+class _ReadTool:
+    def __init__(self, tool: Tool, visits: dict[str | None, TravelVisit]) -> None:
+        self._tool, self._visits = tool, visits
+        self.name, self.description, self.parameters = tool.name, tool.description, tool.parameters
+        self.needs: Permission = tool.needs
+
+    async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
+        return await self._visits[access.outputs].read(self._tool, arguments, access)
