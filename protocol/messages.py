@@ -280,8 +280,6 @@ class ChildEnded(Message, frozen=True):
     """With "interrupted": it goes on once a batch has answered this request."""
     lost: bool = False
     """Its worker was lost, and has surely stopped."""
-    start_over: bool = False
-    """Its files lack edits that its conversation remembers, so the task starts again."""
     stranded: bool = False
     """Its workspace cannot travel, so the task goes on with the host's disk."""
 

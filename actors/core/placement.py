@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ...protocol.cluster.placement import ISOLATED_AFTER_LOSSES, MOST_LOSSES, STAY_REASONS, Needs, StayReason
 from ...protocol.cluster.workers import may_run_commands
-from ...protocol.events import AgentLost, SaveRecorded
+from ...protocol.events import AgentLost
 from ...protocol.messages import ChildEnded, SlotGranted
 from ...protocol.settings import Settings
 from ...protocol.tasks import Setup
@@ -45,7 +45,7 @@ def why_it_stays(setup: Setup, access: Access, host_tools: Collection[str]) -> S
 
 def is_displaced(end: ChildEnded) -> bool:
     """Whether only its worker cut the child short, so that its task is to go on elsewhere."""
-    return end.status == "interrupted" and (end.lost or end.stranded or end.start_over)
+    return end.status == "interrupted" and (end.lost or end.stranded)
 
 
 class Placement:
@@ -60,13 +60,15 @@ class Placement:
         """By task, how many workers it has lost since the run started or was last resumed."""
         self._stranded: set[bool] = set()
         """The values of `Setup.worktree` for which a worker could not be given the workspace."""
+        self._stranded_tasks: set[str] = set()
+        """Those that had already worked, so that the cause may lie in their own files."""
 
     def needs(self, task_id: str | None, setup: Setup, stays: StayReason | None = None) -> Needs | None:
         """For a child that is about to start. `stays` is a reason that its set-up does not show."""
         if not self._settings.ray:
             return None
         stays = why_it_stays(setup, self._access, self._host_tools) or stays
-        if not stays and setup.worktree in self._stranded:
+        if not stays and (setup.worktree in self._stranded or task_id in self._stranded_tasks):
             stays = "workspace"
         suspect = self._losses[task_id or ""] >= ISOLATED_AFTER_LOSSES
         return Needs(stays, may_run_commands(setup, self._access, self._settings), suspect)
@@ -105,9 +107,13 @@ class Placement:
 
     def record_displaced(self, end: ChildEnded, setup: Setup) -> None:
         out, reason = self._out, end.reason or "Its worker was lost."
-        out.record(AgentLost(end.task_id, out.state.tasks[end.task_id].node, reason))
-        if end.start_over and end.task_id not in out.state.unsaved:
-            out.record(SaveRecorded(end.task_id, False))
-        if end.stranded and setup.worktree not in self._stranded:
+        task = out.state.tasks[end.task_id]
+        out.record(AgentLost(task.id, task.node, reason))
+        if end.stranded and task.spend.requests:
+            self._stranded_tasks.add(task.id)
+            out.warn(
+                f"{task.name} ({task.id}) goes on with the host, since its files cannot travel. {reason}"
+            )
+        elif end.stranded and setup.worktree not in self._stranded:
             self._stranded.add(setup.worktree)
             out.warn(f"Some tasks stay with the host, since their workspace cannot travel. {reason}")
