@@ -345,8 +345,7 @@ class RunDecisions:
             }
             # A verification also sees changes that git ignores.
             places -= {task.worktree for task in self.state.tasks.values() if _changed_files(task.result)}
-            # No Child was there to sweep the worktree of a task that ended while it waited for a batch.
-            left = {task.worktree for task in self.state.tasks.values() if _ended_parked(task)}
+            left = {task.worktree for task in self.state.tasks.values() if _ended_with_no_child(task)}
             unswept = (place for place in places if place.name or place in left)
             shared = () if self._lifecycle.interrupted else tuple(unswept)
             self._sweep = "under way" if shared else "done"
@@ -362,11 +361,11 @@ class RunDecisions:
         self._sweep = "done"
 
 
-def _ended_parked(task: TaskState) -> bool:
+def _ended_with_no_child(task: TaskState) -> bool:
+    """Whether it may have ended while it waited for a batch, or with its worker lost."""
     result = task.result
-    return task.next_entry is not None and (
-        not result or (result.status == "stopped" and not result.worktree)
-    )
+    could = task.next_entry is not None or task.worker is not None or task.lost > 0
+    return could and not (result and (result.succeeded or result.worktree))
 
 
 def _changed_files(result: TaskResult | None) -> bool:
