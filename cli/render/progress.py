@@ -61,7 +61,10 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return "collected a batch"
         case events.BatchUnanswered():
             return f"{count(len(fact.task_ids), 'request')} of a batch got no response: {fact.reason}"
-        case events.TaskRetried():
+        case events.AgentLost():
+            name = one_line(state.tasks[fact.task_id].name, 80)
+            return f"moving {name} ({fact.task_id}): {one_line(fact.reason)}"
+        case events.TaskRetried(started_over=False):
             return f"retrying {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id}), which failed"
         case events.VerificationFailed():
             name = one_line(state.tasks[fact.task_id].name, 80)
@@ -70,6 +73,8 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return f"check {evidence.status}: {one_line(' '.join(evidence.argv), 120)}"
         case events.RunPaused(cause="stalled"):
             return "pausing, as nobody in the team can act"
+        case events.RunPaused(cause="cluster"):
+            return "pausing, as its cluster is gone"
         case events.RunPaused(cause=cause) if cause:
             awaited = "its budget" if cause == "budget" else "its provider"
             return f"pausing for {awaited}, once the requests in flight have ended"

@@ -52,6 +52,8 @@ def next_step_text(run: Snapshot, program: str) -> str | None:
     name = short_id(run.run_id)
     resume = f"reusing what is finished: {program} resume {name}"
     match run.next_step:
+        case steps.ResumeWork() if run.paused_for == "cluster":
+            return f"To go on, {resume}\nAdd --ray ADDRESS for a cluster, or --no-ray for this machine alone."
         case steps.ResumeWork():
             return f"To go on, {resume}"
         case steps.RaiseLimit(limit):
