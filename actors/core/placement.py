@@ -90,8 +90,8 @@ class Placement:
             >= capacity.host_slots
         ):
             self._out.warn(
-                f"At most {capacity.host_slots} tasks run on the host at a time (capacity.host_slots), whatever"
-                f" the number of slots. A task stays there because {STAY_REASONS[stays]}."
+                f"At most {capacity.host_slots} tasks run on the host at a time (capacity.host_slots),"
+                f" whatever the number of slots. A task stays there because {STAY_REASONS[stays]}."
             )
 
     def bounded(self, end: ChildEnded) -> ChildEnded:
