@@ -33,7 +33,7 @@ lint: .venv/.lint
 page:
 	cd host/web/page && npm install --no-package-lock --no-audit --no-fund --silent && node build.mjs && rm -r node_modules
 
-bench: .venv/.test .cache/peers/.installed
+bench: .venv/.test .venv/.ray .cache/peers/.installed
 	$(BIN)/python benchmarks/run.py --peers .cache/peers/bin/python
 	$(BIN)/python benchmarks/bill.py
 	$(BIN)/python benchmarks/traffic.py --peers .cache/peers/bin/python
@@ -41,6 +41,7 @@ bench: .venv/.test .cache/peers/.installed
 	$(BIN)/python benchmarks/large_results.py
 	$(BIN)/python benchmarks/teams.py
 	$(BIN)/python benchmarks/workbench.py
+	$(BIN)/python benchmarks/on_ray.py
 
 .cache/peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv .cache/peers

@@ -48,19 +48,24 @@ ROWS = {
 }
 
 
+def write_notes(folder: Path, turns: int) -> None:
+    for turn in range(turns):
+        (folder / f"notes-{turn}.txt").write_text(f"Note {turn:03}, on one line of forty characters.\n" * 100)
+
+
+def pointing_at(url: str) -> dict[str, str]:
+    keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "a-dummy-key-of-a-real-key-s-length")
+    return keys | {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+
+
 def sample(python: Path | str, system: str, model: str, load: Load, agents: int) -> Sample:
     serve = (sys.executable, HERE / "traffic_server.py", load.turns, load.chunks, load.gap)
     with scratch() as folder, spawned(*serve) as server:
         assert server.stdout
         url = server.stdout.readline().strip()
-        for turn in range(load.turns):
-            (folder / f"notes-{turn}.txt").write_text(
-                f"Note {turn:03}, on one line of forty characters.\n" * 100
-            )
-        servers = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
-        keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "a-dummy-key-of-a-real-key-s-length")
+        write_notes(folder, load.turns)
         command = (python, HERE / "traffic_agents.py", system, model, agents, load.turns, load.chunks)
-        with spawned(*command, cwd=folder, env=servers | keys) as process:
+        with spawned(*command, cwd=folder, env=pointing_at(url)) as process:
             return figures_of(process)
 
 

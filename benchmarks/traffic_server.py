@@ -1,7 +1,7 @@
 """A loopback model that has each agent read files and then answer, in any of the three wire formats.
 
-It takes the turns, the chunks of a reply and the seconds between chunks. It prints its URL, and ends when its
-input does. A reply that is asked for whole takes as long as its stream would.
+It takes the turns, the chunks of a reply, the seconds between chunks and optionally another address. It
+prints its URL, and ends when its input does. A whole reply takes as long as its stream would.
 """
 
 import asyncio
@@ -102,13 +102,15 @@ def pieces_of(reply: Reply, endpoint: bytes, streamed: bool) -> list[bytes]:
     return [piece.encode() for piece in pieces]
 
 
-async def main(turns: int, chunks: int, gap: float) -> None:
+async def main(turns: int, chunks: int, gap: float, address: str = "127.0.0.1") -> None:
     async def answer(head: bytes, body: bytes, writer: asyncio.StreamWriter) -> None:
         turn = len(_RESULT.findall(body))
         arguments = json.dumps({"path": f"notes-{turn}.txt"}) if turn < turns - 1 else None
         endpoint = head.split()[1].partition(b"?")[0].rpartition(b"/")[2]
         streamed = bool(re.search(rb'"stream": ?true', body))
-        pieces = pieces_of(Reply(turn, chunks, arguments), endpoint, streamed)
+        # A failed read would make a sample cheaper, so it gets a wrong answer.
+        has_read = not turn or f"Note {turn - 1:03},".encode() in body
+        pieces = pieces_of(Reply(turn, chunks if has_read else 1, arguments), endpoint, streamed)
         clock = asyncio.get_running_loop().time
         began = clock()
         for sent, piece in enumerate(pieces if gap else [b"".join(pieces)], 1):
@@ -121,10 +123,10 @@ async def main(turns: int, chunks: int, gap: float) -> None:
                 length = re.findall(rb"(?i)content-length: *(\d+)", head)[0]
                 await answer(head, await reader.readexactly(int(length)), writer)
 
-    async with await asyncio.start_server(converse, "127.0.0.1", 0, backlog=4096) as server:
-        print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    async with await asyncio.start_server(converse, address, 0, backlog=4096) as server:
+        print(f"http://{address}:{server.sockets[0].getsockname()[1]}", flush=True)
         await asyncio.to_thread(sys.stdin.read)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))
+    asyncio.run(main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), *sys.argv[4:]))
