@@ -9,10 +9,12 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any, cast
 
 import ray
 from ray._private import services
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray.exceptions import AuthenticationError
 
 from ....protocol.errors import BadInput
@@ -26,6 +28,7 @@ from .wire import (
     Disconnect,
     DropWorker,
     FromDriver,
+    HeadFound,
     SendPacket,
     encoded,
 )
@@ -45,9 +48,7 @@ async def _serve(host: socket.socket, address: str) -> None:
         if address == LOCAL:
             _start_local_cluster()
         else:
-            address = _resolved(address)
-            tell(Connecting(address))
-            _join(address)
+            _join(_resolved(address), tell)
     except BadInput as error:
         tell(ConnectFailed(error.code, error.message))
         return
@@ -93,25 +94,14 @@ def _resolved(address: str) -> str:
         ) from None
 
 
-def _join(address: str) -> None:
-    # Ray would keep trying for a minute or more where these two checks fail.
-    name, _, port = address.rpartition(":")
+def _join(address: str, tell: Callable[[FromDriver], None]) -> None:
+    tell(Connecting(address))
     try:
-        socket.create_connection((name.strip("[]"), int(port)), _REACH_SECONDS).close()
-    except OSError as error:
-        raise BadInput(
-            "RAY_UNREACHABLE",
-            f"The Ray head at {address} cannot be reached: {error.strerror or error}. Check the address,"
-            " and that `ray start --head` is running there.",
-        ) from None
-    if not cast("Any", services).find_node_ids():
-        raise BadInput(
-            "RAY_UNREACHABLE",
-            f"This machine is not a node of the Ray cluster. Run `ray start --address {address}` here first,"
-            " with `--num-cpus 0` if it is to have no workers.",
-        )
-    try:
+        _check_head(address)
+        tell(HeadFound())
         _init(address)
+    except BadInput:
+        raise
     except AuthenticationError:
         raise BadInput(
             "RAY_TOKEN",
@@ -124,6 +114,27 @@ def _join(address: str) -> None:
             remedy = "Use the same versions of Ray and Python on every node."
             raise BadInput("WORKER_MISMATCH", f"{_one_line(error)}. {remedy}") from None
         raise BadInput("RAY_FAILED", f"Ray did not connect to {address}: {_one_line(error)}") from None
+
+
+def _check_head(address: str) -> None:
+    """Where these checks fail, `ray.init` would keep trying for a minute or more."""
+    name, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((name.strip("[]"), int(port)), _REACH_SECONDS).close()
+    except OSError as error:
+        raise BadInput(
+            "RAY_UNREACHABLE",
+            f"The Ray head at {address} cannot be reached: {error.strerror or error}. Check the address,"
+            " and that `ray start --head` is running there.",
+        ) from None
+    cast("Any", ensure_token_if_auth_enabled)(create_token_if_missing=False)
+    nodes = cast("Any", ray)._raylet.GcsClient(address=address).get_all_node_info()
+    if not {node.hex() for node in nodes} & set(cast("Any", services).find_node_ids()):
+        raise BadInput(
+            "RAY_UNREACHABLE",
+            f"This machine is not a node of the Ray cluster. Run `ray start --address {address}` here first,"
+            " with `--num-cpus 0` if it is to have no workers.",
+        )
 
 
 def _init(address: str, **options: object) -> None:

@@ -18,6 +18,7 @@ from .wire import (
     Disconnect,
     DropWorker,
     HeadAnswered,
+    HeadFound,
     SendPacket,
     ToDriver,
     WorkersStarted,
@@ -129,9 +130,10 @@ class RayTransport:
                 self._expect(
                     _ANSWER_SECONDS,
                     f"The Ray head at {address} did not answer within {_ANSWER_SECONDS} s. Check that this is"
-                    " the address that `ray start --head` printed, and that this machine is one of that"
-                    " cluster's nodes.",
+                    " the address that `ray start --head` printed.",
                 )
+            case HeadFound():
+                self._expect(_LAUNCH_SECONDS, f"Ray did not connect within {_LAUNCH_SECONDS} s.")
             case WorkersStarted():
                 if not self._started.done():
                     self._started.set_result(None)

@@ -30,6 +30,10 @@ class Connecting(Message, frozen=True):
     """With `auto` resolved."""
 
 
+class HeadFound(Message, frozen=True):
+    """It accepts the token, and this machine is one of its nodes. Joining may be slow on a busy machine."""
+
+
 class HeadAnswered(Message, frozen=True):
     """The driver's heartbeat, which also shows that the GCS is alive."""
 
@@ -45,7 +49,15 @@ class ConnectFailed(Message, frozen=True):
 
 ToDriver: TypeAlias = SendPacket | DropWorker | Disconnect
 FromDriver: TypeAlias = (
-    Connecting | HeadAnswered | WorkersStarted | NodeUnfit | ConnectFailed | Joined | Received | Left
+    Connecting
+    | HeadFound
+    | HeadAnswered
+    | WorkersStarted
+    | NodeUnfit
+    | ConnectFailed
+    | Joined
+    | Received
+    | Left
 )
 
 TO_DRIVER: msgspec.msgpack.Decoder[ToDriver] = msgspec.msgpack.Decoder(ToDriver)
