@@ -5,13 +5,13 @@ import sys
 from collections import Counter
 from multiprocessing import Pool
 
-from .seeds import FIRST_BATCH_SEED, FIRST_TEAM_SEED, failure_of, world_of
+from .seeds import FIRST_BATCH_SEED, FIRST_CLUSTER_SEED, FIRST_TEAM_SEED, failure_of, world_of
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seeds", type=int, default=10_000, help="how many; a fifth has teams, a fifth batches"
+        "--seeds", type=int, default=10_000, help="how many; a fifth each has teams, batches and workers"
     )
     parser.add_argument("--seed", type=int, help="the one to replay")
     arguments = parser.parse_args()
@@ -20,8 +20,10 @@ def main():
         print(f"Seed {arguments.seed} passed.")
         return 0
     rules, fifth = Counter(), arguments.seeds // 5
-    seeds = [*range(arguments.seeds - 2 * fifth)]
-    seeds += (first + n for first in (FIRST_TEAM_SEED, FIRST_BATCH_SEED) for n in range(fifth))
+    seeds = [*range(arguments.seeds - 3 * fifth)]
+    seeds += (
+        first + n for first in (FIRST_TEAM_SEED, FIRST_BATCH_SEED, FIRST_CLUSTER_SEED) for n in range(fifth)
+    )
     with Pool() as pool:
         for failure in filter(None, pool.imap(failure_of, seeds, chunksize=50)):
             rules[failure.rule] += 1

@@ -18,7 +18,7 @@ def _count(facts, killed):
                     if fact.provider not in ("function", "rehearsal"):
                         models.add(fact.task_id)
                 working.add(fact.task_id)
-            case e.AgentCompleted() | e.AgentWaiting() | e.TaskStopped():
+            case e.AgentCompleted() | e.AgentWaiting() | e.AgentLost() | e.TaskStopped():
                 working.discard(fact.task_id)
             case e.RequestReserved():
                 reserved[fact.task_id] = fact

@@ -15,18 +15,19 @@ from .scheduler import Scheduler, require
 from .script import Script
 from .store import Store
 
-_SETTINGS = Settings()
-
 
 class Crash(Exception):
     """The host is killed: all that is not in the store is lost."""
 
 
 class Host:
+    scheduler_kind = Scheduler
+    settings = Settings()
+
     def __init__(self, world, troubled):
         self.troubled = troubled
         self.world, self.rng, self.store = world, world.rng, world.store
-        self.scheduler = Scheduler(self.rng, world.trace)
+        self.scheduler = self.scheduler_kind(self.rng, world.trace)
         self.slots = Slots(self.rng.choice([1, 2, 3, 6]))
         self.failure_rate = self.rng.choice([0, 0.1, 0.3])
         self.commits_left = None
@@ -93,7 +94,7 @@ class Run:
         self._driver = Driver(opening.launch, self._logic, self, self.tell, host.semaphore, host.journal)
 
     def _decisions(self, opening):
-        return RunDecisions(opening, _SETTINGS, "root", self._host.world.tick())
+        return RunDecisions(opening, self._host.settings, "root", self._host.world.tick())
 
     def ask(self, kind, *arguments):
         """Send a control, as a caller outside the actors does."""
@@ -164,7 +165,10 @@ class Run:
         self._children[turn.task_id] = self._child(assignment)
 
     def _child(self, assignment):
-        return Child(self._host, assignment, self.tell)
+        return self._new_child(Child, assignment)
+
+    def _new_child(self, kind, assignment):
+        return kind(self._host, assignment, self.tell)
 
     def _announced(self, question):
         verdict = self._host.rng.random() < 0.9

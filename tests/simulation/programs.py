@@ -25,8 +25,12 @@ class Thrown(Exception):
 
 class Program:
     def __init__(self, text):
-        """`text` is a seed, then a number for each edit, which rewords some of the sites."""
-        seed, *self._edits = map(int, text.split())
+        """`text` is a seed, then a number for each edit, which rewords some of the sites.
+
+        If it begins with "isolated", most tasks have worktrees of their own.
+        """
+        self._isolated = text.startswith("isolated")
+        seed, *self._edits = map(int, text.removeprefix("isolated").split())
         self._rng = random.Random(seed)
         self._sites = count(1)
         self._brittle = self._rng.random() < 0.2
@@ -56,6 +60,8 @@ class Program:
     def _task(self, kind):
         name, words = self._site(kind)
         options = self._rng.choice([{"agentType": "function"}, {}])
+        if self._isolated and self._rng.random() < 0.7:
+            options = {"isolation": "worktree"}
         if self._rng.random() < self._options_rate:
             options |= self._options()
         return lambda given: {"name": name, "prompt": f"{words} <{given}>", **options}

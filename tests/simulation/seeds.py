@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .batches.world import BatchWorld
+from .cluster.world import ClusterTeamWorld, ClusterWorld
 from .scheduler import Violation
 from .team_world import TeamWorld
 from .world import World
@@ -11,6 +12,8 @@ FIRST_TEAM_SEED = 1_000_000
 """Seeds from here on have teams beside their workflows."""
 FIRST_BATCH_SEED = 2_000_000
 """Seeds from here on have no teams, and send their model requests in batches."""
+FIRST_CLUSTER_SEED = 3_000_000
+"""Seeds from here on have workers, and one in four has teams."""
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Failure:
 
 
 def world_of(seed, trace=None):
+    if seed >= FIRST_CLUSTER_SEED:
+        return (ClusterTeamWorld if seed % 4 == 3 else ClusterWorld)(seed, trace)
     if seed >= FIRST_BATCH_SEED:
         return BatchWorld(seed, trace)
     return (World if seed < FIRST_TEAM_SEED else TeamWorld)(seed, trace)

@@ -94,6 +94,10 @@ class Stream:
                 self.unused_verdicts.pop(fact.task_id, None)
             case events.TaskRetried():
                 self.verdicts_due.pop(fact.task_id, None)
+            case events.AgentLost(task_id):
+                asked = (each for each in self.state.questions.values() if each.task_id == task_id)
+                waiting = [each.arguments for each in asked if each.tool == "shell"]
+                self.verdicts_due[task_id] = [*self.unused_verdicts.get(task_id, ()), *waiting]
             case events.RunRecovered():
                 self.verdicts_due = {task: [*calls] for task, calls in self.unused_verdicts.items()}
 

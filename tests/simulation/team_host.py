@@ -9,7 +9,7 @@ from callboard.actors.teams.decisions import TeamDecisions
 from callboard.actors.teams.state import effects as te
 from callboard.protocol import messages as m
 from callboard.protocol.evidence import ArtifactState, Digest, Evidence, Output
-from callboard.protocol.settings import Capacity, Settings
+from callboard.protocol.settings import Capacity
 
 from .host import Host, Run
 from .players import BAD
@@ -117,7 +117,7 @@ def _shared(paths):
 class Team(Run):
     def _decisions(self, opening):
         self._dropped, self.troubled = set(), self._host.troubled
-        return TeamDecisions(opening, Settings(), "root", self._host.world.tick())
+        return TeamDecisions(opening, self._host.settings, "root", self._host.world.tick())
 
     def ticket_of(self, task_id):
         return self._children[task_id].ticket
@@ -130,7 +130,7 @@ class Team(Run):
         return any(child.silent for child in self._children.values())
 
     def _child(self, assignment):
-        turn, child = assignment.turn, TeamChild(self._host, assignment, self.tell)
+        turn, child = assignment.turn, self._new_child(TeamChild, assignment)
         require(child.ticket not in self.tickets(), "one-child-per-work", child.ticket)
         if turn.role == "leaf":
             attempts = self.stream.state.team.works[turn.name].attempts

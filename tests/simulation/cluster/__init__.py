@@ -1,0 +1,1 @@
+"""Stories in which children run on workers, behind a network that cannot be trusted."""
