@@ -1,6 +1,7 @@
 """Waits in the foreground for a run to end: handles signals and a dead host, and gives the exit status."""
 
 import os
+import shlex
 import signal
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
-from ..group import quiet_asked
+from ..group import quiet_asked, ray_asked, slots_asked
 from ..render.summary import next_step_text, result_text, status_of, summary
 from ..render.text import command_for, count, say, say_json
 from .ask import Prompter
@@ -38,11 +39,18 @@ def attend(host: JoinOrHost, run_id: str, *, ours: bool, since: int, as_json: bo
         say(f"Error: {failure}", err=True)
     if final.status not in TERMINAL:
         status = 128 + caught[0] if caught else 4 if final.paused_for and not failure else 1
-    if ours and (advice := next_step_text(final, command_for(reader.root))):
+    if ours and (advice := next_step_text(final, command_for(reader.root), _cluster_flags())):
         say(advice, err=True)
     if host.own and not (caught or failure):
         hand_over(host)
     return status
+
+
+def _cluster_flags() -> str:
+    ray, slots = ray_asked(), slots_asked()
+    if not ray:
+        return " --no-ray" if ray is False else ""
+    return f" --ray {shlex.quote(ray)}{f' --slots {slots}' if slots else ''}"
 
 
 def report(final: Snapshot, reader: Reader, as_json: bool) -> int:

@@ -14,6 +14,7 @@ from ...protocol.views.next_step import LIMIT_FLAGS
 from ...protocol.views.snapshot import Cost, Item, Snapshot
 from ...storage.reader import Reader
 from .batches import open_batches_text
+from .cluster import site_lines
 from .review import review_text
 from .team import tally
 from .text import count, duration, estimate, one_line, pretty_json, short_id
@@ -47,13 +48,19 @@ def result_text(run: Snapshot) -> str:
     return run.result if isinstance(run.result, str) else pretty_json(run.result)
 
 
-def next_step_text(run: Snapshot, program: str) -> str | None:
-    """The commands to run next. `program` is the `callboard` command line for the run's root."""
+def next_step_text(run: Snapshot, program: str, host_flags: str = "") -> str | None:
+    """The commands to run next. `program` is the `callboard` command line for the run's root.
+
+    `host_flags` are those that `resume` needs again, since they are not stored with the run.
+    """
     name = short_id(run.run_id)
-    resume = f"reusing what is finished: {program} resume {name}"
+    resume = f"reusing what is finished: {program} resume {name}{host_flags}"
     match run.next_step:
         case steps.ResumeWork() if run.paused_for == "cluster":
-            return f"To go on, {resume}\nAdd --ray ADDRESS for a cluster, or --no-ray for this machine alone."
+            return (
+                f"To go on once the cluster is back, {resume}{'' if host_flags else ' --ray ADDRESS'}\n"
+                f"To go on without it: {program} resume {name} --no-ray"
+            )
         case steps.ResumeWork():
             return f"To go on, {resume}"
         case steps.RaiseLimit(limit):
@@ -105,6 +112,7 @@ def summary(run: Snapshot, reader: Reader) -> str:
         lines.append(f"Tasks: {', '.join(tasks)}; {peak}" if tasks else "Tasks: none")
     if repaired := tuple(item for item in run.process.items or () if item.repaired):
         lines.append(f"Format repaired in {count(len(repaired), 'task')}{_names(repaired, 10)}")
+    lines += site_lines(run)
     if run.resumed_from_run_id:
         kept = "its plans and accepted work" if run.team else count(cost.cache_hits, "result")
         lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")

@@ -1,0 +1,95 @@
+"""Operators see each node, and where each task ran."""
+
+import json
+import threading
+
+import pytest
+from click.testing import CliRunner
+
+from callboard.cli import main
+from callboard.host.cluster import connect
+from support.agents import PATIENCE
+from support.model_server import MODELS
+from support.runs import dialect
+from support.workers import until
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*words, status=0):
+        done = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return " ".join(done.output.split())
+
+    return invoke
+
+
+def test_every_view_follows_a_task_from_one_node_to_the_next(workers, host, serve, cli, tmp_path):
+    go = threading.Event()
+    server = serve(lambda request: go.wait(PATIENCE) and "done")
+    net = workers(1, shares_disk=True, replaces=False)
+    runtime = host(ray="test", default_agent=None, model=MODELS["openai"], agents={"own": lambda task: "ok"})
+    script = "await agent('a', {label: 'near', agentType: 'own'}); return agent('b', {label: 'far'})"
+    run = runtime.start(source=dialect(script))
+    until(lambda: server.requests)
+
+    shown = cli("capacity")
+    assert "Ray (test): 1 worker on 1 node" in shown
+    assert "node-1 node-1 ready 1 of 1 1" in shown
+    assert shown.endswith("node-1 far")
+    assert "far Child node-1" in cli("actors")
+    assert json.loads(cli("doctor", "--json"))["cluster"]["nodes"][0]["workers"][0]["id"] == "worker-1"
+    sample = runtime.registry.get_sample_value
+    assert sample("callboard_node_tasks", {"node": "node-1", "address": ""}) == 1
+
+    (tmp_path / "flow.js").write_text(dialect("return 1"))
+    for flags in (["--no-ray"], ["--ray", "local"]):
+        assert "its runs use Ray (test)" in cli("run", "flow.js", *flags, status=2)
+    assert len(runtime.runs()) == 1
+
+    net.kill("worker-1")
+    until(lambda: "a worker: none is ready" in (run.snapshot().wait_reason or ""))
+    assert sample("callboard_workers_lost_total") == 1
+    go.set()
+    net.add()
+    assert run.wait(PATIENCE).result == "done"
+    shown = cli("show")
+    assert "On the host, because its agent is a function of the host: near" in shown
+    assert "host (function) near" in shown
+    assert "node-2 (1 move) far" in shown
+    assert "Ran on node node-2, worker worker-2 Left a worker: the worker worker-1" in cli(
+        "show", "last", "far"
+    )
+
+    net.lose_cluster("the head does not answer")
+    assert "The host has lost its cluster: the head does not answer." in cli("doctor")
+    assert sample("callboard_cluster_up") == 0
+
+
+def test_a_host_with_no_cluster_refuses_a_run_that_asks_for_one(runtime, cli, tmp_path):
+    (tmp_path / "flow.js").write_text(dialect("return 1"))
+    assert "its runs use no Ray cluster" in cli("run", "flow.js", "--ray", "auto", status=2)
+    assert not runtime.runs()
+    (tmp_path / "callboard.toml").write_text('ray = "auto"')
+    assert "`ray` in callboard.toml does not apply" in cli("run", "flow.js")
+
+
+def test_a_projects_cluster_is_used_only_where_it_is_trusted_and_needed(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(connect, "transport_for", lambda *_: pytest.fail("It joined the cluster."))
+    (tmp_path / "flow.js").write_text(dialect("return 1"))
+    (tmp_path / "callboard.toml").write_text('ray = "auto"')
+    assert 'callboard.toml sets: ray = "auto"' in cli("run", "flow.js", "--no-ray")
+    cli("run", "flow.js", "--untrusted")
+    cli("delete", "last", "--run")
+    assert "`callboard doctor --ray auto` tries it" in cli("doctor")
+
+
+def test_doctor_tries_a_cluster_and_sends_it_no_key(workers, cli, monkeypatch):
+    assert "is not `auto`, `local` or HOST:PORT" in cli("doctor", "--ray", "nowhere", status=1)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-0123456789abcdef")
+    net = workers(1)
+    assert "Ray (test): 1 worker on 1 node" in cli("doctor", "--ray", "test")
+    assert b"sk-dummy" not in b"".join(net.sent)
+    assert list(net.exits) == ["worker-1"]
