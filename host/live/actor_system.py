@@ -53,6 +53,8 @@ class ActorSystem:
         hosted = host_tools(tool_functions, threads)
         self.tool_names = tuple(tool.name for tool in hosted)
         settings, folder = project.settings, project.workspace
+        # If the start fails, as when a cluster refuses it, the parts end before there is a Supervisor.
+        self.tell: Address = lambda _: None
         with ExitStack() as stack:
             if project.base and any(each.server.command for each in project.servers.values()):
                 folder = stack.enter_context(opened_base(folder, project.base)).whole_folder(folder)

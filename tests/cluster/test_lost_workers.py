@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from callboard.actors.core import placement
+from callboard.protocol.errors import BadInput
 from support.agents import PATIENCE
 from support.model_server import MODELS, Call
 from support.runs import assert_edges_pair_up, data_of, dialect, wait_for_event
@@ -164,3 +165,9 @@ def test_a_team_pauses_with_its_cluster_gone_and_resumes_when_it_is_back(workers
     assert (done.status, len(done.team.works[0].attempts)) == ("completed", 1)
     assert data_of(resumed, "agent-continued")[-1]["worker"] == back
     assert_edges_pair_up(resumed.events())
+
+
+def test_a_cluster_that_cannot_be_joined_gives_its_error_and_no_other(on_cluster, caplog):
+    with pytest.raises(BadInput, match="HOST:PORT"):
+        on_cluster(ray="no address")
+    assert not caplog.text
