@@ -142,7 +142,7 @@ def _run_text(run: Snapshot, reader: Reader) -> str:
 def _where(item: Item) -> str:
     if not (site := item.site):
         return "-"
-    notes = ", ".join(filter(None, (site.stays, site.moves and count(site.moves, "move"))))
+    notes = ", ".join(filter(None, (site.stays, count(site.moves, "move") if site.moves else None)))
     return f"{site.name} ({notes})" if notes else site.name
 
 

@@ -25,7 +25,8 @@ def worker_of(actor: object) -> WorkerInfo | None:
 
 
 def _node(id: str, workers: Sequence[WorkerStatus], refusal: str | None) -> NodeView:
-    state = min((each.state for each in workers), key=_HEALTHIEST_FIRST.index, default="leaving")
+    states = {each.state for each in workers}
+    state: WorkerState = next(filter(states.__contains__, _HEALTHIEST_FIRST), "leaving")
     unconfined = next((each.info.unconfined for each in workers if each.info.unconfined), None)
     return NodeView(
         id=id,
