@@ -31,6 +31,11 @@ class Mirror:
             await in_thread(self._configure, project)
             self._project = project
 
+    async def stand_in(self, commit: str, original: str) -> None:
+        """Let git read `commit` for the host's `original`, which a task's recorded baseline names."""
+        async with self._lock:
+            await in_thread(self.git.run, "update-ref", f"refs/replace/{original}", commit)
+
     def _configure(self, project: Project) -> None:
         known = self._project.config if self._project else {}
         for key, value in project.config.items() - known.items():

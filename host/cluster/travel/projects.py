@@ -3,9 +3,10 @@
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class ProjectExporter:
         self.checkout = Git.around(access.workspace)
         self._workspace = Path(os.path.realpath(access.workspace))
         self._closed = closed_files(access)
-        self._recent = lru_cache(16)(lambda _start: Recent[ExportedProject]())
+        self._recent = defaultdict[str, Recent[ExportedProject]](Recent)
         self._commit = lru_cache(64)(self._export_commit)
         self._copies = Recent[tuple[tuple[str, ...], Folder | None]]()
         self._store: FileStore | None = None
@@ -53,10 +54,10 @@ class ProjectExporter:
 
         async def describe() -> ExportedProject:
             commit = await in_thread(self.checkout.line, "rev-parse", "--verify", f"{start}^{{commit}}")
-            copies = await self._copies.since(now, partial(in_thread, self._export_copies, commit))
+            copies = await self._copies.since(now, lambda: in_thread(self._export_copies, commit))
             return await in_thread(self._describe, commit, *copies)
 
-        return await self._recent(start).since(now, describe)
+        return await self._recent[start].since(now, describe)
 
     def _describe(self, id: str, dependencies: tuple[str, ...], copies: Folder | None) -> ExportedProject:
         git = self.checkout

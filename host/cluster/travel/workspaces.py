@@ -1,6 +1,7 @@
 """The `Workspaces` of a worker without the host's disk, with the tools and worktrees that go with them."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -29,14 +30,20 @@ class TravellingWorkspaces:
     def __init__(self, peer: Peer, node: Path, own: Path) -> None:
         self._peer, self._node, self._own = peer, node.resolve(), own.resolve()
         (self._own / "tasks").mkdir(exist_ok=True)
-        bundles = self._bundles = BundleCache(peer, self._node / "bundles")
+        self._bundles = BundleCache(peer, self._node / "bundles")
         self._visits: dict[str | None, TravelVisit] = {}
         """By `Access.outputs`, which is all that a tool's call tells of its task."""
-        self._mirror = cache(lambda name: Mirror(self._own / "projects" / name, bundles))
-        self._snapshot_folder = cache(lambda name: SnapshotFolder(self._node / "snapshots" / name, bundles))
-        self._snapshots = cache(lambda _rules: Recent[WorkspaceSnapshot]())
-        self._instructions = lru_cache(64)(lambda _run_id: Recent[str]())
+        self._mirror = cache(self._new_mirror)
+        self._snapshot_folder = cache(self._new_snapshot_folder)
+        self._snapshots = defaultdict[object, Recent[WorkspaceSnapshot]](Recent)
+        self._instructions = lru_cache(64)(_instructions_of)
         self.working_copies = WorkingCopies(self._open_worktree)
+
+    def _new_mirror(self, name: str) -> Mirror:
+        return Mirror(self._own / "projects" / name, self._bundles)
+
+    def _new_snapshot_folder(self, name: str) -> SnapshotFolder:
+        return SnapshotFolder(self._node / "snapshots" / name, self._bundles)
 
     async def open(self, child: int, assignment: Assignment) -> TravelVisit:
         folder, turn, access = self._own / "tasks" / str(child), assignment.turn, assignment.turn.access
@@ -50,7 +57,7 @@ class TravellingWorkspaces:
                 ask = partial(self._peer.call, READ_INSTRUCTIONS, child)
                 since = time.monotonic() - _INSTRUCTIONS_SECONDS
                 instructions = await self._instructions(turn.run_id).since(since, ask)
-            snapshots = self._snapshots((access.workspace, access.secrets, access.deny))
+            snapshots = self._snapshots[access.workspace, access.secrets, access.deny]
             visit = ReadingVisit(arrival, assignment, instructions, snapshots, self._snapshot_folder)
         self._visits[key] = visit
         return visit
@@ -65,6 +72,10 @@ class TravellingWorkspaces:
     def tools(self, standard: Iterable[Tool]) -> tuple[Tool, ...]:
         """The standard tools, of which those that read leave it to the task's visit where to look."""
         return tuple(_ReadTool(tool, self._visits) if tool.name in READ_TOOLS else tool for tool in standard)
+
+
+def _instructions_of(_run_id: str) -> Recent[str]:
+    return Recent()
 
 
 class _ReadTool:

@@ -86,6 +86,8 @@ class WorktreeVisit(TravelVisit):
         sent = await self._peer.call(t.OPEN_WORKTREE, self._child)
         project, git, self._host_base = sent.project, self._mirror.git, sent.base
         await self._mirror.update(project)
+        if project.commit != sent.base and self.assignment.baseline is not None:
+            await self._mirror.stand_in(project.commit, sent.base)
         access = replace(access, workspace=str(git.top / project.workspace))
         copy = await open_working_copy(access, self._place, settings, project.commit, SentProvisions(project))
         self._fresh = self._saved = await in_thread(starting_state, copy.worktree)
