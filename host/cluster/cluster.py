@@ -48,7 +48,7 @@ class Cluster:
         settings: Settings,
         *,
         changed: Address,
-        services: Sequence[Callable[[RemoteWorker], None]] = (),
+        services: Sequence[Callable[[RemoteWorker], object]] = (),
         has_mcp_servers: bool = False,
         sends_keys: bool = True,
         lock_file: str | None = None,
