@@ -20,6 +20,7 @@ MAX_OTHER_BYTES = 64 * MIB
 MAX_OTHER_FILES = 10_000
 """The most that is carried of the files that a merge would not take. More is as a rule a build's output."""
 _CACHE_TAG = "CACHEDIR.TAG"
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "BISECT_LOG")
 
 
 class Captured(NamedTuple):
@@ -28,6 +29,8 @@ class Captured(NamedTuple):
     """The top-level files and folders whose ignored files were left out."""
     whole: bool
     """Whether `state` has every edit. It cannot hold a stash or a nested repository's history, either."""
+    passing: bool = False
+    """Whether the files are a passing state: git is in a rebase or the like, or away from the branch."""
 
 
 def empty_tree(like: str) -> str:
@@ -72,9 +75,25 @@ def capture(checkout: Git, worktree: Worktree, written: Collection[str] = ()) ->
             scratch.run("update-index", "-z", "--add", "--remove", "--stdin", paths=carried)
             others = scratch.line("write-tree")
     files = changes_of(checkout, worktree).after
-    state = WorktreeState(git.find("HEAD"), files, others, git.find(f"{START_REF}^{{tree}}") or None)
+    head, branch = git.find("HEAD"), f"refs/heads/{worktree.branch}"
+    tip = head or git.find(branch) or worktree.base
+    state = WorktreeState(tip, files, others, git.find(f"{START_REF}^{{tree}}") or None)
+    passing = not head or _is_midway(git, branch)
     stashed = (notes_folder(git.top) / "refs/stash").exists() or _has_stash(git, worktree.branch)
-    return Captured(state, too_large, not (too_large or nested or stashed or in_submodules.keys() - now))
+    lacking = too_large or nested or stashed or passing or in_submodules.keys() - now
+    return Captured(state, too_large, not lacking, passing)
+
+
+def _is_midway(git: Git, branch: str) -> bool:
+    notes = notes_folder(git.top)
+    confined = notes / "git"  # Confined commands have a git folder of their own.
+    if any(os.path.lexists(folder / name) for folder in (notes.parent, confined) for name in _UNFINISHED):
+        return True
+    if (confined / "HEAD").is_file():
+        with (confined / "HEAD").open("rb") as file:
+            if file.readline(1000).strip() != f"ref: {branch}".encode():
+                return True
+    return bool(git.line("rev-list", "-1", "--ignore-missing", branch, "--not", "HEAD", "--"))
 
 
 def _without_tagged_caches(names: list[str], written: Collection[str]) -> list[str]:

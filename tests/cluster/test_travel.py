@@ -294,6 +294,47 @@ def test_a_task_whose_edits_cannot_be_restored_starts_again(away, serve):
     assert [request.responses for request in server.requests] == [0, 1, 0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("sandbox", "aside"),
+    [("auto", "git revert HEAD~1"), ("auto", "git checkout -q HEAD~3"), ("off", "git checkout -q HEAD~3")],
+)
+def test_a_task_lost_in_the_middle_of_a_git_operation_starts_again_from_before_it(
+    away, serve, project, sandbox, aside
+):
+    commit(project, {"a.txt": "newer\n"})
+    save = "git -c user.name=Ada -c user.email=ada@example.invalid commit -qam Step"
+    calls = [shell(f"echo 1 > a.txt; {save}; echo 2 > a.txt; {save}"), shell(aside)]
+
+    def model(request):
+        if calls:
+            return calls.pop(0)
+        if request.responses == 2:
+            net.kill(net.ids[0])
+            request.disconnected.wait(PATIENCE)
+            return "Too late."
+        return steps(shell("cat a.txt"))(request)
+
+    serve(model)
+    runtime, net = away(commands={"sandbox": sandbox})
+    assert outputs(run := start(runtime))[0].startswith("2\n")
+    assert "starts again from its prompt" in warnings(run)
+
+
+def test_an_agent_that_upsets_git_loses_no_earlier_step_in_silence(away, serve, project):
+    server = serve(steps(shell("touch first"), shell("rm .git")))
+    runtime, _ = away(commands={"sandbox": "off"})
+    failed = result(start(runtime), "failed")
+    assert failed["error"].startswith("Its last changes could not be brought back from its worker: git")
+    assert Path(failed["worktree"]["path"], "first").exists()
+
+    server.script = steps(shell("git checkout -q --orphan fresh; touch first"))
+    assert Path(result(run := start(runtime))["worktree"]["path"], "first").exists()
+    assert "left something that cannot be brought back" in warnings(run)
+
+    server.script = steps(shell("git gc -q; grep callboard/ $(git rev-parse --git-path packed-refs) | wc -l"))
+    assert outputs(start(runtime))[0].startswith("0\n")
+
+
 def test_an_interrupted_task_goes_on_with_or_without_workers(away, host, serve, project):
     reached = threading.Semaphore(0)
     held = set()

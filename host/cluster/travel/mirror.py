@@ -26,6 +26,9 @@ class Mirror:
                 return
             if not self._project:
                 await in_thread(create_repository, self.git, project.commit)
+                # `packed-refs` is overwritten with the host's refs, so no task's branch may get there.
+                await in_thread(self.git.run, "config", "gc.packRefs", "false")
+                await in_thread(self.git.run, "config", "gc.auto", "0")
             for bundle in (project.bundle, *(folder.bundle for folder in project.additions)):
                 await self._bundles.fetch(self.git, bundle)
             await in_thread(self._configure, project)

@@ -58,6 +58,9 @@ class TravelVisit:
                 self._sent_outputs.add(name)
         return (message,)
 
+    async def cut_short(self, end: ChildEnded) -> ChildEnded:
+        return end
+
     def _new_outputs(self) -> set[str]:
         try:
             return set(filter(_OUTPUT_NAME.fullmatch, os.listdir(self._arrival.outputs))) - self._sent_outputs

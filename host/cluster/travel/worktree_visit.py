@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ....actors.child.decisions import with_worktree_note
 from ....protocol.base import Json
 from ....protocol.cluster import travel as t
-from ....protocol.cluster.messages import ToOwner
+from ....protocol.cluster.messages import TELL_OWNER, FromChild, ToOwner
 from ....protocol.errors import Refusal
 from ....protocol.messages import (
     Assignment,
@@ -33,7 +33,7 @@ from ....protocol.turns import Access, Entry, Remarked, Said
 from ....sandbox.files.paths import Bounds
 from ....sandbox.git import worktrees
 from ....sandbox.git.worktree_changes import some_names
-from ....sandbox.git.worktree_state import capture, restore, starting_state, state_at, write_pack
+from ....sandbox.git.worktree_state import Captured, capture, restore, starting_state, state_at, write_pack
 from ....sandbox.working_copy.setup import WorkingCopy, open_working_copy
 from .bundles import BundleCache
 from .mirror import Mirror, SentProvisions
@@ -119,17 +119,16 @@ class WorktreeVisit(TravelVisit):
             )
 
     async def outgoing(self, message: ToOwner) -> Sequence[ToOwner]:
-        news: list[ChildNews] = []
         match message:
             case ChildEnded():
-                news = await self._save()
+                await self._save(for_good=message.status != "interrupted")
                 message = await self._end(message)
             case ChildReported(report=Said() as said) if said.model:
                 self._may_change = not READ_TOOLS.issuperset(said.tools)
                 if "write" in said.tools or "edit" in said.tools:
                     self._written.update(_written_paths([said.entry]))
             case ChildReported(report=Said()) if self._may_change:
-                news = await self._save()
+                await self._save()
             case ChildReported(report=Checked(evidence)):
                 self._may_change = True
                 doubt = evidence.doubt and self._at_home(evidence.doubt)
@@ -140,31 +139,61 @@ class WorktreeVisit(TravelVisit):
                 message = replace(message, report=BaselineTaken(moved))
             case _:
                 pass
-        reports = (ChildReported(self.assignment.turn.task_id, each) for each in news)
-        return (*reports, *await super().outgoing(message))
+        return await super().outgoing(message)
 
-    async def _save(self) -> list[ChildNews]:
-        """Send the host what has changed. Give what the task's owner must hear before the next entry."""
+    async def cut_short(self, end: ChildEnded) -> ChildEnded:
+        return await self._end(end)
+
+    async def _save(self, for_good: bool = False) -> None:
+        """Send the host what has changed. `for_good` says that the task is over."""
         if not (copy := self._copy):
-            return []
-        # The Child of a task that is being stopped may be removing the worktree, if that has no changes.
-        async with worktrees.locked(Path(self._place.path)):
-            state, too_large, whole = self._fresh, (), True
-            if await in_thread(os.path.exists, self._place.path):
-                written = await in_thread(self._resolve_written, copy.access)
-                state, too_large, whole = await in_thread(capture, self._mirror.git, copy.worktree, written)
-        if state != self._saved:
-            pack = self._arrival.folder / "work.pack"
-            await in_thread(write_pack, self._mirror.git, state.objects, self._on_host, pack)
-            await self._upload(pack)
-            await self._peer.call(t.SAVE_WORK, t.SavedWork(self._child, state))
-            self._saved, self._on_host = state, (self._on_host[0], *state.objects)
-        news: list[ChildNews] = [EditsSaved(whole)] if whole != self._whole else []
+            return
+        try:
+            state, too_large, whole, passing = await self._capture(copy)
+            # The owner must never take the host's files for whole when they are not.
+            if self._whole and not whole:
+                self._report(EditsSaved(False))
+            # A task that starts again would take a passing state for the project.
+            if state != self._saved and (for_good or not passing):
+                await self._send(state)
+        except (Refusal, OSError) as error:
+            why = error.message if isinstance(error, Refusal) else str(error)
+            message = f"Its last changes could not be brought back from its worker: {why}"
+            raise Refusal("WORK_NOT_SAVED", message) from None
+        if whole and not self._whole:
+            self._report(EditsSaved(True))
         if too_large and too_large != self._too_large:
             names = some_names(list(too_large))
-            news.append(Remarked(f"The ignored files in {names} are too large to bring back from a worker."))
+            self._report(Remarked(f"The ignored files in {names} are too large to bring back from a worker."))
+        elif for_good and not (whole or too_large):
+            turn = self.assignment.turn
+            self._report(
+                Remarked(
+                    f"{turn.name} ({turn.task_id}) left something that cannot be brought back from a worker,"
+                    " such as a stash, an unfinished rebase or a nested repository's history."
+                )
+            )
         self._whole, self._too_large = whole, too_large
-        return news
+
+    async def _capture(self, copy: WorkingCopy) -> Captured:
+        # The Child of a task that is being stopped may be removing the worktree, if that has no changes.
+        async with worktrees.locked(Path(self._place.path)):
+            if not await in_thread(os.path.exists, self._place.path):
+                return Captured(self._fresh, (), True)
+            written = await in_thread(self._resolve_written, copy.access)
+            return await in_thread(capture, self._mirror.git, copy.worktree, written)
+
+    async def _send(self, state: t.WorktreeState) -> None:
+        pack = self._arrival.folder / "work.pack"
+        await in_thread(write_pack, self._mirror.git, state.objects, self._on_host, pack)
+        await self._upload(pack)
+        await self._peer.call(t.SAVE_WORK, t.SavedWork(self._child, state))
+        self._saved, self._on_host = state, (self._on_host[0], *state.objects)
+
+    def _report(self, news: ChildNews) -> None:
+        """It reaches the task's owner ahead of the message that is on its way out."""
+        report = ChildReported(self.assignment.turn.task_id, news)
+        self._peer.notify(TELL_OWNER, FromChild(self._child, report))
 
     def _resolve_written(self, access: Access) -> list[str]:
         bounds, found = Bounds(access), list[str]()

@@ -169,7 +169,8 @@ class _Hosted:
                 self.tell(StopChild(failure))
             if isinstance(message, ChildEnded):
                 if failure:
-                    return ChildEnded(message.task_id, "failed", message.text, reason=failure)
+                    failed = ChildEnded(message.task_id, "failed", message.text, reason=failure)
+                    return await visit.cut_short(failed)
                 return end or message
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ....protocol.cluster.messages import FromOwner, ToOwner
-from ....protocol.messages import Assignment
+from ....protocol.messages import Assignment, ChildEnded
 
 
 class Visit(Protocol):
@@ -17,6 +17,10 @@ class Visit(Protocol):
 
     async def outgoing(self, message: ToOwner) -> Sequence[ToOwner]:
         """What to send in place of a message. Later ones wait meanwhile, and an error fails the task."""
+        ...
+
+    async def cut_short(self, end: ChildEnded) -> ChildEnded:
+        """What to send as the task's end after such an error."""
         ...
 
     async def close(self) -> None: ...
@@ -44,6 +48,9 @@ class _InPlace:
 
     async def outgoing(self, message: ToOwner) -> Sequence[ToOwner]:
         return (message,)
+
+    async def cut_short(self, end: ChildEnded) -> ChildEnded:
+        return end
 
     async def close(self) -> None:
         pass
