@@ -62,8 +62,11 @@ def capture(checkout: Git, worktree: Worktree, written: Collection[str] = ()) ->
     )
     start = start or StartingFiles()
     untracked = git.fields("ls-files", "--others", "--exclude-standard")
-    nested = [name for name in (*ignored, *untracked) if name.endswith("/")]
+    # An ignored repository that the set-up cloned is a dependency, which the next set-up clones again.
+    cloned = tuple(name for name in start.ignored if name.endswith("/"))
+    nested = [name for name in (*ignored, *untracked) if name.endswith("/") and name not in cloned]
     names = [name for name in ignored if not name.endswith("/")]
+    names += (name for name in written if name.startswith(cloned))
     names += (name for folder in (*submodules_of(git), *nested) for name in files_below(git.top, folder))
     in_submodules = {name: stamp for each in start.submodules.values() for name, stamp in each.items()}
     before, now = start.ignored | in_submodules, stamps(git.top, names)

@@ -108,7 +108,8 @@ def test_every_kind_of_change_comes_back_and_merges(away, serve, project, sandbo
     put(project, {"local.test": "copied\n", "unnamed.txt": "", ".venv/pyvenv.cfg": ""})
     looking = shell(f"git describe; cat {project}/local.test; ls unnamed.txt; true")
     server = serve(steps(looking, shell(EVERY_KIND)))
-    worktree = {"copy": ["local.test"], "setup": [["touch", "set-up"]]}
+    setup = [["git", "init", "-q", "out/dependency"], ["touch", "set-up", "out/dependency/file"]]
+    worktree = {"copy": ["local.test"], "setup": setup}
     runtime, _ = away(worktree=worktree, commands={"sandbox": sandbox})
     checks = [{"argv": ["ls", "set-up", f"{project}/committed.txt"]}]
     run = start(runtime, verification={"requiresMutation": True, "checks": checks})
@@ -122,6 +123,7 @@ def test_every_kind_of_change_comes_back_and_merges(away, serve, project, sandbo
     assert data_of(run, "evidence-recorded")[0]["evidence"]["cwd"] == str(tree)
     assert git(tree, "log", "-1", "--format=%an: %s") == "Ada: By the agent"
     assert {path.name: path.read_text() for path in (tree / "out").iterdir()} == {"report.md": "report\n"}
+    assert "brought back" not in warnings(run)
 
     merged(run, project)
     changes = "M a.txt,  D gone.txt,  M run.sh, ?? committed.txt, ?? link, ?? unnamed.txt, ?? x.bin"
