@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ...actors.shared_thread import SharedThread
 from ...protocol.cluster import link
 from ...protocol.cluster import messages as c
-from ...protocol.cluster.transport import Gone, Joined, Left, NodeUnfit, Received, Transport, TransportEvent
+from ...protocol.cluster.transport import Gone, Joined, Left, NodeLeft, NodeUnfit, Received, Transport, TransportEvent
 from ...protocol.cluster.workers import WorkerInfo, WorkersChanged, WorkerStatus
 from ...protocol.errors import BadInput, Refusal
 from ...protocol.messages import Address, Assignment
@@ -62,6 +62,7 @@ class Cluster:
         self._tasks: set[asyncio.Task[None]] = set()
         self._fencing: set[str] = set()
         self._failed_starts = Counter[str]()
+        self._departed: set[str] = set()
         self._confined = False
         self._first_workers: asyncio.Future[None] | None = None
         self._all_joined = False
@@ -73,7 +74,7 @@ class Cluster:
         self.gone: str | None = None
         self.lost = 0
         """How many workers have been given up after they were ready."""
-        self.refused: dict[str, str] = {}
+        self.refused: dict[str, NodeUnfit] = {}
         """By node, why no worker is started there."""
 
     @property
@@ -161,8 +162,14 @@ class Cluster:
                     worker.leave(reason, exited)
             case NodeUnfit(node, address, code, reason):
                 self._refuse(node, address, code, reason)
+            case NodeLeft(node):
+                self._departed.add(node)
+                self.refused.pop(node, None)
             case Gone(reason):
                 self.gone = reason
+                # If it comes back, every node is tried afresh.
+                self.refused.clear()
+                self._failed_starts.clear()
                 self._fail_start(BadInput("CLUSTER_GONE", f"The cluster was lost: {reason.rstrip('.')}."))
                 for worker in self._workers.values():
                     worker.leave(reason)
@@ -209,9 +216,11 @@ class Cluster:
         message = f"The node {address or node} cannot run a worker: {why}."
         if self._first_workers:
             self._fail_start(BadInput(code, message))
+        elif node in self._departed:
+            return
         elif node not in self.refused:
             log.warning("%s", message)
-        self.refused[node] = why
+        self.refused[node] = NodeUnfit(node, address, code, why)
 
     async def _keep_watch(self) -> None:
         while True:
@@ -235,7 +244,7 @@ class Cluster:
         elif not self.gone:
             self._failed_starts[node] += 1
             if self._first_workers or self._failed_starts[node] >= _MOST_FAILED_STARTS:
-                why = self.refused.get(node) or worker.why_left or ""
+                why = self.refused[node].reason if node in self.refused else worker.why_left or ""
                 self._refuse(node, worker.info.address, "WORKER_FAILED", why)
         self._transport.drop(id, replace=node not in self.refused)
         try:
@@ -259,7 +268,7 @@ class Cluster:
         elif not self.gone and now - self._empty_since >= EMPTY_SECONDS:
             refusal = next(iter(self.refused.values()), None)
             self.gone = f"no worker has been ready for {EMPTY_SECONDS:g} s" + (
-                f" ({refusal})" if refusal else ""
+                f" ({refusal.reason})" if refusal else ""
             )
         if (news := WorkersChanged(ready, self.gone)) != self._announced:
             self._announced = news

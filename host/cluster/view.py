@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ...protocol.cluster.transport import NodeUnfit
 from ...protocol.cluster.workers import WorkerInfo, WorkerState, WorkerStatus
 from ...protocol.operator_views import ClusterView, NodeView, WorkerView
 from .cluster import Cluster
@@ -24,13 +25,14 @@ def worker_of(actor: object) -> WorkerInfo | None:
     return actor.worker if isinstance(actor, RemoteChild) else None
 
 
-def _node(id: str, workers: Sequence[WorkerStatus], refusal: str | None) -> NodeView:
+def _node(id: str, workers: Sequence[WorkerStatus], unfit: NodeUnfit | None) -> NodeView:
+    refusal = unfit.reason if unfit else None
     states = {each.state for each in workers}
     state: WorkerState = next(filter(states.__contains__, _HEALTHIEST_FIRST), "leaving")
     unconfined = next((each.info.unconfined for each in workers if each.info.unconfined), None)
     return NodeView(
         id=id,
-        address=workers[0].info.address if workers else "",
+        address=unfit.address if unfit else workers[0].info.address,
         state="refused" if refusal and state != "ready" else state,
         tasks=sum(each.children for each in workers),
         ready_workers=sum(each.state == "ready" for each in workers),

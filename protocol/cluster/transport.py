@@ -40,13 +40,19 @@ class NodeUnfit(Message, frozen=True):
     reason: str
 
 
+class NodeLeft(Message, frozen=True):
+    """It never comes back under this id. Each of its workers is reported as `Left` too."""
+
+    node: str
+
+
 class Gone(Message, frozen=True):
     """The whole cluster is lost, so every worker has left. A later `Joined` says that it is back."""
 
     reason: str
 
 
-TransportEvent: TypeAlias = Joined | Received | Left | NodeUnfit | Gone
+TransportEvent: TypeAlias = Joined | Received | Left | NodeUnfit | NodeLeft | Gone
 
 
 class Transport(Protocol):

@@ -1,6 +1,7 @@
 """Operators see each node, and where each task ran."""
 
 import json
+import sys
 import threading
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from callboard.cli import main
 from callboard.host.cluster import connect
+from callboard.protocol.cluster.transport import Gone, NodeLeft, NodeUnfit
 from support.agents import PATIENCE
 from support.model_server import MODELS
 from support.runs import dialect
@@ -66,6 +68,28 @@ def test_every_view_follows_a_task_from_one_node_to_the_next(workers, host, serv
     net.lose_cluster("the head does not answer")
     assert "The host has lost its cluster: the head does not answer." in cli("doctor")
     assert sample("callboard_cluster_up") == 0
+
+
+@pytest.mark.parametrize("end", [NodeLeft("node-9"), Gone("the head does not answer")])
+def test_a_refused_node_is_named_by_its_address_until_it_leaves(end, workers, host, cli):
+    net = workers(1)
+    host(ray="test")
+    net.report(NodeUnfit("node-9", "10.0.0.9", "WORKER_MISMATCH", "Callboard is not installed there"))
+    until(lambda: net.cluster.refused)
+    assert "10.0.0.9 node-9 refused 0 of 0" in cli("capacity")
+    assert "The node 10.0.0.9 cannot run a worker" in cli("doctor")
+    net.report(end)
+    until(lambda: not net.cluster.refused)
+    assert "10.0.0.9" not in cli("doctor")
+
+
+@pytest.mark.parametrize("words", [("run", "flow.js"), ("team", "run", "Do it."), ("serve", "--port", "0")])
+def test_the_missing_extra_is_named_and_nothing_starts(words, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    (tmp_path / "flow.js").write_text(dialect("return 1"))
+    assert "pip install 'callboard[ray]'" in cli(*words, "--ray", "local", status=2)
+    assert "no run" in cli("show", status=2).lower()
 
 
 def test_a_host_with_no_cluster_refuses_a_run_that_asks_for_one(runtime, cli, tmp_path):

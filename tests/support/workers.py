@@ -109,6 +109,9 @@ class SubprocessTransport:
         until(lambda: worker in self.ids)
         return worker
 
+    def report(self, event):
+        self._loop.call_soon_threadsafe(self._report, event)
+
     def lose_cluster(self, reason="the head does not answer"):
         """As when the head dies: the workers end, and none is replaced."""
 

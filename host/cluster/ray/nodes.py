@@ -11,7 +11,7 @@ import ray as untyped_ray
 from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ....protocol.cluster.transport import Joined, Left, NodeUnfit, Received
+from ....protocol.cluster.transport import Joined, Left, NodeLeft, NodeUnfit, Received
 from . import relay
 from .wire import ConnectFailed, FromDriver, HeadAnswered, WorkersStarted
 
@@ -36,6 +36,7 @@ class _Node:
     id: str
     address: str
     session: str = field(default_factory=lambda: secrets.token_hex(8))
+    alive: bool = True
     wanted: bool = True
     """Whether workers may still be started on it."""
 
@@ -117,7 +118,9 @@ class RayNodes:
                     self._spawn(self._start(node)) for _ in range(int(entry["Resources"].get("CPU", 0)))
                 )
             elif node and not entry["Alive"]:
-                node.wanted = False
+                if node.alive:
+                    self._tell(NodeLeft(node.id))
+                node.alive = node.wanted = False
                 for worker in self._workers.values():
                     if worker.node is node:
                         self._left(worker, "its node left the Ray cluster", exited=False)

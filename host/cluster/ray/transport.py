@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from ....protocol.cluster.transport import Gone, Joined, Left, NodeUnfit, Received, TransportEvent
+from ....protocol.cluster.transport import Gone, Joined, Left, NodeLeft, NodeUnfit, Received, TransportEvent
 from ....protocol.errors import BadInput
 from ..process import read_packets
 from .launch import DriverProcess, running_driver
@@ -121,7 +121,7 @@ class RayTransport:
 
     def _take(self, data: bytes) -> None:
         match message := FROM_DRIVER.decode(data):
-            case Received() | Joined() | Left() | NodeUnfit():
+            case Received() | Joined() | Left() | NodeUnfit() | NodeLeft():
                 self._report(message)
             case HeadAnswered():
                 self._connected = True

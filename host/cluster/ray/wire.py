@@ -5,7 +5,7 @@ from typing import TypeAlias
 import msgspec
 
 from ....protocol.base import Message
-from ....protocol.cluster.transport import Joined, Left, NodeUnfit, Received
+from ....protocol.cluster.transport import Joined, Left, NodeLeft, NodeUnfit, Received
 from ..process import framed
 
 LOCAL = "local"
@@ -54,6 +54,7 @@ FromDriver: TypeAlias = (
     | HeadAnswered
     | WorkersStarted
     | NodeUnfit
+    | NodeLeft
     | ConnectFailed
     | Joined
     | Received
