@@ -1,10 +1,10 @@
 """How a command gets a host: it joins the process that holds the data root, or else becomes the host."""
 
+import logging
 import threading
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,6 +23,8 @@ from .project.settings import settings_folder
 
 if TYPE_CHECKING:
     from .runtime import Runtime
+
+log = logging.getLogger("callboard")
 
 # A host that is starting or closing holds the root without listening.
 _PATIENCE_SECONDS = 30
@@ -78,9 +80,16 @@ class JoinOrHost(HostApi):
         """Call `check` on a background thread until `close`. This is how a server notices a dead host."""
 
         def repeat() -> None:
+            said = None
             while not self._closed.is_set():
-                with suppress(CallboardError):
+                try:
                     check()
+                    said = None
+                except BadInput as error:
+                    if error.message != said:
+                        log.warning("This process cannot take over as host: %s", said := error.message)
+                except CallboardError:
+                    pass
                 self._closed.wait(_WATCH_SECONDS)
 
         threading.Thread(target=repeat, name="callboard-takeover", daemon=True).start()
@@ -93,7 +102,8 @@ class JoinOrHost(HostApi):
             try:
                 if own:
                     return own.request(request)
-                self._refuse_another_cluster(request)
+                if isinstance(request, c.Start | c.StartTeam | c.Rerun | c.ResumeRun):
+                    self.refuse_another_cluster()
                 return self._client.request(as_guest)
             except HostGone as gone:
                 if own and gone.code != "HOST_RETIRED":
@@ -110,10 +120,10 @@ class JoinOrHost(HostApi):
                     raise
                 time.sleep(0.05)
 
-    def _refuse_another_cluster(self, request: c.Request) -> None:
+    def refuse_another_cluster(self) -> None:
         """All runs of a host share its cluster, so a guest's `--ray` or `--no-ray` must agree with it."""
         wanted = self._settings.get("ray")
-        if wanted is None or not isinstance(request, c.Start | c.StartTeam | c.Rerun | c.ResumeRun):
+        if wanted is None or self.own:
             return
         cluster = self._client.capacity().cluster
         both = {wanted or None, cluster and cluster.address}

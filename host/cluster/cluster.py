@@ -14,7 +14,16 @@ from msgspec.structs import replace
 from ...actors.shared_thread import SharedThread
 from ...protocol.cluster import link
 from ...protocol.cluster import messages as c
-from ...protocol.cluster.transport import Gone, Joined, Left, NodeLeft, NodeUnfit, Received, Transport, TransportEvent
+from ...protocol.cluster.transport import (
+    Gone,
+    Joined,
+    Left,
+    NodeLeft,
+    NodeUnfit,
+    Received,
+    Transport,
+    TransportEvent,
+)
 from ...protocol.cluster.workers import WorkerInfo, WorkersChanged, WorkerStatus
 from ...protocol.errors import BadInput, Refusal
 from ...protocol.messages import Address, Assignment

@@ -27,8 +27,8 @@ def worker_of(actor: object) -> WorkerInfo | None:
 
 def _node(id: str, workers: Sequence[WorkerStatus], unfit: NodeUnfit | None) -> NodeView:
     refusal = unfit.reason if unfit else None
-    states = {each.state for each in workers}
-    state: WorkerState = next(filter(states.__contains__, _HEALTHIEST_FIRST), "leaving")
+    states: set[WorkerState] = {each.state for each in workers}
+    state: WorkerState = min(states, key=_HEALTHIEST_FIRST.index) if states else "leaving"
     unconfined = next((each.info.unconfined for each in workers if each.info.unconfined), None)
     return NodeView(
         id=id,

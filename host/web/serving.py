@@ -27,6 +27,7 @@ def serve(
     """Ends when uvicorn has had a signal, which it then raises again. `ready` gets the page's address."""
     with _listening(*address) as listener:
         host.ensure_host()
+        host.refuse_another_cluster()
         name = "127.0.0.1" if address[0] in _EVERY_ADDRESS else address[0]
         app = Workbench(
             host,

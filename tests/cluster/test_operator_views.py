@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from callboard.cli import main
 from callboard.host.cluster import connect
+from callboard.host.join_or_host import JoinOrHost
 from callboard.protocol.cluster.transport import Gone, NodeLeft, NodeUnfit
 from support.agents import PATIENCE
 from support.model_server import MODELS
@@ -19,6 +20,7 @@ from support.workers import until
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # `serve` would keep the signals.
 
     def invoke(*words, status=0):
         done = CliRunner().invoke(main, words, catch_exceptions=False)
@@ -86,15 +88,23 @@ def test_a_refused_node_is_named_by_its_address_until_it_leaves(end, workers, ho
 @pytest.mark.parametrize("words", [("run", "flow.js"), ("team", "run", "Do it."), ("serve", "--port", "0")])
 def test_the_missing_extra_is_named_and_nothing_starts(words, cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "flow.js").write_text(dialect("return 1"))
     assert "pip install 'callboard[ray]'" in cli(*words, "--ray", "local", status=2)
     assert "no run" in cli("show", status=2).lower()
 
 
+def test_a_server_that_cannot_take_over_says_why_once(tmp_path, caplog):
+    tries = []
+    with JoinOrHost(tmp_path / "root", tmp_path, ray="no address") as host:
+        host.watch(lambda: tries.append(1) or host.ensure_host())
+        until(lambda: len(tries) > 2)
+    assert caplog.text.count("cannot take over as host: The Ray address 'no address'") == 1
+
+
 def test_a_host_with_no_cluster_refuses_a_run_that_asks_for_one(runtime, cli, tmp_path):
     (tmp_path / "flow.js").write_text(dialect("return 1"))
     assert "its runs use no Ray cluster" in cli("run", "flow.js", "--ray", "auto", status=2)
+    assert "its runs use no Ray cluster" in cli("serve", "--port", "0", "--ray", "auto", status=2)
     assert not runtime.runs()
     (tmp_path / "callboard.toml").write_text('ray = "auto"')
     assert "`ray` in callboard.toml does not apply" in cli("run", "flow.js")
