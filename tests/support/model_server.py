@@ -12,7 +12,7 @@ import select
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal, Self
 
@@ -41,6 +41,8 @@ class Request:
     headers: dict[str, str] = field(repr=False)
     disconnected: threading.Event = field(default_factory=threading.Event, repr=False)
     """Set when the client hangs up before it has its reply, or the server closes."""
+    client: str = ""
+    """The address that it came from."""
 
     @property
     def prompt(self) -> str:
@@ -234,6 +236,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(404, "text/plain", b"404 page not found")
             return
         request = _read(wire, json.loads(content), {k.lower(): v for k, v in self.headers.items()})
+        request = replace(request, client=self.client_address[0])
         with _watching(self.connection, request.disconnected):
             reply = self.server.owner.answer(request)
         match reply:

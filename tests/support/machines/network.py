@@ -64,6 +64,11 @@ class Network(contextlib.ExitStack):
         listener.bind((self._switch.address, 0))
         return self.enter_context(_ModelOnSwitch(script, listener))
 
+    def sender(self, request):
+        """The machine that a request to the model came from."""
+        address = request.client.replace(SUBNETS["provider"], SUBNETS["machines"])
+        return next(machine for machine in self.machines if machine.address == address)
+
     def cut(self, machine):
         """Drop, with no notice to either side, all that passes between it and the other machines."""
         self._switch.ip(f"link set {self._port(machine)} nomaster")
