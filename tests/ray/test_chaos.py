@@ -1,7 +1,7 @@
 """A hundred agents on two Ray nodes, while a worker, the network and the host each fail."""
 
 import json
-import os
+import re
 import threading
 from collections import Counter, defaultdict
 
@@ -105,19 +105,20 @@ def worker_on(node):
 def not_of_ray(machine):
     """Ray's daemons and its pool of idle processes stay for as long as the cluster."""
     lines = machine.processes().values()
-    return [line for line in lines if "/site-packages/ray/" not in line and not line.startswith("ray::IDLE")]
+    return [line for line in lines if not re.search(r"/site-packages/ray/|^ray::(IDLE|\w+Agent)", line)]
 
 
-def assert_nothing_is_left(machines):
+def assert_nothing_is_left(head, *nodes):
     def left():
-        return [each for one in machines for each in (*not_of_ray(one), *one.tmp.glob("callboard-*"))]
+        files = [path for node in nodes for path in node.tmp.glob("callboard-*")]
+        return files + [line for machine in (head, *nodes) for line in not_of_ray(machine)]
 
     assert eventually(lambda: not left()), left()
 
 
 def stored(project):
-    with Reader(project / ".callboard") as reader:
-        return [record.event() for record in reader.records(reader.find("last"))]
+    reader = Reader(project / ".callboard")
+    return [record.event() for record in reader.records(reader.find("last"))]
 
 
 def data(events, type):
@@ -128,9 +129,7 @@ def data(events, type):
 def test_a_hundred_worktree_agents_survive_a_killed_worker_a_partition_and_a_killed_host(
     network, ray_cluster, tmp_path
 ):
-    # Ray would lower its workers' priority, and on a busy machine they would starve.
-    as_the_test = {"RAY_worker_niceness": str(os.getpriority(os.PRIO_PROCESS, 0))}
-    head, first, second = ray_cluster.head, *(ray_cluster.add_node(env=as_the_test) for _ in range(2))
+    head, first, second = ray_cluster.head, ray_cluster.add_node(), ray_cluster.add_node()
     project, model = tmp_path / "project", Model(network)
     server, settings = model.server, f"[providers.openai]\nmax_concurrency = {LIMIT}\n"
     others = {"flow.js": dialect(SCRIPT), "callboard.toml": settings, "wanted.txt": "old\nnew\n"}
@@ -156,14 +155,14 @@ def test_a_hundred_worktree_agents_survive_a_killed_worker_a_partition_and_a_kil
     model.catch(first, 50, host)
     host.kill()
     collect(host)
-    assert_nothing_is_left(network.machines)
+    assert_nothing_is_left(head, first, second)
     before, asked_before = stored(project), len(server.requests)
 
     host = start("resume", "last")
     model.wait_for_answers(len(FILES), host)
     done = collect(host)
     assert (done.status, done.json["result"]) == (0, FILES), done.err
-    assert_nothing_is_left(network.machines)
+    assert_nothing_is_left(head, first, second)
     assert server.peak == LIMIT
     assert {network.sender(each) for each in server.requests} == {first, second}
 

@@ -1,5 +1,6 @@
 """A real Ray cluster on a `Network`, started as the manual says: `ray start` on each machine."""
 
+import os
 import secrets
 
 from ..agents import PATIENCE
@@ -30,6 +31,8 @@ class RayCluster:
 
     def _start(self, machine, cpus, env, *options):
         machine.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token, **_NO_REPORT}
+        # Ray would lower its workers' priority, and on a busy machine they would starve.
+        machine.env["RAY_worker_niceness"] = str(os.getpriority(os.PRIO_PROCESS, 0))
         (machine.tmp / "home" / _NO_PROBE).write_text("{}")
         options += (f"--node-ip-address={machine.address}", f"--num-cpus={cpus}")
         options += (f"--object-store-memory={_SMALLEST_STORE}",)
