@@ -390,3 +390,11 @@ def test_a_node_without_git_reads_through_the_host_and_leaves_it_the_worktrees(a
     run = start(runtime)
     assert outputs(run) == ["old\n"]
     assert "their workspace cannot travel. git init failed" in warnings(run)
+
+
+def test_a_worker_keeps_its_temporary_files_in_the_folder_that_goes_with_it(away, serve, tmp_path):
+    serve(steps(Call("write", {"path": "new.txt", "content": "new\n"})))
+    runtime, _ = away()
+    changed = (tmp_path / "nodes").stat().st_mtime_ns
+    assert result(start(runtime))["worktree"]
+    assert (tmp_path / "nodes").stat().st_mtime_ns == changed
