@@ -274,14 +274,18 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
 
 
 def in_flight(state: RunState) -> Unreported:
-    """The requests that the loss of the host would cut off now."""
+    """The requests that the loss of the host would cut off now. Every commit asks, so it must be quick."""
     if state.max_tokens is not None or state.max_cost is not None:
-        likely = sum((each.likely for each in state.reserved.values()), Amount())
-        return Unreported(len(state.reserved), likely)
-    # A task whose requests go in batches is active only while it runs its tools.
-    tasks = (state.tasks[id] for id in state.active)
-    providers = (task.provider for task in tasks if not (state.batch and task.next_entry is not None))
-    return Unreported(sum(each not in (*_UNMETERED, "rehearsal") for each in providers))
+        tokens, cost = 0, 0
+        for each in state.reserved.values():
+            tokens += each.likely.tokens
+            cost += each.likely.cost
+        return Unreported(len(state.reserved), Amount(tokens, cost))
+    tasks, free = [*map(state.tasks.__getitem__, state.active)], {*_UNMETERED, "rehearsal"}
+    if state.batch:
+        # A task whose requests go in batches is active only while it runs its tools.
+        tasks = [task for task in tasks if task.next_entry is None]
+    return Unreported(len([task for task in tasks if task.provider not in free]))
 
 
 def lose_host(state: RunState) -> None:

@@ -22,8 +22,11 @@ R = TypeVar("R")
 log = logging.getLogger("callboard")
 
 WORKER_LOST = "WORKER_LOST"
-_BATCH_SECONDS = 0.002
-"""The least time between packets. What is sent meanwhile shares the next one."""
+_PAUSE_PER_CALL, _LONGEST_PAUSE = 0.002, 0.04
+"""Seconds between packets, for each open call and at most. A child is one such call.
+
+A packet costs more than its messages do, and those that are sent during the pause share one.
+"""
 
 
 class _Call(msgspec.Struct, tag=0, array_like=True, gc=False):
@@ -103,7 +106,8 @@ class Connection:
     def _flush_soon(self) -> None:
         if not self._flush_due:
             self._flush_due = True
-            if (wait := self._flushed_at + _BATCH_SECONDS - time.monotonic()) > 0:
+            pause = min(_PAUSE_PER_CALL * (len(self._waiting) + len(self._serving)), _LONGEST_PAUSE)
+            if (wait := self._flushed_at + pause - time.monotonic()) > 0:
                 self._loop.call_later(wait, self.flush)
             else:
                 self._loop.call_soon(self.flush)

@@ -108,6 +108,8 @@ class CacheWarming:
 
     def _claims_on(self, prefixes: Sequence[Prefix]) -> list[_Claim]:
         """The claims on the longest prefix that is worth a wait."""
+        if self._claims.keys().isdisjoint([each.digest for each in prefixes]):
+            return []
         least, now = self._warm_tokens(prefixes) + _WORTH_A_WAIT, time.monotonic()
         awaited = (each for each in reversed(prefixes) if each.tokens >= least and self._claimed(each, now))
         return next((self._claims[each.digest] for each in awaited), list[_Claim]())
