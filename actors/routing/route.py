@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from ...agents.agent_types import PartlySupportedType, find_agent_type
+from ...agents.project.agent_types import PartlySupportedType, find_agent_type
 from ...protocol.errors import Refusal, suggest
 from ...protocol.evidence import Check
 from ...protocol.launch import Options

@@ -15,7 +15,7 @@ from ...actors.routing.route import Roster
 from ...actors.runs import effects as run_effects
 from ...actors.runs.decisions import RunDecisions
 from ...actors.runs.io import serve_script
-from ...agents.definitions import load_agent_types
+from ...agents.project.definitions import load_agent_types
 from ...protocol.base import Data, Message
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput

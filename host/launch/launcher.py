@@ -16,9 +16,9 @@ from ...actors.core.memo import Memo
 from ...actors.core.opening import Opening
 from ...actors.core.replay import Replay
 from ...actors.routing.route import NO_MODEL, Roster, refuse_unmetered
-from ...agents.agent_types import find_agent_type
-from ...agents.definitions import load_agent_types
 from ...agents.model.instructions import project_instructions
+from ...agents.project.agent_types import find_agent_type
+from ...agents.project.definitions import load_agent_types
 from ...protocol.catalog import Shelf
 from ...protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ...protocol.errors import BadInput, Refusal, suggest

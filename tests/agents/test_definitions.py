@@ -1,7 +1,7 @@
 import pytest
 
-from callboard.agents.agent_types import find_agent_type
-from callboard.agents.definitions import load_agent_types
+from callboard.agents.project.agent_types import find_agent_type
+from callboard.agents.project.definitions import load_agent_types
 from callboard.protocol.tasks import AgentType
 from support.workspaces import fifo, put
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..protocol.tasks import AgentType
+from ...protocol.tasks import AgentType
 
 
 class PartlySupportedType(AgentType, frozen=True):

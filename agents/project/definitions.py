@@ -9,10 +9,10 @@ from typing import cast
 
 import msgspec
 
-from ..protocol.errors import Refusal, plain_problem
-from ..protocol.tasks import AgentType
-from ..protocol.values import clip, well_formed
-from ..sandbox.files.paths import as_lines, read_bytes
+from ...protocol.errors import Refusal, plain_problem
+from ...protocol.tasks import AgentType
+from ...protocol.values import clip, well_formed
+from ...sandbox.files.paths import as_lines, read_bytes
 from .agent_types import PartlySupportedType
 
 _BUILT_IN = {
