@@ -6,7 +6,7 @@ from .base import Data, Json
 from .capsule import Manifest
 
 Scope: TypeAlias = Literal["project", "personal"]
-Shelf: TypeAlias = Literal["built-in", "pattern", "project", "personal"]
+Shelf: TypeAlias = Literal["built-in", "pattern", "project", "personal", "plugin"]
 Execution: TypeAlias = Literal["trusted-package", "capability-generated", "trusted-local"]
 
 

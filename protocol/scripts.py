@@ -50,12 +50,25 @@ class Source(Data, frozen=True):
         return self.capsule.manifest if self.capsule else None
 
 
+class Mention(Data, frozen=True):
+    """A string literal by which a script names something."""
+
+    text: str
+    line: int
+    column: int
+    caught: bool = False
+    """Whether the script catches the errors of the call that uses it."""
+
+
 class Inspection(Data, frozen=True):
     source: Source | None
     """None if a finding is an error."""
     findings: tuple[LintFinding, ...]
     starts_agents: bool
     """Whether it names `agent`, `runAgent`, `spawnAgent` or `synthesize` as code."""
+    agent_types: tuple[Mention, ...] = ()
+    workflows: tuple[Mention, ...] = ()
+    """The names and paths that it gives to `workflow()`."""
 
     def runnable(self) -> Source:
         if self.source is None:

@@ -1,10 +1,11 @@
-"""The folders of named workflows, and the lookup from a name to a file. Reads no file's content."""
+"""The folders of named workflows, and the lookup from a name to a file. Reads no script."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..agents.project.plugins import Plugin, installed_plugins
 from ..protocol import capsule
 from ..protocol.catalog import Scope, Shelf
 
@@ -30,10 +31,13 @@ class Shelved:
 
 
 class Catalog:
-    def __init__(self, root: Path, workspace: Path) -> None:
+    def __init__(self, root: Path, workspace: Path, plugin: Plugin | None = None) -> None:
+        """The workflows of `plugin` are found too, whether or not it is installed."""
+
         def home(variable: str, default: str) -> Path:
             return Path(os.path.abspath(os.path.expanduser(os.environ.get(variable) or f"~/{default}")))
 
+        self._workspace, self._plugin = workspace, plugin
         dsh = workspace / ".dsh", home("DSH_HOME", ".dsh")
         self._foreign = [each / "workflows" for each in dsh]
         self._homes: dict[Scope, tuple[Path, ...]] = {
@@ -62,7 +66,10 @@ class Catalog:
                     found += [
                         Shelved(n, scope, path, folder in self._foreign) for n, path in _files_in(folder)
                     ]
-        return found
+        # A run reports what is wrong with the plugins' records.
+        installed = installed_plugins(self._workspace, self._workspace, lambda _: None)
+        plugins = {each.name: each for each in (*installed, self._plugin) if each}
+        return found + [file for plugin in plugins.values() for file in _workflows_of(plugin)]
 
     def names(self) -> dict[str, Shelved]:
         """The file that each name resolves to. An invalid file shadows later ones; a symlink does not."""
@@ -79,6 +86,13 @@ def _claude_homes(workspace: Path) -> list[Path]:
     home = os.path.realpath(os.path.expanduser("~"))
     above = (folder for folder in line[1 : top + 1] if os.path.realpath(folder) != home)
     return [folder / ".claude" for folder in (workspace, *above)]
+
+
+def _workflows_of(plugin: Plugin) -> Iterator[Shelved]:
+    for place in map(Path, plugin.workflows):
+        for name, path in [(place.stem, place)] if os.path.isfile(place) else _files_in(place):
+            if path.suffix in (".js", ".mjs"):
+                yield Shelved(f"{plugin.name}:{name}", "plugin", path)
 
 
 def is_link(file: Shelved) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..agents.project.plugins import Plugin, plugin_around
 from ..protocol import capsule
 from ..protocol.capsule import Wrapper, read_capsule, read_wrapper
 from ..protocol.errors import BadInput, CallboardError, suggest
@@ -30,14 +31,17 @@ class CatalogResolver:
     async def resolve(self, target: str, workspace: str, beside: str | None = None) -> Inspection:
         """Resolve the target of a script's `workflow()` call. Python workflows are refused."""
         bases = [Path(beside).parent, Path(workspace)] if beside else [Path(workspace)]
-        found = await self.find(target, Path(workspace), bases if name_of(target) else [])
+        plugin = await asyncio.to_thread(plugin_around, beside, f"'{target}'", lambda _: None)
+        found = await self.find(target, Path(workspace), bases if name_of(target) else [], plugin)
         if (found if isinstance(found, Path) else found.path).suffix == ".py":
             raise BadInput("NOT_NESTABLE", f"'{clip(target, 200)}' is Python, which no script may start.")
         return await self.inspect(found, Path(workspace))
 
-    async def find(self, target: str, workspace: Path, bases: list[Path]) -> Shelved | Path:
+    async def find(
+        self, target: str, workspace: Path, bases: list[Path], plugin: Plugin | None = None
+    ) -> Shelved | Path:
         """Take `target` as a path from each of `bases`, then as a file's name, then as a `meta.name`."""
-        names = await asyncio.to_thread(self.catalog(workspace).names)
+        names = await asyncio.to_thread(Catalog(self._root, workspace, plugin).names)
         if target != REVIEW and (path := await asyncio.to_thread(_file_at, target, bases)):
             shelved = names.get(name_of(path.name) or "")
             return shelved if shelved and shelved.path == path and not _unusable(shelved) else path
@@ -50,8 +54,11 @@ class CatalogResolver:
             hint = suggest(Path(target).name, filter(name_of, near))
             raise BadInput("NO_SUCH_SCRIPT", f"There is no script at {shown}.{hint}")
         for file in [file for file in names.values() if not file.packaged][:MAX_CATALOG_ENTRIES]:
+            prefix = "".join(file.name.partition(":")[:2]) if file.shelf == "plugin" else ""
             with suppress(CallboardError):
-                if (await self.inspect(file, workspace)).runnable().name == target:
+                if target.startswith(prefix) and (
+                    prefix + (await self.inspect(file, workspace)).runnable().name == target
+                ):
                     return file
         raise BadInput(
             "NO_SUCH_SCRIPT",

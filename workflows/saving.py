@@ -9,6 +9,7 @@ import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
@@ -58,7 +59,7 @@ class Shelves:
 
     def matching(self, name: str, scope: Scope | None) -> list[Shelved]:
         """The user's entries with this name or file name, in order of precedence."""
-        files = sorted((file for file in self._catalog.files() if not file.packaged), key=is_link)
+        files = sorted((f for f in self._catalog.files() if f.shelf in get_args(Scope)), key=is_link)
         return [f for f in files if name in (f.name, f.path.name) and _scope(scope or f.shelf) == f.shelf]
 
     def entry(self, name: str, scope: Scope | None) -> Shelved:
@@ -67,6 +68,10 @@ class Shelves:
         for file in self.matching(name, None):
             raise BadInput("NO_SUCH_WORKFLOW", f"'{name}' is a {file.shelf} workflow, not a {scope} one.")
         files = self._catalog.files()
+        if any(file.name == name and file.shelf == "plugin" for file in files):
+            raise BadInput(
+                "IN_PLUGIN", f"'{name}' belongs to a plugin. `callboard save` makes your own copy."
+            )
         if any(file.name == name for file in files):
             raise BadInput("BUILT_IN", f"'{name}' is built in, and cannot be changed.")
         hint = suggest(name, (file.name for file in files if not file.packaged))

@@ -15,7 +15,7 @@ from ...protocol.catalog import Listing
 from ...protocol.errors import BadInput, Refusal
 from ...protocol.launch import Launch, Origin
 from ...protocol.provider_keys import learn_keys
-from ...protocol.scripts import Inspection, Source
+from ...protocol.scripts import Inspection, Mention, Source
 from ...protocol.settings import Settings
 from ...protocol.values import well_formed
 from ...sandbox.checker.pool import Checker
@@ -39,6 +39,9 @@ class LoadedScript:
     """Its name in the catalog, if it is there."""
     function: Function | None = None
     """The host's Python function to run. `source` is then only for display."""
+    agent_types: tuple[Mention, ...] = ()
+    workflows: tuple[Mention, ...] = ()
+    """What it names in literals."""
 
 
 @dataclass(frozen=True)
@@ -126,4 +129,12 @@ def _of_function(function: Function, origin: Origin) -> LoadedScript:
 def _loaded(inspection: Inspection, origin: Origin, name: str | None = None) -> LoadedScript:
     source = inspection.runnable()
     warnings = tuple(f"{f.file}:{f.line}:{f.column}: {f.message} [{f.code}]" for f in inspection.findings)
-    return LoadedScript(source, origin, inspection.starts_agents, warnings, name)
+    return LoadedScript(
+        source,
+        origin,
+        inspection.starts_agents,
+        warnings,
+        name,
+        agent_types=inspection.agent_types,
+        workflows=inspection.workflows,
+    )

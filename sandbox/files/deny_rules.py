@@ -60,7 +60,7 @@ def why_command_denied(rules: Sequence[str], command: str | Sequence[str]) -> st
         (glob, rule)
         for rule in parse_rules(rules)
         if rule.tool == "Bash" and rule.pattern
-        for glob in _globs(rule.pattern)
+        for glob in command_globs(rule.pattern)
     ]
     if not globs:
         return None
@@ -74,7 +74,7 @@ def why_command_denied(rules: Sequence[str], command: str | Sequence[str]) -> st
     return next((rule.reason for text in texts for glob, rule in globs if fnmatchcase(text, glob)), None)
 
 
-def _globs(pattern: str) -> set[str]:
+def command_globs(pattern: str) -> set[str]:
     """Convert a rule to globs. Only `*` is a wildcard, and a final ` *` or `:*` also matches no arguments."""
     glob = re.sub(r"[?\[]", r"[\g<0>]", " ".join(re.sub(r":\*$", " *", pattern).split()))
     spellings = (glob, re.sub(r"[\"']", "", glob))

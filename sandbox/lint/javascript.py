@@ -12,6 +12,7 @@ from ...protocol.base import Json
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
 from ...protocol.scripts import Inspection, LintFinding, Source
 from ...protocol.values import well_formed
+from .literals import Literals
 from .meta import Meta
 from .rules import AGENT_CALLS, NameUses
 from .syntax import Flaw, compiles, diagnose, first_flaw
@@ -88,7 +89,10 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
     if not survey.mentions(*AGENT_CALLS, "workflow"):
         message = f"The script starts no agent. Call `{'agent' if meta else 'wf.runAgent'}(…)` to start one."
         findings.append(tree.finding("warning", "NO_AGENT_WORK", message, 0))
-    return Inspection(source, _ordered(findings), survey.mentions(*AGENT_CALLS))
+    named = Literals(tree)
+    return Inspection(
+        source, _ordered(findings), survey.mentions(*AGENT_CALLS), named.agent_types(), named.workflows()
+    )
 
 
 def _refused(findings: Iterable[LintFinding]) -> Inspection:

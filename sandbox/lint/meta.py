@@ -32,14 +32,14 @@ class Meta:
             if member.type == "spread_element":
                 self._warn(member, "A spread in `meta` is not read. Write its fields out.")
         fields = self._fields(node)
-        self.name = (self._text(fields.get("name")) or "").strip() or None
+        self.name = (literal_text(self._tree, fields.get("name")) or "").strip() or None
         if self.name is None:
             self._warn(
                 fields.get("name", node),
                 "`meta.name` is not a string literal, so the file's name is used. Add name: '…'.",
             )
         if description := fields.get("description"):
-            self.description = self._text(description)
+            self.description = literal_text(self._tree, description)
             if self.description is None:
                 self._warn(description, "`meta.description` is not read. Write it as a string literal.")
         if phases := fields.get("phases"):
@@ -52,7 +52,7 @@ class Meta:
         titles: list[str] = []
         for phase in map(bare, parts(node)):
             fields = self._fields(phase) if phase.type == "object" else {"title": phase}
-            title = self._text(fields.get("title") or fields.get("name"))
+            title = literal_text(self._tree, fields.get("title") or fields.get("name"))
             if title is None:
                 self._warn(phase, "This phase is not read. Write it as 'Title' or { title: 'Title' }.")
             else:
@@ -78,29 +78,30 @@ class Meta:
         if node.type == "property_identifier":
             return _ESCAPE.sub(_unescape, self._tree.source(node))
         literal = next(iter(parts(node)), None) if node.type == "computed_property_name" else node
-        return self._text(literal) or self._tree.source(node)
-
-    def _text(self, node: Node | None) -> str | None:
-        """The value of a string, a template with no `${}`, or a sum of those."""
-        if node is None:
-            return None
-        pieces: list[str] = []
-        stack = [node]
-        while stack:
-            node = bare(stack.pop())
-            if self._tree.source(node.child_by_field_name("operator")) == "+" and len(parts(node)) == 2:
-                stack.extend(reversed(parts(node)))
-            elif node.type in ("string", "template_string") and not any(
-                part.type == "template_substitution" for part in parts(node)
-            ):
-                quoted = self._tree.source(node)[1:-1].replace("\r\n", "\n").replace("\r", "\n")
-                pieces.append(_ESCAPE.sub(_unescape, quoted))
-            else:
-                return None
-        return well_formed("".join(pieces))
+        return literal_text(self._tree, literal) or self._tree.source(node)
 
     def _warn(self, node: Node | None, message: str) -> None:
         self.findings.append(self._tree.finding("warning", "META", message, node.start_byte if node else 0))
+
+
+def literal_text(tree: ScriptTree, node: Node | None) -> str | None:
+    """The value of a string, a template with no `${}`, or a sum of those."""
+    if node is None:
+        return None
+    pieces: list[str] = []
+    stack = [node]
+    while stack:
+        node = bare(stack.pop())
+        if tree.source(node.child_by_field_name("operator")) == "+" and len(parts(node)) == 2:
+            stack.extend(reversed(parts(node)))
+        elif node.type in ("string", "template_string") and not any(
+            part.type == "template_substitution" for part in parts(node)
+        ):
+            quoted = tree.source(node)[1:-1].replace("\r\n", "\n").replace("\r", "\n")
+            pieces.append(_ESCAPE.sub(_unescape, quoted))
+        else:
+            return None
+    return well_formed("".join(pieces))
 
 
 def _unescape(escape: re.Match[str]) -> str:

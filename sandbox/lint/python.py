@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import cast
 
@@ -12,10 +13,11 @@ from ...protocol.base import Json
 from ...protocol.capsule import Wrapper, read_wrapper
 from ...protocol.errors import BadInput, plain_problem
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
-from ...protocol.scripts import Inspection, LintFinding, Source
+from ...protocol.scripts import Inspection, LintFinding, Mention, Source
 from ...protocol.values import clip, plain_json, well_formed
 
 _AGENT_CALLS = ("run_agent", "spawn_agent", "synthesize")
+_TYPE_KEYWORDS = ("agent_type", "subagent_type")
 _ENTRY = "A Python workflow defines `async def run(wf, args)` or `async def run(wf)` at its top level."
 
 
@@ -65,7 +67,20 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
         capsule=wrapper,
     )
     named = (node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute))
-    return Inspection(source, (), any(name in _AGENT_CALLS for name in named))
+    return Inspection(source, (), any(name in _AGENT_CALLS for name in named), tuple(_agent_types(tree)))
+
+
+def _agent_types(tree: ast.Module) -> Iterator[Mention]:
+    """The string literals that calls give as `agent_type`."""
+    tries = (node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.TryStar) and node.handlers)
+    caught = {node for each in tries for statement in each.body for node in ast.walk(statement)}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _AGENT_CALLS:
+            for value in (each.value for each in call.keywords if each.arg in _TYPE_KEYWORDS):
+                if isinstance(value, ast.Constant) and isinstance(value.value, str):
+                    yield Mention(
+                        well_formed(value.value), value.lineno, value.col_offset + 1, call in caught
+                    )
 
 
 def summary(docstring: str | None) -> str | None:

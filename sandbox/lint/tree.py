@@ -37,8 +37,12 @@ class ScriptTree:
         return self.text[node.start_byte : node.end_byte] if node else ""
 
     def finding(self, severity: Literal["error", "warning"], code: str, message: str, at: int) -> LintFinding:
+        return LintFinding(severity, code, message, self.file, *self.position(at))
+
+    def position(self, at: int) -> tuple[int, int]:
+        """The line and column of an offset."""
         line = bisect.bisect_right(self._line_starts, at)
-        return LintFinding(severity, code, message, self.file, line, at - self._line_starts[line - 1] + 1)
+        return line, at - self._line_starts[line - 1] + 1
 
     def nodes(self) -> Iterator[Node]:
         """Every named node, in source order."""

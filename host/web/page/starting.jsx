@@ -17,7 +17,7 @@ export function NewRun() {
         const usable = entries.filter((entry) => !entry.shadowedBy);
         const entry = usable.find((each) => each.name === name);
         const schema = entry?.argsSchema ?? ANY_ARGS;
-        const groups = [["project"], ["personal"], ["built-in", "pattern"]].map((shelves) => [
+        const groups = [["project"], ["personal"], ["plugin"], ["built-in", "pattern"]].map((shelves) => [
           shelves[0],
           usable.filter((each) => shelves.includes(each.source)),
         ]);
