@@ -88,6 +88,8 @@ class Task:
         self.max_turns = setup.max_turns
         self.temperature = setup.temperature
         self.seed = setup.seed
+        self.images = [image.path for image in turn.images]
+        """The paths of its images, from the workspace."""
         self.tools = None if setup.tools is None else list(setup.tools)
         """The only tools that it may call; None leaves it all of them."""
         self.inbox: SimpleQueue[str] = _Inbox()

@@ -12,7 +12,7 @@ from .launch import Origin
 from .questions import QuestionKind
 from .script_events import ErrorOrigin, EventData, ScriptEvent
 from .scripts import Budget, Fault
-from .tasks import Amount, EarlierUse, Price, TaskResult, Usage, WorktreePath
+from .tasks import Amount, EarlierUse, Price, TaskImage, TaskResult, Usage, WorktreePath
 from .teams.events import TeamEventData
 
 PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled", "cluster"]
@@ -137,6 +137,7 @@ class AgentStarted(EventData, frozen=True, tag="agent-started"):
     stays: StayReason | None = None
     """Why it runs on the host, if there is a cluster."""
     node_address: str | None = None
+    images: tuple[TaskImage, ...] = ()
 
 
 class AgentCompleted(EventData, frozen=True, tag="agent-completed"):

@@ -106,9 +106,9 @@ class Launch(Data, frozen=True):
     check_outcome: CheckOutcome = "silent"
     """How its checks end, if it is a rehearsal."""
     task_controls: bool = False
-    """Feature flag: `agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature`, `seed` and
-    `batch`, and an agent file takes `maxTurns` and `permissionMode`. Runs stored before these existed resume
-    without them."""
+    """Feature flag: `agent()` takes `timeoutMs`, `retries`, `maxTurns`, `system`, `temperature`, `seed`,
+    `batch` and `images`, and an agent file takes `maxTurns` and `permissionMode`. Runs stored before these
+    existed resume without them."""
     earlier: EarlierUse | None = None
     """What its ancestors used, as it is shown."""
 

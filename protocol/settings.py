@@ -215,6 +215,8 @@ class Settings(Struct, frozen=True):
     """How long a request may wait for another to write their shared text to the prompt cache."""
     ray: Name | None = None
     """The address of a Ray cluster to run children on, or `auto` or `local`. False overrides it with None."""
+    text_only_models: tuple[Name, ...] = ()
+    """Models that cannot see images, for servers that drop them without an error."""
 
 
 _SHAPE = types.type_info(Settings)

@@ -176,6 +176,31 @@ class Setup(Data, frozen=True):
     """Whether its requests go through the provider's batch API. Only a model's do."""
 
 
+class ShownImage(Data, frozen=True):
+    """An image as a model is sent it."""
+
+    about: str
+    """The original's format and size, and how this differs, in words."""
+    type: str
+    width: int
+    height: int
+    data: bytes
+
+    def caption(self, name: str) -> str:
+        return f"[Image {name}: {self.about}]"
+
+
+class TaskImage(Data, frozen=True):
+    """One of a task's `images`."""
+
+    path: str
+    """From the workspace."""
+    digest: str
+    """The SHA-256 of the file when the script asked for the task. It names the stored copy."""
+    shown: ShownImage | None = None
+    """That copy. It is loaded only for a model's turn."""
+
+
 class WorktreePath(Data, frozen=True):
     """Where a worktree is, or will be."""
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .base import Data, Json, Message, Permission
 from .settings import Commands, Secrets
-from .tasks import Amount, Price, Setup, Usage
+from .tasks import Amount, Price, Setup, TaskImage, Usage
 
 
 class WorktreeView(Data, frozen=True):
@@ -170,6 +170,7 @@ class Turn(Message, frozen=True):
     """Offsets in `prompt` up to which other tasks send the same text. 0 stands for the system prompt."""
     unanswered: Unanswered | None = None
     """Set if the request that the conversation has come to was in a batch, and got no response."""
+    images: tuple[TaskImage, ...] = ()
 
 
 # To the agent.

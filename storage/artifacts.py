@@ -20,15 +20,19 @@ def write_artifact(root: Path, run_id: str, name: str, value: Json) -> Path:
     folder.mkdir(exist_ok=True)
     readable = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:64] or "artifact"
     path = folder / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
+    write_durably(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    return path
+
+
+def write_durably(path: Path, data: bytes) -> None:
     draft = path.with_suffix(".tmp")
     with open(draft, "wb") as file:
-        file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+        file.write(data)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-    return path

@@ -124,18 +124,31 @@ def _unread_in_team(team: TeamState, task: TaskState, over: bool) -> list[Remark
 
 def _stored(reader: Reader, run_id: str, task: TaskState, facts: Iterable[object]) -> list[Remark]:
     """What the task was told and said. Its prompt comes from its `AgentStarted`."""
-    prompts = [Remark("user", fact.prompt) for fact in facts if isinstance(fact, AgentStarted)]
+    prompts = [
+        Remark("user", "\n".join([fact.prompt, *(f"[Image {image.path}]" for image in fact.images)]))
+        for fact in facts
+        if isinstance(fact, AgentStarted)
+    ]
     said = list(_remarks(reader.conversation(run_id, task.id)))
     if (not said or task.provider == "function") and task.result and task.result.final_text:
         said.append(Remark("assistant", task.result.final_text))
     return [*prompts[:1], *said]
 
 
+def _text_of(content: Json) -> str:
+    """A result with images is a list. Its text comes first, and has a caption for each."""
+    match content:
+        case [str(text), {"kind": "binary"}, *_]:
+            return text
+        case _:
+            return as_text(content)
+
+
 def _remarks(entries: Iterable[Entry]) -> Iterator[Remark]:
     for entry in entries:
         parts: list[dict[str, Json]] = msgspec.json.decode(entry.message)["parts"]
         for part in parts:
-            text, tool = as_text(part.get("content", "")), part.get("tool_name")
+            text, tool = _text_of(part.get("content", "")), part.get("tool_name")
             match part.get("part_kind"):
                 case "text":
                     yield Remark("assistant", text, repair=entry.repair)

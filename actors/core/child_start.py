@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ...protocol.events import AgentContinued, AgentStarted, CallMark
 from ...protocol.fold import RunState
 from ...protocol.messages import SlotGranted
-from ...protocol.tasks import Setup, WorktreePath
+from ...protocol.tasks import Setup, TaskImage, WorktreePath
 from ...protocol.turns import Access, Turn
 from ..routing.route import provider_of
 from .ledger import Ledger
@@ -37,6 +37,7 @@ class ChildStarter:
         worktree: WorktreePath | None = None,
         began_in: str | None = None,
         site: SlotGranted | None = None,
+        images: tuple[TaskImage, ...] = (),
     ) -> Turn:
         """Record that the task's child starts, or goes on if it has one. Return the turn for `StartChild`.
 
@@ -66,8 +67,11 @@ class ChildStarter:
                     worker=worker_id,
                     stays=stays,
                     node_address=address,
+                    images=images,
                 )
             )
         outputs = f"{self._access.data_root}/outputs/{began_in or state.run_id}/{task_id}"
         access = replace(self._access, write_scopes=write_scopes, outputs=outputs)
-        return Turn(state.run_id, task_id, name, prompt, setup, access, limited=self._ledger.limited)
+        return Turn(
+            state.run_id, task_id, name, prompt, setup, access, limited=self._ledger.limited, images=images
+        )

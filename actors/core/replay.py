@@ -12,6 +12,7 @@ from ...protocol.base import Json
 from ...protocol.events import CallMark, StoredEvent
 from ...protocol.fold import apply, fold
 from ...protocol.scripts import Delivery
+from ...protocol.tasks import TaskImage
 from ...protocol.turns import AskedCall, Entry, ToolRan
 
 
@@ -21,6 +22,7 @@ class Bound:
 
     task_id: str
     cache_key: str
+    images: tuple[TaskImage, ...] = ()
 
 
 @dataclass(slots=True)
@@ -78,7 +80,8 @@ class Replay:
                     self.replies.append(fact)
                     self.marks[fact.call.id] = fact.call
                 case events.AgentStarted() | events.CacheHit() if fact.call:
-                    self.tasks[fact.call.id] = Bound(fact.task_id, fact.cache_key)
+                    images = fact.images if isinstance(fact, events.AgentStarted) else ()
+                    self.tasks[fact.call.id] = Bound(fact.task_id, fact.cache_key, images)
                     self.marks[fact.call.id] = fact.call
                 case events.AgentStarted():
                     self.prompts[fact.task_id] = fact.prompt

@@ -9,6 +9,7 @@ from msgspec import UNSET, Meta
 from ...protocol.base import Data, Json
 from ...protocol.errors import Refusal, problem_and_place, suggest
 from ...protocol.evidence import Check, Verification
+from ...protocol.limits import MAX_IMAGES
 from ...protocol.settings import Tier
 from ...protocol.values import as_text, clip
 
@@ -21,7 +22,7 @@ _NOT_AVAILABLE = {
 # `agent()`'s option names, mapped to the fields of a task.
 _DIALECT = {"label": "name", "schema": "outputSchema", "allowedTools": "tools"}
 # See `Launch.task_controls`.
-_CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed", "batch")
+_CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed", "batch", "images")
 
 
 class TaskRequest(Data, frozen=True):
@@ -54,6 +55,7 @@ class TaskRequest(Data, frozen=True):
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     seed: Annotated[int, Meta(ge=-(2**53), le=2**53)] | None = None
     batch: bool | None = None
+    images: Annotated[tuple[Text, ...], Meta(max_length=MAX_IMAGES)] = ()
 
 
 _FIELDS = frozenset(TaskRequest.__struct_encode_fields__)
@@ -147,6 +149,8 @@ def read_agent(payload: Json, warn: Callable[[str], None], controls: bool) -> Ta
             continue
         elif name in ("name", "phase"):
             fields[name] = as_text(value)
+        elif name == "images" and isinstance(value, str):
+            fields[name] = [value]
         elif name in ("tools", "disallowedTools") and isinstance(value, str):
             fields[name] = [tool.strip() for tool in value.split(",") if tool.strip()]
         else:

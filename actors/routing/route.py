@@ -64,6 +64,11 @@ def route(
         raise Refusal(
             "EFFORT_UNSUPPORTED", f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
         )
+    if request.images and agent and not function:
+        raise Refusal(
+            "OPTION_UNSUPPORTED",
+            f"The ACP agent '{agent}' cannot be given images. Name the files in its prompt, for it to read.",
+        )
     if options.rehearsal:
         model = REHEARSAL
     elif agent:

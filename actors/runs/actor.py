@@ -3,12 +3,15 @@
 import threading
 from types import MappingProxyType
 
+from msgspec.structs import replace
+
 from ...protocol import messages as m
 from ...protocol.base import Message
 from ...protocol.operator_views import QueuedTask
 from ...protocol.ports import Script
 from ...protocol.scripts import Delivery, ScriptGone, ScriptReport
 from ...protocol.views.batches import batch_waits
+from ...storage.images import load_image
 from ...storage.reader import Reader
 from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
@@ -52,7 +55,7 @@ class Run(JournaledActor):
             effect = after_moves(effect, self._launch.moves)
         match effect:
             case e.StartChild(assignment):
-                self._children.start(assignment)
+                self._children.start(self._with_images(assignment))
             case e.TellChild(task_id, message):
                 self._children.tell(task_id, message)
             case StartScript(boot):
@@ -66,6 +69,14 @@ class Run(JournaledActor):
                     self._script.close()
             case _:
                 super().carry_out(effect)
+
+    def _with_images(self, assignment: m.Assignment) -> m.Assignment:
+        """Load a task's images only as its child starts, so that a long queue holds none."""
+        turn, root, first_run = assignment.turn, self._wiring.root, self._launch.script_run_id
+        if not turn.images or turn.setup.kind != "model":
+            return assignment
+        images = tuple(replace(each, shown=load_image(root, first_run, each.digest)) for each in turn.images)
+        return replace(assignment, turn=replace(turn, images=images))
 
     async def _perform(self, call: int, request: RunIoRequest) -> m.IoDone:
         return await perform(self._wiring, call, request, self._launch, self._logic.access)

@@ -7,7 +7,7 @@ from functools import partial
 from ...protocol.events import CallMark, TasksQueued
 from ...protocol.messages import Answer, IoDone, QueueWaited, SlotGranted
 from ...protocol.scripts import Fault
-from ...protocol.tasks import Setup, WorktreePath
+from ...protocol.tasks import Setup, TaskImage, WorktreePath
 from ...protocol.turns import Entry, Unanswered
 from ..core.call_keys import fingerprint
 from ..core.effects import StartTimer
@@ -64,6 +64,7 @@ class OpenTask:
     """Whether its last batched request may have asked the provider to enforce a schema."""
     stop_reason: str | None = None
     """Set once its child has been told to stop for good."""
+    images: tuple[TaskImage, ...] = ()
 
 
 class Admission:

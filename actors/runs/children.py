@@ -97,6 +97,7 @@ class Children:
             worktree=task.place,
             began_in=task.began_in,
             site=site,
+            images=task.images,
         )
         if not known:
             self._out.lines += [

@@ -106,7 +106,7 @@ class RunDecisions:
         )
         self.script = ScriptLine(out, replies, self.calls, boot, replay)
         self._file = launch.source.file
-        self._idle_steps = 0
+        self._idle_steps = self._asked = 0
         self._sweep: Literal["due", "under way", "done"] = "due"
         if opening.stop is not None:
             lifecycle.stop(opening.stop)
@@ -232,10 +232,11 @@ class RunDecisions:
                 self.children.start(task)
 
     def _step(self, step: Step) -> None:
-        asked = self._tasks.asked + self.state.questions_asked
         if problem := self.script.step(step):
             self._lifecycle.fail(problem)
-        busy = self._tasks.asked + self.state.questions_asked > asked or self._has_children
+        # A task with images is asked for between steps, once they are read.
+        before, self._asked = self._asked, self._tasks.asked + self.state.questions_asked
+        busy = self._asked > before or self._has_children
         self._idle_steps = 0 if busy or self._replies.recalling else self._idle_steps + 1
         if self._lifecycle.closed or self.script.replaying:
             return

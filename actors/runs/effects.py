@@ -82,6 +82,15 @@ class ReadFile(Data, frozen=True):
     path: str
 
 
+class ReadImages(Data, frozen=True):
+    """Read a task's `images`, and store a copy of each. Gives a tuple of `TaskImage`."""
+
+    paths: tuple[str, ...]
+    worktree: str | None
+    """The task's shared worktree, whose files come before the checkout's."""
+    keep: bool = True
+
+
 class WriteArtifact(Data, frozen=True):
     name: str
     value: Json
@@ -93,6 +102,8 @@ class PrepareQuestion(Data, frozen=True):
     schema: Json
 
 
-ScriptIoRequest: TypeAlias = LoadWorkflow | CheckArgs | ReadFile | WriteArtifact | PrepareQuestion
-"""The requests that serve a script's call and take next to no time."""
+ScriptIoRequest: TypeAlias = (
+    LoadWorkflow | CheckArgs | ReadFile | ReadImages | WriteArtifact | PrepareQuestion
+)
+"""The requests that serve a script's call and take little time."""
 RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | BatchIoRequest | ScriptIoRequest

@@ -1,30 +1,36 @@
 """A run's I/O, done on the I/O loop and answered by message."""
 
 import asyncio
+import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, assert_never
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from ...protocol.base import Json
 from ...protocol.capsule import json_schema
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.launch import Launch
+from ...protocol.limits import MAX_IMAGE_FILE_BYTES
 from ...protocol.messages import IoDone
 from ...protocol.moves import with_new_paths
 from ...protocol.ports import Resolver
 from ...protocol.scripts import Fault
-from ...protocol.tasks import WorktreePath
+from ...protocol.tasks import TaskImage, WorktreePath
 from ...protocol.turns import Access
+from ...protocol.values import well_formed
 from ...sandbox.checker.pool import Checker, Invalid
 from ...sandbox.evidence.checks import run_check_with_output
 from ...sandbox.evidence.verification import precheck
-from ...sandbox.files.paths import Bounds, read_text
+from ...sandbox.files.images import fit_image
+from ...sandbox.files.paths import Bounds, read_any, read_text
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
+from ...storage.images import has_image, keep_image
 from ..core.moved import moved_check
 from ..wiring import Wiring
 from .batches import effects as b
@@ -34,6 +40,7 @@ from .effects import (
     LoadWorkflow,
     PrepareQuestion,
     ReadFile,
+    ReadImages,
     RunCheck,
     RunIoRequest,
     ScriptIoRequest,
@@ -42,6 +49,7 @@ from .effects import (
     Vetted,
     WriteArtifact,
 )
+from .worktree_paths import place_of
 
 
 class ScriptServices(Protocol):
@@ -164,6 +172,27 @@ async def serve_script(
         return IoDone(call, fault=Fault("IO_ERROR", str(error), fatal=True))
 
 
+def _read_images(root: Path, request: ReadImages, launch: Launch, access: Access) -> tuple[TaskImage, ...]:
+    """Models are shown them, so secret files and deny rules apply."""
+    checkout = Bounds(access)
+    place = place_of(access.data_root, launch, "", request.worktree) if request.worktree else None
+    worktree = Bounds(replace(access, workspace=_existing_workspace(place, access.workspace)))
+    images: list[TaskImage] = []
+    for given in request.paths:
+        real = checkout.resolve_for_reading(with_new_paths(given, launch.moves))
+        path = checkout.relative(real)
+        if place and os.path.exists(os.path.join(worktree.top, path)):
+            real = worktree.resolve_for_reading(path)
+        data = read_any(real, given, MAX_IMAGE_FILE_BYTES)
+        digest = hashlib.sha256(data).hexdigest()
+        if not has_image(root, launch.script_run_id, digest):
+            shown = fit_image(data, given)
+            if request.keep:
+                keep_image(root, launch.script_run_id, digest, shown)
+        images.append(TaskImage(well_formed(path), digest))
+    return tuple(images)
+
+
 async def _value(services: ScriptServices, request: ScriptIoRequest, launch: Launch, access: Access) -> Json:
     match request:
         case LoadWorkflow(target=target):
@@ -175,6 +204,8 @@ async def _value(services: ScriptServices, request: ScriptIoRequest, launch: Lau
             return await check_args(services.checker, name, schema, args)
         case ReadFile(path=path):
             return await asyncio.to_thread(read_text, with_new_paths(path, launch.moves), access.for_script())
+        case ReadImages():
+            return await asyncio.to_thread(_read_images, services.root, request, launch, access)
         case WriteArtifact(name=name, value=value):
             return str(await asyncio.to_thread(write_artifact, services.root, launch.run_id, name, value))
         case PrepareQuestion(schema=None):

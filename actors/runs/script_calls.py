@@ -1,8 +1,10 @@
 """What each call of a script does."""
 
 import zlib
+from collections import deque
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,6 +14,7 @@ from ...protocol.events import ArtifactWritten, CallMark
 from ...protocol.fold import TaskState
 from ...protocol.messages import IoDone, WaitExpired
 from ...protocol.scripts import Call, Fault
+from ...protocol.tasks import TaskImage
 from ...protocol.values import clip
 from ..core.effects import StartTimer
 from ..core.io_waits import IoWaits
@@ -21,7 +24,7 @@ from ..routing import call_payloads
 from ..routing.call_payloads import read
 from .checks import Checks
 from .children import Children
-from .effects import CheckArgs, LoadWorkflow, ReadFile, ScriptIoRequest, WriteArtifact
+from .effects import CheckArgs, LoadWorkflow, ReadFile, ReadImages, ScriptIoRequest, WriteArtifact
 from .questions import Questions
 from .replies import Replies
 from .tasks import Tasks
@@ -39,6 +42,13 @@ def mark_of(call: Call) -> CallMark:
 
 def cannot_go_on(task_id: str, cause: str) -> str:
     return f"{task_id} cannot go on as it began: {cause}"
+
+
+class _TaskAsked(NamedTuple):
+    request: call_payloads.TaskRequest
+    mark: CallMark
+    phase: str | None
+    op: str
 
 
 class ScriptCalls:
@@ -65,6 +75,8 @@ class ScriptCalls:
         self._writing: dict[int, str] = {}
         """By call, the names of artifacts on their way to the disk."""
         self._polls: set[int] = set()
+        self._task_calls = deque[_TaskAsked]()
+        """The first waits for its images to be read. The others wait behind it, to keep the calls' order."""
 
     def take(self, call: Call) -> None:
         mark = self._replies.pending[call.id] = mark_of(call)
@@ -73,7 +85,10 @@ class ScriptCalls:
         try:
             self._dispatch(call, mark, msgspec.json.decode(call.payload))
         except Refusal as refusal:
-            self._replies.fault(call.id, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
+            self._refuse(call.id, refusal)
+
+    def _refuse(self, call: int, refusal: Refusal) -> None:
+        self._replies.fault(call, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
 
     def take_again(self, call: Call, replay: Replay) -> str | None:
         """Reattach a call that was made during replay. Returns the reason if the run cannot continue."""
@@ -109,7 +124,9 @@ class ScriptCalls:
     def _dispatch(self, call: Call, mark: CallMark, payload: Json) -> None:
         match op := call.op:
             case "agent" | "runAgent" | "spawnAgent":
-                self._tasks.request(self._read_task(op, payload), mark, call.phase, op)
+                self._task_calls.append(_TaskAsked(self._read_task(op, payload), mark, call.phase, op))
+                if len(self._task_calls) == 1:
+                    self._request_tasks()
             case "ask":
                 self._questions.ask(read(op, payload, call_payloads.AskCall), mark)
             case "check":
@@ -139,6 +156,40 @@ class ScriptCalls:
                 self._artifact(call.id, read(op, payload, call_payloads.ArtifactCall))
             case _:
                 raise Refusal("NOT_AVAILABLE", f"`{op}` is not available in this version of Callboard.")
+
+    def _request_tasks(self) -> None:
+        while self._task_calls and not self._task_calls[0].request.images:
+            self._request_task(self._task_calls.popleft(), ())
+        if self._task_calls:
+            request, mark, *_ = self._task_calls[0]
+            self.in_io.add(mark.id)
+            keep = not self._tasks.rehearsed
+            self._io.start(ReadImages(request.images, request.worktree, keep), self._images_read)
+
+    def _images_read(self, done: IoDone) -> None:
+        asked, fault = self._task_calls.popleft(), done.fault
+        self.in_io.discard(asked.mark.id)
+        if self._replies.closed:
+            return
+        if fault is None:
+            self._request_task(asked, done.value)
+        elif self._tasks.rehearsed and fault.code == "FILE_NOT_FOUND":
+            self._out.warn(f"In a real run, an earlier step must make this image: {fault.message}")
+            self._request_task(asked, ())
+        else:
+            if not fault.fatal:
+                # In `parallel` it only makes an item null.
+                self._out.warn(
+                    f"A task was not started, since it could not be given an image: {fault.message}"
+                )
+            self._replies.fault(asked.mark.id, fault)
+        self._request_tasks()
+
+    def _request_task(self, asked: _TaskAsked, images: tuple[TaskImage, ...]) -> None:
+        try:
+            self._tasks.request(*asked, images)
+        except Refusal as refusal:
+            self._refuse(asked.mark.id, refusal)
 
     def _task(self, request: call_payloads.TaskCall) -> TaskState:
         if task := self._state.tasks.get(request.task_id):

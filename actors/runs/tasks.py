@@ -6,7 +6,7 @@ from ...protocol.errors import Refusal
 from ...protocol.events import CacheHit, CallMark, Warned
 from ...protocol.fold import TaskState
 from ...protocol.launch import Launch
-from ...protocol.tasks import Setup
+from ...protocol.tasks import Setup, TaskImage
 from ...protocol.turns import Access
 from ..core.call_keys import Keys, fingerprint
 from ..core.memo import Hit, Memo, task_number
@@ -38,6 +38,7 @@ class Tasks:
         self._launch = launch
         self._options = launch.options
         self.takes_controls = launch.task_controls
+        self.rehearsed = launch.options.rehearsal
         self._manifest = launch.source.manifest
         self._access = access
         self._roster = roster
@@ -56,9 +57,14 @@ class Tasks:
         self._executed += 1
         return True
 
-    def request(self, request: TaskRequest, call: CallMark, phase: str | None, op: str) -> None:
+    def request(
+        self, request: TaskRequest, call: CallMark, phase: str | None, op: str, images: tuple[TaskImage, ...]
+    ) -> None:
         prompt, note_at, setup_key, setup = self._resolve(request)
-        key = self._keys.peek_task(self._memo, request, prompt, _result_key(setup, setup_key))
+        given = _result_key(setup, setup_key)
+        key = self._keys.peek_task(
+            self._memo, request, prompt, fingerprint((given, images)) if images else given
+        )
         phase = request.phase or phase
         if (hit := self._memo.find(key)) and hit.result:
             task_id, stale = hit.result.task_id, bool(self._state.writers)
@@ -81,6 +87,7 @@ class Tasks:
             task = OpenTask(
                 f"task-{self._last_number}", request.name, phase, prompt, note, setup, setup_key, key, call
             )
+            task.images = images
             if not setup.worktree or setup.worktree_name:
                 # What a failed attempt changed is still there, and counts as this task's work.
                 task.trail = self._memo.trail_of(key)
@@ -110,7 +117,7 @@ class Tasks:
             known.id, known.name, known.phase, prompt, note, setup, setup_key, bound.cache_key, call
         )
         task.entries, task.stored = replay.conversations[known.id], known.id in self._state.batch_of
-        task.trail = replay.trails.get(known.id)
+        task.trail, task.images = replay.trails.get(known.id), bound.images
         task.lines = replay.first_entries.get(known.id, 0) + len(task.entries)
         task.sent, task.retried = replay.sent[known.id].copy(), replay.retries[known.id]
         task.worked_ms = replay.worked_ms.get(known.id, 0) if known.child_id else 0

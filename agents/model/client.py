@@ -33,6 +33,9 @@ class ModelClient:
         self.window = windows.get(name) or windows.get(model.model_name) or model.context_window
         """The size of the context window in tokens, if it is known."""
         self.rejected_schemas: set[bytes] = set()
+        text_only = name in settings.text_only_models or model.model_name in settings.text_only_models
+        self.sees = not text_only and model.profile.get("supports_image_input", True)
+        """Whether it takes images, as far as is known. Its server's refusal turns this off."""
 
     @cached_property
     def batches(self) -> BatchApi:

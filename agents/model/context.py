@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -17,12 +18,14 @@ from pydantic_ai.messages import (
 )
 
 from ...protocol.tasks import Usage
+from .images import images_in, images_of, likely_tokens, share_of_request, without_images
 from .instructions import prompt
 from .transcript import filled_window
 
 _FRAME_BYTES = 16
 """An allowance for the markup that a provider puts around each part."""
 _LARGE_BYTES = 600
+_USUAL_BYTES_PER_TOKEN = 4
 _MOST_BYTES_PER_TOKEN = 8
 """About twice the usual number for prose and code."""
 _LEAST_CUT_TOKENS = 1000
@@ -34,20 +37,25 @@ class ContextWindow:
         self, messages: Iterable[ModelMessage], fixed_bytes: int, keep: Callable[[str], str | None]
     ) -> None:
         """`fixed_bytes` covers the instructions and tools. `keep` stores a text and returns a reference."""
-        self.messages = [message for message in messages if not filled_window(message)]
-        self.size = fixed_bytes + sum(map(_size, self.messages))
-        """In bytes of UTF-8."""
+        self.messages: list[ModelMessage] = []
+        self.size = fixed_bytes
+        """In bytes of UTF-8. An image counts as the text that would take as many tokens."""
         self._keep = keep
         self._counted_tokens = self._counted_bytes = 0
         """The provider's last token count, and the size that it was for."""
         self._dropped = False
         self.pinned: list[ModelRequestPart] | None = None
         """If set, the only user messages after the prompt that survive trimming. Teams set it."""
+        # One at a time, so that a conversation that is resumed loses the same images, and stays cached.
+        for message in messages:
+            self.add(message)
 
     def add(self, message: ModelMessage, usage: Usage | None = None) -> None:
         if not filled_window(message):
             self.messages.append(message)
             self.size += _size(message)
+            if images_in([message]) and self._image_share() > 1:
+                self._bound_images()
         if usage and usage.total_tokens > usage.output_tokens:
             self._counted_tokens, self._counted_bytes = usage.total_tokens, self.size
 
@@ -63,7 +71,39 @@ class ContextWindow:
         # Many chat templates leave earlier reasoning out.
         parts = (part for message in self.messages for part in message.parts)
         reasoning = sum(_bytes(part) for part in parts if isinstance(part, ThinkingPart))
-        return counted * _MOST_BYTES_PER_TOKEN < self.size - reasoning
+        images = sum(map(_image_bytes, images_in(self.messages)))
+        return counted * _MOST_BYTES_PER_TOKEN < self.size - reasoning - images
+
+    def leave_out_images(self, note: str, *, of_prompt_too: bool = False) -> bool:
+        """Put `note` in place of the images from tools. Return whether there were any."""
+        return self._replace_images(range(0 if of_prompt_too else 1, len(self.messages)), note, 0)
+
+    def _image_share(self) -> float:
+        return share_of_request(images_in(self.messages))
+
+    def _bound_images(self) -> None:
+        """Free half of the room for tools' images, since each change spoils the prompt cache."""
+        newest, own = self._newest(), share_of_request(images_in(self.messages[:1]))
+        self._replace_images(range(1, newest), prompt("image_trimmed"), (1 + own) / 2)
+        self._replace_images(range(newest, len(self.messages)), prompt("image_trimmed"), 1)
+
+    def _replace_images(self, places: range, note: str, target: float) -> bool:
+        """Take images out of these messages, oldest first, down to a `target` share of a request's limit."""
+        found = [
+            (index, at)
+            for index in places
+            for at, part in enumerate(self.messages[index].parts)
+            if images_of(part)
+        ]
+        for index, at in found:
+            message = self.messages[index]
+            if isinstance(message, ModelRequest) and self._image_share() > target:
+                parts = list(message.parts)
+                parts[at] = without_images(parts[at], note)
+                self.messages[index] = dataclasses.replace(message, parts=parts)
+                self.size += _size(self.messages[index]) - _size(message)
+                self._counted_tokens = self._counted_bytes = 0
+        return bool(found)
 
     def trim(self, target: int, most: int) -> bool:
         """Shrink to `target` bytes, touching the newest results only to get under `most`. This blocks."""
@@ -113,6 +153,8 @@ class ContextWindow:
             self.size += _size(self.messages[index]) - _size(message)
 
     def _shortened(self, part: ToolReturnPart, share: float) -> ToolReturnPart:
+        if part.files and not _large(part := without_images(part, prompt("image_trimmed"))):
+            return part
         text = part.model_response_str()
         # A result that is truncated again keeps its reference to the full text.
         reference: str | None = part.metadata or self._keep(text)
@@ -163,8 +205,14 @@ def _bytes(part: ModelRequestPart | ModelResponsePart) -> int:
             text = part.tool_call_id + part.model_response_str()
         case ThinkingPart():
             text = part.content + (part.signature or "")
+        case UserPromptPart(content=list(items)):
+            text = str([item for item in items if not isinstance(item, BinaryContent)])
         case TextPart() | UserPromptPart():
             text = str(part.content)
         case _:
             text = repr(part)
-    return len(text.encode(errors="replace")) + _FRAME_BYTES
+    return len(text.encode(errors="replace")) + sum(map(_image_bytes, images_of(part))) + _FRAME_BYTES
+
+
+def _image_bytes(image: BinaryContent) -> int:
+    return likely_tokens(image) * _USUAL_BYTES_PER_TOKEN

@@ -20,14 +20,17 @@ from pydantic_ai.messages import (
 from ...protocol.base import Json
 from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
+from ...protocol.tasks import ShownImage
 from ...protocol.turns import Answered, AskedCall, Checkpoint, Deferred, Failed, Said, Turn
 from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
 from ..channel import Channel
+from ..tools.images import result_images
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
 from .checkpoints import StepProgress, checkpoint_after, results_of
 from .client import ModelClient
 from .gate import Gate
+from .images import tool_content
 from .instructions import NO_ANSWER, instructions_for, prompt
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
@@ -77,6 +80,8 @@ class Conversation:
                 self._repeats.add(before.tool_calls, message.parts)
 
     async def run(self) -> Answered | Failed | Deferred:
+        if lost := [image.path for image in self._turn.images if not image.shown]:
+            return Failed(f"The stored copy of {lost[0]} is lost. A resume makes it again.", resumable=True)
         await self._prepare()
         if self._collected:
             self._requester.learn_from_batch()
@@ -269,7 +274,8 @@ class Conversation:
         except BadInput as error:
             return _result(call, error.message, "failed")
         result = await self._toolbox.call(call.tool_name, arguments)
-        return _result(call, result["output"] or "(no output)", "success" if result["ok"] else "failed")
+        outcome = "success" if result["ok"] else "failed"
+        return _result(call, result["output"] or "(no output)", outcome, result_images(result))
 
     async def _run_lent(self, call: ToolCallPart) -> ToolReturnPart:
         """Call a team's tool.
@@ -312,6 +318,10 @@ def _inferred_checkpoint(calls: Sequence[ToolCallPart], asked: Sequence[AskedCal
 
 
 def _result(
-    call: ToolCallPart, text: str, outcome: Literal["success", "failed", "interrupted"]
+    call: ToolCallPart,
+    text: str,
+    outcome: Literal["success", "failed", "interrupted"],
+    images: Sequence[ShownImage] = (),
 ) -> ToolReturnPart:
-    return ToolReturnPart(call.tool_name, well_formed(text), call.tool_call_id, outcome=outcome)
+    content = tool_content(well_formed(text), images)
+    return ToolReturnPart(call.tool_name, content, call.tool_call_id, outcome=outcome)

@@ -48,6 +48,13 @@ _ABOVE_THE_RATE = re.compile(r"request too large for .* per min", re.I)
 _TOO_LONG = re.compile(
     r"exceeds? (?:the )?(?:available |model's )?context (?:size|window|limit|length)", re.I
 )
+_CANNOT_SEE = re.compile(
+    r"(?:not|n't) (?:support|accept) (?:images?|vision|multi-?modal)\b(?! (?:format|type|size|url))"
+    r"|\b(?:images?|image_url|vision|multi-?modal)(?: inputs?| content)? (?:is |are )?(?:not|only) supported"
+    r"|not an? (?:multi-?modal|vision)|(?:that support|required for) image input|at most 0 image"
+    r"|unknown variant .(?:image_url|input_image)|content.? must be a string",
+    re.I,
+)
 _WINDOW = re.compile(
     r"(?:maximum context length is|context (?:size|window|length) (?:of |is )?\(?|n_ctx['\"]: |limit of"
     r"|tokens allowed \(|\d(?: tokens)? >) ?(\d{3,9})\b"
@@ -149,6 +156,21 @@ def may_be_the_schema(error: Exception) -> bool:
         return bool(_ABOUT_SCHEMA.search(str(error.body)))
     rejected = isinstance(error, errors.ModelRequestRejectedError)
     return rejected and not (_wrong_key(error) or _no_such_model(error) or overflowed(error))
+
+
+def cannot_see(error: Exception) -> bool:
+    """Whether the server says that the model takes no images. Some say it with a 404 or a 500."""
+    return isinstance(error, errors.ModelAPIError) and bool(
+        _CANNOT_SEE.search(_detail(error) + str(error.body))
+    )
+
+
+def may_be_the_images(error: Exception) -> bool:
+    """Whether a request that failed with images in it could succeed without them."""
+    rejected = isinstance(error, errors.ModelRequestRejectedError)
+    return cannot_see(error) or (
+        rejected and error.provider_error_code not in _FILTERED and "image" in str(error.body).lower()
+    )
 
 
 def _diagnose(error: Exception, endpoint: Endpoint, effort: str | None) -> tuple[str, str, bool]:

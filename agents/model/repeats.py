@@ -47,13 +47,18 @@ class Repeats:
         self._steps.append(_Step(hash(seen), tuple(call.tool_name for call in calls)))
 
     def _compared(self, result: ToolReturnPart) -> str:
-        return "" if result.tool_name in self._ever_changing else str(result.content).removesuffix(_notice())
+        if result.tool_name in self._ever_changing:
+            return ""
+        text = result.model_response_str(wrap_if_error=False).removesuffix(_notice())
+        return text + "".join(image.identifier for image in result.files)
 
     def with_notice(self, results: Sequence[ToolReturnPart]) -> Sequence[ToolReturnPart]:
         """Warn a looping model inside the last result. Some servers refuse a user message there."""
         if self.cycle().times < WARN_AT:
             return results
-        return [*results[:-1], replace(results[-1], content=f"{results[-1].content}{_notice()}")]
+        last = results[-1]
+        text = last.model_response_str(wrap_if_error=False) + _notice()
+        return [*results[:-1], replace(last, content=[text, *last.files] if last.files else text)]
 
     def cycle(self) -> Cycle:
         """The sequence of steps that repeats most often at the end of the conversation."""

@@ -44,7 +44,8 @@ from .caching.plan import CachePlan
 from .client import ModelClient
 from .context import ContextWindow
 from .gate import FailedAttempt, Gate, GatedRequest, RequestEnd, RetryAdvice, RetryDelay, Sender
-from .instructions import SystemPrompt
+from .images import images_in, surcharge_tokens, with_task_images
+from .instructions import SystemPrompt, prompt
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .rate_limit import PATIENCE_SECONDS, back_off
 from .stream import Exchange
@@ -56,7 +57,9 @@ _TRIM_TO = 0.5
 _WARMING_TOKENS = 16
 """The most that a request which only warms the cache generates."""
 
-_Cause: TypeAlias = Literal["open files", "quota", "rate limit", "overflow", "schema", "transient", "other"]
+_Cause: TypeAlias = Literal[
+    "open files", "quota", "rate limit", "overflow", "images", "schema", "transient", "other"
+]
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Requester:
         self._schema_digest = hashlib.sha256(encoded).digest() if enforceable else None
         can_read = any(tool.name == "read" for tool in tools)
         self.context = ContextWindow(
-            [self._cache.opening(), *messages[1:]],
+            [with_task_images(self._cache.opening(), () if turn.repair else turn.images), *messages[1:]],
             len(instructions.text().encode()) + len(offered) + len(encoded),
             lambda text: keep_output(turn.access, text) if can_read else None,
         )
@@ -187,6 +190,9 @@ class Requester:
         elif failures.overflowed(error):
             if unanswered.times <= retries + 1 and await self._make_room(error):
                 return None
+        elif failures.may_be_the_images(error):
+            if unanswered.times <= retries + 1 and self._do_without_images(error):
+                return None
         elif failures.transient(error) or failures.rate_limited(error):
             if unanswered.times <= retries:
                 return None
@@ -239,6 +245,9 @@ class Requester:
                 case "overflow", _:
                     if not await self._make_room(error) and self.cap == cap:
                         return self._explain(error)
+                case "images", _:
+                    if not self._do_without_images(error):
+                        return self._explain(error)
                 case "schema", _:
                     enforce = False  # The instructions hold the schema too.
                 case _, "wait":
@@ -267,9 +276,29 @@ class Requester:
             return "rate limit"
         if failures.overflowed(error):
             return "overflow"
+        if failures.may_be_the_images(error) and images_in(self.context.messages):
+            return "images"
         if enforce and failures.may_be_the_schema(error):
             return "schema"
         return "transient" if failures.transient(error) and self._settings.max_retries else "other"
+
+    def _do_without_images(self, error: Exception) -> bool:
+        """Prepare to send a request again that was refused for its images. Return whether that may help."""
+        if failures.cannot_see(error):
+            self._client.sees = False
+            self._hide_images_if_unseen()
+            return True
+        # The task's own images stay: an answer without them would be paid for, and of no use.
+        if left_out := self.context.leave_out_images(prompt("image_refused")):
+            remark = f"A model went on without the images from its tools. {self._explain(error).error}"
+            self._channel.report(Remarked(remark))
+        return left_out
+
+    def _hide_images_if_unseen(self) -> None:
+        client = self._client
+        if not client.sees and self.context.leave_out_images(prompt("image_unseen"), of_prompt_too=True):
+            remark = f"{client.name} cannot see images, so it was told so and worked without them."
+            self._channel.report(Remarked(f"{remark} Give such tasks a model that can see."))
 
     async def _send(self, request: GatedRequest, enforce: bool) -> Heard | _Miss:
         """Send an admitted request once."""
@@ -310,6 +339,7 @@ class Requester:
     def _most_tokens(self) -> tuple[int, int]:
         """The next request's input and output, at worst."""
         most_in = max(self.context.tokens(1), self._client.gauge.densest_input(self.context.size))
+        most_in += surcharge_tokens(self._client.name, self.context.messages)
         return most_in, self.cap or largest_response(self._client.model) or self._settings.max_response_tokens
 
     def _wanted(self) -> RequestWanted:
@@ -340,6 +370,7 @@ class Requester:
 
     async def _fit(self) -> None:
         """Trim the context if it is nearly full. It is sent even if it still seems too large."""
+        self._hide_images_if_unseen()
         if (fullness := self._fullness()) > _TRIM_AT:
             await self._trim(fullness)
 

@@ -13,8 +13,11 @@ from pydantic_ai.messages import (
     TextPart,
     ThinkingPart,
     ToolReturnPart,
+    UserContent,
     UserPromptPart,
 )
+
+from .images import items_of
 
 _ACKNOWLEDGEMENT = "OK"
 
@@ -37,7 +40,7 @@ def without_orphans(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
 
 def breaks_alternation(messages: Iterable[ModelMessage]) -> bool:
     """Whether a user message follows another, or a tool result."""
-    parts = (part for message in messages for part in message.parts)
+    parts = (part for message in map(_images_apart, messages) for part in message.parts)
     return any(
         isinstance(first, UserPromptPart | ToolReturnPart) and isinstance(second, UserPromptPart)
         for first, second in itertools.pairwise(parts)
@@ -48,7 +51,7 @@ def alternating(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
     """Join user messages that are in a row, and put a response between a tool result and a user message."""
     shaped: list[ModelMessage] = []
     parts: list[ModelRequestPart] = []
-    for message in messages:
+    for message in map(_images_apart, messages):
         if isinstance(message, ModelResponse):
             if message.parts:
                 shaped += [ModelRequest(parts), message] if parts else [message]
@@ -58,12 +61,27 @@ def alternating(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
             match parts[-1:], part:
                 case [UserPromptPart(content=str(first))], UserPromptPart(content=str(second)):
                     parts[-1] = UserPromptPart(f"{first}\n\n{second}")
+                case [UserPromptPart() as before], UserPromptPart():
+                    parts[-1] = UserPromptPart([*items_of(before), *items_of(part)])
                 case [ToolReturnPart()], UserPromptPart():
                     shaped += [ModelRequest(parts), ModelResponse([TextPart(_ACKNOWLEDGEMENT)])]
                     parts = [part]
                 case _:
                     parts.append(part)
     return [*shaped, ModelRequest(parts)] if parts else shaped
+
+
+def _images_apart(message: ModelMessage) -> ModelMessage:
+    """Move tools' images to a user message after the results, where Chat Completions has them."""
+    if isinstance(message, ModelResponse):
+        return message
+    parts, moved = list(message.parts), list[UserContent]()
+    for at, part in enumerate(parts):
+        if isinstance(part, ToolReturnPart) and part.files:
+            text, content = part.model_response_str_and_user_content(wrap_if_error=False)
+            parts[at] = dataclasses.replace(part, content=text)
+            moved += content
+    return ModelRequest([*parts, UserPromptPart(moved)]) if moved else message
 
 
 async def with_calls_apart(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:

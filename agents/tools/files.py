@@ -12,6 +12,7 @@ from ...protocol.errors import Refusal
 from ...protocol.provider_keys import hide_keys, restore_keys
 from ...protocol.turns import Access
 from ...protocol.values import well_formed
+from ...sandbox.files.images import is_image, size_limit
 from ...sandbox.files.long_outputs import output_file
 from ...sandbox.files.paths import (
     Bounds,
@@ -26,6 +27,7 @@ from ...sandbox.files.paths import (
 from ...sandbox.files.seen_files import SeenFile
 from ...sandbox.files.text_forms import in_form_of, is_utf8_text
 from ...sandbox.processes.shield import see_through
+from .images import image_result
 from .nearest import nearest_match
 from .typed import PAGE_CHARS, TypedTool
 
@@ -33,7 +35,8 @@ _FilePath = Annotated[str, Meta(description="The file, relative to the workspace
 
 
 class Read(Struct, frozen=True):
-    """Read a text file. A long one comes in parts, with a closing note in brackets on how to go on."""
+    """Read a text file, or look at an image. A long text comes in parts, with a closing note in brackets on
+    how to go on."""
 
     path: _FilePath
     offset: Annotated[int, Meta(ge=0, description="The line to start at; the first is 1.")] = 1
@@ -61,11 +64,17 @@ class Edit(Struct, frozen=True):
 
 def _read(call: Read, access: Access) -> dict[str, Json]:
     if kept := output_file(access, call.path):
-        return _excerpt(call, hide_keys(as_lines(read_bytes(kept, call.path))))
+        data = read_any(kept, call.path, size_limit(kept))
+        if is_image(data):
+            return _image(call, data)
+        return _excerpt(call, hide_keys(as_lines(text_only(data, call.path))))
     bounds = Bounds(access)
     real = bounds.resolve_for_reading(call.path)
     seen = SeenFile(access, bounds.relative(real))
     data = _content(real, call.path)
+    if data and is_image(data):
+        seen.remember(data)
+        return _image(call, data)
     try:
         if data is None:
             raise Refusal("FILE_NOT_FOUND", f"'{call.path}' does not exist.")
@@ -80,9 +89,14 @@ def _read(call: Read, access: Access) -> dict[str, Json]:
     return result
 
 
+def _image(call: Read, data: bytes) -> dict[str, Json]:
+    # A function can count on these fields in every result that is ok.
+    return image_result(data, call.path) | {"text": "", "total_lines": 0, "truncated": False}
+
+
 def _content(real: str, path: str) -> bytes | None:
     try:
-        return read_any(real, path)
+        return read_any(real, path, size_limit(real))
     except Refusal as refusal:
         if refusal.code == "FILE_NOT_FOUND":
             return None

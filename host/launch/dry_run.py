@@ -146,6 +146,8 @@ class _Player:
             case e.StartIo(call, run_effects.WriteArtifact()):
                 answer(IoDone(call, "(not written in a dry run)"))
             case e.StartIo(call, request) if isinstance(request, run_effects.ScriptIoRequest):
+                if isinstance(request, run_effects.ReadImages):
+                    request = replace(request, keep=False)
                 answer(loader.check(serve_script(loader, call, request, self._launch, self._logic.access)))
             case _:
                 pass

@@ -17,7 +17,7 @@ from ...sandbox.git.worktree_changes import changes_of, left_behind
 from ...storage.reader import Reader
 from .inputs import workspace_at
 
-_FOLDERS = ("artifacts", "batches", "outputs", "worktrees")
+_FOLDERS = ("artifacts", "batches", "images", "outputs", "worktrees")
 
 
 def vet_worktrees(reader: Reader, launch: Launch) -> None:

@@ -158,6 +158,6 @@ class HostRead(Data, frozen=True):
     arguments: dict[str, Json]
 
 
-READ_ON_HOST = Method("travel.read_on_host", HostRead, str)
+READ_ON_HOST = Method("travel.read_on_host", HostRead, dict[str, Json])
 READ_INSTRUCTIONS = Method("travel.read_instructions", int, str)
 """Gives the AGENTS.md or CLAUDE.md of a child's workspace, as its prompt has it."""

@@ -171,18 +171,19 @@ def read_bytes(real: str, path: str) -> bytes:
     return text_only(read_any(real, path), path)
 
 
-def read_any(real: str, path: str) -> bytes:
+def read_any(real: str, path: str, limit: int = MAX_FILE_BYTES) -> bytes:
     with refusing(path):
         _refuse_irregular(os.stat(real), path)
         # The flags guard against a symlink or pipe that replaced the file since the `stat`.
         with open(os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
             status = os.fstat(file.fileno())
             _refuse_irregular(status, path)
-            refuse_oversize_file(status.st_size, path)
+            refuse_oversize_file(status.st_size, path, limit)
             return file.read(status.st_size)
 
 
 def text_only(data: bytes, path: str) -> bytes:
+    refuse_oversize_file(len(data), path)
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise Refusal(
             "BINARY_FILE", f"'{path}' starts with a UTF-16 byte order mark, so it is not UTF-8 text."
@@ -202,11 +203,11 @@ def writing(path: str, bounds: Bounds) -> Generator[str]:
         yield real
 
 
-def refuse_oversize_file(size: int, path: str) -> None:
-    if size > MAX_FILE_BYTES:
+def refuse_oversize_file(size: int, path: str, limit: int = MAX_FILE_BYTES) -> None:
+    if size > limit:
         raise Refusal(
             "FILE_TOO_LARGE",
-            f"'{path}' at {size:,} bytes is over the limit of {MAX_FILE_BYTES // MIB} MiB for a whole file. "
+            f"'{path}' at {size:,} bytes is over the limit of {limit // MIB} MiB for a whole file. "
             "A shell command can work on part of it.",
         )
 

@@ -322,16 +322,21 @@ def _openai_line(request, reply):
     return {"response": {"status_code": reply.status if failed else 200, "body": body}, "error": None}
 
 
+def _texts(content):
+    return [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+
+
 def _read(route, body, headers):
     if route != "/v1/responses":
         return model_server._read("anthropic" if route == "/v1/messages" else "openai", body, headers)
 
     def texts(*roles):
         contents = [item["content"] for item in body["input"] if item.get("role") in roles]
-        return [text for c in contents for text in ([c] if isinstance(c, str) else [p["text"] for p in c])]
+        return [text for content in contents for text in _texts(content)]
 
     system = "\n\n".join(filter(None, [body.get("instructions"), *texts("system", "developer")]))
-    results = [item["output"] for item in body["input"] if item.get("type") == "function_call_output"]
+    outputs = [item["output"] for item in body["input"] if item.get("type") == "function_call_output"]
+    results = ["".join(_texts(output)) for output in outputs]
     said = (item.get("role") == "assistant" or item.get("type") == "function_call" for item in body["input"])
     responses = sum(by_model for by_model, _ in itertools.groupby(said))
     tools = [tool["name"] for tool in body.get("tools", [])]

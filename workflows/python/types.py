@@ -57,6 +57,7 @@ class TaskOptions(TypedDict, total=False):
     temperature: float
     seed: int
     batch: bool
+    images: Sequence[str]
 
 
 _INNER: dict[str, type] = {"verification": VerificationOptions, "checks": CheckOptions}

@@ -1,6 +1,7 @@
 """One connection to an MCP server, from its start to its end. Importing this module loads the SDK."""
 
 import asyncio
+import base64
 import logging
 from contextlib import AsyncExitStack
 from typing import NamedTuple, cast
@@ -13,8 +14,10 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from ....protocol.base import Json
 from ....protocol.errors import Refusal
+from ....protocol.limits import MAX_IMAGES
 from ....protocol.settings import McpServer
 from ....protocol.values import as_text, clip, plain_json, well_formed
+from ..images import image_result
 from .stdio import ServerProcess
 
 _LOST = (ConnectionClosedError, SessionNotFoundError, httpx2.RequestError)
@@ -72,7 +75,7 @@ class Link:
         if request.done() and not request.cancelled():
             error = request.exception()
             if error is None:
-                return _outcome(request.result())
+                return await _outcome(request.result())
             if self.alive and not isinstance(error, _LOST):
                 raise Refusal("TOOL_FAILED", f"{tool} failed: {_describe(error)}")
         elif self.alive:
@@ -136,12 +139,39 @@ async def _list_tools(client: Client) -> list[Listed]:
     return list(tools.values())
 
 
-def _outcome(result: types.CallToolResult) -> dict[str, Json]:
+async def _outcome(result: types.CallToolResult) -> dict[str, Json]:
+    texts: list[str] = []
+    images: list[Json] = []
+    for block in result.content:
+        if result.is_error or (encoded := _image_data(block)) is None:
+            texts.append(_shown(block))
+        elif len(images) == MAX_IMAGES:
+            texts.append(f"[An image is left out: one result shows at most {MAX_IMAGES}.]")
+        else:
+            shown = await asyncio.to_thread(_image, encoded, str(len(images) + 1))
+            texts.append(shown["output"])
+            images += shown.get("images", ())
     data = result.structured_content
-    text = "\n".join(map(_shown, result.content)) or ("" if data is None else as_text(data))
+    text = "\n".join(texts) or ("" if data is None else as_text(data))
     if result.is_error:
         raise Refusal("TOOL_FAILED", text or "The tool failed, and did not say why.")
-    return {"ok": True, "output": text}
+    return {"ok": True, "output": text} | ({"images": images} if images else {})
+
+
+def _image_data(block: types.ContentBlock) -> str | None:
+    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.BlobResourceContents):
+        return block.resource.blob if (block.resource.mime_type or "").startswith("image/") else None
+    return block.data if isinstance(block, types.ImageContent) else None
+
+
+def _image(encoded: str, name: str) -> dict[str, Json]:
+    """A bad image does not fail the call, which has had its effect."""
+    try:
+        return image_result(base64.b64decode(encoded), name)
+    except ValueError:
+        return {"output": "[An image is left out: it is not valid base64.]"}
+    except Refusal as refusal:
+        return {"output": f"[An image is left out: {refusal.message}]"}
 
 
 def _shown(block: types.ContentBlock) -> str:

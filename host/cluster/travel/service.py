@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ....agents.model.instructions import project_instructions
 from ....agents.tools.toolbox import standard_tools
+from ....protocol.base import Json
 from ....protocol.cluster import travel as t
 from ....protocol.errors import Refusal
 from ....protocol.limits import MAX_VALUE_BYTES
@@ -114,11 +115,12 @@ class _WorkerCalls:
     async def _take_snapshot(self, wanted: t.SnapshotWanted) -> t.WorkspaceSnapshot:
         return await self._service.taker(self._access(wanted.child)).take(wanted.max_age)
 
-    async def _read(self, read: t.HostRead) -> str:
+    async def _read(self, read: t.HostRead) -> dict[str, Json]:
         if read.tool not in self._service.tools:
             raise Refusal("UNKNOWN_TOOL", "A worker can only read on the host.")
         result = await self._service.tools[read.tool].call(read.arguments, self._access(read.child))
-        return hide_keys(well_formed(result["output"]))
+        output = hide_keys(well_formed(result["output"]))
+        return {"ok": True, "output": output, "images": result.get("images", [])}
 
     async def _instructions(self, child: int) -> str:
         access = self._access(child)

@@ -80,8 +80,7 @@ class TravelVisit:
         return await tool.call(arguments, access)
 
     async def _read_on_host(self, tool: Tool, arguments: dict[str, Json]) -> dict[str, Json]:
-        output = await self._peer.call(READ_ON_HOST, HostRead(self._child, tool.name, arguments))
-        return {"ok": True, "output": output}
+        return await self._peer.call(READ_ON_HOST, HostRead(self._child, tool.name, arguments))
 
     async def close(self) -> None:
         self._arrival.leave()
