@@ -139,6 +139,8 @@ class AgentType(Data, frozen=True):
     read_only: bool = False
     worktree: bool = False
     max_turns: int | None = None
+    skills: tuple[str, ...] = ()
+    """The skills to preload, as they were written."""
 
 
 class Setup(Data, frozen=True):
@@ -174,6 +176,8 @@ class Setup(Data, frozen=True):
     seed: int | None = None
     batch: bool = False
     """Whether its requests go through the provider's batch API. Only a model's do."""
+    preloaded: str = ""
+    """The text of its agent type's skills. Like the project's instructions, it is not in the cache key."""
 
 
 class ShownImage(Data, frozen=True):

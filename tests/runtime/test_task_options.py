@@ -292,11 +292,11 @@ def test_an_agent_file_bounds_turns_and_plans(host, serve, tmp_path):
 
 @pytest.mark.parametrize("description", ["plain", "not: valid: YAML"])
 def test_other_front_matter_warns_when_the_agent_is_used(runtime, tmp_path, description):
-    front = "maxTurns: lots\npermissionMode: acceptEdits\nskills: [a]\nhooks:\n  Stop: x\nbackground: false"
+    front = "maxTurns: lots\npermissionMode: acceptEdits\nhooks:\n  Stop: x\nbackground: false"
     define(tmp_path, f"description: {description}\n{front}")
     assert not finish(runtime, agent()).warnings
     named = [warning.split("`")[1] for warning in finish(runtime, agent(agentType="mine")).warnings]
-    assert named == ["skills", "hooks", "maxTurns: lots", "permissionMode: acceptEdits"]
+    assert named == ["hooks", "maxTurns: lots", "permissionMode: acceptEdits"]
 
 
 @pytest.mark.parametrize("form", [dialect, wf])
