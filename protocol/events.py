@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from .abilities.lack import Lack
 from .base import Data, Json, Permission
 from .catalog import Execution
 from .cluster.placement import StayReason
@@ -389,6 +390,21 @@ class ToolRefused(EventData, frozen=True, tag="tool-refused"):
     """Why a deny rule forbids it, if one does. No permission would then allow it."""
 
 
+class AbilityMissed(EventData, frozen=True, tag="ability-missing"):
+    """A task first needed something that it did not have. A task that is reused repeats these."""
+
+    task_id: str
+    ability: str
+    cause: str
+    remedy: str
+    detail: str
+    """The call or command."""
+
+    @property
+    def lack(self) -> Lack:
+        return Lack(self.ability, self.cause, self.remedy)
+
+
 class ArtifactWritten(EventData, frozen=True, tag="artifact-written"):
     name: str
     path: str
@@ -451,6 +467,7 @@ RunEventData: TypeAlias = (
     | ModelResponded
     | AgentMessaged
     | ToolRefused
+    | AbilityMissed
     | ArtifactWritten
     | Replied
     | ScriptEvent

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
+from .abilities.lack import Lack
 from .base import Data
 from .settings import Environment
 
@@ -68,6 +69,8 @@ class Evidence(Data, frozen=True):
     """Whether it ran under bubblewrap."""
     doubt: str | None = None
     """Why a pass may not have tested the worktree's code, and how to fix that."""
+    lacks: tuple[Lack, ...] = ()
+    """If it failed, what its output shows it to have lacked."""
 
 
 class Verification(Data, frozen=True, forbid_unknown_fields=True):

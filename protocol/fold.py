@@ -1,19 +1,22 @@
 """The fold from a run's events to its state. The live run, recovery and every reader share it."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, assert_never
 
 from . import events, script_events
+from .abilities.lack import Lack
 from .base import Json, Permission
 from .batches.state import OpenBatch
 from .cluster.placement import StayReason
 from .events import RunEnding, RunStarted, StoredEvent
+from .evidence import Evidence
 from .older_events import error_quoted_in
 from .questions import Question
 from .tasks import NO_SPEND, Amount, Spend, TaskResult, Unreported, WorktreePath
-from .teams.events import TeamDefined, TeamEventData
+from .teams.events import CheckRan, TeamDefined, TeamEventData
 from .teams.fold import apply_to_team, start_afresh
 from .teams.state import TeamState
 
@@ -135,6 +138,8 @@ class RunState:
     """The tasks whose requests wait to join a batch."""
     unsaved: set[str] = field(default_factory=set[str])
     """The tasks whose conversations remember edits that the host does not have."""
+    missing: dict[Lack, dict[str | None, str]] = field(default_factory=dict[Lack, dict[str | None, str]])
+    """For each, the first call or command that needed it, by task. None is for checks of no task."""
 
     @property
     def run_id(self) -> str:
@@ -210,12 +215,15 @@ def apply(state: RunState, record: StoredEvent) -> None:
             del state.questions[fact.question_id]
         case events.ToolRefused():
             state.refusals.setdefault(fact, []).append(record.time)
+        case events.AbilityMissed():
+            state.missing.setdefault(fact.lack, {}).setdefault(fact.task_id, fact.detail)
         case events.ArtifactWritten():
             state.artifacts[fact.name] = fact.path
         case events.Warned():
             state.warnings[fact.message] = fact.error or error_quoted_in(fact.message)
             state.limit_reached = fact.limit or state.limit_reached
         case events.EvidenceRecorded(place=place):
+            _note_lacks(state, fact.evidence, fact.task_id)
             if place:
                 state.check_places[place.path] = place
         case (
@@ -235,8 +243,15 @@ def apply(state: RunState, record: StoredEvent) -> None:
                     assert isinstance(fact, TeamDefined)
                     state.team = TeamState(fact.goal)
                 apply_to_team(state.team, fact, record.time)
+                if isinstance(fact, CheckRan):
+                    _note_lacks(state, fact.run.evidence, None)
             else:
                 _change_status(state, fact)
+
+
+def _note_lacks(state: RunState, evidence: Evidence, task_id: str | None) -> None:
+    for lack in evidence.lacks:
+        state.missing.setdefault(lack, {}).setdefault(task_id, shlex.join(evidence.argv))
 
 
 def _change_status(state: RunState, fact: events.StatusChange) -> None:

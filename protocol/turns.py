@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET, Raw
 from msgspec.structs import replace
 
+from .abilities.lack import Lack
 from .base import Data, Json, Message, Permission
 from .settings import Commands, Secrets
 from .tasks import Amount, Price, Setup, TaskImage, Usage
@@ -276,6 +277,14 @@ class ToolDenied(Message, frozen=True):
     """Why a deny rule forbids it, if one does."""
 
 
+class Lacked(Message, frozen=True):
+    """A call needed a tool, the network or a credential that the task does not have."""
+
+    lack: Lack
+    detail: str
+    """The call or command."""
+
+
 class ToolRan(Message, frozen=True):
     """A tool call succeeded. Reported only for a task with a verification, which needs to know."""
 
@@ -359,6 +368,7 @@ Progress: TypeAlias = (
     | ToolCalled
     | Busy
     | ToolDenied
+    | Lacked
     | ToolRan
     | MayHaveWritten
     | RequestWanted

@@ -58,6 +58,7 @@ class VerificationFindings(Data, frozen=True):
         if evidence.status == "completed":
             return rest
         reason = f"The check `{self.command}` {_how_it_failed(self.checks[0], evidence)}."
+        reason = " ".join((reason, *map(str, evidence.lacks)))
         return replace(rest, failures=(*self.failures, (reason, _tails(evidence))))
 
     def not_run(self, why: str) -> "VerificationFindings":

@@ -17,6 +17,7 @@ Reported: TypeAlias = (
     | turns.RequestDropped
     | turns.Waiting
     | turns.ToolDenied
+    | turns.Lacked
     | turns.ToolRan
     | turns.MayHaveWritten
     | turns.Remarked
@@ -50,6 +51,9 @@ class Reports:
                 self._waits(id, reason, warming)
             case turns.ToolDenied():
                 out.record(events.ToolRefused(id, news.tool, news.needs, news.detail, news.rule))
+            case turns.Lacked(lack, detail):
+                if id not in self._state.missing.get(lack, ()):
+                    out.record(events.AbilityMissed(id, lack.ability, lack.cause, lack.remedy, detail))
             case turns.ToolRan():
                 out.record(events.ToolUsed(id, news.tool, news.mutates, news.path))
             case turns.MayHaveWritten():

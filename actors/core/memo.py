@@ -28,6 +28,7 @@ class Hit:
     answer: Json = None
     messages: set[str] = field(default_factory=set[str])
     """The messages that were sent to its child."""
+    missed: tuple[events.AbilityMissed, ...] = ()
 
 
 @dataclass(slots=True)
@@ -317,6 +318,10 @@ class Memo:
                     self._forget(fact.redo)
                 case events.AgentMessaged() if call := by_id.get(fact.task_id):
                     call.hit.messages.add(fact.content)
+                case events.AbilityMissed() if (
+                    call := by_id.get(fact.task_id)
+                ) and fact not in call.hit.missed:
+                    call.hit.missed += (fact,)
                 case _:
                     pass
         for id, name in running.items():

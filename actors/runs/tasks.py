@@ -69,6 +69,8 @@ class Tasks:
         if (hit := self._memo.find(key)) and hit.result:
             task_id, stale = hit.result.task_id, bool(self._state.writers)
             self._out.record(CacheHit(task_id, key, hit.run_id, call, hit.result, phase, stale))
+            for missed in hit.missed:
+                self._out.record(missed)
             self._reply_from(self._state.tasks[task_id], call.id, op == "spawnAgent")
         elif self._manifest and self._executed >= self._manifest.max_agents:
             raise Refusal(

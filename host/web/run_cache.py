@@ -16,7 +16,14 @@ from ...storage.reader import Reader
 Doing: TypeAlias = Literal["queued", "running", "waiting"]
 _MOST_RUNS = 32
 _MOST_EVENTS = 300_000
-_OF_A_TASK = {e.ModelResponded, e.EvidenceRecorded, e.VerificationFailed, e.ToolRefused, e.AgentMessaged}
+_OF_A_TASK = {
+    e.ModelResponded,
+    e.EvidenceRecorded,
+    e.VerificationFailed,
+    e.ToolRefused,
+    e.AbilityMissed,
+    e.AgentMessaged,
+}
 _LOGGED = {
     *(
         script_events.Logged,
@@ -25,6 +32,7 @@ _LOGGED = {
         e.Warned,
         e.ProviderAwaited,
         e.ToolRefused,
+        e.AbilityMissed,
         e.AgentLost,
     ),
     *(e.RunPaused, e.RunResumed, e.RunRecovered, e.RunInterrupted, e.RunFailed, e.RunStopped),

@@ -10,6 +10,7 @@ from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput
 from ...protocol.events import Event
 from ...protocol.values import as_text, clip
+from ...protocol.views.missing import missing_abilities
 from ...protocol.views.phases import ItemDetail, ItemStatus, phase_views
 from ...protocol.views.run_warnings import warnings_of
 from ...protocol.views.snapshot import Snapshot
@@ -63,7 +64,11 @@ def run(context: WebContext, run_id: str) -> RunDetail:
         phases = phase_views(state).items()
         brief = with_merge_step(brief, (task.result for task in state.tasks.values()))
         return RunDetail(
-            run=replace(brief, error=brief.error and clip(brief.error, _CHARS)),
+            run=replace(
+                brief,
+                error=brief.error and clip(brief.error, _CHARS),
+                missing=missing_abilities(state) or None,
+            ),
             now=now_ms(),
             updated_at=state.updated_at,
             successor=context.reader.successor(run_id),

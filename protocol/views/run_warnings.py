@@ -5,11 +5,15 @@ from collections import Counter
 from ..fold import RunState
 from ..teams.plans import CHECK_TOOL
 from ..values import clip
+from .missing import missing_abilities, reuse_warning
 
 
 def warnings_of(state: RunState) -> tuple[str, ...]:
+    lines = [each.message for each in missing_abilities(state)]
+    if reused := reuse_warning(state):
+        lines.append(reused)
     # A refusal that failed the run is its error already.
-    lines = [line for line, error in state.warnings.items() if not (error and error in (state.error or ""))]
+    lines += [line for line, error in state.warnings.items() if not (error and error in (state.error or ""))]
     if stale := [task.name for task in state.tasks.values() if task.hit and task.hit.possibly_stale]:
         more = f" and {len(stale) - 5} more" if len(stale) > 5 else ""
         lines.append(

@@ -19,6 +19,7 @@ from ..teams.view import TeamView, team_view
 from ..values import clip
 from . import next_step as steps
 from .batches import AwaitedBatch, awaited_batches, batch_phrases, batch_waits
+from .missing import MissingAbility, missing_abilities
 from .phases import ItemDetail, ItemStatus, item_detail, item_status, phase_views
 from .run_warnings import warnings_of
 from .sites import TaskSite, site_of
@@ -158,6 +159,8 @@ class Snapshot(Data, frozen=True):
     """Its open batches, oldest first. If a linked run has resumed it, they are that run's to collect."""
     batch: bool = False
     """Whether its tasks' requests go in batches, unless a task says otherwise."""
+    missing: tuple[MissingAbility, ...] | None = None
+    """What its agents and checks needed and did not have, if anything. `warnings` begins with these."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -335,6 +338,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
         artifacts=artifacts,
         questions=tuple(state.questions.values()),
         warnings=warnings_of(state),
+        missing=missing_abilities(state) or None,
         config_changes=tuple(state.config_changes) or None,
         team=state.team and team_view(state, state.team, over=state.status in TERMINAL),
     )

@@ -127,6 +127,8 @@ def _classify(evidence: Evidence) -> tuple[str, f.FailureClass, str]:
         return "CHECK_TIMEOUT", "deterministic", "Mend what hangs, or pass a higher timeout_ms."
     if any(each.before != each.after for each in evidence.artifacts):
         return "CHECK_FAILED", "source-changed", "Its files changed while it ran. Run it again."
+    if evidence.lacks:
+        return "CHECK_FAILED", "transient-network", " ".join(lack.for_model for lack in evidence.lacks)
     if _NETWORK.search(evidence.stderr.tail):
         return "CHECK_FAILED", "transient-network", "It may pass if run again, where checks have a network."
     return "CHECK_FAILED", "deterministic", "Reject the work with what failed, then use team_work_continue."

@@ -63,6 +63,7 @@ export function Happening({ runId, event: { seq, time, type, data } }) {
       <div class="prose">
         {text && field(text, [data[text]].flat().join(" "))}
         {type === "tool-refused" && field("detail", refusalOf(data))}
+        {type === "ability-missing" && `${data.detail}: ${data.cause} ${data.remedy}`}
         {more && field(more, <Code>{asText(data[more])}</Code>)}
         {data.evidence && <Evidence evidence={data.evidence} />}
       </div>

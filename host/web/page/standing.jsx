@@ -20,7 +20,9 @@ import {
 } from "./words.js";
 
 export function Standing({ detail }) {
-  const { run, usage, successor, warnings } = detail;
+  const { run, usage, successor } = detail;
+  const missing = (run.missing ?? []).map((each) => each.message);
+  const warnings = detail.warnings.filter((line) => !missing.includes(line));
   const { act, busy, error } = useAct();
   const { go } = usePane();
   const [kind] = routeOf(run);
@@ -96,6 +98,9 @@ export function Standing({ detail }) {
       )}
       {step?.action === "raise-limit" && <HigherLimits run={run} resume={resume} busy={busy} />}
       {advice && <Notice>{advice}</Notice>}
+      {missing.map((line) => (
+        <Notice key={line}>{line}</Notice>
+      ))}
       {detail.questions.map((id) => (
         <Question key={id} id={id} />
       ))}

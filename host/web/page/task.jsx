@@ -225,7 +225,9 @@ function Remark({ said: { role, text, tool, repair, size, delivery }, parts }) {
 }
 
 function Proof({ detail: { verification, events, workId, runId, task, replayedFrom }, checks }) {
-  const others = events.filter((event) => ["verification-failed", "tool-refused"].includes(event.type));
+  const others = events.filter((event) =>
+    ["verification-failed", "tool-refused", "ability-missing"].includes(event.type),
+  );
   if (!verification && !checks.length && !others.length)
     return workId ? (
       <Empty>

@@ -1,0 +1,1 @@
+"""What agents may need and not have: a tool, the network or a credential."""
