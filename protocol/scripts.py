@@ -69,6 +69,8 @@ class Inspection(Data, frozen=True):
     agent_types: tuple[Mention, ...] = ()
     workflows: tuple[Mention, ...] = ()
     """The names and paths that it gives to `workflow()`."""
+    tools: tuple[Mention, ...] = ()
+    """Where its strings first name each tool that an agent may not have."""
 
     def runnable(self) -> Source:
         if self.source is None:

@@ -12,7 +12,7 @@ from ...protocol.base import Json
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
 from ...protocol.scripts import Inspection, LintFinding, Source
 from ...protocol.values import well_formed
-from .literals import Literals
+from .literals import Literals, tools_in_strings
 from .meta import Meta
 from .rules import AGENT_CALLS, NameUses
 from .syntax import Flaw, compiles, diagnose, first_flaw
@@ -91,7 +91,12 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
         findings.append(tree.finding("warning", "NO_AGENT_WORK", message, 0))
     named = Literals(tree)
     return Inspection(
-        source, _ordered(findings), survey.mentions(*AGENT_CALLS), named.agent_types(), named.workflows()
+        source,
+        _ordered(findings),
+        survey.mentions(*AGENT_CALLS),
+        named.agent_types(),
+        named.workflows(),
+        tools_in_strings(tree),
     )
 
 

@@ -1,10 +1,11 @@
-"""Finds the agent types and nested workflows that a script names in string literals."""
+"""Finds the agent types, nested workflows and tools that a script names in string literals."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from ...protocol.abilities.tools import tools_named
 from ...protocol.scripts import Mention
 from .meta import literal_text
 from .rules import AGENT_CALLS
@@ -20,6 +21,20 @@ _BINDING_FIELDS = {
     "object_assignment_pattern": "left",
     "pair_pattern": "value",
 }
+
+
+def tools_in_strings(tree: ScriptTree) -> tuple[Mention, ...]:
+    """The first mention of each tool that an agent may not have, other than in `disallowedTools`."""
+    found: dict[str, Mention] = {}
+    stack = [tree.root]
+    while stack:
+        node = stack.pop()
+        if node.type in ("string", "template_string"):
+            for name, at in tools_named(tree.source(node)):
+                found.setdefault(name, Mention(name, *tree.position(node.start_byte + at)))
+        elif tree.source(node.child_by_field_name("key")).strip("'\"") != "disallowedTools":
+            stack.extend(reversed(node.named_children))
+    return tuple(found.values())
 
 
 class Literals:

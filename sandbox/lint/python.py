@@ -9,6 +9,7 @@ from typing import cast
 
 import msgspec
 
+from ...protocol.abilities.tools import tools_named
 from ...protocol.base import Json
 from ...protocol.capsule import Wrapper, read_wrapper
 from ...protocol.errors import BadInput, plain_problem
@@ -67,7 +68,9 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
         capsule=wrapper,
     )
     named = (node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute))
-    return Inspection(source, (), any(name in _AGENT_CALLS for name in named), tuple(_agent_types(tree)))
+    return Inspection(
+        source, (), any(name in _AGENT_CALLS for name in named), tuple(_agent_types(tree)), tools=_tools(tree)
+    )
 
 
 def _agent_types(tree: ast.Module) -> Iterator[Mention]:
@@ -81,6 +84,22 @@ def _agent_types(tree: ast.Module) -> Iterator[Mention]:
                     yield Mention(
                         well_formed(value.value), value.lineno, value.col_offset + 1, call in caught
                     )
+
+
+def _tools(tree: ast.Module) -> tuple[Mention, ...]:
+    """The first string that names each tool that an agent may not have. Docstrings are no prompts."""
+    found: dict[str, Mention] = {}
+    stack: list[ast.AST] = [tree]
+    while stack:
+        match node := stack.pop():
+            case ast.Expr(value=ast.Constant()) | ast.keyword(arg="disallowed_tools"):
+                pass
+            case ast.Constant(value=str(text)):
+                for name, _ in tools_named(text):
+                    found.setdefault(name, Mention(name, node.lineno, node.col_offset + 1))
+            case _:
+                stack.extend(reversed([*ast.iter_child_nodes(node)]))
+    return tuple(found.values())
 
 
 def summary(docstring: str | None) -> str | None:
