@@ -4,8 +4,10 @@ import logging
 from concurrent.futures import Future
 from functools import partial
 
+from ...protocol.cluster.workers import may_run_commands
 from ...protocol.messages import Address, Assignment, ChildEnded, ChildReported, ChildSteered
 from ...protocol.ports import Working
+from ...sandbox.commands.background import TaskCommands
 from ..shared_thread import Description, SharedThreadActor
 from ..wiring import ChildWiring
 from . import effects as e
@@ -26,6 +28,9 @@ class Child(SharedThreadActor):
         self._working: Working | None = None
         self._io: ChildIo | None = None
         """Made on first use, since most children need no I/O of their own."""
+        turn = assignment.turn
+        runs_commands = may_run_commands(turn.setup, turn.access, wiring.settings)
+        self._commands = TaskCommands(turn, self.address) if runs_commands else None
         self._grace: Future[None] | None = None
         self._end_sent = False
         # Not `on_start`: Pykka runs no hook if that raises.
@@ -44,6 +49,7 @@ class Child(SharedThreadActor):
             case ChildEnded():
                 if effect.abandoned:
                     log.warning("%s", effect.warning)
+                    self._drop_commands()
                 self._end_sent = True
                 self._owner(effect)
             case ChildReported() | ChildSteered():
@@ -58,11 +64,16 @@ class Child(SharedThreadActor):
                 if self._io:
                     self._io.cancel()
             case _:
-                self._io = self._io or ChildIo(self._wiring, self._assignment)
+                self._io = self._io or ChildIo(self._wiring, self._assignment, self._commands)
                 self._wiring.io.submit(self._do_io(self._io, effect))
 
     async def _do_io(self, io: ChildIo, request: e.ChildIoRequest) -> None:
         self.address(await io.answer(request))
+
+    def _drop_commands(self) -> None:
+        """For a child that ends without clearing up."""
+        if self._commands:
+            self._wiring.io.submit(self._commands.close())
 
     def describe(self) -> Description:
         turn, decisions = self._assignment.turn, self._decisions
@@ -80,5 +91,6 @@ class Child(SharedThreadActor):
         if self._grace:
             self._grace.cancel()
         if not self._end_sent:
+            self._drop_commands()
             for effect in self._decisions.abort(cause):
                 self._carry_out(effect)

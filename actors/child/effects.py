@@ -72,7 +72,7 @@ class ExcuseChanges(Message, frozen=True):
 
 
 class InspectConfigFiles(Message, frozen=True):
-    """Answered by `ConfigFilesSeen`."""
+    """End the task's commands, which could still write, and then look. Answered by `ConfigFilesSeen`."""
 
     worktree: Worktree | None
 

@@ -16,6 +16,7 @@ from ...protocol.messages import Assignment, BaselineTaken
 from ...protocol.tasks import WorktreePath
 from ...protocol.turns import Access
 from ...sandbox.checker.pool import Valid
+from ...sandbox.commands.background import TaskCommands
 from ...sandbox.evidence.baseline import Baseline, ChangedFiles, changes_since, excuse, take_baseline
 from ...sandbox.evidence.checks import run_check
 from ...sandbox.evidence.verification import assess
@@ -30,8 +31,8 @@ from . import messages as m
 class ChildIo:
     """Keeps the baseline between requests, since the recorded form of a large one is less exact."""
 
-    def __init__(self, wiring: ChildWiring, assignment: Assignment) -> None:
-        self._wiring, self._turn = wiring, assignment.turn
+    def __init__(self, wiring: ChildWiring, assignment: Assignment, commands: TaskCommands | None) -> None:
+        self._wiring, self._turn, self._commands = wiring, assignment.turn, commands
         recorded = assignment.baseline
         self._baseline = None if recorded is None else msgspec.convert(recorded, Baseline)
         self._changes = ChangedFiles({}, {})
@@ -69,6 +70,8 @@ class ChildIo:
             case e.ExcuseChanges(access):
                 return await asyncio.to_thread(self._excuse, access)
             case e.InspectConfigFiles(worktree):
+                if self._commands:
+                    await self._commands.close()
                 return await asyncio.to_thread(look_at_config_files, workspace, worktree)
             case e.SweepWorktree(worktree):
                 return m.WorktreeSwept(await worktrees.remove_if_unchanged(workspace, worktree))
@@ -101,8 +104,10 @@ class ChildIo:
 
     async def _check(self, request: e.StartCheck) -> m.CheckFinished | m.CheckRefused:
         evidence_id = f"{self._turn.task_id}-check-{secrets.token_hex(4)}"
+        # A check may be there to test the task's server. With none, no file left in /tmp can help it pass.
+        shared = self._commands.sandbox if self._commands and self._commands.running else None
         try:
-            evidence = await run_check(request.check, request.access, evidence_id)
+            evidence = await run_check(request.check, request.access, evidence_id, shared)
         except Refusal as refusal:
             return m.CheckRefused(refusal.message)
         own = evidence.status == "spawn-error" and await asyncio.to_thread(_is_workspace_script, evidence)

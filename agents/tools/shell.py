@@ -10,10 +10,12 @@ from msgspec import Meta, Struct
 from ...protocol.base import Json
 from ...protocol.limits import MAX_FILE_BYTES, MIB
 from ...protocol.turns import Access
+from ...sandbox.commands.background import commands_of
 from ...sandbox.commands.confinement import run_confined
 from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.processes.run import DEFAULT_SECONDS
 from .allow_patterns import granted_argv
+from .background import news_after, start_in_background
 from .typed import TypedTool
 
 MAX_SECONDS = 600
@@ -22,12 +24,13 @@ _WALLS = ("Read-only file system", "Network is unreachable", "name resolution", 
 
 class Shell(Struct, frozen=True):
     """Run a shell command in the workspace and get its output and exit code. Each call starts afresh and
-    has no input. Anything that it leaves in the background is ended with it."""
+    has no input. What it starts with `&` ends with it: for a server or a long job, set `background`."""
 
     command: Annotated[str, Meta(min_length=1, description="The command line.")]
     timeout_seconds: Annotated[
         float, Meta(gt=0, le=MAX_SECONDS, description="The command is ended after this long.")
     ] = DEFAULT_SECONDS
+    background: Annotated[bool, Meta(description="Return at once with an id, and let it run on.")] = False
 
 
 @cache
@@ -67,10 +70,15 @@ def _rules(access: Access) -> str:
 
 async def _shell(call: Shell, access: Access) -> dict[str, Json]:
     granted = None if access.permissions == "shell" else granted_argv(call.command, access.allow)
+    if call.background:
+        # Out of habit a model may add `&`, and the shell's exit would then end the job.
+        argv = granted or [_interpreter(), "-c", f"trap wait EXIT; {call.command}"]
+        return await start_in_background(call.command, argv, access)
     argv = granted or [_interpreter(), "-c", call.command]
-    whole = _Whole()
+    whole, commands = _Whole(), commands_of(access)
+    shared = commands.sandbox if commands else None
     done = await run_confined(
-        argv, access.workspace, access, seconds=call.timeout_seconds, on_output=whole.add
+        argv, access.workspace, access, seconds=call.timeout_seconds, on_output=whole.add, shared=shared
     )
 
     result: dict[str, Json] = {"ok": True}
@@ -84,6 +92,7 @@ async def _shell(call: Shell, access: Access) -> dict[str, Json]:
         ending += f" {_rules(access)}"
     if done.truncated:
         ending += f" {await asyncio.to_thread(whole.keep, access)}"
+    ending = " ".join((ending, *news_after(call.command, commands)))
     sections = (done.stdout, done.stderr and f"[stderr]\n{done.stderr}", f"[{ending}]")
     return result | {
         "output": "\n".join(section.removesuffix("\n") for section in sections if section),
@@ -94,4 +103,4 @@ async def _shell(call: Shell, access: Access) -> dict[str, Json]:
     }
 
 
-SHELL = TypedTool("shell", "shell", Shell, _shell)
+SHELL = TypedTool("shell", "shell", Shell, _shell, {"run_in_background": "background"})

@@ -1,6 +1,6 @@
 """A `Tool` whose arguments are a msgspec struct."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -25,7 +25,10 @@ class TypedTool(Generic[A]):
         needs: Permission,
         arguments: type[A],
         run: Callable[[A, Access], Awaitable[dict[str, Json]]],
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
+        """`aliases` maps other names of arguments, which the schema does not show, to ours."""
+        self._aliases = aliases or {}
         self.name = name
         self.needs: Permission = needs
         self.description = " ".join((arguments.__doc__ or "").split())
@@ -43,9 +46,12 @@ class TypedTool(Generic[A]):
         return self._schema | {"additionalProperties": False}
 
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
+        return await self._run(self.parse(arguments), access)
+
+    def parse(self, arguments: dict[str, Json]) -> A:
         known = self._arguments.__struct_fields__
         # Models send null for what they mean to leave out, and numbers as text.
-        given = {key: value for key, value in arguments.items() if value is not None}
+        given = {self._aliases.get(key, key): value for key, value in arguments.items() if value is not None}
         for key in given:
             if key not in known:
                 raise Refusal(
@@ -53,9 +59,8 @@ class TypedTool(Generic[A]):
                     f"{self.name} has no argument '{key}'.{suggest(key, known)} It takes {', '.join(known)}.",
                 )
         try:
-            parsed = msgspec.convert(given, self._arguments, strict=False)
+            return msgspec.convert(given, self._arguments, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise Refusal(
                 "BAD_ARGUMENTS", f"Bad arguments for {self.name}: {plain_problem(error)}."
             ) from None
-        return await self._run(parsed, access)

@@ -26,6 +26,7 @@ from .mounts import PRIVATE, TMP, Mount, named_paths, options_for, plan_mounts, 
 from .private_git import PrivateGit, checkout_index
 from .remapping import remap, remapped_environment
 from .tampering import TamperGuard
+from .task_sandbox import TaskSandbox
 
 # From a user namespace of its own, a command cannot read the host's /proc/PID/environ. There is no pid
 # namespace and no new session, so that the command stays in the process group that the host ends.
@@ -46,13 +47,17 @@ async def run_confined(
     on_output: Callable[[int, bytes], None] | None = None,
     env: Mapping[str, str] | None = None,
     installing: bool = False,
+    shared: TaskSandbox | None = None,
 ) -> Finished:
-    """As `run_command`, within what `access` allows. `installing` adds the network and a download cache."""
+    """As `run_command`, within what `access` allows.
+
+    `installing` adds the network and a download cache. `shared` gives it a task's /tmp and loopback.
+    """
     planned: list[_Invocation] = []
     notes: list[str] = []
     try:
         await see_through(
-            asyncio.to_thread(lambda: planned.append(_plan(argv, cwd, access, env or {}, installing)))
+            asyncio.to_thread(lambda: planned.append(_plan(argv, cwd, access, env or {}, installing, shared)))
         )
         call = planned[0]
         done = await run_command(
@@ -70,10 +75,9 @@ async def run_confined(
             notes = await see_through(asyncio.to_thread(planned[0].finish))
     if not call.under:
         return done
-    set_up = not (done.exit_code == 1 and done.stderr.startswith("bwrap: "))
-    return replace(
-        done, confined=True, started=done.started and set_up, stderr="\n".join((done.stderr, *notes))
-    )
+    set_up = not (done.exit_code == 1 and done.stderr.startswith(("bwrap: ", "nsenter: ")))
+    stderr = "\n".join((done.stderr, *notes))
+    return replace(done, confined=True, started=done.started and set_up, stderr=stderr, notes=tuple(notes))
 
 
 def environment_for(access: Access, more: Mapping[str, str]) -> dict[str, str]:
@@ -111,15 +115,20 @@ class _Invocation:
 
 
 def _plan(
-    argv: Sequence[str], cwd: str, access: Access, more: Mapping[str, str], installing: bool
+    argv: Sequence[str],
+    cwd: str,
+    access: Access,
+    more: Mapping[str, str],
+    installing: bool,
+    shared: TaskSandbox | None,
 ) -> _Invocation:
     program, obstacle = find_bubblewrap(access.commands)
     if not program and access.commands.sandbox == "required":
         raise Refusal("SANDBOX_UNAVAILABLE", _refused(obstacle))
     try:
         if program:
-            return _in_sandbox(program, argv, cwd, access, more, installing)
-        env = environment_for(access, more)
+            return _in_sandbox(program, argv, cwd, access, more, installing, shared)
+        env = environment_for(access, more) | (shared.unconfined() if shared else {})
         if not (argv and (view := access.worktree)):
             return _Invocation(argv, env)
         argv = [remap(word, view) for word in argv]
@@ -129,9 +138,17 @@ def _plan(
 
 
 def _in_sandbox(
-    program: str, argv: Sequence[str], cwd: str, access: Access, more: Mapping[str, str], installing: bool
+    program: str,
+    argv: Sequence[str],
+    cwd: str,
+    access: Access,
+    more: Mapping[str, str],
+    installing: bool,
+    shared: TaskSandbox | None,
 ) -> _Invocation:
     view = access.worktree
+    bubblewrap, network = (program, *_BASE), _network(access.commands.network or installing)
+    start = shared.confined(bubblewrap, network) if shared else (*bubblewrap, *network)
     # These are set inside the sandbox only: LD_PRELOAD, say, would take effect in bubblewrap itself.
     inside = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(TMP))
     if not access.commands.writable:
@@ -158,7 +175,8 @@ def _in_sandbox(
     guard = TamperGuard(Path(os.path.realpath(access.workspace)), recorded=not view)
     plan |= guard.mounts
     under = [
-        *(program, *_BASE, *_network(access.commands.network or installing), *options_for(plan)),
+        *start,
+        *options_for(shared.mounts(plan) if shared else plan),
         *(word for name, value in inside.items() for word in ("--setenv", name, value)),
         *("--chdir", str(shown_path(Path(os.path.realpath(cwd)), view)), "--"),
     ]

@@ -12,6 +12,7 @@ from ...protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
 from ...protocol.turns import Access
 from ..commands.confinement import environment_for, run_confined
 from ..commands.remapping import doubt_about
+from ..commands.task_sandbox import TaskSandbox
 from ..files.listing import contents
 from ..files.paths import Bounds
 
@@ -21,13 +22,19 @@ TAIL_CHARS = 2000
 _TAIL_BYTES = 4 * (TAIL_CHARS + 1)
 
 
-async def run_check(check: Check, access: Access, evidence_id: str) -> Evidence:
+async def run_check(
+    check: Check, access: Access, evidence_id: str, shared: TaskSandbox | None = None
+) -> Evidence:
     """Run a check and return its evidence. Its process group is gone afterwards, even on cancellation."""
-    return (await run_check_with_output(check, access, evidence_id))[0]
+    return (await run_check_with_output(check, access, evidence_id, shared=shared))[0]
 
 
 async def run_check_with_output(
-    check: Check, access: Access, evidence_id: str, stream_bytes: int = OUTPUT_BYTES
+    check: Check,
+    access: Access,
+    evidence_id: str,
+    stream_bytes: int = OUTPUT_BYTES,
+    shared: TaskSandbox | None = None,
 ) -> tuple[Evidence, str, str]:
     """Also give the head and tail of stdout and stderr, about `stream_bytes` of each."""
     cwd = await asyncio.to_thread(locate, check, access)
@@ -43,6 +50,7 @@ async def run_check_with_output(
             stream_bytes=stream_bytes,
             env=check.env,
             on_output=lambda fd, chunk: streams[fd].add(chunk),
+            shared=shared,
         )
     except Refusal as refusal:
         if refusal.code != "COMMAND_NOT_STARTED":

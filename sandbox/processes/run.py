@@ -45,6 +45,8 @@ class Finished(Data, frozen=True):
     confined: bool = False
     started: bool = True
     """False if the program could not be run, and `stderr` says why."""
+    notes: tuple[str, ...] = ()
+    """What the sandbox undid after the command. `stderr` ends with these."""
 
 
 async def run_command(
