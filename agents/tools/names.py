@@ -15,13 +15,16 @@ _OURS: dict[str, tuple[str, ...]] = {
     "grep": ("search",),
     "multiedit": ("edit",),
     "bash": ("shell",),
+    # The tools for background commands come with `shell`, so naming them changes nothing.
+    **dict.fromkeys(("shelloutput", "bashoutput", "taskoutput"), ()),
+    **dict.fromkeys(("shellstop", "killbash", "killshell", "taskstop"), ()),
 }
 _LACKING = frozenset(
     {
         *("websearch", "webfetch", "readimage", "lsp", "notebookread", "notebookedit"),
         *("task", "agent", "workflow", "skill", "slashcommand", "toolsearch", "structuredoutput"),
         *("todoread", "todowrite", "taskcreate", "taskget", "tasklist", "taskupdate"),
-        *("bashoutput", "killbash", "killshell", "taskoutput", "taskstop", "monitor", "powershell"),
+        *("monitor", "powershell"),
         *("askuserquestion", "sendmessage", "teamcreate", "teamdelete"),
         *("enterplanmode", "exitplanmode", "enterworktree", "exitworktree"),
         *("croncreate", "crondelete", "cronlist", "listmcpresourcestool", "readmcpresourcetool"),

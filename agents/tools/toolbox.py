@@ -28,6 +28,7 @@ from ...sandbox.files.deny_rules import why_command_denied, why_tool_denied
 from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.files.seen_files import forget_reads
 from .allow_patterns import granted_argv, grants
+from .background import BACKGROUND_TOOLS
 from .files import EDIT, READ, WRITE
 from .host_functions import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
@@ -111,6 +112,8 @@ class Toolbox:
             for tool in self._tools.values()
             if tool.name in named and (tool.needs == "read" or not setup.read_only)
         )
+        if SHELL in self.offered:
+            self.offered += tuple(tool for tool in BACKGROUND_TOOLS if tool.name not in self._tools)
 
     def show(self) -> tuple[Tool, ...]:
         """Choose the tools to describe to a model: those that it could be allowed, on demand if they are
@@ -119,6 +122,8 @@ class Toolbox:
         usable: list[Tool] = []
         for tool in self.offered:
             if why_tool_denied(self._access.deny, tool.name):
+                continue
+            if tool in BACKGROUND_TOOLS and SHELL not in usable:
                 continue
             if self._granted(tool) or self._access.attended or (tool is SHELL and self._access.allow):
                 usable.append(tool)
@@ -234,7 +239,9 @@ class Toolbox:
     def _granted(self, tool: Tool) -> bool:
         """Whether the permission level allows the tool. The host's own functions are always allowed."""
         level = self._access.permissions
-        return isinstance(tool, HostTool) or PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level)
+        if isinstance(tool, HostTool) or tool in BACKGROUND_TOOLS:
+            return True
+        return PERMISSIONS.index(tool.needs) <= PERMISSIONS.index(level)
 
     @property
     def _must_ask(self) -> bool:

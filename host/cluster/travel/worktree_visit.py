@@ -30,6 +30,7 @@ from ....protocol.messages import (
 from ....protocol.settings import WorktreeSettings
 from ....protocol.tasks import WorktreePath
 from ....protocol.turns import Access, Entry, Remarked, Said
+from ....sandbox.commands.background import commands_of
 from ....sandbox.files.paths import Bounds
 from ....sandbox.git import worktrees
 from ....sandbox.git.worktree_changes import some_names
@@ -149,7 +150,7 @@ class WorktreeVisit(TravelVisit):
         if not (copy := self._copy):
             return
         try:
-            state, too_large, whole, passing = await self._capture(copy)
+            state, too_large, whole, passing = await self._capture(copy, for_good)
             # The owner must never take the host's files for whole when they are not.
             if self._whole and not whole:
                 self._report(EditsSaved(False))
@@ -175,13 +176,20 @@ class WorktreeVisit(TravelVisit):
             )
         self._whole, self._too_large = whole, too_large
 
-    async def _capture(self, copy: WorkingCopy) -> Captured:
+    async def _capture(self, copy: WorkingCopy, for_good: bool) -> Captured:
         # The Child of a task that is being stopped may be removing the worktree, if that has no changes.
         async with worktrees.locked(Path(self._place.path)):
             if not await in_thread(os.path.exists, self._place.path):
                 return Captured(self._fresh, (), True)
             written = await in_thread(self._resolve_written, copy.access)
-            return await in_thread(capture, self._mirror.git, copy.worktree, written)
+            try:
+                return await in_thread(capture, self._mirror.git, copy.worktree, written)
+            except (Refusal, OSError):
+                commands = commands_of(copy.access)
+                if for_good or not (commands and commands.started):
+                    raise
+                # A background command may have removed a file as git read it. The next save makes up for it.
+                return Captured(self._saved, self._too_large, False)
 
     async def _send(self, state: t.WorktreeState) -> None:
         pack = self._arrival.folder / "work.pack"
