@@ -12,13 +12,14 @@ from support.model_turns import in_order, scripted
 
 
 def test_only_tools_that_a_call_could_get_are_offered(tmp_path):
+    shell = {"shell", "shell_output", "shell_stop"}
     with scripted("openai", tmp_path, lambda _: "done") as (bench, server):
         for options, expected in [
             ({}, set()),
-            ({"allow": ("pytest *",)}, {"shell"}),
+            ({"allow": ("pytest *",)}, shell),
             ({"permissions": "write"}, {"write", "edit"}),
             ({"permissions": "shell", "deny": ("Bash",)}, {"write", "edit"}),
-            ({"attended": True}, {"write", "edit", "shell"}),
+            ({"attended": True}, {"write", "edit", *shell}),
             ({"attended": True, "read_only": True}, set()),
         ]:
             bench.run(**options)

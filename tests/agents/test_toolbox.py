@@ -69,14 +69,14 @@ class HostTool:
 
 class TestGate:
     def test_schemas_are_flat_and_valid(self, call):
-        assert call.names == TOOL_NAMES
+        assert call.names == (*TOOL_NAMES, "shell_output", "shell_stop")
         for tool in call.box.offered:
             jsonschema.Draft202012Validator.check_schema(tool.parameters)
             assert tool.description
             assert all("type" in each for each in tool.parameters["properties"].values())
 
     def test_the_set_up_narrows_the_tools(self, make):
-        assert make("read").names == TOOL_NAMES
+        assert make("read").names == make().names
         assert make(tools=("Grep", "edit")).names == ("search", "edit")
         assert make(tools=()).names == ()
         call = make(read_only=True, allow=("*",))

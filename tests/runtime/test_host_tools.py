@@ -80,7 +80,7 @@ def test_a_task_is_offered_only_the_host_tools_that_it_may_call(host, serve):
     for options, expected in [
         ({"readOnly": True}, {"read", "list", "search", "shift"}),
         ({"tools": ["Read", "save"]}, {"read", "save"}),
-        ({"disallowedTools": ["save"]}, {*TOOL_NAMES, "shift"}),
+        ({"disallowedTools": ["save"]}, {*TOOL_NAMES, "shell_output", "shell_stop", "shift"}),
         ({"disallowedTools": ["Bash", "shift"]}, {*TOOL_NAMES, "save"} - {"shell"}),
     ]:
         result_of(runtime, ask(options))
