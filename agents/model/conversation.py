@@ -32,6 +32,7 @@ from .client import ModelClient
 from .gate import Gate
 from .images import tool_content
 from .instructions import NO_ANSWER, instructions_for, prompt
+from .lost_commands import LostCommands
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
 from .transcript import entry_of, filled_window, messages_of
@@ -67,6 +68,7 @@ class Conversation:
         self._asked = history[-1].asked if history else ()
         self._history = history = [entry for entry in history if not entry.checkpoint]
         self._messages += messages_of(history)
+        self._lost = LostCommands(turn, self._messages)
         earlier = () if turn.role else self._messages
         self._responses = [message for message in earlier if isinstance(message, ModelResponse)]
         """The responses that count against `max_turns`."""
@@ -212,9 +214,8 @@ class Conversation:
         self._say([*steers, *briefing], steers=len(steers))
 
     def _say(self, parts: Sequence[ModelRequestPart], steers: int = 0) -> None:
-        if not parts:
+        if not (message := self._lost.request(parts)).parts:
             return
-        message = ModelRequest(parts)
         self._messages.append(message)
         self._requester.context.add(message)
         self._channel.say(Said(entry_of(message, steers=steers)))
@@ -235,6 +236,7 @@ class Conversation:
         """Take up calls from before an interruption. One that may have begun never runs again."""
         checkpoint = self._checkpoint or _inferred_checkpoint(calls, self._asked)
         done = results_of(checkpoint) if checkpoint else []
+        self._lost.add(calls[: len(done)] if checkpoint and checkpoint.waiting else calls)
         if checkpoint and checkpoint.resume:
             return await self._step(calls, done, checkpoint)
         why = prompt("not_run" if checkpoint and checkpoint.waiting else "outcome_unknown")
