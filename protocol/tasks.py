@@ -141,6 +141,10 @@ class AgentType(Data, frozen=True):
     max_turns: int | None = None
     skills: tuple[str, ...] = ()
     """The skills to preload, as they were written."""
+    preloaded: str = ""
+    """Their text, once a run has loaded them."""
+    not_preloaded: tuple[str, ...] = ()
+    """A warning for each that it could not load."""
 
 
 class Setup(Data, frozen=True):

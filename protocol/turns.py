@@ -25,6 +25,25 @@ class WorktreeView(Data, frozen=True):
     """Variables for every command there."""
 
 
+class Skill(Data, frozen=True):
+    """What is known of a skill before it is loaded. Paths are real ones, on the host."""
+
+    name: str
+    """`plugin:name` for a plugin's."""
+    description: str
+    """Empty if models are not told of it."""
+    file: str
+    folder: str | None = None
+    """Where the files beside it are. A command, which is a skill in one file, has none."""
+    alias: str | None = None
+    """Its folder's name, if that differs from the name that it gives itself."""
+    plugin_root: str | None = None
+    refusal: str | None = None
+    """Why no agent may load it, if so."""
+    outside_scripts: bool = False
+    """It has programs beside it, which are not among the workspace's files."""
+
+
 class Access(Data, frozen=True):
     """What a child's tools may touch."""
 
@@ -51,6 +70,9 @@ class Access(Data, frozen=True):
     """If set, it takes the place of the workspace's AGENTS.md or CLAUDE.md."""
     data_root: str = ""
     """The host's data root. Tools may not enter it, even if it lies inside the workspace."""
+    skills: tuple[Skill, ...] = ()
+    readable: tuple[str, ...] = ()
+    """The real paths of folders that may be read although they are not the workspace's."""
 
     def for_script(self) -> "Access":
         """Secret files and deny rules bind agents, but not a script's own reads and declared checks."""

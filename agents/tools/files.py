@@ -24,6 +24,7 @@ from ...sandbox.files.paths import (
     text_only,
     writing,
 )
+from ...sandbox.files.readable import readable_file
 from ...sandbox.files.seen_files import SeenFile
 from ...sandbox.files.text_forms import in_form_of, is_utf8_text
 from ...sandbox.processes.shield import see_through
@@ -63,7 +64,7 @@ class Edit(Struct, frozen=True):
 
 
 def _read(call: Read, access: Access) -> dict[str, Json]:
-    if kept := output_file(access, call.path):
+    if kept := output_file(access, call.path) or readable_file(access, call.path):
         data = read_any(kept, call.path, size_limit(kept))
         if is_image(data):
             return _image(call, data)

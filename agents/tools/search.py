@@ -1,6 +1,7 @@
 """The tools that look through many files: list and search."""
 
 import asyncio
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -16,6 +17,7 @@ from ...protocol.provider_keys import hide_keys
 from ...protocol.turns import Access
 from ...protocol.values import clip
 from ...sandbox.checker.pool import Checker
+from ...sandbox.files.readable import folder_access
 from ...sandbox.files.search import Scope
 from ...sandbox.processes.environment import command_environment
 from .typed import PAGE_CHARS, TypedTool
@@ -66,15 +68,16 @@ def finding_tools(checker: Checker) -> tuple[Tool, Tool]:
 
 async def _list(checker: Checker, call: List, access: Access) -> dict[str, Json]:
     limit = min(call.limit or MAX_PATHS, MAX_PATHS)
+    scope, prefix = await asyncio.to_thread(_scope, call, access)
     found = await checker.call(
         "sandbox.files.search:find",
-        _scope(call, access),
+        scope,
         call.offset,
         limit,
         seconds=SECONDS,
         what="The listing",
     )
-    paths: list[str] = found["paths"]
+    paths: list[str] = [prefix + name for name in found["paths"]]
     total: int = found["total"]
     lines = _page(paths, limit if call.limit else _SHOWN_PATHS)
     end = call.offset + len(lines)
@@ -91,9 +94,10 @@ async def _list(checker: Checker, call: List, access: Access) -> dict[str, Json]
 
 async def _search(checker: Checker, call: Search, access: Access) -> dict[str, Json]:
     limit = min(call.limit or MAX_MATCHES, MAX_MATCHES // (1 + call.context))
+    scope, prefix = await asyncio.to_thread(_scope, call, access)
     # The search stops itself at 80% of the hard timeout, which only a runaway regex then reaches.
     arguments = (
-        _scope(call, access),
+        scope,
         call.pattern,
         call.ignore_case,
         call.context,
@@ -101,7 +105,7 @@ async def _search(checker: Checker, call: Search, access: Access) -> dict[str, J
         SECONDS * 0.8,
     )
     found = await checker.call("sandbox.files.search:search", *arguments, seconds=SECONDS, what="The search")
-    matches = await asyncio.to_thread(lambda: [_cut(match) for match in found["matches"]])
+    matches = await asyncio.to_thread(lambda: [_cut(match, prefix) for match in found["matches"]])
     skipped: list[str] = found["skipped"]
     lines = _page(_as_grep(matches), limit if call.limit else _SHOWN_MATCHES)
     end = call.offset + len(lines)
@@ -128,7 +132,8 @@ async def _search(checker: Checker, call: Search, access: Access) -> dict[str, J
     }
 
 
-def _cut(match: Json) -> Json:
+def _cut(match: Json, prefix: str) -> Json:
+    match["path"] = prefix + match["path"]
     match["text"] = _around(match["text"], match.pop("position"))
     for side in match.keys() & {"before", "after"}:
         match[side] = [_around(line, 0) for line in match[side]]
@@ -162,8 +167,13 @@ def _as_grep(matches: list[Json]) -> Iterator[str]:
         yield "\n".join(block)
 
 
-def _scope(call: List | Search, access: Access) -> Json:
-    return msgspec.to_builtins(Scope(access, call.path, call.glob or "", command_environment()))
+def _scope(call: List | Search, access: Access) -> tuple[Json, str]:
+    """Where to look, and what to put before the names that are found there. This blocks."""
+    path, prefix = call.path, ""
+    if other := folder_access(access, path):
+        access, path, prefix = other, os.path.expanduser(path), f"{other.workspace}/"
+    scope = Scope(msgspec.structs.replace(access, skills=()), path, call.glob or "", command_environment())
+    return msgspec.to_builtins(scope), prefix
 
 
 def _page(lines: Iterable[str], most: int) -> list[str]:

@@ -46,6 +46,9 @@ def plan_mounts(
     plan[shown_path(tree, view)] = Mount("write", tree)
     if view:
         plan |= _borrowed(view)
+    for folder in (each for each in map(Path, access.readable) if each not in plan and each.is_dir()):
+        if not _covered(folder, view) and _mount_over(folder, plan) in ("hide", "scratch"):
+            plan[folder] = Mount("read", folder)
     for each in access.commands.writable:
         path = _real(shown / os.path.expanduser(each))
         if path.exists() and not _covered(path, view) and path != shown_path(tree, view):

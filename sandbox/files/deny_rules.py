@@ -1,7 +1,7 @@
 """Applies the `permissions.deny` rules of Claude Code, such as `Read(./.env)` or `Bash(curl:*)`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ _OUR_TOOLS = {
     "MultiEdit": ("edit",),
     "Write": ("write",),
     "Bash": ("shell",),
+    "Skill": ("skill",),
 }
 
 
@@ -48,6 +49,16 @@ def why_tool_denied(rules: Iterable[str], tool: str) -> str | None:
         if not rule.pattern and (
             server or tool in _OUR_TOOLS.get(rule.tool, ()) or fnmatchcase(tool, rule.tool)
         ):
+            return rule.reason
+    return None
+
+
+def why_skill_denied(rules: Iterable[str], names: Collection[str]) -> str | None:
+    """Why a rule such as `Skill(deploy)` or `Skill(deploy *)` denies the skill that has these names."""
+    for rule in parse_rules(rules):
+        pattern = (rule.pattern or "*").removeprefix("/")
+        globs = (pattern, pattern.removesuffix(":*").removesuffix(" *"))
+        if rule.tool == "Skill" and any(fnmatchcase(name, glob) for name in names for glob in globs):
             return rule.reason
     return None
 

@@ -62,7 +62,7 @@ class ReadingVisit(TravelVisit):
                 async with folder.holding(snapshot.number, snapshot.files) as top:
                     if top and _holds(inside := _within(access, str(top), snapshot.top), path):
                         return await tool.call(arguments, inside)
-        return await self._read_on_host(tool, arguments)
+        return await self.read_on_host(tool, arguments)
 
     async def _ask_host(self, since: float) -> WorkspaceSnapshot:
         return await self._peer.call(TAKE_SNAPSHOT, SnapshotWanted(self._child, time.monotonic() - since))

@@ -19,7 +19,7 @@ from ....protocol.turns import Access, Said
 from ....sandbox.files.long_outputs import output_file
 from .waiting import in_thread
 
-READ_TOOLS = frozenset(("read", "list", "search"))
+READ_TOOLS = frozenset(("read", "list", "search", "skill"))
 _OUTPUT_NAME = re.compile(r"[0-9a-f]{16}")
 
 
@@ -76,10 +76,10 @@ class TravelVisit:
         """Carry out a call of `read`, `list` or `search`."""
         kept = output_file(access, str(arguments.get("path")))
         if kept and not await in_thread(os.path.exists, kept):
-            return await self._read_on_host(tool, arguments)
+            return await self.read_on_host(tool, arguments)
         return await tool.call(arguments, access)
 
-    async def _read_on_host(self, tool: Tool, arguments: dict[str, Json]) -> dict[str, Json]:
+    async def read_on_host(self, tool: Tool, arguments: dict[str, Json]) -> dict[str, Json]:
         return await self._peer.call(READ_ON_HOST, HostRead(self._child, tool.name, arguments))
 
     async def close(self) -> None:

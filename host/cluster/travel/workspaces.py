@@ -14,6 +14,7 @@ from ....protocol.ports import Tool
 from ....protocol.settings import WorktreeSettings
 from ....protocol.tasks import WorktreePath
 from ....protocol.turns import Access
+from ....sandbox.files.readable import is_elsewhere
 from ....sandbox.working_copy.setup import WorkingCopies, WorkingCopy
 from .bundles import BundleCache
 from .mirror import Mirror
@@ -85,4 +86,7 @@ class _ReadTool:
         self.needs: Permission = tool.needs
 
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
-        return await self._visits[access.outputs].read(self._tool, arguments, access)
+        visit = self._visits[access.outputs]
+        if self.name == "skill" or is_elsewhere(access, str(arguments.get("path"))):
+            return await visit.read_on_host(self._tool, arguments)
+        return await visit.read(self._tool, arguments, access)
