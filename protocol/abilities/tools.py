@@ -21,6 +21,7 @@ class Substitute(NamedTuple):
     for_user: str
 
 
+_SUPPLY = "An MCP server or Runtime(tools=…) can supply one."
 _SUBSTITUTES = {
     "Task Agent Workflow SendMessage TeamCreate TeamDelete": Substitute(
         "Do the work yourself.", "Have the script start the other agents, or run a team."
@@ -45,7 +46,7 @@ _SUBSTITUTES = {
     ),
     "ToolSearch": Substitute("Use the tools that you have.", "Agents need not load their tools."),
     "LSP PowerShell Monitor CronCreate CronDelete CronList ListMcpResourcesTool ReadMcpResourceTool": (
-        Substitute("Work without it.", "An MCP server or Runtime(tools=…) can supply such a tool.")
+        Substitute("Work without it.", _SUPPLY)
     ),
 }
 LACKING = {name: substitute for names, substitute in _SUBSTITUTES.items() for name in names.split()}
@@ -60,6 +61,18 @@ _NAMED = re.compile(
     r"|mcp__[\w-]{1,200}|(?P<phrase>[Ss]earch the (?:web|internet)\b))"
 )
 _FORBIDS = re.compile(r"(?:\b(?:not|never|no|without|avoid)|n\\?['\u2019]t)\b[^.;:!?\n]*\Z", re.IGNORECASE)
+
+
+def no_tool(name: str) -> Lack:
+    remedy = LACKING[name].for_user if name in LACKING else _SUPPLY
+    return Lack(name, f"Callboard has no tool '{name}'.", remedy)
+
+
+def no_server(tool: str) -> Lack:
+    """The lack of the server of `mcp__SERVER__TOOL`."""
+    server = tool.split("__")[1]
+    remedy = "Declare it in .mcp.json or under [mcp] in callboard.toml, and list it in any `tools`."
+    return Lack(f"mcp__{server}", f"Agents had no tools of an MCP server '{server}'.", remedy)
 
 
 def tools_named(text: str) -> Iterator[tuple[str, int]]:
