@@ -56,8 +56,9 @@ def fit_image(data: bytes, name: str) -> ShownImage:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
     except Exception as error:  # Decoders raise many kinds.
-        cause = "its header is not valid" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise Refusal("BAD_IMAGE", f"'{name}' is a damaged image: {cause}.") from None
+        cause = "" if isinstance(error, Image.UnidentifiedImageError) else f" ({error})"
+        problem = f"'{name}' is a damaged image, or of a rare kind that cannot be read{cause}."
+        raise Refusal("BAD_IMAGE", problem) from None
     raise too_large
 
 
@@ -98,7 +99,7 @@ def _fitted(image: "Image", data: bytes) -> ShownImage:
 def _in_plain_colours(image: "Image") -> "Image":
     if image.mode.startswith("I"):
         # Converting 16 bits to 8 would clip nearly everything to white.
-        image = image.convert("I").point(lambda value: value / 256)
+        image = image.convert("I").point(lambda value: value / 256)  # pyright: ignore[reportUnknownMemberType]
     plain = image.convert("RGBA" if image.has_transparency_data else "RGB")
     plain.info.clear()
     return plain
