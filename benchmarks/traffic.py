@@ -15,7 +15,7 @@ from sampling import HERE, Sample, figures_of, in_turns, scratch, spawned, sprea
 SYSTEMS = {"callboard": "Callboard", "langgraph": "LangGraph, durable", "openai-agents": "OpenAI Agents SDK"}
 MODELS = {
     "chat": "openai-chat:scripted",
-    "responses": "openai:gpt-5",
+    "responses": "openai:gpt-5.6",
     "anthropic": "anthropic:claude-sonnet-5-5",
 }
 FIGURES = {  # With their titles, digits and units.

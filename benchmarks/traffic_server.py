@@ -66,7 +66,7 @@ def anthropic_events(reply: Reply) -> Iterator[Event]:
 
 
 def responses_events(reply: Reply) -> Iterator[Event]:
-    about = {"id": f"resp_{reply.turn}", "object": "response", "created_at": 1, "model": "gpt-5"}
+    about = {"id": f"resp_{reply.turn}", "object": "response", "created_at": 1, "model": "gpt-5.6"}
     yield {"type": "response.created", "response": about | {"status": "in_progress", "output": []}}
     text: Event = {"type": "output_text", "text": WORD * reply.chunks, "annotations": []}
     message = {"type": "message", "id": f"msg_{reply.turn}", "role": "assistant", "content": [text]}

@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import signal
 import subprocess
 
 import pytest
@@ -9,6 +10,9 @@ from callboard import Runtime
 from support.agents import Gate, echo, fail
 from support.command import REPOSITORY
 from support.warm import EXECUTE, warm_starts
+
+# A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):

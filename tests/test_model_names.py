@@ -13,8 +13,8 @@ PROVIDERS = {"claude": "anthropic", "gpt": "openai", "deepseek": "deepseek"}
 NAME = re.compile(r"(?<![\w/@.-])(claude|gpt|deepseek)-[a-z0-9]+(?:[.-][a-z0-9]+)*")
 # Products, and open weights, which nobody can retire.
 NOT_HOSTED_MODELS = re.compile(r"claude-(code|plugin|agent|desktop)|deepseek-(ai|harness|r1)")
-# It lists old models' limits, for those who still reach one through a gateway.
-EXEMPT = ("tests/", "agents/model/options.py")
+# They have old models' limits and caching rules, for those who still reach one through a gateway.
+EXEMPT = ("tests/", "agents/model/options.py", "agents/model/caching/rules.py")
 
 
 def gone(text):
