@@ -12,7 +12,7 @@ from .catalog import Execution, Shelf
 from .errors import BadInput, suggest
 from .evidence import CheckOutcome
 from .scripts import Source
-from .settings import REHEARSAL, Settings, Tier, with_settings
+from .settings import REHEARSAL, Settings, Tier, WebSettings, with_settings
 from .tasks import Amount, EarlierUse
 
 Origin: TypeAlias = Literal[Shelf, "file", "inline", "run-snapshot", "team"]
@@ -33,6 +33,8 @@ class Options(Data, frozen=True):
     max_members: int | None = None
     untrusted: bool = False
     batch: bool = False
+    web: bool = False
+    """The setting `web.enabled`. The rest of that table belongs to the host."""
 
     @property
     def rehearsal(self) -> bool:
@@ -40,7 +42,8 @@ class Options(Data, frozen=True):
 
 
 def options_of(settings: Settings) -> Options:
-    return Options(**{name: getattr(settings, name) for name in Options.__struct_fields__})
+    same = {name: getattr(settings, name) for name in Options.__struct_fields__ if name != "web"}
+    return Options(**same, web=settings.web.enabled)
 
 
 def with_options(options: Options, changes: Mapping[str, object]) -> Options:
@@ -50,8 +53,14 @@ def with_options(options: Options, changes: Mapping[str, object]) -> Options:
         raise BadInput("UNKNOWN_SETTING", f"A run has no option '{key}'.{hint}")
     if changes.get("untrusted") and not options.untrusted:
         # These may have come from the project's own settings file, which is now untrusted.
-        options = replace(options, permissions="read", allow=())
-    return options_of(with_settings(Settings(**asdict(options)), changes, "The run's options"))
+        options = replace(options, permissions="read", allow=(), web=False)
+    before = replace(Settings(**asdict(options)), web=WebSettings(options.web))
+    after = with_settings(before, changes, "The run's options")
+    if after.web != WebSettings(after.web.enabled):
+        raise BadInput(
+            "BAD_SETTING", "A run's `web` is true or false. Give the rest to Runtime, or under [web]."
+        )
+    return options_of(after)
 
 
 def new_run_id() -> str:
@@ -111,6 +120,9 @@ class Launch(Data, frozen=True):
     existed resume without them."""
     earlier: EarlierUse | None = None
     """What its ancestors used, as it is shown."""
+    later_tools: bool = False
+    """Feature flag: a task's list of tools may hold the standard ones that came after the first six. Such
+    lists are part of cache keys, so runs stored before then resume without them."""
 
     @property
     def script_run_id(self) -> str:

@@ -1,5 +1,6 @@
 """The settings of `callboard.toml` and of `Runtime`'s keywords."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, cast
@@ -134,6 +135,33 @@ class Secrets(Struct, frozen=True):
     allow: tuple[Name, ...] = ()
 
 
+_DOMAIN = re.compile(r"(\*?\.)?[^\s/:*@,.][^\s/:*@,]*|\[?[\da-fA-F]*(:[\da-fA-F.]*){2,}\]?")
+
+
+class WebSettings(Struct, frozen=True):
+    """What `web_fetch` and `web_search` may reach. `web = true` is short for `enabled`."""
+
+    enabled: bool = False
+    allow_domains: tuple[str, ...] = ()
+    """Each with its subdomains. If it is empty, all are allowed."""
+    deny_domains: tuple[str, ...] = ()
+    allow_local: bool = False
+    """Whether private and loopback addresses may be fetched."""
+    search_url: str | None = None
+    """A SearXNG server, for models with no search of their own."""
+    native_search: bool = True
+    """Whether a provider's own search is used where there is one."""
+
+    def __post_init__(self) -> None:
+        for entry in (*self.allow_domains, *self.deny_domains):
+            if not _DOMAIN.fullmatch(entry):
+                raise ValueError(
+                    f"{entry!r} is not a domain such as example.com, with no scheme, port or path"
+                )
+        if self.search_url and not re.match(r"https?://[^/]", self.search_url):
+            raise ValueError("search_url must begin with http:// or https://")
+
+
 class AcpCommand(Struct, frozen=True):
     command: Argv
     env: dict[str, str] = field(default_factory=dict[str, str])
@@ -217,6 +245,7 @@ class Settings(Struct, frozen=True):
     """The address of a Ray cluster to run children on, or `auto` or `local`. False overrides it with None."""
     text_only_models: tuple[Name, ...] = ()
     """Models that cannot see images, for servers that drop them without an error."""
+    web: WebSettings = WebSettings()
 
 
 _SHAPE = types.type_info(Settings)
@@ -227,7 +256,9 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
     merged: dict[str, Any] = msgspec.to_builtins(settings)
     _refuse_unknown(changes, _SHAPE, "", where)
     for key, value in changes.items():
-        if isinstance(value, Mapping) and isinstance(merged[key], dict):
+        if key == "web" and isinstance(value, bool):
+            merged[key]["enabled"] = value
+        elif isinstance(value, Mapping) and isinstance(merged[key], dict):
             merged[key].update(value)
         elif value is not None:
             merged[key] = value

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .abilities.lack import Lack
 from .base import Data, Json, Message, Permission
-from .settings import Commands, Secrets
+from .settings import Commands, Secrets, WebSettings
 from .tasks import Amount, Price, Setup, TaskImage, Usage
 
 
@@ -73,6 +73,7 @@ class Access(Data, frozen=True):
     skills: tuple[Skill, ...] = ()
     readable: tuple[str, ...] = ()
     """The real paths of folders that may be read although they are not the workspace's."""
+    web: WebSettings = WebSettings()
 
     def for_script(self) -> "Access":
         """Secret files and deny rules bind agents, but not a script's own reads and declared checks."""
@@ -239,7 +240,9 @@ Instruction: TypeAlias = Steer | Recorded | ToolApproval | ToolResult | Proceed 
 
 # From the agent.
 
-Unpriced: TypeAlias = Literal["NO_USAGE", "PROVIDER_MODEL_UNPRICED", "CACHE_PRICE_UNKNOWN"]
+Unpriced: TypeAlias = Literal[
+    "NO_USAGE", "PROVIDER_MODEL_UNPRICED", "CACHE_PRICE_UNKNOWN", "SEARCH_PRICE_UNKNOWN"
+]
 
 
 class Said(Message, frozen=True):

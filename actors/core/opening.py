@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ...protocol import events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import fold
@@ -52,6 +54,7 @@ def access_of(opening: Opening, settings: Settings, root: str) -> Access:
         options.allow,
         attended=attended,
         data_root=root,
+        web=replace(settings.web, enabled=options.web),
         commands=settings.commands,
         secrets=settings.secrets,
         deny=launch.deny,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from ...agents.project.agent_types import PartlySupportedType, find_agent_type
+from ...agents.tools.names import WEB_TOOLS, translate
 from ...protocol.errors import Refusal, suggest
 from ...protocol.evidence import Check
 from ...protocol.launch import Options
@@ -38,6 +39,8 @@ class Roster:
     """The names of its MCP servers."""
     free: Collection[str] = ()
     """Function and ACP agents that the user says cost nothing."""
+    later_tools: bool = False
+    """See `Launch.later_tools`."""
 
 
 def route(
@@ -59,7 +62,9 @@ def route(
     ):
         tools, denied = request.tools if request.tools is not None else kind.tools, ()
     else:
-        tools, denied = choose_tools(request, kind, roster.tools, warn, roster.servers)
+        tools, denied = choose_tools(request, kind, roster.tools, warn, roster.servers, roster.later_tools)
+    if not (agent or options.web):
+        _warn_of_the_web((*(request.tools or ()), *(kind.tools or ())), roster, warn)
     if not agent and effort and effort not in EFFORTS:
         raise Refusal(
             "EFFORT_UNSUPPORTED", f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
@@ -110,6 +115,12 @@ def route(
         seed=request.seed,
         batch=batch and not (agent or options.rehearsal),
     )
+
+
+def _warn_of_the_web(listed: tuple[str, ...], roster: Roster, warn: Callable[[str], None]) -> None:
+    wanted = translate(name for name in listed if name != "*").known
+    if any(name in wanted and name not in roster.tools for name in WEB_TOOLS):
+        warn("Some tasks list WebFetch or WebSearch, and the web is off. --web turns it on.")
 
 
 def refuse_unmetered(agent: str, options: Options, roster: Roster, warn: Callable[[str], None]) -> None:

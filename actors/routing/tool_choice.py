@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 
 from ...agents.tools.mcp.names import EVERY_SERVER, MCP, covers, pattern, patterns, reaches
-from ...agents.tools.names import TOOL_NAMES, lacking, translate, translate_denied
+from ...agents.tools.names import LATER_TOOLS, TOOL_NAMES, lacking, translate, translate_denied
 from ...protocol.errors import Refusal, suggest
 from ...protocol.tasks import AgentType
 from ...protocol.values import clip
@@ -16,17 +16,20 @@ def choose_tools(
     host_tools: Collection[str],
     warn: Callable[[str], None],
     servers: Collection[str] | None = None,
+    later: bool = False,
 ) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     """Give `Setup.tools` and `Setup.denied_tools`.
 
     `servers` names the MCP servers. Without it, MCP names are passed on for `McpServers` to judge, and a
-    list that has to be spelled out holds only the MCP tools that were asked for by name.
+    list that has to be spelled out holds only the MCP tools that were asked for by name. `later` is the
+    run's `Launch.later_tools`.
     """
     lists = [each for each in (request.tools, kind.tools) if each is not None]
     forbidden = [*request.disallowed_tools, *kind.denied_tools]
     if not lists and not forbidden:
         return None, ()
-    own = (*TOOL_NAMES, *sorted(host_tools))
+    added = [name for name in LATER_TOOLS if later and name not in host_tools]
+    own = (*TOOL_NAMES, *added, *sorted(host_tools))
     for name in translate([*(request.tools or ()), *request.disallowed_tools]).unknown:
         if name not in host_tools:
             message = f"Unknown tool '{clip(name, 80)}'.{suggest(name, own)} Known: {', '.join(own)}."
@@ -40,7 +43,8 @@ def choose_tools(
 
     # Denying part of a tool, as in `Bash(rm *)`, denies the whole tool.
     bare = [name.partition("(")[0].strip() for name in forbidden]
-    denied_standard = translate_denied(name for name in bare if name not in host_tools)
+    standard = own if later else TOOL_NAMES
+    denied_standard = set(translate_denied(name for name in bare if name not in host_tools)) & set(standard)
     denied_hosted = [name for name in sorted(host_tools) if name in bare or "*" in bare]
     denied_served = [each for each in dict.fromkeys(patterns(bare)) if _may_exist(each, servers)]
     if not lists and not denied_standard and (denied_hosted or denied_served):

@@ -6,10 +6,14 @@ from typing import NamedTuple
 from ...protocol.values import clip
 
 TOOL_NAMES = ("read", "list", "search", "write", "edit", "shell")
+WEB_TOOLS = ("web_fetch", "web_search")
+LATER_TOOLS = (*WEB_TOOLS,)
+"""The other standard tools. A host's own tool may have one of these names, and then takes its place."""
 
 _OURS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in TOOL_NAMES},
-    "*": TOOL_NAMES,
+    **{name.replace("_", ""): (name,) for name in LATER_TOOLS},
+    "*": (*TOOL_NAMES, *LATER_TOOLS),
     "glob": ("list",),
     "ls": ("list",),
     "grep": ("search",),
@@ -21,7 +25,7 @@ _OURS: dict[str, tuple[str, ...]] = {
 }
 _LACKING = frozenset(
     {
-        *("websearch", "webfetch", "readimage", "lsp", "notebookread", "notebookedit"),
+        *("readimage", "lsp", "notebookread", "notebookedit"),
         *("task", "agent", "workflow", "skill", "slashcommand", "toolsearch", "structuredoutput"),
         *("todoread", "todowrite", "taskcreate", "taskget", "tasklist", "taskupdate"),
         *("monitor", "powershell"),
@@ -59,6 +63,12 @@ def translate(names: Iterable[str]) -> Translation:
 def translate_denied(names: Iterable[str]) -> tuple[str, ...]:
     """Translate denied tool names. `Bash(rm:*)` denies the whole shell, rather than be ignored."""
     return tuple(dict.fromkeys(ours for name in names for ours in _OURS.get(_parse(name)[0], ())))
+
+
+def later_name(name: str) -> str:
+    """Our name for a later tool that is called as prompts name it, such as `WebFetch`; else `name`."""
+    key = name.lower().replace("_", "")
+    return next((ours for ours in LATER_TOOLS if _OURS.get(key) == (ours,)), name)
 
 
 def lacking(name: str) -> str:

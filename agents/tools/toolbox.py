@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, cast
 
+from ...protocol.abilities.tools import WEB_OFF
 from ...protocol.base import PERMISSIONS, Json, Permission
 from ...protocol.errors import CallboardError, Refusal, suggest
 from ...protocol.ports import Tool
@@ -13,6 +14,7 @@ from ...protocol.provider_keys import hide_keys, refuse_placeholders
 from ...protocol.tasks import Setup
 from ...protocol.turns import (
     Access,
+    Lacked,
     MayHaveWritten,
     Remarked,
     Report,
@@ -33,10 +35,11 @@ from .files import EDIT, READ, WRITE
 from .host_functions import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
 from .mcp.names import McpNamed
-from .names import translate
+from .names import later_name, translate
 from .on_demand import held_back, on_demand
 from .search import finding_tools
 from .shell import SHELL
+from .web.tools import WEB_LACKS, WebTool
 
 MAX_OUTPUT_CHARS = 60_000
 """The limit on any tool's output. The standard tools stay below it by paging."""
@@ -107,6 +110,8 @@ class Toolbox:
         setup = self._setup
         named = set(self._tools) if setup.tools is None else self._named(setup.tools)
         named -= {*self._named(setup.denied_tools), *self._lent}
+        if not self._access.web.enabled:
+            named -= {name for name, tool in self._tools.items() if isinstance(tool, WebTool)}
         self.offered = tuple(
             tool
             for tool in self._tools.values()
@@ -175,6 +180,8 @@ class Toolbox:
             output = await self._bounded(well_formed(as_text(result.get("output", ""))))
             return {"ok": True} | result | {"output": output}
         except CallboardError as error:
+            if lack := WEB_LACKS.get(error.code):
+                self._report(Lacked(lack, well_formed(clip(f"{name} {arguments}", 500))))
             return refused(error.code, error.message)
         except (asyncio.CancelledError, GeneratorExit):
             raise
@@ -226,12 +233,16 @@ class Toolbox:
         return {*names, *served, *translate(name for name in names if name not in self._tools).known}
 
     def _find(self, name: str) -> Tool:
+        if name not in self._tools and later_name(name) in self._tools:
+            name = later_name(name)
         for tool in (*self._stand_ins.values(), *self.offered):
             if tool.name == name:
                 return tool
         own = self.offered if self._shown is None else self._shown
         names = [tool.name for tool in (*own, *(self._loan.offered if self._loan else ()))]
         choice = f"Its tools are {', '.join(names)}." if names else "It has no tools."
+        if isinstance(self._tools.get(name), WebTool) and not self._access.web.enabled:
+            raise Refusal("WEB_OFF", f"{WEB_OFF.for_model} {choice}")
         if name in self._tools:
             raise Refusal("TOOL_NOT_OFFERED", f"This task may not use {name}. {choice}")
         raise Refusal("UNKNOWN_TOOL", f"This task has no tool '{name}'.{suggest(name, names)} {choice}")

@@ -100,6 +100,7 @@ class _Player:
             launch.tools,
             launch.servers,
             settings.free_agents,
+            later_tools=launch.later_tools,
         )
         self._loader, self._now = loader, now_ms()
         opening = Opening(launch, roster, (), plan.memo, plan.replay)

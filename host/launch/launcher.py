@@ -73,7 +73,7 @@ class Launcher:
         project = self._project.for_run(workspace, base, bool(terms.options.get("untrusted")))
         options = options_of(project.settings)
         if guest:
-            options = replace(options, permissions="read", allow=())
+            options = replace(options, permissions="read", allow=(), web=False)
             if terms.options.get("model"):
                 # The host's default agent and tiers must not silently override the guest's model.
                 options = replace(options, default_agent=None, tiers={})
@@ -104,6 +104,7 @@ class Launcher:
             check_outcome=request.check_outcome if isinstance(request, Start) else "silent",
             base=base,
             task_controls=True,
+            later_tools=True,
         )
         return self._open(with_defaults(launch, terms.options), script, terms, project=project)
 
@@ -143,6 +144,7 @@ class Launcher:
             moves=earlier.moves,
             base=base,
             task_controls=True,
+            later_tools=True,
         )
         if script.name:
             launch = with_defaults(launch, terms.options)
@@ -238,7 +240,8 @@ class Launcher:
             deny = (*deny, *load_deny_rules(workspace))
             secrets, hosts = settings.secrets, self._settings.secrets
             allowed = tuple(each for each in secrets.allow if each in hosts.allow)
-            settings = replace(settings, secrets=Secrets((*secrets.deny, *hosts.deny), allowed))
+            secrets = Secrets((*secrets.deny, *hosts.deny), allowed)
+            settings = replace(settings, secrets=secrets, web=self._settings.web)
         warnings += [
             f"The MCP server '{name}' is left out: the host did not start with this run's settings."
             for name in project.servers
@@ -252,6 +255,7 @@ class Launcher:
             self._system.tool_names,
             servers,
             settings.free_agents,
+            later_tools=launch.later_tools,
         )
         if not replay:
             learn_keys(os.environ)

@@ -44,6 +44,11 @@ def wanted_launch(
     asked = reader.find(request.run_id)
     named = reader.launch(newest_of(reader, asked))
     vet_worktrees(reader, named)
+    if with_options(named.options, request.terms.options).web and not named.later_tools:
+        raise BadInput(
+            "BAD_CALL",
+            f"{named.run_id} began before Callboard had web tools. Resume it without them, or `rerun --web`.",
+        )
     if named.cast:
         return resumed_team(named, request), LoadedScript(named.source, "team", False, ())
     workspace = workspace_at(named.workspace)

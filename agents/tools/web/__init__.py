@@ -1,0 +1,1 @@
+"""The tools that `--web` offers. Importing them loads no HTTP or HTML library."""
