@@ -44,6 +44,29 @@ class Skill(Data, frozen=True):
     """It has programs beside it, which are not among the workspace's files."""
 
 
+class BaseCommit(Data, frozen=True):
+    """The commit from which a review takes the project's instructions."""
+
+    revision: str
+    ignored: tuple[str, ...] = ()
+    """The user's own untracked files and folders, from the checkout's top. They count as part of it."""
+
+
+class InstructionFile(Data, frozen=True):
+    name: str
+    """Its path in the workspace, with links followed."""
+    text: str
+    folder: str = ""
+    """It applies to the files beneath this folder."""
+    paths: tuple[str, ...] = ()
+    """If there are any, only to those that match one of these patterns, from `folder`."""
+
+
+class FolderInstructions(Data, frozen=True):
+    files: tuple[InstructionFile, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
 class Access(Data, frozen=True):
     """What a child's tools may touch."""
 
@@ -66,8 +89,8 @@ class Access(Data, frozen=True):
     """The project's `permissions.deny` rules as written, such as `Read(./.env)` or `Bash(curl:*)`."""
     servers: tuple[str, ...] | None = None
     """If set, the only MCP servers that may be used."""
-    instructions: str | None = None
-    """If set, it takes the place of the workspace's AGENTS.md or CLAUDE.md."""
+    base: BaseCommit | None = None
+    """If set, the project's instructions come from there, and not from the workspace."""
     data_root: str = ""
     """The host's data root. Tools may not enter it, even if it lies inside the workspace."""
     skills: tuple[Skill, ...] = ()
@@ -115,6 +138,8 @@ class Entry(Data, frozen=True):
     """For a wait that was stored with no checkpoint, what its questions tell. Set on a resume, not stored."""
     collected: bool = False
     """A response from a batch. While it is the conversation's last entry, none of its calls has begun."""
+    instructions: tuple[str, ...] = ()
+    """The names of the project's instruction files that its first user message gives."""
 
 
 class LentTool(Data, frozen=True):

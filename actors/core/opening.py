@@ -12,7 +12,7 @@ from ...protocol.launch import Launch
 from ...protocol.settings import Settings
 from ...protocol.tasks import Setup
 from ...protocol.teams.events import TeamEventData
-from ...protocol.turns import Access, Role
+from ...protocol.turns import Access, BaseCommit, Role
 from ..routing.route import Roster
 from .endings import close_children
 from .memo import Memo
@@ -39,8 +39,8 @@ class Opening:
     """The events of an ended team that this one takes over."""
     settings: Settings | None = None
     """In place of the host's, as a review or an untrusted run takes less from the project's files."""
-    instructions: str | None = None
-    """For a review, the project's instructions as its base has them."""
+    base: BaseCommit | None = None
+    """Set for a review."""
     stop: str | None = None
     """If set, the run only stops, for this reason. It needs an actor to cancel and collect its batches."""
 
@@ -59,7 +59,7 @@ def access_of(opening: Opening, settings: Settings, root: str) -> Access:
         secrets=settings.secrets,
         deny=launch.deny,
         servers=launch.servers if opening.settings else None,
-        instructions=opening.instructions,
+        base=opening.base,
     )
 
 

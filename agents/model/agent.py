@@ -13,6 +13,8 @@ from ...protocol.tasks import Setup
 from ...protocol.turns import Remarked, Report, Turn, TurnEnd
 from ..channel import Channel
 from ..loop_turns import LoopTurns
+from ..project.instruction_files import read_instructions
+from ..project.task_instructions import InstructionSource, TaskInstructions
 from ..tools.lent import Loan
 from ..tools.toolbox import Toolbox
 from .batch.service import ModelBatches
@@ -33,13 +35,15 @@ class ModelAgent:
         settings: Settings,
         more_tools: Callable[[Turn, Callable[[Report], None]], Awaitable[Sequence[Tool]]] | None = None,
         gate: Gate | None = None,
+        instructions: InstructionSource = read_instructions,
     ) -> None:
         """`more_tools` gives those that depend on the turn, such as an MCP server's.
 
-        `gate` is given if other agents share it.
+        `gate` is given if other agents share it, and `instructions` if the project is on another machine.
         """
         self._more_tools = more_tools
         self._tools = tools
+        self._instructions = instructions
         self._loop = loop
         self._settings = settings
         self._gate = gate or HostGate(settings)
@@ -83,7 +87,10 @@ class ModelAgent:
             channel.report(Remarked(notice))
         if self._more_tools and not turn.repair:
             toolbox.add(await self._more_tools(turn, channel.report))
-        return await Conversation(turn, client, self._gate, toolbox, loan, channel, self._settings).run()
+        project = TaskInstructions(turn, self._instructions, channel.report)
+        return await Conversation(
+            turn, client, self._gate, toolbox, loan, channel, self._settings, project
+        ).run()
 
     async def _client(self, name: str) -> "ModelClient":
         return self._clients.get(name) or await self._loop.run_in_executor(self._loader, self._load, name)

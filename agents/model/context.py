@@ -46,6 +46,8 @@ class ContextWindow:
         self._dropped = False
         self.pinned: list[ModelRequestPart] | None = None
         """If set, the only user messages after the prompt that survive trimming. Teams set it."""
+        self.instructions: dict[str, tuple[str, ...]] = {}
+        """The user messages that brought the project's instructions, each with the names of its files."""
         # One at a time, so that a conversation that is resumed loses the same images, and stays cached.
         for message in messages:
             self.add(message)
@@ -62,6 +64,16 @@ class ContextWindow:
     def tokens(self, per_byte: float) -> int:
         """Estimate the tokens: the last count, plus the bytes since. `per_byte=1` gives an upper bound."""
         return self._counted_tokens + round((self.size - self._counted_bytes) * per_byte)
+
+    def instruction_files(self) -> set[str]:
+        """The files whose instructions are still here. Any that were dropped can be given again."""
+        parts = (part for message in self.messages for part in message.parts) if self.instructions else ()
+        return {name for part in parts for name in self._files_in(part)}
+
+    def _files_in(self, part: ModelRequestPart | ModelResponsePart) -> tuple[str, ...]:
+        if isinstance(part, UserPromptPart) and isinstance(part.content, str):
+            return self.instructions.get(part.content, ())
+        return ()
 
     def seems_cut(self, usage: Usage) -> bool:
         """Whether the token count suggests that the server truncated the input. Call it before `add`."""
@@ -185,7 +197,7 @@ class ContextWindow:
 
     def _stays(self, part: ModelRequestPart) -> bool:
         if self.pinned is None:
-            return isinstance(part, UserPromptPart)
+            return isinstance(part, UserPromptPart) and not self._files_in(part)
         return any(part is each for each in self.pinned)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, cast
 
@@ -24,6 +24,7 @@ from ...protocol.tasks import ShownImage
 from ...protocol.turns import Answered, AskedCall, Checkpoint, Deferred, Failed, Said, Turn
 from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
 from ..channel import Channel
+from ..project.task_instructions import TaskInstructions
 from ..tools.images import result_images
 from ..tools.lent import Loan, lent_refusal
 from ..tools.toolbox import Toolbox
@@ -31,7 +32,7 @@ from .checkpoints import StepProgress, checkpoint_after, results_of
 from .client import ModelClient
 from .gate import Gate
 from .images import tool_content
-from .instructions import NO_ANSWER, instructions_for, prompt
+from .instructions import NO_ANSWER, instructions_for, prompt, scoped_instructions
 from .lost_commands import LostCommands
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
@@ -50,6 +51,7 @@ class Conversation:
         loan: Loan,
         channel: Channel,
         settings: Settings,
+        project: TaskInstructions,
     ) -> None:
         self._turn = turn
         self._client = client
@@ -58,6 +60,7 @@ class Conversation:
         self._channel = channel
         self._gate = gate
         self._settings = settings
+        self._project = project
         self._max_turns = turn.setup.max_turns or settings.max_turns
         self._messages: list[ModelMessage] = [ModelRequest([UserPromptPart(well_formed(turn.prompt))])]
         history = [entry for entry in turn.history if entry.repair == turn.repair]
@@ -125,7 +128,8 @@ class Conversation:
 
     async def _prepare(self) -> None:
         turn, own = self._turn, self._toolbox.show()
-        instructions = await asyncio.to_thread(instructions_for, turn, has_tools=bool(own))
+        files = () if turn.repair else await self._project.at_start()
+        instructions = instructions_for(turn, files, has_tools=bool(own))
         tools = (*own, *self._loan.offered)
         if turn.repair:
             # Do not enforce the schema in a repair, or the model could not reply NO_ANSWER.
@@ -133,6 +137,10 @@ class Conversation:
         self._requester = Requester(
             turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
         )
+        for entry, message in zip(self._history, self._messages[1:], strict=True):
+            if entry.instructions:
+                text = next(part.content for part in message.parts if isinstance(part, UserPromptPart))
+                self._requester.context.instructions[str(text)] = entry.instructions
         if turn.role:
             # A resumed turn still needs the steering message that began it, so pin that.
             places = [] if turn.steers else [at for at, entry in enumerate(self._history, 1) if entry.steers]
@@ -196,29 +204,39 @@ class Conversation:
         )
 
     async def _lead_in(self, parts: Sequence[ModelRequestPart]) -> None:
-        """Record what precedes a request: `parts`, any steering messages, and last the team's briefing."""
+        """Record what precedes a request: `parts`, the project's instructions for the files that those read,
+        any steering messages, and last the team's briefing.
+        """
+        context, paths = self._requester.context, list(_paths_read(self._messages[-1], parts))
         try:
+            files = await self._project.on_reading(paths, context.instruction_files()) if paths else ()
             briefing = [UserPromptPart(text)] if (text := await self._loan.briefing()) else []
         except asyncio.CancelledError:
             self._say(parts)
             raise
+        if names := tuple(file.name for file in files):
+            # A message of its own, since a file's content could pose as instructions within a tool's result.
+            parts = [*parts, UserPromptPart(text := scoped_instructions(files))]
+            context.instructions[text] = names
         if self._turn.repair or not self._channel.steers:
-            self._say([*parts, *briefing])
+            self._say([*parts, *briefing], instructions=names)
             return
         steers = [UserPromptPart(well_formed(steer)) for steer in self._channel.steers]
         self._channel.steers = []
         self._repeats.reset()
         if (pinned := self._requester.context.pinned) is not None:
             pinned += steers
-        self._say(parts)
+        self._say(parts, instructions=names)
         self._say([*steers, *briefing], steers=len(steers))
 
-    def _say(self, parts: Sequence[ModelRequestPart], steers: int = 0) -> None:
+    def _say(
+        self, parts: Sequence[ModelRequestPart], steers: int = 0, instructions: tuple[str, ...] = ()
+    ) -> None:
         if not (message := self._lost.request(parts)).parts:
             return
         self._messages.append(message)
         self._requester.context.add(message)
-        self._channel.say(Said(entry_of(message, steers=steers)))
+        self._channel.say(Said(replace(entry_of(message, steers=steers), instructions=instructions)))
 
     def _hear(self, heard: Heard) -> None:
         response = heard.response
@@ -304,6 +322,13 @@ def _arguments(call: ToolCallPart) -> dict[str, Json]:
     if not isinstance(arguments, dict):
         raise BadInput("BAD_ARGUMENTS", f"{what} must be a JSON object.")
     return cast("dict[str, Json]", arguments)
+
+
+def _paths_read(response: ModelMessage, results: Sequence[ModelRequestPart]) -> Iterator[str]:
+    calls = response.tool_calls if isinstance(response, ModelResponse) else ()
+    for call, result in zip(calls, results, strict=False):
+        if call.tool_name == "read" and isinstance(result, ToolReturnPart) and result.outcome == "success":
+            yield str(_arguments(call).get("path", ""))
 
 
 def _inferred_checkpoint(calls: Sequence[ToolCallPart], asked: Sequence[AskedCall]) -> Checkpoint | None:

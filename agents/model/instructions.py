@@ -2,20 +2,15 @@
 
 import functools
 import json
-import os
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from ...protocol.provider_keys import hide_keys
-from ...protocol.turns import Turn
+from ...protocol.turns import InstructionFile, Turn
 from ...protocol.values import well_formed
 from ...sandbox.commands.mounts import shown_path
 
-PROJECT_FILES = ("AGENTS.md", "CLAUDE.md")
-MAX_PROJECT_CHARS = 40_000
 NO_ANSWER = "NO_ANSWER"
 """What a format repair replies if there is nothing to put into the format."""
 
@@ -38,19 +33,15 @@ class SystemPrompt(NamedTuple):
         return _joined(*self[start:end])
 
 
-def instructions_for(turn: Turn, *, has_tools: bool) -> SystemPrompt:
-    """The system prompt for a turn. It reads files, so call it off the loop."""
+def instructions_for(turn: Turn, files: Iterable[InstructionFile], *, has_tools: bool) -> SystemPrompt:
+    """The system prompt for a turn, with the project's instruction `files`."""
     access, setup = turn.access, turn.setup
     schema = ""
     if setup.output_schema is not None:
         schema = _joined(prompt("schema", schema=json.dumps(setup.output_schema, ensure_ascii=False)))
     if turn.repair:
         return SystemPrompt(schema=schema, own=prompt("repair", no_answer=NO_ANSWER))
-    project = access.instructions
-    if project is None:
-        project = _recent_instructions(
-            access.workspace, access.data_root, (turn.run_id, int(time.monotonic()))
-        )
+    project = _joined(*(prompt("project", name=file.name, text=file.text) for file in files))
     common = _joined("" if turn.role else prompt("role"), prompt("material"), project)
     workspace = prompt("workspace", path=str(shown_path(Path(access.workspace), access.worktree)))
     role = _joined(*_permissions(turn, has_tools), setup.instructions.strip(), workspace)
@@ -63,6 +54,17 @@ def instructions_for(turn: Turn, *, has_tools: bool) -> SystemPrompt:
         # Each of a team's roles has its own tools, which come first, so roles share nothing.
         common, role = _joined(common, role), ""
     return SystemPrompt(common, role, schema, _joined(scopes))
+
+
+def scoped_instructions(files: Iterable[InstructionFile]) -> str:
+    """The message that brings the project's instructions for files that a model has just read."""
+    sections = [prompt("project_scoped")]
+    for file in files:
+        limits = [f"beneath `{file.folder}/`"] if file.folder else []
+        limits += [f"that match {' or '.join(f'`{each}`' for each in file.paths)}"] if file.paths else []
+        name = f"{file.name}, for files {' '.join(limits)}"
+        sections.append(prompt("project", name=name, text=file.text))
+    return _joined(*sections)
 
 
 def _permissions(turn: Turn, has_tools: bool) -> Iterator[str]:
@@ -79,43 +81,6 @@ def _permissions(turn: Turn, has_tools: bool) -> Iterator[str]:
 
 def _joined(*sections: str) -> str:
     return well_formed("\n\n".join(filter(None, sections)))
-
-
-@functools.lru_cache(64)
-def _recent_instructions(folder: str, data_root: str, _when: object) -> str:
-    """`project_instructions`, cached for a second per run: file reads are slow while a busy loop holds the
-    GIL.
-    """
-    return project_instructions(folder, data_root)
-
-
-def project_instructions(folder: str, data_root: str = "", *, linked: bool = False) -> str:
-    """Read AGENTS.md or CLAUDE.md. With `linked`, it may be a symlink to such a file outside the folder."""
-    workspace = Path(os.path.realpath(folder))
-    # Files in the data root are hidden, unless the workspace is itself a worktree in there.
-    root = os.path.realpath(data_root)
-    hides = data_root and not workspace.is_relative_to(root)
-    for name in PROJECT_FILES:
-        path = Path(os.path.realpath(workspace / name))
-        inside = path.is_relative_to(workspace) or (linked and path.name in PROJECT_FILES)
-        if not inside or (hides and path.is_relative_to(root)):
-            continue
-        if text := _read_start(path):
-            return prompt("project", name=name, text=text)
-    return ""
-
-
-def _read_start(path: Path) -> str:
-    try:
-        if not path.is_file():
-            return ""
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            # Redact before truncating, which could cut an API key in two.
-            whole = hide_keys(file.read(2 * MAX_PROJECT_CHARS))
-            text, more = whole[:MAX_PROJECT_CHARS], whole[MAX_PROJECT_CHARS:]
-    except OSError:
-        return ""
-    return text.strip() + ("\n[The rest of the file is left out.]" if more else "")
 
 
 @functools.cache

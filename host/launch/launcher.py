@@ -16,7 +16,6 @@ from ...actors.core.memo import Memo
 from ...actors.core.opening import Opening
 from ...actors.core.replay import Replay
 from ...actors.routing.route import NO_MODEL, Roster, refuse_unmetered
-from ...agents.model.instructions import project_instructions
 from ...agents.project.agent_types import find_agent_type
 from ...agents.project.definitions import load_agent_types
 from ...protocol.catalog import Shelf
@@ -34,7 +33,7 @@ from ..live.actor_system import ActorSystem
 from ..live.runs import LiveRuns
 from ..project.deny_rules import load_deny_rules
 from ..project.inputs import workspace_at
-from ..project.settings import Project, settings_folder
+from ..project.settings import Project, settings_source
 from ..scripts.loader import LoadedScript
 from .limits import refuse_too_low
 from .resume import newest_of, plan_resume, same_work, wanted_launch
@@ -231,10 +230,9 @@ class Launcher:
                 f"This run needs the function agents {', '.join(missing)}. Resume it in the program that has"
                 " them, with runtime.resume(run_id) or Runtime(resume=True).",
             )
-        with settings_folder(workspace, launch.base) as folder:
+        with settings_source(workspace, launch.base) as (folder, base):
             types, warnings = load_agent_types(str(folder), controls=launch.task_controls)
             deny = load_deny_rules(folder)
-            instructions = project_instructions(str(folder), linked=True) if launch.base else None
         if launch.base and launch.generated:
             # A model chose the base, and must not gain access to files by picking one with older rules.
             deny = (*deny, *load_deny_rules(workspace))
@@ -306,7 +304,7 @@ class Launcher:
         memo = Memo() if memo is None else memo
         own_settings = settings if launch.base or project is not self._project else None
         opening = Opening(launch, roster, tuple(notes), memo, replay, lift, terms.approved, roles, inherited)
-        self._runs.start(dataclasses.replace(opening, settings=own_settings, instructions=instructions))
+        self._runs.start(dataclasses.replace(opening, settings=own_settings, base=base))
         return launch.run_id
 
     def _granted_since(self, launch: Launch) -> bool:

@@ -10,6 +10,7 @@ from ...agents.tools.mcp.config import Declared, declared_servers
 from ...protocol.errors import BadInput, Refusal
 from ...protocol.launch import Launch
 from ...protocol.settings import Settings
+from ...protocol.turns import BaseCommit
 from ...sandbox.git.plumbing import Git
 from ...workflows.review.base import Base
 from .inputs import load_settings, set_aside_tampering
@@ -30,14 +31,23 @@ def opened_base(workspace: Path, revision: str) -> Generator[Base]:
 
 
 @contextmanager
-def settings_folder(workspace: Path, revision: str | None) -> Generator[Path]:
-    """Yield the folder to read callboard.toml, .mcp.json and the like from: the workspace, or `revision`."""
+def settings_source(workspace: Path, revision: str | None) -> Generator[tuple[Path, BaseCommit | None]]:
+    """Yield the folder to read callboard.toml, .mcp.json and the like from: the workspace, or `revision`.
+
+    With it comes the commit, if any, for what agents read once that folder is gone.
+    """
     set_aside_tampering(workspace)
     if revision is None:
-        yield workspace
+        yield workspace, None
         return
     with opened_base(workspace, revision) as base:
-        yield base.settings_folder(workspace)
+        yield base.settings_folder(workspace), base.commit()
+
+
+@contextmanager
+def settings_folder(workspace: Path, revision: str | None) -> Generator[Path]:
+    with settings_source(workspace, revision) as (folder, _):
+        yield folder
 
 
 class Project:

@@ -11,6 +11,7 @@ from msgspec import Meta
 from ..base import Data, Json
 from ..limits import MIB
 from ..tasks import Worktree
+from ..turns import FolderInstructions
 from .calls import Method
 
 CHUNK_BYTES = MIB // 2
@@ -159,5 +160,12 @@ class HostRead(Data, frozen=True):
 
 
 READ_ON_HOST = Method("travel.read_on_host", HostRead, dict[str, Json])
-READ_INSTRUCTIONS = Method("travel.read_instructions", int, str)
-"""Gives the AGENTS.md or CLAUDE.md of a child's workspace, as its prompt has it."""
+
+
+class InstructionsWanted(Data, frozen=True):
+    child: int
+    folder: str
+    """In its workspace."""
+
+
+READ_INSTRUCTIONS = Method("travel.read_instructions", InstructionsWanted, FolderInstructions)

@@ -78,20 +78,26 @@ class Bounds:
             real = self.follow(path)
             if os.path.realpath(real) != real or os.path.islink(real):
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        self.refuse_outside(real, path)
+        return real
+
+    def refuse_outside(self, real: str, path: str) -> None:
         if not self._reaches(real):
             raise Refusal("PATH_OUTSIDE_WORKSPACE", f"'{path}' leads outside the workspace, {self.project}.")
         if not self.holds(real):
             raise Refusal("PATH_HIDDEN", f"'{path}' is in Callboard's data root, which tools cannot reach.")
-        return real
 
     def resolve_for_reading(self, path: str) -> str:
         """As `resolve`, for content that an agent is shown."""
         real = self.resolve(path)
+        self.refuse_closed(real, path)
+        return real
+
+    def refuse_closed(self, real: str, path: str) -> None:
         end = "/" if os.path.isdir(real) else ""
         for each in {real, self._as_written(path)}:
             if reason := self.closed.why_unreadable(each + end):
                 raise Refusal("PATH_CLOSED", f"'{path}' is closed to agents: {reason}")
-        return real
 
     def resolve_for_writing(self, path: str) -> str:
         real = self.resolve(path)

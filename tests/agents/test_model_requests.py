@@ -9,7 +9,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from callboard.agents.model.instructions import MAX_PROJECT_CHARS
 from callboard.protocol.errors import Refusal
 from callboard.protocol.turns import Answered, Failed
 from support.model_server import Error
@@ -40,6 +39,7 @@ def test_instructions_put_what_is_shared_first(tmp_path):
     sections = [
         "returned to a program",
         "\nUse tabs.\nIt costs $5, naïvely.\n",
+        "Use spaces.",
         "read and change files",
         "`pytest *`",
         "You review.",
@@ -47,18 +47,10 @@ def test_instructions_put_what_is_shared_first(tmp_path):
         json.dumps(SCHEMA, ensure_ascii=False),
     ]
     assert sorted(sections, key=text.index) == sections
-    assert "Use spaces." not in text
 
 
 def test_a_read_only_child_is_told_so(tmp_path):
     assert "not change them" in instructions(tmp_path, permissions="shell", read_only=True)
-
-
-def test_project_instructions_are_bounded(tmp_path):
-    (tmp_path / "CLAUDE.md").write_bytes(b"\xff" + b"z" * 10 * MAX_PROJECT_CHARS)
-    text = instructions(tmp_path)
-    assert "left out" in text
-    assert MAX_PROJECT_CHARS < len(text) < 2 * MAX_PROJECT_CHARS
 
 
 @pytest.mark.parametrize("kind", ["outside", "hidden", "loop", "fifo"])

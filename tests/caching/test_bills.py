@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from callboard.agents.model.instructions import project_instructions, prompt
+from callboard.agents.model.instructions import prompt
 from callboard.cli.commands.usage import usage
 from callboard.storage.reader import Reader
 from callboard.storage.spending import spending_of_root
@@ -38,7 +38,8 @@ def test_prompts_that_share_their_start_pay_for_it_once_and_read_the_same(host, 
     assert sorted("".join(request.user_texts) for request in server.requests) == prompts
     system = "\n\n".join(
         [
-            *(prompt("role"), prompt("material"), project_instructions(str(tmp_path))),
+            *(prompt("role"), prompt("material")),
+            prompt("project", name="AGENTS.md", text=(tmp_path / "AGENTS.md").read_text().strip()),
             *(prompt("no_tools" if api == "chat" else "may_read"), prompt("workspace", path=str(tmp_path))),
         ]
     )

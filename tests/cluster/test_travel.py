@@ -253,6 +253,18 @@ def test_a_reader_sees_the_checkout_as_it_is_now(away, serve, project, tmp_path,
     assert {path: path.read_bytes() for path in project.glob(".git/**/*") if path.is_file()} == before
 
 
+@pytest.mark.parametrize("isolation", [None, "worktree"])
+def test_nested_instructions_come_with_a_read(away, serve, project, isolation):
+    rule = "---\npaths: '*.py'\n---\nFor Python."
+    commit(project, {"src/a.py": "", "src/CLAUDE.md": "For src.", ".claude/rules/python.md": rule})
+    server = serve(steps(*(Call("read", {"path": path}) for path in (f"{project}/src/a.py", "src/a.py"))))
+    run = start(away(permissions="read")[0], isolation=isolation)
+    assert len(outputs(run)) == 2
+    assert data_of(run, "agent-started")[0]["node"] == "node-1"
+    for text in ("For Python.", "For src."):
+        assert [json.dumps(request.body).count(text) for request in server.requests] == [0, 1, 1]
+
+
 def test_the_next_worker_has_the_edits_and_outputs_that_the_conversation_remembers(away, serve, project):
     commit(project, {".env": SECRET, ".gitignore": "out/\nnode_modules/\n"})
     killed = threading.Event()

@@ -12,10 +12,12 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from ...protocol.errors import BadInput
+from ...protocol.turns import BaseCommit
+from ...protocol.values import well_formed
 from ...sandbox.files.protected import DEFAULT_ROOT
 from ...sandbox.git.plumbing import Git
 
-_STEERING = ("callboard.toml", ".mcp.json", "AGENTS.md", "CLAUDE.md", ".claude")
+_STEERING = ("callboard.toml", ".mcp.json", ".claude", ".agents")
 _GIT_RULES = (".gitignore", ".gitattributes")
 _LINK, _SUBMODULE = "120000", "160000"
 _MAX_LINK_HOPS = 8
@@ -83,6 +85,9 @@ class Base:
                     with suppress(OSError):
                         level += [f"{name}/{each}" for each in sorted(os.listdir(path))]
         return found
+
+    def commit(self) -> BaseCommit:
+        return BaseCommit(self._revision, tuple(sorted(n for n in self._own if n == well_formed(n))))
 
     def settings_folder(self, workspace: Path) -> Path:
         """A copy of `workspace` with only the base's config files, and links to the user's ignored files."""
@@ -159,11 +164,15 @@ class Base:
             if Path(os.path.realpath(link)).is_relative_to(self.checkout.top):
                 link.unlink()
 
-    def _link_ignored(self) -> None:
-        top, copy = self.checkout.top, self._files.top
+    @cached_property
+    def _own(self) -> set[str]:
+        """The user's own files and folders: ignored, and in neither the base nor the change."""
         head = self.checkout.find("HEAD^{tree}")
         committed = self.checkout.fields("ls-tree", "-r", "-t", "--name-only", head) if head else []
-        own = set(self.untracked.ignored).difference(committed, self._modes)
+        return set(self.untracked.ignored).difference(committed, self._modes)
+
+    def _link_ignored(self) -> None:
+        top, copy, own = self.checkout.top, self._files.top, self._own
         for name in (each for each in own if DEFAULT_ROOT not in each.split("/")):
             link, target = copy / name, Path(os.path.realpath(top / name))
             if target.is_relative_to(top):

@@ -30,11 +30,10 @@ class ReadingVisit(TravelVisit):
         self,
         arrival: Arrival,
         assignment: Assignment,
-        instructions: str,
         snapshots: Recent[WorkspaceSnapshot],
         folder_of: Callable[[str], SnapshotFolder],
     ) -> None:
-        super().__init__(arrival, assignment, replace(assignment.turn.access, instructions=instructions))
+        super().__init__(arrival, assignment, assignment.turn.access)
         self._snapshots, self._folder_of = snapshots, folder_of
         self._since = time.monotonic()
         """It must see all that was written before this moment."""

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from ....agents.model.instructions import project_instructions
+from ....agents.project.instruction_files import read_instructions
 from ....agents.tools.toolbox import standard_tools
 from ....protocol.base import Json
 from ....protocol.cluster import travel as t
@@ -11,7 +11,7 @@ from ....protocol.errors import Refusal
 from ....protocol.limits import MAX_VALUE_BYTES
 from ....protocol.provider_keys import hide_keys
 from ....protocol.settings import WorktreeSettings
-from ....protocol.turns import Access
+from ....protocol.turns import Access, FolderInstructions
 from ....protocol.values import well_formed
 from ....sandbox.checker.pool import Checker
 from ....sandbox.files.seen_files import forget_reads
@@ -122,9 +122,9 @@ class _WorkerCalls:
         output = hide_keys(well_formed(result["output"]))
         return {"ok": True, "output": output, "images": result.get("images", [])}
 
-    async def _instructions(self, child: int) -> str:
-        access = self._access(child)
-        return await in_thread(project_instructions, access.workspace, access.data_root)
+    async def _instructions(self, wanted: t.InstructionsWanted) -> FolderInstructions:
+        [found] = await read_instructions(self._worker.assignment(wanted.child).turn, [wanted.folder])
+        return found
 
 
 def _write_part(path: Path, upload: t.Upload) -> None:

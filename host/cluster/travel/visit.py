@@ -12,10 +12,18 @@ from msgspec.structs import replace
 from ....protocol.base import Json
 from ....protocol.cluster.calls import Peer
 from ....protocol.cluster.messages import FromOwner, ToOwner
-from ....protocol.cluster.travel import CHUNK_BYTES, READ_ON_HOST, UPLOAD, HostRead, Upload
+from ....protocol.cluster.travel import (
+    CHUNK_BYTES,
+    READ_INSTRUCTIONS,
+    READ_ON_HOST,
+    UPLOAD,
+    HostRead,
+    InstructionsWanted,
+    Upload,
+)
 from ....protocol.messages import Assignment, ChildEnded, ChildReported
 from ....protocol.ports import Tool
-from ....protocol.turns import Access, Said
+from ....protocol.turns import Access, FolderInstructions, Said
 from ....sandbox.files.long_outputs import output_file
 from .waiting import in_thread
 
@@ -81,6 +89,9 @@ class TravelVisit:
 
     async def read_on_host(self, tool: Tool, arguments: dict[str, Json]) -> dict[str, Json]:
         return await self._peer.call(READ_ON_HOST, HostRead(self._child, tool.name, arguments))
+
+    async def instructions_on_host(self, folder: str) -> FolderInstructions:
+        return await self._peer.call(READ_INSTRUCTIONS, InstructionsWanted(self._child, folder))
 
     async def close(self) -> None:
         self._arrival.leave()

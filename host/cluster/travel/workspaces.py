@@ -2,18 +2,19 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
+from ....agents.project.instruction_files import read_instructions
 from ....protocol.base import Json, Permission
 from ....protocol.cluster.calls import Peer
-from ....protocol.cluster.travel import READ_INSTRUCTIONS, WorkspaceSnapshot
+from ....protocol.cluster.travel import WorkspaceSnapshot
 from ....protocol.messages import Assignment
 from ....protocol.ports import Tool
 from ....protocol.settings import WorktreeSettings
 from ....protocol.tasks import WorktreePath
-from ....protocol.turns import Access
+from ....protocol.turns import Access, FolderInstructions, Turn
 from ....sandbox.files.readable import is_elsewhere
 from ....sandbox.working_copy.setup import WorkingCopies, WorkingCopy
 from .bundles import BundleCache
@@ -37,7 +38,7 @@ class TravellingWorkspaces:
         self._mirror = cache(self._new_mirror)
         self._snapshot_folder = cache(self._new_snapshot_folder)
         self._snapshots = defaultdict[object, Recent[WorkspaceSnapshot]](Recent)
-        self._instructions = lru_cache(64)(_instructions_of)
+        self._instructions = lru_cache(1024)(_instructions_of)
         self.working_copies = WorkingCopies(self._open_worktree)
 
     def _new_mirror(self, name: str) -> Mirror:
@@ -47,21 +48,30 @@ class TravellingWorkspaces:
         return SnapshotFolder(self._node / "snapshots" / name, self._bundles)
 
     async def open(self, child: int, assignment: Assignment) -> TravelVisit:
-        folder, turn, access = self._own / "tasks" / str(child), assignment.turn, assignment.turn.access
+        folder, access = self._own / "tasks" / str(child), assignment.turn.access
         arrival = Arrival(self._peer, child, folder, self._node, lambda: self._visits.pop(key, None))
         key = str(arrival.outputs)
         if place := assignment.place:
             mirror = self._mirror(name_for(access.workspace))
             visit = WorktreeVisit(arrival, assignment, place, mirror, self._bundles)
         else:
-            if (instructions := access.instructions) is None:
-                ask = partial(self._peer.call, READ_INSTRUCTIONS, child)
-                since = time.monotonic() - _INSTRUCTIONS_SECONDS
-                instructions = await self._instructions(turn.run_id).since(since, ask)
             snapshots = self._snapshots[access.workspace, access.secrets, access.deny]
-            visit = ReadingVisit(arrival, assignment, instructions, snapshots, self._snapshot_folder)
+            visit = ReadingVisit(arrival, assignment, snapshots, self._snapshot_folder)
         self._visits[key] = visit
         return visit
+
+    async def instructions(self, turn: Turn, folders: Sequence[str]) -> Sequence[FolderInstructions]:
+        """A worktree has its own. Only the host has those of the live checkout, and a review's base."""
+        visit = self._visits[turn.access.outputs]
+        if isinstance(visit, WorktreeVisit) and not turn.access.base:
+            return await read_instructions(turn, folders)
+        since = time.monotonic() - _INSTRUCTIONS_SECONDS
+        return [
+            await self._instructions(turn.run_id, each).since(
+                since, partial(visit.instructions_on_host, each)
+            )
+            for each in folders
+        ]
 
     async def _open_worktree(
         self, access: Access, _: WorktreePath, settings: WorktreeSettings
@@ -75,7 +85,7 @@ class TravellingWorkspaces:
         return tuple(_ReadTool(tool, self._visits) if tool.name in READ_TOOLS else tool for tool in standard)
 
 
-def _instructions_of(_run_id: str) -> Recent[str]:
+def _instructions_of(_run_id: str, _folder: str) -> Recent[FolderInstructions]:
     return Recent()
 
 

@@ -13,6 +13,7 @@ from ....actors.io_loop import IoLoop
 from ....actors.shared_thread import SharedThread
 from ....actors.wiring import ChildWiring
 from ....agents.model.agent import ModelAgent
+from ....agents.project.instruction_files import read_instructions
 from ....agents.tools.toolbox import standard_tools
 from ....protocol.cluster import messages as c
 from ....protocol.cluster.link import WorkerLink
@@ -96,10 +97,12 @@ class _Worker:
         servers = HostMcpServers(peer, welcome.has_mcp_servers, children.number_of)
         workspaces: Workspaces = SharedDisk()
         tools, working_copies = standard_tools(checker), WorkingCopies()
+        instructions = read_instructions
         if not welcome.shares_disk:
             workspaces = travel = TravellingWorkspaces(peer, self._folders.node, self._folders.own)
             tools, working_copies = travel.tools(tools), travel.working_copies
-        models = ModelAgent(tools, loop, settings, servers.tools_for, RemoteGate(peer))
+            instructions = travel.instructions
+        models = ModelAgent(tools, loop, settings, servers.tools_for, RemoteGate(peer), instructions)
         wiring = ChildWiring(
             settings=settings,
             shared_thread=SharedThread(),

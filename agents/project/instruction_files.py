@@ -1,0 +1,159 @@
+"""Loads the instructions in one folder of a project: AGENTS.md, CLAUDE.md, rules and their imports."""
+
+import asyncio
+import functools
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...protocol.errors import Refusal, plain_problem
+from ...protocol.provider_keys import hide_keys
+from ...protocol.turns import Access, FolderInstructions, InstructionFile, Turn
+from ...protocol.values import clip, well_formed
+from ...sandbox.files.paths import as_lines, text_only
+from ...sandbox.files.protected import protected_name
+from . import front_matter
+from .files import project_files
+from .instruction_text import imports_in, without_repeats
+
+MAX_FILE_CHARS = 40_000
+MAX_TOTAL_CHARS = 100_000
+"""For all that a model is given at one time."""
+_NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+_MAX_HOPS = 4
+_MAX_RULES = 500
+_PUNCTUATION = ".,;:!?)]>*_\"'"
+
+
+async def read_instructions(turn: Turn, folders: Sequence[str]) -> list[FolderInstructions]:
+    """Cached for a second per run, since file reads are slow while a busy loop holds the GIL."""
+    given, when = turn.access, (turn.run_id, int(time.monotonic()))
+    access = Access(
+        given.workspace,
+        "read",
+        worktree=given.worktree,
+        secrets=given.secrets,
+        deny=given.deny,
+        base=given.base,
+        data_root=given.data_root,
+    )
+    return await asyncio.to_thread(lambda: [_recent(access, folder, when) for folder in folders])
+
+
+@functools.lru_cache(256)
+def _recent(access: Access, folder: str, _when: object) -> FolderInstructions:
+    return _InstructionLoader(access, folder).load()
+
+
+class _InstructionLoader:
+    def __init__(self, access: Access, folder: str) -> None:
+        self._files, self._folder = project_files(access), folder
+        self._warnings: list[str] = []
+
+    def load(self) -> FolderInstructions:
+        seen: set[str] = set()
+        always: list[tuple[str, str]] = []
+        earlier: tuple[str, ...] = ()
+        for name in (os.path.join(self._folder, each) for each in _NAMES):
+            if self._files.is_file(name) and (found := self._read(name, seen)):
+                always.append((found[0], without_repeats(found[1], earlier)))
+                earlier += (found[1],)
+        scoped: list[tuple[tuple[str, str], tuple[str, ...]]] = []
+        for name in self._rule_files():
+            if found := self._read(name, seen):
+                try:
+                    rule = front_matter.parse(found[1])
+                    paths = front_matter.names(rule.fields.get("paths"))
+                except ValueError as error:
+                    self._skip(name, plain_problem(error))
+                    continue
+                if paths:
+                    # If a file that always applies imports it, it always applies too.
+                    seen.remove(found[0])
+                    scoped.append(((found[0], rule.body.strip()), paths))
+                else:
+                    always.append((found[0], rule.body.strip()))
+        files = list(self._with_imports(always, seen))
+        for rule, paths in scoped:
+            files += self._with_imports([rule], {*seen, rule[0]}, paths)
+        return FolderInstructions(tuple(files), tuple(dict.fromkeys(self._warnings)))
+
+    def _with_imports(
+        self, first: Iterable[tuple[str, str]], seen: set[str], paths: tuple[str, ...] = ()
+    ) -> Iterator[InstructionFile]:
+        """Breadth first, so that it is the furthest imports that find no room."""
+        pending, room = deque((name, text, 0) for name, text in first), MAX_TOTAL_CHARS
+        texts = {""}
+        while pending:
+            name, whole, hops = pending.popleft()
+            if whole in texts:
+                continue
+            texts.add(whole)
+            text = whole[: min(MAX_FILE_CHARS, room)]
+            room -= len(text)
+            targets = {each: self._target(name, each) for each in imports_in(text)}
+            for target in filter(None, targets.values()) if hops < _MAX_HOPS else ():
+                if found := self._read(target, seen):
+                    pending.append((*found, hops + 1))
+            if text != whole:
+                self._warn(
+                    f"Agents get only {len(text):,} characters of the instructions in {name}. The limits are"
+                    f" {MAX_FILE_CHARS:,} for a file, and {MAX_TOTAL_CHARS:,} for those that come together."
+                )
+                text = f"{text}\n[The rest of the file is left out.]".lstrip()
+            # A file that only imports others says nothing itself.
+            if not all(word[0] == "@" and targets.get(word[1:]) for word in text.split()):
+                yield InstructionFile(well_formed(name), text, self._folder, paths)
+
+    def _target(self, importer: str, written: str) -> str | None:
+        """The file that an import names, if any: users and packages begin with `@` too."""
+        path = written.replace("\\ ", " ").partition("#")[0]
+        path = os.path.expanduser(path) if path.startswith("~/") else path
+        names = (os.path.join(os.path.dirname(importer), each) for each in (path, path.rstrip(_PUNCTUATION)))
+        return next(filter(self._files.is_file, names), None)
+
+    def _read(self, name: str, seen: set[str]) -> tuple[str, str] | None:
+        """A file's real name and the start of its text, unless it is in `seen` or may not be given."""
+        try:
+            if (real := self._files.resolve(name)) in seen:
+                return None
+            seen.add(real)
+            if protected := protected_name(real):
+                raise Refusal("PATH_CLOSED", f"{protected} holds settings, which may include credentials.")
+            data = text_only(self._files.read(name), name)
+        except Refusal as refusal:
+            self._skip(name, refusal.message)
+            return None
+        # Redact before truncating, which could cut an API key in two.
+        text = hide_keys(as_lines(data[: 8 * MAX_FILE_CHARS]).replace("\r", "\n"))
+        return real, text[: 2 * MAX_FILE_CHARS].strip()
+
+    def _rule_files(self) -> Iterator[str]:
+        """Linked folders are followed, once each."""
+        top = os.path.join(self._folder, ".claude/rules/")
+        pending, entered, count = deque([top]), set[str](), 0
+        while pending:
+            if not (entries := self._files.entries(folder := pending.popleft())):
+                continue
+            try:
+                if (real := self._files.resolve(folder)) in entered:
+                    continue
+            except Refusal as refusal:
+                self._skip(folder, refusal.message)
+                continue
+            entered.add(real)
+            for entry in (each for each in entries if not each.startswith(".")):
+                if entry.endswith("/"):
+                    pending.append(folder + entry)
+                elif entry.lower().endswith(".md"):
+                    if (count := count + 1) > _MAX_RULES:
+                        self._warn(f"Agents get only the first {_MAX_RULES} rules in {top}.")
+                        return
+                    yield folder + entry
+
+    def _skip(self, name: str, why: str) -> None:
+        self._warn(f"The project's instructions leave out {clip(name, 200)}: {clip(why, 400)}")
+
+    def _warn(self, warning: str) -> None:
+        self._warnings.append(well_formed(warning))
