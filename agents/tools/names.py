@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...protocol.abilities.tools import LACKING
 from ...protocol.values import clip
 
 TOOL_NAMES = ("read", "list", "search", "write", "edit", "shell")
@@ -10,6 +11,10 @@ WEB_TOOLS = ("web_fetch", "web_search")
 LATER_TOOLS = (*WEB_TOOLS,)
 """The other standard tools. A host's own tool may have one of these names, and then takes its place."""
 
+_BACKGROUND = {
+    **dict.fromkeys(("shelloutput", "bashoutput", "taskoutput"), "shell_output"),
+    **dict.fromkeys(("shellstop", "killbash", "killshell", "taskstop"), "shell_stop"),
+}
 _OURS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in TOOL_NAMES},
     **{name.replace("_", ""): (name,) for name in LATER_TOOLS},
@@ -20,20 +25,9 @@ _OURS: dict[str, tuple[str, ...]] = {
     "multiedit": ("edit",),
     "bash": ("shell",),
     # The tools for background commands come with `shell`, so naming them changes nothing.
-    **dict.fromkeys(("shelloutput", "bashoutput", "taskoutput"), ()),
-    **dict.fromkeys(("shellstop", "killbash", "killshell", "taskstop"), ()),
+    **dict.fromkeys(_BACKGROUND, ()),
 }
-_LACKING = frozenset(
-    {
-        *("readimage", "lsp", "notebookread", "notebookedit"),
-        *("task", "agent", "workflow", "skill", "slashcommand", "toolsearch", "structuredoutput"),
-        *("todoread", "todowrite", "taskcreate", "taskget", "tasklist", "taskupdate"),
-        *("monitor", "powershell"),
-        *("askuserquestion", "sendmessage", "teamcreate", "teamdelete"),
-        *("enterplanmode", "exitplanmode", "enterworktree", "exitworktree"),
-        *("croncreate", "crondelete", "cronlist", "listmcpresourcestool", "readmcpresourcetool"),
-    }
-)
+_LACKING = frozenset({*map(str.lower, LACKING), "readimage", "skill", "slashcommand"})
 
 
 class Translation(NamedTuple):
@@ -69,6 +63,12 @@ def later_name(name: str) -> str:
     """Our name for a later tool that is called as prompts name it, such as `WebFetch`; else `name`."""
     key = name.lower().replace("_", "")
     return next((ours for ours in LATER_TOOLS if _OURS.get(key) == (ours,)), name)
+
+
+def our_name(name: str) -> str | None:
+    """The standard tool that a call of `name`, such as `Bash`, means."""
+    key = _parse(name)[0]
+    return _BACKGROUND.get(key) or (_OURS[key][0] if len(_OURS.get(key, ())) == 1 else None)
 
 
 def lacking(name: str) -> str:

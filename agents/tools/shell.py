@@ -19,7 +19,6 @@ from .background import news_after, start_in_background
 from .typed import TypedTool
 
 MAX_SECONDS = 600
-_WALLS = ("Read-only file system", "Network is unreachable", "name resolution", "Could not resolve host")
 
 
 class Shell(Struct, frozen=True):
@@ -88,7 +87,7 @@ async def _shell(call: Shell, access: Access) -> dict[str, Json]:
         result = {"ok": False, "code": "COMMAND_TIMEOUT", "message": ending}
     elif done.exit_code:
         result = {"ok": False, "code": "COMMAND_FAILED", "message": ending}
-    if done.confined and any(sign in done.stderr for sign in _WALLS):
+    if done.confined and "Read-only file system" in done.stderr:
         ending += f" {_rules(access)}"
     if done.truncated:
         ending += f" {await asyncio.to_thread(whole.keep, access)}"

@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, cast
 
+from ...protocol.abilities.lack import Lack
 from ...protocol.abilities.tools import WEB_OFF
 from ...protocol.base import PERMISSIONS, Json, Permission
-from ...protocol.errors import CallboardError, Refusal, suggest
+from ...protocol.errors import CallboardError, Refusal
 from ...protocol.ports import Tool
 from ...protocol.provider_keys import hide_keys, refuse_placeholders
 from ...protocol.tasks import Setup
@@ -35,7 +36,8 @@ from .files import EDIT, READ, WRITE
 from .host_functions import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
 from .mcp.names import McpNamed
-from .names import later_name, translate
+from .missing import command_lacks, why_unknown_tool, why_withheld
+from .names import later_name, our_name, translate
 from .on_demand import held_back, on_demand
 from .search import finding_tools
 from .shell import SHELL
@@ -43,6 +45,8 @@ from .web.tools import WEB_LACKS, WebTool
 
 MAX_OUTPUT_CHARS = 60_000
 """The limit on any tool's output. The standard tools stay below it by paging."""
+_MOST_LACKS = 10
+"""How many one turn reports, since a model can invent any number of tools."""
 TURN_OVER = "The task is cancelled or has ended, so it can use no more tools."
 
 
@@ -93,6 +97,7 @@ class Toolbox:
         self._verdicts: dict[int, asyncio.Future[bool]] = {}
         self._requests = requests or itertools.count(1)
         self._wrote = False
+        self._lacks: set[Lack] = set()
         self._setup = setup
         self._starts_over = setup.kind == "function" and not self._lent
         """Outside a team, a function begins each turn knowing nothing of what it read in an earlier one."""
@@ -178,10 +183,13 @@ class Toolbox:
                 shown = well_formed(path) if isinstance(path, str) else None
                 self._report(ToolRan(tool.name, tool.needs != "read", shown))
             output = await self._bounded(well_formed(as_text(result.get("output", ""))))
+            if tool is SHELL or tool in BACKGROUND_TOOLS:
+                line, lacks = await command_lacks(arguments, result, self._access)
+                output += "".join(f"\n[{self._lacked(lack, line)}]" for lack in lacks)
             return {"ok": True} | result | {"output": output}
         except CallboardError as error:
             if lack := WEB_LACKS.get(error.code):
-                self._report(Lacked(lack, well_formed(clip(f"{name} {arguments}", 500))))
+                self._lacked(lack, f"{name} {arguments}")
             return refused(error.code, error.message)
         except (asyncio.CancelledError, GeneratorExit):
             raise
@@ -243,9 +251,24 @@ class Toolbox:
         choice = f"Its tools are {', '.join(names)}." if names else "It has no tools."
         if isinstance(self._tools.get(name), WebTool) and not self._access.web.enabled:
             raise Refusal("WEB_OFF", f"{WEB_OFF.for_model} {choice}")
-        if name in self._tools:
-            raise Refusal("TOOL_NOT_OFFERED", f"This task may not use {name}. {choice}")
-        raise Refusal("UNKNOWN_TOOL", f"This task has no tool '{name}'.{suggest(name, names)} {choice}")
+        code = "TOOL_NOT_OFFERED" if name in self._tools else "UNKNOWN_TOOL"
+        meant = name if name in self._tools else our_name(name)
+        if meant in names:
+            raise Refusal(code, f"This task has no tool '{name}': here it is called {meant}. {choice}")
+        if tool := self._tools.get("shell" if meant in ("shell_output", "shell_stop") else meant or ""):
+            why = self._lacked(why_withheld(tool, tool in self.offered, self._setup, self._access), name)
+            raise Refusal(code, f"This task may not use {name}. {why} {choice}")
+        told, lack = why_unknown_tool(name, names, self._tools)
+        if lack:
+            self._lacked(lack, name)
+        raise Refusal(code, f"This task has no tool '{name}'.{told} {choice}")
+
+    def _lacked(self, lack: Lack, detail: str) -> str:
+        """Tell the run, and give what to tell the agent."""
+        if lack not in self._lacks and len(self._lacks) < _MOST_LACKS:
+            self._lacks.add(lack)
+            self._report(Lacked(lack, well_formed(clip(detail, 500))))
+        return lack.for_model
 
     def _granted(self, tool: Tool) -> bool:
         """Whether the permission level allows the tool. The host's own functions are always allowed."""
@@ -262,6 +285,7 @@ class Toolbox:
         level, allow = self._access.permissions, self._access.allow
         command = arguments.get("command")
         if reason := why_tool_denied(self._access.deny, tool.name):
+            self._lacked(why_withheld(tool, True, self._setup, self._access), tool.name)
             raise Refusal("PERMISSION_DENIED", f"{tool.name} cannot be used: {reason}")
         if tool is SHELL and isinstance(command, str) and (rule := await self._why_denied(command)):
             raise _not_run(rule)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import shlex
 import stat
 import time
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from ...protocol.errors import Refusal
 from ...protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
 from ...protocol.turns import Access
 from ..commands.confinement import environment_for, run_confined
+from ..commands.lacks import lacks_of
 from ..commands.remapping import doubt_about
 from ..commands.task_sandbox import TaskSandbox
 from ..files.listing import contents
@@ -71,6 +73,11 @@ async def run_check_with_output(
     if status == "completed" and access.worktree:
         env = environment_for(access, check.env or {})
         doubt = await asyncio.to_thread(doubt_about, check.argv, cwd, env, access.worktree, confined=confined)
+    lacks = ()
+    if status == "failed":
+        serving = shared is not None
+        line = shlex.join(check.argv)
+        lacks = await asyncio.to_thread(lacks_of, line, code, stdout, stderr, access, check.env, serving)
     evidence = Evidence(
         id=evidence_id,
         argv=check.argv,
@@ -84,6 +91,7 @@ async def run_check_with_output(
         artifacts=tuple(map(ArtifactState, check.artifacts, before, after)),
         confined=confined,
         doubt=doubt,
+        lacks=lacks,
     )
     return evidence, stdout, stderr
 
