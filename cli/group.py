@@ -13,6 +13,9 @@ from ..sandbox.processes import open_files
 from .render.text import say
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+web_option = click.option(
+    "--web/--no-web", default=None, help="Let agents fetch pages and search. Commands get no network by it."
+)
 untrusted_option = click.option(
     "--untrusted", is_flag=True, default=None, help="Ignore what callboard.toml and .mcp.json grant or start."
 )

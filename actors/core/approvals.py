@@ -124,7 +124,7 @@ class Approvals:
         `subject` opens the question: "Start a team".
         """
         launch, options, source = self._launch, self._launch.options, self._launch.source
-        terms = fingerprint((options.permissions, options.allow))
+        terms = fingerprint((options.permissions, options.allow, *(["web"] if options.web else [])))
         id = next((each.question_id for each in self.earlier if each.cache_key == terms), None)
         if id is None:
             for stale in [id for id, question in self._state.questions.items() if question.kind == "run"]:
@@ -132,7 +132,8 @@ class Approvals:
             if not (self._opening.approved or launch.approvals_by):
                 return False
             commands = f", and the commands {', '.join(map(repr, options.allow))}" if options.allow else ""
-            text = f"{subject} with the permission '{options.permissions}'{commands}?"
+            web = ", and the web" if options.web else ""
+            text = f"{subject} with the permission '{options.permissions}'{commands}{web}?"
             if source.form == "python":
                 text += _PYTHON + (_GRANT if source.path else "")
             id = self.ask(

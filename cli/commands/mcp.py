@@ -7,13 +7,14 @@ import click
 
 from ...protocol.base import PERMISSIONS
 from ...protocol.errors import BadInput
-from ..group import ray_asked, ray_options, slots_asked, slots_option, untrusted_option
+from ..group import ray_asked, ray_options, slots_asked, slots_option, untrusted_option, web_option
 
 
 @click.command()
 @click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal.")
 @click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]")
 @click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'.")
+@web_option
 @click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Pause a run before using more.")
 @click.option(
     "--max-cost",

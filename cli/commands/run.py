@@ -22,6 +22,7 @@ from ..group import (
     slots_asked,
     slots_option,
     untrusted_option,
+    web_option,
 )
 from ..render.summary import dry_run_text
 from ..render.text import count, say, say_json, stdout_for_results
@@ -40,6 +41,7 @@ _RUN_OPTIONS = (
     click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal."),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
     click.option("--allow", metavar="PATTERN", multiple=True, help="Let matching commands run: 'pytest *'."),
+    web_option,
     click.option("--max-agents", type=click.IntRange(min=1), metavar="N", help="[default: 1000]"),
     click.option("--max-tokens", type=click.IntRange(min=1), metavar="N", help="Pause before using more."),
     click.option(

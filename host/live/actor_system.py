@@ -24,6 +24,8 @@ from ...agents.threads import FunctionThreads
 from ...agents.tools.host_functions import host_tools
 from ...agents.tools.mcp.servers import McpServers
 from ...agents.tools.toolbox import standard_tools
+from ...agents.tools.web.client import WebClient
+from ...agents.tools.web.tools import web_tools
 from ...protocol.messages import Address
 from ...protocol.ports import Agent
 from ...protocol.settings import REHEARSAL, Settings
@@ -62,7 +64,11 @@ class ActorSystem:
             writer = Writer(root, settings.max_store_mb, settings.wait_for_root, project.workspace)
             stack.callback(writer.close)
             self.loader = loader = stack.enter_context(ScriptLoader(root))
-            loop, tools = loader.io.loop, (*standard_tools(loader.checker), *hosted)
+            self._web = WebClient(loader.checker)
+            loop, tools = (
+                loader.io.loop,
+                (*standard_tools(loader.checker), *web_tools(self._web.run), *hosted),
+            )
             stack.callback(self._close_agent, servers)
             self._gate = HostGate(settings)
             models = ModelAgent(tools, loop, settings, servers.tools_for, self._gate)
@@ -124,6 +130,7 @@ class ActorSystem:
         from ..cluster.gate import GateService
         from ..cluster.mcp import serve_mcp
         from ..cluster.travel.service import TravelService
+        from ..cluster.web import serve_web
 
         io, lock_file = self.loader.io, self.loader.root / "workers.lock"
         stack.callback(lock_file.unlink, missing_ok=True)
@@ -136,7 +143,12 @@ class ActorSystem:
             self.shared_thread,
             settings,
             changed=semaphore,
-            services=[partial(serve_mcp, servers), partial(GateService, self._gate), travel],
+            services=[
+                partial(serve_mcp, servers),
+                partial(serve_web, self._web.run),
+                partial(GateService, self._gate),
+                travel,
+            ],
             has_mcp_servers=bool(servers.names),
             lock_file=str(lock_file),
         )

@@ -43,6 +43,7 @@ class McpPolicy(Client):
         self.resumer = AutoResumer(self.reader, self.host, lambda run_id: self.excess(run_id) is None)
         imposed = {name: getattr(self.settings, name) for name in _IMPOSED}
         imposed |= {name: flags.get(name) for name in ("model", "batch")}
+        imposed["web"] = self.settings.web.enabled
         self.options: dict[str, Json] = {name: value for name, value in imposed.items() if value is not None}
         usual = root == (self.workspace / ".callboard").resolve()
         self.command = "callboard" if usual else f"callboard --root {shlex.quote(str(root))}"
@@ -147,6 +148,8 @@ class McpPolicy(Client):
             return f"has the permission '{theirs.permissions}'"
         if ours.permissions != "shell" and (more := [e for e in theirs.allow if e not in ours.allow]):
             return f"may run the commands {', '.join(map(repr, more))}"
+        if theirs.web and not ours.web.enabled:
+            return "may use the web"
         for name in ("max_agents", "max_tokens", "max_cost"):
             limit, ceiling = getattr(theirs, name), getattr(ours, name)
             if ceiling is not None and (limit is None or limit > ceiling):

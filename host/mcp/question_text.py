@@ -32,6 +32,7 @@ def _of_run(question: Question, launch: Launch, currency: str) -> list[str]:
         f"Model: {options.default_agent or options.model or 'none'}, unless it names others below",
         f"Permissions: {options.permissions}",
         f"Allowed commands: {', '.join(map(repr, options.allow)) or 'none'}",
+        *(["The web: agents may fetch pages and search"] if options.web else []),
         f"Limits: {', '.join(limits)}",
     ]
     if launch.source.form == "python":

@@ -122,5 +122,13 @@ class McpCall(Data, frozen=True):
     arguments: dict[str, Json]
 
 
+class WebCall(Data, frozen=True):
+    child: int
+    search: bool
+    """Whether it is of `web_search`, and not `web_fetch`."""
+    arguments: dict[str, Json]
+
+
+CALL_WEB_TOOL = Method("web.call", WebCall, dict[str, Json])
 LIST_MCP_TOOLS = Method("mcp.list", int, McpListing)
 CALL_MCP_TOOL = Method("mcp.call", McpCall, dict[str, Json])

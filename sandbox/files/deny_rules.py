@@ -16,6 +16,8 @@ _OUR_TOOLS = {
     "MultiEdit": ("edit",),
     "Write": ("write",),
     "Bash": ("shell",),
+    "WebFetch": ("web_fetch",),
+    "WebSearch": ("web_search",),
     "Skill": ("skill",),
 }
 
@@ -39,7 +41,7 @@ def parse_rules(rules: Iterable[str]) -> Iterator[DenyRule]:
     for text in rules:
         tool, _, rest = text.strip().partition("(")
         pattern = rest.removesuffix(")").strip()
-        yield DenyRule(text, tool.strip(), None if pattern in ("", "*") else pattern)
+        yield DenyRule(text, tool.strip(), None if pattern in ("", "*", "domain:*") else pattern)
 
 
 def why_tool_denied(rules: Iterable[str], tool: str) -> str | None:
@@ -61,6 +63,12 @@ def why_skill_denied(rules: Iterable[str], names: Collection[str]) -> str | None
         if rule.tool == "Skill" and any(fnmatchcase(name, glob) for name in names for glob in globs):
             return rule.reason
     return None
+
+
+def denied_domains(rules: Iterable[str]) -> list[str]:
+    """The domains in rules such as `WebFetch(domain:example.com)`."""
+    patterns = (rule.pattern for rule in parse_rules(rules) if rule.tool == "WebFetch")
+    return [pattern.removeprefix("domain:").strip() for pattern in patterns if pattern]
 
 
 def why_command_denied(rules: Sequence[str], command: str | Sequence[str]) -> str | None:

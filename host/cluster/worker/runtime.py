@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -18,8 +18,10 @@ from ....agents.tools.toolbox import standard_tools
 from ....protocol.cluster import messages as c
 from ....protocol.cluster.link import WorkerLink
 from ....protocol.errors import Refusal
+from ....protocol.ports import Tool
 from ....protocol.provider_keys import hide_keys
 from ....protocol.tasks import Setup
+from ....protocol.turns import Report, Turn
 from ....sandbox.checker.pool import Checker
 from ....sandbox.processes import open_files, process_locks
 from ....sandbox.working_copy.setup import WorkingCopies
@@ -30,6 +32,7 @@ from ..identity import own_build
 from ..mcp import HostMcpServers
 from ..process import framed, read_packets
 from ..travel.workspaces import TravellingWorkspaces
+from ..web import relayed_web_tools
 from .children import HostedChildren, why_unconfined
 from .folders import Folders
 from .visits import SharedDisk, Workspaces
@@ -102,7 +105,14 @@ class _Worker:
             workspaces = travel = TravellingWorkspaces(peer, self._folders.node, self._folders.own)
             tools, working_copies = travel.tools(tools), travel.working_copies
             instructions = travel.instructions
-        models = ModelAgent(tools, loop, settings, servers.tools_for, RemoteGate(peer), instructions)
+
+        async def relayed_tools(turn: Turn, report: Callable[[Report], None]) -> Sequence[Tool]:
+            return [
+                *relayed_web_tools(peer, children.number_of(turn)),
+                *await servers.tools_for(turn, report),
+            ]
+
+        models = ModelAgent(tools, loop, settings, relayed_tools, RemoteGate(peer), instructions)
         wiring = ChildWiring(
             settings=settings,
             shared_thread=SharedThread(),
