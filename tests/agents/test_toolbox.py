@@ -83,7 +83,7 @@ class TestGate:
         assert call.names == ("read", "list", "search")
         assert call("shell", command="true")["code"] == "TOOL_NOT_OFFERED"
         assert call("reed", path="a")["code"] == "UNKNOWN_TOOL"
-        assert call.reports == []
+        assert [each.lack.cause for each in call.reports] == ["A read-only task has no shell tool."]
 
     def test_a_call_above_the_level_is_refused_and_reported(self, make, top):
         call = make("read")
