@@ -80,7 +80,7 @@ class Task:
         self.role = turn.role
         """In a team, `lead`, `member` or `leaf`; else None."""
         self.agent_type = setup.agent_type
-        self.instructions = setup.instructions
+        self.instructions = "\n\n".join(filter(None, (setup.instructions, setup.preloaded)))
         self.read_only = setup.read_only
         self.model = setup.model
         self.effort = setup.effort

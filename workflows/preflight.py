@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ..actors.routing.route import Roster
 from ..actors.runs.io import check_args
+from ..agents.project.skill_text import usable_skill
 from ..agents.tools.names import translate
 from ..protocol.capsule import NO_LIMIT, Requires
 from ..protocol.errors import BadInput, Refusal
@@ -81,7 +82,12 @@ async def _unmet(requires: Requires, workspace: str, roster: Roster) -> list[str
         for name in requires.mcp or ()
         if name not in roster.servers
     ]
-    return unmet + [f"the skill '{name}', and Callboard has no skills" for name in requires.skills or ()]
+    for name in requires.skills or ():
+        try:
+            usable_skill(roster.skills, name)
+        except Refusal as refusal:
+            unmet.append(f"the skill '{name}' ({refusal.message.removesuffix('.')})")
+    return unmet
 
 
 def _has(tool: str, roster: Roster) -> bool:

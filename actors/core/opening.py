@@ -60,6 +60,8 @@ def access_of(opening: Opening, settings: Settings, root: str) -> Access:
         deny=launch.deny,
         servers=launch.servers if opening.settings else None,
         base=opening.base,
+        skills=opening.roster.skills,
+        readable=opening.roster.readable,
     )
 
 

@@ -38,9 +38,25 @@ def why_it_stays(setup: Setup, access: Access, host_tools: Collection[str]) -> S
         return "host-tools"
     if setup.batch:
         return "batch"
+    if setup.worktree_name:
+        return "shared-worktree"
     if setup.worktree:
-        return "shared-worktree" if setup.worktree_name else None
+        return "skills" if _may_run_outside_scripts(setup, access) else None
     return "live-checkout" if may_write(setup, access) else None
+
+
+def _may_run_outside_scripts(setup: Setup, access: Access) -> bool:
+    def has(tool: str) -> bool:
+        return setup.tools is None or tool in setup.tools
+
+    if (
+        setup.read_only
+        or not has("shell")
+        or not (access.permissions == "shell" or access.allow or access.attended)
+    ):
+        return False
+    folders = (each.folder for each in access.skills if each.outside_scripts and not each.refusal)
+    return any(has("skill") or str(folder) in setup.preloaded for folder in folders)
 
 
 def is_displaced(end: ChildEnded) -> bool:

@@ -13,7 +13,7 @@ from ...protocol.evidence import Check
 from ...protocol.launch import Options
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS
 from ...protocol.tasks import EFFORTS, AgentType, Setup
-from ...protocol.turns import Access
+from ...protocol.turns import Access, Skill
 from ...protocol.values import clip
 from .call_payloads import TaskRequest
 from .check_permission import may_run, program_variable
@@ -41,6 +41,9 @@ class Roster:
     """Function and ACP agents that the user says cost nothing."""
     later_tools: bool = False
     """See `Launch.later_tools`."""
+    skills: tuple[Skill, ...] = ()
+    readable: tuple[str, ...] = ()
+    """See `Access.readable`."""
 
 
 def route(
@@ -52,6 +55,8 @@ def route(
     agent, kind = _choose(asked, options, roster)
     for key in kind.ignored if isinstance(kind, PartlySupportedType) else ():
         warn(f"The agent type '{kind.name}' has `{key}` in its front matter, which has no effect here.")
+    for warning in kind.not_preloaded:
+        warn(warning)
     function = agent in roster.functions
     model = request.model or (kind.model if not request.model_hint else None) or request.model_hint
     effort = request.effort or kind.effort
@@ -114,6 +119,7 @@ def route(
         temperature=request.temperature,
         seed=request.seed,
         batch=batch and not (agent or options.rehearsal),
+        preloaded=kind.preloaded,
     )
 
 

@@ -113,7 +113,8 @@ class SharedPrefixes:
 def _key_of(setup: Setup) -> Hashable:
     """All of a setup that changes the text before the prompt, or the cache that it goes to."""
     tools = setup.tools, setup.denied_tools, setup.read_only, setup.write_scopes
-    return setup.model, setup.effort, setup.instructions, sys.intern(repr(setup.output_schema)), tools
+    text = setup.instructions, setup.preloaded
+    return setup.model, setup.effort, text, sys.intern(repr(setup.output_schema)), tools
 
 
 def _descend(node: _Node, text: str) -> _Node:

@@ -178,7 +178,7 @@ class Tasks:
 
 
 def _result_key(setup: Setup, setup_key: str) -> str:
-    """The setup's part of a cache key. It omits limits and `batch`, so changing those reuses results."""
-    if not (setup.timeout_ms or setup.retries or setup.max_turns or setup.batch):
+    """The setup's part of a cache key. Changing a limit, `batch` or a preloaded skill reuses results."""
+    if not (setup.timeout_ms or setup.retries or setup.max_turns or setup.batch or setup.preloaded):
         return setup_key
-    return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None, batch=False))
+    return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None, batch=False, preloaded=""))

@@ -190,6 +190,7 @@ class AcpConversation:
         if self._gate.sealed:
             yield prompt("may_read")
         yield setup.instructions.strip()
+        yield setup.preloaded
         if lent := self._gate.loan.offered:
             yield prompt("acp_lent", server=LENDER, tools=", ".join(tool.name for tool in lent))
         yield self._turn.prompt

@@ -24,9 +24,11 @@ from ...protocol.tasks import ShownImage
 from ...protocol.turns import Answered, AskedCall, Checkpoint, Deferred, Failed, Said, Turn
 from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
 from ..channel import Channel
+from ..project.skill_text import listing
 from ..project.task_instructions import TaskInstructions
 from ..tools.images import result_images
 from ..tools.lent import Loan, lent_refusal
+from ..tools.skill import gives_skills
 from ..tools.toolbox import Toolbox
 from .checkpoints import StepProgress, checkpoint_after, results_of
 from .client import ModelClient
@@ -129,7 +131,8 @@ class Conversation:
     async def _prepare(self) -> None:
         turn, own = self._turn, self._toolbox.show()
         files = () if turn.repair else await self._project.at_start()
-        instructions = instructions_for(turn, files, has_tools=bool(own))
+        skills = listing(turn.access.skills) if any(map(gives_skills, own)) else ""
+        instructions = instructions_for(turn, files, has_tools=bool(own), skills=skills)
         tools = (*own, *self._loan.offered)
         if turn.repair:
             # Do not enforce the schema in a repair, or the model could not reply NO_ANSWER.

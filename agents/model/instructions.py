@@ -33,8 +33,10 @@ class SystemPrompt(NamedTuple):
         return _joined(*self[start:end])
 
 
-def instructions_for(turn: Turn, files: Iterable[InstructionFile], *, has_tools: bool) -> SystemPrompt:
-    """The system prompt for a turn, with the project's instruction `files`."""
+def instructions_for(
+    turn: Turn, files: Iterable[InstructionFile], *, has_tools: bool, skills: str = ""
+) -> SystemPrompt:
+    """The system prompt for a turn, with the project's instruction `files` and its list of `skills`."""
     access, setup = turn.access, turn.setup
     schema = ""
     if setup.output_schema is not None:
@@ -42,9 +44,9 @@ def instructions_for(turn: Turn, files: Iterable[InstructionFile], *, has_tools:
     if turn.repair:
         return SystemPrompt(schema=schema, own=prompt("repair", no_answer=NO_ANSWER))
     project = _joined(*(prompt("project", name=file.name, text=file.text) for file in files))
-    common = _joined("" if turn.role else prompt("role"), prompt("material"), project)
+    common = _joined("" if turn.role else prompt("role"), prompt("material"), project, skills)
     workspace = prompt("workspace", path=str(shown_path(Path(access.workspace), access.worktree)))
-    role = _joined(*_permissions(turn, has_tools), setup.instructions.strip(), workspace)
+    role = _joined(*_permissions(turn, has_tools), setup.instructions.strip(), setup.preloaded, workspace)
     scopes = ""
     if has_tools and not setup.read_only and access.write_scopes is not None and access.permissions != "read":
         scopes = prompt(

@@ -8,7 +8,7 @@ from ...protocol.values import clip
 
 TOOL_NAMES = ("read", "list", "search", "write", "edit", "shell")
 WEB_TOOLS = ("web_fetch", "web_search")
-LATER_TOOLS = (*WEB_TOOLS,)
+LATER_TOOLS = (*WEB_TOOLS, "skill")
 """The other standard tools. A host's own tool may have one of these names, and then takes its place."""
 
 _BACKGROUND = {
@@ -24,10 +24,11 @@ _OURS: dict[str, tuple[str, ...]] = {
     "grep": ("search",),
     "multiedit": ("edit",),
     "bash": ("shell",),
+    "slashcommand": ("skill",),
     # The tools for background commands come with `shell`, so naming them changes nothing.
     **dict.fromkeys(_BACKGROUND, ()),
 }
-_LACKING = frozenset({*map(str.lower, LACKING), "readimage", "skill", "slashcommand"})
+_LACKING = frozenset({*map(str.lower, LACKING), "readimage"})
 
 
 class Translation(NamedTuple):

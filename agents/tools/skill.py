@@ -6,8 +6,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ...protocol.base import Json
+from ...protocol.ports import Tool
 from ...protocol.turns import Access
 from ..project.skill_text import skill_text, usable_skill
+from .host_functions import HostTool
 from .typed import TypedTool
 
 # Prompts that were written for Claude Code spell the call with its argument names.
@@ -38,3 +40,8 @@ class _SkillTool(TypedTool[LoadSkill]):
 
 
 SKILL = _SkillTool("skill", "read", LoadSkill, lambda call, access: asyncio.to_thread(_load, call, access))
+
+
+def gives_skills(tool: Tool) -> bool:
+    """Whether it is this tool, or a worker's stand-in for it. A host's own tool may have the same name."""
+    return tool.name == SKILL.name and not isinstance(tool, HostTool)

@@ -41,6 +41,7 @@ from .names import later_name, our_name, translate
 from .on_demand import held_back, on_demand
 from .search import finding_tools
 from .shell import SHELL
+from .skill import SKILL, gives_skills
 from .web.tools import WEB_LACKS, WebTool
 
 MAX_OUTPUT_CHARS = 60_000
@@ -51,7 +52,7 @@ TURN_OVER = "The task is cancelled or has ended, so it can use no more tools."
 
 
 def standard_tools(checker: Checker) -> tuple[Tool, ...]:
-    return (READ, *finding_tools(checker), WRITE, EDIT, SHELL)
+    return (READ, *finding_tools(checker), WRITE, EDIT, SHELL, SKILL)
 
 
 def refused(code: str, message: str) -> dict[str, Json]:
@@ -134,6 +135,8 @@ class Toolbox:
             if why_tool_denied(self._access.deny, tool.name):
                 continue
             if tool in BACKGROUND_TOOLS and SHELL not in usable:
+                continue
+            if gives_skills(tool) and all(each.refusal for each in self._access.skills):
                 continue
             if self._granted(tool) or self._access.attended or (tool is SHELL and self._access.allow):
                 usable.append(tool)

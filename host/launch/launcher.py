@@ -27,6 +27,7 @@ from ...protocol.messages import Resume, Supersede
 from ...protocol.provider_keys import learn_keys, without_keys
 from ...protocol.settings import Secrets
 from ...protocol.tasks import Setup
+from ...protocol.turns import Access
 from ...storage.reader import Reader, unless_deleted
 from ...workflows.preflight import preflight, with_defaults, with_text_as_args
 from ..live.actor_system import ActorSystem
@@ -34,6 +35,7 @@ from ..live.runs import LiveRuns
 from ..project.deny_rules import load_deny_rules
 from ..project.inputs import workspace_at
 from ..project.settings import Project, settings_source
+from ..project.skills import clear_copies, skills_of
 from ..scripts.loader import LoadedScript
 from .limits import refuse_too_low
 from .resume import newest_of, plan_resume, same_work, wanted_launch
@@ -56,6 +58,7 @@ class Launcher:
         self._settings = project.settings
         self._workspace = project.workspace
         self._reader = Reader(system.loader.root)
+        clear_copies(system.loader.root)
         # Held from a run's lookup to its first commit, so that two callers cannot both start it.
         self.once = threading.Lock()
 
@@ -233,13 +236,18 @@ class Launcher:
         with settings_source(workspace, launch.base) as (folder, base):
             types, warnings = load_agent_types(str(folder), controls=launch.task_controls)
             deny = load_deny_rules(folder)
-        if launch.base and launch.generated:
-            # A model chose the base, and must not gain access to files by picking one with older rules.
-            deny = (*deny, *load_deny_rules(workspace))
-            secrets, hosts = settings.secrets, self._settings.secrets
-            allowed = tuple(each for each in secrets.allow if each in hosts.allow)
-            secrets = Secrets((*secrets.deny, *hosts.deny), allowed)
-            settings = replace(settings, secrets=secrets, web=self._settings.web)
+            if launch.base and launch.generated:
+                # A model chose the base, and must not gain access to files by picking one with older rules.
+                deny = (*deny, *load_deny_rules(workspace))
+                secrets, hosts = settings.secrets, self._settings.secrets
+                allowed = tuple(each for each in secrets.allow if each in hosts.allow)
+                secrets = Secrets((*secrets.deny, *hosts.deny), allowed)
+                settings = replace(settings, secrets=secrets, web=self._settings.web)
+            access = Access(
+                str(folder), "read", secrets=settings.secrets, deny=deny, data_root=str(self._loader.root)
+            )
+            skills, readable, types, skipped = skills_of(launch, access, (), types)
+        warnings += skipped
         warnings += [
             f"The MCP server '{name}' is left out: the host did not start with this run's settings."
             for name in project.servers
@@ -254,6 +262,8 @@ class Launcher:
             servers,
             settings.free_agents,
             later_tools=launch.later_tools,
+            skills=skills,
+            readable=readable,
         )
         if not replay:
             learn_keys(os.environ)

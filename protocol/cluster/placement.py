@@ -14,6 +14,7 @@ StayReason: TypeAlias = Literal[
     "live-checkout",
     "shared-worktree",
     "workspace",
+    "skills",
 ]
 
 STAY_REASONS: dict[StayReason, str] = {
@@ -26,9 +27,10 @@ STAY_REASONS: dict[StayReason, str] = {
     "live-checkout": "it may write in the live checkout, or must see what others write there",
     "shared-worktree": "it works in a shared named worktree",
     "workspace": "its workspace cannot be sent to another machine",
+    "skills": "it may run a skill's scripts, which are outside the workspace",
 }
 
-NEEDS_ONLY_THE_DISK: tuple[StayReason, ...] = ("live-checkout", "shared-worktree", "workspace")
+NEEDS_ONLY_THE_DISK: tuple[StayReason, ...] = ("live-checkout", "shared-worktree", "workspace", "skills")
 """With these reasons, a worker that shares the host's disk can still take the child."""
 
 ISOLATED_AFTER_LOSSES = 3

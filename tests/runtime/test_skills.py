@@ -1,0 +1,185 @@
+"""Agents see skills, load them and read the files beside them, in runs, reviews and teams."""
+
+import json
+import re
+
+import pytest
+
+from callboard.host.launch import launcher
+from callboard.host.launch.review import review_args
+from callboard.protocol.launch import Launch
+from support.agents import PATIENCE
+from support.model_server import MODELS, Call, Error, Reply
+from support.runs import data_of, dialect, finish, result_of
+from support.team_model import TeamModel, deliverable, who
+from support.workspaces import commit, put
+
+NOTES = "---\ndescription: Writes notes.\nallowed-tools: Bash\n---\nSee ${CLAUDE_SKILL_DIR}/form.md. !`date`"
+LOAD = Call("skill", {"name": "notes"})
+
+
+@pytest.fixture
+def notes(tmp_path, monkeypatch):
+    """The folder of one of the user's skills, outside the project."""
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    folder = tmp_path / "home/.claude/skills/notes"
+    put(folder, {"SKILL.md": NOTES, "form.md": "The form.", ".env": "A=b", "run.sh": "echo ran"})
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    commit(tmp_path / "project", {"a.txt": "one\n", ".gitignore": "own/\n"})
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def start(host, project):
+    return lambda **more: host(workspace=project, default_agent=None, model=MODELS["openai"], **more)
+
+
+def calling(*calls):
+    return lambda request: json.dumps(request.tool_results) if request.responses else Reply(calls=calls)
+
+
+def agent(**options):
+    return dialect(f"return agent('go', {json.dumps(options)})")
+
+
+def read(path):
+    return Call("read", {"path": str(path)})
+
+
+def test_a_model_sees_a_description_and_loads_the_rest(start, serve, notes, tmp_path):
+    put(tmp_path, {"home/diary.md": "Mine."})
+    (notes / "out.md").symlink_to(tmp_path / "home/diary.md")
+    calls = [
+        LOAD,
+        Call("Skill", {"skill": "/notes v2"}),
+        read(notes / "form.md"),
+        read("~/.claude/skills/notes/form.md"),
+        Call("search", {"pattern": "The form|A=b|Mine", "path": str(notes)}),
+        Call("skill", {"name": "note"}),
+        *(read(notes / name) for name in (".env", "out.md", "../../../diary.md")),
+        Call("shell", {"command": "true"}),
+    ]
+    server = serve(calling(*calls))
+    text, again, form, by_home, found, unknown, secret, *outside, shell = json.loads(
+        result_of(start(), agent())
+    )
+    first, second = server.requests
+    assert "- notes: Writes notes." in first.system
+    assert "form.md" not in first.system
+    assert (first.system, first.tools) == (second.system, second.tools)
+    assert f"See {notes}/form.md. !`date`" in text
+    assert "have not been run" in text
+    assert "form.md, out.md, run.sh]" in text
+    assert "Arguments: v2" in again
+    assert (form, by_home, found) == ("The form.", "The form.", f"{notes}/form.md:1:The form.")
+    assert "Did you mean 'notes'" in unknown
+    assert "closed to agents" in secret
+    assert all("outside the workspace" in each for each in outside)
+    assert "needs the 'shell' permission" in shell
+
+
+def test_its_folder_can_be_run_but_not_written(start, serve, notes):
+    write = Call("write", {"path": f"{notes}/form.md", "content": "x"})
+    serve(calling(write, Call("shell", {"command": f"sh {notes}/run.sh"})))
+    written, ran = json.loads(result_of(start(permissions="shell"), agent()))
+    assert ("outside the workspace" in written, ran.split()[0]) == (True, "ran")
+
+
+def test_only_a_task_that_may_load_skills_is_told_of_them(start, serve, notes):
+    server, runtime = serve(lambda _: "done"), start()
+    for options, offered in [
+        ({"tools": ["Read", "Skill"]}, True),
+        ({"disallowedTools": ["Grep"]}, True),
+        ({"agentType": "Explore"}, True),
+        ({"tools": ["Read"]}, False),
+        ({"disallowedTools": ["Skill"]}, False),
+    ]:
+        assert not finish(runtime, agent(**options)).warnings
+        request = server.requests[-1]
+        assert ("skill" in request.tools, "Writes notes." in request.system) == (offered, offered)
+    (notes / "SKILL.md").unlink()
+    finish(runtime, agent())
+    assert "skill" not in server.requests[-1].tools
+
+
+def test_an_agent_file_preloads_and_a_change_repeats_no_work(start, serve, notes, project):
+    put(project, {".claude/agents/editor.md": "---\ntools: Read\nskills: notes, gone\n---\nEdit."})
+    server, runtime = serve(calling(read(notes / "form.md"))), start()
+    done = finish(runtime, agent(agentType="editor"))
+    assert json.loads(done.result) == ["The form."]
+    assert f"See {notes}/form.md." in server.requests[0].system
+    assert [("'editor'" in each, "no skill 'gone'" in each) for each in done.warnings] == [(True, True)]
+    put(notes, {"SKILL.md": "Changed."})
+    put(project, {"new.js": f"{agent(agentType='editor')}\n"})
+    assert runtime.resume(done.run_id, script="new.js").wait(PATIENCE).cost.cache_hits == 1
+
+
+def test_a_run_from_before_skills_keeps_its_results(start, serve, notes, project, monkeypatch):
+    put(project, {".claude/agents/editor.md": "---\ntools: Read, Skill\nskills: [notes]\n---\nEdit."})
+    serve(lambda _: "done")
+    with monkeypatch.context() as patch:
+        patch.setattr(launcher, "Launch", lambda task_controls, later_tools, **fields: Launch(**fields))
+        run = start().start(source=agent(agentType="editor"))
+    # As the first release gave it.
+    assert data_of(run, "agent-started")[0]["cacheKey"] == "291ab8402bea0e8de2652c74e636adc2-1"
+
+
+def test_a_function_loads_and_preloads_them(host, notes, project):
+    put(project, {".claude/agents/editor.md": "---\nskills:\n  - notes\n---\nEdit."})
+
+    def own(task):
+        return str(task.instructions == f"Edit.\n\n{task.call_tool('skill', name='notes')['output']}")
+
+    runtime = host({"own": own}, workspace=project, default_agent="own")
+    assert result_of(runtime, agent(agentType="editor")) == "True"
+
+
+def test_every_role_of_a_team_has_them(start, serve, notes, project):
+    put(project, {".claude/agents/editor.md": "---\nskills: [notes]\n---\nEdit."})
+    server = serve(TeamModel([deliverable("a")]))
+    team = start().start_team("Make it.", leaf="editor", permissions="write", allow=["test *"])
+    assert team.wait(PATIENCE).status == "completed"
+    for request in server.requests:
+        assert ("skill" in request.tools, "Writes notes." in request.system) == (True, True)
+        assert ("form.md" in request.system) == (who(request) == "work:a")
+
+
+def test_a_review_and_its_resume_take_them_from_the_base(start, serve, project):
+    def skill(word):
+        files = {"SKILL.md": f"---\ndescription: {word} rules\n---\n{word} body", "more.md": f"{word} file"}
+        return {f".agents/skills/notes/{name}": text for name, text in files.items()}
+
+    commit(project, skill("Base"))
+    put(project, skill("Branch") | {".claude/skills/new/SKILL.md": "Branch skill"})
+    clean = {"specVerdict": "compliant", "qualityVerdict": "approved"}
+    endings = [Error(400)]
+
+    def model(request):
+        if not request.responses:
+            return LOAD
+        if request.responses == 1 and len(endings) > 1:
+            folder = re.search(r"folder is (\S+),", request.tool_results[0])[1]
+            return Reply(calls=[read(f"{folder}/more.md"), read(".agents/skills/notes/more.md")])
+        return endings[-1]
+
+    server = serve(model)
+    with start() as runtime:
+        failed = runtime.start("scoped-review", args=review_args(project)).wait(PATIENCE)
+    endings.append(json.dumps(clean | {"unverifiedRequirements": [], "findings": []}))
+    assert start().resume(failed.run_id).wait(PATIENCE).status == "completed"
+    last = server.requests[-1]
+    assert ("Base rules" in last.system, "Branch" in last.system) == (True, False)
+    assert ("Base body" in last.tool_results[0], last.tool_results[1:]) == (
+        True,
+        ["Base file", "Branch file"],
+    )
+
+
+def test_a_worktree_reads_a_skill_that_git_ignores(start, serve, project):
+    put(project, {".claude/skills/own/SKILL.md": "Own.", ".claude/skills/own/form.md": "The form."})
+    serve(calling(read(project / ".claude/skills/own/form.md")))
+    assert json.loads(result_of(start(), agent(isolation="worktree"))) == ["The form."]
