@@ -13,6 +13,7 @@ from ..core.memo import Hit, Memo, task_number
 from ..core.outbox import Outbox
 from ..core.replay import Bound, Replay
 from ..routing.call_payloads import TaskRequest, compose_prompt
+from ..routing.named_tools import NamedTools
 from ..routing.route import Roster, route
 from .admission import Admission, OpenTask
 from .replies import Replies
@@ -42,6 +43,7 @@ class Tasks:
         self._manifest = launch.source.manifest
         self._access = access
         self._roster = roster
+        self._named_tools = NamedTools(launch, roster, out.warn)
         self._memo = memo
         self._keys = Keys()
         self._last_number = max(memo.last_task, 0, *map(task_number, state.tasks))
@@ -85,6 +87,7 @@ class Tasks:
         else:
             self._executed += 1
             self._last_number += 1
+            self._named_tools.check(prompt, setup)
             note = None if op == "agent" else note_at
             task = OpenTask(
                 f"task-{self._last_number}", request.name, phase, prompt, note, setup, setup_key, key, call

@@ -11,6 +11,7 @@ from ...actors.core.ledger import use_of, used_by
 from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
 from ...actors.routing.call_payloads import TaskRequest
+from ...actors.routing.named_tools import NamedTools
 from ...actors.routing.route import Roster, route
 from ...actors.teams.state.prompt_text import prompt
 from ...protocol.control import ResumeRun
@@ -81,6 +82,7 @@ def cast_roles(
             raise BadInput(
                 "BAD_CALL", f"The team's {role}: '{name}' works in a worktree, which a team cannot."
             )
+        NamedTools(launch, roster, warn).check(launch.source.text, setup)
         instructions = "\n\n".join(filter(None, (prompt(role).template, setup.instructions)))
         roles[role] = replace(
             setup, instructions=instructions, agent=REHEARSAL if options.rehearsal else setup.agent
