@@ -14,6 +14,7 @@ from support.agents import PATIENCE
 from support.batch_server import BATCH_MODELS, BatchServer, Lost, Unrun
 from support.model_server import Call, Error, Reply, Tokens
 from support.runs import data_of, dialect, finish, make_repository, result_of, wait_for_event, wf
+from support.workspaces import running
 
 PRICES = [
     {"provider": "*", "model": "*", "input": 1000, "output": 1000, "cache_read": 100, "cache_write": 1250}
@@ -367,3 +368,18 @@ def test_results_outlast_a_linked_run_that_fails_before_it_asks_for_them(provide
     assert (failed.status, failed.cost.token_usage) == ("failed", 45)
     script.write_text(fan(3))
     assert (completed(runtime.resume(run.id, script=str(script))).result, sizes(server)) == (answers(3), [3])
+
+
+def test_a_background_command_ends_when_its_task_waits_and_all_are_told(provider, batched, tmp_path):
+    def model(request):
+        if not request.responses:
+            serves = Call("shell", {"command": "echo $$ > pid; sleep 600", "background": True})
+            return Reply(calls=[serves, Call("shell", {"command": "until [ -s pid ]; do sleep 0.02; done"})])
+        assert "within one response" in request.tool_results[0]
+        assert not running(int((tmp_path / "pid").read_text()))
+        return Call("list") if request.responses == 1 else request.last_user
+
+    provider(model)
+    done = completed(batched(permissions="shell").start(source=dialect("return agent('go')")))
+    assert "no longer running" in done.result
+    assert "batch: false" in " ".join(done.warnings)
