@@ -44,7 +44,9 @@ async def start_in_background(line: str, argv: Sequence[str], access: Access) ->
     command = commands.start(line, argv, access)
     if await command.wait(_FIRST_SECONDS):
         return await _result(command, access)
-    return await _result(command, access, " ".join(_terms(commands)))
+    # Its first output stays unread, or a wait for the line that a quick server has printed would miss it.
+    said = f"[{_status(command)} {' '.join(_terms(commands))}]"
+    return {"ok": True, "output": said, "id": command.id, "running": True, "exit_code": None, "text": ""}
 
 
 def _terms(commands: TaskCommands) -> Iterator[str]:

@@ -61,8 +61,9 @@ def start(task, line, text):
     """Start a command, and give its id and its output up to `text`."""
     first = task.call_tool("shell", command=line, background=True)
     assert first["running"], first
-    more = "" if text in first["text"] else task.call_tool("shell_output", id=first["id"], until=text)["text"]
-    return first["id"], first["text"] + more
+    said = task.call_tool("shell_output", id=first["id"], until=text)["text"]
+    assert text in said
+    return first["id"], said
 
 
 def pids_in(folder):
@@ -221,7 +222,7 @@ def test_checks_reach_a_running_server_and_a_follow_up_finds_it(on_model, serve)
     def model(request):
         if request.responses == 0:
             return in_background(server(8000, "hello"))
-        if request.responses == 1 and "is open" not in request.tool_results[0]:
+        if request.responses == 1:
             return Call("shell_output", {"id": last_id(request), "until": "is open"})
         if len(request.user_texts) == 2 and request.body["messages"][-1]["role"] == "user":
             return Call("shell", {"command": f"{ask(8000)} > /tmp/heard"})
