@@ -275,10 +275,11 @@ def _say_cluster(host: "JoinOrHost", base: str | None) -> None:
 @click.pass_obj
 def lint(root: Path, targets: tuple[str, ...], as_json: bool) -> None:
     """Check scripts without running them. Exits with 2 if one could not run; warnings alone give 0."""
+    from ...host.launch.lint import lint_findings
     from ...host.scripts.loader import ScriptLoader
 
     with ScriptLoader(root) as loader:
-        findings = [finding for target in targets for finding in loader.inspect(target, Path.cwd()).findings]
+        findings = [finding for target in targets for finding in lint_findings(loader, target, Path.cwd())]
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
         say_json(findings)

@@ -33,6 +33,7 @@ from ...workflows.preflight import preflight, with_defaults, with_text_as_args
 from ..live.actor_system import ActorSystem
 from ..live.runs import LiveRuns
 from ..project.deny_rules import load_deny_rules
+from ..project.hooks import hooks_warning
 from ..project.inputs import workspace_at
 from ..project.settings import Project, settings_source
 from ..project.skills import clear_copies, skills_of
@@ -236,6 +237,7 @@ class Launcher:
         with settings_source(workspace, launch.base) as (folder, base):
             types, warnings = load_agent_types(str(folder), controls=launch.task_controls)
             deny = load_deny_rules(folder)
+            warnings[:0] = hooks_warning(folder)
             if launch.base and launch.generated:
                 # A model chose the base, and must not gain access to files by picking one with older rules.
                 deny = (*deny, *load_deny_rules(workspace))

@@ -1,0 +1,207 @@
+"""A missing ability is told to the model, and named with its remedy wherever the run is shown."""
+
+import json
+import socket
+import sys
+
+import pytest
+
+from callboard import Runtime
+from callboard.cli.render.summary import summary
+from callboard.protocol.abilities.tools import tools_named
+from callboard.protocol.settings import Commands
+from callboard.protocol.turns import Access
+from callboard.sandbox.commands.confinement import find_bubblewrap
+from callboard.sandbox.commands.lacks import lacks_of
+from callboard.storage.reader import Reader
+from support.agents import PATIENCE
+from support.command import callboard
+from support.model_server import MODELS, Call, Reply
+from support.runs import dialect, finish
+
+confined = pytest.mark.skipif(not find_bubblewrap(Commands())[0], reason="needs bubblewrap")
+MODEL = MODELS["openai"]
+GH_LOGIN = "To get started with GitHub CLI, please run:  gh auth login"
+
+
+def calling(*calls):
+    return lambda request: "done" if request.responses else Reply(calls=calls)
+
+
+def remedies(run):
+    return {each.ability: each.remedy for each in run.missing or ()}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_calls_of_absent_tools_are_explained_and_summed_up(tmp_path, serve):
+    names = ["WebSearch", "web_fetch", "Task", "Bash", "mcp__jira__find", "Edit", "Read", "reed"]
+    server = serve(calling(*map(Call, names)))
+    body = "return parallel(['a', 'b'].map(label => () => agent('Go.', {label, disallowedTools: ['Edit']})))"
+    with Runtime(workspace=tmp_path, model=MODEL) as runtime:
+        run = finish(runtime, dialect(body))
+        shown = summary(run, Reader(runtime.root))
+    told = dict(zip(names, server.requests[-1].tool_results, strict=True))
+    for name, cause in {
+        "WebSearch": "--web",
+        "web_fetch": "--web",
+        "Task": "Do the work yourself",
+        "Bash": "--permissions shell",
+        "mcp__jira__find": ".mcp.json",
+        "Edit": "disallowedTools",
+        "Read": "is called read",
+        "reed": "Did you mean 'read'",
+    }.items():
+        assert cause in told[name]
+    assert run.status == "completed"
+    assert set(remedies(run)) == {"web", "Task", "shell", "mcp__jira", "edit"}
+    web = next(each for each in run.to_json()["missing"] if each["ability"] == "web")
+    assert sorted(web["taskIds"]) == ["task-1", "task-2"]
+    assert "--web (web.enabled) would allow it. Needed by 2 tasks" in web["message"]
+    assert shown.count(web["message"]) == 1
+
+
+def test_a_model_that_invents_tools_cannot_flood_the_run(tmp_path, serve):
+    serve(calling(*(Call(f"invented_{n}") for n in range(100))))
+    with Runtime(workspace=tmp_path, model=MODEL) as runtime:
+        assert len(finish(runtime, dialect("return agent('Go.')")).missing) == 10
+
+
+def test_a_reused_result_still_says_what_it_was_made_without(tmp_path, serve):
+    server = serve(calling(Call("WebSearch", {"query": "x"})))
+    script, body = tmp_path / "a.js", dialect("await agent('Go.', {label: 'find'})\nreturn ")
+    script.write_text(body + "0")
+    with Runtime(workspace=tmp_path, model=MODEL) as runtime:
+        run = runtime.start(str(script)).wait(PATIENCE)
+        for edit in "12":
+            script.write_text(body + edit)
+            run = runtime.resume(run.run_id, script=str(script), web=True).wait(PATIENCE)
+            assert (run.cost.cache_hits, len(server.requests), list(remedies(run))) == (1, 2, ["web"])
+            assert "1 task (find). `resume --redo NAME`" in run.warnings[1]
+
+
+@confined
+@pytest.mark.parametrize("network", [False, True])
+def test_a_command_or_check_that_cannot_reach_a_server_is_told_why(tmp_path, serve, network):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        write(tmp_path, {"reach.py": f"import socket\nsocket.create_connection({listener.getsockname()})"})
+        server = serve(calling(Call("shell", {"command": f"{sys.executable} reach.py 2>&1 | tail -1"})))
+        check = json.dumps({"argv": [sys.executable, "reach.py"]})
+        settings = {"model": MODEL, "permissions": "shell", "commands": {"network": network}}
+        with Runtime(workspace=tmp_path, **settings) as runtime:
+            run = finish(runtime, dialect("return agent('Go.')"))
+            checked = finish(runtime, dialect(f"return check({check})"))
+    assert ("commands.network = true" in server.requests[-1].tool_results[0]) != network
+    assert list(remedies(run)) == list(remedies(checked)) == ([] if network else ["network"])
+
+
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_command_with_no_login_names_the_variable_to_pass(tmp_path, serve, monkeypatch, passed):
+    monkeypatch.setenv("GH_TOKEN", "dummy-token")
+    write(tmp_path, {"gh": f'[ "$GH_TOKEN" ] || {{ echo "{GH_LOGIN}" >&2; exit 4; }}'})
+    server = serve(calling(Call("shell", {"command": "sh gh pr list"})))
+    commands = {"pass_env": ["GH_TOKEN"] * passed, "network": True}
+    with Runtime(workspace=tmp_path, model=MODEL, permissions="shell", commands=commands) as runtime:
+        run = finish(runtime, dialect("return agent('Go.')"))
+    for text in (server.requests[-1].tool_results[0], " ".join(run.warnings)):
+        assert ('commands.pass_env = ["GH_TOKEN"]' in text.replace("\\", "")) != passed
+        assert "dummy-token" not in text
+
+
+@confined
+@pytest.mark.parametrize(
+    ("line", "code", "stdout", "stderr", "expected"),
+    [
+        ("git fetch", 128, "", "fatal: unable to access: Could not resolve host: a.test", ["network"]),
+        ("npm ci 2>&1 | tail", 0, "npm error getaddrinfo EAI_AGAIN a.test", "", ["network"]),
+        ("curl -s https://a.test | jq .", 0, "", "", ["network"]),
+        ("curl -s localhost:5432", 7, "", "", ["network"]),
+        ("gh pr list", 4, "", GH_LOGIN, ["credential", "network"]),
+        ("python a.py", 1, "", "KeyError: 'STRIPE_API_KEY'", ["credential"]),
+        ("./serve & curl -s http://localhost:3000", 7, "", "", []),
+        ("cat old.log", 0, f"Network is unreachable\n{GH_LOGIN}", "", []),
+        ("echo curl https://a.test", 0, "", "", []),
+        ("pytest", 1, "assert STRIPE_API_KEY == 'x'", "", []),
+    ],
+)
+def test_the_cause_is_read_from_the_outcome(tmp_path, line, code, stdout, stderr, expected):
+    found = lacks_of(line, code, stdout, stderr, Access(str(tmp_path), "shell"))
+    assert [each.ability for each in found] == expected
+    unconfined = Access(str(tmp_path), "shell", commands=Commands(sandbox="off"))
+    assert "network" not in [each.ability for each in lacks_of(line, code, stdout, stderr, unconfined)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Use WebSearch/WebFetch, then the `Task` tool.", ["WebSearch", "WebFetch", "Task"]),
+        ("Search the web. Call mcp__jira__find.", ["WebSearch", "mcp__jira__find"]),
+        ("Do not edit files. Use TodoWrite.", ["TodoWrite"]),
+        ("Do NOT use WebSearch or WebFetch, and don't call the Agent tool.", []),
+        ("Task: review the Agent class in src/web_fetch.py and MyWebSearch.", []),
+    ],
+)
+def test_a_text_asks_for_a_tool_only_by_naming_it_as_one(text, expected):
+    assert [name for name, _ in tools_named(text)] == expected
+
+
+RESEARCH = {
+    "a.js": dialect(
+        "// TodoWrite\n"
+        "await agent('Look it up with WebSearch.', {disallowedTools: ['NotebookEdit']})\n"
+        "return agent('Go on. ' + (args?.more ?? ''), {agentType: 'digger'})"
+    ),
+    ".claude/agents/digger.md": "---\ntools: Read, WebFetch\n---\nAsk with AskUserQuestion.",
+}
+
+
+def test_lint_points_out_prompts_and_agent_files(tmp_path):
+    write(tmp_path, RESEARCH)
+    done = callboard(tmp_path, "lint", "a.js", "--json")
+    assert done.status == 0
+    assert [(each["code"], each["line"], each["message"].split(".")[0]) for each in done.json] == [
+        ("MISSING_TOOL", 3, "The script asks for WebSearch"),
+        ("MISSING_TOOL", 4, "The agent type 'digger' asks for WebFetch"),
+        ("MISSING_TOOL", 4, "The agent type 'digger' asks for AskUserQuestion"),
+    ]
+    write(tmp_path, {"callboard.toml": "[web]\nenabled = true"})
+    assert len(callboard(tmp_path, "lint", "a.js", "--json").json) == 1
+
+
+@pytest.mark.parametrize("model", ["rehearsal", MODEL])
+def test_a_run_warns_of_named_tools_though_no_agent_calls_them(tmp_path, serve, model):
+    serve(lambda _: "done")
+    write(tmp_path, RESEARCH)
+    with Runtime(workspace=tmp_path, model=model) as runtime:
+        args = {"more": "Use the Task tool."}
+        off, on = (runtime.start("a.js", args=args, web=web).wait(PATIENCE) for web in (False, True))
+    assert any("A prompt asks for WebSearch" in each and "--web" in each for each in off.warnings)
+    assert any("'digger' asks for AskUserQuestion" in each for each in off.warnings)
+    assert any("asks for Task" in each for each in off.warnings) == (model == "rehearsal")
+    assert not any("The web was off" in each for each in on.warnings)
+
+
+def test_a_teams_goal_is_a_prompt_too(tmp_path):
+    with Runtime(workspace=tmp_path, model="rehearsal") as runtime:
+        run = runtime.start_team("Use WebSearch to compare parsers.").wait(PATIENCE)
+    assert sum("--web" in each for each in run.warnings) == 1
+
+
+HOOKS = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "times"), [(HOOKS, 1), ({"hooks": {"Stop": []}}, 0), (HOOKS | {"disableAllHooks": True}, 0)]
+)
+def test_hooks_are_not_run_and_the_run_says_so_once(tmp_path, host, settings, times):
+    write(
+        tmp_path,
+        dict.fromkeys((".claude/settings.json", ".claude/settings.local.json"), json.dumps(settings)),
+    )
+    run = finish(host(), dialect("await agent('a'); return agent('b')"))
+    assert sum("does not run hooks" in each for each in run.warnings) == times
+    assert not (tmp_path / "ran").exists()
