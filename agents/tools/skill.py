@@ -5,9 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from ...protocol.abilities.lack import Lack
 from ...protocol.base import Json
+from ...protocol.errors import CallboardError, suggest
 from ...protocol.ports import Tool
 from ...protocol.turns import Access
+from ...protocol.values import clip, well_formed
 from ..project.skill_text import skill_text, usable_skill
 from .host_functions import HostTool
 from .typed import TypedTool
@@ -35,8 +38,11 @@ def _load(call: LoadSkill, access: Access) -> dict[str, Json]:
 
 class _SkillTool(TypedTool[LoadSkill]):
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
-        given = {_ALIASES.get(key, key): value for key, value in arguments.items() if value is not None}
-        return await super().call(given, access)
+        return await super().call(_renamed(arguments), access)
+
+
+def _renamed(arguments: dict[str, Json]) -> dict[str, Json]:
+    return {_ALIASES.get(key, key): value for key, value in arguments.items() if value is not None}
 
 
 SKILL = _SkillTool("skill", "read", LoadSkill, lambda call, access: asyncio.to_thread(_load, call, access))
@@ -45,3 +51,14 @@ SKILL = _SkillTool("skill", "read", LoadSkill, lambda call, access: asyncio.to_t
 def gives_skills(tool: Tool) -> bool:
     """Whether it is this tool, or a worker's stand-in for it. A host's own tool may have the same name."""
     return tool.name == SKILL.name and not isinstance(tool, HostTool)
+
+
+def missing_skill(error: CallboardError, arguments: Json, access: Access) -> Lack | None:
+    """What a failed call shows the run to lack. A name close to a known one is only the model's slip."""
+    if error.code != "UNKNOWN_SKILL" or not ({"name", *_ALIASES} & arguments.keys()):
+        return None
+    name = well_formed(clip(str(_renamed(arguments).get("name")).strip().partition(" ")[0], 80))
+    if suggest(name, [each.name for each in access.skills]):
+        return None
+    remedy = "Add it to .claude/skills/, or install the plugin that has it."
+    return Lack("skill", f"The run had no skill '{name}'.", remedy)

@@ -41,7 +41,7 @@ from .names import later_name, our_name, translate
 from .on_demand import held_back, on_demand
 from .search import finding_tools
 from .shell import SHELL
-from .skill import SKILL, gives_skills
+from .skill import SKILL, gives_skills, missing_skill
 from .web.tools import WEB_LACKS, WebTool
 
 MAX_OUTPUT_CHARS = 60_000
@@ -191,7 +191,7 @@ class Toolbox:
                 output += "".join(f"\n[{self._lacked(lack, line)}]" for lack in lacks)
             return {"ok": True} | result | {"output": output}
         except CallboardError as error:
-            if lack := WEB_LACKS.get(error.code):
+            if lack := WEB_LACKS.get(error.code) or missing_skill(error, arguments, self._access):
                 self._lacked(lack, f"{name} {arguments}")
             return refused(error.code, error.message)
         except (asyncio.CancelledError, GeneratorExit):

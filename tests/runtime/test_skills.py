@@ -9,6 +9,7 @@ from callboard.host.launch import launcher
 from callboard.host.launch.review import review_args
 from callboard.protocol.launch import Launch
 from support.agents import PATIENCE
+from support.command import callboard
 from support.model_server import MODELS, Call, Error, Reply
 from support.runs import data_of, dialect, finish, result_of
 from support.team_model import TeamModel, deliverable, who
@@ -80,6 +81,14 @@ def test_a_model_sees_a_description_and_loads_the_rest(start, serve, notes, tmp_
     assert "closed to agents" in secret
     assert all("outside the workspace" in each for each in outside)
     assert "needs the 'shell' permission" in shell
+
+
+def test_the_summary_names_a_skill_that_is_missing(serve, project):
+    server = serve(calling(Call("Skill", {"skill": "deploy"})))
+    put(project, {"a.js": agent()})
+    done = callboard(project, "run", "a.js", "--model", MODELS["openai"])
+    assert "There is no skill 'deploy'" in server.requests[1].tool_results[0]
+    assert "The run had no skill 'deploy'. Add it to .claude/skills/" in " ".join(done.err.split())
 
 
 def test_its_folder_can_be_run_but_not_written(start, serve, notes):
