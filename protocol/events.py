@@ -367,7 +367,7 @@ class ModelResponded(EventData, frozen=True, tag="model-request"):
     """None if it is unknown."""
     duration_ms: int | None = None
     unpriced: str | None = None
-    """Why there is no `price`: NO_USAGE, PROVIDER_MODEL_UNPRICED or CACHE_PRICE_UNKNOWN."""
+    """Why there is no `price`: one of `turns.Unpriced`."""
     batch: str | None = None
     """The token of its batch. If that was taken over, this run may never start the task."""
     warming: bool = False

@@ -96,6 +96,8 @@ class PriceEntry(Struct, frozen=True):
     since: date | None = None
     until: date | None = None
     """The period is [since, until), in UTC."""
+    web_search: Rate | None = None
+    """The fee for a thousand of the provider's own searches."""
 
 
 class ProviderLimits(Struct, frozen=True):

@@ -20,10 +20,13 @@ class Usage(Data, frozen=True):
     cache_read_tokens: int
     cache_write_tokens: int
     total_tokens: int
+    web_searches: int = 0
+    """The searches that the provider ran itself, and bills for."""
 
     @staticmethod
-    def of(input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> "Usage":
-        return Usage(input, output, cache_read, cache_write, input + output + cache_read + cache_write)
+    def of(input: int, output: int, cache_read: int = 0, cache_write: int = 0, searches: int = 0) -> "Usage":
+        total = input + output + cache_read + cache_write
+        return Usage(input, output, cache_read, cache_write, total, searches)
 
     @property
     def cache_read_share(self) -> float | None:
@@ -40,6 +43,7 @@ def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:
         total.output_tokens + more.output_tokens,
         total.cache_read_tokens + more.cache_read_tokens,
         total.cache_write_tokens + more.cache_write_tokens,
+        total.web_searches + more.web_searches,
     )
 
 

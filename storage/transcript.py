@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import msgspec
 
@@ -154,9 +154,24 @@ def _remarks(entries: Iterable[Entry]) -> Iterator[Remark]:
                     yield Remark("assistant", text, repair=entry.repair)
                 case "thinking":
                     yield Remark("thinking", text, repair=entry.repair)
-                case "tool-call":
+                case "tool-call" | "builtin-tool-call":
                     yield Remark("tool-call", as_text(part.get("args") or {}), tool)
+                case "builtin-tool-return":
+                    yield Remark("tool-result", as_text(_readable(part.get("content"))), tool)
                 case "tool-return":
                     yield Remark("tool-result", text, tool)
                 case _:
                     yield Remark("user", text, repair=entry.repair)
+
+
+def _readable(content: Json) -> Json:
+    """A provider's search results, without the encrypted copy of each page."""
+    if not isinstance(content, list):
+        return content
+    results = cast("list[Json]", content)
+    return [
+        {key: each[key] for key in cast("list[str]", each) if not key.startswith("encrypted")}
+        if isinstance(each, dict)
+        else each
+        for each in results
+    ]

@@ -36,9 +36,10 @@ from .gate import Gate
 from .images import tool_content
 from .instructions import NO_ANSWER, instructions_for, prompt, scoped_instructions
 from .lost_commands import LostCommands
+from .native_search import choose_search
 from .repeats import FAIL_AT, Repeats
 from .requester import Heard, Requester
-from .transcript import entry_of, filled_window, messages_of
+from .transcript import answer_in, entry_of, filled_window, messages_of
 
 
 class Conversation:
@@ -129,7 +130,8 @@ class Conversation:
             await self._channel.recorded()
 
     async def _prepare(self) -> None:
-        turn, own = self._turn, self._toolbox.show()
+        turn = self._turn
+        own, search = choose_search(self._toolbox.show(), turn, self._client, self._channel.report)
         files = () if turn.repair else await self._project.at_start()
         skills = listing(turn.access.skills) if any(map(gives_skills, own)) else ""
         instructions = instructions_for(turn, files, has_tools=bool(own), skills=skills)
@@ -138,7 +140,15 @@ class Conversation:
             # Do not enforce the schema in a repair, or the model could not reply NO_ANSWER.
             turn = replace(turn, setup=replace(turn.setup, output_schema=None))
         self._requester = Requester(
-            turn, self._client, self._gate, self._channel, self._settings, self._messages, instructions, tools
+            turn,
+            self._client,
+            self._gate,
+            self._channel,
+            self._settings,
+            self._messages,
+            instructions,
+            tools,
+            search,
         )
         for entry, message in zip(self._history, self._messages[1:], strict=True):
             if entry.instructions:
@@ -154,7 +164,7 @@ class Conversation:
 
     def _ending(self, response: ModelResponse) -> Answered | Failed | None:
         """How the turn ends with this response, or None if it goes on."""
-        name, text = self._client.name, response.text or ""
+        name, text = self._client.name, answer_in(response)
         if response.finish_reason == "length":
             cap = self._requester.cap
             limit = f"the limit of {cap} tokens" if cap else "its token limit"

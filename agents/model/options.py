@@ -56,8 +56,15 @@ def speaks_chat(model: Model) -> bool:
 
 def on_unknown_server(model: Model) -> bool:
     """Whether `openai-chat:` names a model that is not OpenAI's, so that any server may be behind it."""
-    elsewhere = "//api.openai.com/" not in (model.base_url or "") and not _OPENAI_NAME.match(model.model_name)
-    return speaks_chat(model) and model.system == "openai" and elsewhere
+    return speaks_chat(model) and is_an_imitation(model)
+
+
+def is_an_imitation(model: Model) -> bool:
+    """Whether another server offers its own model through OpenAI's or Anthropic's API."""
+    url, name = model.base_url or "", model.model_name
+    if model.system == "anthropic":
+        return "//api.anthropic.com" not in url and "claude" not in name
+    return model.system == "openai" and "//api.openai.com/" not in url and not _OPENAI_NAME.match(name)
 
 
 def vet_tools(model: Model, name: str) -> None:

@@ -1,4 +1,4 @@
-"""What a model's tokens cost: by the user's price book, a gateway's report, or genai-prices' rates."""
+"""What a model's tokens and searches cost: by the user's prices, a gateway's report, or genai-prices."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ from decimal import Decimal
 
 from genai_prices import calc_price
 from genai_prices.types import PriceCalculation
+from msgspec.structs import replace
 from pydantic_ai.models import Model
 from pydantic_ai.usage import RequestUsage
 
@@ -87,6 +88,9 @@ class Prices:
                 Usage.of(usage.input_tokens + cached, usage.output_tokens), batch, warming
             )
             price = Price(price.amount, price.currency, uncached and uncached.amount - price.amount)
+        if price and usage.web_searches:
+            fee = self._search_fee()
+            price = None if fee is None else replace(price, amount=price.amount + usage.web_searches * fee)
         if billed is not None and not batch and math.isfinite(billed) and not self._entry():
             return Price(float(billed), "USD", price and price.cache_savings)
         return price
@@ -112,10 +116,39 @@ class Prices:
             return None
         return Price(float(found.total_price), "USD")
 
+    def _search_fee(self) -> float | None:
+        """What one search costs, in the currency of the model's other rates. A batch does not lower it."""
+        entry = self._entry()
+        if entry and entry.web_search is not None:
+            return entry.web_search / 1000
+        return None if entry and entry.currency != "USD" else self._published_search_fee
+
+    @functools.cached_property
+    def _published_search_fee(self) -> float | None:
+        if self._seller is None:
+            return None
+        counts = RequestUsage()
+        vars(counts)["web_searches"] = 1
+        with_one, without = (
+            calc_price(each, self._model_name, provider_id=self._seller) for each in (counts, RequestUsage())
+        )
+        return float(with_one.total_price - without.total_price)
+
+    @property
+    def lacks_search_fee(self) -> bool:
+        """Whether its tokens have a price and its searches have none, which a cost limit would miss."""
+        return self._entry() is not None and self._search_fee() is None
+
+    def fees(self, searches: int) -> float:
+        """What so many searches cost, for a reservation."""
+        return searches and searches * (self._search_fee() or 0)
+
     def why_unknown(self, usage: Usage | None) -> Unpriced:
         """The reason why a response has no price."""
         if usage is None:
             return "NO_USAGE"
+        if usage.web_searches and self.lacks_search_fee:
+            return "SEARCH_PRICE_UNKNOWN"
         uncached = Usage.of(usage.input_tokens, usage.output_tokens)
         return "CACHE_PRICE_UNKNOWN" if self.of(uncached) else "PROVIDER_MODEL_UNPRICED"
 

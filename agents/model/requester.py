@@ -7,6 +7,7 @@
 import asyncio
 import dataclasses
 import hashlib
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import msgspec
 from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -46,10 +48,11 @@ from .context import ContextWindow
 from .gate import FailedAttempt, Gate, GatedRequest, RequestEnd, RetryAdvice, RetryDelay, Sender
 from .images import images_in, surcharge_tokens, with_task_images
 from .instructions import SystemPrompt, prompt
+from .native_search import MOST_SEARCHES, input_with_searches, search_settings
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .rate_limit import PATIENCE_SECONDS, back_off
 from .stream import Exchange
-from .transcript import cut_off_thinking, usage_of
+from .transcript import cut_off_thinking, searched, usage_of
 
 _TRIM_AT = 0.9
 _TRIM_TO = 0.5
@@ -88,7 +91,9 @@ class Requester:
         messages: Sequence[ModelMessage],
         instructions: SystemPrompt,
         tools: Sequence[Tool | LentTool],
+        search: WebSearchTool | None = None,
     ) -> None:
+        """`search` is the provider's own, if that stands in for the `web_search` among `tools`."""
         self._turn = turn
         self._client = client
         self._gate = gate
@@ -98,8 +103,12 @@ class Requester:
         self._cache = CachePlan(client.cache_rules, turn, instructions, offered, converses=bool(tools))
         self._plain = ModelRequestParameters(
             instruction_parts=self._cache.instructions(),
-            function_tools=[_definition(tool) for tool in tools],
+            function_tools=[
+                _definition(tool) for tool in tools if not (search and tool.name == "web_search")
+            ],
+            native_tools=[search] if search else [],
         )
+        self._searches = MOST_SEARCHES if search else 0
         schema = turn.setup.output_schema
         # With tools on offer, many servers would enforce the schema and so prevent every call.
         enforceable = not tools and can_enforce(client.model, schema)
@@ -167,7 +176,7 @@ class Requester:
             encoded.group,
             path,
             share=max(encoded.size / api.max_bytes, 1 / api.max_requests),
-            most=Amount(most_in + most_out, client.prices.most(most_in, most_out, batch=True)),
+            most=self._worst_case(most_in, most_out, batch=True),
             input=Amount(most_in, client.prices.most(most_in, 0, batch=True)),
             prefixes=encoded.prefixes,
             warming=Amount(
@@ -215,7 +224,7 @@ class Requester:
             if len(messages) == 2:
                 client.follow_ups.learn(self._cache.kind, bool(response.tool_calls))
             # In a fuller window, less than the whole conversation may have been sent.
-            if (usage := usage_of(response)) and self._fullness() <= _TRIM_AT:
+            if (usage := usage_of(response)) and not searched(response) and self._fullness() <= _TRIM_AT:
                 client.gauge.learn(self.context.size, usage)
 
     async def _persist(self, request: GatedRequest) -> Heard | Failed:
@@ -312,20 +321,23 @@ class Requester:
             return _Miss(error, cause, await request.failed(_failed_attempt(error, cause, exchange)))
         self._end = "answered"
         duration_ms, usage = round(1000 * (time.monotonic() - began)), usage_of(response)
-        if usage:
-            client.gauge.learn(context.size, usage)
+        measured = None if searched(response) else usage
+        if measured:
+            client.gauge.learn(context.size, measured)
         for warning in client.warnings(exchange, context, usage):
             self._channel.report(Remarked(warning))
         if len(context.messages) == 1:
             client.follow_ups.learn(self._cache.kind, bool(response.tool_calls))
-        context.add(response, usage)
+        context.add(response, measured)
         price = client.prices.of(usage, response.usage.cost) if usage else None
         return Heard(response, usage, price, duration_ms)
 
     def _options(self) -> ModelSettings:
-        client, has_tools = self._client, bool(self._plain.function_tools)
+        client, has_tools = self._client, bool(self._plain.function_tools or self._searches)
         goes_on = len(self.context.messages) > 1 or client.follow_ups.likely(self._cache.kind)
         own = settings_for(client.model, self._turn.setup, has_tools=has_tools, cap=self.cap)
+        if self._searches:
+            own |= search_settings(client.model)
         return own | self._cache.settings(goes_on=goes_on)
 
     def _enforcing(self) -> ModelRequestParameters:
@@ -342,12 +354,16 @@ class Requester:
         most_in += surcharge_tokens(self._client.name, self.context.messages)
         return most_in, self.cap or largest_response(self._client.model) or self._settings.max_response_tokens
 
+    def _worst_case(self, input: int, output: int, batch: bool = False) -> Amount:
+        prices, input = self._client.prices, input_with_searches(input) if self._searches else input
+        return Amount(input + output, prices.most(input, output, batch=batch) + prices.fees(self._searches))
+
     def _wanted(self) -> RequestWanted:
         client, gauge, size = self._client, self._client.gauge, self.context.size
         most_in, most_out = self._most_tokens()
         likely_in, likely_out = min(gauge.likely_input(size), most_in), min(gauge.likely_output(), most_out)
         return RequestWanted(
-            Amount(most_in + most_out, client.prices.most(most_in, most_out)),
+            self._worst_case(most_in, most_out),
             Amount(likely_in + likely_out, client.prices.likely(likely_in, likely_out)),
         )
 
@@ -357,7 +373,11 @@ class Requester:
         return OutOfQuota(f"{awaited}: {self._explain(error).error}", cause)
 
     def _explain(self, error: Exception) -> Failed:
-        return failures.explain(error, self._client.name, self._client.endpoint, self._turn.setup.effort)
+        failed = failures.explain(error, self._client.name, self._client.endpoint, self._turn.setup.effort)
+        if self._searches and re.search("web.?search", str(error), re.IGNORECASE):
+            remedy = "To do without the provider's own search, set `native_search = false` under [web]."
+            return msgspec.structs.replace(failed, error=f"{failed.error} {remedy}")
+        return failed
 
     def _fullness(self) -> float:
         """The share of the room for input that the context takes; 0 if the window is unknown."""

@@ -7,7 +7,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Raw
 from pydantic import ConfigDict, TypeAdapter
-from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, NativeToolReturnPart, TextPart, ThinkingPart
 
 from ...protocol.tasks import Usage
 from ...protocol.turns import Entry
@@ -30,8 +30,26 @@ def usage_of(response: ModelResponse) -> Usage | None:
     """The response's usage, or None if it is all zeros, which means that the provider did not count."""
     usage = response.usage
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    known = Usage.of(max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written)
+    searches: int = getattr(usage, "web_searches", 0)
+    known = Usage.of(
+        max(usage.input_tokens - read - written, 0), usage.output_tokens, read, written, searches
+    )
     return known if known.total_tokens else None
+
+
+def searched(response: ModelResponse) -> bool:
+    """Whether the provider ran a search for it. Its input then counts the conversation more than once."""
+    return bool(getattr(response.usage, "web_searches", 0)) or any(map(_is_native, response.parts))
+
+
+def answer_in(response: ModelResponse) -> str:
+    """The response's text, without what the model said on the way to its last search."""
+    start = max((at + 1 for at, part in enumerate(response.parts) if _is_native(part)), default=0)
+    return (start and ModelResponse(response.parts[start:]).text) or response.text or ""
+
+
+def _is_native(part: object) -> bool:
+    return isinstance(part, NativeToolReturnPart)
 
 
 def filled_window(message: ModelMessage) -> bool:

@@ -37,6 +37,8 @@ def usage(root: Path, run: str | None, as_json: bool) -> None:
     say(table(("MODEL", *_COLUMNS), [*models, ("total", *_cells(total))]))
     if batched := total.batched_requests:
         say(f"{batched:,} of {count(total.requests, 'request')} went in batches, at batch prices.")
+    if total.usage and total.usage.web_searches:
+        say(f"Web searches by the provider: {total.usage.web_searches:,}. Their fees are part of the cost.")
     if spending.cache_read_share is not None:
         say(_cache_line(spending.cache_read_share, total.cache_savings))
     for number, gap in (

@@ -119,7 +119,10 @@ def summary(run: Snapshot, reader: Reader) -> str:
     if cost.model_requests:
         unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
-        if (spend := sum((cost.by_model or {}).values(), NO_SPEND)).estimate:
+        spend = sum((cost.by_model or {}).values(), NO_SPEND)
+        if spend.usage and spend.usage.web_searches:
+            lines.append(f"Web searches by the provider: {spend.usage.web_searches:,}")
+        if spend.estimate:
             batched = f" ({count(spend.batched_requests, 'request')} at batch prices)"
             lines.append(f"Estimated cost: {estimate(spend)}{batched if spend.batched_requests else ''}")
         if withheld := _WITHHELD.get(run.permissions):

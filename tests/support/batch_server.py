@@ -339,7 +339,7 @@ def _read(route, body, headers):
     results = ["".join(_texts(output)) for output in outputs]
     said = (item.get("role") == "assistant" or item.get("type") == "function_call" for item in body["input"])
     responses = sum(by_model for by_model, _ in itertools.groupby(said))
-    tools = [tool["name"] for tool in body.get("tools", [])]
+    tools = [tool.get("name", tool["type"]) for tool in body.get("tools", [])]
     return Request("openai", body["model"], system, texts("user"), results, tools, responses, body, headers)
 
 
