@@ -28,6 +28,8 @@ CROWDED_EVERY = 40
 """One seed in so many has a team of 48 members."""
 CONTENDED_EVERY = 8
 """In one seed of so many, teams want the same few files, and leave their leaves' questions unanswered."""
+BUSY_EVERY = 40
+"""In one seed of so many, members have enough leaves to starve each other."""
 
 
 class TeamWorld(World):
@@ -46,6 +48,9 @@ class TeamWorld(World):
         for number in range(rng.choice([1, 2, 2, 3])):
             if seed % CONTENDED_EVERY == 1:
                 self._add_team(Temper(1, 7, 1, 0.2, scopes=("a", "b"), deafness=0.9))
+                continue
+            if seed % BUSY_EVERY == 20:
+                self._add_team(Temper(2, 30, 0, 0))
                 continue
             members = 48 if crowded and not number else rng.choice([1, 1, 2, 3, 5])
             works = 2 if members == 48 else rng.choice([2, 3, 7, 20 if members == 1 else 2])
