@@ -89,12 +89,13 @@ class _Commit:
             if kind == "blob":
                 self.blobs[self.inside + name] = mode, id
         self.folders = defaultdict[str, set[str]](set)
-        for path in (*self.blobs, *(each[:-1] for each in self.own)):
-            while path != "/":
-                path, name = os.path.split(path)
-                if name in self.folders[path]:
+        for each in (*self.blobs, *self.own):
+            parts = each.rstrip("/").split("/")
+            for depth in range(len(parts) - 1, 0, -1):
+                names = self.folders["/".join(parts[:depth]) or "/"]
+                if parts[depth] in names:
                     break
-                self.folders[path].add(name)
+                names.add(parts[depth])
         self.content = functools.lru_cache(256)(self._content)
 
     def _content(self, path: str) -> bytes:
