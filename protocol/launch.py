@@ -120,9 +120,12 @@ class Launch(Data, frozen=True):
     existed resume without them."""
     earlier: EarlierUse | None = None
     """What its ancestors used, as it is shown."""
+    plugin: str | None = None
+    """The name of the plugin that its script lies in."""
     later_tools: bool = False
     """Feature flag: a task's list of tools may hold the standard ones that came after the first six. Such
-    lists are part of cache keys, so runs stored before then resume without them."""
+    lists are part of cache keys, so runs stored before then resume without them, and without plugins and
+    `Bash(pattern)`."""
 
     @property
     def script_run_id(self) -> str:

@@ -145,6 +145,9 @@ class AgentType(Data, frozen=True):
     max_turns: int | None = None
     skills: tuple[str, ...] = ()
     """The skills to preload, as they were written."""
+    plugin: str | None = None
+    plugin_root: str | None = None
+    """The name and folder of the plugin that defines it."""
     preloaded: str = ""
     """Their text, once a run has loaded them."""
     not_preloaded: tuple[str, ...] = ()
@@ -186,6 +189,10 @@ class Setup(Data, frozen=True):
     """Whether its requests go through the provider's batch API. Only a model's do."""
     preloaded: str = ""
     """The text of its agent type's skills. Like the project's instructions, it is not in the cache key."""
+    commands: tuple[tuple[str, ...], ...] = ()
+    """The `Bash(pattern)` entries of the task's `tools`, and of its type's. A command must fit each list."""
+    plugin_root: str | None = None
+    """The folder for `${CLAUDE_PLUGIN_ROOT}`, if it uses that. Not in the cache key, as updates move it."""
 
 
 class ShownImage(Data, frozen=True):

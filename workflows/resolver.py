@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..agents.project.plugin_root import with_plugin_root
 from ..agents.project.plugins import Plugin, plugin_around
 from ..protocol import capsule
 from ..protocol.capsule import Wrapper, read_capsule, read_wrapper
@@ -32,6 +33,7 @@ class CatalogResolver:
         """Resolve the target of a script's `workflow()` call. Python workflows are refused."""
         bases = [Path(beside).parent, Path(workspace)] if beside else [Path(workspace)]
         plugin = await asyncio.to_thread(plugin_around, beside, f"'{target}'", lambda _: None)
+        target = with_plugin_root(target, plugin and plugin.root)
         found = await self.find(target, Path(workspace), bases if name_of(target) else [], plugin)
         if (found if isinstance(found, Path) else found.path).suffix == ".py":
             raise BadInput("NOT_NESTABLE", f"'{clip(target, 200)}' is Python, which no script may start.")

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from ...agents.project.plugin_root import with_plugin_root
 from ...protocol.events import AgentContinued, AgentStarted, CallMark
 from ...protocol.fold import RunState
 from ...protocol.messages import SlotGranted
@@ -72,6 +73,9 @@ class ChildStarter:
             )
         outputs = f"{self._access.data_root}/outputs/{began_in or state.run_id}/{task_id}"
         access = replace(self._access, write_scopes=write_scopes, outputs=outputs)
+        if root := setup.plugin_root:
+            commands = tuple(tuple(with_plugin_root(each, root) for each in some) for some in setup.commands)
+            setup = replace(setup, instructions=with_plugin_root(setup.instructions, root), commands=commands)
         return Turn(
             state.run_id, task_id, name, prompt, setup, access, limited=self._ledger.limited, images=images
         )

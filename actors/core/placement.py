@@ -38,6 +38,8 @@ def why_it_stays(setup: Setup, access: Access, host_tools: Collection[str]) -> S
         return "host-tools"
     if setup.batch:
         return "batch"
+    if setup.plugin_root:
+        return "plugin"
     if setup.worktree_name:
         return "shared-worktree"
     if setup.worktree:

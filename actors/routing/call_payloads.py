@@ -1,5 +1,6 @@
 """Parses and validates the payloads of a script's calls. Any error is a `Refusal`."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -23,6 +24,8 @@ _NOT_AVAILABLE = {
 _DIALECT = {"label": "name", "schema": "outputSchema", "allowedTools": "tools"}
 # See `Launch.task_controls`.
 _CONTROLS = ("timeoutMs", "retries", "maxTurns", "system", "temperature", "seed", "batch", "images")
+# A comma inside brackets, as in `Bash(git diff, git log)`, separates nothing.
+_LISTED = re.compile(r"(?:\([^)]*+\)?|[^,(]++)++")
 
 
 class TaskRequest(Data, frozen=True):
@@ -152,7 +155,7 @@ def read_agent(payload: Json, warn: Callable[[str], None], controls: bool) -> Ta
         elif name == "images" and isinstance(value, str):
             fields[name] = [value]
         elif name in ("tools", "disallowedTools") and isinstance(value, str):
-            fields[name] = [tool.strip() for tool in value.split(",") if tool.strip()]
+            fields[name] = [tool.strip() for tool in _LISTED.findall(value) if tool.strip()]
         else:
             fields[name] = value
     fields["prompt"] = prompt = call.prompt

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from ...agents.project.agent_types import PartlySupportedType, find_agent_type
+from ...agents.project.plugin_root import names_plugin_root
 from ...agents.tools.names import WEB_TOOLS, translate
 from ...protocol.errors import Refusal, suggest
 from ...protocol.evidence import Check
@@ -17,7 +18,7 @@ from ...protocol.turns import Access, Skill
 from ...protocol.values import clip
 from .call_payloads import TaskRequest
 from .check_permission import may_run, program_variable
-from .tool_choice import choose_tools
+from .tool_choice import choose_tools, narrow_shell
 
 NO_MODEL = (
     "No model is set. Pass --model anthropic:claude-sonnet-5-5 (or deepseek:…, ollama:…, openai-chat:NAME),"
@@ -39,6 +40,8 @@ class Roster:
     """The names of its MCP servers."""
     free: Collection[str] = ()
     """Function and ACP agents that the user says cost nothing."""
+    plugin_root: str | None = None
+    """The folder of the plugin that the run's script lies in."""
     later_tools: bool = False
     """See `Launch.later_tools`."""
     skills: tuple[Skill, ...] = ()
@@ -60,6 +63,9 @@ def route(
     function = agent in roster.functions
     model = request.model or (kind.model if not request.model_hint else None) or request.model_hint
     effort = request.effort or kind.effort
+    wide_request, wide_kind, commands = (
+        narrow_shell(request, kind) if roster.later_tools else (request, kind, ())
+    )
     if (
         function
         and not (request.disallowed_tools or kind.denied_tools)
@@ -67,7 +73,10 @@ def route(
     ):
         tools, denied = request.tools if request.tools is not None else kind.tools, ()
     else:
-        tools, denied = choose_tools(request, kind, roster.tools, warn, roster.servers, roster.later_tools)
+        tools, denied = choose_tools(
+            wide_request, wide_kind, roster.tools, warn, roster.servers, roster.later_tools
+        )
+        commands = commands if "shell" in (tools or ()) else ()
     if not (agent or options.web):
         _warn_of_the_web((*(request.tools or ()), *(kind.tools or ())), roster, warn)
     if not agent and effort and effort not in EFFORTS:
@@ -119,6 +128,8 @@ def route(
         temperature=request.temperature,
         seed=request.seed,
         batch=batch and not (agent or options.rehearsal),
+        commands=commands,
+        plugin_root=_plugin_root(request, kind, roster),
         preloaded=kind.preloaded,
     )
 
@@ -127,6 +138,14 @@ def _warn_of_the_web(listed: tuple[str, ...], roster: Roster, warn: Callable[[st
     wanted = translate(name for name in listed if name != "*").known
     if any(name in wanted and name not in roster.tools for name in WEB_TOOLS):
         warn("Some tasks list WebFetch or WebSearch, and the web is off. --web turns it on.")
+
+
+def _plugin_root(request: TaskRequest, kind: AgentType, roster: Roster) -> str | None:
+    if kind.plugin_root and names_plugin_root(kind.instructions, *(kind.tools or ())):
+        return kind.plugin_root
+    root = roster.plugin_root or kind.plugin_root
+    texts = (request.prompt, request.system or "", *(request.tools or ()))
+    return root if root and names_plugin_root(*texts) else None
 
 
 def refuse_unmetered(agent: str, options: Options, roster: Roster, warn: Callable[[str], None]) -> None:
@@ -202,17 +221,33 @@ def _choose(asked: str | None, options: Options, roster: Roster) -> tuple[str | 
     own = [*roster.functions, *roster.acp]
     if name in own:
         return name, _PLAIN
-    if kind := find_agent_type(dict(roster.types), name):
+    if kind := find_agent_type(roster.types, name):
         return default if default in own else None, kind
     if asked == "spawn":
         # DeepSeek Harness's scripts may name its default transport here.
         return _choose(None, options, roster)
-    known = [*own, *roster.types]
-    raise Refusal(
-        "UNKNOWN_AGENT",
-        f"Unknown agent type '{clip(name, 80)}'.{suggest(name, known)} Known: {', '.join(known)}."
-        " A Markdown file in .claude/agents/ defines a new one.",
-    )
+    raise Refusal("UNKNOWN_AGENT", why_unknown(name, roster) or "")
+
+
+def why_unknown(name: str, roster: Roster, *, brief: bool = False) -> str | None:
+    """The error for an agent type that a task cannot name, or None if it can."""
+    known = [*roster.functions, *roster.acp, *roster.types]
+    if name in (*known, "spawn") or find_agent_type(roster.types, name):
+        return None
+    scoped = [each for each in known if each.endswith(f":{name}")]
+    hint = f" Did you mean '{scoped[0]}'?" if scoped else suggest(name, known)
+    message = f"Unknown agent type '{clip(name, 80)}'.{hint}"
+    if brief:
+        return message
+    plugin, colon, _ = name.partition(":")
+    siblings = [each for each in known if colon and each.startswith(f"{plugin}:")]
+    remedy = "A Markdown file in .claude/agents/ defines a new one."
+    if colon and not siblings:
+        remedy = (
+            f"No plugin '{clip(plugin, 80)}' with agents is enabled here: install it with Claude Code, or"
+            " run the script from inside the plugin's folder."
+        )
+    return f"{message} Known: {clip(', '.join(siblings or known), 1500)}. {remedy}"
 
 
 def _model(asked: str | None, provider: str | None, options: Options, warn: Callable[[str], None]) -> str:

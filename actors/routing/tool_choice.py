@@ -1,6 +1,9 @@
 """Computes the tools that a child may call, from the allow and deny lists of its task and agent type."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
+
+from msgspec.structs import replace
 
 from ...agents.tools.mcp.names import EVERY_SERVER, MCP, covers, pattern, patterns, reaches
 from ...agents.tools.names import LATER_TOOLS, TOOL_NAMES, lacking, translate, translate_denied
@@ -8,6 +11,30 @@ from ...protocol.errors import Refusal, suggest
 from ...protocol.tasks import AgentType
 from ...protocol.values import clip
 from .call_payloads import TaskRequest
+
+_SHELL_PATTERNS = re.compile(r"(?:bash|shell)\s*\((?!\s*\*\s*\))(.*)\)", re.IGNORECASE | re.DOTALL)
+# People write several in one pair of brackets, as in `Bash(git diff:*, git log:*)`.
+_BETWEEN_PATTERNS = re.compile(r",\s+|(?<=\*),")
+
+
+def narrow_shell(
+    request: TaskRequest, kind: AgentType
+) -> tuple[TaskRequest, AgentType, tuple[tuple[str, ...], ...]]:
+    """Give both with `shell` in place of each `Bash(pattern)`, and the patterns as `Setup.commands`."""
+    commands: list[tuple[str, ...]] = []
+
+    def widened(names: tuple[str, ...]) -> tuple[str, ...]:
+        found = {name: match[1] for name in names if (match := _SHELL_PATTERNS.fullmatch(name.strip()))}
+        if found and "shell" not in translate(name for name in names if name not in found).known:
+            written = (each.strip() for text in found.values() for each in _BETWEEN_PATTERNS.split(text))
+            commands.append(tuple(dict.fromkeys(written)))
+        return tuple("shell" if name in found else name for name in names)
+
+    if request.tools:
+        request = replace(request, tools=widened(request.tools))
+    if kind.tools:
+        kind = replace(kind, tools=widened(kind.tools))
+    return request, kind, tuple(commands)
 
 
 def choose_tools(

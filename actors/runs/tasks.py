@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from ...agents.project.plugin_root import with_plugin_root
 from ...protocol.errors import Refusal
 from ...protocol.events import CacheHit, CallMark, Warned
 from ...protocol.fold import TaskState
@@ -172,6 +173,11 @@ class Tasks:
         )
 
     def _queue(self, task: OpenTask, op: str, answered: bool) -> None:
+        if task.setup.plugin_root:
+            # Only now, so that the folder is no part of the cache key.
+            root, at = self._roster.plugin_root or task.setup.plugin_root, task.worktree_note_at
+            task.worktree_note_at = at and len(with_plugin_root(task.prompt[:at], root))
+            task.prompt = with_plugin_root(task.prompt, root)
         if task.setup.worktree:
             task.place = place_of(self._access.data_root, self._launch, task.id, task.setup.worktree_name)
         if op != "spawnAgent":
@@ -182,6 +188,17 @@ class Tasks:
 
 def _result_key(setup: Setup, setup_key: str) -> str:
     """The setup's part of a cache key. Changing a limit, `batch` or a preloaded skill reuses results."""
-    if not (setup.timeout_ms or setup.retries or setup.max_turns or setup.batch or setup.preloaded):
+    if not (
+        setup.timeout_ms
+        or setup.retries
+        or setup.max_turns
+        or setup.batch
+        or setup.plugin_root
+        or setup.preloaded
+    ):
         return setup_key
-    return fingerprint(replace(setup, timeout_ms=None, retries=0, max_turns=None, batch=False, preloaded=""))
+    return fingerprint(
+        replace(
+            setup, timeout_ms=None, retries=0, max_turns=None, batch=False, plugin_root=None, preloaded=""
+        )
+    )

@@ -79,6 +79,9 @@ def _permissions(turn: Turn, has_tools: bool) -> Iterator[str]:
         yield prompt(f"may_{access.permissions}")
         if access.allow and access.permissions != "shell":
             yield prompt("may_run", patterns=", ".join(f"`{pattern}`" for pattern in access.allow))
+        if access.permissions == "shell" or access.allow or access.attended:
+            for patterns in turn.setup.commands:
+                yield prompt("narrowed_shell", patterns=", ".join(f"`{pattern}`" for pattern in patterns))
 
 
 def _joined(*sections: str) -> str:

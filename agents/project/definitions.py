@@ -1,7 +1,8 @@
-"""Agent types: those built in, and the Markdown definitions in `.claude/agents/`."""
+"""Agent types: those built in, and the Markdown definitions in `.claude/agents/` and in plugins."""
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -12,11 +13,13 @@ from ...protocol.values import clip, well_formed
 from . import front_matter
 from .agent_types import PartlySupportedType
 from .markdown_files import markdown_files
+from .plugins import NO_PLUGINS, RunPlugins
 
 _BUILT_IN = {
     "general-purpose": AgentType("general-purpose"),
     "Explore": AgentType("Explore", read_only=True),
 }
+_PLAN = Path(__file__).parents[1] / "prompts" / "plan.md"
 _COUNT = re.compile(r"[1-9][0-9]{0,14}")
 _TOOL = re.compile(r"[^\s,(]+(?:[ \t]*\([^)]*\)?)?")
 
@@ -43,28 +46,48 @@ _STRICT = ("name", "tools", "disallowedTools", "model", "effort", "isolation")
 """A bad value for one of these keeps the definition from loading."""
 
 
-def load_agent_types(workspace: str, *, controls: bool = True) -> tuple[dict[str, AgentType], list[str]]:
+def load_agent_types(
+    workspace: str, *, controls: bool = True, plugins: RunPlugins = NO_PLUGINS, script: str = ""
+) -> tuple[dict[str, AgentType], list[str]]:
     """Give the types by name, and warnings. The first of a name wins. This blocks.
 
     A definition in a sub-folder is also there as `folder:name`. For `controls`, see `Launch.task_controls`.
+    There are warnings only of the plugins that the text `script` lies in or names.
     """
     types = dict(_BUILT_IN)
     warnings: list[str] = []
     seen: set[str] = set()
     for home in (workspace, os.path.expanduser("~")):
-        top = Path(home, ".claude", "agents")
-        for file in markdown_files(top, seen, warnings, "agent definitions"):
-            try:
-                found = _parse(file, controls)
-            except (Refusal, ValueError) as error:
-                warnings.append(f"The agent definition {file} is skipped: {clip(plain_problem(error), 300)}")
-                continue
-            folders = file.relative_to(top).parts[:-1]
+        for file, folders, found in _definitions(Path(home, ".claude", "agents"), controls, seen, warnings):
             if found.name in _BUILT_IN and not folders:
                 warnings.append(f"The agent definition {file} is skipped: '{found.name}' is built in.")
             for name in (found.name, *(f"{folder}:{found.name}" for folder in folders)):
                 types.setdefault(well_formed(name), found)
+    # Projects define a `Plan` of their own, which has to keep its meaning.
+    types.setdefault("Plan", AgentType("Plan", _PLAN.read_text("utf-8").strip(), read_only=True))
+    for plugin in plugins.every:
+        own, seen = plugin == plugins.own, set()
+        told = warnings if own or f"{plugin.name}:" in script else []
+        for place in plugin.agents:
+            for _, folders, found in _definitions(Path(place), controls, seen, told):
+                found = msgspec.structs.replace(found, plugin=plugin.name, plugin_root=plugin.root)
+                names = [":".join((plugin.name, *folders, found.name)), f"{plugin.name}:{found.name}"]
+                for name in (*names, found.name) if own else names:
+                    types.setdefault(well_formed(name), found)
     return types, [well_formed(warning) for warning in warnings]
+
+
+def _definitions(
+    place: Path, controls: bool, seen: set[str], warnings: list[str]
+) -> Iterator[tuple[Path, tuple[str, ...], AgentType]]:
+    """Each file at or below `place`, with the sub-folders that lead to it, and its type."""
+    for file in (
+        [place] if os.path.isfile(place) else markdown_files(place, seen, warnings, "agent definitions")
+    ):
+        try:
+            yield file, file.relative_to(place).parts[:-1], _parse(file, controls)
+        except (Refusal, ValueError) as error:
+            warnings.append(f"The agent definition {file} is skipped: {clip(plain_problem(error), 300)}")
 
 
 def _parse(file: Path, controls: bool) -> AgentType:

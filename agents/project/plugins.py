@@ -32,6 +32,15 @@ class Plugin(Data, frozen=True):
     workflows: tuple[str, ...] = ()
 
 
+class RunPlugins(Data, frozen=True):
+    own: Plugin | None = None
+    """The one that the run's script lies in. It is the first of `every`."""
+    every: tuple[Plugin, ...] = ()
+
+
+NO_PLUGINS = RunPlugins()
+
+
 class _PluginManifest(Data, frozen=True):
     """A `plugin.json`, or a marketplace's entry, which also has `source`."""
 

@@ -38,6 +38,7 @@ from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
 from .mcp.names import McpNamed
 from .missing import command_lacks, why_unknown_tool, why_withheld
 from .names import later_name, our_name, translate
+from .narrowed_shell import why_not_listed
 from .on_demand import held_back, on_demand
 from .search import finding_tools
 from .shell import SHELL
@@ -115,6 +116,8 @@ class Toolbox:
         self._tools |= {tool.name: tool for tool in tools}
         setup = self._setup
         named = set(self._tools) if setup.tools is None else self._named(setup.tools)
+        if setup.commands:
+            named.add(SHELL.name)  # A function's `tools` are as they were written.
         named -= {*self._named(setup.denied_tools), *self._lent}
         if not self._access.web.enabled:
             named -= {name for name, tool in self._tools.items() if isinstance(tool, WebTool)}
@@ -290,7 +293,7 @@ class Toolbox:
         if reason := why_tool_denied(self._access.deny, tool.name):
             self._lacked(why_withheld(tool, True, self._setup, self._access), tool.name)
             raise Refusal("PERMISSION_DENIED", f"{tool.name} cannot be used: {reason}")
-        if tool is SHELL and isinstance(command, str) and (rule := await self._why_denied(command)):
+        if tool is SHELL and isinstance(command, str) and (rule := await self._why_refused(command)):
             raise _not_run(rule)
         if self._granted(tool) and not self._must_ask:
             return
@@ -316,6 +319,9 @@ class Toolbox:
         if allow:
             message += f" It may only run commands that match {' or '.join(map(repr, allow))}."
         await self._ask(name, "shell", arguments, shlex.join(words), message)
+
+    async def _why_refused(self, command: str) -> str | None:
+        return why_not_listed(command, self._setup.commands) or await self._why_denied(command)
 
     async def _why_denied(self, command: str | list[str]) -> str | None:
         """Why a deny rule forbids a command. No permission, pattern or approval overrides that."""

@@ -29,6 +29,7 @@ from ...storage.reader import Reader
 from ..scripts.engines import Engines
 from ..scripts.loader import ScriptLoader
 from .resume import ResumePlan, plan_resume
+from .run_plugins import plugins_of
 
 
 class DryRun(Data, frozen=True):
@@ -93,13 +94,15 @@ class _Player:
 
     def __init__(self, loader: ScriptLoader, plan: ResumePlan, settings: Settings) -> None:
         self._launch = launch = replace(plan.launch, needs_approval=False)
+        plugins = plugins_of(launch, Path(launch.workspace), lambda _: None)
         roster = Roster(
             launch.functions,
-            load_agent_types(launch.workspace, controls=launch.task_controls)[0],
+            load_agent_types(launch.workspace, controls=launch.task_controls, plugins=plugins)[0],
             tuple(settings.acp),
             launch.tools,
             launch.servers,
             settings.free_agents,
+            plugin_root=plugins.own and plugins.own.root,
             later_tools=launch.later_tools,
         )
         self._loader, self._now = loader, now_ms()

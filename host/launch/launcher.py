@@ -39,8 +39,10 @@ from ..project.settings import Project, settings_source
 from ..project.skills import clear_copies, skills_of
 from ..scripts.loader import LoadedScript
 from .limits import refuse_too_low
+from .named_types import vet_named_types
 from .resume import newest_of, plan_resume, same_work, wanted_launch
 from .review import WORKFLOW, base_of
+from .run_plugins import plugins_of
 from .teams import cast_roles, goal_source, inheritance
 
 _MOST_WARNINGS = 20
@@ -145,6 +147,7 @@ class Launcher:
             needs_approval=earlier.needs_approval,
             cast=earlier.cast,
             moves=earlier.moves,
+            plugin=earlier.plugin,
             base=base,
             task_controls=True,
             later_tools=True,
@@ -235,9 +238,14 @@ class Launcher:
                 " them, with runtime.resume(run_id) or Runtime(resume=True).",
             )
         with settings_source(workspace, launch.base) as (folder, base):
-            types, warnings = load_agent_types(str(folder), controls=launch.task_controls)
+            unread: list[str] = []
+            plugins = plugins_of(launch, folder, unread.append)
+            types, unloaded = load_agent_types(
+                str(folder), controls=launch.task_controls, plugins=plugins, script=launch.source.text
+            )
+            unloaded += unread
             deny = load_deny_rules(folder)
-            warnings[:0] = hooks_warning(folder)
+            warnings = [*hooks_warning(folder, plugins.own and plugins.own.root), *unloaded]
             if launch.base and launch.generated:
                 # A model chose the base, and must not gain access to files by picking one with older rules.
                 deny = (*deny, *load_deny_rules(workspace))
@@ -248,7 +256,7 @@ class Launcher:
             access = Access(
                 str(folder), "read", secrets=settings.secrets, deny=deny, data_root=str(self._loader.root)
             )
-            skills, readable, types, skipped = skills_of(launch, access, (), types)
+            skills, readable, types, skipped = skills_of(launch, access, plugins.every, types)
         warnings += skipped
         warnings += [
             f"The MCP server '{name}' is left out: the host did not start with this run's settings."
@@ -263,6 +271,7 @@ class Launcher:
             self._system.tool_names,
             servers,
             settings.free_agents,
+            plugin_root=plugins.own and plugins.own.root,
             later_tools=launch.later_tools,
             skills=skills,
             readable=readable,
@@ -272,6 +281,7 @@ class Launcher:
             source, args = without_keys((launch.source, launch.args))
             launch = with_text_as_args(replace(launch, source=source, args=args))
             self._loader.check(preflight(launch, roster, settings, self._loader.checker))
+            warnings += vet_named_types(launch, script, roster, self._loader, unloaded)
         own = (*functions, *settings.acp)
         if default and default not in own and not find_agent_type(types, default):
             known = [*own, *types]
@@ -297,6 +307,7 @@ class Launcher:
             tools=self._system.tool_names,
             servers=servers,
             deny=deny,
+            plugin=plugins.own and plugins.own.name,
             needs_approval=needs_approval,
             approvals_by="approver" if by_approver else "person" if attended else None,
         )

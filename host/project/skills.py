@@ -48,7 +48,7 @@ def skills_of(
         texts, problems = list[str](), list[str]()
         for name in kind.skills:
             try:
-                texts.append(text_of(usable_skill(skills, name)))
+                texts.append(text_of(usable_skill(skills, name, kind.plugin)))
             except Refusal as refusal:
                 problems.append(f"The agent type '{kind.name}' works without a skill. {refusal.message}")
         return replace(kind, preloaded="\n\n".join(dict.fromkeys(texts)), not_preloaded=tuple(problems))

@@ -14,6 +14,7 @@ StayReason: TypeAlias = Literal[
     "live-checkout",
     "shared-worktree",
     "workspace",
+    "plugin",
     "skills",
 ]
 
@@ -27,10 +28,17 @@ STAY_REASONS: dict[StayReason, str] = {
     "live-checkout": "it may write in the live checkout, or must see what others write there",
     "shared-worktree": "it works in a shared named worktree",
     "workspace": "its workspace cannot be sent to another machine",
+    "plugin": "it uses files in a plugin's folder on the host",
     "skills": "it may run a skill's scripts, which are outside the workspace",
 }
 
-NEEDS_ONLY_THE_DISK: tuple[StayReason, ...] = ("live-checkout", "shared-worktree", "workspace", "skills")
+NEEDS_ONLY_THE_DISK: tuple[StayReason, ...] = (
+    "live-checkout",
+    "shared-worktree",
+    "workspace",
+    "skills",
+    "plugin",
+)
 """With these reasons, a worker that shares the host's disk can still take the child."""
 
 ISOLATED_AFTER_LOSSES = 3

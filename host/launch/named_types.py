@@ -1,0 +1,43 @@
+"""Checks the agent types that a script names in literals, before its first task is paid for."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ...actors.routing.route import Roster, why_unknown
+from ...protocol.errors import BadInput, CallboardError
+from ...protocol.launch import Launch
+from ...protocol.scripts import Mention
+from ..scripts.loader import LoadedScript, ScriptLoader
+
+_MOST_SHOWN = 10
+
+
+def vet_named_types(
+    launch: Launch, script: LoadedScript, roster: Roster, loader: ScriptLoader, skipped: list[str]
+) -> list[str]:
+    """Refuse unknown types, and give warnings for those whose error the script catches.
+
+    `skipped` tells of the files that could not be loaded, which may be the cause.
+    """
+    errors: dict[str, str] = {}
+    warnings: dict[str, str] = {}
+    for file, mention, caught in _mentions(launch, script, loader):
+        found = warnings if caught or not launch.later_tools else errors
+        if len(found) < _MOST_SHOWN and (reason := why_unknown(mention.text, roster, brief=bool(found))):
+            found.setdefault(mention.text, f"{file}:{mention.line}:{mention.column}: {reason}")
+    if errors:
+        raise BadInput("UNKNOWN_AGENT", "\n".join((*errors.values(), *skipped[:_MOST_SHOWN])))
+    return list(warnings.values())
+
+
+def _mentions(
+    launch: Launch, script: LoadedScript, loader: ScriptLoader
+) -> Iterator[tuple[str, Mention, bool]]:
+    """Each type with its file, in the script and in the workflows that it names."""
+    yield from ((script.source.file, each, each.caught) for each in script.agent_types)
+    for nested in {each.text: each for each in script.workflows}.values():
+        # A workflow that cannot be loaded yet may be written by an earlier task.
+        with suppress(CallboardError):
+            found = loader.check(loader.resolver.resolve(nested.text, launch.workspace, launch.source.path))
+            file = found.runnable().file
+            yield from ((file, each, each.caught or nested.caught) for each in found.agent_types)
