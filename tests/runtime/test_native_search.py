@@ -6,7 +6,7 @@ import pytest
 
 from callboard.storage.reader import Reader
 from callboard.storage.transcript import conversation_of
-from support import model_server
+from support import batch_server, model_server
 from support.agents import PATIENCE
 from support.batch_server import BATCH_MODELS, BatchServer
 from support.model_server import MODELS, Error, Verbatim
@@ -170,8 +170,17 @@ def test_a_batch_halves_the_tokens_and_not_the_fees(claude, serve_batches, monke
 
 
 def test_openai_searches_itself_except_in_a_batch(claude, serve_batches):
+    def model(request):
+        whole = batch_server._whole(request, model_server.Reply("Done.", usage=model_server.Tokens(1, 0)))
+        if search_of(request)["type"] == "web_search":
+            call = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
+            whole["output"].insert(0, call | {"action": {"type": "search", "query": "q"}})
+        return Verbatim(json.dumps(whole).encode())
+
+    serve_batches.script = model
     runtime = claude(model=BATCH_MODELS["responses"], web={"enabled": True, "search_url": serve_batches.url})
-    assert [finish(runtime, ASK, batch=batch).result for batch in (False, True)] == ["Done."] * 2
+    done = [finish(runtime, ASK, batch=batch) for batch in (False, True)]
+    assert [(each.result, round(cost_of(each), 4)) for each in done] == [("Done.", 0.01), ("Done.", 0)]
     direct, batched = serve_batches.requests
     assert (search_of(direct)["type"], direct.body["max_tool_calls"]) == ("web_search", 5)
     assert search_of(batched)["type"] == "function"

@@ -11,7 +11,7 @@ from callboard.agents.tools.names import TOOL_NAMES
 from callboard.agents.tools.web.tools import WEB_LACKS
 from callboard.host.launch import launcher
 from support.agents import PATIENCE
-from support.command import callboard
+from support.command import REPOSITORY, callboard
 from support.model_server import MODELS, Call, Reply
 from support.runs import dialect, finish, result_of
 from support.site import Page, Site, search_results
@@ -122,6 +122,12 @@ def test_a_long_page_comes_in_parts_from_one_download_for_each_run(use, site):
     assert (past["code"], site.asked) == ("BAD_ARGUMENTS", ["/long"])
     call(url)
     assert site.asked == ["/long", "/long"]
+
+
+def test_an_image_is_shown_as_one(use, site):
+    site.pages["/a.png"] = Page((REPOSITORY / "docs/workbench.png").read_bytes(), "image/png")
+    [result] = use()(f"{site.url}/a.png")
+    assert (result["ok"], len(result["images"]), "/a.png" in result["output"]) == (True, 1, True)
 
 
 def test_what_cannot_be_fetched_is_refused_with_its_cause(use, site):

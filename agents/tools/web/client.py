@@ -25,6 +25,8 @@ class WebPage(NamedTuple):
     url: str
     """Where it was found, after any redirects."""
     text: str
+    image: dict[str, Json] | None = None
+    """The tool's whole result, if it is an image. Those are not kept."""
 
 
 @dataclass
@@ -53,7 +55,8 @@ class WebClient:
             from .searxng import search
 
             return await search(call.query, access)
-        return _part_of(await self._page(call.url, access), call.offset)
+        page = await self._page(call.url, access)
+        return page.image or _part_of(page, call.offset)
 
     async def _page(self, url: str, access: Access) -> WebPage:
         from .download import download
@@ -64,8 +67,9 @@ class WebClient:
         key = os.path.dirname(access.outputs or ""), access.web, access.deny, url
         kept = self._kept.setdefault(key, _Kept())
         async with kept.lock:
-            kept.page = kept.page or await download(url, access, self._checker)
-        return kept.page
+            page = kept.page or await download(url, access, self._checker)
+            kept.page = None if page.image else page
+        return page
 
     def _forget_oldest(self) -> None:
         size = sum(len(each.page.text) for each in self._kept.values() if each.page)

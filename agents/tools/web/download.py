@@ -12,6 +12,8 @@ from ....protocol.provider_keys import hide_keys
 from ....protocol.turns import Access
 from ....protocol.values import clip, well_formed
 from ....sandbox.checker.pool import Checker
+from ....sandbox.files.images import is_image
+from ..images import image_result
 from .client import WebPage
 from .domains import DomainLists
 
@@ -38,8 +40,12 @@ async def download(url: str, access: Access, checker: Checker) -> WebPage:
         )
     elif _TEXT.fullmatch(kind):
         text = response.text.removeprefix("\ufeff")
+    elif is_image(response.content):
+        return WebPage(url, "", await asyncio.to_thread(image_result, response.content, url))
     else:
-        raise Refusal("NOT_TEXT", f"{url} is {clip(kind, 80)}, and web_fetch reads only HTML and text.")
+        raise Refusal(
+            "NOT_TEXT", f"{url} is {clip(kind, 80)}, and web_fetch reads only HTML, text and images."
+        )
     # Before the page is cut into parts, which could divide a key.
     return WebPage(url, hide_keys(well_formed(text)))
 
