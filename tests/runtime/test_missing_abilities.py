@@ -1,6 +1,8 @@
 """A missing ability is told to the model, and named with its remedy wherever the run is shown."""
 
 import json
+import re
+import shlex
 import socket
 import sys
 
@@ -17,10 +19,12 @@ from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard
 from support.model_server import MODELS, Call, Reply
-from support.runs import dialect, finish
+from support.runs import dialect, finish, wf
+from support.teams import Team, deliverable
 
 confined = pytest.mark.skipif(not find_bubblewrap(Commands())[0], reason="needs bubblewrap")
 MODEL = MODELS["openai"]
+ID = re.compile(r"background command (\S+)")
 GH_LOGIN = "To get started with GitHub CLI, please run:  gh auth login"
 
 
@@ -205,3 +209,42 @@ def test_hooks_are_not_run_and_the_run_says_so_once(tmp_path, host, settings, ti
     run = finish(host(), dialect("await agent('a'); return agent('b')"))
     assert sum("does not run hooks" in each for each in run.warnings) == times
     assert not (tmp_path / "ran").exists()
+
+
+NO_KEY = ["sh", "-uc", "echo DEPLOY_TOKEN is not set >&2; exit 1"]
+
+
+def test_a_failed_verification_tells_its_agent_and_the_run(tmp_path, serve):
+    server = serve(lambda _: "done")
+    task = json.dumps({"name": "a", "prompt": "a", "verification": {"checks": [{"argv": NO_KEY}]}})
+    with Runtime(workspace=tmp_path, model=MODEL, permissions="shell") as runtime:
+        run = finish(runtime, wf(f"await wf.runAgent({task})"))
+    assert "Commands were not given DEPLOY_TOKEN" in server.requests[-1].last_user
+    assert [(each.ability, each.task_ids) for each in run.missing] == [("credential", ("task-1",))]
+
+
+def test_a_background_command_is_explained_too(tmp_path, serve):
+    server = serve(
+        lambda request: [
+            Call("shell", {"command": shlex.join(NO_KEY), "background": True}),
+            Call(
+                "shell_output",
+                {"id": request.responses and ID.search(request.tool_results[0])[1], "wait_seconds": 20},
+            ),
+            "done",
+        ][request.responses]
+    )
+    with Runtime(workspace=tmp_path, model=MODEL, permissions="shell") as runtime:
+        run = finish(runtime, dialect("return agent('Go.')"))
+    assert "commands.pass_env" in "".join(server.requests[-1].tool_results)
+    assert [each.example for each in run.missing] == [shlex.join(NO_KEY)]
+
+
+def test_in_a_team_calls_and_checks_are_named_alike(host):
+    team = Team.start(host)
+    ann, check = team.hire(), {"command": NO_KEY[0], "argv": NO_KEY[1:]}
+    ann.delegate(deliverable("a", checks=[{"check_id": "c", "acceptance_indexes": [0], **check}]))
+    assert "--web" in team["a"].turn.task.call_tool("WebSearch", query="x")["message"]
+    team["a"].produce()
+    assert "commands.pass_env" in ann.call("exec_check", work_id="a", **check)["hint"]
+    assert set(remedies(team.run.snapshot())) == {"web", "credential"}
