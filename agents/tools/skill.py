@@ -22,7 +22,7 @@ _ALIASES = {"skill": "name", "command": "name", "arguments": "args"}
 class LoadSkill(Struct, frozen=True):
     """Load a skill: instructions for one kind of task, and the names of the files that come with them."""
 
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     args: Annotated[str, Meta(description="Arguments, if the skill takes any.")] = ""
 
 
@@ -58,7 +58,7 @@ def missing_skill(error: CallboardError, arguments: Json, access: Access) -> Lac
     if error.code != "UNKNOWN_SKILL" or not ({"name", *_ALIASES} & arguments.keys()):
         return None
     name = well_formed(clip(str(_renamed(arguments).get("name")).strip().partition(" ")[0], 80))
-    if suggest(name, [each.name for each in access.skills]):
+    if not name or suggest(name, [each.name for each in access.skills]):
         return None
     remedy = "Add it to .claude/skills/, or install the plugin that has it."
     return Lack("skill", f"The run had no skill '{name}'.", remedy)

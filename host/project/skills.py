@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ...agents.project.skill_text import files_beside, skill_text, usable_skill
 from ...agents.project.skills import load_skills
 from ...protocol.errors import Refusal
 from ...protocol.launch import Launch
+from ...protocol.limits import MAX_FILE_BYTES
 from ...protocol.tasks import AgentType
 from ...protocol.turns import Access, Skill
 from ...sandbox.files.paths import read_any, replace_file
@@ -42,7 +43,7 @@ def skills_of(
         skills = _copied(skills, launch, access, warnings)
     folders = (each.folder for each in skills if each.folder and not each.refusal)
     readable = tuple(dict.fromkeys((*folders, *(each.root for each in plugins))))
-    text_of = cache(lambda skill: skill_text(skill, access))
+    text_of = cache(partial(skill_text, access=access))
 
     def preloaded(kind: AgentType) -> AgentType:
         texts, problems = list[str](), list[str]()
@@ -81,7 +82,8 @@ def _copied(
                     reason = closed.why_unreadable(str(real)) or closed.why_unreadable(
                         f"{file.parent}/{each}"
                     )
-                    if real.is_relative_to(top) and real.is_file() and not reason:
+                    fits = real.is_file() and real.stat().st_size <= MAX_FILE_BYTES
+                    if real.is_relative_to(top) and fits and not reason:
                         replace_file(str(copy.parent / each), each, read_any(str(real), each))
                         shutil.copymode(real, copy.parent / each)
             except (Refusal, OSError) as error:

@@ -9,7 +9,7 @@ import pytest
 
 from callboard.agents.tools import search as finding
 from callboard.agents.tools.allow_patterns import granted_argv
-from callboard.agents.tools.names import TOOL_NAMES, translate, translate_denied
+from callboard.agents.tools.names import LATER_TOOLS, TOOL_NAMES, translate, translate_denied
 from callboard.agents.tools.toolbox import MAX_OUTPUT_CHARS, Toolbox, standard_tools
 from callboard.protocol.limits import MAX_FILE_BYTES
 from callboard.protocol.tasks import Setup
@@ -69,7 +69,7 @@ class HostTool:
 
 class TestGate:
     def test_schemas_are_flat_and_valid(self, call):
-        assert call.names == (*TOOL_NAMES, "shell_output", "shell_stop")
+        assert call.names == (*TOOL_NAMES, "skill", "shell_output", "shell_stop")
         for tool in call.box.offered:
             jsonschema.Draft202012Validator.check_schema(tool.parameters)
             assert tool.description
@@ -80,7 +80,7 @@ class TestGate:
         assert make(tools=("Grep", "edit")).names == ("search", "edit")
         assert make(tools=()).names == ()
         call = make(read_only=True, allow=("*",))
-        assert call.names == ("read", "list", "search")
+        assert call.names == ("read", "list", "search", "skill")
         assert call("shell", command="true")["code"] == "TOOL_NOT_OFFERED"
         assert call("reed", path="a")["code"] == "UNKNOWN_TOOL"
         assert [each.lack.cause for each in call.reports] == ["A read-only task has no shell tool."]
@@ -309,16 +309,16 @@ class TestNames:
     def test_translate(self):
         names = ["Read", "Glob", "LS", "grep", "MultiEdit", "WebFetch", "web_search", "mcp__a__b", "Raed"]
         assert translate(names) == (
-            ("read", "list", "search", "edit"),
-            ("WebFetch", "web_search", "mcp__a__b"),
+            ("read", "list", "search", "edit", "web_fetch", "web_search"),
+            ("mcp__a__b",),
             ("Raed",),
         )
-        assert translate(["*"]).known == TOOL_NAMES
+        assert translate(["*"]).known == (*TOOL_NAMES, *LATER_TOOLS)
 
     def test_a_scope_never_widens_what_is_allowed(self):
         assert translate(["Bash(git diff:*)"]) == ((), ("Bash(git diff:*)",), ())
         assert translate(["Bash(*)"]).known == ("shell",)
-        assert translate_denied(["Bash(rm:*)", "Write", "WebFetch"]) == ("shell", "write")
+        assert translate_denied(["Bash(rm:*)", "Write", "TodoWrite"]) == ("shell", "write")
 
 
 def test_an_isolated_childs_file_tools_cannot_reach_the_parent_checkout(shared, top):

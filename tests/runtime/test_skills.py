@@ -137,6 +137,21 @@ def test_a_run_from_before_skills_keeps_its_results(start, serve, notes, project
     assert data_of(run, "agent-started")[0]["cacheKey"] == "291ab8402bea0e8de2652c74e636adc2-1"
 
 
+def test_a_plugins_agent_preloads_its_own_skill_and_reads_its_plugin(start, serve, notes, tmp_path):
+    files = {
+        ".claude-plugin/plugin.json": '{"name": "kit"}',
+        "agents/editor.md": "---\nskills: [notes]\n---\nEdit.",
+        "skills/notes/SKILL.md": "---\ndescription: The kit's.\n---\nSee ${CLAUDE_PLUGIN_ROOT}/shared.md.",
+        "shared.md": "Shared.",
+        "workflows/a.js": agent(agentType="kit:editor"),
+    }
+    put(kit := tmp_path / "kit", files)
+    server = serve(calling(read(kit / "shared.md")))
+    assert json.loads(start().start(str(kit / "workflows/a.js")).wait(PATIENCE).result) == ["Shared."]
+    assert "- notes: Writes notes.\n- kit:notes: The kit's." in server.requests[0].system
+    assert f"See {kit}/shared.md." in server.requests[0].system
+
+
 def test_a_function_loads_and_preloads_them(host, notes, project):
     put(project, {".claude/agents/editor.md": "---\nskills:\n  - notes\n---\nEdit."})
 
@@ -172,7 +187,8 @@ def test_a_review_and_its_resume_take_them_from_the_base(start, serve, project):
             return LOAD
         if request.responses == 1 and len(endings) > 1:
             folder = re.search(r"folder is (\S+),", request.tool_results[0])[1]
-            return Reply(calls=[read(f"{folder}/more.md"), read(".agents/skills/notes/more.md")])
+            search = Call("search", {"pattern": "file", "path": folder})
+            return Reply(calls=[read(f"{folder}/more.md"), read(".agents/skills/notes/more.md"), search])
         return endings[-1]
 
     server = serve(model)
@@ -182,10 +198,9 @@ def test_a_review_and_its_resume_take_them_from_the_base(start, serve, project):
     assert start().resume(failed.run_id).wait(PATIENCE).status == "completed"
     last = server.requests[-1]
     assert ("Base rules" in last.system, "Branch" in last.system) == (True, False)
-    assert ("Base body" in last.tool_results[0], last.tool_results[1:]) == (
-        True,
-        ["Base file", "Branch file"],
-    )
+    text, *files, found = last.tool_results
+    assert ("Base body" in text, files) == (True, ["Base file", "Branch file"])
+    assert found.endswith("/more.md:1:Base file")
 
 
 def test_a_worktree_reads_a_skill_that_git_ignores(start, serve, project):
