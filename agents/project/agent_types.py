@@ -13,4 +13,7 @@ class PartlySupportedType(AgentType, frozen=True):
 
 def find_agent_type(types: Mapping[str, AgentType], name: str) -> AgentType | None:
     plugin, bare = name.partition(":")[0], name.rpartition(":")[2]
-    return types.get(name) or types.get(f"{plugin}:{bare}") or types.get(bare)
+    if found := types.get(name) or types.get(f"{plugin}:{bare}"):
+        return found
+    # A project may have copied a plugin's agent, but another plugin's is a different one.
+    return found if (found := types.get(bare)) and not found.plugin else None

@@ -84,6 +84,12 @@ def test_the_projects_copy_wins_but_its_bare_name_does_not(telling, home, tmp_pa
     assert run(telling, script).result == "Mine."
 
 
+def test_another_plugins_name_does_not_lead_to_the_scripts_own_agent(telling, home):
+    root = acme(home / "acme", **{"workflows/audit.js": ASK.replace("acme:", "other:")})
+    with pytest.raises(BadInput, match="No plugin 'other'"):
+        run(telling, root / "workflows/audit.js")
+
+
 def test_an_installed_plugin_gives_agents_and_workflows(telling, home, install, tmp_path):
     install({"installPath": acme(home / "cache/1.0.0")}, enabled=True)
     assert result_of(telling, ASK) == run(telling, "acme:audit").result == "Find fault."
