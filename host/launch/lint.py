@@ -8,6 +8,7 @@ from ...actors.routing.named_tools import why_missing
 from ...actors.routing.route import Roster
 from ...agents.project.agent_types import find_agent_type
 from ...agents.project.definitions import load_agent_types
+from ...agents.project.plugins import RunPlugins, installed_plugins, plugin_around
 from ...agents.tools.mcp.config import declared_servers
 from ...protocol.abilities.tools import LACKING, tools_named
 from ...protocol.errors import BadInput
@@ -31,7 +32,11 @@ def _missing_tools(inspection: Inspection, workspace: Path) -> Iterator[LintFind
     with suppress(BadInput):  # A fault in the settings is not the script's.
         settings = load_settings(workspace, {})
         servers = tuple(declared_servers(settings.mcp, str(workspace) if settings.mcp_json else None))
-    types, _ = load_agent_types(str(workspace))
+    ignored: list[str] = []
+    own = plugin_around(source.path, source.text, ignored.append)
+    installed = installed_plugins(workspace, workspace, ignored.append)
+    plugins = RunPlugins(own, (*filter(None, [own]), *installed))
+    types, _ = load_agent_types(str(workspace), plugins=plugins)
     asked: dict[tuple[str, str], Mention] = {("The script", each.text): each for each in inspection.tools}
     for mention in inspection.agent_types:
         if kind := find_agent_type(types, mention.text):

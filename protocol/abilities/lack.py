@@ -4,7 +4,7 @@ from ..base import Data
 
 
 class Lack(Data, frozen=True):
-    """Its sentences are in the past tense where a setting is the cause, as a later run may show them."""
+    """Its sentences must stay true in a later run that has the ability, and reuses the task's result."""
 
     ability: str
     """`web`, `network`, `credential`, or a tool's name."""

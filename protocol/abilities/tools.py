@@ -8,7 +8,7 @@ from .lack import Lack
 
 WEB_OFF = Lack(
     "web",
-    "The web was off, so agents could not search it or fetch pages.",
+    "The web is off unless a run turns it on.",
     "--web (web.enabled) would allow it.",
 )
 WEB_NAMES = ("WebSearch", "WebFetch", "web_search", "web_fetch")

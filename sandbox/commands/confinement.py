@@ -160,6 +160,9 @@ def _in_sandbox(
     if view:
         argv = [word.replace(view.path, view.checkout) for word in argv]
     unreadable, unwritable = closed_paths(access)
+    if any(path.endswith("/gh/hosts.yml") for path in unreadable):
+        # gh does not start if it cannot read its stored login, even when it is passed a token.
+        inside.setdefault("GH_CONFIG_DIR", f"{TMP}/.gh")
     needed = [*argv[:1], *named_paths(environment_for(access, more))]
     plan = plan_mounts(access, needed, unreadable, unwritable)
     held = ExitStack()

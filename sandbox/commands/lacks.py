@@ -33,7 +33,7 @@ _REMOTE_URL = re.compile(r"https?://(?!localhost\b|[\w.-]*\.localhost\b|127\.|0\
 _STARTS_A_JOB = re.compile(r"(?<![&>|])&(?![&>])")
 
 _LOGINS = (
-    ("gh", r"gh auth login|set the GH_TOKEN environment|gh/hosts\.yml", ("GH_TOKEN", "GITHUB_TOKEN")),
+    ("gh", r"gh auth login|set the GH_TOKEN environment", ("GH_TOKEN", "GITHUB_TOKEN")),
     ("aws", r"Unable to locate credentials", ("AWS_ACCESS_KEY_ID", "AWS_PROFILE")),
     ("git", r"could not read (?:Username|Password) for", ("GH_TOKEN", "GITHUB_TOKEN")),
     ("ssh", r"Permission denied \(publickey", ("SSH_AUTH_SOCK",)),

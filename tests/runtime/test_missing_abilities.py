@@ -176,6 +176,28 @@ def test_lint_points_out_prompts_and_agent_files(tmp_path):
     assert len(callboard(tmp_path, "lint", "a.js", "--json").json) == 1
 
 
+def test_lint_reads_the_agent_files_of_the_scripts_plugin(tmp_path):
+    files = {
+        "kit/.claude-plugin/plugin.json": "{}",
+        "kit/agents/digger.md": "---\ntools: Task\n---\nDig.",
+        "kit/workflows/a.js": dialect("return agent('Go.', {agentType: 'kit:digger'})"),
+    }
+    write(tmp_path, files)
+    assert "'kit:digger' asks for Task" in callboard(tmp_path, "lint", "kit/workflows/a.js").out
+
+
+@confined
+def test_gh_is_not_stopped_by_the_login_that_it_may_not_read(tmp_path, host, monkeypatch):
+    home = tmp_path / "home"
+    write(home, {".config/gh/hosts.yml": "oauth_token: dummy"})
+    monkeypatch.setenv("HOME", str(home))
+    runtime = host(
+        {"echo": lambda task: task.call_tool("shell", command="echo $GH_CONFIG_DIR")["stdout"]},
+        permissions="shell",
+    )
+    assert finish(runtime, dialect("return agent('a')")).result == "/tmp/.gh\n"
+
+
 @pytest.mark.parametrize("model", ["rehearsal", MODEL])
 def test_a_run_warns_of_named_tools_though_no_agent_calls_them(tmp_path, serve, model):
     serve(lambda _: "done")
@@ -186,7 +208,7 @@ def test_a_run_warns_of_named_tools_though_no_agent_calls_them(tmp_path, serve, 
     assert any("A prompt asks for WebSearch" in each and "--web" in each for each in off.warnings)
     assert any("'digger' asks for AskUserQuestion" in each for each in off.warnings)
     assert any("asks for Task" in each for each in off.warnings) == (model == "rehearsal")
-    assert not any("The web was off" in each for each in on.warnings)
+    assert not any("--web" in each and "asks for" in each for each in on.warnings)
 
 
 def test_a_teams_goal_is_a_prompt_too(tmp_path):
