@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..actors.routing.route import Roster
 from ..actors.runs.io import check_args
 from ..agents.project.skill_text import usable_skill
-from ..agents.tools.names import translate
+from ..agents.tools.names import WEB_TOOLS, translate
 from ..protocol.capsule import NO_LIMIT, Requires
 from ..protocol.errors import BadInput, Refusal
 from ..protocol.launch import Launch
@@ -49,7 +49,7 @@ async def preflight(launch: Launch, roster: Roster, settings: Settings, checker:
         refuse_above_ceilings(source, most, settings.capacity.slots)
     if (schema := wrapper.manifest.input_schema) is not UNSET:
         await check_args(checker, source.name, schema, launch.args)
-    if wrapper.requires and (unmet := await _unmet(wrapper.requires, launch.workspace, roster)):
+    if wrapper.requires and (unmet := await _unmet(wrapper.requires, launch, roster)):
         raise BadInput("UNMET_REQUIREMENT", f"{source.name} requires {'; '.join(unmet)}.")
 
 
@@ -66,9 +66,9 @@ def refuse_above_ceilings(source: Source, max_agents: int, slots: int) -> None:
             )
 
 
-async def _unmet(requires: Requires, workspace: str, roster: Roster) -> list[str]:
+async def _unmet(requires: Requires, launch: Launch, roster: Roster) -> list[str]:
     unmet: list[str] = []
-    environment = requires.environment or ()
+    workspace, environment = launch.workspace, requires.environment or ()
     if "git-repo" in environment and not await worktrees.in_work_tree(workspace):
         unmet.append(f"a git repository, and {workspace} is in none")
     elif "worktree-capable" in environment:
@@ -77,6 +77,9 @@ async def _unmet(requires: Requires, workspace: str, roster: Roster) -> list[str
         except Refusal as refusal:
             unmet.append(f"worktrees ({refusal.message.removesuffix('.')})")
     unmet += [f"the tool '{n}', which this host lacks" for n in requires.tools or () if not _has(n, roster)]
+    if not launch.options.web:
+        standard = translate(n for n in requires.tools or () if n != "*" and n not in roster.tools).known
+        unmet += [f"the tool '{name}' (pass --web)" for name in standard if name in WEB_TOOLS]
     unmet += [
         f"the MCP server '{name}' (add it to .mcp.json or callboard.toml)"
         for name in requires.mcp or ()

@@ -87,7 +87,7 @@ def test_args_that_fail_the_input_schema_start_nothing(runtime, tmp_path):
     [
         ({"environment": ["git-repo"]}, "a git repository"),
         ({"environment": ["worktree-capable"]}, "worktrees"),
-        ({"tools": ["read", "web_search"]}, "the tool 'web_search'"),
+        ({"tools": ["read", "web_search"]}, "the tool 'web_search' (pass --web)"),
         ({"mcp": ["github"]}, "the MCP server 'github'"),
         ({"skills": ["pdf"]}, "the skill 'pdf'"),
     ],
