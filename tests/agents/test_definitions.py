@@ -22,7 +22,7 @@ def definition(name, body=""):
 
 
 def test_the_built_in_types_come_first(load):
-    assert list(load({})[0]) == ["general-purpose", "Explore"]
+    assert list(load({})[0]) == ["general-purpose", "Explore", "Plan"]
     types, (warning,) = load({"explore.md": definition("Explore")})
     assert types["Explore"].read_only
     assert "built in" in warning
@@ -84,7 +84,7 @@ def test_a_description_need_not_be_yaml(load, description, line, tools):
 )
 def test_a_broken_file_is_only_a_warning(load, content):
     types, (warning,) = load({"broken.md": content, "good.md": definition("good")})
-    assert list(types)[2:] == ["good"]
+    assert list(types)[2:] == ["good", "Plan"]
     assert "broken.md" in warning
 
 
@@ -93,7 +93,7 @@ def test_pipes_and_link_loops_do_not_hang(load, tmp_path):
     fifo(tmp_path / "project/.claude/agents/pipe.md")
     (tmp_path / "project/.claude/agents/again").symlink_to(".")
     types, (warning,) = load({})
-    assert list(types)[2:] == ["good"]
+    assert list(types)[2:] == ["good", "Plan"]
     assert "pipe.md" in warning
 
 

@@ -90,7 +90,7 @@ def test_a_bad_call_is_refused_by_name(runtime, call, code, words):
 
 
 def test_an_uncaught_refusal_points_at_its_line(runtime):
-    error = error_of(runtime, dialect("log('a')\n  await agent('p', {agentType: 'NOBODY'.toLowerCase()})"))
+    error = error_of(runtime, dialect("let agentType = 'nobody'\n  await agent('p', {agentType})"))
     assert error.startswith("inline.js:3:9: ")
 
 
