@@ -93,7 +93,8 @@ def ask(**options):
 def test_a_page_comes_as_markdown_with_whole_links_in_its_own_encoding(use, site):
     html = (
         '<meta charset="windows-1252"><title> Caf\xe9\n menu</title><style>p {}</style><script>x()</script>'
-        '<h1>Prices</h1><p>a_b is <a href="../more?x=1">here</a>, <a href="#top">up</a>'
+        "<h1>Prices</h1><ul><li>tea<li>milk</ul><table><tr><th>h<th>i<tr><td>1<td>2</table>"
+        '<p>a_b is <a href="../more?x=1">here</a>, <a href="#top">up</a>'
         '<img alt="dot" src="data:image/png;base64,AAAA"><pre>if a &lt; b:\n    go()</pre>'
     )
     site.pages |= {
@@ -104,6 +105,7 @@ def test_a_page_comes_as_markdown_with_whole_links_in_its_own_encoding(use, site
     }
     page, data, app = use()(f"{site.url}/old#part", f"{site.url}/data", f"{site.url}/app")
     assert page["output"].startswith(f"URL: {site.url}/docs/v2/menu\n\nTitle: Café menu\n\n# Prices\n\n")
+    assert "- tea\n- milk\n\n| h | i |\n| --- | --- |\n| 1 | 2 |" in page["text"]
     assert f"a_b is [here]({site.url}/docs/more?x=1), up" in page["text"]
     assert page["text"].endswith("```\nif a < b:\n    go()\n```")
     assert not any(word in page["text"] for word in ("x()", "p {}", "base64"))

@@ -13,7 +13,8 @@ _UNSEEN = ("title", "script", "style", "template", "svg", "iframe")
 
 def markdown_of(content: str, charset: str | None, url: str) -> str:
     """`content` has the page's bytes as Latin-1, since it travels as JSON. `charset` is the response's."""
-    page = BeautifulSoup(content.encode("latin-1"), "html.parser", from_encoding=charset)
+    # Python's own parser garbles lists and tables that omit end tags, as HTML allows.
+    page = BeautifulSoup(content.encode("latin-1"), "lxml", from_encoding=charset)
     title = " ".join(page.title.get_text().split()) if page.title else ""
     for tag in page.find_all(_UNSEEN):
         tag.extract()
