@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -40,8 +41,5 @@ def _read(path: Path, shown: str) -> _WithHooks:
 
 
 def _any(hooks: object) -> bool:
-    match hooks:
-        case {**by_event}:
-            return any(by_event.values())
-        case _:
-            return bool(hooks)
+    """They are a table by event, or in a plugin's manifest a file's path."""
+    return any(cast("dict[str, object]", hooks).values()) if isinstance(hooks, dict) else bool(hooks)

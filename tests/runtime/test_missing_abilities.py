@@ -187,8 +187,8 @@ def test_lint_reads_the_agent_files_of_the_scripts_plugin(tmp_path):
 
 
 @confined
-def test_gh_is_not_stopped_by_the_login_that_it_may_not_read(tmp_path, host, monkeypatch):
-    home = tmp_path / "home"
+def test_gh_is_not_stopped_by_the_login_that_it_may_not_read(tmp_path_factory, host, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
     write(home, {".config/gh/hosts.yml": "oauth_token: dummy"})
     monkeypatch.setenv("HOME", str(home))
     runtime = host(
