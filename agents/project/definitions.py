@@ -41,6 +41,7 @@ _UNSUPPORTED = ("mcpServers", "hooks", "memory", "background", "initialPrompt", 
 _MISPLACED = (
     *("temperature", "seed", "timeoutMs", "retries", "maxTokens", "readOnly", "allowedTools"),
     *("allowed-tools", "disallowed-tools", "max-turns", "max_turns", "permission-mode", "permission_mode"),
+    *("allowed_tools", "disallowed_tools"),
 )
 _STRICT = ("name", "tools", "disallowedTools", "model", "effort", "isolation")
 """A bad value for one of these keeps the definition from loading."""
@@ -66,7 +67,7 @@ def load_agent_types(
     # Projects define a `Plan` of their own, which has to keep its meaning.
     types.setdefault("Plan", AgentType("Plan", _PLAN.read_text("utf-8").strip(), read_only=True))
     for plugin in plugins.every:
-        own, seen = plugin == plugins.own, set()
+        own, seen = plugin == plugins.own, set[str]()
         told = warnings if own or f"{plugin.name}:" in script else []
         for place in plugin.agents:
             for _, folders, found in _definitions(Path(place), controls, seen, told):
