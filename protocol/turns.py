@@ -106,7 +106,7 @@ class Access(Data, frozen=True):
 class Checkpoint(Data, frozen=True):
     """How far the calls of a model's last response have come. Stored around a wait for approval."""
 
-    results: str
+    results: Raw
     """The JSON of a pydantic-ai `ModelRequest` with the results of the calls that are over, in order."""
     waiting: bool
     """The next call waits for approval, so neither it nor any later one has begun."""

@@ -63,12 +63,15 @@ def _stored(value: object, keep: Keep) -> object:
 
 def shortened(entry: Entry, keep: Keep) -> Entry:
     """The message, with references in place of its long strings."""
-    if len(entry.message) < LONG_BYTES:
-        return entry
-    message = _JSON_STRING.sub(
-        lambda m: keep(m[0]) if len(m[0]) >= LONG_BYTES else m[0], bytes(entry.message)
-    )
-    return replace(entry, message=Raw(message))
+    if checkpoint := entry.checkpoint:
+        return replace(entry, checkpoint=replace(checkpoint, results=_referring(checkpoint.results, keep)))
+    return replace(entry, message=_referring(entry.message, keep))
+
+
+def _referring(message: Raw, keep: Keep) -> Raw:
+    if len(message) < LONG_BYTES:
+        return message
+    return Raw(_JSON_STRING.sub(lambda m: keep(m[0]) if len(m[0]) >= LONG_BYTES else m[0], bytes(message)))
 
 
 def whole(packed: bytes, txn: lmdb.Transaction, db: Tables, long_texts: bool = True) -> bytes:

@@ -6,7 +6,6 @@ the first is a conversation's last entry, the call has not begun. A step that ne
 
 from collections.abc import Sequence
 
-from msgspec import Raw
 from msgspec.structs import replace
 from pydantic_ai.messages import ModelRequest, ToolReturnPart
 
@@ -45,9 +44,9 @@ class StepProgress:
 
 
 def checkpoint_after(results: Sequence[ToolReturnPart], waiting: bool) -> Checkpoint:
-    return Checkpoint(bytes(entry_of(ModelRequest(results)).message).decode(), waiting)
+    return Checkpoint(entry_of(ModelRequest(results)).message, waiting)
 
 
 def results_of(checkpoint: Checkpoint) -> list[ToolReturnPart]:
-    [message] = messages_of([Entry(Raw(checkpoint.results.encode()))])
+    [message] = messages_of([Entry(checkpoint.results)])
     return [part for part in message.parts if isinstance(part, ToolReturnPart)]

@@ -13,8 +13,9 @@ from support.agents import PATIENCE
 from support.batch_server import BATCH_MODELS, BatchServer
 from support.command import REPOSITORY, callboard
 from support.images import images_sent, picture
-from support.model_server import MODELS, Call, Error
-from support.runs import data_of, dialect, error_of, finish, make_repository, result_of
+from support.model_server import MODELS, Call, Error, Reply
+from support.runs import data_of, dialect, error_of, finish, make_repository, result_of, wait_for_event
+from support.workspaces import put
 
 A, B = picture(seed=1), picture(seed=2)
 LOOK = Call("read", {"path": "b.png"})
@@ -53,6 +54,17 @@ def test_a_task_sees_its_own_images_and_those_that_it_reads(api, batch, provider
     assert sent(provider) == [[A], [A, B]]
     assert provider.requests[0].user_texts == ["Compare.", "[Image a.png: PNG, 64x48]"]
     assert len(provider.batches) == 2 * batch
+
+
+@pytest.mark.parametrize("api", BATCH_MODELS)
+def test_batched_reads_of_images_bring_their_folder_s_instructions_once(api, provider, seeing, tmp_path):
+    put(tmp_path, {"CLAUDE.md": "At the top.", "ui/AGENTS.md": "In ui."})
+    (tmp_path / "ui/b.png").write_bytes(B)
+    provider.script = lambda request: Call("read", {"path": "ui/b.png"}) if request.responses < 2 else "Done."
+    assert result_of(seeing(model=BATCH_MODELS[api], batch=True), ONE) == "Done."
+    bodies = [str(request.body) for request in provider.requests]
+    assert [(each.count("At the top."), each.count("In ui.")) for each in bodies] == [(1, 0), (1, 1), (1, 1)]
+    assert sent(provider)[-1] == [A, B, B]
 
 
 @pytest.mark.parametrize("batch", [False, True])
@@ -135,6 +147,19 @@ def test_an_image_is_stored_once_and_transcripts_give_only_its_caption(serve, se
     stored = (runtime.root / "store/data.mdb").read_bytes()
     assert stored.count(base64.urlsafe_b64encode(large)[3000:3100]) == 1
     assert len(list(runtime.root.glob("images/*/*"))) == 1
+
+
+def test_a_wait_for_approval_keeps_an_earlier_image_without_storing_it_again(serve, seeing, tmp_path):
+    (tmp_path / "b.png").write_bytes(large := picture((400, 400)))
+    calls = [LOOK, *(Call("write", {"path": name, "content": ""}) for name in "xy")]
+    server = serve(lambda request: "Done." if request.responses else Reply(calls=calls))
+    with seeing(attended=True) as runtime:
+        wait_for_event(run := runtime.start(source=dialect("return agent('Go.')")), "question-asked")
+    with seeing(approver=lambda _: True) as runtime:
+        assert runtime.resume(run.id).wait(PATIENCE).result == "Done."
+    assert sent(server) == [[], [large]]
+    stored = (runtime.root / "store/data.mdb").read_bytes()
+    assert stored.count(base64.urlsafe_b64encode(large)[3000:3100]) == 1
 
 
 @pytest.mark.parametrize(
