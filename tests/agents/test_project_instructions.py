@@ -14,6 +14,7 @@ from support.agents import PATIENCE
 from support.model_server import MODELS, Call, Error, Reply
 from support.model_turns import both_wires, in_order, scripted
 from support.runs import dialect
+from support.team_model import TeamModel, deliverable, who
 from support.workspaces import commit, git, put
 
 PRIVATE = "not-for-models"
@@ -206,6 +207,22 @@ def test_a_resumed_task_is_not_given_them_again(ending, tmp_path, serve, host):
     first.close()
     assert host(**settings).resume(run.id).wait(PATIENCE).result == "done"
     assert [counts(each, "In a.", "In b.") for each in server.requests] == [[0, 0], [1, 0], [1, 0], [1, 1]]
+
+
+def test_every_role_of_a_team_gets_them_once(tmp_path, serve, host):
+    commit(tmp_path, {"CLAUDE.md": "At the top.", "a/AGENTS.md": "In a.", "a/x": ""})
+    team = TeamModel([deliverable("a")])
+
+    def model(request):
+        reply = team(request)
+        return Reply(calls=[*read("a/x").calls, *reply.calls]) if reply.calls else reply
+
+    server = serve(model)
+    runtime = host(default_agent=None, model=MODELS["openai"])
+    run = runtime.start_team("Make it.", permissions="write", allow=["test *"])
+    assert run.wait(PATIENCE).status == "completed"
+    last = {who(request): counts(request, "At the top.", "In a.") for request in server.requests}
+    assert last == {"lead": [1, 1], "maker": [1, 1], "work:a": [1, 1]}
 
 
 @pytest.mark.parametrize("workspace", ["", "app"])

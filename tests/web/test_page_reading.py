@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from test_page import box, button, link, status, tab
 
 from support.agents import PATIENCE
+from support.images import picture
 from support.model_server import Call, Reply
 from support.runs import dialect, fan_out, finish, make_repository
 from support.teams import Team, deliverable, needs
@@ -236,3 +237,14 @@ def test_the_log_tells_of_a_new_host_and_only_an_answer_is_called_unchecked(visi
     for task, words in ("task-1", "only its own word"), ("task-2", "Nothing has been checked."):
         visit(runtime, f"task/{run.id}/{task}/evidence", visit.site)
         expect(page.locator(".empty")).to_contain_text(words)
+
+
+def test_a_conversation_gives_the_captions_of_its_images(visit, host, serve, tmp_path):
+    (tmp_path / "a.png").write_bytes(picture((400, 400)))
+    serve(lambda request: "Done." if request.responses else Call("read", {"path": "a.png"}))
+    runtime = host(model="openai-chat:scripted", default_agent=None)
+    run = finish(runtime, dialect("return agent('Look.', {images: ['a.png']})"))
+    conversation = visit(runtime, f"task/{run.run_id}/task-1").locator(".conversation")
+    for caption in "[Image a.png]", "[Image a.png: PNG, 400x400]":
+        expect(conversation).to_contain_text(caption)
+    assert len(conversation.inner_html()) < 10_000
