@@ -9,6 +9,7 @@ from typing import Any, assert_never
 
 import msgspec
 
+from ...agents.project.instruction_files import instruction_paths
 from ...protocol.base import Json
 from ...protocol.errors import CallboardError, Refusal
 from ...protocol.evidence import Evidence, VerificationReport
@@ -72,7 +73,8 @@ class ChildIo:
             case e.InspectConfigFiles(worktree):
                 if self._commands:
                     await self._commands.close()
-                return await asyncio.to_thread(look_at_config_files, workspace, worktree)
+                instructions = await asyncio.to_thread(instruction_paths, workspace)
+                return await asyncio.to_thread(look_at_config_files, workspace, worktree, instructions)
             case e.SweepWorktree(worktree):
                 return m.WorktreeSwept(await worktrees.remove_if_unchanged(workspace, worktree))
             case _:

@@ -6,6 +6,9 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
 
 from ...protocol.errors import Refusal, plain_problem
 from ...protocol.provider_keys import hide_keys
@@ -13,6 +16,7 @@ from ...protocol.turns import Access, FolderInstructions, InstructionFile, Turn
 from ...protocol.values import clip, well_formed
 from ...sandbox.files.paths import as_lines, text_only
 from ...sandbox.files.protected import protected_name
+from ...sandbox.git.plumbing import Git
 from . import front_matter
 from .files import project_files
 from .instruction_text import imports_in, without_repeats
@@ -41,6 +45,25 @@ async def read_instructions(turn: Turn, folders: Sequence[str]) -> list[FolderIn
     return await asyncio.to_thread(lambda: [_recent(access, folder, when) for folder in folders])
 
 
+def instruction_paths(workspace: str) -> set[str]:
+    """Every path that the project's instructions come from, or would if it held a file. This blocks.
+
+    They are relative to the top of the checkout, or to the workspace if it is in none.
+    """
+    top = real = Path(workspace).resolve()
+    listed: list[str] = []
+    with suppress(Refusal):
+        top = (checkout := Git.around(workspace)).top
+        patterns = (f":(glob)**/{name}" for name in (*_NAMES, ".claude/rules/**"))
+        listed = checkout.fields("ls-files", "-co", "--exclude-standard", "--", *patterns)
+    folders = {(), real.relative_to(top).parts}
+    folders.update(tuple(takewhile(lambda part: part != ".claude", name.split("/")[:-1])) for name in listed)
+    loaders = [_InstructionLoader(Access(str(top), "read"), "/".join(parts)) for parts in folders]
+    for loader in loaders:
+        loader.load()
+    return {path for loader in loaders for path in loader.paths if not path.startswith(("/", "../"))}
+
+
 @functools.lru_cache(256)
 def _recent(access: Access, folder: str, _when: object) -> FolderInstructions:
     return _InstructionLoader(access, folder).load()
@@ -50,6 +73,8 @@ class _InstructionLoader:
     def __init__(self, access: Access, folder: str) -> None:
         self._files, self._folder = project_files(access), folder
         self._warnings: list[str] = []
+        self.paths: set[str] = set()
+        """Those that `load` read, and those that imports name, even if no file is there."""
 
     def load(self) -> FolderInstructions:
         seen: set[str] = set()
@@ -110,7 +135,8 @@ class _InstructionLoader:
         """The file that an import names, if any: users and packages begin with `@` too."""
         path = written.replace("\\ ", " ").partition("#")[0]
         path = os.path.expanduser(path) if path.startswith("~/") else path
-        names = (os.path.join(os.path.dirname(importer), each) for each in (path, path.rstrip(_PUNCTUATION)))
+        names = [os.path.join(os.path.dirname(importer), each) for each in (path, path.rstrip(_PUNCTUATION))]
+        self.paths.update(map(os.path.normpath, names))
         return next(filter(self._files.is_file, names), None)
 
     def _read(self, name: str, seen: set[str]) -> tuple[str, str] | None:
@@ -119,6 +145,7 @@ class _InstructionLoader:
             if (real := self._files.resolve(name)) in seen:
                 return None
             seen.add(real)
+            self.paths.add(real)
             if protected := protected_name(real):
                 raise Refusal("PATH_CLOSED", f"{protected} holds settings, which may include credentials.")
             data = text_only(self._files.read(name), name)

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec.structs import asdict
 from msgspec.structs import replace as amend
 
+from ...agents.project.instruction_files import instruction_paths
 from ...protocol.base import Data
 from ...protocol.errors import Refusal
 from ...protocol.launch import Launch
@@ -100,7 +101,8 @@ def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list
         return []
     claim_worktrees(reader, launch)
     checkout = Git.around(launch.workspace)
-    config, protected = ConfigFiles.of(checkout.top), protected_in(checkout, launch.workspace, reader.root)
+    config = ConfigFiles.of(checkout.top, instruction_paths(launch.workspace))
+    protected = protected_in(checkout, launch.workspace, reader.root)
     return [
         (
             _describe(checkout, use, changes, config, without_protected(checkout, changes, protected)[1]),
@@ -156,7 +158,8 @@ class _Merge:
             self._report = amend(self._report, interrupted_merge="undone", edited_since=edited)
 
     def gather(self, uses: list[WorktreeUse], *, any_status: bool) -> None:
-        checkout, config = self._checkout, ConfigFiles.of(self._checkout.top)
+        checkout = self._checkout
+        config = ConfigFiles.of(checkout.top, instruction_paths(self._launch.workspace))
         found, branches = _changes(checkout, uses), {use.branch for use in uses}
         if branches.intersection(self._journal.written()) and not self._undone:
             self._report = amend(self._report, interrupted_merge="finished")

@@ -1,7 +1,7 @@
 """Finds changes to files that configure agents or run by themselves, which a person should read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -47,9 +47,11 @@ class ConfigFiles:
     """The usual names of config files, in lower case."""
     local: tuple[str, ...]
     """Paths particular to this project: its git hooks folder, and the targets of symlinked config files."""
+    instructions: frozenset[str]
+    """The paths of the project's instructions, whose imports may have any name."""
 
     @staticmethod
-    def of(top: Path) -> "ConfigFiles":
+    def of(top: Path, instructions: Collection[str]) -> "ConfigFiles":
         places = [top / name for name in _NAMES]
         with suppress(Refusal):
             if hooks := Git(top).hooks_path():
@@ -58,19 +60,22 @@ class ConfigFiles:
         local = [str(each.relative_to(top)) for each in real if top in each.parents]
         if len(places) > len(_NAMES):
             local.append(os.path.relpath(places[-1], top))
-        return ConfigFiles(frozenset(map(str.casefold, _NAMES)), tuple(local))
+        return ConfigFiles(frozenset(map(str.casefold, _NAMES)), tuple(local), frozenset(instructions))
 
     def __contains__(self, path: str) -> bool:
         """Whether `path`, relative to the top of the project, is a config file."""
         parts = path.casefold().split("/")
         return (
-            not self.names.isdisjoint((*parts, *map("/".join, pairwise(parts))))
+            path in self.instructions
+            or not self.names.isdisjoint((*parts, *map("/".join, pairwise(parts))))
             or any(fnmatchcase(parts[-1], pattern) for pattern in _PATTERNS)
             or any(f"{path}/".startswith(f"{each}/") for each in self.local)
         )
 
 
-def look_at_config_files(workspace: str, worktree: Worktree | None) -> ConfigFilesSeen:
+def look_at_config_files(
+    workspace: str, worktree: Worktree | None, instructions: Collection[str]
+) -> ConfigFilesSeen:
     """The config files that changed in a worktree, or the ctime of each in the workspace. This blocks."""
     real = Path(workspace).resolve()
     try:
@@ -78,7 +83,7 @@ def look_at_config_files(workspace: str, worktree: Worktree | None) -> ConfigFil
     except Refusal:
         checkout = None
     top = checkout.top if checkout else real
-    config = ConfigFiles.of(top)
+    config = ConfigFiles.of(top, instructions)
     if checkout and worktree:
         changes = changes_of(checkout, worktree)
         changed = checkout.differing(changes.before, changes.after)
@@ -86,6 +91,7 @@ def look_at_config_files(workspace: str, worktree: Worktree | None) -> ConfigFil
     # Such files are often ignored by git, so the usual places are looked at too.
     places = {*(real / name for name in _NAMES), *(top / name for name in config.local)}
     found = {path for place in places for path in _walk(place)}
+    found.update(filter(os.path.isfile, (str(top / name) for name in instructions)))
     found.update(str(path) for path in real.glob("*venv/lib/*/site-packages/*.pth"))
     listed: list[str] = []
     with suppress(Refusal):

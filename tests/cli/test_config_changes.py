@@ -8,13 +8,14 @@ from support.runs import dialect
 from support.team_model import TeamModel, deliverable
 from support.workspaces import commit, put
 
-BEFORE = {"AGENTS.md": "Be brief.", ".github/workflows/ci.yml": "on: push", ".gitignore": ".envrc\n"}
+BEFORE = {"AGENTS.md": "See @style.md.", ".github/workflows/ci.yml": "on: push", ".gitignore": ".envrc\n"}
 
 
 @pytest.mark.parametrize(("make", "isolated"), [(commit, False), (commit, True), (put, False)])
 def test_the_summary_names_what_tools_and_commands_changed(serve, tmp_path, make, isolated):
     calls = [
         Call("write", {"path": ".claude/agents/a.md", "content": "x"}),
+        Call("write", {"path": "style.md", "content": "x"}),
         Call("write", {"path": "plain.txt", "content": "x"}),
         Call("shell", {"command": "mkdir -p web/.husky; touch web/.husky/pre-commit .envrc"}),
         Call("shell", {"command": "rm .github/workflows/ci.yml"}),
@@ -26,7 +27,7 @@ def test_the_summary_names_what_tools_and_commands_changed(serve, tmp_path, make
     run = callboard(
         tmp_path, "run", "run.js", "--model", MODELS["openai"], "--permissions", "shell", "--json"
     ).json
-    wanted = {".claude/agents/a.md", "web/.husky/pre-commit"}
+    wanted = {".claude/agents/a.md", "style.md", "web/.husky/pre-commit"}
     wanted |= set() if isolated else {".envrc"}
     wanted |= {".github/workflows/ci.yml"} if make is commit else set()
     assert {(each["path"], each.get("inWorktree", False)) for each in run["configChanges"]} == {

@@ -198,6 +198,15 @@ def test_changes_to_files_that_steer_agents_or_run_are_pointed_out(work, cli, re
     assert [path for path in paths if f"Warning: {path} configures agents" in shown] == paths
 
 
+def test_so_are_changes_to_what_instructions_import(work, cli, repo):
+    put(repo, {"CLAUDE.md": "See @docs/a.md, @docs/later.md and @src.", "docs/a.md": "@b.md"})
+    put(repo, {"pkg/.claude/rules/ui.md": "---\npaths: '*.ts'\n---\n@../../ui.md"})
+    paths = ["docs/b.md", "docs/later.md", "pkg/ui.md"]
+    work(one=dict.fromkeys([*paths, "docs/plain.md", "src/a.py"], "x"))
+    assert json.loads(cli("diff", "--json").stdout)["worktrees"][0]["configFiles"] == paths
+    assert "Warning: docs/b.md configures agents" in cli("merge", "last").stdout
+
+
 def test_a_check_sees_the_combined_result_before_any_file_changes(work, cli, repo):
     work(one={"one": "1"}, two={"two": "2"})
     put(repo, {"a.txt": "3", "untracked": "4"})
