@@ -2,12 +2,14 @@
 
 import json
 import re
+import threading
 
 import pytest
 
 from callboard.host.launch import launcher
 from callboard.host.launch.review import review_args
 from callboard.protocol.launch import Launch
+from support import acp_agent
 from support.agents import PATIENCE
 from support.command import callboard
 from support.model_server import MODELS, Call, Error, Reply
@@ -207,3 +209,30 @@ def test_a_worktree_reads_a_skill_that_git_ignores(start, serve, project):
     put(project, {".claude/skills/own/SKILL.md": "Own.", ".claude/skills/own/form.md": "The form."})
     serve(calling(read(project / ".claude/skills/own/form.md")))
     assert json.loads(result_of(start(), agent(isolation="worktree"))) == ["The form."]
+
+
+def test_an_acp_agent_preloads_them(host, notes, project, tmp_path):
+    put(project, {".claude/agents/editor.md": "---\nskills: [notes]\n---\nEdit."})
+    runtime = host(
+        workspace=project, acp={"it": {"command": acp_agent.command(tmp_path)}}, default_agent="it"
+    )
+    assert f"See {notes}/form.md." in result_of(runtime, agent(agentType="editor"))
+
+
+@pytest.mark.parametrize("halt", ["pause", "stop"])
+def test_they_can_be_loaded_after_a_pause_or_a_stop(start, serve, notes, halt):
+    asked, halted = threading.Event(), threading.Event()
+
+    def model(request):
+        asked.set()
+        halted.wait(PATIENCE)
+        return calling(LOAD, read(notes / "form.md"))(request)
+
+    serve(model)
+    with start() as runtime:
+        run = runtime.start(source=agent())
+        assert asked.wait(PATIENCE)
+        getattr(run, halt)()
+        halted.set()
+    text, form = json.loads(start().resume(run.id).wait(PATIENCE).result)
+    assert (f"See {notes}/form.md." in text, form) == (True, "The form.")
