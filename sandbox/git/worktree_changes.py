@@ -63,8 +63,8 @@ def changes_of(checkout: Git, worktree: Worktree) -> WorktreeChanges:
         scratch.run("add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul", paths=skipped)
         # Any test run leaves bytecode, which would conflict where the project forgot to ignore it.
         new = scratch.fields("ls-files", "--others", "--exclude-standard", "--exclude=__pycache__/")
-        # A name that ends in a slash is a nested repository.
-        scratch.run("update-index", "-z", "--add", "--replace", "--stdin", paths=_files(new))
+        # A name that ends in a slash is a nested repository. A running command may have removed a file since.
+        scratch.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", paths=_files(new))
         return WorktreeChanges(worktree, before, scratch.line("write-tree"))
 
 

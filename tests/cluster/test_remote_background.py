@@ -36,3 +36,31 @@ def test_they_end_with_a_lost_worker_and_the_next_one_tells_the_model(workers, h
     assert data_of(run, "agent-started")[0]["node"]
     assert not running(pids[1])
     until(lambda: not running(pids[0]))
+
+
+def test_what_a_model_read_of_their_files_outlasts_the_worker(workers, host, serve, tmp_path):
+    commit(project := tmp_path / "project", {"a.txt": "old\n"})
+    (nodes := tmp_path / "nodes").mkdir()
+    net, killed = workers(1, env={"TMPDIR": str(nodes)}), []
+    builds = "touch began; until [ -e go ]; do sleep 0.02; done; echo built > new; mv new made; sleep 600"
+
+    def model(request):
+        if not request.responses:
+            return Call("shell", {"command": builds, "background": True})
+        if request.responses == 1:
+            tree = until(lambda: list(nodes.rglob("began")))[0].parent
+            (tree / "go").touch()
+            until((tree / "made").exists)
+        elif not killed:
+            killed.append(net.kill("worker-1"))
+            request.disconnected.wait(PATIENCE)
+        return (
+            Call("read", {"path": "made"}) if request.responses < 3 else json.dumps(request.tool_results[1:])
+        )
+
+    serve(model)
+    runtime = host(
+        ray="test", workspace=project, default_agent=None, model=MODELS["openai"], permissions="shell"
+    )
+    run = runtime.start(source=dialect("return agent('go', {isolation: 'worktree'})"))
+    assert [text.strip() for text in json.loads(run.wait(PATIENCE).result)] == ["built", "built"]

@@ -13,14 +13,16 @@ from pathlib import Path
 import pytest
 
 from callboard.protocol.settings import Commands
+from callboard.protocol.tasks import Worktree
 from callboard.sandbox.commands import background
 from callboard.sandbox.commands.confinement import describe_confinement
+from callboard.sandbox.git import worktree_changes
 from support import command
 from support.agents import PATIENCE
 from support.model_server import MODELS, Call, Reply
 from support.runs import dialect, result_of
 from support.workers import until
-from support.workspaces import put, running
+from support.workspaces import commit, put, running
 
 confining = pytest.mark.skipif(
     not describe_confinement(Commands())[0], reason="bubblewrap does not work here"
@@ -318,3 +320,25 @@ def test_in_a_team_they_end_with_the_turn(on_model, serve, tmp_path):
     assert "ends with your turn" in asked.requests[1].tool_results[0]
     assert until(lambda: seen)[0] is False
     team.stop()
+
+
+def test_a_worktree_is_verified_while_files_come_and_go(as_task, tmp_path):
+    commit(project := tmp_path / "project", {"a.txt": "old\n"})
+    churn = "while :; do mkdir d; touch t{1..40} d/t{1..40}; rm -r d t*; done"
+
+    def work(task):
+        start(task, f"echo new > a.txt; echo up; {churn}", "up")
+
+    rules = "{requiredChangedPaths: ['a.txt'], checks: [{argv: ['true']}]}"
+    done = as_task(work, options=f"isolation: 'worktree', verification: {rules}", workspace=project)
+    assert done.status == "completed"
+
+
+def test_a_file_that_goes_while_git_lists_a_worktrees_changes_is_left_out(tmp_path, monkeypatch):
+    commit(tmp_path, {"a.txt": "old\n"})
+    put(tmp_path, {"kept": "x", "gone": "x"})
+    git, files = worktree_changes.Git(tmp_path), worktree_changes._files
+    monkeypatch.setattr(worktree_changes, "_files", lambda new: (tmp_path / "gone").unlink() or files(new))
+    worktree = Worktree(path=str(tmp_path), branch="main", base=git.line("rev-parse", "HEAD"))
+    after = worktree_changes.changes_of(git, worktree).after
+    assert git.fields("ls-tree", "--name-only", after) == ["a.txt", "kept"]

@@ -128,7 +128,7 @@ class WorktreeVisit(TravelVisit):
                 self._may_change = not READ_TOOLS.issuperset(said.tools)
                 if "write" in said.tools or "edit" in said.tools:
                     self._written.update(_written_paths([said.entry]))
-            case ChildReported(report=Said()) if self._may_change:
+            case ChildReported(report=Said()) if self._may_change or self._has_background_commands:
                 await self._save()
             case ChildReported(report=Checked(evidence)):
                 self._may_change = True
@@ -141,6 +141,12 @@ class WorktreeVisit(TravelVisit):
             case _:
                 pass
         return await super().outgoing(message)
+
+    @property
+    def _has_background_commands(self) -> bool:
+        """If so, files may have changed whatever the model called."""
+        commands = self._copy and commands_of(self._copy.access)
+        return bool(commands and commands.started)
 
     async def cut_short(self, end: ChildEnded) -> ChildEnded:
         return await self._end(end)
@@ -185,8 +191,7 @@ class WorktreeVisit(TravelVisit):
             try:
                 return await in_thread(capture, self._mirror.git, copy.worktree, written)
             except (Refusal, OSError):
-                commands = commands_of(copy.access)
-                if for_good or not (commands and commands.started):
+                if for_good or not self._has_background_commands:
                     raise
                 # A background command may have removed a file as git read it. The next save makes up for it.
                 return Captured(self._saved, self._too_large, False)
