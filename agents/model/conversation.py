@@ -23,6 +23,7 @@ from ...protocol.settings import Settings
 from ...protocol.tasks import ShownImage
 from ...protocol.turns import Answered, AskedCall, Checkpoint, Deferred, Failed, Said, Turn
 from ...protocol.values import as_text, clip, parse_json, plain_json, well_formed
+from ...sandbox.commands.background import commands_of
 from ..channel import Channel
 from ..project.skill_text import listing
 from ..project.task_instructions import TaskInstructions
@@ -121,7 +122,8 @@ class Conversation:
             await self._channel.recorded()
             if stuck := self._stuck():
                 return stuck
-            if self._turn.setup.batch:
+            commands = commands_of(self._turn.access)
+            if commands.batched if commands else self._turn.setup.batch:
                 return await self._requester.defer()
             heard = await self._requester.next()
             if isinstance(heard, Failed):

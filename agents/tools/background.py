@@ -44,6 +44,13 @@ async def start_in_background(line: str, argv: Sequence[str], access: Access) ->
     command = commands.start(line, argv, access)
     if await command.wait(_FIRST_SECONDS):
         return await _result(command, access)
+    if commands.batched:
+        commands.batched = False
+        warning = (
+            "A batched task that starts a background command sends its later requests directly,"
+            " at the full price, since a wait for a batch would end the command."
+        )
+        commands.report(Remarked(warning))
     # Its first output stays unread, or a wait for the line that a quick server has printed would miss it.
     said = f"[{_status(command)} {' '.join(_terms(commands))}]"
     return {"ok": True, "output": said, "id": command.id, "running": True, "exit_code": None, "text": ""}
@@ -52,15 +59,7 @@ async def start_in_background(line: str, argv: Sequence[str], access: Access) ->
 def _terms(commands: TaskCommands) -> Iterator[str]:
     """Tell the agent how long the command lives and what it shares, and the user where that falls short."""
     yield "Read it with shell_output, and end it with shell_stop."
-    if commands.batched:
-        yield "This task runs in batches, so it ends after this response's calls: use it within one response."
-        warning = (
-            "In a batched task, background commands end whenever it waits for a batch."
-            " Give such a task `batch: false`."
-        )
-        commands.report(Remarked(warning))
-    else:
-        yield f"It ends with your {'turn' if commands.in_team else 'task'}."
+    yield f"It ends with your {'turn' if commands.in_team else 'task'}."
     if obstacle := commands.sandbox.obstacle:
         yield f"Your other commands do not share its /tmp or loopback, because {obstacle}."
         commands.report(Remarked(f"A task's commands share no /tmp or loopback, because {obstacle}."))

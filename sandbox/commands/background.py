@@ -106,8 +106,10 @@ class TaskCommands:
         self.sandbox = TaskSandbox()
         self.started: dict[str, BackgroundCommand] = {}
         """By id, those that are over too."""
-        self.batched, self.in_team = bool(turn.setup.batch), turn.role is not None
-        """Either makes the Child, and so the commands, end before the task does."""
+        self.batched = bool(turn.setup.batch)
+        """Whether the task may wait for a batch, which ends its Child. A command that goes on clears this."""
+        self.in_team = turn.role is not None
+        """If so, the Child, and so the commands, end with the turn."""
         self.report = report
         if turn.access.outputs:
             _by_task[turn.access.outputs] = self

@@ -370,16 +370,19 @@ def test_results_outlast_a_linked_run_that_fails_before_it_asks_for_them(provide
     assert (completed(runtime.resume(run.id, script=str(script))).result, sizes(server)) == (answers(3), [3])
 
 
-def test_a_background_command_ends_when_its_task_waits_and_all_are_told(provider, batched, tmp_path):
+def test_a_task_with_a_background_command_goes_on_directly(provider, batched, tmp_path):
     def model(request):
+        if request.prompt == "other":
+            return Call("list") if request.responses < 2 else "Done."
         if not request.responses:
-            serves = Call("shell", {"command": "echo $$ > pid; sleep 600", "background": True})
-            return Reply(calls=[serves, Call("shell", {"command": "until [ -s pid ]; do sleep 0.02; done"})])
-        assert "within one response" in request.tool_results[0]
-        assert not running(int((tmp_path / "pid").read_text()))
-        return Call("list") if request.responses == 1 else request.last_user
+            return Call("shell", {"command": "echo $$ > pid; sleep 600", "background": True})
+        if request.responses == 1:
+            return Call("shell", {"command": "until [ -s pid ]; do sleep 0.02; done"})
+        return str(running(int((tmp_path / "pid").read_text())))
 
-    provider(model)
-    done = completed(batched(permissions="shell").start(source=dialect("return agent('go')")))
-    assert "no longer running" in done.result
-    assert "batch: false" in " ".join(done.warnings)
+    server = provider(model)
+    source = dialect("return parallel(['serve', 'other'].map(prompt => () => agent(prompt)))")
+    done = completed(batched(permissions="shell", max_cost=1e5).start(source=source))
+    assert (done.result, sizes(server)) == (["True", "Done."], [2, 1, 1])
+    assert not running(int((tmp_path / "pid").read_text()))
+    assert "at the full price" in " ".join(done.warnings)
