@@ -1,5 +1,7 @@
 """`web_fetch` and `web_search` against a site on loopback."""
 
+import asyncio
+import gzip
 import json
 import socket
 
@@ -8,8 +10,12 @@ from msgspec.structs import replace
 
 from callboard import BadInput
 from callboard.agents.tools.names import TOOL_NAMES
+from callboard.agents.tools.web.client import WebClient
+from callboard.agents.tools.web.markdown import markdown_of
 from callboard.agents.tools.web.tools import WEB_LACKS
 from callboard.host.launch import launcher
+from callboard.protocol.settings import WebSettings
+from callboard.protocol.turns import Access
 from support.agents import PATIENCE
 from support.command import REPOSITORY, callboard
 from support.model_server import MODELS, Call, Reply
@@ -111,6 +117,71 @@ def test_a_page_comes_as_markdown_with_whole_links_in_its_own_encoding(use, site
     assert not any(word in page["text"] for word in ("x()", "p {}", "base64"))
     assert data["text"] == '{"a": "<b>é</b>"}'
     assert "may need JavaScript" in app["output"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "declared"),
+    [
+        ("\u201cTea\u201d, 5 \u20ac", "cp1252", "iso-8859-1"),
+        ("日本語①です", "cp932", "Shift_JIS"),
+        ("中文镕基", "gbk", "gb2312"),
+        ("café", "cp1252", "us-ascii"),
+        ("café", "utf-16", "utf-8"),
+        ("café", "utf-8", "utf8mb4"),
+    ],
+)
+def test_a_charset_means_what_it_does_to_a_browser(text, encoding, declared):
+    for head, kind in (("", f"text/html; charset={declared}"), (f"<meta charset={declared}>", "text/html")):
+        assert markdown_of(f"{head}<p>{text}".encode(encoding).decode("latin-1"), kind, "") == text
+
+
+def test_a_page_with_many_open_tags_or_only_a_refresh_is_not_lost():
+    assert markdown_of("<font>x<br>" * 1500 + "<p>end", "text/html", "").split() == [*"x" * 1500, "end"]
+    moved = """<meta http-equiv="Refresh" content="0; URL='../v2/'">"""
+    assert "http://a.test/v2/" in markdown_of(moved, "text/html", "http://a.test/v1/")
+
+
+def test_text_is_read_under_any_type_and_gzip_is_bounded(use, site):
+    zipped = (("content-encoding", "gzip"),)
+    site.pages |= {
+        "/source": Page("def é(): ...", "application/octet-stream"),
+        "/zipped": Page(gzip.compress(b"<p>Hello"), headers=zipped),
+        "/large": Page(gzip.compress(b"a" * 11 * 2**20, 1), headers=zipped),
+        "/blob": Page(b"PK\3\4\0\0", ""),
+    }
+    results = use()(*(site.url + path for path in ("/source", "/zipped", "/large", "/blob")))
+    found = [each.get("code") or each["text"] for each in results]
+    assert found == ["def é(): ...", "Hello", "NOT_FETCHED", "NOT_TEXT"]
+
+
+def test_an_agent_is_told_how_long_a_site_asks_it_to_wait(use, site):
+    site.pages["/"] = Page(status=429, headers=(("retry-after", "120"),))
+    [result] = use()(site.url)
+    assert "HTTP 429 Too Many Requests (Retry-After: 120)" in result["output"]
+
+
+def test_calls_that_wait_for_one_download_share_its_failure_and_a_later_one_tries_again(site):
+    client, access = WebClient(None), Access("/", "read", web=WebSettings(**LOCAL))
+    site.pages["/"] = Page(status=429)
+
+    async def fetch():
+        for _ in range(2):
+            calls = (client._page(site.url, access) for _ in range(5))
+            results = await asyncio.gather(*calls, return_exceptions=True)
+            assert [each.code for each in results] == ["HTTP_ERROR"] * 5
+
+    asyncio.run(fetch())
+    assert site.asked == ["/", "/"]
+
+
+def test_a_search_takes_claude_codes_domain_lists_within_the_runs(use, site):
+    urls = [f"https://{name}.test/" for name in ("spam", "www.docs", "old.docs", "other")]
+    site.pages["/search"] = search_results(*urls)
+    call = use({"enabled": True, "search_url": site.url, "deny_domains": ["spam.test"]})
+    lists = {"allowed_domains": ["https://Docs.test/", "spam.test"], "blocked_domains": ["old.docs.test"]}
+    [found] = call(("WebSearch", {"query": "q", **lists}))
+    assert [each["url"] for each in found["results"]] == [urls[1]]
+    assert "q=q+site%3Adocs.test" in site.asked[0]
 
 
 def test_a_long_page_comes_in_parts_from_one_download_for_each_run(use, site):

@@ -11,6 +11,7 @@ class Page(NamedTuple):
     kind: str = "text/html; charset=utf-8"
     status: int = 200
     location: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 def search_results(*urls, **more):
@@ -46,6 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", page.kind)
         if page.location:
             self.send_header("location", page.location)
+        for header in page.headers:
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(page.body.encode() if isinstance(page.body, str) else page.body)
 

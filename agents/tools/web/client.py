@@ -35,6 +35,8 @@ class _Kept:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held during the download, so that tasks which want the page together share one."""
     page: WebPage | None = None
+    failure: Refusal | None = None
+    """That of the latest download. Only the calls that waited for that one get it."""
 
 
 class WebClient:
@@ -54,7 +56,7 @@ class WebClient:
         if isinstance(call, WebSearch):
             from .searxng import search
 
-            return await search(call.query, access)
+            return await search(call, access)
         page = await self._page(call.url, access)
         return page.image or _part_of(page, call.offset)
 
@@ -66,8 +68,15 @@ class WebClient:
         # A run's tasks have their outputs in one folder. A resume may bring other rules.
         key = os.path.dirname(access.outputs or ""), access.web, access.deny, url
         kept = self._kept.setdefault(key, _Kept())
+        earlier = kept.failure
         async with kept.lock:
-            page = kept.page or await download(url, access, self._checker)
+            if kept.failure and kept.failure is not earlier:
+                raise Refusal(kept.failure.code, kept.failure.message)
+            try:
+                page = kept.page or await download(url, access, self._checker)
+            except Refusal as refusal:
+                kept.failure = Refusal(refusal.code, refusal.message)  # Its traceback would keep the body.
+                raise
             kept.page = None if page.image else page
         return page
 

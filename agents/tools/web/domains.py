@@ -19,7 +19,11 @@ class DomainLists(NamedTuple):
     @staticmethod
     def of(access: Access) -> "DomainLists":
         denied = (*access.web.deny_domains, *denied_domains(access.deny))
-        return DomainLists(tuple(map(_domain, access.web.allow_domains)), tuple(map(_domain, denied)))
+        return DomainLists.named(access.web.allow_domains, denied)
+
+    @staticmethod
+    def named(allowed: Iterable[str], denied: Iterable[str]) -> "DomainLists":
+        return DomainLists(tuple(map(_domain, allowed)), tuple(map(_domain, denied)))
 
     def why_closed(self, url: str) -> str | None:
         """Why the URL may not be fetched, or None. A malformed one raises `ValueError`."""
@@ -36,7 +40,8 @@ def among(host: str, domains: Iterable[str]) -> bool:
 
 
 def _domain(entry: str) -> str:
-    name = entry.removeprefix("*.").strip(".[]")
+    # A model or a deny rule may give a URL.
+    name = entry.split("://", 1)[-1].partition("/")[0].removeprefix("*.").strip(".[]")
     try:
         return URL.build(host=name).raw_host or name
     except ValueError:

@@ -22,32 +22,38 @@ MOST_SECONDS = 30
 _CONVERSION_SECONDS = 20
 _HEADERS = {"User-Agent": "Callboard", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 _HTML = ("text/html", "application/xhtml+xml")
-_TEXT = re.compile(r"text/.*|.*[/+-](json|xml|yaml|toml|javascript|ndjson)|")
+_TEXT = re.compile(r"text/.*|.*[/+-](json|xml|yaml|toml|javascript|ndjson)")
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 
 
 async def download(url: str, access: Access, checker: Checker) -> WebPage:
-    url, response = await _guarded(url if "://" in url else f"https://{url}", access)
-    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    url, response = await _guarded(url if _SCHEME.match(url) else f"https://{url}", access)
+    content_type = response.headers.get("content-type", "")
+    kind = content_type.partition(";")[0].strip().lower()
     if kind in _HTML:
         # Parsing holds the GIL, for as long as the page's author likes.
         text = await checker.call(
             "agents.tools.web.markdown:markdown_of",
             response.content.decode("latin-1"),
-            response.charset_encoding,
+            content_type,
             url,
             seconds=_CONVERSION_SECONDS,
             what="Turning the page into Markdown",
         )
-    elif _TEXT.fullmatch(kind):
-        text = response.text.removeprefix("\ufeff")
-    elif is_image(response.content):
+    elif not _TEXT.fullmatch(kind) and is_image(response.content):
         return WebPage(url, "", await asyncio.to_thread(image_result, response.content, url))
+    elif _TEXT.fullmatch(kind) or not _is_binary(response.content):
+        text = response.text.removeprefix("\ufeff")
     else:
-        raise Refusal(
-            "NOT_TEXT", f"{url} is {clip(kind, 80)}, and web_fetch reads only HTML, text and images."
-        )
+        what = clip(kind, 80) or "binary"
+        raise Refusal("NOT_TEXT", f"{url} is {what}, and web_fetch reads only HTML, text and images.")
     # Before the page is cut into parts, which could divide a key.
     return WebPage(url, hide_keys(well_formed(text)))
+
+
+def _is_binary(content: bytes) -> bool:
+    """Servers send source files and READMEs under many types, such as application/octet-stream."""
+    return b"\0" in content or content.startswith(b"%PDF")
 
 
 async def _guarded(url: str, access: Access) -> tuple[str, httpx2.Response]:
@@ -76,15 +82,22 @@ async def _guarded(url: str, access: Access) -> tuple[str, httpx2.Response]:
                 per_request_headers=before_request,
             )
     except httpx2.HTTPStatusError as error:
-        status = f"{error.response.status_code} {error.response.reason_phrase}".strip()
-        raise Refusal("HTTP_ERROR", f"{reached} answered with HTTP {status}.") from None
+        raise _status_refusal(reached, error.response) from None
     except TimeoutError:
         raise Refusal("WEB_UNREACHABLE", f"{reached} did not arrive within {MOST_SECONDS} s.") from None
     except httpx2.RequestError as error:
-        raise Refusal("WEB_UNREACHABLE", f"{reached} could not be fetched: {error or 'no answer'}") from None
+        reason = str(error) or "no answer"
+        raise Refusal("WEB_UNREACHABLE", f"{reached} could not be fetched: {reason}") from None
     except (ValueError, httpx2.InvalidURL) as error:
         raise _refusal(url, str(error)) from None
     return reached, response
+
+
+def _status_refusal(url: str, response: httpx2.Response) -> Refusal:
+    status = f"{response.status_code} {clip(response.reason_phrase, 80)}".strip()
+    if wait := response.headers.get("retry-after"):
+        status += f" (Retry-After: {clip(wait, 40)})"
+    return Refusal("HTTP_ERROR", f"{url} answered with HTTP {status}.")
 
 
 def _refusal(url: str, reason: str) -> Refusal:

@@ -11,6 +11,7 @@ from ....protocol.errors import Refusal
 from ....protocol.turns import Access
 from ....protocol.values import clip
 from .domains import DomainLists
+from .tools import WebSearch
 
 MOST_RESULTS = 10
 MOST_SECONDS = 30
@@ -32,24 +33,27 @@ class _Hits(msgspec.Struct):
     """The name of each, and what went wrong."""
 
 
-async def search(query: str, access: Access) -> dict[str, Json]:
+async def search(call: WebSearch, access: Access) -> dict[str, Json]:
     if not access.web.search_url:
         raise Refusal(
             "NO_SEARCH",
             "No search server is set up: only the user can do that, with the setting web.search_url."
             " If you have a search of your own, use that.",
         )
-    found, domains = await _ask(access.web.search_url, query), DomainLists.of(access)
+    domains, asked = DomainLists.of(access), DomainLists.named(call.allowed_domains, call.blocked_domains)
+    # Only the first page of results is read, which might otherwise have none from these.
+    sites = " OR ".join(f"site:{each}" for each in asked.allowed)
+    found = await _ask(access.web.search_url, f"{call.query} {sites}".strip())
     if not found.results and found.unresponsive_engines:
         engines = "; ".join(": ".join(map(str, each)) for each in found.unresponsive_engines)
         raise _failed(f"found nothing, and these of its engines failed: {clip(engines, 500)}.")
     results = [
         {"title": _line(hit.title, 200), "url": hit.url, "excerpt": _line(hit.content, 500)}
         for hit in found.results
-        if hit.url and _is_open(hit.url, domains)
+        if hit.url and _is_open(hit.url, domains) and _is_open(hit.url, asked)
     ][:MOST_RESULTS]
     listed = (f"{n}. {each['title']}\n{each['url']}\n{each['excerpt']}" for n, each in enumerate(results, 1))
-    nothing = "No result is in a domain that this run may use." if found.results else "Nothing was found."
+    nothing = "No result is in a domain that this search may use." if found.results else "Nothing was found."
     return {"output": "\n\n".join(map(str.strip, listed)) or nothing, "results": results}
 
 
@@ -63,7 +67,7 @@ async def _ask(server: str, query: str) -> _Hits:
     except TimeoutError:
         raise _failed(f"did not answer within {MOST_SECONDS} s.") from None
     except (httpx2.RequestError, httpx2.InvalidURL) as error:
-        raise _failed(f"could not be reached: {error or 'no answer'}") from None
+        raise _failed(f"could not be reached: {str(error) or 'no answer'}") from None
     if not response.is_success:
         hint = (
             " Redirects are not followed." if response.is_redirect else _HINTS.get(response.status_code, "")

@@ -42,6 +42,8 @@ class WebSearch(Struct, frozen=True):
     """Search the web (WebSearch) and get titles, URLs and excerpts."""
 
     query: Annotated[str, Meta(min_length=1, max_length=1000, description="What to search for.")]
+    allowed_domains: Annotated[list[str], Meta(description="Give only results from these domains.")] = []
+    blocked_domains: Annotated[list[str], Meta(description="Give no results from these domains.")] = []
 
 
 WebRunner: TypeAlias = Callable[[WebFetch | WebSearch, Access], Awaitable[dict[str, Json]]]
