@@ -1,15 +1,19 @@
 """A provider's own web search, which runs within a model request and is billed with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 from pydantic_ai.exceptions import UserError
+from pydantic_ai.messages import ModelResponse, NativeToolReturnPart
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from ...protocol.abilities.lack import Lack
 from ...protocol.ports import Tool
-from ...protocol.turns import Remarked, Report, Turn
+from ...protocol.turns import Lacked, Remarked, Report, Turn
+from ...protocol.values import clip, well_formed
 from ..tools.web.domains import DomainLists, among
 from ..tools.web.tools import WebTool
 from .client import ModelClient
@@ -21,6 +25,11 @@ MOST_SEARCHES = 5
 _RESULT_TOKENS = 10_000
 """An allowance for what one search adds to the input."""
 _ANY_TOOL = ToolDefinition(name="read")
+_FAILED = Lack(
+    "web",
+    "A provider's own web search failed.",
+    "`native_search = false` and a `search_url` under [web] would use a SearXNG server.",
+)
 
 
 def choose_search(
@@ -38,6 +47,17 @@ def choose_search(
     remedy = "Set `search_url` under [web] to a SearXNG server."
     report(Remarked(f"Agents on {client.name} had no web_search: {native}. {remedy}"))
     return [tool for tool in tools if tool is not ours], None
+
+
+def failed_searches(response: ModelResponse) -> Iterator[Lacked]:
+    """A search that fails does not fail its request: the model answers without it."""
+    for part in response.parts:
+        if isinstance(part, NativeToolReturnPart) and isinstance(content := cast(object, part.content), dict):
+            fields = cast("dict[str, object]", content)
+            # Anthropic gives a code, and OpenAI a status.
+            code = fields.get("error_code") or (fields.get("status") == "failed" and "failed")
+            if code and code != "max_uses_exceeded":
+                yield Lacked(_FAILED, well_formed(clip(f"web_search: {code}", 100)))
 
 
 def search_settings(model: Model) -> ModelSettings:

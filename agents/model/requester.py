@@ -48,7 +48,7 @@ from .context import ContextWindow
 from .gate import FailedAttempt, Gate, GatedRequest, RequestEnd, RetryAdvice, RetryDelay, Sender
 from .images import images_in, surcharge_tokens, with_task_images
 from .instructions import SystemPrompt, prompt
-from .native_search import MOST_SEARCHES, input_with_searches, search_settings
+from .native_search import MOST_SEARCHES, failed_searches, input_with_searches, search_settings
 from .options import can_enforce, cap_for_long_thinking, default_cap, largest_response, settings_for
 from .rate_limit import PATIENCE_SECONDS, back_off
 from .stream import Exchange
@@ -221,6 +221,8 @@ class Requester:
         """Calibrate on the last message, a batch's response, as `_send` does on a direct one."""
         client, messages = self._client, self.context.messages
         if isinstance(response := messages[-1], ModelResponse):
+            for failure in failed_searches(response):
+                self._channel.report(failure)
             if len(messages) == 2:
                 client.follow_ups.learn(self._cache.kind, bool(response.tool_calls))
             # In a fuller window, less than the whole conversation may have been sent.
@@ -326,6 +328,8 @@ class Requester:
             client.gauge.learn(context.size, measured)
         for warning in client.warnings(exchange, context, usage):
             self._channel.report(Remarked(warning))
+        for failure in failed_searches(response):
+            self._channel.report(failure)
         if len(context.messages) == 1:
             client.follow_ups.learn(self._cache.kind, bool(response.tool_calls))
         context.add(response, measured)

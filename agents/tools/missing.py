@@ -17,6 +17,11 @@ from ...sandbox.commands.lacks import lacks_of
 from ...sandbox.files.deny_rules import why_tool_denied
 from .mcp.names import MCP
 
+NO_PAGE = Lack(
+    "web", "web_fetch failed in tasks that had no page yet.", "`callboard show RUN TASK` has the errors."
+)
+"""For a failure that no setting explains. A dead link after a page that was read is nothing to warn of."""
+
 
 class Absence(NamedTuple):
     told: str

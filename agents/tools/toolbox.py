@@ -36,7 +36,7 @@ from .files import EDIT, READ, WRITE
 from .host_functions import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
 from .mcp.names import McpNamed
-from .missing import command_lacks, why_unknown_tool, why_withheld
+from .missing import NO_PAGE, command_lacks, why_unknown_tool, why_withheld
 from .names import later_name, our_name, translate
 from .narrowed_shell import why_not_listed
 from .on_demand import held_back, on_demand
@@ -100,6 +100,7 @@ class Toolbox:
         self._requests = requests or itertools.count(1)
         self._wrote = False
         self._lacks: set[Lack] = set()
+        self._has_a_page = False
         self._setup = setup
         self._starts_over = setup.kind == "function" and not self._lent
         """Outside a team, a function begins each turn knowing nothing of what it read in an earlier one."""
@@ -183,7 +184,7 @@ class Toolbox:
             if tool.needs != "read" and not self._wrote:
                 self._wrote = True
                 self._report(MayHaveWritten())
-            result = await tool.call(arguments, self._access)
+            result = await self._run(tool, arguments)
             if self._verified and result.get("ok", True):
                 path = arguments.get("path")
                 shown = well_formed(path) if isinstance(path, str) else None
@@ -201,6 +202,18 @@ class Toolbox:
             raise
         except BaseException as error:  # A host's tool that exits must not stop the I/O loop.
             return refused("TOOL_FAILED", f"{name} failed: {type(error).__name__}: {error}")
+
+    async def _run(self, tool: Tool, arguments: dict[str, Json]) -> dict[str, Json]:
+        if not (isinstance(tool, WebTool) and tool.name == "web_fetch") or self._has_a_page:
+            return await tool.call(arguments, self._access)
+        try:
+            result = await tool.call(arguments, self._access)
+        except Exception as error:
+            if getattr(error, "code", None) not in (*WEB_LACKS, "BAD_ARGUMENTS"):
+                self._lacked(NO_PAGE, str(error))
+            raise
+        self._has_a_page = True
+        return result
 
     def lends(self, name: object) -> bool:
         return isinstance(name, str) and name in self._lent

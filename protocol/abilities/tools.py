@@ -55,12 +55,21 @@ LACKING = {name: substitute for names, substitute in _SUBSTITUTES.items() for na
 _DISTINCT = (*WEB_NAMES, "TodoRead", "TodoWrite", "AskUserQuestion", "NotebookRead", "NotebookEdit")
 # A prompt that names one of these gets what it asks for.
 _HARMLESS = ("StructuredOutput", "ToolSearch")
+# Not "search the web folder" or "use the web search box".
+_IN_WORDS = (
+    r"(?i:(?:search|browse) (?:the (?:web|internet)|online)|(?:use|using|do|run|via) (?:a )?web search(?:es)?"
+    r"|(?:research|look up|look \w+ up)\b[^.\n]{0,80}? (?:online|on the (?:web|internet)))"
+    r"(?= *(?:[,;:!?()\\'\"`\r\n]|\.(?!\w)|\Z)"
+    r"| (?:for|and|or|to|about|if|when|with|using|on|first|before|tool)\b)"
+)
 _NAMED = re.compile(
     rf"(?:(?<![\w/.-])|(?<=\\[nt])|(?<=WebSearch/)|(?<=WebFetch/))(?:(?:{'|'.join(_DISTINCT)})\b(?!\.\w)"
     rf"|(?:{'|'.join(name for name in LACKING if name not in _HARMLESS)})(?=[\\`*'\"]{{0,3}} tool\b)"
-    r"|mcp__[\w-]{1,200}|(?P<phrase>[Ss]earch the (?:web|internet)\b))"
+    rf"|mcp__[\w-]{{1,200}}|(?P<phrase>{_IN_WORDS}))"
 )
 _FORBIDS = re.compile(r"(?:\b(?:not|never|no|without|avoid)|n\\?['\u2019]t)\b[^.;:!?\n]*\Z", re.IGNORECASE)
+_ASKS_AFTER_ALL = re.compile(r".*[,\u2013\u2014-] ?(?:then |but )?(?=(?:use|call|try|search)\b)", re.DOTALL)
+"""As in "if you are not sure, use WebSearch"."""
 
 
 def no_tool(name: str) -> Lack:
@@ -79,5 +88,6 @@ def tools_named(text: str) -> Iterator[tuple[str, int]]:
     """Each tool that `text` asks for and an agent may not have, with its offset. "Never use X" does not."""
     for found in _NAMED.finditer(text):
         before = text[max(found.start() - 40, 0) : found.start()].replace("\\n", "\n")
-        if not _FORBIDS.search(before):
+        turn = _ASKS_AFTER_ALL.match(before + found[0])
+        if not _FORBIDS.search(before, turn.end() if turn else 0):
             yield "WebSearch" if found["phrase"] else found[0], found.start()

@@ -18,15 +18,25 @@ NO_NETWORK = Lack(
 
 _END_CHARS = 20_000
 _OFFLINE = re.compile(
-    r"network is unreachable|name resolution|could(?: not|n't) resolve (?:host|proxy)|unable to resolve host"
-    r"|name or service not known|\bEAI_AGAIN\b|\bENOTFOUND\b|\bENETUNREACH\b|UnknownHostException"
+    r"network is unreachable|failure in name resolution"
+    r"|(?:could(?: not|n't)|unable to) resolve (?:host|proxy)"
+    r"|name or service not known|(?:getaddrinfo|connect|code) (?:EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b"
+    r"|UnknownHostException"
     r"|dial (?:tcp|udp):? lookup|failed to lookup address|temporary failure resolving"
     r"|error connecting to [\w.-]*github|cannot connect to proxy",
     re.IGNORECASE,
 )
 _REFUSED = re.compile(
-    r"connection refused|\bECONNREFUSED\b|could(?: not|n't) connect to server", re.IGNORECASE
+    r"connection refused|(?:connect |code |\[)ECONNREFUSED\b|could(?: not|n't) connect to server",
+    re.IGNORECASE,
 )
+_ONLY_QUOTES = re.compile(
+    r"[\s>]*(?:[\u2713-\u2716\u221a\u00d7\u25cf]|(?:not )?ok \d|\d+ \||(?:raise|throw|def|with|assert|#) "
+    r"|Expected|Received|E +(?:assert\b|[-+?] )|[\w.]+ = )"
+    r"|.*(?:\bPASSED\b|AssertionError|NameError|ReferenceError|side_effect|undefined: )"
+)
+"""A test's title, a line of source, a failed comparison or an undefined name. Its words are not the cause."""
+_HIDES_EXIT_CODE = re.compile(r"[|;\n]")
 _CANNOT_CONNECT = {"curl": (5, 6, 7), "wget": (4,)}
 """The exit codes, which are all that `curl -s` and `wget -q` tell."""
 _REMOTE_URL = re.compile(r"https?://(?!localhost\b|[\w.-]*\.localhost\b|127\.|0\.0\.0\.0|\[::1?\])[\w\[]")
@@ -45,6 +55,9 @@ _UNSET = re.compile(
     r"KeyError|\b(?:not (?:set|defined)|unset|unbound|undefined|missing|(?:is|are) required|must be set)\b",
     re.IGNORECASE,
 )
+# PRIMARY_KEY and END_TOKEN are no credentials, so most names need more evidence.
+_SURELY_SECRET = re.compile(r"_(?:(?:API|ACCESS|AUTH|SECRET)_(?:KEY|TOKEN)|SECRET|PASSWORD|CREDENTIALS)$")
+_OF_ENVIRONMENT = re.compile(r"\b(?:(?:un)?set|unbound|env|environment)\b", re.IGNORECASE)
 
 
 def lacks_of(
@@ -62,7 +75,10 @@ def lacks_of(
     """
     # A pipe hides the exit code. But what a command that succeeds prints, as `cat` does, is no error.
     failed = exit_code not in (0, None)
-    said = f"{stdout[-_END_CHARS:] if failed or '2>&1' in line else ''}\n{stderr[-_END_CHARS:]}"
+    if exit_code == 0 and not _HIDES_EXIT_CODE.search(line):
+        return ()
+    printed = f"{stdout[-_END_CHARS:] if failed or '2>&1' in line else ''}\n{stderr[-_END_CHARS:]}"
+    said = "\n".join(each for each in printed.splitlines() if not _ONLY_QUOTES.match(each))
     given = environment_for(access, env or {})
     login = next(_logins_wanted(said, given, access), None)
     variable = None if login or not failed else next(_variables_wanted(said, given, access), None)
@@ -102,7 +118,8 @@ def _logins_wanted(said: str, given: Mapping[str, str], access: Access) -> Itera
 def _variables_wanted(said: str, given: Mapping[str, str], access: Access) -> Iterator[Lack]:
     for line in filter(_UNSET.search, said.splitlines()):
         for name in _CREDENTIAL.findall(line):
-            if name not in given:
+            secret = name in os.environ or _SURELY_SECRET.search(name) or _OF_ENVIRONMENT.search(line)
+            if secret and name not in given:
                 yield Lack("credential", f"Commands were not given {name}.", _to_pass(access, name))
 
 

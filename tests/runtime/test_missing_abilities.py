@@ -20,6 +20,7 @@ from support.agents import PATIENCE
 from support.command import callboard
 from support.model_server import MODELS, Call, Reply
 from support.runs import dialect, finish, wf
+from support.site import Page, Site
 from support.teams import Team, deliverable
 
 confined = pytest.mark.skipif(not find_bubblewrap(Commands())[0], reason="needs bubblewrap")
@@ -67,6 +68,23 @@ def test_calls_of_absent_tools_are_explained_and_summed_up(tmp_path, serve):
     assert sorted(web["taskIds"]) == ["task-1", "task-2"]
     assert "--web (web.enabled) would allow it. Needed by 2 tasks" in web["message"]
     assert shown.count(web["message"]) == 1
+
+
+@pytest.mark.parametrize("paths", [["/forbidden"], ["/paper"], ["/loop"], ["/", "/absent"]])
+def test_a_task_that_gets_no_page_is_no_plain_success(tmp_path, serve, paths):
+    with Site() as site:
+        site.pages |= {
+            "/": Page("Home", "text/plain"),
+            "/forbidden": Page(status=403),
+            "/paper": Page(b"%PDF-1.7", "application/pdf"),
+            "/loop": Page(status=302, location="/loop"),
+        }
+        steps = [*(Call("WebFetch", {"url": site.url + path}) for path in paths), "done"]
+        serve(lambda request: steps[request.responses])
+        with Runtime(workspace=tmp_path, model=MODEL, web={"enabled": True, "allow_local": True}) as runtime:
+            run = finish(runtime, dialect("return agent('Go.', {tools: ['WebFetch']})"))
+    assert [paths[0] in each.example for each in run.missing or ()] == ([] if "/" in paths else [True])
+    assert bool(run.warnings) == ("/" not in paths)
 
 
 def test_a_model_that_invents_tools_cannot_flood_the_run(tmp_path, serve):
@@ -129,6 +147,16 @@ def test_a_command_with_no_login_names_the_variable_to_pass(tmp_path, serve, mon
         ("./serve & curl -s http://localhost:3000", 7, "", "", []),
         ("cat old.log", 0, f"Network is unreachable\n{GH_LOGIN}", "", []),
         ("echo curl https://a.test", 0, "", "", []),
+        ("pytest", 1, "E   OSError: [Errno -3] Temporary failure in name resolution", "", ["network"]),
+        ("npm test", 1, "Error: connect ECONNREFUSED 127.0.0.1:5432", "", ["network"]),
+        ("npm test", 1, "  \u2713 retries on connection refused\n  \u2715 adds", "", []),
+        ("npm test", 1, "  12 |  if (e.code === 'ENOTFOUND') retry()", "", []),
+        ("npm test", 1, "", "ReferenceError: MAPS_API_KEY is not defined", []),
+        ("cargo test", 101, "error: name resolution failed for `x`", "", []),
+        ("pytest", 1, "E   KeyError: 'PRIMARY_KEY'\nE   ValueError: missing END_TOKEN", "", []),
+        ("pytest", 1, '    raise ValueError("MAPS_API_KEY is not set")\nE   assert 1 == 2', "", []),
+        ("pytest", 1, "E   AssertionError: assert 'ok' == 'Connection refused'", "", []),
+        ("pytest -s 2>&1", 0, "WARNING retrying: Connection refused\n3 passed", "", []),
         ("pytest", 1, "assert STRIPE_API_KEY == 'x'", "", []),
     ],
 )
@@ -144,6 +172,10 @@ def test_the_cause_is_read_from_the_outcome(tmp_path, line, code, stdout, stderr
     [
         ("Use WebSearch/WebFetch, then the `Task` tool.", ["WebSearch", "WebFetch", "Task"]),
         ("Search the web. Call mcp__jira__find.", ["WebSearch", "mcp__jira__find"]),
+        ("If you are not sure, use WebFetch. Don't guess, search the web.", ["WebFetch", "WebSearch"]),
+        ("Use web search to find prices. Research each vendor online.", ["WebSearch"] * 2),
+        ("Search the web folder, search the web/ tests and look up the online flag.", []),
+        ("Never edit, commit, or search the web. Do not use Bash, WebSearch or WebFetch.", []),
         ("Do not edit files. Use TodoWrite.", ["TodoWrite"]),
         ("Do NOT use WebSearch or WebFetch, and don't call the Agent tool.", []),
         ("Task: review the Agent class in src/web_fetch.py and MyWebSearch.", []),

@@ -160,6 +160,15 @@ def test_a_denied_search_is_not_offered_and_a_rejected_one_names_the_setting(cla
     assert "web_fetch" in server.requests[-1].tools
 
 
+@pytest.mark.parametrize("code", ["unavailable", "max_uses_exceeded"])
+def test_a_search_that_fails_within_a_request_is_named(claude, serve, code):
+    message = searching(1)
+    message["content"][2]["content"] = {"type": "web_search_tool_result_error", "error_code": code}
+    serve(lambda request: streamed(message))
+    examples = [each.example for each in finish(claude(), ASK).missing or ()]
+    assert examples == ["web_search: unavailable"] * (code == "unavailable")
+
+
 def test_a_batch_halves_the_tokens_and_not_the_fees(claude, serve_batches, monkeypatch):
     whole = model_server._message
     message = searching(2, input_tokens=1_000_000)
