@@ -56,8 +56,8 @@ class Mention(Data, frozen=True):
     text: str
     line: int
     column: int
-    caught: bool = False
-    """Whether the script catches the errors of the call that uses it."""
+    optional: bool = False
+    """Whether the script might finish without it: its use is under a condition, or its error is caught."""
 
 
 class Inspection(Data, frozen=True):

@@ -15,29 +15,30 @@ _MOST_SHOWN = 10
 def vet_named_types(
     launch: Launch, script: LoadedScript, roster: Roster, loader: ScriptLoader, skipped: list[str]
 ) -> list[str]:
-    """Refuse unknown types, and give warnings for those whose error the script catches.
+    """Refuse unknown types, and give warnings for those that the script might finish without.
 
     `skipped` tells of the files that could not be loaded, which may be the cause.
     """
     errors: dict[str, str] = {}
     warnings: dict[str, str] = {}
-    for file, mention, caught in _mentions(launch, script, loader):
-        found = warnings if caught or not launch.later_tools else errors
+    for file, mention, optional in _mentions(launch, script, loader):
+        found = warnings if optional or not launch.later_tools else errors
         if len(found) < _MOST_SHOWN and (reason := why_unknown(mention.text, roster, brief=bool(found))):
             found.setdefault(mention.text, f"{file}:{mention.line}:{mention.column}: {reason}")
     if errors:
         raise BadInput("UNKNOWN_AGENT", "\n".join((*errors.values(), *skipped[:_MOST_SHOWN])))
-    return list(warnings.values())
+    return [f"{each} A call that asks for it will fail." for each in warnings.values()]
 
 
 def _mentions(
     launch: Launch, script: LoadedScript, loader: ScriptLoader
 ) -> Iterator[tuple[str, Mention, bool]]:
     """Each type with its file, in the script and in the workflows that it names."""
-    yield from ((script.source.file, each, each.caught) for each in script.agent_types)
-    for nested in {each.text: each for each in script.workflows}.values():
+    yield from ((script.source.file, each, each.optional) for each in script.agent_types)
+    sure_last = sorted(script.workflows, key=lambda each: not each.optional)
+    for nested in {each.text: each for each in sure_last}.values():
         # A workflow that cannot be loaded yet may be written by an earlier task.
         with suppress(CallboardError):
             found = loader.check(loader.resolver.resolve(nested.text, launch.workspace, launch.source.path))
             file = found.runnable().file
-            yield from ((file, each, each.caught or nested.caught) for each in found.agent_types)
+            yield from ((file, each, each.optional or nested.optional) for each in found.agent_types)

@@ -8,6 +8,7 @@ from tree_sitter import Node
 from ...protocol.abilities.tools import tools_named
 from ...protocol.scripts import Mention
 from .meta import literal_text
+from .reach import sure_calls
 from .rules import AGENT_CALLS
 from .tree import ScriptTree, bare, parts
 
@@ -43,7 +44,8 @@ class Literals:
     def __init__(self, tree: ScriptTree) -> None:
         self._tree = tree
         self._calls: list[tuple[str, list[Node], bool]] = []
-        """Each call's name and arguments, and whether the script catches its errors."""
+        """Each call's name and arguments, and whether it may be skipped or its errors are caught."""
+        self._sure = sure_calls(tree)
         self._objects: list[Node] = []
         self._values: defaultdict[str, list[Node | None]] = defaultdict(list)
         """For each declaration of a name, its value if it is a constant."""
@@ -56,27 +58,27 @@ class Literals:
     def agent_types(self) -> tuple[Mention, ...]:
         """Those in a call's options. If a call passes options on, also those in any other object."""
         found: dict[Node, Mention] = {}
-        passed_on: list[bool] = []
-        for name, arguments, caught in self._calls:
+        passed_on = False
+        for name, arguments, optional in self._calls:
             given = arguments[1:2] if name == "agent" else arguments[:1] if name in AGENT_CALLS else []
             for options in map(self._resolved, given):
                 values = list(self._types_in(options))
                 for value in values:
-                    found |= self._mentions(value, caught)
+                    self._note(found, value, optional)
                 spreads = any(part.type == "spread_element" for part in parts(options))
                 if options.type != "object" or spreads or any(map(self._is_passed_on, values)):
-                    passed_on.append(caught)
+                    passed_on = True
         for each in self._objects if passed_on else ():
             for value in self._types_in(each):
-                found = self._mentions(value, any(passed_on)) | found
+                self._note(found, value, optional=True)
         return tuple(sorted(found.values(), key=lambda each: (each.line, each.column)))
 
     def workflows(self) -> tuple[Mention, ...]:
         found: dict[Node, Mention] = {}
-        for name, arguments, caught in self._calls:
+        for name, arguments, optional in self._calls:
             for target in map(self._resolved, arguments[:1] if name == "workflow" else ()):
                 for value in (target, *self._fields(target, ("name", "scriptPath"))):
-                    found |= self._mentions(value, caught)
+                    self._note(found, value, optional)
         return tuple(found.values())
 
     def _visit(self, node: Node, caught: bool) -> Node | None:
@@ -87,7 +89,7 @@ class Literals:
         elif node.type == "call_expression" and (callee := field("function")):
             name = source(callee.child_by_field_name("property") or callee)
             if name in (*AGENT_CALLS, "workflow"):
-                self._calls.append((name, parts(field("arguments")), caught))
+                self._calls.append((name, parts(field("arguments")), caught or node not in self._sure))
         elif node.type == "member_expression" and source(field("property")) == "catch":
             return field("object")
         elif node.type == "try_statement" and field("handler"):
@@ -137,9 +139,11 @@ class Literals:
         names = (each.child_by_field_name("property") or each for each in self._outcomes(value))
         return any(self._tree.source(name) in _TYPE_KEYS for name in names)
 
-    def _mentions(self, value: Node, caught: bool) -> dict[Node, Mention]:
-        return {
-            node: Mention(text, *self._tree.position(node.start_byte), caught)
-            for node in self._outcomes(value)
-            if (text := literal_text(self._tree, node)) and text.strip()
-        }
+    def _note(self, found: dict[Node, Mention], value: Node, optional: bool) -> None:
+        """One sure use of a literal outweighs any optional ones."""
+        outcomes = list(self._outcomes(value))
+        optional = optional or len(outcomes) > 1
+        for node in outcomes:
+            text = literal_text(self._tree, node)
+            if text and text.strip() and not (optional and node in found):
+                found[node] = Mention(text, *self._tree.position(node.start_byte), optional)

@@ -19,6 +19,10 @@ from ...protocol.values import clip, plain_json, well_formed
 
 _AGENT_CALLS = ("run_agent", "spawn_agent", "synthesize")
 _TYPE_KEYWORDS = ("agent_type", "subagent_type")
+_UNSURE = (
+    *(ast.If, ast.IfExp, ast.BoolOp, ast.Match, ast.While, ast.Try, ast.TryStar),
+    *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef),
+)
 _ENTRY = "A Python workflow defines `async def run(wf, args)` or `async def run(wf)` at its top level."
 
 
@@ -75,15 +79,26 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
 
 def _agent_types(tree: ast.Module) -> Iterator[Mention]:
     """The string literals that calls give as `agent_type`."""
-    tries = (node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.TryStar) and node.handlers)
-    caught = {node for each in tries for statement in each.body for node in ast.walk(statement)}
+    sure = set(_surely_run(_entry_point(tree)))
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if isinstance(call.func, ast.Attribute) and call.func.attr in _AGENT_CALLS:
             for value in (each.value for each in call.keywords if each.arg in _TYPE_KEYWORDS):
                 if isinstance(value, ast.Constant) and isinstance(value.value, str):
                     yield Mention(
-                        well_formed(value.value), value.lineno, value.col_offset + 1, call in caught
+                        well_formed(value.value), value.lineno, value.col_offset + 1, call not in sure
                     )
+
+
+def _surely_run(run: ast.AsyncFunctionDef) -> Iterator[ast.AST]:
+    """What is in `run` before its first exit, and under no condition, `try` or other function."""
+    exits = (node for node in ast.walk(run) if isinstance(node, ast.Return | ast.Break | ast.Continue))
+    last_line = min((node.end_lineno or node.lineno for node in exits), default=run.end_lineno or 0)
+    stack: list[ast.AST] = [*run.body]
+    while stack:
+        node = stack.pop()
+        if not isinstance(node, _UNSURE) and getattr(node, "lineno", 0) <= last_line:
+            yield node
+            stack.extend(ast.iter_child_nodes(node))
 
 
 def _tools(tree: ast.Module) -> tuple[Mention, ...]:

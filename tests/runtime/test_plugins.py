@@ -260,25 +260,57 @@ def test_plan_only_reads_and_a_definition_may_replace_it(host, tmp_path):
     ("body", "named"),
     [
         ("agent('p', {agentType: 'a'}); wf.runAgent({'subagentType': `b`})", "a b"),
-        ("const T = 'a'; const o = {agentType: args.x ? T : args.y ?? 'b'}; agent('p', o)", "a b"),
+        ("const T = 'a'; const o = {agentType: args.x ? T : args.y ?? 'b'}; agent('p', o)", "a? b?"),
+        ("if (await agent('p', {agentType: 'a'})) agent('p', {agentType: 'b'})", "a b?"),
+        (
+            "args && agent('p', {agentType: 'a'}); switch (args) { case 1: agent('p', {agentType: 'b'}) }",
+            "a? b?",
+        ),
+        ("if (args) return agent('p', {agentType: 'a'}); agent('p', {agentType: 'b'})", "a? b?"),
+        ("if (!args) throw 1; parallel(args.map(x => () => agent('p', {agentType: 'a'})))", "a"),
+        ("function f() { agent('p', {agentType: 'a'}) } const g = () => f(); return g()", "a"),
+        ("function f() { agent('p', {agentType: 'a'}); f() } const g = () => f(); if (args) g()", "a?"),
+        ("const steps = {one: () => agent('p', {agentType: 'a'})}; steps[args]()", "a?"),
+        ("const T = 'a'; agent('p', {agentType: T}); if (args) agent('p', {agentType: T})", "a"),
         ("const T = 'a'; args.map(T => agent('p', {agentType: T}))", ""),
         ("let T = 'a'; T = args; agent('p', {agentType: T})", ""),
-        ("[{agentType: 'a'}].map(row => agent('p', {agentType: row.agentType}))", "a"),
+        ("[{agentType: 'a'}].map(row => agent('p', {agentType: row.agentType}))", "a?"),
         ("[{agentType: 'a'}].map(row => agent('p', {agentType: `x:${row.agentType}`}))", ""),
-        ("const go = o => agent('p', {...o}); go({agentType: 'a'})", "a"),
+        ("const go = o => agent('p', {...o}); go({agentType: 'a'})", "a?"),
         ("agent(\"agentType: 'a'\"); return {agentType: 'b'} // agentType: 'c'", ""),
-        ("try { agent('p', {agentType: 'a'}) } catch { agent('p', {agentType: 'b'}) }", "a? b"),
-        ("agent('p', {agentType: 'a'}).catch(() => agent('p', {agentType: 'b'}))", "a? b"),
+        ("try { agent('p', {agentType: 'a'}) } catch { agent('p', {agentType: 'b'}) }", "a? b?"),
+        ("agent('p', {agentType: 'a'}).catch(() => agent('p', {agentType: 'b'}))", "a? b?"),
     ],
 )
 def test_the_types_that_a_script_names(body, named):
     found = javascript.inspect(dialect(body), "a.js").agent_types
-    assert [each.text + "?" * each.caught for each in found] == named.split()
+    assert [each.text + "?" * each.optional for each in found] == named.split()
 
 
 def test_the_types_that_a_python_workflow_names():
     text = "async def run(wf):\n await wf.run_agent('p', agent_type='a')\n wf.log(agent_type='b')"
     assert [(each.text, each.line) for each in python.inspect(text, "a.py").agent_types] == [("a", 2)]
+
+
+@pytest.mark.parametrize(
+    ("body", "optional"),
+    [
+        ("return CALL", False),
+        ("if args: CALL", True),
+        ("if args: return\n CALL", True),
+        ("args and CALL", True),
+    ],
+)
+def test_a_python_workflows_type_under_a_condition_is_optional(body, optional):
+    text = "async def run(wf, args):\n " + body.replace("CALL", "await wf.run_agent('p', agent_type='a')")
+    assert [each.optional for each in python.inspect(text, "a.py").agent_types] == [optional]
+
+
+def test_an_unknown_type_under_a_condition_warns_and_fails_only_if_it_is_reached(runtime):
+    script = dialect("if (args) await agent('p', {agentType: 'nobody'}); return agent('plain')")
+    skipped, reached = finish(runtime, script), finish(runtime, script, args=True)
+    assert (skipped.result, "Unknown agent type 'nobody'" in skipped.warnings[0]) == ("plain", True)
+    assert (reached.status, "Unknown agent type 'nobody'" in reached.error) == ("failed", True)
 
 
 def test_an_unknown_type_is_refused_before_any_agent_starts(host, tmp_path):
