@@ -14,6 +14,7 @@ from callboard.agents.tools.web.client import WebClient
 from callboard.agents.tools.web.markdown import markdown_of
 from callboard.agents.tools.web.tools import WEB_LACKS
 from callboard.host.launch import launcher
+from callboard.host.mcp.policy import McpPolicy
 from callboard.protocol.settings import WebSettings
 from callboard.protocol.turns import Access
 from support.agents import PATIENCE
@@ -259,6 +260,29 @@ def test_domain_lists_cover_subdomains_and_hold_across_redirects(use, site, tmp_
 def test_a_setting_that_could_match_nothing_is_refused(host, web):
     with pytest.raises(BadInput, match=r"bad value for `web`: .*(not a domain|must begin)"):
         host(web=web)
+
+
+@pytest.mark.parametrize("domain", ["docs.*", "*.docs.test"])
+def test_a_deny_rule_may_have_wildcards(use, site, tmp_path, domain):
+    (tmp_path / ".claude").mkdir()
+    rules = {"permissions": {"deny": [f"WebFetch(domain:{domain})"]}}
+    (tmp_path / ".claude/settings.json").write_text(json.dumps(rules))
+    assert (codes(use()(site.at("www.docs.test"))), site.asked) == (["DOMAIN_DENIED"], [])
+
+
+def test_a_site_that_never_answers_is_given_up(use, site, monkeypatch):
+    monkeypatch.setattr("callboard.agents.tools.web.download.MOST_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        [result] = use()(f"http://127.0.0.1:{silent.getsockname()[1]}/")
+    assert (result["code"], "within 0.2 s" in result["output"]) == ("WEB_UNREACHABLE", True)
+
+
+def test_the_web_of_an_mcp_server_is_set_by_its_flag(host, tmp_path):
+    runtime = host({"echo": lambda task: "ok"})
+    run = finish(runtime, ask(), web=True).run_id
+    off, on = (McpPolicy(runtime.root, tmp_path, {"web": web}) for web in (None, True))
+    assert (off.options["web"], off.excess(run)) == (False, "may use the web")
+    assert (on.options["web"], on.excess(run)) == (True, None)
 
 
 def test_a_search_server_needs_no_allow_local_and_its_results_keep_to_the_lists(use, site):

@@ -1,6 +1,7 @@
 """Which domains a run's web tools may reach, by its `[web]` lists and the project's deny rules."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from yarl import URL
@@ -36,7 +37,8 @@ class DomainLists(NamedTuple):
 
 
 def among(host: str, domains: Iterable[str]) -> bool:
-    return any(host == domain or host.endswith(f".{domain}") for domain in domains)
+    """A deny rule's domain may have wildcards, as in `*` or `example.*`."""
+    return any(fnmatchcase(host, domain) or fnmatchcase(host, f"*.{domain}") for domain in domains)
 
 
 def _domain(entry: str) -> str:
