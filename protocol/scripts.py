@@ -50,6 +50,10 @@ class Source(Data, frozen=True):
         return self.capsule.manifest if self.capsule else None
 
 
+WOULD_FAIL = "This call will fail if it is reached: "
+"""Starts a warning that is shown at once, so that the user can stop the run before paying for it."""
+
+
 class Mention(Data, frozen=True):
     """A string literal by which a script names something."""
 

@@ -90,7 +90,7 @@ def _native(turn: Turn, client: ModelClient, alone: bool) -> WebSearchTool | str
         blocked_domains=None if allowed else list(domains.denied) or None,
     )
     one_list = not domains.allowed or (allowed and not any(among(each, allowed) for each in domains.denied))
-    if not (one_list and _takes(model, tool, others)):
+    if "*" in "".join(domains.denied) or not (one_list and _takes(model, tool, others)):
         return "its own search cannot keep to the run's domain lists"
     if not model.unsupported_native_tool_settings(WebSearchTool(max_uses=MOST_SEARCHES)):
         tool.max_uses = MOST_SEARCHES

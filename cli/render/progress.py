@@ -3,6 +3,7 @@
 from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import RunState
+from ...protocol.scripts import WOULD_FAIL
 from ...protocol.teams.events import TeamEventData
 from ...protocol.views.batches import batch_waits
 from .summary import REHEARSAL_LABEL
@@ -51,6 +52,8 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return f"workflow {one_line(name)}"
         case script_events.Logged(message):
             return f"log: {one_line(message, 2000)}"
+        case events.Warned(message) if message.startswith(WOULD_FAIL):
+            return f"warning: {one_line(message, 500)}"
         case events.ProviderAwaited(reason):
             return f"requests wait for {one_line(reason)}"
         case events.BatchCreated(token, batch_id):

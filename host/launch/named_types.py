@@ -6,7 +6,7 @@ from contextlib import suppress
 from ...actors.routing.route import Roster, why_unknown
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.launch import Launch
-from ...protocol.scripts import Mention
+from ...protocol.scripts import WOULD_FAIL, Mention
 from ..scripts.loader import LoadedScript, ScriptLoader
 
 _MOST_SHOWN = 10
@@ -27,7 +27,7 @@ def vet_named_types(
             found.setdefault(mention.text, f"{file}:{mention.line}:{mention.column}: {reason}")
     if errors:
         raise BadInput("UNKNOWN_AGENT", "\n".join((*errors.values(), *skipped[:_MOST_SHOWN])))
-    return [f"{each} A call that asks for it will fail." for each in warnings.values()]
+    return [WOULD_FAIL + each for each in warnings.values()]
 
 
 def _mentions(

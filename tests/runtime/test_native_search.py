@@ -137,6 +137,14 @@ def test_the_providers_search_keeps_to_the_lists_or_gives_way(claude, serve, web
     assert (None if "input_schema" in search else lists) == sent
 
 
+def test_the_providers_search_gives_way_to_a_rule_with_a_wildcard(claude, serve, tmp_path):
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/settings.json").write_text('{"permissions": {"deny": ["WebFetch(domain:a.*)"]}}')
+    server = serve(lambda request: "Done.")
+    finish(claude(web={"enabled": True, "search_url": server.url}), ASK)
+    assert "input_schema" in search_of(server.requests[0])
+
+
 def test_a_model_with_no_usable_search_gets_none_and_the_run_says_why(claude, serve):
     server = serve(lambda request: "Done.")
     runtime = claude(prices=[FREE_TOKENS | {"currency": "EUR"}], cost_currency="EUR")

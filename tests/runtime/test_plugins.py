@@ -11,6 +11,7 @@ from callboard.agents.tools.narrowed_shell import why_not_listed
 from callboard.host.operations.catalog import Library
 from callboard.sandbox.lint import javascript, python
 from support.agents import PATIENCE
+from support.command import callboard
 from support.model_server import MODELS, Call, Reply
 from support.runs import dialect, finish, result_of
 
@@ -332,4 +333,10 @@ def test_an_unknown_type_is_refused_before_any_agent_starts(host, tmp_path):
 def test_a_script_with_a_fallback_only_gets_a_warning(runtime):
     done = finish(runtime, dialect("return agent('p', {agentType: 'nobody'}).catch(() => agent('plain'))"))
     assert done.result == "plain"
-    assert done.warnings[0].startswith("inline.js:2:31: Unknown agent type 'nobody'.")
+    assert "inline.js:2:31: Unknown agent type 'nobody'." in done.warnings[0]
+
+
+def test_the_warning_is_printed_before_the_first_task_starts(tmp_path):
+    write(tmp_path, {"a.js": dialect("await agent('p'); if (args) await agent('p', {agentType: 'nobody'})")})
+    done = callboard(tmp_path, "run", "a.js", "--model", "rehearsal")
+    assert (done.status, done.err.index("'nobody'") < done.err.index("started p")) == (0, True)
