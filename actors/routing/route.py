@@ -79,6 +79,8 @@ def route(
         commands = commands if "shell" in (tools or ()) else ()
     if not (agent or options.web):
         _warn_of_the_web((*(request.tools or ()), *(kind.tools or ())), roster, warn)
+    if not (agent or request.read_only or kind.read_only):
+        _warn_of_permissions((*(wide_request.tools or ()), *(wide_kind.tools or ())), tools, access, warn)
     if not agent and effort and effort not in EFFORTS:
         raise Refusal(
             "EFFORT_UNSUPPORTED", f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
@@ -138,6 +140,19 @@ def _warn_of_the_web(listed: tuple[str, ...], roster: Roster, warn: Callable[[st
     wanted = translate(name for name in listed if name != "*").known
     if any(name in wanted and name not in roster.tools for name in WEB_TOOLS):
         warn("Some tasks list WebFetch or WebSearch, and the web is off. --web turns it on.")
+
+
+def _warn_of_permissions(
+    listed: tuple[str, ...], tools: tuple[str, ...] | None, access: Access, warn: Callable[[str], None]
+) -> None:
+    """A model is not shown the tools that it may not use, so no refused call would tell."""
+    if access.attended:
+        return
+    wanted = set(translate(name for name in listed if name != "*").known) & set(tools or ())
+    if "shell" in wanted and access.permissions != "shell" and not access.allow:
+        warn("Some tasks list Bash, and the run allows no commands. --permissions shell or --allow would.")
+    if wanted & {"write", "edit"} and access.permissions == "read":
+        warn("Some tasks list Write or Edit, and the run allows no edits. --permissions write would.")
 
 
 def _plugin_root(request: TaskRequest, kind: AgentType, roster: Roster) -> str | None:

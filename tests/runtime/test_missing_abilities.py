@@ -243,6 +243,18 @@ def test_a_run_warns_of_named_tools_though_no_agent_calls_them(tmp_path, serve, 
     assert not any("--web" in each and "asks for" in each for each in on.warnings)
 
 
+@pytest.mark.parametrize(
+    ("permissions", "flags"), [("read", ["shell", "write"]), ("write", ["shell"]), ("shell", [])]
+)
+def test_listed_tools_that_the_permissions_withhold_are_named(tmp_path, permissions, flags):
+    write(tmp_path, {".claude/agents/fixer.md": "---\ntools: Bash(git:*), Edit\n---\nFix."})
+    with Runtime(workspace=tmp_path, model="rehearsal", permissions=permissions) as runtime:
+        run = finish(runtime, dialect("return agent('Go.', {agentType: 'fixer'})"))
+        plain = finish(runtime, dialect("return agent('Go.', {disallowedTools: ['Write']})"))
+    assert re.findall(r"--permissions (\w+)", " ".join(run.warnings or ())) == flags
+    assert not plain.warnings
+
+
 def test_a_teams_goal_is_a_prompt_too(tmp_path):
     with Runtime(workspace=tmp_path, model="rehearsal") as runtime:
         run = runtime.start_team("Use WebSearch to compare parsers.").wait(PATIENCE)
