@@ -9,7 +9,7 @@ from .released_paths import MovedModules
 if TYPE_CHECKING:
     from .agents.function import Task
     from .agents.tools.host_functions import read_only
-    from .host.api.client import Client, connect
+    from .host.api.client import Client, aconnect, connect
     from .host.api.handle import RunHandle
     from .host.drafting.author import author
     from .host.launch.review import review_args
@@ -45,6 +45,7 @@ __all__ = [
     "Workbench",
     "Workflow",
     "WorkflowError",
+    "aconnect",
     "author",
     "connect",
     "read_only",
@@ -59,6 +60,7 @@ _HOMES = {
     "Library": "host.operations.catalog",
     "review_args": "host.launch.review",
     "Client": "host.api.client",
+    "aconnect": "host.api.client",
     "connect": "host.api.client",
     "read_only": "agents.tools.host_functions",
     "Event": "protocol.events",

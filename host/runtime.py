@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,15 +17,16 @@ from ..protocol.fold import TERMINAL
 from ..protocol.questions import Question
 from ..protocol.values import well_formed
 from ..workflows.python.functions import Function
+from .api.async_forms import Undoings, async_form, off_loop, running_loop
 from .api.handle import RunHandle
-from .api.host_api import HostApi, PathLike, terms_of
+from .api.host_api import HostApi, PathLike, async_handle, async_start, terms_of
 from .control.guests import GuestService
 from .control.server import ControlServer
 from .control.service import Service
 from .launch.launcher import Launcher
 from .live.actor_system import ActorSystem
 from .live.approver import Approver
-from .live.local_handle import STALLS_AGENTS, LocalHandle
+from .live.local_handle import LocalHandle
 from .live.prometheus import HostCollector, serving_metrics
 from .live.runs import LiveRuns
 from .project.inputs import workspace_at
@@ -42,6 +44,7 @@ class Runtime(HostApi):
     `workflows` are functions that earlier runs were started with, so that those can be resumed or rerun.
     `approver` decides on runs that need approval, and on tool calls beyond a run's permissions.
     `review_base` is a review's `args["base"]`: the project's settings are then read from that commit.
+    `loop` is the program's event loop, for async functions to run on. `async with` and `aopen` set it.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class Runtime(HostApi):
         workflows: Sequence[Function] = (),
         approver: Callable[[Question], Any] | None = None,
         review_base: str | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
         **settings: Any,
     ) -> None:
         self.workspace = workspace_at(workspace)
@@ -73,6 +77,7 @@ class Runtime(HostApi):
         self._has_async_functions = any(map(is_async, [*functions.values(), *tools, approver]))
         self._closing = threading.Lock()
         self._system = system = ActorSystem(self.root, project, functions, tools)
+        self._share(loop)
         self._runs = LiveRuns(system, Approver(approver, system) if approver else None)
         self._service = Service(system, self._runs, Launcher(system, self._runs, project))
         self._guests = GuestService(self._service, project, settings)
@@ -87,11 +92,23 @@ class Runtime(HostApi):
                 system.loader.functions.add(workflow)
             self._listen()
             # Under `async with`, the functions of a resumed run must find the host's loop in place.
-            if not (self._has_async_functions and _running_loop()):
+            if loop or not (self._has_async_functions and running_loop()):
                 self._resume_all()
         except BaseException:
             self.close()
             raise
+
+    @classmethod
+    async def aopen(cls, root: PathLike | None = None, workspace: PathLike = ".", **keywords: Any) -> Self:
+        """The constructor's async form. It can wait for the root, a cluster, or the runs that it resumes."""
+        make = partial(cls, root, workspace, loop=asyncio.get_running_loop(), **keywords)
+        return await off_loop(make, partial(Undoings().start, undo=cls.close))
+
+    def _share(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = loop
+        if self._has_async_functions:
+            # They then share the host's loop, and with it the host's clients, locks and queues.
+            self._system.functions.threads.host_loop = loop
 
     def _listen(self) -> None:
         if (port := self.settings.metrics_port) is not None:
@@ -119,6 +136,8 @@ class Runtime(HostApi):
                     log.warning("Could not resume %s (%s): %s", run.run_id, run.workflow, error)
                 except Exception:
                     log.exception("Could not resume %s (%s).", run.run_id, run.workflow)
+
+    aresume_interrupted = async_form(resume_interrupted)
 
     def request(self, request: Request) -> Any:
         if self._resume_due:
@@ -159,6 +178,8 @@ class Runtime(HostApi):
             )
             return self._handle(self.request(request))
 
+    astart = async_start(start)
+
     def resume(
         self,
         run_id: str,
@@ -174,8 +195,12 @@ class Runtime(HostApi):
         with self._system.loader.functions.offering(script) as name:
             return super().resume(run_id, script=name, stored=stored, redo=redo, **terms)
 
+    aresume = async_handle(resume)
+
     def _handle(self, run_id: str) -> RunHandle:
-        return LocalHandle(run_id, self._reader, self.request, self._runs.watches, self._on_agents_loop)
+        run = LocalHandle(run_id, self._reader, self.request, self._runs.watches, self._on_agents_loop)
+        run.loop = self._loop
+        return run
 
     def drain(self, seconds: float | None = None) -> None:
         """Before `close`: start nothing more, and let requests, tools and functions in progress finish.
@@ -185,15 +210,23 @@ class Runtime(HostApi):
         self._service.stop_admitting()
         self._runs.drain("The host closed.", self.settings.handover_seconds if seconds is None else seconds)
 
+    adrain = async_form(drain)
+
     def close(self) -> None:
         """Interrupt every run, and return once their children, processes and threads are gone."""
         if self._on_agents_loop() and self._system.functions.awaiting:
-            raise RuntimeError(f"{STALLS_AGENTS} Use `await runtime.aclose()`.")
+            raise RuntimeError(
+                "Blocking here would stall the event loop that your async agents run on."
+                " Use `await runtime.aclose()`."
+            )
+        self.undoings.join()
         self._service.stop_admitting()
         with self._closing:
             self._system.close("The host closed.")
             # A traced run is over only once its spans have been handed to the exporter.
             self._runs.wait_for_all(self.settings.grace_seconds)
+
+    aclose = async_form(close)
 
     def close_if_idle(self) -> bool:
         """Close, unless a run is live or is being started. Gives whether it did."""
@@ -201,8 +234,7 @@ class Runtime(HostApi):
             self.close()
         return idle
 
-    async def aclose(self) -> None:
-        await asyncio.to_thread(self.close)
+    aclose_if_idle = async_form(close_if_idle)
 
     def __enter__(self) -> Self:
         self._resume_all()
@@ -212,10 +244,9 @@ class Runtime(HostApi):
         self.close()
 
     async def __aenter__(self) -> Self:
-        if self._has_async_functions:
-            # They then share the host's loop, and with it the host's clients, locks and queues.
-            self._system.functions.threads.host_loop = asyncio.get_running_loop()
-        await asyncio.to_thread(self._resume_all)
+        self._share(asyncio.get_running_loop())
+        if self._resume_due:
+            await off_loop(self._resume_all)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -223,11 +254,4 @@ class Runtime(HostApi):
 
     def _on_agents_loop(self) -> bool:
         loop = self._system.functions.threads.host_loop
-        return loop is not None and loop is _running_loop()
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+        return loop is not None and loop is running_loop()

@@ -2,7 +2,8 @@
 
 import socket
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,11 +11,11 @@ import msgspec
 
 from ...protocol import control as c
 from ...protocol.errors import BadInput, CallboardError, HostGone
-from ...protocol.events import StoredEvent
 from ...protocol.limits import MAX_SCRIPT_BYTES, MAX_VALUE_BYTES, MIB
 from ...protocol.views.snapshot import Snapshot
 from ...storage.environment import lost, store_id
 from ...storage.reader import Reader
+from .async_forms import off_loop
 from .handle import RunHandle
 from .host_api import HostApi, PathLike
 from .socket_format import MAX_REQUEST_BYTES, Response, short_address, socket_path
@@ -93,6 +94,9 @@ class Client(HostApi):
     def close(self) -> None:
         """Do nothing: there is no connection to close, and the host and its runs continue."""
 
+    async def aclose(self) -> None:
+        self.close()
+
     def __enter__(self) -> Self:
         return self
 
@@ -128,7 +132,10 @@ class _RemoteHandle(RunHandle):
             time.sleep(min(seconds, _LOOK_AGAIN_SECONDS))
             return False
 
-    def wait(self, timeout: float | None = None) -> Snapshot:
+    def _is_over(self) -> bool:
+        return self._over(0)
+
+    def _wait(self, timeout: float | None) -> Snapshot:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not self._over(max(0, min(1, deadline - time.monotonic()))):
             if time.monotonic() >= deadline:
@@ -136,27 +143,31 @@ class _RemoteHandle(RunHandle):
         return self._stored(brief=False)
 
     def __await__(self) -> Generator[Any, None, Snapshot]:
-        import asyncio
-
         async def end() -> Snapshot:
-            # Poll instead of blocking, so that a thousand waiters do not each occupy an executor thread.
-            pause = _LOOK_AGAIN_SECONDS
-            while not await asyncio.to_thread(self._over, 0):
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.5, _LONGEST_LOOK_SECONDS)
-            return await asyncio.to_thread(self._stored, False)
+            async for _ in self._achanges():
+                pass
+            return await off_loop(partial(self._stored, False))
 
         return end().__await__()
 
-    def records(self) -> Iterator[StoredEvent]:
-        start, over = 0, False
-        while True:
-            for record in self._reader.records(self.id, start):
-                start = record.seq + 1
-                yield record
-            if over:
-                return
-            over = self._over(_LOOK_AGAIN_SECONDS)
+    def _changes(self) -> Iterator[None]:
+        yield
+        self._refuse_to_block()
+        while not self._over(_LOOK_AGAIN_SECONDS):
+            yield
+        yield
+
+    async def _achanges(self) -> AsyncGenerator[None]:
+        import asyncio
+
+        yield
+        # Poll instead of blocking, so that a thousand waiters do not each occupy a thread.
+        pause = _LOOK_AGAIN_SECONDS
+        while not await off_loop(self._is_over):
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_LOOK_SECONDS)
+            yield
+        yield
 
 
 def connect(root: PathLike = ".callboard", *, wait: float = 0) -> Client:
@@ -172,3 +183,17 @@ def connect(root: PathLike = ".callboard", *, wait: float = 0) -> Client:
             time.sleep(_LOOK_AGAIN_SECONDS)
         else:
             return client
+
+
+async def aconnect(root: PathLike = ".callboard", *, wait: float = 0) -> Client:
+    """The async form of `connect`."""
+    import asyncio
+
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            return await off_loop(partial(connect, root))
+        except HostGone:
+            if time.monotonic() >= deadline:
+                raise
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)

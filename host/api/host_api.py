@@ -4,10 +4,11 @@ import os
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from ...protocol import control as c
 from ...protocol.errors import BadInput
@@ -20,7 +21,11 @@ from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from ...workflows.catalog import REVIEW
 from ..project.inputs import script_args, workspace_at
+from .async_forms import Undoings, async_form, named_after, off_loop, running_loop
 from .handle import RunHandle
+
+P = ParamSpec("P")
+H = TypeVar("H", bound="HostApi")
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _MAX_NAME_CHARS = 200
@@ -28,14 +33,43 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LIKE_AN_ID = re.compile(r"last|run-[0-9a-f]{8}[0-9a-f-]*")
 
 
+def async_handle(
+    method: Callable[Concatenate[H, P], RunHandle], new_run: bool = False
+) -> Callable[Concatenate[H, P], Coroutine[Any, Any, RunHandle]]:
+    """The async form of a method that gives a handle, which then refuses to block the caller's loop."""
+
+    async def form(self: H, /, *args: P.args, **kwargs: P.kwargs) -> RunHandle:
+        def stop(run: RunHandle) -> None:
+            self.request(c.Steering(run.id, "stop", "The call that started it was cancelled."))
+
+        # With a key, the run may be another caller's too, and a retry finds it.
+        orphan = new_run and kwargs.get("key") is None
+        call = partial(getattr(self, method.__name__), *args, **kwargs)
+        run: RunHandle = await off_loop(call, partial(self.undoings.start, undo=stop) if orphan else None)
+        run.loop = running_loop()
+        return run
+
+    return named_after(method, form)
+
+
+def async_start(
+    method: Callable[Concatenate[H, P], RunHandle],
+) -> Callable[Concatenate[H, P], Coroutine[Any, Any, RunHandle]]:
+    """The async form of a method that makes a run. Cancelling stops that run, whose id nobody has."""
+    return async_handle(method, new_run=True)
+
+
 class HostApi(ABC):
     def __init__(self, root: Path) -> None:
         self.root = root
         self._reader = Reader(root)
+        self.undoings = Undoings()
 
     @abstractmethod
     def request(self, request: c.Request) -> Any:
         """Make any request of `callboard.protocol.control`. The other methods are built on this."""
+
+    arequest = async_form(request)
 
     @abstractmethod
     def _handle(self, run_id: str) -> RunHandle: ...
@@ -72,6 +106,8 @@ class HostApi(ABC):
         )
         return self._handle(self.request(request))
 
+    astart = async_start(start)
+
     def start_team(
         self,
         goal: str,
@@ -103,6 +139,8 @@ class HostApi(ABC):
         )
         return self._handle(self.request(request))
 
+    astart_team = async_start(start_team)
+
     def rerun(self, id_or_name: str, **terms: Any) -> RunHandle:
         """Run again from the start, reusing no result.
 
@@ -110,6 +148,8 @@ class HostApi(ABC):
         today's file. The args and options are the earlier run's unless they are given.
         """
         return self._handle(self.request(c.Rerun(terms_of(**terms), well_formed(id_or_name))))
+
+    arerun = async_start(rerun)
 
     def resume(
         self,
@@ -128,17 +168,25 @@ class HostApi(ABC):
         request = resume_request(run_id, script, stored, redo, terms_of(**terms))
         return self._handle(self.request(request).run_id)
 
+    aresume = async_handle(resume)
+
     def get(self, run_id: str) -> RunHandle:
         """The handle of any run in the root, by its id, a unique prefix of it, its name, or "last"."""
         return self._handle(self._reader.find(run_id))
+
+    aget = async_handle(get)
 
     def runs(self, limit: int | None = None) -> list[Snapshot]:
         """Brief snapshots of the root's runs, newest first: all, or at most `limit`."""
         return self._reader.runs(None if limit is None else _count(limit, "limit"))
 
+    aruns = async_form(runs)
+
     def name_run(self, run_id: str, name: str) -> None:
         """Set a run's `display_name`. The name then stands for its id, as long as no other run has it."""
         self.request(name_request(self._reader.find(run_id), name))
+
+    aname_run = async_form(name_run)
 
     def delete_run(self, run_id: str, force: bool = False) -> None:
         """Remove a run with its files. Raises `Refusal` if it is live, or a later run resumed it.
@@ -147,6 +195,8 @@ class HostApi(ABC):
         other runs, which are deleted with it.
         """
         self.request(c.DeleteRun(self._reader.find(run_id), bool(force)))
+
+    adelete_run = async_form(delete_run)
 
     def prune(
         self, keep: int = DEFAULT_KEEP, older_than: timedelta | float | None = None, dry_run: bool = False
@@ -158,19 +208,29 @@ class HostApi(ABC):
         """
         return self.request(prune_request(keep, older_than, dry_run))
 
+    aprune = async_form(prune)
+
     def questions(self) -> list[Question]:
         """Every run's open questions, oldest first."""
         return self._reader.questions()
+
+    aquestions = async_form(questions)
 
     def answer(self, question_id: str, value: object) -> None:
         """Answer with text, with data that fits the question's schema, or an approval with a boolean."""
         self.request(c.AnswerQuestion(well_formed(question_id), plain_json(value, "The answer")))
 
+    aanswer = async_form(answer)
+
     def actors(self) -> list[ActorView]:
         return self.request(c.GetActors())
 
+    aactors = async_form(actors)
+
     def capacity(self) -> CapacityView:
         return self.request(c.GetCapacity())
+
+    acapacity = async_form(capacity)
 
 
 def terms_of(

@@ -2,17 +2,16 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from ...protocol.control import Request
-from ...protocol.events import StoredEvent
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
+from ..api.async_forms import off_loop
 from ..api.handle import RunHandle
 from .run_observer import Watch
-
-STALLS_AGENTS = "Blocking here would stall the event loop that your async agents run on."
 
 
 class LocalHandle(RunHandle):
@@ -40,10 +39,12 @@ class LocalHandle(RunHandle):
             return first
         return None
 
-    def wait(self, timeout: float | None = None) -> Snapshot:
+    def _is_over(self) -> bool:
+        return (watch := self._watch) is None or watch.over.done()
+
+    def _wait(self, timeout: float | None) -> Snapshot:
         if (watch := self._watch) is None:
             return self._stored(brief=False)
-        self._refuse_to_stall_agents(watch)
         try:
             return watch.over.result(timeout)
         except TimeoutError:
@@ -51,20 +52,25 @@ class LocalHandle(RunHandle):
 
     def __await__(self) -> Generator[Any, None, Snapshot]:
         if (watch := self._watch) is None:
-            return asyncio.to_thread(self.wait).__await__()
+            return off_loop(partial(self._wait, None)).__await__()
         return asyncio.wrap_future(watch.over).__await__()
 
-    def records(self) -> Iterator[StoredEvent]:
-        watch, start = self._watch, 0
-        while True:
-            over, commits = (watch.over.done(), watch.commits) if watch else (True, 0)
-            for record in self._reader.records(self.id, start):
-                start = record.seq + 1
-                yield record
-            if over or watch is None:
-                return
-            self._refuse_to_stall_agents(watch)
+    def _changes(self) -> Iterator[None]:
+        watch = self._watch
+        while watch and not watch.over.done():
+            commits = watch.commits
+            yield
+            self._refuse_to_block()
             watch.wait_past(commits)
+        yield
+
+    async def _achanges(self) -> AsyncGenerator[None]:
+        watch = self._watch
+        while watch and not watch.over.done():
+            commits = watch.commits
+            yield
+            await asyncio.wrap_future(watch.past(commits))
+        yield
 
     def _stored(self, brief: bool) -> Snapshot:
         watch = self._watch
@@ -76,6 +82,5 @@ class LocalHandle(RunHandle):
             self._on_agents_loop() or threading.current_thread().name.startswith("callboard-function")
         )
 
-    def _refuse_to_stall_agents(self, watch: Watch) -> None:
-        if not watch.over.done() and self._on_agents_loop():
-            raise RuntimeError(f"{STALLS_AGENTS} Use `await run`, or make this call in `asyncio.to_thread`.")
+    def _on_its_loop(self) -> bool:
+        return super()._on_its_loop() or self._on_agents_loop()
