@@ -9,6 +9,7 @@ from .commands import (
     doctor,
     inspect,
     mcp,
+    results,
     retention,
     review,
     run,
@@ -23,7 +24,7 @@ from .commands import (
 from .group import main
 
 for _module in (
-    *(run, steer, show, worktrees, usage, inspect, doctor, team),
+    *(run, steer, show, results, worktrees, usage, inspect, doctor, team),
     *(catalog, retention, authoring, review, mcp, serve),
 ):
     for _command in _module.COMMANDS:

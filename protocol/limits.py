@@ -9,6 +9,8 @@ MAX_DEPTH = 200
 """The deepest nesting of arrays and objects in one value."""
 MAX_FILE_BYTES = 8 * MIB
 """For a file that `readFile` or a file tool reads whole."""
+MAX_ROWS = 500_000
+"""For `readRows`, whose file and rows are also within `MAX_VALUE_BYTES`."""
 MAX_IMAGE_FILE_BYTES = 32 * MIB
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_IMAGES = 20

@@ -1,8 +1,8 @@
 """A script's source, and the messages between a Run and its running script."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Meta, Raw
 
 from .base import Data, Json, Message
 from .capsule import Manifest, Wrapper
@@ -120,6 +120,7 @@ class Call(EventData, frozen=True, tag="call"):
     | checkArgs | `{name, schema, args?}` | null, if they fit a nested capsule's `inputSchema` |
     | artifact | `{name, value}` | `{name, path}` |
     | readFile | `{path}` | its text |
+    | readRows | a `RowsRequest` | the list of rows |
     | ask | `{question, schema?}` | the answer |
     | check | the argument as given | the evidence |
 
@@ -135,6 +136,19 @@ class Call(EventData, frozen=True, tag="call"):
     phase: str | None = None
     ignored: tuple[str, ...] = ()
     """Options that the call does not know, and that its payload leaves out."""
+
+
+class RowsRequest(Data, frozen=True, forbid_unknown_fields=True):
+    """The path and options of `readRows`. `header` and `end` are line numbers."""
+
+    path: Annotated[str, Meta(pattern=r"\S")]
+    delimiter: Annotated[str, Meta(pattern=r'\A[^"\r\n]\Z')] | None = None
+    header: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    columns: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    end: Annotated[int, Meta(ge=1)] | None = None
+    encoding: str | None = None
+    big_integers: bool = False
+    """Whether the script can hold a whole number of any size, as Python can."""
 
 
 class Fault(Data, frozen=True):

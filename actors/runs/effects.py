@@ -5,7 +5,7 @@ from typing import TypeAlias
 from ...protocol.base import Data, Json
 from ...protocol.evidence import Check, Evidence
 from ...protocol.messages import Assignment
-from ...protocol.scripts import Boot, Fault
+from ...protocol.scripts import Boot, Fault, RowsRequest
 from ...protocol.tasks import Setup, WorktreePath
 from ..core.effects import OwnEffect
 from .batches.effects import BatchIoRequest
@@ -103,7 +103,7 @@ class PrepareQuestion(Data, frozen=True):
 
 
 ScriptIoRequest: TypeAlias = (
-    LoadWorkflow | CheckArgs | ReadFile | ReadImages | WriteArtifact | PrepareQuestion
+    LoadWorkflow | CheckArgs | ReadFile | RowsRequest | ReadImages | WriteArtifact | PrepareQuestion
 )
 """The requests that serve a script's call and take little time."""
 RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | BatchIoRequest | ScriptIoRequest

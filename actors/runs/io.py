@@ -18,7 +18,7 @@ from ...protocol.limits import MAX_IMAGE_FILE_BYTES
 from ...protocol.messages import IoDone
 from ...protocol.moves import with_new_paths
 from ...protocol.ports import Resolver
-from ...protocol.scripts import Fault
+from ...protocol.scripts import Fault, RowsRequest
 from ...protocol.tasks import TaskImage, WorktreePath
 from ...protocol.turns import Access
 from ...protocol.values import well_formed
@@ -27,6 +27,7 @@ from ...sandbox.evidence.checks import run_check_with_output
 from ...sandbox.evidence.verification import precheck
 from ...sandbox.files.images import fit_image
 from ...sandbox.files.paths import Bounds, read_any, read_text
+from ...sandbox.files.rows import read_rows
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
@@ -204,6 +205,9 @@ async def _value(services: ScriptServices, request: ScriptIoRequest, launch: Lau
             return await check_args(services.checker, name, schema, args)
         case ReadFile(path=path):
             return await asyncio.to_thread(read_text, with_new_paths(path, launch.moves), access.for_script())
+        case RowsRequest(path=path):
+            moved = replace(request, path=with_new_paths(path, launch.moves))
+            return await asyncio.to_thread(read_rows, moved, access.for_script())
         case ReadImages():
             return await asyncio.to_thread(_read_images, services.root, request, launch, access)
         case WriteArtifact(name=name, value=value):

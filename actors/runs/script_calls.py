@@ -13,7 +13,7 @@ from ...protocol.errors import Refusal
 from ...protocol.events import ArtifactWritten, CallMark
 from ...protocol.fold import TaskState
 from ...protocol.messages import IoDone, WaitExpired
-from ...protocol.scripts import Call, Fault
+from ...protocol.scripts import Call, Fault, RowsRequest
 from ...protocol.tasks import TaskImage
 from ...protocol.values import clip
 from ..core.effects import StartTimer
@@ -152,6 +152,8 @@ class ScriptCalls:
                 self._start_io(call.id, CheckArgs(given.name, given.schema, given.args))
             case "readFile":
                 self._start_io(call.id, ReadFile(read(op, payload, call_payloads.ReadFileCall).path))
+            case "readRows":
+                self._start_io(call.id, read(op, payload, RowsRequest))
             case "artifact":
                 self._artifact(call.id, read(op, payload, call_payloads.ArtifactCall))
             case _:

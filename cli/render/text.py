@@ -55,9 +55,9 @@ def say(text: str, err: bool = False) -> None:
     _write(safe(text), err)
 
 
-def _write(text: str | bytes, err: bool) -> None:
+def _write(text: str | bytes, err: bool, newline: bool = True) -> None:
     try:
-        click.echo(text, _results[-1] if _results and not err else None, err=err)
+        click.echo(text, _results[-1] if _results and not err else None, nl=newline, err=err)
     except OSError as error:
         # Discard further output, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
@@ -73,8 +73,18 @@ def pretty_json(value: object) -> str:
 
 def say_json(value: object, lines: bool = False) -> None:
     """Print JSON as UTF-8, whatever the locale; with `lines`, on one line."""
-    text = msgspec.json.encode(value).decode() if lines else pretty_json(value)
-    _write(_CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode(), err=False)
+    say_json_lines((msgspec.json.encode(value).decode() if lines else pretty_json(value)) + "\n")
+
+
+def say_json_lines(text: str) -> None:
+    """Print JSON text that has its own line ends."""
+    escaped = _CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    _write(escaped.encode(), err=False, newline=False)
+
+
+def say_csv(text: str) -> None:
+    """Print CSV as UTF-8. It has no escapes of its own, so only a terminal gets any."""
+    _write((safe(text) if sys.stdout.isatty() else text).encode(), err=False, newline=False)
 
 
 def duration(milliseconds: float) -> str:

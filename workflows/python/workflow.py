@@ -217,6 +217,22 @@ class Workflow:
         """Read a text file. The text is journaled, so a resumed run sees the same content."""
         return await self._line.call("readFile", {"path": path}, str)
 
+    async def read_rows(
+        self,
+        path: str | PurePath,
+        *,
+        delimiter: str | None = None,
+        header: int | None = None,
+        columns: Sequence[str] | None = None,
+        end: int | None = None,
+        encoding: str | None = None,
+    ) -> list[Any]:
+        """Read a CSV, TSV or JSON Lines file. `header` and `end` are line numbers. The rows are journaled."""
+        options = {"delimiter": delimiter, "header": header, "columns": columns, "end": end}
+        return await self._line.call(
+            "readRows", options | {"path": path, "encoding": encoding, "bigIntegers": True}
+        )
+
     async def _result(self, op: str, payload: Json) -> TaskResult:
         result: TaskResult = await self._line.call(op, payload, TaskResult)
         return replace(result, structured=None) if result.structured is UNSET else result

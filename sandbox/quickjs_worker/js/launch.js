@@ -7,7 +7,7 @@
 
   // Parameters of a function around the script's own, so that it may declare the same names. Those of
   // the other form are undefined, which hides the outer script's from a nested one.
-  const NAMES = "agent args ask budget check log parallel phase pipeline readFile wf workflow".split(" ");
+  const NAMES = "agent args ask budget check log parallel phase pipeline readFile readRows wf workflow".split(" ");
   const BEFORE = "(function (" + NAMES.join() + ') { "use strict"; return async () => {';
   const AFTER = { dialect: "}})", wf: ';return typeof run === "function" ? run : undefined }})' };
   const MAY_BE_JSON = /^\s*[[{]/;

@@ -87,6 +87,10 @@
       parallel: rejecting((thunks, options) => parallel(thunks, options, takesPromises, script.file)),
       pipeline: pipelineFor(script.file),
       readFile: rejecting((path, options) => request("readFile", { path }, unknownFileOptions(options))),
+      readRows: rejecting((path, options) => {
+        const fields = { ...(isObject(options) && options), path };
+        return call("readRows", encode(fields, "The input of readRows()"), phaseNow());
+      }),
       workflow: watched((target, args) => runNested(script, phaseNow(), target, args)),
     };
   }
