@@ -252,15 +252,21 @@ class QuestionAsked(EventData, frozen=True, tag="question-asked"):
     arguments: Json = None
     source: str | None = None
     call: CallMark | None = None
+    deadline: int | None = None
+    default: Json = msgspec.UNSET
 
 
 class QuestionAnswered(EventData, frozen=True, tag="question-answered"):
     question_id: str
     value: Json
+    timed_out: bool = False
+    """Nobody answered by the deadline, and the value is the question's default."""
 
 
 class QuestionWithdrawn(EventData, frozen=True, tag="question-withdrawn"):
     question_id: str
+    timed_out: bool = False
+    """Nobody answered by the deadline, and the question has no default."""
 
 
 class RequestReserved(EventData, frozen=True, tag="request-reserved"):

@@ -416,6 +416,8 @@ def _ask(state: RunState, fact: events.QuestionAsked, time: int) -> None:
         tool=fact.tool,
         arguments=fact.arguments,
         source=fact.source,
+        deadline=fact.deadline,
+        default=fact.default,
     )
 
 

@@ -316,6 +316,12 @@ class BatchTicked(Message, frozen=True):
     token: str | None = None
 
 
+class DeadlineTicked(Message, frozen=True):
+    """It is time to look at whether a question's deadline has passed."""
+
+    question_id: str
+
+
 class PatienceOver(Message, frozen=True):
     """A tool call has waited long enough for approval that its child's slot should go to another."""
 

@@ -107,14 +107,19 @@ class Approvals:
             self._announced.add(id)
             self._out.do(Announce(question))
 
-    def answer(self, id: str, value: Json) -> bool:
+    def answer(self, id: str, value: Json, timed_out: bool = False) -> bool:
         """Return False if no such question is open."""
         if id not in self._state.questions:
             return False
-        self._out.record(QuestionAnswered(id, value))
+        self._out.record(QuestionAnswered(id, value, timed_out))
         if listener := self._listeners.pop(id, None):
             listener(value)
         return True
+
+    def time_out(self, id: str) -> None:
+        """Close a question with no answer. Its listener is not called."""
+        self._listeners.pop(id, None)
+        self._out.record(QuestionWithdrawn(id, timed_out=True))
 
     # The run itself.
 

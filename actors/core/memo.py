@@ -29,6 +29,8 @@ class Hit:
     messages: set[str] = field(default_factory=set[str])
     """The messages that were sent to its child."""
     missed: tuple[events.AbilityMissed, ...] = ()
+    timed_out: bool = False
+    """The answer is a question's default."""
 
 
 @dataclass(slots=True)
@@ -312,6 +314,7 @@ class Memo:
                     questions[mark.id] = note(fact.question_id, key, mark.after, Hit(run_id, now, now))
                 case events.QuestionAnswered() if call := by_id.get(fact.question_id):
                     call.good, call.hit.answer, call.hit.rank = True, fact.value, now
+                    call.hit.timed_out = fact.timed_out
                 case events.RunStarted():
                     run_id = fact.run_id
                     # Drop the tasks that this run was told to redo, even if it never reached them.

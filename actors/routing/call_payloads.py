@@ -104,6 +104,8 @@ class ArtifactCall(Data, frozen=True):
 class AskCall(Data, frozen=True):
     question: Text
     schema: dict[str, Json] | None = None
+    timeout_ms: Annotated[float, Meta(gt=0, le=366 * 86_400_000)] | None = None
+    default: Json = UNSET
 
 
 class CheckCall(Check, frozen=True):

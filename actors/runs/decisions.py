@@ -44,6 +44,7 @@ RunMessage: TypeAlias = (
     | m.IoDone
     | m.WaitExpired
     | m.PatienceOver
+    | m.DeadlineTicked
     | m.ClockTicked
     | m.BatchTicked
     | m.QueueWaited
@@ -89,7 +90,7 @@ class RunDecisions:
             placement,
             approvals,
         )
-        questions = Questions(approvals, replies, io, memo, launch.options.rehearsal)
+        self._questions = questions = Questions(out, approvals, replies, io, memo, launch.options.rehearsal)
         self.checks = Checks(out, replies, questions, io, launch, self.access)
         self.calls = ScriptCalls(out, replies, tasks, self.children, questions, self.checks, io)
         limits = settings.script_cpu_seconds, settings.script_memory_mb
@@ -139,6 +140,8 @@ class RunDecisions:
                 self.calls.wait_expired(message)
             case m.PatienceOver(task_id):
                 self._approvals.patience_over(task_id)
+            case m.DeadlineTicked(question_id):
+                self._questions.mind_deadline(question_id)
             case m.ClockTicked(task_id):
                 self.children.clock_ticked(task_id)
             case m.BatchTicked(token):

@@ -97,9 +97,10 @@ class WriteArtifact(Data, frozen=True):
 
 
 class PrepareQuestion(Data, frozen=True):
-    """Check a question's schema. In a rehearsal it gives a placeholder answer."""
+    """Check a question's schema, and its default against it. In a rehearsal it gives a placeholder answer."""
 
     schema: Json
+    default: Json = None
 
 
 ScriptIoRequest: TypeAlias = (

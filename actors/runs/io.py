@@ -214,8 +214,11 @@ async def _value(services: ScriptServices, request: ScriptIoRequest, launch: Lau
             return str(await asyncio.to_thread(write_artifact, services.root, launch.run_id, name, value))
         case PrepareQuestion(schema=None):
             return "[rehearsal] Placeholder answer."
-        case PrepareQuestion(schema=schema):
+        case PrepareQuestion(schema=schema, default=default):
             await services.checker.check_schema(schema)
+            verdict = None if default is None else await services.checker.validate(schema, "", default)
+            if isinstance(verdict, Invalid):
+                raise BadInput("BAD_CALL", f"ask(): `default` does not fit the schema: {verdict.reason}")
             return await services.checker.placeholder(schema) if launch.options.rehearsal else None
         case _:
             assert_never(request)

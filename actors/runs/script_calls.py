@@ -37,7 +37,14 @@ _POLL_SECONDS = 0.25
 
 
 def mark_of(call: Call) -> CallMark:
-    return CallMark(call.id, zlib.crc32(call.payload, zlib.crc32(call.op.encode())), call.after)
+    payload = call.payload
+    if call.op == "ask":
+        # Released versions dropped the other options from the payload, and their runs must still replay.
+        fields = msgspec.json.decode(payload, type=dict[str, msgspec.Raw])
+        payload = msgspec.json.encode(
+            {name: fields[name] for name in fields if name in ("question", "schema")}
+        )
+    return CallMark(call.id, zlib.crc32(payload, zlib.crc32(call.op.encode())), call.after)
 
 
 def cannot_go_on(task_id: str, cause: str) -> str:

@@ -38,7 +38,7 @@ class PipeProgress:
         """The line of an event, unless there have been too many of its kind."""
         if not (line := progress_line(state, record, True)):
             return None
-        if isinstance(record.fact, events.QuestionAsked | events.QuestionAnswered):
+        if isinstance(record.fact, events.QuestionAsked | events.QuestionAnswered | events.QuestionWithdrawn):
             return line
         if kind := _NOTES.get(type(record.fact)):
             return self._note(kind, line)

@@ -3,8 +3,10 @@
 from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import RunState
+from ...protocol.questions import moment
 from ...protocol.scripts import WOULD_FAIL
 from ...protocol.teams.events import TeamEventData
+from ...protocol.values import as_text
 from ...protocol.views.batches import batch_waits
 from .summary import REHEARSAL_LABEL
 from .team_progress import team_line
@@ -39,7 +41,13 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             waits = f"; waits for {one_line(', '.join(batch_waits(state)), 400)}" if state.batches else ""
             return f"{title} goes on with {done};{label} permissions: {fact.permissions}{waits}"
         case events.QuestionAsked() if every_task:
-            return f"question: {one_line(fact.text)} (to answer: callboard answer {fact.question_id} VALUE)"
+            by = f" by {moment(fact.deadline)}" if fact.deadline else ""
+            how = f"to answer{by}: callboard answer {fact.question_id} VALUE"
+            return f"question: {one_line(fact.text)} ({how})"
+        case events.QuestionAnswered(timed_out=True):
+            return f"{fact.question_id} timed out, and takes its default: {one_line(as_text(fact.value))}"
+        case events.QuestionWithdrawn(timed_out=True):
+            return f"{fact.question_id} timed out"
         case events.QuestionAnswered() if every_task:
             return f"answered {fact.question_id}"
         case events.CacheHit() if every_task:

@@ -221,6 +221,8 @@ def question_text(question: Question) -> str:
         details = {"the answer's schema": question.schema}
     for name, value in details.items():
         lines += [f"  {one_line(name)}:", indent(as_text(value), "  | ", lambda _: True)]
+    if question.deadline_text:
+        lines.append(f"  {question.deadline_text}")
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from typing import assert_never, cast
 from msgspec.structs import replace
 from prometheus_client import generate_latest
 
+from ...actors.core.actor import now_ms
 from ...actors.core.opening import Opening
 from ...actors.core.replay import Replay
 from ...actors.routing.route import Roster
@@ -199,6 +200,9 @@ class Service:
 
     def _answer(self, request: c.AnswerQuestion) -> str:
         question = self._reader.question(request.question_id)
+        if question.is_overdue(now_ms()):
+            # Whether an answer counts must not depend on whether a host was there at the deadline.
+            raise BadInput("QUESTION_EXPIRED", f"It is too late for {question.id}. {question.deadline_text}")
         value = checked_answer(self._system.loader, question, request.value, request.typed)
         run_id = question.run_id
         accepted = self._runs.ask(run_id, partial(m.GiveAnswer, question.id, value))

@@ -16,6 +16,7 @@ def wording(question: Question, launch: Launch, currency: str) -> str:
         return "\n".join(_of_run(question, launch, currency))
     details = (question.arguments or {}) if question.schema is None else {"JSON that fits": question.schema}
     lines = [f"Callboard's {launch.run_id} asks ({question.id}):", _quoted(question.text)]
+    lines += [_quoted(question.deadline_text)] if question.deadline_text else []
     return "\n".join([*lines, *(_quoted(f"{name}: {as_text(value)}") for name, value in details.items())])
 
 

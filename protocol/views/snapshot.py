@@ -12,7 +12,7 @@ from ..events import ConfigChange, PauseCause, RunLimit
 from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight
 from ..launch import Origin
 from ..older_events import limit_named_in
-from ..questions import Question
+from ..questions import Question, moment
 from ..tasks import Spend, TaskResult, Unreported, Usage
 from ..teams.state import TeamState
 from ..teams.view import TeamView, team_view
@@ -405,5 +405,6 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
     reasons = [*batch_waits(state), *waits, *([f"{queued} queued for a slot"] if queued else [])]
     if first := next(iter(state.questions), None):
         more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
-        reasons.insert(0, f"a person's answer to {first}{more}")
+        until = f" (until {moment(deadline)})" if (deadline := state.questions[first].deadline) else ""
+        reasons.insert(0, f"a person's answer to {first}{until}{more}")
     return "; ".join(reasons) or None

@@ -15,7 +15,7 @@ NEEDS_APPROVAL = "deploy"
 """The program of a check that no `allow` pattern covers."""
 TWINS = 3
 """How many identical calls a site whose name begins with `twin` makes."""
-SHAPES, RACING_ASKS, WIDE = 50, 11, 12
+SHAPES, RACING_ASKS, WIDE, TIMED_ASKS = 50, 11, 12, 13
 """A seed's remainder by `SHAPES` can pick a shape of program that chance alone would seldom give."""
 
 
@@ -36,7 +36,8 @@ class Program:
         self._brittle = self._rng.random() < 0.2
         """It throws on a failed task, which leaves its other tasks running."""
         self._options_rate = self._rng.choice([0, 0.2, 0.7])
-        if seed % SHAPES == RACING_ASKS:
+        self._timed = seed % SHAPES == TIMED_ASKS
+        if seed % SHAPES in (RACING_ASKS, TIMED_ASKS):
             self._options_rate, self.main = 0, self._race(0, only_asks=True)
         elif seed % SHAPES == WIDE:
             self._options_rate, self.main = 0, _side_by_side([self._agent() for _ in range(12)])
@@ -107,9 +108,15 @@ class Program:
 
     def _ask(self, kind="ask"):
         _, words = self._site(kind)
+        options = {}
+        if self._timed:
+            options = {"timeoutMs": self._rng.choice([1, 20, 80])} | self._rng.choice(
+                [{}, {"default": TAINT}]
+            )
 
         def run(given):
-            return (yield "ask", {"question": f"{words} <{given}>"})
+            answer = yield "ask", {"question": f"{words} <{given}>", **options}
+            return TAINT if isinstance(answer, Fault) else answer
 
         return run
 

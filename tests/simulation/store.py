@@ -46,6 +46,9 @@ class Stream:
     def add(self, record):
         self.records.append(record)
         self._follow_verdicts(record.fact)
+        if getattr(record.fact, "timed_out", False):
+            question = self.state.questions[record.fact.question_id]
+            require(question.is_overdue(record.time), "deadlines-hold", record)
         if self.state:
             apply(self.state, record)
         else:

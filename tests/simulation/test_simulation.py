@@ -7,11 +7,12 @@ from callboard.actors.core.outbox import Outbox
 from callboard.actors.core.replay import Replay
 from callboard.actors.core.slots import SlotClient
 from callboard.actors.runs.admission import Admission
+from callboard.actors.runs.questions import Questions
 from callboard.actors.runs.replies import Replies
 from callboard.protocol import events
 from callboard.protocol.scripts import Delivery
 
-from .programs import RACING_ASKS, SHAPES, WIDE
+from .programs import RACING_ASKS, SHAPES, TIMED_ASKS, WIDE
 from .seeds import failure_of
 from .world import World
 
@@ -21,6 +22,10 @@ def test_the_invariants_hold(first):
     for seed in range(first, first + 100):
         failure = failure_of(seed)
         assert failure is None, str(failure)
+
+
+def test_the_invariants_hold_for_questions_with_deadlines():
+    assert not any(map(failure_of, range(TIMED_ASKS, 60 * SHAPES, SHAPES)))
 
 
 def test_a_seed_always_tells_the_same_story():
@@ -113,6 +118,11 @@ def forgets_approvals(init, self, records, conversation):
     self.unused_answers = set()
 
 
+def forgets_deadlines(mind, self, id):
+    if id not in self._by_call.values():
+        mind(self, id)
+
+
 def ignores_reservations(committed, self):
     return self._used()
 
@@ -121,6 +131,7 @@ def ignores_reservations(committed, self):
 RARE = {
     ranks_answers_as_typed: range(RACING_ASKS, 100_000, SHAPES),
     gives_hits_in_call_order: range(RACING_ASKS, 100_000, SHAPES),
+    forgets_deadlines: range(TIMED_ASKS, 100_000, SHAPES),
     ignores_reservations: range(WIDE, 100_000, SHAPES),
 }
 
@@ -137,6 +148,7 @@ RARE = {
         (Replies, "hit", gives_hits_in_call_order, "only-failures-run"),
         (Memo, "_read", reuses_failures, "hits-are-identical"),
         (Memo, "__init__", knows_only_its_parent, "paid-once"),
+        (Questions, "mind_deadline", forgets_deadlines, "deadlines-hold"),
         (Memo, "_read", forgets_answers, "paid-once"),
         (Memo, "_read", ranks_answers_as_typed, "only-failures-run"),
         (Replay, "__init__", forgets_approvals, "asked-once"),

@@ -219,6 +219,7 @@ class World:
             return False
         run = self.rng.choice(runs)
         state = run.stream.state
+        require(not any(each.deadline for each in state.questions.values()), "deadlines-hold", state.run_id)
         if state.questions and (state.status != "paused" or self.rng.random() < 0.5):
             run.ask(m.GiveAnswer, *self._answer(state))
         else:

@@ -188,9 +188,20 @@ class Workflow:
         copied = data if data is UNSET else as_data(data, "The data of log()")
         self._line.note(script_events.Logged(as_data(str(message), "The message of log()"), copied))
 
-    async def ask(self, question: str, *, schema: dict[str, Json] | None = None) -> Json:
-        """Wait for a person's answer: text, or data that fits `schema`."""
-        return await self._line.call("ask", {"question": question, "schema": schema})
+    async def ask(
+        self,
+        question: str,
+        *,
+        schema: dict[str, Json] | None = None,
+        timeout_ms: float | None = None,
+        default: Json = UNSET,
+    ) -> Json:
+        """Wait for a person's answer: text, or data that fits `schema`.
+
+        After `timeout_ms` it gives `default` or, without one, raises `WorkflowError` (ASK_TIMEOUT).
+        """
+        payload = {"question": question, "schema": schema, "timeoutMs": timeout_ms}
+        return await self._line.call("ask", payload | ({} if default is UNSET else {"default": default}))
 
     async def check(
         self,

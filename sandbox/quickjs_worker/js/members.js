@@ -15,11 +15,11 @@
   }
 
   /** They travel beside the payload, by which a stored run's calls are found again. */
-  function unknownOptions(options, known) {
+  function unknownOptions(options, isKnown) {
     const names = isObject(options) ? keys(options) : list();
     const unknown = list();
     for (let i = 0; i < names.length; i++) {
-      if (names[i] !== known && (own(options, names[i]) ?? null) !== null) unknown[unknown.length] = quote(names[i]);
+      if (!isKnown(names[i]) && (own(options, names[i]) ?? null) !== null) unknown[unknown.length] = quote(names[i]);
     }
     return unknown;
   }
@@ -28,7 +28,7 @@
   function unknownFileOptions(given) {
     const options = typeof given === "string" ? { encoding: given } : given;
     const encoding = isObject(options) ? own(options, "encoding") : undefined;
-    return unknownOptions(options, encoding === "utf8" || encoding === "utf-8" ? "encoding" : undefined);
+    return unknownOptions(options, (name) => name === "encoding" && (encoding === "utf8" || encoding === "utf-8"));
   }
 
   /** The `Source` of each nested workflow, as a promise, by the payload that asked for it. */
@@ -75,9 +75,11 @@
     return {
       ask: rejecting((question, options) => {
         if (options !== undefined && options !== null && !isObject(options)) {
-          throw misuse("ask() takes {schema} after its question", options);
+          throw misuse("ask() takes {schema, timeoutMs, default} after its question", options);
         }
-        return request("ask", { question, schema: options?.schema }, unknownOptions(options, "schema"));
+        const fields = { question, schema: options?.schema, timeoutMs: options?.timeoutMs, default: options?.default };
+        const isKnown = (name) => name === "schema" || name === "timeoutMs" || name === "default";
+        return request("ask", fields, unknownOptions(options, isKnown));
       }),
       budget,
       check: rejecting((spec) =>
