@@ -35,6 +35,7 @@ class Options(Data, frozen=True):
     batch: bool = False
     web: bool = False
     """The setting `web.enabled`. The rest of that table belongs to the host."""
+    notify: tuple[str, ...] = ()
 
     @property
     def rehearsal(self) -> bool:
@@ -53,7 +54,7 @@ def with_options(options: Options, changes: Mapping[str, object]) -> Options:
         raise BadInput("UNKNOWN_SETTING", f"A run has no option '{key}'.{hint}")
     if changes.get("untrusted") and not options.untrusted:
         # These may have come from the project's own settings file, which is now untrusted.
-        options = replace(options, permissions="read", allow=(), web=False)
+        options = replace(options, permissions="read", allow=(), web=False, notify=())
     before = replace(Settings(**asdict(options)), web=WebSettings(options.web))
     after = with_settings(before, changes, "The run's options")
     if after.web != WebSettings(after.web.enabled):

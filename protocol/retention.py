@@ -1,4 +1,4 @@
-"""Messages and results for naming, deleting and pruning runs."""
+"""Messages and results for upkeep: naming, deleting and pruning runs, and dropping notices."""
 
 from typing import Literal, TypeAlias
 
@@ -53,4 +53,10 @@ class Erase(Message, frozen=True):
     run_ids: tuple[str, ...]
 
 
-Upkeep: TypeAlias = SetName | Hide | Erase
+class DropNotice(Message, frozen=True):
+    """A notice has been delivered, or given up."""
+
+    key: bytes
+
+
+Upkeep: TypeAlias = SetName | Hide | Erase | DropNotice

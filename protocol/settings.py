@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, cast
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -248,6 +249,8 @@ class Settings(Struct, frozen=True):
     text_only_models: tuple[Name, ...] = ()
     """Models that cannot see images, for servers that drop them without an error."""
     web: WebSettings = WebSettings()
+    notify: tuple[str, ...] = ()
+    """Webhooks to post to when a run ends, pauses itself or asks. Each URL is a secret."""
 
 
 _SHAPE = types.type_info(Settings)
@@ -260,6 +263,8 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
     for key, value in changes.items():
         if key == "web" and isinstance(value, bool):
             merged[key]["enabled"] = value
+        elif key == "notify" and isinstance(value, str):
+            merged[key] = [value]
         elif isinstance(value, Mapping) and isinstance(merged[key], dict):
             merged[key].update(value)
         elif value is not None:
@@ -272,12 +277,25 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
         problem, place = problem_and_place(error)
         hint = " Use read, write or shell." if place == "permissions" else ""
         raise BadInput("BAD_SETTING", f"{where}: bad value for `{place}`: {problem}.{hint}") from None
+    changed = replace(changed, notify=tuple(dict.fromkeys(url.strip() for url in changed.notify)))
+    if not all(map(_is_web_url, changed.notify)):
+        problem = "each must be a URL that begins with http:// or https://, with a host and no spaces"
+        raise BadInput("BAD_SETTING", f"{where}: bad value for `notify`: {problem}.")
     if changed.slots is None:
         return changed
     # Store the size only in `capacity`, so that a later override can use either setting.
     capacity = changed.capacity
     limit = changed.slots + capacity.recovery_reserve + capacity.interactive_reserve
     return replace(changed, slots=None, capacity=replace(capacity, host_activation_limit=limit))
+
+
+def _is_web_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        whole = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return whole and url.isprintable() and " " not in url
 
 
 def _refuse_unknown(value: object, shape: types.Type, prefix: str, where: str) -> None:

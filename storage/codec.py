@@ -9,9 +9,11 @@ import msgspec
 from ..protocol.base import Data
 from ..protocol.launch import Launch
 from ..protocol.provider_keys import hide_keys_in_json
+from ..protocol.views.notices import Notice
 from ..protocol.views.snapshot import Snapshot
 
 T = TypeVar("T")
+NOTICES = b"notice/"
 
 
 class Row(Data, frozen=True):
@@ -46,6 +48,11 @@ def pack_launch(launch: Launch, site: StoredLocation) -> bytes:
     return checksummed(msgspec.json.encode(msgspec.to_builtins(launch) | {"site": site}))
 
 
+def pack_notice(notice: Notice) -> bytes:
+    # It is redacted already, all but its URL, which must stay whole even if it holds a key.
+    return checksummed(msgspec.json.encode(notice))
+
+
 def pack(value: object) -> bytes:
     return checksummed(hide_keys_in_json(msgspec.json.encode(value)))
 
@@ -69,6 +76,11 @@ def unpack(packed: bytes | memoryview, kind: type[T]) -> T:
 
 def start_key(key: str) -> bytes:
     return b"key/" + hashlib.sha256(key.encode()).hexdigest().encode()
+
+
+def notice_key(notice: Notice) -> bytes:
+    webhook = hashlib.sha256(notice.url.encode()).hexdigest()
+    return NOTICES + f"{notice.time:015}/{notice.run.run_id}/{notice.seq:012}/{webhook}".encode()
 
 
 def order_key(row: Row) -> bytes:

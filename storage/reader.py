@@ -19,6 +19,7 @@ from ..protocol.launch import Launch
 from ..protocol.questions import Question
 from ..protocol.retention import Removal
 from ..protocol.turns import Entry
+from ..protocol.views.notices import Notice
 from ..protocol.views.snapshot import Snapshot, full_snapshot, named, without_host
 from . import codec
 from .environment import (
@@ -155,9 +156,15 @@ class Reader:
             return []
 
     def run_of_key(self, key: str) -> str | None:
-        with self._reading() as (db, txn):
-            found = txn.get(codec.start_key(key), db=db.meta)
-        return bytes(found).decode() if found else None
+        with suppress(NoStore), self._reading() as (db, txn):
+            return bytes(txn.get(codec.start_key(key), b"", db=db.meta)).decode() or None
+        return None
+
+    def notices(self) -> list[Notice]:
+        """Those that have not been delivered, oldest first."""
+        with suppress(NoStore), self._reading() as (db, txn):
+            return [codec.unpack(value, Notice) for _, value in scan(txn.cursor(db.meta), codec.NOTICES)]
+        return []
 
     def questions(self) -> list[Question]:
         """The open questions of all runs, oldest first."""

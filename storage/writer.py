@@ -1,7 +1,7 @@
 """The one writer of a data root."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,12 +10,15 @@ from typing import Any
 import lmdb
 from msgspec.structs import replace
 
+from ..protocol.events import QuestionAsked
 from ..protocol.launch import Launch
 from ..protocol.limits import MIB
 from ..protocol.messages import Append
-from ..protocol.retention import Erase, Hide, Removal, SetName, Upkeep
+from ..protocol.provider_keys import without_keys
+from ..protocol.retention import DropNotice, Erase, Hide, Removal, SetName, Upkeep
 from ..protocol.values import well_formed
-from ..protocol.views.snapshot import Snapshot
+from ..protocol.views.notices import Notice, noteworthy
+from ..protocol.views.snapshot import Snapshot, named
 from . import codec, long_texts
 from .environment import FORMAT, file_id, storage_errors, tables, unknown_run
 from .lock import RootLock
@@ -39,6 +42,10 @@ class Writer:
         self._rows: dict[str, codec.Row] = {}
         self._first_runs: dict[str, str] = {}
         """By run, the first run of its chain, which holds its long texts."""
+        self._webhooks: dict[str, tuple[tuple[str, ...], bool]] = {}
+        """By run, its `notify`, and whether the host's approver takes its approvals."""
+        self.on_notices: Callable[[Sequence[Notice]], None] = lambda _: None
+        """Called with new notices, once they are on the disk."""
         self._swept = time.monotonic()
         with ExitStack() as stack, storage_errors(root):
             root.mkdir(parents=True, exist_ok=True)
@@ -57,11 +64,12 @@ class Writer:
 
     def commit(self, appends: Sequence[Append]) -> None:
         """Write all of these in one transaction, and return once it is on the disk."""
-        db = self._tables
+        db, notices = self._tables, list[Notice]()
         with self._writing() as txn:
             for append in appends:
                 run_id = append.row.run_id
                 if append.launch:
+                    self._webhooks.pop(run_id, None)
                     txn.put(run_id.encode(), self._packed(append.launch), db=db.launches)
                     if append.launch.key is not None:
                         txn.put(codec.start_key(append.launch.key), run_id.encode(), db=db.meta)
@@ -72,13 +80,34 @@ class Writer:
                 for line in append.lines:
                     key = codec.line_key(run_id, line.task_id, line.index)
                     txn.put(key, codec.pack(long_texts.shortened(line.entry, keep)), db=db.lines)
+                notices += self._notices(txn, append)
+            for notice in notices:
+                txn.put(codec.notice_key(notice), codec.pack_notice(notice), db=db.meta)
             for run_id, snapshot in {append.row.run_id: append.row for append in appends}.items():
                 row = replace(self._row_of(txn, snapshot), snapshot=snapshot, host=self._lock.host)
                 txn.put(run_id.encode(), codec.pack(row), db=db.rows)
                 if snapshot.ended_at:
                     del self._rows[run_id]
                     self._first_runs.pop(run_id, None)
+                    self._webhooks.pop(run_id, None)
             self._keep_reserve(txn)
+        if notices:
+            self.on_notices(notices)
+
+    def _notices(self, txn: lmdb.Transaction, append: Append) -> Iterator[Notice]:
+        run_id = append.row.run_id
+        for record in noteworthy(append.records, append.row):
+            if run_id not in self._webhooks:
+                launch = codec.unpack(txn.get(run_id.encode(), b"", db=self._tables.launches), Launch)
+                self._webhooks[run_id] = launch.options.notify, launch.approvals_by == "approver"
+            urls, has_approver = self._webhooks[run_id]
+            question = record.fact if isinstance(record.fact, QuestionAsked) else None
+            if urls and not (question and question.kind != "ask" and has_approver):
+                run = named(append.row, self._row_of(txn, append.row).name)
+                # An approval's details may be whole files, and are not for a webhook.
+                question = question and replace(question, arguments=None, source=None)
+                notice = without_keys(Notice("", record.seq, record.time, run, question))
+                yield from (replace(notice, url=url) for url in urls)
 
     def _keep_text(self, txn: lmdb.Transaction, run_id: str, piece: bytes) -> bytes:
         db = self._tables
@@ -165,6 +194,8 @@ class Writer:
                 case Hide(removals):
                     for removal in removals:
                         self._hide(txn, removal)
+                case DropNotice(key):
+                    txn.delete(key, db=self._tables.meta)
                 case Erase(run_ids):
                     return self._erase(txn, run_ids)
         return True
@@ -208,6 +239,7 @@ class Writer:
             # The cached rows may hold what was just rolled back.
             self._rows.clear()
             self._first_runs.clear()
+            self._webhooks.clear()
             raise
 
     def close(self) -> None:

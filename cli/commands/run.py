@@ -36,6 +36,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 _ARGS = click.option(
     "--args", metavar="JSON|@FILE|TEXT", help="The script's `args`. @@ stands for a plain @."
 )
+start_key_option = click.option(
+    "--key",
+    type=well_formed,
+    metavar="KEY",
+    help="Start only once with this key. Given again, it reports that run, and resumes it if interrupted.",
+)
 _MAX_MEMBERS = click.option("--max-members", type=click.IntRange(min=1), metavar="N", help="[default: 24]")
 _RUN_OPTIONS = (
     click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal."),
@@ -61,6 +67,13 @@ _RUN_OPTIONS = (
         default=None,
         help="Whether a call beyond the permissions waits for a person.  [default: at a terminal]",
     ),
+    click.option(
+        "--notify",
+        metavar="URL",
+        multiple=True,
+        help="POST to this webhook when the run ends, pauses itself or asks. May repeat.",
+    ),
+    click.option("--no-notify", is_flag=True, help="Ignore the webhooks of the settings or the earlier run."),
     click.option("--metrics-port", type=click.IntRange(0, 65_535), metavar="P", help="Serve /metrics here."),
     slots_option,
     ray_options,
@@ -86,9 +99,12 @@ def _shared_options(command: F) -> F:
 
 @click.command()
 @click.argument("target")
+@start_key_option
 @run_options
 @click.pass_obj
-def run(root: Path, target: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
+def run(
+    root: Path, target: str, key: str | None, as_json: bool, metrics_port: int | None, **given: Any
+) -> None:
     """Run the script at a path, or the workflow of a name, to its end.
 
     The result goes to stdout; progress and the summary go to stderr. If another process holds the root,
@@ -96,7 +112,7 @@ def run(root: Path, target: str, as_json: bool, metrics_port: int | None, **give
     """
     from ...host.api.host_api import located
 
-    to_the_end(root, c.Start(terms_from(**given), located(target)), as_json, metrics_port)
+    to_the_end(root, c.Start(terms_from(**given), located(target), key=key), as_json, metrics_port)
 
 
 @click.command()
@@ -169,6 +185,10 @@ def terms_from(
 
     if attended is None and at_a_terminal():
         attended = True
+    webhooks, silent = options.pop("notify", ()), options.pop("no_notify", False)
+    if webhooks and silent:
+        raise click.UsageError("Give --notify or --no-notify, not both.")
+    options["notify"] = webhooks if webhooks or silent else None
     return terms_of(
         args if args is None else args_from_flag(args), yes, attended, allow=allow or None, **options
     )
@@ -230,7 +250,9 @@ def to_the_end(
         stdout_for_results(),
         JoinOrHost(root, Path.cwd(), review_base=base, slots=slots_asked(), ray=ray_asked(), **own) as host,
     ):
-        answer: str | c.Resumed = host.request(replace(request, terms=with_attendance(request.terms, host)))
+        answer: str | c.Resumed = _started_before(host, request) or host.request(
+            replace(request, terms=with_attendance(request.terms, host))
+        )
         run_id, how = (answer, None) if isinstance(answer, str) else (answer.run_id, answer.how)
         if host.own and host.own.metrics_port:
             say(
@@ -254,6 +276,23 @@ def to_the_end(
             report(final, Reader(root), as_json)
         else:
             raise SystemExit(attend(host, run_id, ours=how != "running", since=since, as_json=as_json))
+
+
+def _started_before(host: "JoinOrHost", request: c.Request) -> c.Resumed | None:
+    """The run that the request's key has started, if any. It goes on if it had lost its host."""
+    from ...host.launch.resume import newest_of
+    from ...storage.reader import Reader
+
+    reader, key = Reader(host.root), request.key if isinstance(request, c.Start | c.StartTeam) else None
+    if key is not None and not key.strip():
+        raise BadInput("BAD_CALL", "--key is empty. Is it a variable that is not set?")
+    if not (first := key and reader.run_of_key(key)):
+        return None
+    run_id = newest_of(reader, first)
+    say(f"That key has already started {run_id}, so nothing new is started.", err=True)
+    host.ensure_host()
+    resumed = reader.brief(run_id).status == "interrupted" and host.take_over(run_id)
+    return c.Resumed(run_id, "continued" if resumed else "running")
 
 
 def _say_cluster(host: "JoinOrHost", base: str | None) -> None:

@@ -18,7 +18,7 @@ from ..group import json_option
 from ..render.summary import question_text, summary
 from ..render.team import member_text, team_text, work_text
 from ..render.text import say, say_json, short_id
-from .run import team_options, terms_from, to_the_end
+from .run import start_key_option, team_options, terms_from, to_the_end
 from .show import freshest, list_runs
 
 _PLAYER = "AGENT|MODEL"
@@ -48,16 +48,19 @@ def find_team(reader: Reader, name: str) -> str:
 @click.option("--lead", metavar=_PLAYER, help="Who plays the lead.  [default: the model]")
 @click.option("--member", metavar=_PLAYER, help="Who plays the members.")
 @click.option("--leaf", metavar=_PLAYER, help="Who plays the leaves.")
+@start_key_option
 @team_options
 @click.pass_obj
-def run(root: Path, goal: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
+def run(
+    root: Path, goal: str, key: str | None, as_json: bool, metrics_port: int | None, **given: Any
+) -> None:
     """Run a team until its lead finishes it. @@ stands for a plain @.
 
     Work is accepted only on checks that pass, so let them run: --permissions write --allow 'pytest *'.
     The lead's summary goes to stdout, and progress to stderr.
     """
     cast = Cast(*((name := given.pop(role)) and well_formed(name) for role in ("lead", "member", "leaf")))
-    to_the_end(root, StartTeam(terms_from(None, **given), _goal(goal), cast), as_json, metrics_port)
+    to_the_end(root, StartTeam(terms_from(None, **given), _goal(goal), cast, key=key), as_json, metrics_port)
 
 
 def _goal(given: str) -> str:

@@ -211,7 +211,7 @@ class Cluster:
         learn_keys(environment)
         return c.Welcome(
             # MCP servers and ACP agents run on the host, so their credentials stay there.
-            replace(self._settings, mcp={}, acp={}),
+            replace(self._settings, mcp={}, acp={}, notify=()),
             environment if self._sends_keys else {},
             named_keys() if self._sends_keys else (),
             node=worker.address or worker.node,

@@ -157,8 +157,8 @@ class _Runs:
         on_run: Callable[[RunHandle], None] | None,
     ) -> None:
         self._host, self._workspace, self._settings, self._on_run = host, workspace, settings, on_run
-        # A person waits for the draft, so `batch` is only for the workflow's own run.
-        self._terms = terms | {"permissions": "read", "allow": (), "batch": False}
+        # A person waits for the draft, so `batch` and `notify` are only for the workflow's own run.
+        self._terms = terms | {"permissions": "read", "allow": (), "batch": False, "notify": ()}
         self.options = with_options(options_of(settings), terms_of(**terms).options)
         if self.options.rehearsal:
             raise BadInput("NO_MODEL", _ONLY_PLACEHOLDERS)

@@ -116,6 +116,7 @@ def _scratch_host(scratch: Path, root: Path, workspace: Path, settings: Settings
         default_agent="general-purpose",
         approval_mode="never",
         ray=False,
+        notify=(),
         max_agents=settings.max_agents,
         capacity=msgspec.to_builtins(settings.capacity),
         untrusted=settings.untrusted or None,

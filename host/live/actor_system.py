@@ -31,11 +31,13 @@ from ...protocol.ports import Agent
 from ...protocol.settings import REHEARSAL, Settings
 from ...protocol.tasks import AgentKind
 from ...sandbox.processes import open_files, process_locks
+from ...storage.reader import Reader
 from ...storage.writer import Writer
 from ..project.settings import Project, opened_base
 from ..scripts.engines import Engines
 from ..scripts.loader import ScriptLoader
 from ..telemetry.metrics import Metrics
+from .notifier import Notifier
 
 if TYPE_CHECKING:
     from ..cluster.cluster import Cluster
@@ -99,6 +101,10 @@ class ActorSystem:
             self.journal = address_of(self.journal_ref)
             stack.callback(self.pulse.thread.result().join)
             stack.callback(self.journal_ref.stop, block=False)
+            notifier = Notifier(loop, self.journal)
+            stack.callback(notifier.close)
+            notifier.send(Reader(root).notices())
+            writer.on_notices = notifier.send
 
             self.cluster: Cluster | None = None
             if settings.ray:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ...protocol.limits import MIB
 from ...protocol.operator_views import ClusterView
 from ...protocol.settings import Settings, with_settings
 from ...protocol.views.audit import Breach, audit, row_differences
+from ...protocol.views.notices import shown_url
 from ...protocol.views.snapshot import Snapshot, brief_snapshot, without_host
 from ...sandbox.commands.confinement import describe_confinement
 from ...storage.lock import live_host
@@ -85,6 +87,7 @@ def diagnose(root: Path, workspace: Path, model: str | None = None, ray: str | N
     try:
         runs = reader.runs()
         warnings += _leftovers(reader)
+        warnings += _undelivered(reader)
     except StorageError as error:
         runs, breaches = [], [_damage(error)]
     for run in runs:
@@ -95,6 +98,12 @@ def diagnose(root: Path, workspace: Path, model: str | None = None, ray: str | N
             breaches.append(_damage(error, run.run_id))
     warnings += _unfinished(reader, runs)
     return Diagnosis(str(root), len(runs), tuple(warnings), tuple(breaches), tuple(notes), cluster)
+
+
+def _undelivered(reader: Reader) -> Iterator[Concern]:
+    for url, number in Counter(notice.url for notice in reader.notices()).items():
+        remedy = "A host tries again by itself. With none, `callboard serve` or the next run sends them."
+        yield Concern("NOT_NOTIFIED", f"{shown_url(url)} still lacks {number} of its notifications.", remedy)
 
 
 def _notes(settings: Settings | BadInput, workspace: Path) -> Iterator[str]:

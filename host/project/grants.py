@@ -11,13 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from ...protocol.settings import AcpCommand, McpServer, Settings
+from ...protocol.views.notices import shown_url
 
 _USUAL = Settings()
 _POWERS = (
     *("permissions", "allow", "approval_mode", "resume", "secrets.allow"),
     *("commands.sandbox", "commands.network", "commands.writable", "commands.pass_env"),
     *("worktree.setup", "worktree.copy", "worktree.env", "acp", "mcp", "ray"),
-    *("web.enabled", "web.allow_local", "web.search_url"),
+    *("web.enabled", "web.allow_local", "web.search_url", "notify"),
     *("metrics_port", "metrics_host", "workbench.allowed_hosts", "workbench.open_metrics"),
 )
 # These only choose among the user's own providers, or say what they cost.
@@ -56,6 +57,10 @@ def grants_of(settings: Settings) -> Iterator[Grant]:
             yield from (Grant(f"worktree.setup runs: {_command(argv)}") for argv in settings.worktree.setup)
         elif name == "web.search_url":
             yield Grant(f"web.search_url is sent the searches: {_masked(settings.web.search_url or '')}")
+        elif name == "notify":
+            yield from (
+                Grant(f"notify posts results and questions to {shown_url(u)}") for u in settings.notify
+            )
         elif name == "worktree.env":
             yield Grant(f"worktree.env sets {', '.join(settings.worktree.env)}")
         else:

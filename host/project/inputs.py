@@ -44,12 +44,15 @@ def project_settings(workspace: Path) -> Settings:
 
 
 def load_settings(workspace: Path, keywords: Mapping[str, object]) -> Settings:
-    """Load settings. Keywords override `CALLBOARD_MODEL`, which overrides `callboard.toml`."""
+    """Load settings. Keywords override the environment, which overrides `callboard.toml`."""
     settings = project_settings(workspace)
     if keywords.get("untrusted") or (settings.untrusted and keywords.get("untrusted") is None):
         settings = without_grants(settings)
     from_environment = {"model": os.environ.get("CALLBOARD_MODEL", "").strip() or None}
-    return with_settings(with_settings(settings, from_environment, "CALLBOARD_MODEL"), keywords, "Runtime")
+    settings = with_settings(settings, from_environment, "CALLBOARD_MODEL")
+    if webhooks := os.environ.get("CALLBOARD_NOTIFY", "").split():
+        settings = with_settings(settings, {"notify": webhooks}, "CALLBOARD_NOTIFY")
+    return with_settings(settings, keywords, "Runtime")
 
 
 def workspace_at(path: str | os.PathLike[str]) -> Path:
