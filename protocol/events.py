@@ -13,7 +13,7 @@ from .launch import Origin
 from .questions import QuestionKind
 from .script_events import ErrorOrigin, EventData, ScriptEvent
 from .scripts import Budget, Fault
-from .tasks import Amount, EarlierUse, Price, TaskImage, TaskResult, Usage, WorktreePath
+from .tasks import Amount, EarlierUse, Price, RecordedFiles, TaskImage, TaskResult, Usage, WorktreePath
 from .teams.events import TeamEventData
 
 PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled", "cluster"]
@@ -36,6 +36,8 @@ class RunStarted(EventData, frozen=True, tag="workflow-started"):
     execution: Execution = "capability-generated"
     earlier: EarlierUse | None = None
     batch: bool = False
+    forked_from_run_id: str | None = None
+    forked_before: str | None = None
 
 
 class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
@@ -219,6 +221,14 @@ class ConfigChanged(EventData, frozen=True, tag="config-changed"):
 
     task_id: str
     files: tuple[ConfigChange, ...]
+
+
+class FilesRecorded(EventData, frozen=True, tag="files-recorded"):
+    """What the checkout or a worktree holds now, so that a fork can go back to it."""
+
+    folder: str
+    files: RecordedFiles | None
+    """None if git failed."""
 
 
 class TaskStopped(EventData, frozen=True, tag="task-stopped"):
@@ -454,6 +464,7 @@ RunEventData: TypeAlias = (
     | TaskRetried
     | AgentWrote
     | ConfigChanged
+    | FilesRecorded
     | TaskStopped
     | CacheHit
     | QuestionAsked

@@ -229,6 +229,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case (
             events.AgentMessaged()
             | events.AgentTimed()
+            | events.FilesRecorded()
             | events.ProviderAwaited()
             | events.BaselineRecorded()
             | events.ToolUsed()

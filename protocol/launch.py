@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from msgspec import UNSET
+from msgspec import UNSET, field
 from msgspec.structs import asdict, replace
 
 from .base import Data, Json, Permission
@@ -13,7 +13,7 @@ from .errors import BadInput, suggest
 from .evidence import CheckOutcome
 from .scripts import Source
 from .settings import REHEARSAL, Settings, Tier, WebSettings, with_settings
-from .tasks import Amount, EarlierUse
+from .tasks import CHECKOUT, Amount, EarlierUse, RecordedFiles
 
 Origin: TypeAlias = Literal[Shelf, "file", "inline", "run-snapshot", "team"]
 
@@ -76,6 +76,26 @@ class Cast(Data, frozen=True):
     leaf: str | None = None
 
 
+class Fork(Data, frozen=True):
+    """What a fork takes from its original."""
+
+    run_id: str
+    script_run_id: str
+    """The id that the original's script saw."""
+    streams: tuple[tuple[str, int], ...]
+    """The runs whose results it reuses, oldest first, each with how many of its events count."""
+    before: str | None = None
+    """The name of the task that it was rewound to."""
+    files: dict[str, RecordedFiles] = field(default_factory=dict[str, RecordedFiles])
+    """By folder, what its worktrees start with."""
+    head: str = "HEAD"
+    """The commit for its other worktrees."""
+    replies: tuple[str, int] | None = None
+    """Like an item of `streams`, for the checks and file reads that it reuses."""
+    checkout_span: tuple[str, str] | None = None
+    """The first and last tree of the user's checkout in the original, if it was rewound between them."""
+
+
 class Launch(Data, frozen=True):
     run_id: str
     source: Source
@@ -127,11 +147,23 @@ class Launch(Data, frozen=True):
     """Feature flag: a task's list of tools may hold the standard ones that came after the first six. Such
     lists are part of cache keys, so runs stored before then resume without them, and without plugins and
     `Bash(pattern)`."""
+    fork: Fork | None = None
+    """Set for a fork, and for the runs that resume it."""
+
+    @property
+    def first_run_id(self) -> str:
+        """The first of its linked runs, which names the folders that they share."""
+        return self.ancestors[0] if self.ancestors else self.run_id
 
     @property
     def script_run_id(self) -> str:
-        """The id that the script sees. Scripts put it in prompts, so linked runs all show the first's."""
-        return self.ancestors[0] if self.ancestors else self.run_id
+        """The id that the script sees. Scripts put it in prompts, so linked runs and forks keep it."""
+        return self.fork.script_run_id if self.fork else self.first_run_id
+
+    @property
+    def has_own_checkout(self) -> bool:
+        """Whether it is a fork with a worktree in place of the user's checkout."""
+        return self.fork is not None and CHECKOUT in self.fork.files
 
     @property
     def execution(self) -> Execution:

@@ -227,6 +227,8 @@ class WorktreePath(Data, frozen=True):
     branch: str
     name: str | None = None
     """Set if tasks share it."""
+    start: str = "HEAD"
+    """The revision that it is made from, if it does not exist."""
 
 
 class Worktree(Data, frozen=True):
@@ -234,6 +236,32 @@ class Worktree(Data, frozen=True):
     branch: str
     base: str
     """The commit that it was made from."""
+
+
+CHECKOUT = "checkout"
+"""Stands for the user's checkout among a run's folders. It also names a fork's copy of that."""
+
+
+def folder_of(place: WorktreePath | Worktree | None) -> str:
+    """A worktree's name among its run's, which is the same in a fork. None is the checkout."""
+    return place.path.rpartition("/")[2] if place else CHECKOUT
+
+
+class RecordedFiles(Data, frozen=True):
+    """The checkout or a worktree at one moment, as ids of git objects."""
+
+    base: str
+    tip: str
+    """The commit that it was made from, and the one that it is at."""
+    tree: str
+    start: str
+    """The tree that its work is measured against. In the checkout nothing counts as work."""
+    left_out: tuple[str, ...] = ()
+    """The top-level files and folders whose untracked files were too large."""
+
+    @property
+    def has_work(self) -> bool:
+        return (self.tree, self.tip) != (self.start, self.base)
 
 
 class TaskResult(Data, frozen=True):

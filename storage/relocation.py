@@ -145,7 +145,7 @@ class Relocation:
 
     def _has_worktrees(self, folder: Path) -> bool:
         """Whether `folder` is the moved workspace, judged by git's records of the run's worktrees."""
-        line = f"/worktrees/{self.launch.script_run_id}/"
+        line = f"/worktrees/{self.launch.first_run_id}/"
         with suppress(OSError):
             for pointer in folder.glob(".git/worktrees/*/gitdir"):
                 if line in (link := os.fsdecode(pointer.read_bytes()).rstrip("\n")):

@@ -43,11 +43,15 @@ class Opening:
     """Set for a review."""
     stop: str | None = None
     """If set, the run only stops, for this reason. It needs an actor to cancel and collect its batches."""
+    records_files: bool = False
+    """Whether the workspace is in git, where the run can record the files that it changes."""
 
 
 def access_of(opening: Opening, settings: Settings, root: str) -> Access:
     launch, settings = opening.launch, opening.settings or settings
     options, attended = launch.options, launch.approvals_by is not None
+    # An approved call would change the user's files.
+    attended &= not launch.fork or launch.has_own_checkout
     return Access(
         launch.workspace,
         options.permissions,
@@ -81,6 +85,7 @@ def open_stream(opening: Opening, now: int) -> Outbox:
         if opening.lift_pause and out.state.status == "paused":
             out.record(events.RunResumed(launch.run_id))
     else:
+        fork = None if launch.ancestors else launch.fork
         started = events.RunStarted(
             run_id=launch.run_id,
             workflow=source.name,
@@ -97,10 +102,14 @@ def open_stream(opening: Opening, now: int) -> Outbox:
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
             earlier=launch.earlier,
             batch=options.batch,
+            forked_from_run_id=fork and fork.run_id,
+            forked_before=fork and fork.before,
         )
         first = StoredEvent(0, now, started)
         out = Outbox(fold([first]))
         out.records.append(first)
+        for folder, files in fork.files.items() if fork else ():
+            out.record(events.FilesRecorded(folder, files))
         for batch in opening.memo.batches.values():
             out.record(batch.plan())
             if batch.id:

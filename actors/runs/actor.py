@@ -72,7 +72,7 @@ class Run(JournaledActor):
 
     def _with_images(self, assignment: m.Assignment) -> m.Assignment:
         """Load a task's images only as its child starts, so that a long queue holds none."""
-        turn, root, first_run = assignment.turn, self._wiring.root, self._launch.script_run_id
+        turn, root, first_run = assignment.turn, self._wiring.root, self._launch.first_run_id
         if not turn.images or turn.setup.kind != "model":
             return assignment
         images = tuple(replace(each, shown=load_image(root, first_run, each.digest)) for each in turn.images)

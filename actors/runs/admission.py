@@ -1,6 +1,7 @@
 """A run's queue of tasks: each has its set-up checked (vetted), and then asks for a slot."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -78,8 +79,10 @@ class Admission:
         io: IoWaits,
         placement: Placement,
         at_once: int | None,
+        admits: Callable[[OpenTask], bool],
     ) -> None:
-        """`at_once` is the most slots that the run may hold or ask for."""
+        """`at_once` is the most slots that the run may hold or ask for. `admits` may hold a task back."""
+        self._admits = admits
         self._out = out
         self._lifecycle = lifecycle
         self._slots = slots
@@ -217,7 +220,10 @@ class Admission:
         """Ask for the slots that can be asked for. Give the tasks whose set-up was refused."""
         refused: list[tuple[OpenTask, Fault]] = []
         while self._unasked and self._may_ask and (vetted := self._vetted[self._unasked[0].setup_key]):
-            task = self._unasked.popleft()
+            task = self._unasked[0]
+            if task.id in self.queued and not self._admits(task):
+                break
+            self._unasked.popleft()
             if isinstance(vetted, Fault):
                 if self.drop(task.id):
                     refused.append((task, vetted))

@@ -15,16 +15,25 @@ from ..core.outbox import Outbox
 from ..routing.check_permission import may_run
 from ..routing.route import allow_pattern, not_permitted
 from .effects import CheckDone, RunCheck
+from .file_records import FileRecorder
 from .questions import Questions
 from .rehearsed_checks import RehearsedChecks
 from .replies import Replies
-from .worktree_paths import place_of
+from .worktree_paths import own_checkout, place_of
 
 
 class Checks:
     def __init__(
-        self, out: Outbox, replies: Replies, questions: Questions, io: IoWaits, launch: Launch, access: Access
+        self,
+        out: Outbox,
+        replies: Replies,
+        questions: Questions,
+        io: IoWaits,
+        launch: Launch,
+        access: Access,
+        files: FileRecorder,
     ) -> None:
+        self._files = files
         self._out = out
         self._replies = replies
         self._questions = questions
@@ -42,7 +51,8 @@ class Checks:
                 self._out.warn(f"In a real run: {not_permitted(check)}", allow_pattern(check))
             self._replies.value(mark.id, self._rehearsed.result(check))
             return
-        place = place_of(self._access.data_root, self._launch, shared=worktree) if worktree else None
+        root, launch = self._access.data_root, self._launch
+        place = place_of(root, launch, shared=worktree) if worktree else own_checkout(root, launch)
         start = partial(self._start, check, place, mark.id)
         if permitted:
             start()
@@ -55,8 +65,16 @@ class Checks:
         self.running.add(call)
         if place:
             self.places.add(place)
-        request = RunCheck(check, f"check-{self._launch.run_id[-12:]}-{call}", place)
-        self._io.start(request, partial(self._done, call, place))
+        self._files.before_change(place, partial(self._run, check, place, call))
+
+    def _run(self, check: Check, place: WorktreePath | None, call: int) -> None:
+        def ran(answer: IoDone) -> None:
+            self._files.after_change(place, partial(self._done, call, place, answer))
+
+        if self._replies.closed:
+            self.running.remove(call)
+        else:
+            self._io.start(RunCheck(check, f"check-{self._launch.run_id[-12:]}-{call}", place), ran)
 
     def _done(self, call: int, place: WorktreePath | None, answer: IoDone) -> None:
         self.running.remove(call)

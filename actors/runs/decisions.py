@@ -3,6 +3,7 @@
 Nothing here reads a clock, draws an id or does I/O.
 """
 
+from functools import partial
 from typing import Literal, TypeAlias
 
 from ...protocol import messages as m
@@ -28,11 +29,13 @@ from .batches.gathering import Outlook
 from .checks import Checks
 from .children import Children
 from .effects import Sweep
+from .file_records import FileRecorder
 from .questions import Questions
 from .replies import Replies
 from .script_calls import ScriptCalls, cannot_go_on
 from .script_state import ScriptLine
 from .tasks import Tasks
+from .worktree_paths import own_checkout
 
 RunMessage: TypeAlias = (
     ScriptReport
@@ -73,7 +76,10 @@ class RunDecisions:
         manifest = launch.source.manifest
         at_once = manifest.max_concurrency if manifest else None
         placement = Placement(out, slots, self.access, settings, opening.roster.tools)
-        self.admission = admission = Admission(out, lifecycle, slots, io, placement, at_once)
+        records = opening.records_files and not launch.options.rehearsal
+        self._files = files = FileRecorder(out, io, self.access, records)
+        self._checkout = own_checkout(root, launch)
+        self.admission = admission = Admission(out, lifecycle, slots, io, placement, at_once, files.admits)
         self._tasks = tasks = Tasks(
             out, replies, admission, launch, self.access, opening.roster, memo, replay
         )
@@ -91,7 +97,7 @@ class RunDecisions:
             approvals,
         )
         self._questions = questions = Questions(out, approvals, replies, io, memo, launch.options.rehearsal)
-        self.checks = Checks(out, replies, questions, io, launch, self.access)
+        self.checks = Checks(out, replies, questions, io, launch, self.access, files)
         self.calls = ScriptCalls(out, replies, tasks, self.children, questions, self.checks, io)
         limits = settings.script_cpu_seconds, settings.script_memory_mb
         # The limit that the run began with: a replay must see what the script first saw.
@@ -127,7 +133,8 @@ class RunDecisions:
             case m.SlotGranted():
                 self._granted(message)
             case m.ChildEnded():
-                self._child_ended(message)
+                task = self.children.running[message.task_id]
+                self._files.after_child(task, message, partial(self._child_ended, message))
             case Step():
                 self._step(message)
             case m.ChildReported(task_id, report):
@@ -268,7 +275,8 @@ class RunDecisions:
         task = self.children.running[task_id]
         match report:
             case ToolWanted():
-                self._approvals.approve_tool(task.id, task.name, report)
+                child = self.state.tasks[task_id].child_id
+                self._files.before_change(task.place, partial(self._ask_approval, task, child, report))
             case OutOfQuota(reason):
                 self._lifecycle.pause_itself(report.cause, reason)
             case Said():
@@ -279,6 +287,10 @@ class RunDecisions:
                 raise AssertionError("A workflow lends its children no tool.")
             case _:
                 self.children.reports.take(task_id, report)
+
+    def _ask_approval(self, task: OpenTask, child: str | None, wanted: ToolWanted) -> None:
+        if task.id in self.children.running and self.state.tasks[task.id].child_id == child:
+            self._approvals.approve_tool(task.id, task.name, wanted)
 
     def _child_ended(self, end: m.ChildEnded) -> None:
         if end.fatal:
@@ -345,6 +357,7 @@ class RunDecisions:
         if self._sweep == "due":
             places = {
                 *self.checks.places,
+                *filter(None, [self._checkout]),
                 *filter(None, (task.worktree for task in self.state.tasks.values())),
             }
             # A verification also sees changes that git ignores.

@@ -66,6 +66,12 @@ class Sweep(Data, frozen=True):
     places: tuple[WorktreePath, ...]
 
 
+class RecordFiles(Data, frozen=True):
+    """Store a worktree, or else the checkout, as a git tree. Gives `RecordedFiles`, if there are any."""
+
+    place: WorktreePath | None
+
+
 class LoadWorkflow(Data, frozen=True):
     target: str
 
@@ -107,4 +113,4 @@ ScriptIoRequest: TypeAlias = (
     LoadWorkflow | CheckArgs | ReadFile | RowsRequest | ReadImages | WriteArtifact | PrepareQuestion
 )
 """The requests that serve a script's call and take little time."""
-RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | BatchIoRequest | ScriptIoRequest
+RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | RecordFiles | BatchIoRequest | ScriptIoRequest

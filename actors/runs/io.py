@@ -19,8 +19,8 @@ from ...protocol.messages import IoDone
 from ...protocol.moves import with_new_paths
 from ...protocol.ports import Resolver
 from ...protocol.scripts import Fault, RowsRequest
-from ...protocol.tasks import TaskImage, WorktreePath
-from ...protocol.turns import Access
+from ...protocol.tasks import CHECKOUT, RecordedFiles, TaskImage, WorktreePath, folder_of
+from ...protocol.turns import Access, WorktreeView
 from ...protocol.values import well_formed
 from ...sandbox.checker.pool import Checker, Invalid
 from ...sandbox.evidence.checks import run_check_with_output
@@ -28,7 +28,7 @@ from ...sandbox.evidence.verification import precheck
 from ...sandbox.files.images import fit_image
 from ...sandbox.files.paths import Bounds, read_any, read_text
 from ...sandbox.files.rows import read_rows
-from ...sandbox.git import worktrees
+from ...sandbox.git import recording, worktrees
 from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
 from ...storage.images import has_image, keep_image
@@ -42,6 +42,7 @@ from .effects import (
     PrepareQuestion,
     ReadFile,
     ReadImages,
+    RecordFiles,
     RunCheck,
     RunIoRequest,
     ScriptIoRequest,
@@ -50,7 +51,7 @@ from .effects import (
     Vetted,
     WriteArtifact,
 )
-from .worktree_paths import place_of
+from .worktree_paths import own_checkout, place_of
 
 
 class ScriptServices(Protocol):
@@ -73,6 +74,8 @@ async def perform(wiring: Wiring, call: int, request: RunIoRequest, launch: Laun
                 return IoDone(call, await _vet(wiring, request, launch))
             case RunCheck():
                 return IoDone(call, await _check(wiring, request, launch, access))
+            case RecordFiles(place):
+                return IoDone(call, await _record(place, launch, access))
             case Sweep():
                 return IoDone(call, await _sweep(request, launch.workspace))
             case _:
@@ -109,7 +112,7 @@ async def _vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
     warnings: list[str | None] = []
     if setup.output_schema is not None:
         await wiring.checker.check_schema(setup.output_schema)
-    if setup.worktree:
+    if folder_of(request.place) != CHECKOUT:
         await worktrees.vet(workspace)
         warnings.append(await worktrees.dirty_note(workspace))
     await wiring.agents[setup.kind].vet(setup)
@@ -129,9 +132,33 @@ def _real_scopes(scopes: tuple[str, ...], workspace: str) -> tuple[str, ...]:
 
 def _existing_workspace(place: WorktreePath | None, workspace: str) -> str:
     """The workspace folder in a shared worktree, if that is set up already, or else in the checkout."""
-    if place and os.path.isfile(Path(place.path, ".git")) and worktrees.is_whole(Path(place.path)):
+    if place and recording.is_there(place):
         return str(place.path / Path(workspace).resolve().relative_to(Git.around(workspace).top))
     return workspace
+
+
+def _for_reading(path: str, launch: Launch, access: Access) -> Access:
+    """Where a script's file is. A fork has its own, but only the checkout has one that was never recorded."""
+    access, place = access.for_script(), own_checkout(access.data_root, launch)
+    if not (launch.fork and place and recording.is_there(place)):
+        return access
+    checkout = Git.around(access.workspace)
+    view = WorktreeView(os.path.realpath(place.path), str(checkout.top), place.branch)
+    own = replace(access, workspace=_existing_workspace(place, access.workspace), worktree=view)
+    if os.path.lexists(real := Bounds(own).resolve(path)):
+        return own
+    trees = (launch.fork.files[CHECKOUT].tree, *(launch.fork.checkout_span or ()))
+    recorded = any(checkout.find(f"{tree}:{os.path.relpath(real, view.path)}") for tree in trees)
+    return own if recorded else access
+
+
+async def _record(place: WorktreePath | None, launch: Launch, access: Access) -> RecordedFiles | None:
+    workspace = launch.workspace
+    if files := await (
+        recording.read_worktree(workspace, place) if place else recording.read_checkout(access)
+    ):
+        await recording.keep(workspace, launch.first_run_id, files)
+    return files
 
 
 async def _check(wiring: Wiring, request: RunCheck, launch: Launch, access: Access) -> CheckDone:
@@ -176,7 +203,8 @@ async def serve_script(
 def _read_images(root: Path, request: ReadImages, launch: Launch, access: Access) -> tuple[TaskImage, ...]:
     """Models are shown them, so secret files and deny rules apply."""
     checkout = Bounds(access)
-    place = place_of(access.data_root, launch, "", request.worktree) if request.worktree else None
+    shared, data_root = request.worktree, access.data_root
+    place = place_of(data_root, launch, "", shared) if shared else own_checkout(data_root, launch)
     worktree = Bounds(replace(access, workspace=_existing_workspace(place, access.workspace)))
     images: list[TaskImage] = []
     for given in request.paths:
@@ -186,10 +214,10 @@ def _read_images(root: Path, request: ReadImages, launch: Launch, access: Access
             real = worktree.resolve_for_reading(path)
         data = read_any(real, given, MAX_IMAGE_FILE_BYTES)
         digest = hashlib.sha256(data).hexdigest()
-        if not has_image(root, launch.script_run_id, digest):
+        if not has_image(root, launch.first_run_id, digest):
             shown = fit_image(data, given)
             if request.keep:
-                keep_image(root, launch.script_run_id, digest, shown)
+                keep_image(root, launch.first_run_id, digest, shown)
         images.append(TaskImage(well_formed(path), digest))
     return tuple(images)
 
@@ -204,10 +232,11 @@ async def _value(services: ScriptServices, request: ScriptIoRequest, launch: Lau
         case CheckArgs(name=name, schema=schema, args=args):
             return await check_args(services.checker, name, schema, args)
         case ReadFile(path=path):
-            return await asyncio.to_thread(read_text, with_new_paths(path, launch.moves), access.for_script())
+            path = with_new_paths(path, launch.moves)
+            return await asyncio.to_thread(lambda: read_text(path, _for_reading(path, launch, access)))
         case RowsRequest(path=path):
             moved = replace(request, path=with_new_paths(path, launch.moves))
-            return await asyncio.to_thread(read_rows, moved, access.for_script())
+            return await asyncio.to_thread(lambda: read_rows(moved, _for_reading(moved.path, launch, access)))
         case ReadImages():
             return await asyncio.to_thread(_read_images, services.root, request, launch, access)
         case WriteArtifact(name=name, value=value):

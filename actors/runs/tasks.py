@@ -18,7 +18,7 @@ from ..routing.named_tools import NamedTools
 from ..routing.route import Roster, route
 from .admission import Admission, OpenTask
 from .replies import Replies
-from .worktree_paths import place_of
+from .worktree_paths import own_checkout, place_of
 
 
 class Tasks:
@@ -180,10 +180,20 @@ class Tasks:
             task.prompt = with_plugin_root(task.prompt, root)
         if task.setup.worktree:
             task.place = place_of(self._access.data_root, self._launch, task.id, task.setup.worktree_name)
+        elif _uses_files(task.setup) and (place := own_checkout(self._access.data_root, self._launch)):
+            # Only now, so that its cache key and prompt are those of the original's task.
+            _, task.setup = self._admission.share(
+                replace(task.setup, worktree=True, worktree_name=place.name)
+            )
+            task.place, task.worktree_note_at = place, None
         if op != "spawnAgent":
             task.waits.append(task.call.id)
         task.wants_handle = op == "spawnAgent" and not answered
         self._admission.add(task)
+
+
+def _uses_files(setup: Setup) -> bool:
+    return setup.kind != "model" or setup.tools != () or setup.verification is not None
 
 
 def _result_key(setup: Setup, setup_key: str) -> str:

@@ -42,7 +42,7 @@ def relink_worktrees(root: Path, launch: Launch) -> None:
 
 
 def _worktrees_of(root: Path, launch: Launch) -> Path:
-    return root / "worktrees" / launch.script_run_id
+    return root / "worktrees" / launch.first_run_id
 
 
 def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:

@@ -48,7 +48,7 @@ class LoadedScript:
 class ResumePlan:
     """How to resume a stored run."""
 
-    how: Literal["continued", "linked", "complete"]
+    how: Literal["continued", "linked", "complete", "forked"]
     launch: Launch
     found: LoadedScript
     memo: Memo
@@ -92,7 +92,7 @@ class ScriptLoader:
 
     def read_stored(self, launch: Launch) -> LoadedScript:
         if is_function(launch.source):
-            return _of_function(self.functions.again(launch.source, launch.script_run_id), "run-snapshot")
+            return _of_function(self.functions.again(launch.source, launch.first_run_id), "run-snapshot")
         return self.read(launch.source.text, launch.source)
 
     def read(self, text: str, stored: Source | None = None, manifest: Json = None) -> LoadedScript:

@@ -161,6 +161,9 @@ class Snapshot(Data, frozen=True):
     """Whether its tasks' requests go in batches, unless a task says otherwise."""
     missing: tuple[MissingAbility, ...] | None = None
     """What its agents and checks needed and did not have, if anything. `warnings` begins with these."""
+    forked_from_run_id: str | None = None
+    forked_before: str | None = None
+    """The name of the task that a fork was rewound to."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -232,6 +235,8 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         error=state.error or (state.ending.reason if state.ending else None),
         source_run_id=start.source_run_id,
         resumed_from_run_id=start.resumed_from_run_id,
+        forked_from_run_id=start.forked_from_run_id,
+        forked_before=start.forked_before,
         open_questions=len(state.questions),
         outcome=outcome,
         goal=team and clip(team.goal, _BRIEF_CHARS),

@@ -48,14 +48,18 @@ def snapshot(checkout: Git, also: Collection[str], *, untracked: bool = False) -
         git.run("add", "--update")
         present = {found for path in also for found in in_the_way(git.top, path)}
         if untracked:
-            # A name that ends in a slash is a nested repository.
-            borrowed = (f":(exclude,literal){name}" for name in dependency_folders(git))
-            others = git.fields(
-                "ls-files", "-o", "--exclude-standard", "--exclude=__pycache__/", ".", *borrowed
-            )
-            present.update(name for name in others if not name.endswith("/"))
+            present.update(untracked_files(git))
         git.run("update-index", "-z", "--add", "--replace", "--stdin", paths=sorted(present))
         return git.line("write-tree")
+
+
+def untracked_files(git: Git, folder: str = ".") -> list[str]:
+    """The files in a folder that git neither tracks nor ignores, other than dependencies and bytecode."""
+    borrowed = (f":(exclude,literal){name}" for name in dependency_folders(git))
+    within = ("--", f":(literal){folder}", *borrowed)
+    others = git.fields("ls-files", "-o", "--exclude-standard", "--exclude=__pycache__/", *within)
+    # A name that ends in a slash is a nested repository.
+    return [name for name in others if not name.endswith("/")]
 
 
 def in_the_way(top: Path, path: str) -> Iterator[str]:

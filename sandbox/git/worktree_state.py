@@ -71,7 +71,7 @@ def capture(checkout: Git, worktree: Worktree, written: Collection[str] = ()) ->
     in_submodules = {name: stamp for each in start.submodules.values() for name, stamp in each.items()}
     before, now = start.ignored | in_submodules, stamps(git.top, names)
     changed = (name for name, stamp in now.items() if stamp != before.get(name))
-    carried, too_large = _within_limits(git.top, changed)
+    carried, too_large = within_limits(git.top, changed)
     others = empty_tree(worktree.base)
     if carried:
         with git.holding(others) as scratch:
@@ -110,7 +110,7 @@ def _has_stash(git: Git, branch: str) -> bool:
     return bool(git.find("refs/stash")) and f" {branch}: " in git.line("stash", "list")
 
 
-def _within_limits(top: Path, names: Iterable[str]) -> tuple[list[str], tuple[str, ...]]:
+def within_limits(top: Path, names: Iterable[str]) -> tuple[list[str], tuple[str, ...]]:
     """Take whole top-level folders, the smallest first. Give their files, and the folders that are left."""
     groups: dict[str, list[str]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)

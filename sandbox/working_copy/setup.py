@@ -118,12 +118,14 @@ async def open_working_copy(
     access: Access,
     place: WorktreePath,
     settings: WorktreeSettings,
-    start: str = "HEAD",
+    start: str | None = None,
     provisions: Provisions | None = None,
 ) -> WorkingCopy:
     """Create or reopen a worktree. `access` is for the checkout, and the result's is for the worktree."""
     async with worktrees.locked(Path(place.path)):
-        worktree, made = await worktrees.create(access.workspace, place.path, place.branch, start)
+        worktree, made = await worktrees.create(
+            access.workspace, place.path, place.branch, start or place.start
+        )
         try:
             provisions = provisions or _FromCheckout(access, settings)
             return await _SetUp(access, worktree, settings, provisions).run(made)
@@ -165,10 +167,12 @@ class _SetUp:
     async def run(self, made: bool) -> WorkingCopy:
         confined, due = await see_through(asyncio.to_thread(self._look))
         if due:
+            # A fork's worktree exists before its set-up.
+            pristine = made or not await see_through(asyncio.to_thread(self._has_changes))
             kept = await see_through(asyncio.to_thread(self._fill))
             for argv in self._settings.setup:
                 await self._command(argv, confined)
-            await see_through(asyncio.to_thread(self._finish, kept, made))
+            await see_through(asyncio.to_thread(self._finish, kept, pristine))
         access = await asyncio.to_thread(self._inside, self._dependencies)
         if not confined and access.worktree:
             await see_through(asyncio.to_thread(link_borrowed, access.worktree))
@@ -177,6 +181,10 @@ class _SetUp:
     def _look(self) -> tuple[bool, bool]:
         self._dependencies = self._provisions.dependencies()
         return bool(find_bubblewrap(self._access.commands)[0]), load_start(self._tree.top) is None
+
+    def _has_changes(self) -> bool:
+        changes = changes_of(self._checkout, self._worktree)
+        return changes.before != changes.after
 
     def _fill(self) -> set[str]:
         """Copy in ignored files and submodules.
@@ -187,10 +195,10 @@ class _SetUp:
         self._warnings = self._provisions.fill(self._tree, self._dependencies)
         return kept
 
-    def _finish(self, kept: set[str], made: bool) -> None:
+    def _finish(self, kept: set[str], pristine: bool) -> None:
         tree = self._tree
         notes_folder(tree.top).mkdir(exist_ok=True)
-        if made and (changes := changes_of(self._checkout, self._worktree)).after != changes.before:
+        if pristine and (changes := changes_of(self._checkout, self._worktree)).after != changes.before:
             tree.run("update-ref", START_REF, tree.commit(changes.after))
         ignored = stamps(tree.top, (name for name in ignored_files(tree) if name not in kept))
         submodules = {name: stamps(tree.top, files_below(tree.top, name)) for name in submodules_of(tree)}

@@ -35,7 +35,7 @@ class HomeWorktree:
         path, branch = self._place.path, self._place.branch
         async with self._lock:
             found = await worktrees.find(self._top, path, branch)
-            project, self._commit = await self._exporter.export(found.base if found else "HEAD")
+            project, self._commit = await self._exporter.export(found.base if found else self._place.start)
             self._worktree = Worktree(path, branch, base := self._commit.original)
             if not found:
                 # The branch pins the base, so that the task sees the same files wherever it goes on.
