@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .protocol.questions import Question
     from .protocol.retention import Pruned
     from .protocol.tasks import TaskResult
+    from .protocol.views.results import ResultRow
     from .protocol.views.snapshot import Snapshot
     from .workflows.python.errors import WorkflowError
     from .workflows.python.workflow import Workflow
@@ -35,6 +36,7 @@ __all__ = [
     "Pruned",
     "Question",
     "Refusal",
+    "ResultRow",
     "RootBusy",
     "RunHandle",
     "Runtime",
@@ -65,6 +67,7 @@ _HOMES = {
     "read_only": "agents.tools.host_functions",
     "Event": "protocol.events",
     "Question": "protocol.questions",
+    "ResultRow": "protocol.views.results",
     "RunHandle": "host.api.handle",
     "Runtime": "host.runtime",
     "Snapshot": "protocol.views.snapshot",

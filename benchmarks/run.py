@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import on_our_own
+import reading_results
 import side_by_side
 from side_by_side import Terms
 from table import heading
@@ -26,6 +27,7 @@ ROWS = {  # With the samples that each takes by default.
     "killed": (side_by_side.killed, 3),
     "cold": (side_by_side.cold, 5),
     "listing": (on_our_own.listing, 7),
+    "results": (reading_results.results, 3),
     "model": (on_our_own.model, 2),
     "many": (on_our_own.many, 3),
     "busy": (on_our_own.busy, 3),

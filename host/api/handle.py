@@ -9,8 +9,10 @@ from ...protocol.control import GetSnapshot, Request, SendMessage, Steering
 from ...protocol.errors import BadInput, HostGone
 from ...protocol.events import Event, StoredEvent
 from ...protocol.values import plain_json, well_formed
+from ...protocol.views.results import ResultRow
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader, find_task
+from ...storage.results import ResultReader
 from .async_forms import async_form, off_loop, running_loop
 from .run_stream import RunStream
 from .team_controls import TeamControls
@@ -56,6 +58,10 @@ class RunHandle(TeamControls, ABC):
     def events(self) -> RunStream[Event]:
         """Every event from the start, then each new one once it is durable, until the run ends."""
         return self._stream(StoredEvent.event)
+
+    def results(self, *, follow: bool = True) -> RunStream[ResultRow]:
+        """A row for each task as it ends, until the run does. Without `follow`, only the rows so far."""
+        return self._stream(ResultReader(self._reader).take, follow)
 
     def pause(self) -> bool:
         """Let running children finish, and start no more. Once this returns, none starts."""

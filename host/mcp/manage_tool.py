@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, get_args
 
 import msgspec
 from mcp.server.mcpserver import Context
@@ -15,7 +15,10 @@ from ...protocol.catalog import Scope
 from ...protocol.errors import BadInput, suggest
 from ...protocol.retention import DEFAULT_KEEP
 from ...protocol.script_events import Logged
+from ...protocol.tasks import TaskStatus
 from ...protocol.values import clip, well_formed
+from ...protocol.views.results import matches
+from ...storage.results import result_rows
 from ...storage.transcript import task_detail
 from ..operations.catalog import Library
 from . import results
@@ -26,7 +29,7 @@ from .policy import McpPolicy
 from .progress import ProgressReporter
 
 Action: TypeAlias = Literal[
-    "runs", "show", "wait", "result", "tasks", "task", "source", "logs", "artifact",
+    "runs", "show", "wait", "result", "results", "tasks", "task", "source", "logs", "artifact",
     "pause", "resume", "stop", "rerun", "resume-run",
     "save", "revise", "rename-saved", "rename-run", "delete-saved", "delete-run", "prune",
 ]  # fmt: skip
@@ -37,6 +40,7 @@ _TAKES: dict[Action, tuple[str, ...]] = {
     "show": ("target", "offset"),
     "wait": ("target", "wait", "timeout_seconds", "offset"),
     "result": ("target", "offset"),
+    "results": ("target", "name", "value", "offset"),
     "tasks": ("target", "offset"),
     "task": ("target", "name", "offset"),
     "source": ("target", "offset"),
@@ -109,7 +113,7 @@ class ManageTool:
             str | None, Field(description="A runId, a unique prefix or `last`; or a saved workflow's name.")
         ] = None,
         name: Annotated[str | None, Field(description="A new name, or a task's or an artifact's.")] = None,
-        value: Annotated[str | None, Field(description="A reason, a run's new name, or a change.")] = None,
+        value: Annotated[str | None, Field(description="A reason, a new name, a change or a status.")] = None,
         scope: Scope | None = None,
         args: Args = None,
         wait: Wait = False,
@@ -123,6 +127,8 @@ class ManageTool:
         """Look at, steer and keep runs (of teams too) and saved workflows. Each action with its arguments:
 
         Look: runs; show(target); wait(target, timeout_seconds); result(target, offset); tasks(target);
+        results(target, name, value, offset) for each ended task's answer, error and cost, optionally only
+        those that hold the text `name` or have the status `value`;
         task(target, name) for one agent's conversation; source(target) for a run's or a workflow's script;
         logs(target) for what its script logged; artifact(target, name), or without a name to list them.
         Steer: pause(target); resume(target) lifts a pause; stop(target, value); rerun(target, args, wait)
@@ -155,6 +161,8 @@ class ManageTool:
             return await self._progress.follow(
                 person, lambda: self._begin(call, args), wait or waits, for_answers=waits, offset=offset
             )
+        if action == "results":
+            return await asyncio.to_thread(self._results, call, offset)
         if action in _READS:
             return results.page(await asyncio.to_thread(self._read, call), offset)
         if action == "prune":
@@ -167,7 +175,7 @@ class ManageTool:
 
     def _run(self, call: _Call) -> str:
         """Resolve the target run. Only read-only actions default to the latest."""
-        looks = call.action in (*_READS, "wait")
+        looks = call.action in (*_READS, "results", "wait")
         return self._reader.find(call.target or "last" if looks else call.needs("target"))
 
     def _begin(self, call: _Call, args: object) -> str:
@@ -209,6 +217,12 @@ class ManageTool:
                 if (run := self._reader.snapshot(run_id)).status != "completed":
                     raise BadInput("NO_RESULT", f"{run_id} is {run.status}, so it has no result. Use 'show'.")
                 return run.result
+
+    def _results(self, call: _Call, offset: int) -> str:
+        if (status := call.value or None) not in (None, *(statuses := get_args(TaskStatus))):
+            raise BadInput("BAD_CALL", f"For 'results', `value` is a status: {', '.join(statuses)}.")
+        rows = result_rows(self._reader, self._run(call))
+        return results.rows_page((row for row in rows if matches(row, status, text=call.name or "")), offset)
 
     def _artifact(self, run_id: str, name: str | None) -> object:
         paths = self._reader.state(run_id).artifacts

@@ -1,6 +1,7 @@
 """Results of the MCP tools: short summaries of runs, and pages of anything longer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 
 import msgspec
 
@@ -11,11 +12,13 @@ from ...protocol.script_events import Logged
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text, clip
 from ...protocol.views import next_step as steps
+from ...protocol.views.results import ResultRow
 from ...protocol.views.snapshot import Snapshot
 from .policy import McpPolicy
 
 PAGE_CHARS = 20_000
 _RESULT_CHARS = 8_000
+_FIELD_CHARS = 3_000
 _LINE_CHARS = 200
 _FEW = 5
 _AFTER_A_FAILURE = (
@@ -37,6 +40,33 @@ def page(value: object, offset: int = 0, again: str = "Repeat the call") -> str:
     end = min(offset + PAGE_CHARS, len(text))
     more = f"{again} with offset={end} for more." if end < len(text) else "This is the end."
     return f"{text[offset:end]}\n\n[Characters {offset} to {end} of {len(text)}. {more}]"
+
+
+def rows_page(rows: Iterable[ResultRow], offset: int) -> str:
+    """As many whole rows as fit a page. `offset` counts rows, so that a live run's pages stay as they are."""
+    shown: list[dict[str, Json]] = []
+    size = 0
+    for each in islice(rows, min(offset, 2**31), None):
+        brief = _brief_result(each)
+        size += len(as_text(brief)) + 1
+        if shown and size > PAGE_CHARS - _LINE_CHARS:
+            more = f"Repeat the call with offset={offset + len(shown)} for more."
+            return as_text({"rows": shown, "next": more})
+        shown.append(brief)
+    return as_text({"rows": shown})
+
+
+def _brief_result(result: ResultRow) -> dict[str, Json]:
+    """Without what is absent, or the text that a structured answer was read from."""
+    dropped = ("startedAt", "endedAt", "order", *["text"] * (result.structured is not None))
+    fields: dict[str, Json] = {}
+    for name, value in msgspec.to_builtins(result).items():
+        if name not in dropped and value is not None and (value is not False or name == "structured"):
+            long = len(text := as_text(value)) > _FIELD_CHARS
+            fields[name] = clip(text, _FIELD_CHARS) if long else value
+            if long:
+                fields["cut"] = "workflow_manage(action='task') gives it whole."
+    return fields
 
 
 def catalog(listing: Listing) -> dict[str, Json]:

@@ -21,7 +21,7 @@ from ..api.host_api import HostApi, PathLike
 from ..operations.catalog import Library
 from ..project.inputs import load_settings, workspace_at
 from ..runtime import Runtime
-from . import controls, full_text, overview, runs, streams, tasks, teams
+from . import controls, full_text, overview, results, runs, streams, tasks, teams
 from .auth import Authenticator
 from .context import WebContext
 from .http import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
@@ -113,6 +113,8 @@ def _routes(context: WebContext) -> list[Route]:
         get("/runs/{run}/log", runs.log, Paged),
         get("/runs/{run}/log/{seq}/{field}", full_text.event_field, From),
         get("/runs/{run}/artifacts/{name:path}", runs.artifact, From),
+        get("/runs/{run}/results", results.table, results.ResultsQuery),
+        get("/runs/{run}/results/download", results.download, results.DownloadQuery),
         get("/runs/{run}/tasks", tasks.timeline, tasks.TasksQuery),
         get("/runs/{run}/tasks/{task}", tasks.task, tasks.TaskQuery),
         get("/runs/{run}/tasks/{task}/remarks/{number}", tasks.remark, From),

@@ -11,7 +11,9 @@ from ...protocol import script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import TERMINAL, RunState, apply, fold, lose_host
 from ...protocol.teams.view import TeamView, team_view
+from ...protocol.views.results import ResultRow, RowFold
 from ...storage.reader import Reader
+from ...storage.results import EarlierCosts
 
 Doing: TypeAlias = Literal["queued", "running", "waiting"]
 _MOST_RUNS = 32
@@ -43,14 +45,18 @@ _LOGGED = {
 class Trace:
     """A run's state, plus the timeline that the fold leaves out: when each task did what."""
 
-    def __init__(self, first: StoredEvent) -> None:
+    def __init__(self, first: StoredEvent, costs: EarlierCosts) -> None:
         self.state: RunState = fold([first])
         self.marks: defaultdict[str, list[tuple[int, Doing | None]]] = defaultdict(list)
         """By task id, its changes of activity as (time, activity). None marks its end."""
         self.records: defaultdict[str, list[StoredEvent]] = defaultdict(list)
         """By task."""
         self.log: list[StoredEvent] = []
+        self.rows: list[ResultRow] = []
+        self.costs = costs
+        """For the reused rows, whose costs are read only when they are shown."""
         self.hostless = False
+        self._row_fold = RowFold()
         self._replies = [first.time]
         self._team: TeamView | None = None
 
@@ -86,6 +92,8 @@ class Trace:
                 pass
         if type(fact) in _LOGGED:
             self.log.append(record)
+        if row := self._row_fold.take(record):
+            self.rows.append(row)
         apply(self.state, record)
 
     def lose_host(self) -> None:
@@ -145,7 +153,7 @@ class Traces:
             if trace:
                 trace.take(record)
             else:
-                trace = Trace(record)
+                trace = Trace(record, EarlierCosts(self._reader))
         assert trace
         if not live:
             trace.lose_host()

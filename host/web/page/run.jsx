@@ -2,6 +2,7 @@
 import { useState } from "preact/hooks";
 import { Log } from "./log.jsx";
 import { Empty, Link, Loaded, LongText, MessageBox, Tabs, View } from "./parts.jsx";
+import { Results } from "./results.jsx";
 import { at, useRead } from "./server.js";
 import { Standing } from "./standing.jsx";
 import { Team } from "./team.jsx";
@@ -31,6 +32,7 @@ export function Run({ id, tab }) {
               current={tab}
               tabs={[
                 ["timeline", "Timeline"],
+                ["results", "Task results"],
                 ["result", "Result"],
                 ["script", "Script"],
                 ["args", "Args"],
@@ -57,6 +59,8 @@ function Tab({ tab, id, detail }) {
           absent={isOver(detail.run) ? "It ended without a result." : "It has no result yet."}
         />
       );
+    case "results":
+      return <Results id={id} phases={detail.phases} />;
     case "script":
       return <LongText parts={["runs", id, tab]} numbered />;
     case "args":

@@ -17,6 +17,7 @@ import {
   Tabs,
   View,
 } from "./parts.jsx";
+import { Results } from "./results.jsx";
 import { at, useRead } from "./server.js";
 import { Standing } from "./standing.jsx";
 import { Timeline } from "./timeline.jsx";
@@ -83,6 +84,7 @@ export function Team({ id, tab = "members" }) {
                       ["errors", "Errors", team.errors],
                       ["cost", "Cost"],
                       ["timeline", "Timeline"],
+                      ["results", "Task results"],
                       ["log", "Log", detail.logLines],
                     ]}
                   />
@@ -133,6 +135,8 @@ function Tab({ tab, id, team, rehearsal }) {
       ));
     case "timeline":
       return <Timeline id={id} />;
+    case "results":
+      return <Results id={id} />;
     case "log":
       return <Log id={id} />;
     default:
