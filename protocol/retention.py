@@ -7,7 +7,7 @@ from .tasks import Worktree
 
 DEFAULT_KEEP = 100
 KeptFor: TypeAlias = Literal[
-    "RUN_IS_LIVE", "RUN_IS_RESUMABLE", "RUN_IS_NEEDED", "UNMERGED_WORK", "OPEN_BATCH"
+    "RUN_IS_LIVE", "RUN_IS_RESUMABLE", "RUN_IS_NEEDED", "UNMERGED_WORK", "OPEN_BATCH", "RUN_HAS_FORKS"
 ]
 
 

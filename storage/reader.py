@@ -139,6 +139,13 @@ class Reader:
             runs = (row.snapshot for row in _rows(db, txn, b'"resumedFromRunId"'))
             return next((run.run_id for run in runs if run.resumed_from_run_id == run_id), None)
 
+    def forks(self) -> dict[str, str]:
+        """By each fork's id, the run that it was forked from."""
+        with suppress(NoStore), self._reading() as (db, txn):
+            runs = (row.snapshot for row in _rows(db, txn, b'"forkedFromRunId"'))
+            return {run.run_id: run.forked_from_run_id for run in runs if run.forked_from_run_id}
+        return {}
+
     def removals(self) -> list[Removal]:
         """The deleted runs whose data has not all been erased yet."""
         with suppress(NoStore), self._reading() as (db, txn):

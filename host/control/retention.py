@@ -1,13 +1,14 @@
 """Naming, deleting and pruning runs. Nothing else removes one.
 
 A chain of linked runs is deleted whole or not at all: a later run reuses the earlier ones' results, and
-resuming a leftover earlier run would pay again for what the later ones did.
+resuming a leftover earlier run would pay again for what the later ones did. A chain also stays as
+long as a fork of any of its runs does, which reads its results.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ class Retention:
             if kept := self._in_use(run.run_id):
                 raise _refusal(kept)
             chain = self._chain(run)
+            if kept := _forked(chain, self._reader.forks()):
+                raise _refusal(kept)
             if not force:
                 _refuse_losses(chain)
             deleted, kept = self._remove([chain])
@@ -99,7 +102,17 @@ class Retention:
             else:
                 chains.append(chain)
                 going.update(each.run_id for each in chain.removals)
-        return chains, kept
+        # A fork began after its original did, so in this order it goes first.
+        ages = {run.run_id: index for index, run in enumerate(runs)}
+        chains.sort(key=lambda chain: ages[chain.removals[-1].run_id])
+        forks, free = self._reader.forks(), list[_Chain]()
+        for chain in chains:
+            if reason := _forked(chain, forks):
+                kept += (Kept(each.run_id, reason.code, reason.reason) for each in chain.removals)
+            else:
+                free.append(chain)
+                forks.pop(chain.removals[-1].run_id, None)
+        return free, kept
 
     def _settled(self, run_id: str) -> Snapshot:
         """The brief snapshot. If the run has ended or paused itself, first wait for its actor to exit."""
@@ -124,16 +137,18 @@ class Retention:
     def _remove(self, chains: Sequence[_Chain]) -> tuple[list[str], list[Kept]]:
         removals: list[Removal] = []
         kept: list[Kept] = []
-        # They were chosen without the lock, since git is slow, so one may have been resumed since.
+        # They were chosen without the lock, since git is slow, so one may have been resumed or forked since.
         with self._once:
+            forks = self._reader.forks()
             for chain in chains:
                 id = chain.newest.run_id
-                if reason := self._in_use(id):
+                if reason := self._in_use(id) or _forked(chain, forks):
                     kept.append(reason)
                 elif self._reader.brief(id).event_count != chain.newest.event_count:
                     kept.append(Kept(id, "RUN_IS_LIVE", "it has just changed"))
                 else:
                     removals += chain.removals
+                    forks.pop(chain.removals[-1].run_id, None)
             self._runs.tidy(Hide(tuple(removals)))
         for each in removals:
             self._runs.watches.pop(each.run_id, None)
@@ -186,10 +201,16 @@ def _needed(run_id: str, successor: str) -> Kept:
     return Kept(run_id, "RUN_IS_NEEDED", f"{successor} resumed it, and needs its results")
 
 
+def _forked(chain: _Chain, forks: Mapping[str, str]) -> Kept | None:
+    ids = {each.run_id for each in chain.removals}
+    fork = next((fork for fork, original in forks.items() if original in ids), None)
+    reason = f"{fork} was forked from it, and needs its results"
+    return Kept(chain.newest.run_id, "RUN_HAS_FORKS", reason) if fork else None
+
+
 def _refusal(kept: Kept) -> Refusal:
-    remedy = (
-        "Stop it first." if kept.code == "RUN_IS_LIVE" else "Deleting the newest of them removes them all."
-    )
+    remedies = {"RUN_IS_LIVE": "Stop it first.", "RUN_HAS_FORKS": "Delete the fork first."}
+    remedy = remedies.get(kept.code, "Deleting the newest of them removes them all.")
     return Refusal(kept.code, f"{kept.run_id} cannot be deleted: {kept.reason}. {remedy}")
 
 

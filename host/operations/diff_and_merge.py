@@ -14,9 +14,11 @@ from ...agents.project.instruction_files import instruction_paths
 from ...protocol.base import Data
 from ...protocol.errors import Refusal
 from ...protocol.launch import Launch
+from ...protocol.tasks import CHECKOUT, folder_of
 from ...protocol.values import well_formed
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
+from ...sandbox.git.recording import in_place_of_original, left_by_original
 from ...sandbox.git.worktree_changes import (
     FileChange,
     WorktreeChanges,
@@ -25,6 +27,7 @@ from ...sandbox.git.worktree_changes import (
     mark_merged,
     patch_of,
     remove_merged,
+    some_names,
 )
 from ...sandbox.merge.check import MergeCheck, discard_stale_trials, run_checks, tree_to_check
 from ...sandbox.merge.combine import Clash, Combination, Offer, combine, protected_in, without_protected
@@ -108,7 +111,7 @@ def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list
             _describe(checkout, use, changes, config, without_protected(checkout, changes, protected)[1]),
             patch_of(checkout, changes, binary=binary),
         )
-        for changes, use in _changes(checkout, uses).items()
+        for changes, use in _changes(checkout, launch, uses).items()
         if changes.before != changes.after
     ]
 
@@ -140,7 +143,7 @@ def merge(
         combination = merging.combine()
         if checks and combination:
             combination = merging.check(combination, checks, tell)
-        return merging.conclude(combination)
+        return merging.conclude(combination, tell)
 
 
 class _Merge:
@@ -160,7 +163,7 @@ class _Merge:
     def gather(self, uses: list[WorktreeUse], *, any_status: bool) -> None:
         checkout = self._checkout
         config = ConfigFiles.of(checkout.top, instruction_paths(self._launch.workspace))
-        found, branches = _changes(checkout, uses), {use.branch for use in uses}
+        found, branches = _changes(checkout, self._launch, uses), {use.branch for use in uses}
         if branches.intersection(self._journal.written()) and not self._undone:
             self._report = amend(self._report, interrupted_merge="finished")
         self._journal.forget(branches - {use.branch for use in found.values()})
@@ -200,7 +203,7 @@ class _Merge:
             combination = self.combine() or combination
         return combination
 
-    def conclude(self, combination: Combination | None) -> MergeReport:
+    def conclude(self, combination: Combination | None, tell: Callable[[str], None]) -> MergeReport:
         clashes = combination.clashes if combination else ()
         if not self._report.ok or (combination and combination.blocked):
             return amend(
@@ -215,6 +218,9 @@ class _Merge:
                 use.wanted = "it has changes to protected files"
             elif any(clash.between[-1] == offer for clash in clashes):
                 use.wanted = use.wanted or "it had conflicts, and the next merge removes it"
+            span = _span_of(self._launch, offer.changes)
+            if span and (left := left_by_original(self._checkout, offer.changes, span[1])):
+                tell(f"These keep the original run's edits, as the fork left them alone: {some_names(left)}")
             kept = _clear(self._checkout, self._launch, use, offer.changes)
             merged.append(Merged(**asdict(shown), kept=kept))
         self._journal.forget(trees)
@@ -241,7 +247,7 @@ def _clear(checkout: Git, launch: Launch, use: WorktreeUse, changes: WorktreeCha
         return f"it could not be removed ({error})"
 
 
-def _changes(checkout: Git, uses: list[WorktreeUse]) -> dict[WorktreeChanges, WorktreeUse]:
+def _changes(checkout: Git, launch: Launch, uses: list[WorktreeUse]) -> dict[WorktreeChanges, WorktreeUse]:
     """Each worktree's changes. Omits worktrees that are gone, because they were merged or unchanged."""
     found: dict[WorktreeChanges, WorktreeUse] = {}
     written = MergeJournal(checkout).written()
@@ -251,8 +257,15 @@ def _changes(checkout: Git, uses: list[WorktreeUse]) -> dict[WorktreeChanges, Wo
             if tree := written.get(use.branch):
                 # An interrupted merge already wrote `tree`, and may have begun to remove the worktree.
                 changes = replace(changes, before=tree if os.path.lexists(use.path) else changes.after)
+            elif span := _span_of(launch, changes):
+                changes = in_place_of_original(checkout, changes, *span)
             found[changes] = use
     return found
+
+
+def _span_of(launch: Launch, changes: WorktreeChanges) -> tuple[str, str] | None:
+    """Set for the copy of the checkout in a fork that went back on the original's edits there."""
+    return launch.fork.checkout_span if launch.fork and folder_of(changes.worktree) == CHECKOUT else None
 
 
 def _describe(

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...actors.runs.worktree_paths import own_checkout
 from ...protocol.base import Data
 from ...protocol.errors import BadInput
 from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.launch import Launch
-from ...protocol.tasks import Worktree, WorktreePath
+from ...protocol.tasks import Worktree, WorktreePath, folder_of
 from ...storage.reader import Reader, find_task
 
 CHECKS_ONLY = "checks_only"
@@ -51,6 +52,10 @@ def worktree_uses(reader: Reader, launch: Launch, task: str | None) -> list[Work
     uses: dict[str, WorktreeUse] = {}
     for state in own:
         _note_work(state, uses)
+    if place := own_checkout(str(reader.root), launch):
+        checks = TaskName(folder_of(place), "the fork's checkout", launch.run_id)
+        uses.setdefault(place.path, WorktreeUse(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY))
+        uses[place.path].shared = True
     paths = list(uses) if task is None else [_path_of(own, uses, task)]
     for state in later:
         _note_work(state, uses)
@@ -71,8 +76,7 @@ def _note_work(state: RunState, uses: dict[str, WorktreeUse]) -> None:
         name, result = TaskName(each.id, each.name, state.run_id), each.result
         use.tasks = [*(old for old in use.tasks if old.run_id == state.run_id), name]
         use.status = result.status if result else "interrupted"
-        # A reused task does not say whether its worktree is shared, but the run that it came from does.
-        use.shared |= each.worktree is not None and each.worktree.name is not None
+        use.shared |= folder_of(place) != each.id
         # An earlier run's task leaves its changes behind, and stays unproven unless it is run again.
         use.unproven = [
             old for old in use.unproven if old.task.run_id == state.run_id or old.task.name != each.name

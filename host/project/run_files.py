@@ -6,11 +6,12 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ...actors.runs.worktree_paths import place_in
 from ...protocol.errors import CallboardError, Refusal
 from ...protocol.launch import Launch
 from ...protocol.retention import Removal
-from ...protocol.tasks import Worktree
-from ...sandbox.git import worktrees
+from ...protocol.tasks import CHECKOUT, Worktree
+from ...sandbox.git import recording, worktrees
 from ...sandbox.git.plumbing import Git
 from ...sandbox.git.relinking import refuse_borrowed_repository, relink, stale_links
 from ...sandbox.git.worktree_changes import changes_of, left_behind
@@ -51,10 +52,10 @@ def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:
     Linked runs share their worktrees, which are in the oldest run's folder.
     """
     folder = reader.root / "worktrees" / chain[-1]
-    if not folder.is_dir():
-        return Removal(chain[-1]), None
     launch = reader.launch(chain[0])
     workspace = launch.workspace
+    if not folder.is_dir():
+        return Removal(chain[-1], workspace if _is_ours(reader, launch) else ""), None
     branches: dict[str, str] = {}
     bases: dict[str, str] = {}
     outputs: set[str] = set()
@@ -66,6 +67,12 @@ def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:
                 bases[result.worktree.path] = result.worktree.base
             if result.verification:
                 outputs.update(result.verification.changed_paths)
+    unused: set[str] = set()
+    for name in launch.fork.files if launch.fork else ():
+        place = place_in(str(reader.root), launch, name)
+        if name != CHECKOUT and place.path not in branches and place.path not in bases:
+            unused.add(place.path)  # It holds only the original's work.
+        branches[place.path] = place.branch
     found: list[Worktree] = []
     losses: list[str] = []
     try:
@@ -74,12 +81,21 @@ def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:
         for path, branch in branches.items():
             if worktree := asyncio.run(worktrees.find(workspace, path, branch, bases.get(path))):
                 found.append(worktree)
-                if loss := _loss(workspace, worktree, outputs):
+                if path not in unused and (loss := _loss(workspace, worktree, outputs)):
                     losses.append(loss)
     except (CallboardError, OSError) as error:
         if os.path.lexists(folder):
             losses.append(f"its worktrees in {folder} could not be checked for unmerged work ({error})")
     return Removal(chain[-1], workspace, tuple(found)), next(iter(losses), None)
+
+
+def _is_ours(reader: Reader, launch: Launch) -> bool:
+    """False for a copied root whose original still uses the workspace's repository."""
+    try:
+        reader.refuse_uncertain_workspace(launch.run_id)
+    except CallboardError:
+        return False
+    return True
 
 
 def _loss(workspace: str, worktree: Worktree, outputs: set[str]) -> str | None:
@@ -95,7 +111,7 @@ def _loss(workspace: str, worktree: Worktree, outputs: set[str]) -> str | None:
 
 
 def remove_files(root: Path, removal: Removal) -> None:
-    """Delete a run's folders and worktrees. Safe to repeat after a crash. Raises `OSError`."""
+    """Delete a run's folders, worktrees and git refs. Safe to repeat after a crash. Raises `OSError`."""
     for name in _FOLDERS:
         folder = root / name / removal.run_id
         if folder.is_symlink():
@@ -110,3 +126,6 @@ def remove_files(root: Path, removal: Removal) -> None:
             checkout.run("worktree", "remove", "--force", "--force", "--", worktree.path, accept=128)
             # Unlike `update-ref`, this spares a branch that a person has checked out.
             checkout.run("branch", "-D", "--", worktree.branch)
+    if removal.workspace:
+        with suppress(Refusal):
+            recording.forget(removal.workspace, removal.run_id)

@@ -126,6 +126,12 @@ def in_place_of_original(checkout: Git, changes: WorktreeChanges, first: str, la
     return replace(changes, before=before)
 
 
+def left_by_original(checkout: Git, changes: WorktreeChanges, last: str) -> list[str]:
+    """The checkout's files that have the original's later edits, which the fork's work lacks. This blocks."""
+    paths = set(checkout.differing(changes.after, last))
+    return sorted(paths.difference(checkout.differing(snapshot(checkout, paths), last)))
+
+
 async def _in_thread(work: Callable[[], T]) -> T:
     try:
         return await see_through(asyncio.to_thread(work))
