@@ -21,6 +21,14 @@ def ask(visit, runtime, schema):
     return run, visit(runtime).get_by_role("article")
 
 
+def test_a_question_shows_its_deadline_and_default(visit, runtime):
+    runtime.start(source=dialect("return ask('Well?', {timeoutMs: 600000, default: '<b>later</b>'})"))
+    until(runtime.questions)
+    card = visit(runtime).get_by_role("article")
+    expect(card).to_contain_text("it takes the default.")
+    expect(card.locator("pre")).to_have_text("<b>later</b>")
+
+
 def test_a_form_sends_what_was_typed_and_nothing_else(visit, runtime):
     limits = {"type": "object", "required": ["n"], "properties": {"n": {"type": "number"}}}
     fields = {

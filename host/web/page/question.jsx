@@ -4,7 +4,7 @@ import { Fields, valueOf } from "./fields.jsx";
 import { useKept } from "./layout.js";
 import { Code, Link, Problem } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
-import { asText, clock } from "./words.js";
+import { asText, clock, moment } from "./words.js";
 
 const KINDS = { ask: "Question", tool: "Approve a tool call", run: "Approve a run" };
 const TEXT = { type: "string" };
@@ -31,6 +31,7 @@ export function Question({ id, from }) {
   const details = {
     ...question.arguments,
     ...(question.source === undefined ? {} : { source: question.source }),
+    ...(question.default === undefined ? {} : { default: question.default }),
   };
   const yesOrNo = question.kind !== "ask" || schema.type === "boolean";
   const [yes, no] = question.kind === "ask" ? ["Yes", "No"] : ["Approve", "Deny"];
@@ -46,6 +47,12 @@ export function Question({ id, from }) {
         · {clock(question.askedAt)}
       </p>
       <p class="prose">{question.text}</p>
+      {question.deadline && (
+        <p class="dim">
+          With no answer by {moment(question.deadline)}, it{" "}
+          {question.default === undefined ? "times out" : "takes the default"}.
+        </p>
+      )}
       {Object.entries(details).map(([name, value]) => (
         <div class="detail">
           <span class="dim">{name}</span>
