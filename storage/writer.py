@@ -16,7 +16,7 @@ from ..protocol.limits import MIB
 from ..protocol.messages import Append
 from ..protocol.provider_keys import without_keys
 from ..protocol.retention import DropNotice, Erase, Hide, Removal, SetName, Upkeep
-from ..protocol.values import well_formed
+from ..protocol.values import clip, well_formed
 from ..protocol.views.notices import Notice, noteworthy
 from ..protocol.views.snapshot import Snapshot, named
 from . import codec, long_texts
@@ -28,6 +28,7 @@ _MOST_ERASED = 200
 # LMDB needs room even to delete, so runs may not fill the whole map.
 _RESERVE_MB = 16
 _SWEEP_SECONDS = 1
+_MOST_NOTICE_CHARS = 10_000
 _GITIGNORE = "# Callboard's data. Only workflows/ is meant for version control.\n/*\n!/workflows/\n"
 
 
@@ -105,7 +106,9 @@ class Writer:
             if urls and not (question and question.kind != "ask" and has_approver):
                 run = named(append.row, self._row_of(txn, append.row).name)
                 # An approval's details may be whole files, and are not for a webhook.
-                question = question and replace(question, arguments=None, source=None)
+                if question:
+                    text = clip(question.text, _MOST_NOTICE_CHARS)
+                    question = replace(question, text=text, arguments=None, source=None)
                 notice = without_keys(Notice("", record.seq, record.time, run, question))
                 yield from (replace(notice, url=url) for url in urls)
 
