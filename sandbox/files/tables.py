@@ -18,6 +18,7 @@ _DELIMITERS = ",;\t|"
 _SAMPLE = 200
 _EXCEL_DELIMITER = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_YEAR_OR_LABEL = re.compile(r"\b\d{4}\b|:\Z")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
@@ -113,8 +114,9 @@ class _Table:
         shares: dict[str, float] = {}
         first_widths: dict[str, int] = {}
         for delimiter in _DELIMITERS:
-            widths = [len(record.cells) for record in islice(self._records(delimiter), _SAMPLE)] or [1]
-            usual = _most_common(widths)
+            sample = list(islice(self._records(delimiter), _SAMPLE))
+            widths = [len(record.cells) for record in sample] or [1]
+            usual = _most_common(widths[_title_length(sample) :])
             shares[delimiter] = widths.count(usual) / len(widths) if usual > 1 else 0
             first_widths[delimiter] = widths[0]
         if self._request.path.lower().endswith(".tsv") and (shares["\t"] or not any(shares.values())):
@@ -131,8 +133,7 @@ class _Table:
 
     def _find_header(self, sample: list[_Record]) -> int:
         """The index of the first row that is as full as the usual one. Only a title may be above it."""
-        rows = [record for record in sample if record.filled > 1 or not record.cells[0].startswith("#")]
-        usual = _most_common([record.filled for record in rows or sample])
+        usual = _most_common([record.filled for record in sample[_title_length(sample) :]])
         # An index column has no name.
         at = next(at for at, each in enumerate(sample) if each.filled + (not each.cells[0]) >= usual)
         header, above, below = sample[at], sample[:at], sample[at + 1 :]
@@ -144,21 +145,30 @@ class _Table:
                 " if it names the columns, or else their names as `columns`."
             )
         # What looked like a header may be a title after all, as wide as the table.
-        if below and below[0].after_gap and header.filled == 1 and " " in header.cells[0]:
-            raise self._which_header(header, below[0])
         for index, record in enumerate(below[:5]):
-            if (not index or record.after_gap) and _heads_numbers(record, below[index + 1 :]):
+            under_title = record.after_gap and self._reads_as_title(header, record)
+            if under_title or (
+                (not index or record.after_gap) and _heads_numbers(record, below[index + 1 :])
+            ):
                 raise self._which_header(header, record)
         return at
 
     def _is_title(self, above: list[_Record], header: _Record) -> bool:
-        if header.after_gap or all(record.cells[0].startswith("#") for record in above):
+        if all(record.cells[0].startswith("#") for record in above):
             return True
-        if any(record.filled > 1 for record in above):
+        # Under a one-word name, rows with ", " are a list of one column.
+        if len(above) == len(above[0].cells) == len(above[0].cells[0].split()) == 1 and self._spaced(header):
             return False
-        # In a list of one column, ", " is punctuation.
-        line = self._text.split("\n", header.line)[header.line - 1]
-        return len(above[-1].cells) > 1 or f"{self._delimiter} " not in line
+        return header.after_gap or all(record.filled == 1 for record in above)
+
+    def _reads_as_title(self, first: _Record, after_gap: _Record) -> bool:
+        if first.filled == 1 and " " in first.cells[0]:
+            return True
+        return any(map(_YEAR_OR_LABEL.search, first.cells)) or self._spaced(first) > self._spaced(after_gap)
+
+    def _spaced(self, record: _Record) -> bool:
+        """Whether a space follows a delimiter, as in a sentence."""
+        return f"{self._delimiter} " in self._text.split("\n", record.line)[record.line - 1]
 
     def _names(self, cells: Iterable[str], where: str) -> list[str]:
         names = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in cells]
@@ -182,6 +192,14 @@ class _Table:
 
     def _bad(self, line: int, why: str) -> Refusal:
         return Refusal("BAD_ROWS", f"'{self._request.path}', line {line}, {why}")
+
+
+def _title_length(sample: list[_Record]) -> int:
+    """How many lines of one cell are set apart at the top. In a short file they may outnumber the rows."""
+    for at, record in enumerate(sample[:20]):
+        if record.filled > 1:
+            return at if record.after_gap or sample[0].cells[0].startswith("#") else 0
+    return 0
 
 
 def _most_common(widths: list[int]) -> int:

@@ -38,8 +38,6 @@ def read(tmp_path):
         "sep=;\nid;text\n007;Zoë, late\n2;fine\n",
         "Tickets of March\n" + BODY,
         "Tickets of March,\n,\n" + BODY,
-        "Tickets, March 2024\n\n" + BODY,
-        "Exported:,2024-03-01\nBy:,Ann\n\n" + BODY,
         "Tickets, March 2024\nid;text\n007;Zoë, late\n2;fine\n",
         "# Exported\n# by the help desk\n# in March\n# of 2024\n" + BODY,
         "Tickets\nMarch\nHelp desk\nDraft\n\nid;text\n007;Zoë, late\n2;fine\n",
@@ -48,11 +46,16 @@ def read(tmp_path):
     ],
 )
 def test_every_way_to_save_a_table_gives_the_same_rows(read, content):
-    try:
-        assert read(content) == ROWS
-    except Refusal as refusal:
-        # A title as wide as the table cannot be told from its header.
-        assert (refusal.code, content[:8]) in {("AMBIGUOUS_ROWS", "Tickets,"), ("AMBIGUOUS_ROWS", "Exported")}
+    assert read(content) == ROWS
+
+
+@pytest.mark.parametrize("title", ["Tickets, by topic", "Exported:,today", "Tickets,March 2024"])
+def test_a_title_as_wide_as_the_table_is_ambiguous(read, title):
+    content = f"{title}\n\nid,text\nT-1,fine\n"
+    with pytest.raises(Refusal, match=r"could be line 1 .* or line 3") as refused:
+        read(content)
+    assert refused.value.code == "AMBIGUOUS_ROWS"
+    assert read(content, header=3) == [{"id": "T-1", "text": "fine"}]
 
 
 @pytest.mark.parametrize(
