@@ -187,13 +187,14 @@ class Runtime(HostApi):
         script: PathLike | Function | None = None,
         stored: bool = False,
         redo: Iterable[str] = (),
+        only: Iterable[str] | None = None,
         **terms: Any,
     ) -> RunHandle:
         """As `HostApi.resume`. `script` may also be a workflow function."""
         if not callable(script):
-            return super().resume(run_id, script=script, stored=stored, redo=redo, **terms)
+            return super().resume(run_id, script=script, stored=stored, redo=redo, only=only, **terms)
         with self._system.loader.functions.offering(script) as name:
-            return super().resume(run_id, script=name, stored=stored, redo=redo, **terms)
+            return super().resume(run_id, script=name, stored=stored, redo=redo, only=only, **terms)
 
     aresume = async_handle(resume)
 

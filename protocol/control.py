@@ -67,6 +67,9 @@ class ResumeRun(Message, frozen=True):
     script: str | None = None
     stored: bool = False
     redo: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    source: str | None = None
+    """In place of `script`, the text of a script that a model wrote."""
 
 
 class TakeUp(Message, frozen=True):

@@ -16,7 +16,7 @@ from .scripts import Budget, Fault
 from .tasks import Amount, EarlierUse, Price, RecordedFiles, TaskImage, TaskResult, Usage, WorktreePath
 from .teams.events import TeamEventData
 
-PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled", "cluster"]
+PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled", "cluster", "only"]
 RunLimit: TypeAlias = Literal["maxTokens", "maxCost", "maxAgents"]
 
 
@@ -249,6 +249,19 @@ class CacheHit(EventData, frozen=True, tag="cache-hit"):
     phase: str | None = None
     possibly_stale: bool = False
     """Whether it was requested after a child of this run may have changed files."""
+    kept: bool = False
+    """Whether the result answers an earlier prompt, options or model, and `--only` kept it."""
+
+
+class TasksPaired(EventData, frozen=True, tag="tasks-paired"):
+    """What `--only` decided for each request, by its cache key. It follows the run's first event."""
+
+    results: dict[str, str]
+    """The task whose result the request gets. Later linked runs keep to this, if that task succeeded."""
+    anew: tuple[str, ...]
+    """The selected requests."""
+    waiting: tuple[str, ...] = ()
+    """Those that an unfinished run never had answered. They start once the run has paused for them."""
 
 
 class QuestionAsked(EventData, frozen=True, tag="question-asked"):
@@ -467,6 +480,7 @@ RunEventData: TypeAlias = (
     | FilesRecorded
     | TaskStopped
     | CacheHit
+    | TasksPaired
     | QuestionAsked
     | QuestionAnswered
     | QuestionWithdrawn

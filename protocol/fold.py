@@ -229,6 +229,7 @@ def apply(state: RunState, record: StoredEvent) -> None:
         case (
             events.AgentMessaged()
             | events.AgentTimed()
+            | events.TasksPaired()
             | events.FilesRecorded()
             | events.ProviderAwaited()
             | events.BaselineRecorded()

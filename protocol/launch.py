@@ -147,6 +147,8 @@ class Launch(Data, frozen=True):
     """Feature flag: a task's list of tools may hold the standard ones that came after the first six. Such
     lists are part of cache keys, so runs stored before then resume without them, and without plugins and
     `Bash(pattern)`."""
+    only: tuple[str, ...] = ()
+    """The patterns of `--only`. The earlier tasks that they select are in `redo`."""
     fork: Fork | None = None
     """Set for a fork, and for the runs that resume it."""
 

@@ -12,25 +12,12 @@ from ...protocol import events
 from ...protocol.base import Json
 from ...protocol.batches.state import OpenBatch
 from ...protocol.events import StoredEvent
+from ...protocol.fold import RunState
 from ...protocol.tasks import TaskResult
 from ...protocol.turns import Entry, ToolRan
+from ..routing.call_payloads import TaskRequest
+from .latest_tasks import AskedTask, Hit, LatestTasks
 from .replay import Trail
-
-
-@dataclass(slots=True)
-class Hit:
-    """A cached task result or person's answer. Ranks order its start and end among all recorded events."""
-
-    run_id: str
-    start_rank: int
-    rank: int
-    result: TaskResult | None = None
-    answer: Json = None
-    messages: set[str] = field(default_factory=set[str])
-    """The messages that were sent to its child."""
-    missed: tuple[events.AbilityMissed, ...] = ()
-    timed_out: bool = False
-    """The answer is a question's default."""
 
 
 @dataclass(slots=True)
@@ -112,8 +99,21 @@ class Memo:
         ancestors: Iterable[Iterable[StoredEvent]] = (),
         redo: Collection[str] = (),
         conversation: Callable[[str, str], Sequence[Entry]] = lambda run_id, task_id: (),
+        correcting: bool = False,
     ) -> None:
-        """`ancestors` are the streams of earlier runs, oldest first. `conversation` is not called later."""
+        """`ancestors` are the streams of earlier runs, oldest first. `conversation` is not called later.
+
+        `correcting` is for a run with `--only`, which then needs `pair`.
+        """
+        self.latest = LatestTasks() if correcting else None
+        self.paired: events.TasksPaired | None = None
+        self._redo = frozenset(redo)
+        self._tasks: dict[str, Hit] = {}
+        """By id, every task that has ended, well or not."""
+        self._kept: set[str] = set()
+        """The ids of the results that have a pair."""
+        self._anew: set[str] = set()
+        self._waiting: set[str] = set()
         self._unfinished: dict[str, Unfinished] = {}
         self._hits: defaultdict[str, list[Hit | None]] = defaultdict(list)
         self._trails: dict[str, Trail] = {}
@@ -125,9 +125,9 @@ class Memo:
         for records in ancestors:
             for asks, calls in self._read(records).items():
                 self._overlay(self._hits[asks], calls)
-        self._forget(redo)
+        self._forget(self._redo)
         self._load(conversation)
-        self._ranks = sorted(hit.rank for hits in self._hits.values() for hit in hits if hit)
+        self._ranks = sorted({hit.rank for hits in self._hits.values() for hit in hits if hit})
         self._asked: set[int] = set()
 
     def __bool__(self) -> bool:
@@ -138,15 +138,63 @@ class Memo:
         hits = self._hits.get(asks, ())
         return hits[occurrence - 1] if occurrence <= len(hits) else None
 
-    def sharing_results(self, record: StoredEvent) -> StoredEvent:
-        """The same event. If it reused a result, it holds the memo's copy of that in place of its own."""
-        fact = record.fact
-        if (
-            isinstance(fact, events.CacheHit)
-            and (hit := self.find(fact.cache_key))
-            and hit.result == fact.result
-        ):
-            return replace(record, fact=replace(fact, result=hit.result))
+    def recall(self, cache_key: str, request: TaskRequest, state: RunState) -> Hit | None:
+        """The earlier result that a task gets, if any. One result never serves two tasks of a run."""
+        hit = self.find(cache_key) or self._by_name(cache_key, request.name, state)
+        return hit if hit and hit.result and hit.result.task_id not in state.tasks else None
+
+    def _by_name(self, cache_key: str, name: str, state: RunState) -> Hit | None:
+        """With `--only`, the result for a request that the pairing did not foresee."""
+        named = self.latest.by_name.get(name, ()) if self.latest and cache_key not in self._anew else ()
+        if len(named) != 1 or not (result := named[0].hit.result) or {name, result.task_id} & self._redo:
+            return None
+        # If it was paired under another request, and new answers have come since, it uses one of them.
+        return None if result.task_id in self._kept and state.ended.total() > state.hits else named[0].hit
+
+    def source_of(self, reuse: events.CacheHit) -> Hit | None:
+        hit = self._tasks.get(reuse.task_id)
+        return hit if hit and hit.result and hit.result.child_id == reuse.result.child_id else None
+
+    def holds(self, cache_key: str) -> bool:
+        """Whether `--only` leaves this task for a later resume. One that is in a batch is paid for."""
+        return cache_key in self._waiting and not ((left := self.unfinished(cache_key)) and left.batched)
+
+    def recorded_check(self, digest: int) -> Json:
+        """What stands in for the script's check. None in a real run, which does its checks afresh."""
+        return None
+
+    def pair(self, paired: events.TasksPaired) -> None:
+        """Give this run's requests the results that `--only` keeps, failures too."""
+        self.paired, self._kept = paired, set(paired.results.values())
+        self._anew, self._waiting = set(paired.anew), set(paired.waiting)
+        self._alias(paired, failures=True)
+        self._ranks = sorted(
+            {*self._ranks, *(self._tasks[id].rank for id in self._kept & self._tasks.keys())}
+        )
+
+    def _alias(self, paired: events.TasksPaired, failures: bool) -> None:
+        for key in (*paired.results, *paired.anew):
+            asks, occurrence = split_key(key)
+            hits, hit = self._hits[asks], self._tasks.get(paired.results.get(key, ""))
+            hits += [None] * (occurrence - len(hits))
+            hits[occurrence - 1] = hit if hit and hit.result and (failures or hit.result.succeeded) else None
+
+    def see_own(self, record: StoredEvent) -> StoredEvent:
+        """Take an event of the run that is being continued, and return it.
+
+        If it reused a result, it then holds the memo's copy of that in place of its own.
+        """
+        match fact := record.fact:
+            case events.RunStarted() if self.latest:
+                self.latest.begin_run(fact.rehearsal)
+            case events.TasksPaired():
+                self.pair(fact)
+            case events.RunPaused(cause="only"):
+                self._waiting = set()
+            case events.CacheHit() if (hit := self.source_of(fact)) and hit.result == fact.result:
+                return replace(record, fact=replace(fact, result=hit.result))
+            case _:
+                pass
         return record
 
     def successors(self) -> dict[str, TaskResult]:
@@ -217,6 +265,7 @@ class Memo:
         running: dict[str, str] = {}
         """By id, the names of the tasks that have not ended."""
         keys: dict[str, str] = {}
+        asked: list[AskedTask] = []
         batched: set[str] = set()
         unsaved: set[str] = set()
         inherited: dict[str, Unfinished] = {}
@@ -231,6 +280,13 @@ class Memo:
             by_id[id] = call = _Occurrence(occurrence, after, hit)
             by_asks[asks].append(call)
             return call
+
+        def note_task(fact: events.AgentStarted | events.CacheHit, name: str, hit: Hit) -> _Occurrence:
+            assert fact.call
+            self.last_task = max(self.last_task, task_number(fact.task_id))
+            if self.latest:
+                asked.append(AskedTask(fact.call.id, name, split_key(fact.cache_key)[0], hit))
+            return note(fact.task_id, fact.cache_key, fact.call.after, hit)
 
         def cut_short(id: str, name: str, only_if_waiting: bool) -> None:
             earlier = superseded.get(id)
@@ -247,6 +303,9 @@ class Memo:
 
         def ended(result: TaskResult) -> None:
             running.pop(result.task_id, None)
+            if not (ending and result.status == "stopped"):
+                self._tasks[result.task_id] = hit = by_id[result.task_id].hit
+                hit.result = result
             self._unfinished.pop(keys[result.task_id], None)
             if result.resumable or (ending and result.status == "stopped"):
                 cut_short(result.task_id, result.name, not result.resumable and ending != "failed")
@@ -254,6 +313,8 @@ class Memo:
         for record in records:
             now = next(self._clock)
             approvals.see(record.fact)
+            if self.latest:
+                self.latest.see(record)
             match fact := record.fact:
                 case events.RunEnding():
                     ending = fact.status
@@ -288,14 +349,13 @@ class Memo:
                         if call.hit.run_id == run_id:
                             call.hit.rank = now
                 case events.AgentStarted() if fact.call and fact.task_id not in by_id:
-                    note(fact.task_id, fact.cache_key, fact.call.after, Hit(run_id, now, now))
+                    note_task(fact, fact.name, Hit(run_id, now, now, asks=split_key(fact.cache_key)[0]))
                     keys[fact.task_id], running[fact.task_id] = fact.cache_key, fact.name
                     # However this child ends, an earlier run's conversation is now out of date.
                     superseded[fact.task_id] = self._unfinished.pop(fact.cache_key, None)
-                    self.last_task = max(self.last_task, task_number(fact.task_id))
                 case events.AgentCompleted(result=result) if result and result.succeeded:
                     call = by_id[fact.task_id]
-                    call.good, call.hit.result, call.hit.rank = True, result, now
+                    call.good, call.hit.rank = True, now
                     self._trails.pop(keys[fact.task_id], None)
                 case events.AgentCompleted(result=TaskResult(verification=report)) if report:
                     if report.mutation_evidence:
@@ -307,9 +367,14 @@ class Memo:
                     self._trails[keys[fact.task_id]] = trails[fact.task_id]
                 case events.CacheHit():
                     # Keep the original hit and its ranks. Use the event's copy if that run is gone.
-                    hit = self.find(fact.cache_key) or Hit(fact.from_run_id, now, now, fact.result)
-                    note(fact.task_id, fact.cache_key, fact.call.after, hit).good = True
-                    self.last_task = max(self.last_task, task_number(fact.task_id))
+                    if not (hit := self.source_of(fact)):
+                        asks = "" if fact.kept else split_key(fact.cache_key)[0]
+                        hit = Hit(fact.from_run_id, now, now, fact.result, asks=asks)
+                        self._tasks[fact.task_id] = hit
+                    note_task(fact, fact.result.name, hit).good = fact.result.succeeded
+                case events.TasksPaired():
+                    # These hold even if that run never reached them.
+                    self._alias(fact, failures=False)
                 case events.QuestionAsked(call=mark, cache_key=key) if mark and key:
                     questions[mark.id] = note(fact.question_id, key, mark.after, Hit(run_id, now, now))
                 case events.QuestionAnswered() if call := by_id.get(fact.question_id):
@@ -318,7 +383,7 @@ class Memo:
                 case events.RunStarted():
                     run_id = fact.run_id
                     # Drop the tasks that this run was told to redo, even if it never reached them.
-                    self._forget(fact.redo)
+                    self._forget(frozenset(fact.redo))
                 case events.AgentMessaged() if call := by_id.get(fact.task_id):
                     call.hit.messages.add(fact.content)
                 case events.AbilityMissed() if (
@@ -329,6 +394,8 @@ class Memo:
                     pass
         for id, name in running.items():
             cut_short(id, name, only_if_waiting=True)
+        if self.latest:
+            self.latest.add_run(asked)
         return by_asks
 
     @staticmethod

@@ -110,6 +110,8 @@ def open_stream(opening: Opening, now: int) -> Outbox:
         out.records.append(first)
         for folder, files in fork.files.items() if fork else ():
             out.record(events.FilesRecorded(folder, files))
+        if opening.memo.paired:
+            out.record(opening.memo.paired)
         for batch in opening.memo.batches.values():
             out.record(batch.plan())
             if batch.id:

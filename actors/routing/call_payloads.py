@@ -162,9 +162,13 @@ def read_agent(payload: Json, warn: Callable[[str], None], controls: bool) -> Ta
             fields[name] = value
     fields["prompt"] = prompt = call.prompt
     if "name" not in fields:
-        first_line = prompt.lstrip()[:200].partition("\n")[0].strip() if isinstance(prompt, str) else ""
-        fields["name"] = clip(first_line, 60) or "agent"
+        fields["name"] = default_name(prompt if isinstance(prompt, str) else "")
     return read("agent", fields, TaskRequest)
+
+
+def default_name(prompt: str) -> str:
+    """The name of a task with no label: the start of its prompt's first line."""
+    return clip(prompt.lstrip()[:200].partition("\n")[0].strip(), 60) or "agent"
 
 
 def _present(fields: dict[str, Json]) -> dict[str, Json]:

@@ -11,6 +11,7 @@ from ...protocol.tasks import WorktreePath
 from ...protocol.turns import Access
 from ..child.verifier import doubt_warning
 from ..core.io_waits import IoWaits
+from ..core.memo import Memo
 from ..core.outbox import Outbox
 from ..routing.check_permission import may_run
 from ..routing.route import allow_pattern, not_permitted
@@ -32,6 +33,7 @@ class Checks:
         launch: Launch,
         access: Access,
         files: FileRecorder,
+        memo: Memo,
     ) -> None:
         self._files = files
         self._out = out
@@ -40,11 +42,15 @@ class Checks:
         self._launch = launch
         self._access = access
         self._io = io
+        self._memo = memo
         self._rehearsed = RehearsedChecks(launch.check_outcome)
         self.running: set[int] = set()
         self.places: set[WorktreePath] = set()
 
     def request(self, check: Check, worktree: str | None, mark: CallMark) -> None:
+        if recorded := self._memo.recorded_check(mark.digest):
+            self._replies.news(mark.id, recorded)
+            return
         permitted = may_run(check, self._access)
         if self._launch.options.rehearsal:
             if not (permitted or self._access.attended):

@@ -57,6 +57,7 @@ RunMessage: TypeAlias = (
 
 # A script that loops on calls which cost it nothing would otherwise fill the disk.
 _MOST_IDLE_STEPS = 10_000
+_HELD = "a person, as --only is done. A resume starts the tasks that have never run ({:,} so far)."
 
 
 class RunDecisions:
@@ -97,7 +98,7 @@ class RunDecisions:
             approvals,
         )
         self._questions = questions = Questions(out, approvals, replies, io, memo, launch.options.rehearsal)
-        self.checks = Checks(out, replies, questions, io, launch, self.access, files)
+        self.checks = Checks(out, replies, questions, io, launch, self.access, files, memo)
         self.calls = ScriptCalls(out, replies, tasks, self.children, questions, self.checks, io)
         limits = settings.script_cpu_seconds, settings.script_memory_mb
         # The limit that the run began with: a replay must see what the script first saw.
@@ -343,8 +344,14 @@ class RunDecisions:
             elif not (self._has_children or self.admission.queued):
                 self._lifecycle.close()
                 self.script.close()
+        elif self._only_held_tasks_are_left():
+            self._lifecycle.pause_itself("only", _HELD.format(self._tasks.held))
         if (reason := self._lifecycle.draining) and not self._lifecycle.closed and self._at_rest():
             self._lifecycle.interrupt(reason)
+
+    def _only_held_tasks_are_left(self) -> bool:
+        idle = self.script.quiet and not (self._has_children or self.admission.queued)
+        return idle and len(self._replies.pending) == self._tasks.held
 
     def _at_rest(self) -> bool:
         script_rests = self.script.quiet or self.script.phase == "unstarted"

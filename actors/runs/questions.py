@@ -17,7 +17,8 @@ from ..core.approvals import Approvals
 from ..core.call_keys import Keys
 from ..core.effects import StartTimer
 from ..core.io_waits import IoWaits
-from ..core.memo import Hit, Memo
+from ..core.latest_tasks import Hit
+from ..core.memo import Memo
 from ..core.outbox import Outbox
 from ..routing.call_payloads import AskCall
 from .effects import PrepareQuestion

@@ -10,7 +10,8 @@ from ...protocol.launch import Launch
 from ...protocol.tasks import Setup, TaskImage
 from ...protocol.turns import Access
 from ..core.call_keys import Keys, fingerprint
-from ..core.memo import Hit, Memo, task_number
+from ..core.latest_tasks import Hit
+from ..core.memo import Memo, split_key, task_number
 from ..core.outbox import Outbox
 from ..core.replay import Bound, Replay
 from ..routing.call_payloads import TaskRequest, compose_prompt
@@ -50,6 +51,8 @@ class Tasks:
         self._last_number = max(memo.last_task, 0, *map(task_number, state.tasks))
         self._executed = len(state.tasks) - state.hits + (replay.retries.total() if replay else 0)
         self.asked = 0
+        self.held = 0
+        """How many tasks `--only` leaves for a later resume. Their calls stay pending."""
 
     def allow_retry(self) -> bool:
         """A retry is one more agent, within the run's limit."""
@@ -69,12 +72,15 @@ class Tasks:
             self._memo, request, prompt, fingerprint((given, images)) if images else given
         )
         phase = request.phase or phase
-        if (hit := self._memo.find(key)) and hit.result:
+        if (hit := self._memo.recall(key, request, self._state)) and hit.result:
             task_id, stale = hit.result.task_id, bool(self._state.writers)
-            self._out.record(CacheHit(task_id, key, hit.run_id, call, hit.result, phase, stale))
+            kept = hit.asks != split_key(key)[0]
+            self._out.record(CacheHit(task_id, key, hit.run_id, call, hit.result, phase, stale, kept))
             for missed in hit.missed:
                 self._out.record(missed)
             self._reply_from(self._state.tasks[task_id], call.id, op == "spawnAgent")
+        elif self._memo.holds(key):
+            self.held += 1
         elif self._manifest and self._executed >= self._manifest.max_agents:
             raise Refusal(
                 "MAX_AGENTS",
@@ -97,7 +103,8 @@ class Tasks:
             if not setup.worktree or setup.worktree_name:
                 # What a failed attempt changed is still there, and counts as this task's work.
                 task.trail = self._memo.trail_of(key)
-            if setup.kind == "model" and (left := self._memo.unfinished(key)):
+            left = self._memo.unfinished(key)
+            if setup.kind == "model" and left and left.task_id not in self._state.tasks:
                 # Under its old id, which names its worktree.
                 task.id, task.trail, task.began_in = left.task_id, left.trail, left.began_in
                 task.entries, task.lines = left.entries, len(left.entries)
@@ -155,7 +162,7 @@ class Tasks:
             self._replies.news(call, {"taskId": task.id, "name": task.name})
 
     def _hit_of(self, task: TaskState) -> Hit | None:
-        return self._memo.find(task.hit.cache_key) if task.hit else None
+        return self._memo.source_of(task.hit) if task.hit else None
 
     def _resolve(self, request: TaskRequest) -> tuple[str, int, str, Setup]:
         if self._manifest and self._manifest.read_only:

@@ -134,7 +134,14 @@ def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **gi
     "--script", metavar="FILE", help="Go on with this script, reusing the results of unchanged tasks."
 )
 @click.option("--stored", is_flag=True, help="Go on with the stored script, although its file has changed.")
-@click.option("--redo", metavar="NAME", multiple=True, help="Run this task again, although it completed.")
+@click.option("--redo", metavar="NAME", multiple=True, help="Run this task again. Repeats, and takes globs.")
+@click.option(
+    "--only",
+    metavar="NAME",
+    multiple=True,
+    help="Like --redo, but the other tasks keep their results even if their prompts or model have changed,"
+    " unless they use a changed answer.",
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would be reused, and what would run first.")
 @run_options
 @click.pass_obj
@@ -144,6 +151,7 @@ def resume(
     script: str | None,
     stored: bool,
     redo: tuple[str, ...],
+    only: tuple[str, ...],
     dry_run: bool,
     as_json: bool,
     metrics_port: int | None,
@@ -157,7 +165,7 @@ def resume(
     from ...host.api.host_api import resume_request
     from ...storage.reader import Reader
 
-    request = resume_request(Reader(root).find(run), script, stored, redo, terms_from(**given))
+    request = resume_request(Reader(root).find(run), script, stored, redo, terms_from(**given), only or None)
     if not dry_run:
         to_the_end(root, request, as_json, metrics_port)
         return

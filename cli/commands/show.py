@@ -111,6 +111,14 @@ def freshest(reader: Reader, run_id: str) -> Snapshot:
     return reader.snapshot(run_id)
 
 
+def _task_status(item: Item) -> str:
+    status = item.detail or ("stopped" if item.status == "cancelled" else item.status)
+    if not item.replayed:
+        return status
+    reuse = "kept" if item.kept else "reused"
+    return reuse if status == "completed" else f"{status}, {reuse}"
+
+
 def _run_text(run: Snapshot, reader: Reader) -> str:
     tasks = [item for item in run.process.items or () if item.kind == "agent"]
     placed = any(item.site for item in tasks)
@@ -118,8 +126,7 @@ def _run_text(run: Snapshot, reader: Reader) -> str:
         (
             item.id,
             item.phase or "-",
-            item.detail
-            or ("reused" if item.replayed else "stopped" if item.status == "cancelled" else item.status),
+            _task_status(item),
             "-" if item.token_usage is None else f"{item.token_usage:,}",
             "-" if item.duration_ms is None else duration(item.duration_ms),
             *([_where(item)] if placed else []),

@@ -51,7 +51,7 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
         case events.QuestionAnswered() if every_task:
             return f"answered {fact.question_id}"
         case events.CacheHit() if every_task:
-            return f"reused {one_line(fact.result.name, 80)} ({fact.task_id})"
+            return f"{'kept' if fact.kept else 'reused'} {one_line(fact.result.name, 80)} ({fact.task_id})"
         case events.AgentContinued() if every_task:
             return f"continued {one_line(state.tasks[fact.task_id].name, 80)} ({fact.task_id})"
         case script_events.PhaseStarted(name):
@@ -84,6 +84,8 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return f"check {evidence.status}: {one_line(' '.join(evidence.argv), 120)}"
         case events.RunPaused(cause="stalled"):
             return "pausing, as nobody in the team can act"
+        case events.RunPaused(cause="only"):
+            return "pausing, as --only is done and other tasks have never run"
         case events.RunPaused(cause="cluster"):
             return "pausing, as its cluster is gone"
         case events.RunPaused(cause=cause) if cause:

@@ -1,6 +1,7 @@
 """Formats a run's snapshot, its questions and a dry run as text."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from textwrap import indent
 from typing import TYPE_CHECKING
@@ -116,6 +117,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
     if run.resumed_from_run_id:
         kept = "its plans and accepted work" if run.team else count(cost.cache_hits, "result")
         lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")
+    if by_name := sum(item.kept for item in run.process.items or ()):
+        lines.append(f"Kept by --only, from an earlier prompt or model: {count(by_name, 'result')}")
     if cost.model_requests:
         unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
@@ -238,26 +241,46 @@ def dry_run_text(preview: "DryRun") -> str:
             f"Would keep {count(len(preview.reused), 'accepted work')}{_names(preview.reused)}\n"
             f"Still unfinished: {count(len(preview.first), 'work')}{_names(preview.first)}"
         )
+    same = tuple(item for item in preview.reused if not item.kept)
     lines = [
         f"{preview.run_id} {how[preview.how]}.",
-        f"Would reuse {count(len(preview.reused), 'result')}{_names(preview.reused)}",
+        f"Would reuse {count(len(same), 'result')}{_names(same)}",
     ]
+    if kept := tuple(item for item in preview.reused if item.kept):
+        lines.append(f"Would keep {count(len(kept), 'result')} of an earlier prompt or model{_names(kept)}")
     if batched := tuple(item for item in preview.first if item.detail == "batched"):
         lines.append(f"Would collect from open batches: {count(len(batched), 'task')}{_names(batched)}")
     first = tuple(item for item in preview.first if item.detail != "batched")
     lines.append(f"Would run first: {count(len(first), 'task')}{_names(first)}")
     lines += [f"Would ask: {one_line(question)}" for question in preview.questions]
     lines += [f"Would check: {one_line(check)}" for check in preview.checks]
-    if preview.first or preview.questions or preview.checks:
+    if only := preview.only:
+        groups = {
+            "Would run later": only.later,
+            "Would run only if they use a changed answer": only.undecided,
+            "Would leave for a later resume, as they have never run": only.waiting,
+        }
+        lines += [
+            f"{title}: {count(len(names), 'task')}{_listed(names)}"
+            for title, names in groups.items()
+            if names
+        ]
+        lines.append("A task that uses a changed answer runs again too. The others keep their results.")
+    elif preview.first or preview.questions or preview.checks:
         lines.append(
             "What comes after depends on those answers, and is reused where its prompt is unchanged."
         )
+    lines += [f"Warning: {one_line(warning, 500)}" for warning in preview.warnings]
     if preview.error:
         lines.append(f"The script would fail: {preview.error}")
     return "\n".join(lines)
 
 
 def _names(items: tuple[Item, ...], most: int = 40) -> str:
-    names = [one_line(item.title, 60, keep_end=True) for item in items[:most]]
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return _listed([item.title for item in items], most)
+
+
+def _listed(titles: Sequence[str], most: int = 40) -> str:
+    names = [one_line(title, 60, keep_end=True) for title in titles[:most]]
+    more = f" and {len(titles) - most:,} more" if len(titles) > most else ""
     return f": {', '.join(names)}{more}" if names else ""

@@ -158,14 +158,18 @@ class HostApi(ABC):
         script: PathLike | None = None,
         stored: bool = False,
         redo: Iterable[str] = (),
+        only: Iterable[str] | None = None,
         **terms: Any,
     ) -> RunHandle:
         """Resume a run, paying only for new work.
 
         A paused or interrupted run continues under its own id. After failures or a stop, or with another
         `script`, model or args, a new run is linked to it. A changed file needs `script` or `stored`.
+
+        `redo` and `only` take names, ids and globs of tasks to run again. With `only`, the other tasks keep
+        their results although their prompts or model have changed, unless they use a changed answer.
         """
-        request = resume_request(run_id, script, stored, redo, terms_of(**terms))
+        request = resume_request(run_id, script, stored, redo, terms_of(**terms), only)
         return self._handle(self.request(request).run_id)
 
     aresume = async_handle(resume)
@@ -268,11 +272,32 @@ def _count(value: object, name: str) -> int:
 
 
 def resume_request(
-    run_id: str, script: PathLike | None, stored: bool, redo: Iterable[str], terms: c.Terms
+    run_id: str,
+    script: PathLike | None,
+    stored: bool,
+    redo: Iterable[str],
+    terms: c.Terms,
+    only: Iterable[str] | None = None,
 ) -> c.ResumeRun:
-    names = (redo,) if isinstance(redo, str) else redo
+    chosen = () if only is None else _patterns(only, "only")
+    if only is not None and not chosen:
+        # Without it, every task with a changed prompt would run.
+        raise BadInput(
+            "BAD_CALL", "`only` is empty, so there is nothing to correct. Name a task, or leave it out."
+        )
     path = None if script is None else located(script)
-    return c.ResumeRun(terms, well_formed(run_id), path, stored, tuple(map(well_formed, names)))
+    return c.ResumeRun(terms, well_formed(run_id), path, stored, _patterns(redo, "redo"), chosen)
+
+
+def _patterns(given: object, name: str) -> tuple[str, ...]:
+    items = (
+        tuple(cast("Iterable[object]", given))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (given,)
+    )
+    if len(texts := [well_formed(item) for item in items if isinstance(item, str)]) < len(items):
+        raise BadInput("BAD_CALL", f"{name} takes tasks' names, ids or globs, as text.")
+    return tuple(texts)
 
 
 def located(target: PathLike) -> str:

@@ -1,35 +1,34 @@
 """`resume --dry-run`: play the script against what is stored, until it needs something new."""
 
-import shlex
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from queue import SimpleQueue
 
-from msgspec.structs import replace
-
-from ...actors.core import effects as e
-from ...actors.core.actor import now_ms
-from ...actors.core.driver import Driver
 from ...actors.core.opening import Opening
 from ...actors.routing.route import Roster
-from ...actors.runs import effects as run_effects
-from ...actors.runs.decisions import RunDecisions
-from ...actors.runs.io import serve_script
 from ...agents.project.definitions import load_agent_types
-from ...protocol.base import Data, Message
+from ...protocol.base import Data
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput
-from ...protocol.events import StoredEvent
-from ...protocol.messages import Committed, IoDone
-from ...protocol.ports import Script
-from ...protocol.scripts import Delivery, ScriptGone
 from ...protocol.settings import Settings
-from ...protocol.views.snapshot import Item, Snapshot, full_snapshot
+from ...protocol.views.snapshot import Item
 from ...storage.reader import Reader
-from ..scripts.engines import Engines
 from ..scripts.loader import ScriptLoader
+from .correction import Correction, plan_correction
+from .player import Player
 from .resume import ResumePlan, plan_resume
 from .run_plugins import plugins_of
+
+
+class OnlyOutlook(Data, frozen=True):
+    """With `--only`, the names of the tasks that are neither reused at once nor run first."""
+
+    later: tuple[str, ...]
+    """Selected, and asked for after the first new answers."""
+    undecided: tuple[str, ...]
+    """Not selected, and asked for after them. Each runs only if it uses a changed answer."""
+    waiting: tuple[str, ...]
+    """They have never run, and wait for a later resume."""
 
 
 class DryRun(Data, frozen=True):
@@ -47,6 +46,8 @@ class DryRun(Data, frozen=True):
     """How the script would fail before any of that."""
     team: bool = False
     """Then `reused` holds its accepted works, and `first` all that are unfinished."""
+    only: OnlyOutlook | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
@@ -64,10 +65,15 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
                 f"A dry run executes {launch.source.file}, which is Python with the host's full authority,"
                 " and this text of it has no grant. Read it, then pass --yes to allow this dry run.",
             )
+        correction = None
         if plan.how == "complete":
             seen, checks = reader.snapshot(launch.run_id), []
         else:
-            player = _Player(loader, plan, settings)
+            opening = _opening(plan, settings)
+            if launch.only and not plan.replay:
+                correction = plan_correction(loader, opening, settings)
+                opening = correction.opening
+            player = Player(loader, opening, settings)
             seen, checks = player.play(), player.checks
     tasks = [item for item in seen.process.items or () if item.kind == "agent"]
     return DryRun(
@@ -78,6 +84,8 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
         questions=tuple(question.text for question in seen.questions or ()),
         checks=tuple(checks),
         error=seen.error,
+        only=correction and _outlook(correction, tasks),
+        warnings=(seen.warnings or ()) if plan.how == "linked" else (),
     )
 
 
@@ -89,69 +97,24 @@ def _of_team(reader: Reader, run_id: str, how: str) -> DryRun:
     return DryRun(run_id, how, kept, left, (), (), team=True)
 
 
-class _Player:
-    """The `EffectHandler` of a dry run. No slot is granted, so no child starts, and no event is stored."""
+def _opening(plan: ResumePlan, settings: Settings) -> Opening:
+    launch = plan.launch
+    plugins = plugins_of(launch, Path(launch.workspace), lambda _: None)
+    roster = Roster(
+        launch.functions,
+        load_agent_types(launch.workspace, controls=launch.task_controls, plugins=plugins)[0],
+        tuple(settings.acp),
+        launch.tools,
+        launch.servers,
+        settings.free_agents,
+        plugin_root=plugins.own and plugins.own.root,
+        later_tools=launch.later_tools,
+    )
+    return Opening(launch, roster, (), plan.memo, plan.replay, approved=True)
 
-    def __init__(self, loader: ScriptLoader, plan: ResumePlan, settings: Settings) -> None:
-        self._launch = launch = replace(plan.launch, needs_approval=False)
-        plugins = plugins_of(launch, Path(launch.workspace), lambda _: None)
-        roster = Roster(
-            launch.functions,
-            load_agent_types(launch.workspace, controls=launch.task_controls, plugins=plugins)[0],
-            tuple(settings.acp),
-            launch.tools,
-            launch.servers,
-            settings.free_agents,
-            plugin_root=plugins.own and plugins.own.root,
-            later_tools=launch.later_tools,
-        )
-        self._loader, self._now = loader, now_ms()
-        opening = Opening(launch, roster, (), plan.memo, plan.replay)
-        self._logic = RunDecisions(opening, settings, str(loader.root), self._now)
-        self._engine = Engines(loader.io.loop, loader.functions, None, settings, loader.root)
-        self._inbox = SimpleQueue[Message]()
-        self._script: Script | None = None
-        self.checks: list[str] = []
 
-    def play(self) -> Snapshot:
-        logic, inbox = self._logic, self._inbox
-        driver = Driver(
-            self._launch, logic, self, inbox.put, lambda _: None, lambda _: inbox.put(Committed())
-        )
-        try:
-            while not inbox.empty() or (logic.script.phase == "running" and not logic.script.quiet):
-                message = inbox.get()
-                if isinstance(message, ScriptGone):
-                    self._script = None
-                driver.receive(message, self._now)
-            return full_snapshot(logic.state, logic.admission.queued.values())
-        finally:
-            if self._script:
-                self._script.close()
-                while not isinstance(inbox.get(), ScriptGone):
-                    pass
-
-    def committed(self, records: Sequence[StoredEvent]) -> None:
-        pass
-
-    def deliver(self, deliveries: list[Delivery]) -> None:
-        if self._script:
-            self._script.deliver(deliveries)
-
-    def carry_out(self, effect: e.Effect) -> None:
-        loader, answer = self._loader, self._inbox.put
-        match effect:
-            case run_effects.StartScript(boot):
-                self._script = self._engine.start(boot, answer)
-            case e.StartIo(call, run_effects.Vet()):
-                answer(IoDone(call, run_effects.Vetted()))
-            case e.StartIo(_, run_effects.RunCheck(check)):
-                self.checks.append(shlex.join(check.argv))
-            case e.StartIo(call, run_effects.WriteArtifact()):
-                answer(IoDone(call, "(not written in a dry run)"))
-            case e.StartIo(call, request) if isinstance(request, run_effects.ScriptIoRequest):
-                if isinstance(request, run_effects.ReadImages):
-                    request = replace(request, keep=False)
-                answer(loader.check(serve_script(loader, call, request, self._launch, self._logic.access)))
-            case _:
-                pass
+def _outlook(correction: Correction, reached: Sequence[Item]) -> OnlyOutlook:
+    ids = {item.id for item in reached}
+    later = Counter(correction.anew) - Counter(item.title for item in reached if item.status == "pending")
+    undecided = (result.name for result in correction.kept if result.task_id not in ids)
+    return OnlyOutlook(tuple(later.elements()), tuple(undecided), tuple(correction.waiting))

@@ -38,6 +38,7 @@ from ..project.inputs import workspace_at
 from ..project.settings import Project, settings_source
 from ..project.skills import clear_copies, skills_of
 from ..scripts.loader import LoadedScript
+from .correction import plan_correction
 from .limits import refuse_too_low
 from .named_types import vet_named_types
 from .resume import newest_of, plan_resume, same_work, wanted_launch
@@ -176,7 +177,7 @@ class Launcher:
         wanted, _ = wanted_launch(self._reader, self._loader, request, live=True)
         running = self._reader.launch(run_id)
         changed = with_options(running.options, request.terms.options) != running.options
-        if changed or request.redo or not same_work(wanted, running):
+        if changed or request.redo or request.only or not same_work(wanted, running):
             raise BadInput("RUN_IS_LIVE", f"{run_id} is still going, so it cannot be changed. Stop it first.")
         return Resumed(run_id, "lifted" if self._runs.ask(run_id, Resume) else "running")
 
@@ -317,17 +318,19 @@ class Launcher:
             self._loader.check(self._system.agents[setup.kind].vet(setup))
             if setup.kind == "model" and setup.model and options.max_cost is not None:
                 self._loader.check(self._system.vet_price(setup.model))
+        memo = Memo() if memo is None else memo
+        own_settings = settings if launch.base or project is not self._project else None
+        opening = Opening(launch, roster, tuple(notes), memo, replay, lift, terms.approved, roles)
+        opening = dataclasses.replace(opening, settings=own_settings, base=base)
+        if launch.only and not replay:
+            opening = plan_correction(self._loader, opening, self._settings, script.function).opening
         if script.function:
             self._loader.functions.by_run[launch.script_run_id] = script.function
         if just_before:
             just_before()
-        inherited = (
-            inheritance(self._reader, launch) if launch.cast and launch.ancestors and not replay else ()
-        )
-        memo = Memo() if memo is None else memo
-        own_settings = settings if launch.base or project is not self._project else None
-        opening = Opening(launch, roster, tuple(notes), memo, replay, lift, terms.approved, roles, inherited)
-        self._runs.start(dataclasses.replace(opening, settings=own_settings, base=base))
+        if launch.cast and launch.ancestors and not replay:
+            opening = dataclasses.replace(opening, inherited=inheritance(self._reader, launch))
+        self._runs.start(opening)
         return launch.run_id
 
     def _granted_since(self, launch: Launch) -> bool:

@@ -39,7 +39,14 @@ def refuse_too_low(
         return
     name, option, old = reached
     last, new = reader.launch(run_id), getattr(wanted.options, option)
-    if new is None or new >= old or request.redo or request.script or not same_work(wanted, last):
+    if (
+        new is None
+        or new >= old
+        or request.redo
+        or request.only
+        or request.script
+        or not same_work(wanted, last)
+    ):
         return
     if option == "max_agents":
         too_low = new < _refused_at_once(reader, run_id)

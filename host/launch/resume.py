@@ -1,6 +1,6 @@
 """Plans a resume: do nothing, continue the same run, or start a new run linked to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -13,9 +13,9 @@ from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
 from ...protocol.batches.state import OpenBatch
 from ...protocol.control import ResumeRun
-from ...protocol.errors import BadInput, suggest
+from ...protocol.errors import BadInput
 from ...protocol.events import Replied
-from ...protocol.fold import TERMINAL, lose_host
+from ...protocol.fold import TERMINAL, RunState, lose_host
 from ...protocol.launch import Launch, new_run_id, with_options
 from ...protocol.moves import with_new_paths
 from ...protocol.provider_keys import same_but_for_keys
@@ -27,6 +27,7 @@ from ...workflows.resolver import has_changed
 from ..project.inputs import workspace_at
 from ..project.run_files import vet_worktrees
 from ..scripts.loader import LoadedScript, ResumePlan, ScriptLoader
+from .correction import selected_by, unknown_task
 from .teams import plan_team_resume, resumed_team
 
 
@@ -54,7 +55,9 @@ def wanted_launch(
     workspace = workspace_at(named.workspace)
     if request.script is not None and request.stored:
         raise BadInput("BAD_CALL", "Give --script or --stored, not both.")
-    if request.script is not None:
+    if request.source is not None:
+        script = loader.read(request.source)
+    elif request.script is not None:
         script = loader.find(request.script, workspace)
     else:
         if not (request.stored or live):
@@ -64,6 +67,7 @@ def wanted_launch(
     launch = replace(
         named,
         source=script.source,
+        generated=named.generated or request.source is not None,
         options=with_options(named.options, terms.options),
         args=named.args if terms.args is UNSET else terms.args,
     )
@@ -119,7 +123,7 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
     if last.cast:
         return plan_team_resume(reader, settings, wanted, script)
     nested_edit = request.script is not None and any(map(has_changed, _nested_sources(reader, last)))
-    if same_work(wanted, last) and not (request.redo or nested_edit):
+    if same_work(wanted, last) and not (request.redo or request.only or nested_edit):
         brief = reader.brief(last.run_id)
         if brief.outcome and brief.outcome.status == "completed":
             return ResumePlan("complete", last, script, Memo())
@@ -127,7 +131,7 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
         if brief.status not in TERMINAL and brief.error is None:
             launch = replace(last, options=wanted.options)
             memo = _memo(reader, launch)
-            records = map(memo.sharing_results, reader.records(last.run_id, replay=True))
+            records = map(memo.see_own, reader.records(last.run_id, replay=True))
             replay = Replay(records, partial(reader.conversation, last.run_id))
             return ResumePlan("continued", launch, script, memo, replay)
     wanted = replace(wanted, origin=script.origin, catalog_name=script.name)
@@ -145,25 +149,30 @@ def _linked_launch(
     ended = earlier[-1]
     # Count the requests that were in flight too, even if this host was the last to write the run.
     lose_host(ended)
-    if request.redo:
-        names = {word for run in earlier for task in run.tasks.values() for word in (task.id, task.name)}
-        for name in set(request.redo) - names:
-            raise BadInput(
-                "UNKNOWN_TASK", f"--redo: {last.run_id} has no task '{name}'.{suggest(name, names)}"
-            )
     launch = replace(
         wanted,
         run_id=new_run_id(),
         source_run_id=None,
         key=None,
         ancestors=(*last.ancestors, last.run_id),
-        redo=request.redo,
         carried=last.carried + used_by(ended, settings.cost_currency),
         earlier=use_of(earlier),
     )
-    return launch, ended.batches
+    return with_selection(launch, request, earlier), ended.batches
+
+
+def with_selection(launch: Launch, request: ResumeRun, earlier: Sequence[RunState]) -> Launch:
+    """Set which of the earlier runs' tasks run again. `--only` may also name one that has never run."""
+    tasks = [task for run in earlier for task in run.tasks.values()] if request.redo or request.only else []
+    names, ids = dict.fromkeys(task.name for task in tasks), {task.id for task in tasks}
+    redo: list[str] = []
+    for pattern in (*request.redo, *request.only):
+        if not (found := selected_by(pattern, names, ids)) and pattern in request.redo:
+            raise unknown_task("--redo", earlier[-1].run_id, pattern, names)
+        redo += found
+    return replace(launch, redo=tuple(dict.fromkeys(redo)), only=request.only)
 
 
 def _memo(reader: Reader, launch: Launch) -> Memo:
     streams = (reader.records(id, replay=True) for id in launch.ancestors)
-    return Memo(streams, launch.redo, reader.conversation)
+    return Memo(streams, launch.redo, reader.conversation, bool(launch.only))

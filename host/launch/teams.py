@@ -100,7 +100,13 @@ def _is_model(name: str, settings: Settings) -> bool:
 
 
 def resumed_team(last: Launch, request: ResumeRun) -> Launch:
-    if request.script is not None or request.redo or request.terms.args is not UNSET:
+    if (
+        request.script is not None
+        or request.source
+        or request.redo
+        or request.only
+        or request.terms.args is not UNSET
+    ):
         raise BadInput("BAD_CALL", "A team has no script, args or tasks to redo. Use `team instruct`.")
     workspace_at(last.workspace)
     launch = replace(last, options=with_options(last.options, request.terms.options))

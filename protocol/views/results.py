@@ -24,6 +24,8 @@ class ResultRow(msgspec.Struct, frozen=True, rename="camel", gc=False, kw_only=T
     """Why it failed or was stopped."""
     repaired: bool
     reused: bool
+    kept: bool
+    """Reused by name with `--only`, although its prompt, options or model have changed."""
     reused_from: str | None
     """The run that did the work. The usage, cost and times are from there."""
     model: str | None
@@ -82,6 +84,7 @@ def _row(task_id: str, result: TaskResult, task: _Begun, hit: CacheHit | None) -
         error=result.stop_reason if result.status == "stopped" else result.error,
         repaired=result.repaired,
         reused=hit is not None,
+        kept=bool(hit and hit.kept),
         reused_from=hit.from_run_id if hit else None,
         model=result.model,
         usage=result.usage,

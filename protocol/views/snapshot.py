@@ -48,6 +48,8 @@ class Item(Data, frozen=True):
     """Its data came from a format repair."""
     detail: ItemDetail | None = None
     site: TaskSite | None = None
+    kept: bool = False
+    """It was reused by name, although its prompt, options or model have changed."""
 
 
 class Counts(Data, frozen=True):
@@ -261,7 +263,7 @@ def _next_step(
             return steps.AwaitProvider()
         case "stalled":
             return steps.InstructTeam()
-        case "cluster":
+        case "cluster" | "only":
             return steps.ResumeWork()
         case None:
             pass
@@ -396,6 +398,7 @@ def _agent_item(state: RunState, task: TaskState) -> Item:
         repaired=bool(result and result.repaired),
         detail=item_detail(state, task),
         site=site_of(task),
+        kept=bool(task.hit and task.hit.kept),
     )
 
 
