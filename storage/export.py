@@ -13,7 +13,6 @@ from ..protocol.base import Json
 from ..protocol.errors import CallboardError
 from ..protocol.limits import MIB
 from ..protocol.tasks import Usage
-from ..protocol.values import as_text
 from ..protocol.views.results import ResultRow
 
 FieldPath: TypeAlias = tuple[str, ...]
@@ -24,6 +23,7 @@ _MOST_FIELDS = 200
 _FIXED = ResultRow.__struct_encode_fields__
 _STRUCTURED, _USAGE = _FIXED.index("structured"), _FIXED.index("usage")
 _TOKENS = Usage.__struct_encode_fields__
+_AS_THEY_ARE = frozenset[type]((int, type(None)))
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff]*+(?!-\d+(\.\d+)?\Z)[=+\-@＝＋－＠]")
 
 
@@ -68,18 +68,19 @@ class FieldColumns:
 
     def _fields(self, structured: Json) -> dict[FieldPath, Json]:
         """An answer that is no object, or that has too many new fields, stays whole under the empty path."""
-        fields = {} if structured is None else dict(_leaves(structured, ()))
-        known = self._has_values
-        new = sum(path not in known for path in fields)
-        return {(): structured} if new and len(known) + new > self._most else fields
+        fields: dict[FieldPath, Json] = {}
+        if structured is not None:
+            _flatten(structured, (), fields)
+        new = len(fields.keys() - self._has_values.keys())
+        return {(): structured} if new and len(self._has_values) + new > self._most else fields
 
 
-def _leaves(value: Json, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
+def _flatten(value: Json, path: FieldPath, fields: dict[FieldPath, Json]) -> None:
     if isinstance(value, dict) and value:
         for key, inner in cast("dict[str, Json]", value).items():
-            yield from _leaves(inner, (*path, key))
+            _flatten(inner, (*path, key), fields)
     else:
-        yield path, value
+        fields[path] = value
 
 
 def csv_chunks(rows: Iterable[ResultRow], delimiter: str = ",") -> Iterator[str]:
@@ -108,14 +109,13 @@ def csv_chunks(rows: Iterable[ResultRow], delimiter: str = ",") -> Iterator[str]
     yield text.getvalue()
 
 
-def _cells(own: tuple[Json, ...], fields: Iterable[Json], tokens: Iterable[Json]) -> Iterator[object]:
-    return map(
-        _cell, (*own[:_STRUCTURED], *fields, *own[_STRUCTURED + 1 : _USAGE], *tokens, *own[_USAGE + 1 :])
-    )
+def _cells(own: tuple[Json, ...], fields: Iterable[Json], tokens: Iterable[Json]) -> list[object]:
+    values = (*own[:_STRUCTURED], *fields, *own[_STRUCTURED + 1 : _USAGE], *tokens, *own[_USAGE + 1 :])
+    return [value if type(value) in _AS_THEY_ARE else _cell(value) for value in values]
 
 
-def _cell(value: Json) -> object:
+def _cell(value: Json) -> str:
     """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
-    return value if value is None or type(value) is int else as_text(value)
+    if not isinstance(value, str):
+        return msgspec.json.encode(value).decode()
+    return value if value[:1].isalnum() or not _FORMULA.match(value) else f"'{value}"

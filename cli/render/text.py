@@ -78,8 +78,9 @@ def say_json(value: object, lines: bool = False) -> None:
 
 def say_json_lines(text: str) -> None:
     """Print JSON text that has its own line ends."""
-    escaped = _CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    _write(escaped.encode(), err=False, newline=False)
+    if not text.isascii() or "\x7f" in text:
+        text = _CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    _write(text.encode(), err=False, newline=False)
 
 
 def say_csv(text: str) -> None:
