@@ -5,19 +5,23 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pykka
 
 from ..protocol.batches.port import BatchProvider
+from ..protocol.evidence import Evidence
 from ..protocol.messages import Address, Assignment
-from ..protocol.ports import Agent, Engine, Resolver
+from ..protocol.ports import Agent, Engine, Resolver, Validators
 from ..protocol.settings import Settings
 from ..protocol.tasks import AgentKind
 from ..sandbox.checker.pool import Checker
+from ..sandbox.evidence.checks import run_check_with_output
 from ..sandbox.working_copy.setup import WorkingCopies
 from .io_loop import IoLoop
 from .shared_thread import SharedThread
+
+CheckRunner: TypeAlias = Callable[..., Awaitable[tuple[Evidence, str, str]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,9 @@ class ChildWiring:
     io: IoLoop
     checker: Checker
     agents: Mapping[AgentKind, Agent]
+    validators: Validators
+    run_check: CheckRunner = run_check_with_output
+    """Runs a workflow's checks. Only `callboard.testing` gives another."""
     working_copies: WorkingCopies = field(default_factory=WorkingCopies)
 
 

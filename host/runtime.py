@@ -10,12 +10,14 @@ from typing import Any, Self
 
 from prometheus_client import CollectorRegistry
 
+from ..actors.wiring import CheckRunner
 from ..agents.function import Task, is_async
 from ..protocol.control import Request, Start, TakeUp
 from ..protocol.errors import BadInput, CallboardError
 from ..protocol.fold import TERMINAL
 from ..protocol.questions import Question
 from ..protocol.values import well_formed
+from ..sandbox.evidence.checks import run_check_with_output
 from ..workflows.python.functions import Function
 from .api.async_forms import Undoings, async_form, off_loop, running_loop
 from .api.handle import RunHandle
@@ -47,6 +49,8 @@ class Runtime(HostApi):
     `loop` is the program's event loop, for async functions to run on. `async with` and `aopen` set it.
     """
 
+    _run_check: CheckRunner = staticmethod(run_check_with_output)
+
     def __init__(
         self,
         root: PathLike | None = None,
@@ -76,7 +80,7 @@ class Runtime(HostApi):
                 raise BadInput("BAD_SETTING", f"agents['{name}'] must be a function that takes a task.")
         self._has_async_functions = any(map(is_async, [*functions.values(), *tools, approver]))
         self._closing = threading.Lock()
-        self._system = system = ActorSystem(self.root, project, functions, tools)
+        self._system = system = ActorSystem(self.root, project, functions, tools, self._run_check)
         self._share(loop)
         self._runs = LiveRuns(system, Approver(approver, system) if approver else None)
         self._service = Service(system, self._runs, Launcher(system, self._runs, project))

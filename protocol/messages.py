@@ -199,6 +199,8 @@ class Assignment(Data, frozen=True):
     """`repairs` are the last that was said, so they belong to the conversation's last answer."""
     worker: str | None = None
     """The worker that runs it, if the host does not."""
+    validated_by: int | None = None
+    """The script's call, if its answer must pass that call's `Validators` too."""
 
 
 class StopChild(Message, frozen=True):

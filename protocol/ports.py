@@ -4,8 +4,8 @@ No plain method here may block, and any thread may call one. Coroutines run on t
 callback never blocks or raises, and may be called from any thread.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, TypeAlias
 
 from .base import Json, Permission
 from .scripts import Boot, Delivery, Fault, Inspection, ScriptReport
@@ -31,6 +31,11 @@ class Script(Protocol):
 
 class Engine(Protocol):
     def start(self, boot: Boot, report: Callable[[ScriptReport], None]) -> Script: ...
+
+
+Validators: TypeAlias = Callable[[str, int, Json], Awaitable[str]]
+"""Takes a run's id, the number of its script's call, and an answer that fits that call's schema. Gives what
+the validators of the call's own output model hold against the answer, or "". Raises if one of them breaks."""
 
 
 class Resolver(Protocol):

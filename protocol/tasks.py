@@ -295,5 +295,10 @@ class TaskResult(Data, frozen=True):
     """Whether a provider's error ended it, so that a linked run can continue its conversation."""
 
     @property
+    def output(self) -> Json:
+        """`structured`, or None. In a Python workflow, an instance of the task's `output_schema` model."""
+        return None if self.structured is UNSET else self.structured
+
+    @property
     def succeeded(self) -> bool:
         return self.status in ("completed", "completed_unverified")

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 import msgspec
@@ -45,8 +46,11 @@ def refuse_oversize(size: int, what: str) -> None:
         raise BadInput("VALUE_TOO_LARGE", f"{what} is larger than the limit of {MAX_VALUE_BYTES // MIB} MiB.")
 
 
-def plain_json(value: object, what: str) -> Json:
-    """Copy a Python value as JSON data, refusing what JSON would lose or a limit forbids."""
+def plain_json(value: object, what: str, convert: Callable[[object], object] | None = None) -> Json:
+    """Copy a Python value as JSON data, refusing what JSON would lose or a limit forbids.
+
+    `convert` gets each part of another type, and gives data in its place, or else the part itself.
+    """
     size = 0
 
     def copy(item: object, depth: int) -> Json:
@@ -78,6 +82,8 @@ def plain_json(value: object, what: str) -> Json:
             size += 4 * len(pairs)
             refuse_oversize(size, what)
             return {as_text(copy(key, depth + 1)): copy(each, depth + 1) for key, each in pairs}
+        if convert and (converted := convert(item)) is not item:
+            return copy(converted, depth)
         raise BadInput("VALUE_NOT_JSON", f"{what} holds a {type(item).__name__}, which is not JSON data.")
 
     copied = copy(value, 0)

@@ -19,7 +19,6 @@ from ...protocol.turns import Access
 from ...sandbox.checker.pool import Valid
 from ...sandbox.commands.background import TaskCommands
 from ...sandbox.evidence.baseline import Baseline, ChangedFiles, changes_since, excuse, take_baseline
-from ...sandbox.evidence.checks import run_check
 from ...sandbox.evidence.verification import assess
 from ...sandbox.git import worktrees
 from ...sandbox.merge.config_files import look_at_config_files
@@ -34,6 +33,7 @@ class ChildIo:
 
     def __init__(self, wiring: ChildWiring, assignment: Assignment, commands: TaskCommands | None) -> None:
         self._wiring, self._turn, self._commands = wiring, assignment.turn, commands
+        self._validated_by = assignment.validated_by
         recorded = assignment.baseline
         self._baseline = None if recorded is None else msgspec.convert(recorded, Baseline)
         self._changes = ChangedFiles({}, {})
@@ -60,10 +60,7 @@ class ChildIo:
             case e.TakeBaseline(access, watched):
                 return BaselineTaken(self._adopt(await asyncio.to_thread(take_baseline, access, watched)))
             case e.ValidateAnswer(schema, text, data):
-                result = await self._wiring.checker.validate(schema, text, data)
-                if isinstance(result, Valid):
-                    return m.SchemaChecked(result.value)
-                return m.SchemaChecked(problems=result.reason)
+                return await self._validate(schema, text, data)
             case e.Assess():
                 return await asyncio.to_thread(self._assess, request)
             case e.StartCheck():
@@ -79,6 +76,16 @@ class ChildIo:
                 return m.WorktreeSwept(await worktrees.remove_if_unchanged(workspace, worktree))
             case _:
                 assert_never(request)
+
+    async def _validate(self, schema: Json, text: str, data: Json) -> m.SchemaChecked:
+        result = await self._wiring.checker.validate(schema, text, data)
+        if not isinstance(result, Valid):
+            return m.SchemaChecked(problems=result.reason)
+        if (call := self._validated_by) and (
+            problems := await self._wiring.validators(self._turn.run_id, call, result.value)
+        ):
+            return m.SchemaChecked(problems=problems)
+        return m.SchemaChecked(result.value)
 
     async def _unless_cancelled(self, work: Coroutine[Any, Any, m.IoResult]) -> m.IoResult:
         task = asyncio.create_task(work)
@@ -109,7 +116,9 @@ class ChildIo:
         # A check may be there to test the task's server. With none, no file left in /tmp can help it pass.
         shared = self._commands.sandbox if self._commands and self._commands.running else None
         try:
-            evidence = await run_check(request.check, request.access, evidence_id, shared)
+            evidence, *_ = await self._wiring.run_check(
+                request.check, request.access, evidence_id, shared=shared
+            )
         except Refusal as refusal:
             return m.CheckRefused(refusal.message)
         own = evidence.status == "spawn-error" and await asyncio.to_thread(_is_workspace_script, evidence)

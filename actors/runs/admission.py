@@ -37,6 +37,7 @@ class OpenTask:
     setup_key: str
     cache_key: str
     call: CallMark
+    has_validators: bool = False
     wants_handle: bool = False
     """Its call is a `spawnAgent` that has not been answered."""
     waits: list[int] = field(default_factory=list[int])

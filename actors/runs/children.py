@@ -123,7 +123,15 @@ class Children:
         turn = replace(turn, steers=tuple(task.steers), shared_prefixes=shared, unanswered=task.unanswered)
         verified = trail.baseline, tuple(trail.tools_ran), tuple(trail.follow_ups)
         worker = self._state.tasks[task.id].worker
-        assignment = Assignment(turn, task.worktree_note_at, (), task.place, *verified, worker=worker)
+        assignment = Assignment(
+            turn,
+            task.worktree_note_at,
+            (),
+            task.place,
+            *verified,
+            worker=worker,
+            validated_by=task.call.id if task.has_validators else None,
+        )
         if task.stored:
             self._out.do(ReloadChild(assignment, self._state.tasks[task.id].first_entry))
         else:

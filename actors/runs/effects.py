@@ -97,6 +97,13 @@ class ReadImages(Data, frozen=True):
     keep: bool = True
 
 
+class ValidateReused(Data, frozen=True):
+    """Put an earlier run's answer to the `Validators` of a call. Gives their problems."""
+
+    call: int
+    value: Json
+
+
 class WriteArtifact(Data, frozen=True):
     name: str
     value: Json
@@ -113,4 +120,6 @@ ScriptIoRequest: TypeAlias = (
     LoadWorkflow | CheckArgs | ReadFile | RowsRequest | ReadImages | WriteArtifact | PrepareQuestion
 )
 """The requests that serve a script's call and take little time."""
-RunIoRequest: TypeAlias = Vet | RunCheck | Sweep | RecordFiles | BatchIoRequest | ScriptIoRequest
+RunIoRequest: TypeAlias = (
+    Vet | ValidateReused | RunCheck | Sweep | RecordFiles | BatchIoRequest | ScriptIoRequest
+)

@@ -23,7 +23,6 @@ from ...protocol.tasks import CHECKOUT, RecordedFiles, TaskImage, WorktreePath, 
 from ...protocol.turns import Access, WorktreeView
 from ...protocol.values import well_formed
 from ...sandbox.checker.pool import Checker, Invalid
-from ...sandbox.evidence.checks import run_check_with_output
 from ...sandbox.evidence.verification import precheck
 from ...sandbox.files.images import fit_image
 from ...sandbox.files.paths import Bounds, read_any, read_text
@@ -47,6 +46,7 @@ from .effects import (
     RunIoRequest,
     ScriptIoRequest,
     Sweep,
+    ValidateReused,
     Vet,
     Vetted,
     WriteArtifact,
@@ -76,6 +76,8 @@ async def perform(wiring: Wiring, call: int, request: RunIoRequest, launch: Laun
                 return IoDone(call, await _check(wiring, request, launch, access))
             case RecordFiles(place):
                 return IoDone(call, await _record(place, launch, access))
+            case ValidateReused():
+                return IoDone(call, await wiring.validators(launch.run_id, request.call, request.value))
             case Sweep():
                 return IoDone(call, await _sweep(request, launch.workspace))
             case _:
@@ -170,7 +172,7 @@ async def _check(wiring: Wiring, request: RunCheck, launch: Launch, access: Acce
                 launch.run_id, access, request.place, wiring.settings.worktree
             )
             access, warnings = copy.access, copy.warnings
-        evidence, stdout, stderr = await run_check_with_output(check, access, request.evidence_id)
+        evidence, stdout, stderr = await wiring.run_check(check, access, request.evidence_id)
     return CheckDone(evidence, stdout, stderr, warnings)
 
 

@@ -24,7 +24,15 @@ from ..routing import call_payloads
 from ..routing.call_payloads import read
 from .checks import Checks
 from .children import Children
-from .effects import CheckArgs, LoadWorkflow, ReadFile, ReadImages, ScriptIoRequest, WriteArtifact
+from .effects import (
+    CheckArgs,
+    LoadWorkflow,
+    ReadFile,
+    ReadImages,
+    ScriptIoRequest,
+    ValidateReused,
+    WriteArtifact,
+)
 from .questions import Questions
 from .replies import Replies
 from .tasks import Tasks
@@ -83,7 +91,8 @@ class ScriptCalls:
         """By call, the names of artifacts on their way to the disk."""
         self._polls: set[int] = set()
         self._task_calls = deque[_TaskAsked]()
-        """The first waits for its images to be read. The others wait behind it, to keep the calls' order."""
+        """The first waits for its images or its validators. The others wait behind it, to keep the order."""
+        self._validating = False
 
     def take(self, call: Call) -> None:
         mark = self._replies.pending[call.id] = mark_of(call)
@@ -167,9 +176,9 @@ class ScriptCalls:
                 raise Refusal("NOT_AVAILABLE", f"`{op}` is not available in this version of Callboard.")
 
     def _request_tasks(self) -> None:
-        while self._task_calls and not self._task_calls[0].request.images:
+        while self._task_calls and not (self._validating or self._task_calls[0].request.images):
             self._request_task(self._task_calls.popleft(), ())
-        if self._task_calls:
+        if self._task_calls and not self._validating:
             request, mark, *_ = self._task_calls[0]
             self.in_io.add(mark.id)
             keep = not self._tasks.rehearsed
@@ -196,9 +205,30 @@ class ScriptCalls:
 
     def _request_task(self, asked: _TaskAsked, images: tuple[TaskImage, ...]) -> None:
         try:
-            self._tasks.request(*asked, images)
+            if earlier := self._tasks.reuse_to_validate(asked.request, images):
+                self._task_calls.appendleft(asked)
+                self._validating = True
+                self.in_io.add(asked.mark.id)
+                request = ValidateReused(asked.mark.id, earlier.structured)
+                self._io.start(request, partial(self._reuse_validated, images))
+            else:
+                self._tasks.request(*asked, images)
         except Refusal as refusal:
             self._refuse(asked.mark.id, refusal)
+
+    def _reuse_validated(self, images: tuple[TaskImage, ...], done: IoDone) -> None:
+        asked, self._validating = self._task_calls.popleft(), False
+        self.in_io.discard(asked.mark.id)
+        if self._replies.closed:
+            return
+        # A validator that is itself broken is no reason to pay again.
+        if problems := done.value:
+            self._out.warn(f"{asked.request.name} runs again, since validators reject its answer: {problems}")
+        try:
+            self._tasks.request(*asked, images, reuse=not problems)
+        except Refusal as refusal:
+            self._refuse(asked.mark.id, refusal)
+        self._request_tasks()
 
     def _task(self, request: call_payloads.TaskCall) -> TaskState:
         if task := self._state.tasks.get(request.task_id):

@@ -1,13 +1,15 @@
 """A run's tasks, from the call that asks for one to its place in the queue, or to an earlier result."""
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ...agents.project.plugin_root import with_plugin_root
+from ...protocol.base import Json
 from ...protocol.errors import Refusal
 from ...protocol.events import CacheHit, CallMark, Warned
 from ...protocol.fold import TaskState
 from ...protocol.launch import Launch
-from ...protocol.tasks import Setup, TaskImage
+from ...protocol.tasks import Setup, TaskImage, TaskResult
 from ...protocol.turns import Access
 from ..core.call_keys import Keys, fingerprint
 from ..core.latest_tasks import Hit
@@ -63,16 +65,35 @@ class Tasks:
         self._executed += 1
         return True
 
-    def request(
-        self, request: TaskRequest, call: CallMark, phase: str | None, op: str, images: tuple[TaskImage, ...]
-    ) -> None:
-        prompt, note_at, setup_key, setup = self._resolve(request)
-        given = _result_key(setup, setup_key)
-        key = self._keys.peek_task(
+    def reuse_to_validate(self, request: TaskRequest, images: tuple[TaskImage, ...]) -> TaskResult | None:
+        """The earlier result that the request would get, if validators must see it first.
+
+        They are no part of the cache key, and may have changed. `--only` keeps results whatever has changed.
+        """
+        if not (self._memo and self._has_validators(request.output_schema)) or self._launch.only:
+            return None
+        prompt, _, setup_key, setup = self._resolve(request)
+        hit = self._memo.find(self._next_key(request, prompt, _result_key(setup, setup_key), images))
+        return hit.result if hit and hit.result and hit.result.structured is not UNSET else None
+
+    def _next_key(self, request: TaskRequest, prompt: str, given: str, images: tuple[TaskImage, ...]) -> str:
+        return self._keys.peek_task(
             self._memo, request, prompt, fingerprint((given, images)) if images else given
         )
+
+    def request(
+        self,
+        request: TaskRequest,
+        call: CallMark,
+        phase: str | None,
+        op: str,
+        images: tuple[TaskImage, ...],
+        reuse: bool = True,
+    ) -> None:
+        prompt, note_at, setup_key, setup = self._resolve(request)
+        key = self._next_key(request, prompt, _result_key(setup, setup_key), images)
         phase = request.phase or phase
-        if (hit := self._memo.recall(key, request, self._state)) and hit.result:
+        if reuse and (hit := self._memo.recall(key, request, self._state)) and hit.result:
             task_id, stale = hit.result.task_id, bool(self._state.writers)
             kept = hit.asks != split_key(key)[0]
             self._out.record(CacheHit(task_id, key, hit.run_id, call, hit.result, phase, stale, kept))
@@ -179,7 +200,12 @@ class Tasks:
             *self._admission.share(route(request, self._options, self._roster, self._access, self._out.warn)),
         )
 
+    def _has_validators(self, schema: Json) -> bool:
+        """Whether the schema may stand for a model. A rehearsal's placeholders could not pass validators."""
+        return schema is not None and self._launch.source.form == "python" and not self.rehearsed
+
     def _queue(self, task: OpenTask, op: str, answered: bool) -> None:
+        task.has_validators = self._has_validators(task.setup.output_schema)
         if task.setup.plugin_root:
             # Only now, so that the folder is no part of the cache key.
             root, at = self._roster.plugin_root or task.setup.plugin_root, task.worktree_note_at

@@ -3,6 +3,7 @@
 import dataclasses
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from ...actors.runs import effects as run_effects
 from ...actors.runs.decisions import RunDecisions
 from ...actors.runs.io import serve_script
 from ...protocol.base import Message
+from ...protocol.errors import CallboardError
 from ...protocol.events import StoredEvent
 from ...protocol.messages import Committed, IoDone
 from ...protocol.ports import Script
@@ -85,6 +87,11 @@ class Player:
                 self._script = self._engine.start(boot, answer)
             case e.StartIo(call, run_effects.Vet()):
                 answer(IoDone(call, run_effects.Vetted()))
+            case e.StartIo(call, run_effects.ValidateReused(asking, value)):
+                problems = ""
+                with suppress(CallboardError):
+                    problems = loader.check(self._engine.validate(self._launch.run_id, asking, value))
+                answer(IoDone(call, problems))
             case e.StartIo(_, run_effects.RunCheck(check)):
                 self.checks.append(shlex.join(check.argv))
             case e.StartIo(call, run_effects.WriteArtifact()):

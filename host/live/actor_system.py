@@ -14,7 +14,7 @@ from ...actors.semaphore.decisions import Slots
 from ...actors.shared_thread import SharedThread, address_of
 from ...actors.supervisor import PartLost, Shutdown, Supervisor
 from ...actors.teams.rehearsal import play
-from ...actors.wiring import Wiring
+from ...actors.wiring import CheckRunner, Wiring
 from ...agents.acp.agent import AcpAgent
 from ...agents.function import FunctionAgent
 from ...agents.model.agent import ModelAgent
@@ -52,6 +52,7 @@ class ActorSystem:
         project: Project,
         functions: Mapping[str, Callable[..., Any]],
         tool_functions: Sequence[Callable[..., Any]],
+        run_check: CheckRunner,
     ) -> None:
         threads = FunctionThreads()
         hosted = host_tools(tool_functions, threads)
@@ -106,6 +107,7 @@ class ActorSystem:
             notifier.send(Reader(root).notices())
             writer.on_notices = notifier.send
 
+            self._engines = Engines(loop, loader.functions, loader.grants, settings, root)
             self.cluster: Cluster | None = None
             if settings.ray:
                 self.cluster = self._join_cluster(stack, settings, servers, address_of(semaphore))
@@ -115,7 +117,9 @@ class ActorSystem:
                 settings=settings,
                 shared_thread=shared_thread,
                 io=loader.io,
-                engine=Engines(loop, loader.functions, loader.grants, settings, root),
+                engine=self._engines,
+                validators=self._engines.validate,
+                run_check=run_check,
                 resolver=loader.resolver,
                 checker=loader.checker,
                 agents=self.agents,
@@ -136,6 +140,7 @@ class ActorSystem:
         from ..cluster.gate import GateService
         from ..cluster.mcp import serve_mcp
         from ..cluster.travel.service import TravelService
+        from ..cluster.validators import serve_validators
         from ..cluster.web import serve_web
 
         io, lock_file = self.loader.io, self.loader.root / "workers.lock"
@@ -152,6 +157,7 @@ class ActorSystem:
             services=[
                 partial(serve_mcp, servers),
                 partial(serve_web, self._web.run),
+                partial(serve_validators, self._engines.validate),
                 partial(GateService, self._gate),
                 travel,
             ],

@@ -1,5 +1,6 @@
 """Reads and validates a user's inputs: settings, the workspace, and a run's args."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -7,8 +8,9 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
+from ...agents.outcomes import as_data
 from ...protocol.base import Json
 from ...protocol.errors import BadInput
 from ...protocol.limits import MAX_VALUE_BYTES, MIB
@@ -75,7 +77,16 @@ def script_args(args: object) -> Json:
         return UNSET
     if isinstance(args, str) and _meant_as_json(args := args.removeprefix("\ufeff")):
         return parse_json(args, "args")
-    return plain_json(args, "args")
+    try:
+        return plain_json(args, "args", _record_as_data)
+    except RecursionError:
+        raise BadInput("VALUE_TOO_DEEP", "args is nested too deeply, or holds itself.") from None
+
+
+def _record_as_data(value: object) -> object:
+    """Convert an instance of a pydantic model, a dataclass or a msgspec struct."""
+    is_record = dataclasses.is_dataclass(value) or isinstance(value, Struct) or hasattr(value, "model_dump")
+    return as_data(value, "args") if is_record and not isinstance(value, type) else value
 
 
 def args_from_flag(flag: str) -> Json:

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from ...actors.core.replay import Replay
+from ...protocol.base import Json
 from ...protocol.ports import Script
 from ...protocol.scripts import Boot, Delivery, ScriptReport
 from ...protocol.settings import Settings
@@ -13,6 +15,7 @@ from ...sandbox.quickjs_worker.engine import QuickJsEngine
 from ...storage.reader import Reader
 from ...workflows.python.engine import Program, PythonScript, execute
 from ...workflows.python.functions import Function, Functions, file_of, is_function
+from ...workflows.python.models import problems_with
 from .process_pool import Workers
 from .python_grants import Grants
 
@@ -37,6 +40,8 @@ class Engines:
         self._functions = functions
         self._grants = grants
         self._grace_seconds = settings.grace_seconds
+        self._python = WeakValueDictionary[str, PythonScript]()
+        """By run. A Run keeps its script after closing it, while its last answers are validated."""
 
     def start(self, boot: Boot, report: Callable[[ScriptReport], None]) -> Script:
         source = boot.source
@@ -53,7 +58,15 @@ class Engines:
             program = Program(file_of(function), lambda: function)
         else:
             program = Program(source.file, load)
-        return PythonScript(program, boot, report, self._io, self._sandbox, self._grace_seconds)
+        script = PythonScript(program, boot, report, self._io, self._sandbox, self._grace_seconds)
+        self._python[boot.stream] = script
+        return script
+
+    async def validate(self, run_id: str, call: int, value: Json) -> str:
+        """The `Validators` port."""
+        script = self._python.get(run_id)
+        model = script and script.output_models.get(call)
+        return await problems_with(model, value) if model else ""
 
 
 def _delivered(reader: Reader, run_id: str) -> list[Delivery]:

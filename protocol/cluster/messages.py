@@ -129,6 +129,13 @@ class WebCall(Data, frozen=True):
     arguments: dict[str, Json]
 
 
+class AnswerToValidate(Data, frozen=True):
+    run_id: str
+    call: int
+    value: Json
+
+
+VALIDATE = Method("validate", AnswerToValidate, str)
 CALL_WEB_TOOL = Method("web.call", WebCall, dict[str, Json])
 LIST_MCP_TOOLS = Method("mcp.list", int, McpListing)
 CALL_MCP_TOOL = Method("mcp.call", McpCall, dict[str, Json])

@@ -24,13 +24,6 @@ TAIL_CHARS = 2000
 _TAIL_BYTES = 4 * (TAIL_CHARS + 1)
 
 
-async def run_check(
-    check: Check, access: Access, evidence_id: str, shared: TaskSandbox | None = None
-) -> Evidence:
-    """Run a check and return its evidence. Its process group is gone afterwards, even on cancellation."""
-    return (await run_check_with_output(check, access, evidence_id, shared=shared))[0]
-
-
 async def run_check_with_output(
     check: Check,
     access: Access,
@@ -38,7 +31,10 @@ async def run_check_with_output(
     stream_bytes: int = OUTPUT_BYTES,
     shared: TaskSandbox | None = None,
 ) -> tuple[Evidence, str, str]:
-    """Also give the head and tail of stdout and stderr, about `stream_bytes` of each."""
+    """Run a check, and give its evidence, and about `stream_bytes` of the head and tail of each stream.
+
+    Its process group is gone afterwards, even on cancellation.
+    """
     cwd = await asyncio.to_thread(locate, check, access)
     before = await asyncio.to_thread(digests, check.artifacts, access)
     streams = {1: _Tally(), 2: _Tally()}

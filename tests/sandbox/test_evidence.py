@@ -13,7 +13,7 @@ from callboard.protocol.errors import Refusal
 from callboard.protocol.evidence import ArtifactState, Check, Digest, Verification
 from callboard.protocol.turns import Access
 from callboard.sandbox.evidence.baseline import MAX_NAMED, UNNAMED, changes_since, excuse, take_baseline
-from callboard.sandbox.evidence.checks import digests, run_check, run_check_with_output
+from callboard.sandbox.evidence.checks import digests, run_check_with_output
 from callboard.sandbox.evidence.verification import precheck
 from support.workspaces import commit, fifo, git, put, running
 
@@ -34,7 +34,7 @@ def sh(script, **fields):
 
 
 def evidence_of(check, access):
-    return asyncio.run(run_check(check, access, "e-1"))
+    return asyncio.run(run_check_with_output(check, access, "e-1"))[0]
 
 
 def digest(data):
@@ -128,7 +128,9 @@ def test_a_cancelled_check_leaves_no_process(access, folder):
     pipe = fifo(folder / "pipe")
 
     async def cancel():
-        task = asyncio.create_task(run_check(sh("sleep 600 & echo $! > pipe; wait"), access, "e-1"))
+        task = asyncio.create_task(
+            run_check_with_output(sh("sleep 600 & echo $! > pipe; wait"), access, "e-1")
+        )
         pid = int(await asyncio.to_thread(pipe.read_text))
         task.cancel()
         await asyncio.wait([task])

@@ -5,7 +5,7 @@ import dataclasses
 import sys
 from contextvars import ContextVar
 from pathlib import PurePath
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import msgspec
 
@@ -16,6 +16,12 @@ from ...protocol.scripts import Budget, Call, Delivery, Fault
 from ...protocol.values import plain_json
 from .errors import Places, WorkflowError
 from .loop import Loop
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+OutputModels: TypeAlias = "dict[int, type[BaseModel]]"
+"""By call, the model that was given as its `output_schema`."""
 
 PHASE: ContextVar[str | None] = ContextVar("callboard_phase", default=None)
 
@@ -57,7 +63,8 @@ def _opened(value: object) -> object:
 class Bridge:
     """Queues a workflow's calls and resolves them with the run's replies. Only its thread may use it."""
 
-    def __init__(self, loop: Loop, places: Places, budget: Budget) -> None:
+    def __init__(self, loop: Loop, places: Places, budget: Budget, models: OutputModels) -> None:
+        self._models = models
         self._loop = loop
         self.places = places
         self.budget = budget
@@ -74,9 +81,13 @@ class Bridge:
         self._outbox.append(Call(self._calls, op, msgspec.Raw(payload), self.delivered, phase, ignored))
         return reply
 
-    async def call(self, op: str, payload: Json, kind: Any = Any) -> Any:
+    async def call(
+        self, op: str, payload: Json, kind: Any = Any, model: "type[BaseModel] | None" = None
+    ) -> Any:
         """Make a call, and return the reply as a `kind`. It is a copy, so the run's data stays intact."""
         data = msgspec.json.encode(as_data(payload, "An argument of a `wf` call"))
+        if model:
+            self._models[self._calls + 1] = model
         reply = await self.send(op, data, PHASE.get())
         if fault := reply.fault:
             raise WorkflowError(fault.code, fault.message, fault.fatal)

@@ -18,10 +18,11 @@ from ...protocol.base import Json
 from ...protocol.ports import Engine
 from ...protocol.script_events import Unhandled
 from ...protocol.scripts import Boot, Delivery, Fault, Returned, ScriptGone, ScriptReport, Source, Step, Threw
-from .bridge import Bridge, as_data
+from .bridge import Bridge, OutputModels, as_data
 from .errors import Places, WorkflowError
 from .functions import accepts
 from .loop import Loop, new_loop
+from .models import typed_args
 from .nesting import Nesting
 from .workflow import Workflow
 
@@ -79,6 +80,7 @@ class PythonScript:
         self._nesting = Nesting(sandbox, boot)
         self._inbox = SimpleQueue[Sequence[Delivery] | Fault | None]()
         self._closed = self._leaving = self._told_end = False
+        self.output_models: OutputModels = {}
         self._ended: Returned | Threw | None = None
         self._thread = threading.Thread(target=self._live, name=f"callboard-{boot.source.name}", daemon=True)
         try:
@@ -137,7 +139,7 @@ class PythonScript:
         loop = new_loop(self._places, partial(self._inbox.put, None))
         with loop.running():
             try:
-                gone = self._serve(loop, Bridge(loop, self._places, self._boot.budget))
+                gone = self._serve(loop, Bridge(loop, self._places, self._boot.budget, self.output_models))
             except BaseException as error:
                 gone = ScriptGone(self._places.describe(error))
             self._on_io(self._leave, gone)
@@ -180,7 +182,9 @@ class PythonScript:
         try:
             function = self._program.load()
             wf = Workflow(line, self._nesting, self._boot.run_id, self._args())
-            result = await (function(wf, self._args()) if accepts(function, 2) else function(wf))
+            result = await (
+                function(wf, typed_args(function, self._args())) if accepts(function, 2) else function(wf)
+            )
             self._ended = Returned(as_data(result, "The result"))
         except BaseException as error:
             self._ended = Threw(self._places.describe(error))

@@ -27,7 +27,9 @@ class VerificationOptions(TypedDict, total=False):
     checks: Sequence[CheckOptions]
 
 
-class TaskOptions(TypedDict, total=False):
+class OtherTaskOptions(TypedDict, total=False):
+    """All but `output_schema`, which decides the type of the result."""
+
     name: str
     """By default, the prompt's first line."""
     phase: str
@@ -49,7 +51,6 @@ class TaskOptions(TypedDict, total=False):
     verification: VerificationOptions
     tools: Sequence[str]
     disallowed_tools: Sequence[str]
-    output_schema: dict[str, Json] | type
     timeout_ms: float
     retries: int
     max_turns: int
@@ -58,6 +59,10 @@ class TaskOptions(TypedDict, total=False):
     seed: int
     batch: bool
     images: Sequence[str]
+
+
+class TaskOptions(OtherTaskOptions, total=False):
+    output_schema: dict[str, Json] | type
 
 
 _INNER: dict[str, type] = {"verification": VerificationOptions, "checks": CheckOptions}

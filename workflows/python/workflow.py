@@ -19,8 +19,18 @@ from ...protocol.values import clip, well_formed
 from .bridge import PHASE, Bridge, as_data
 from .errors import WorkflowError, misuse
 from .fanout import advance, as_stage, items_of
+from .models import TypedResult, as_model
 from .nesting import Nesting
-from .types import Artifact, CheckResult, Synthesis, TaskHandle, TaskOptions, TaskSnapshot, camel_case
+from .types import (
+    Artifact,
+    CheckResult,
+    OtherTaskOptions,
+    Synthesis,
+    TaskHandle,
+    TaskOptions,
+    TaskSnapshot,
+    camel_case,
+)
 
 T = TypeVar("T")
 
@@ -72,11 +82,21 @@ class Workflow:
         self.run_id = run_id
         self.args = args
         self.budget = TokenBudget(line)
+        self._models: dict[str, Any] = {}
+        """By task, its output model."""
 
-    async def run_agent(self, prompt: str, **options: Unpack[TaskOptions]) -> TaskResult | None:
+    @overload
+    async def run_agent(
+        self, prompt: str, *, output_schema: type[T], **options: Unpack[OtherTaskOptions]
+    ) -> TypedResult[T] | None: ...
+
+    @overload
+    async def run_agent(self, prompt: str, **options: Unpack[TaskOptions]) -> TaskResult | None: ...
+
+    async def run_agent(self, prompt: str, **options: Any) -> TaskResult | None:
         """Run a task to its end. Gives None if it failed, was stopped or could not start."""
         try:
-            result = await self._result("runAgent", _task("run_agent()", prompt, options))
+            result = self._as_given(await self._start("runAgent", "run_agent()", prompt, options, TaskResult))
         except WorkflowError as error:
             if error.fatal:
                 raise
@@ -85,7 +105,7 @@ class Workflow:
 
     async def spawn_agent(self, prompt: str, **options: Unpack[TaskOptions]) -> TaskHandle:
         """Return once the task has started."""
-        return await self._line.call("spawnAgent", _task("spawn_agent()", prompt, options), TaskHandle)
+        return await self._start("spawnAgent", "spawn_agent()", prompt, options, TaskHandle)
 
     async def wait(self, task: TaskHandle | str, *, timeout_ms: float | None = None) -> TaskResult:
         """Give the task's result, of any status. After a timeout the task goes on."""
@@ -244,9 +264,20 @@ class Workflow:
             "readRows", options | {"path": path, "encoding": encoding, "bigIntegers": True}
         )
 
+    async def _start(self, op: str, what: str, prompt: str, options: Any, kind: type[T]) -> T:
+        model = as_model(options.get("output_schema"))
+        reply = await self._line.call(op, _task(what, prompt, options), kind, model)
+        if model:
+            self._models[reply.task_id] = model
+        return reply
+
     async def _result(self, op: str, payload: Json) -> TaskResult:
-        result: TaskResult = await self._line.call(op, payload, TaskResult)
-        return replace(result, structured=None) if result.structured is UNSET else result
+        return self._as_given(await self._line.call(op, payload, TaskResult))
+
+    def _as_given(self, result: TaskResult) -> TaskResult:
+        if result.structured is UNSET:
+            return replace(result, structured=None)
+        return TypedResult.of(result, model) if (model := self._models.get(result.task_id)) else result
 
 
 def _task(what: str, prompt: object, options: TaskOptions) -> dict[str, Json]:

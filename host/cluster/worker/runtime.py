@@ -32,6 +32,7 @@ from ..identity import own_build
 from ..mcp import HostMcpServers
 from ..process import framed, read_packets
 from ..travel.workspaces import TravellingWorkspaces
+from ..validators import relayed_validators
 from ..web import relayed_web_tools
 from .children import HostedChildren, why_unconfined
 from .folders import Folders
@@ -119,6 +120,7 @@ class _Worker:
             io=self._io,
             checker=checker,
             agents={"model": models},
+            validators=relayed_validators(peer),
             working_copies=working_copies,
         )
         children.serve(wiring, workspaces)
