@@ -19,6 +19,7 @@ Timeout: TypeAlias = Annotated[
     float, Field(ge=0, le=3600, description="When it is over the call returns, and the run goes on.")
 ]
 Offset: TypeAlias = Annotated[int, Field(ge=0, description="Where to go on in a reply that was cut.")]
+TaskPatterns: TypeAlias = Annotated[list[str] | None, Field(description="Tasks' names, ids or globs.")]
 
 
 def catalog_name(name: str) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeAlias, get_args
 
 import msgspec
 from mcp.server.mcpserver import Context
+from msgspec.structs import replace
 from pydantic import Field
 
 from ...protocol.catalog import Scope
@@ -20,9 +21,10 @@ from ...protocol.values import clip, well_formed
 from ...protocol.views.results import matches
 from ...storage.results import result_rows
 from ...storage.transcript import task_detail
+from ..api.host_api import resume_request, terms_of
 from ..operations.catalog import Library
 from . import results
-from .arguments import WAIT_SECONDS, Args, Offset, Timeout, Wait, catalog_name
+from .arguments import WAIT_SECONDS, Args, Offset, TaskPatterns, Timeout, Wait, catalog_name
 from .author_tool import Drafter
 from .elicitation import Person
 from .policy import McpPolicy
@@ -50,7 +52,7 @@ _TAKES: dict[Action, tuple[str, ...]] = {
     "resume": ("target",),
     "stop": ("target", "value"),
     "rerun": ("target", "args", "wait", "timeout_seconds"),
-    "resume-run": ("target", "args", "wait", "timeout_seconds"),
+    "resume-run": ("target", "args", "source", "only", "redo", "wait", "timeout_seconds"),
     "save": ("target", "name", "scope", "force", "timeout_seconds"),
     "revise": ("target", "value", "args", "wait", "timeout_seconds"),
     "rename-saved": ("target", "name", "scope", "timeout_seconds"),
@@ -79,6 +81,9 @@ class _Call:
     value: str | None
     scope: Scope | None
     force: bool
+    source: str | None
+    only: list[str] | None
+    redo: list[str] | None
 
     def needs(self, argument: Literal["target", "name", "value"]) -> str:
         if not (given := getattr(self, argument)):
@@ -123,6 +128,9 @@ class ManageTool:
         older_than_days: Annotated[float | None, Field(ge=0, le=1e6)] = None,
         dry_run: bool = False,
         offset: Offset = 0,
+        source: Annotated[str | None, Field(description="A changed script to go on with.")] = None,
+        only: TaskPatterns = None,
+        redo: TaskPatterns = None,
     ) -> str:
         """Look at, steer and keep runs (of teams too) and saved workflows. Each action with its arguments:
 
@@ -132,13 +140,16 @@ class ManageTool:
         task(target, name) for one agent's conversation; source(target) for a run's or a workflow's script;
         logs(target) for what its script logged; artifact(target, name), or without a name to list them.
         Steer: pause(target); resume(target) lifts a pause; stop(target, value); rerun(target, args, wait)
-        starts afresh; resume-run(target, args, wait) goes on and keeps finished work.
+        starts afresh; resume-run(target, args, source, redo, only, wait) goes on and keeps finished work.
+        `redo` runs those tasks again. So does `only`, and the other tasks then keep their results although
+        their prompts have changed, unless they use a changed answer.
         Keep: save(target run, name, scope, force to replace); revise(target workflow, value, wait) has a
         model draft a changed script, and saves nothing; rename-saved(target, name, scope);
         rename-run(target, value); delete-saved(target, scope); delete-run(target, force);
         prune(keep, older_than_days, dry_run). Whatever replaces or deletes asks the person first.
         """
-        call, person = _Call(action, target, name, value, scope, force), Person(context, timeout_seconds)
+        call = _Call(action, target, name, value, scope, force, source, only, redo)
+        person = Person(context, timeout_seconds)
         _refuse_others(
             action,
             target=target,
@@ -153,6 +164,9 @@ class ManageTool:
             older_than_days=older_than_days is not None,
             dry_run=dry_run,
             offset=offset,
+            source=source,
+            only=only,
+            redo=redo,
         )
         if action == "prune" and offset and not dry_run:
             raise BadInput("BAD_CALL", "'prune' takes offset only with dry_run, and was not carried out.")
@@ -183,11 +197,18 @@ class ManageTool:
             case "rerun":
                 return self._policy.rerun(call.needs("target"), args=args).id
             case "resume-run":
-                return self._policy.resume(self._run(call), args=args).id
+                return self._resume(call, args)
             case "revise":
                 return self._drafter.revise(catalog_name(call.needs("target")), call.needs("value"), args)
             case _:
                 return self._run(call)
+
+    def _resume(self, call: _Call, args: object) -> str:
+        # Some clients send every default. With a new script, an empty `only` must not run every task.
+        only = call.only if call.source else call.only or None
+        request = resume_request(self._run(call), None, False, call.redo or (), terms_of(args), only)
+        source = well_formed(call.source) if call.source else None
+        return self._policy.request(replace(request, source=source)).run_id
 
     def _read(self, call: _Call) -> object:
         if call.action == "runs":

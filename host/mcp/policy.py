@@ -133,7 +133,8 @@ class McpPolicy(Client):
         run_id = newest_of(self.reader, self.reader.find(request.run_id))
         self._refuse_to_lift(run_id)
         terms = self._terms(request.terms, {}, self.reader.launch(run_id).source.form == "python")
-        resumed: c.Resumed = self.host.request(c.ResumeRun(terms, run_id, stored=True))
+        request = replace(request, terms=terms, run_id=run_id, script=None, stored=True)
+        resumed: c.Resumed = self.host.request(request)
         if resumed.how not in ("running", "complete"):
             self.resumer.mark(resumed.run_id)
         return resumed
