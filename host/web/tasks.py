@@ -54,6 +54,8 @@ class TaskRow(Data, frozen=True):
     note: str | None = None
     """What it waits for, or why it failed."""
     detail: ItemDetail | None = None
+    kept: bool = False
+    """It was reused although its prompt, options or model have changed."""
 
 
 class TasksQuery(Query, frozen=True):
@@ -235,6 +237,7 @@ def _row(trace: Trace, task: TaskState) -> TaskRow:
         usage=usage_row(task.spend),
         note=note and clip(note, 300),
         detail=item_detail(trace.state, task),
+        kept=bool(task.hit and task.hit.kept),
     )
 
 

@@ -77,6 +77,7 @@ export function Task({ runId, id, tab = "conversation" }) {
                 <Notice tone="reused">
                   This result was reused, at no cost, from{" "}
                   <Link to={["task", detail.replayedFrom, task.taskId]}>{shortId(detail.replayedFrom)}</Link>.
+                  {task.kept && " It was kept by name, and answers an earlier prompt or model."}
                 </Notice>
               )}
               {events

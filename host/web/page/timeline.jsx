@@ -92,7 +92,7 @@ function Bars({ id, page: { items, until } }) {
                 {task.started ? <Link to={["task", id, task.taskId]}>{task.name}</Link> : task.name}
               </Label>
             </span>
-            <Badge state={task.detail ?? task.status} />
+            <Badge state={task.detail ?? (task.kept && task.status === "replayed" ? "kept" : task.status)} />
             <span class="lane">
               {task.spans.map(({ kind, start, end }) => (
                 <i

@@ -79,7 +79,7 @@ const TONES = {
   ],
   claim: ["produced"],
   bad: ["refused", "failed", "denied", "rejected", "invalidated", "timeout", "spawn-error"],
-  reused: ["replayed"],
+  reused: ["replayed", "kept"],
 };
 const LABELS = {
   completed_unverified: "unverified",
