@@ -246,7 +246,7 @@ def to_the_end(
     from ...host.join_or_host import JoinOrHost
     from ...storage.reader import Reader
     from ..foreground.consent import obtain_consent
-    from ..foreground.wait import attend, report
+    from ..foreground.wait import GATE_FAILED, attend, report
 
     base, untrusted = _trust_of(root, request)
     if not consented:
@@ -281,7 +281,8 @@ def to_the_end(
             final = host.get(run_id).snapshot()
             again = "--redo NAME runs a task again, and `rerun` all of them."
             say(f"Nothing is left to do. {'`rerun` starts afresh.' if final.team else again}", err=True)
-            report(final, Reader(root), as_json)
+            if report(final, Reader(root), as_json) == GATE_FAILED:
+                raise SystemExit(GATE_FAILED)
         else:
             raise SystemExit(attend(host, run_id, ours=how != "running", since=since, as_json=as_json))
 

@@ -11,14 +11,18 @@ from ...host.join_or_host import JoinOrHost
 from ...protocol.control import Steering
 from ...protocol.errors import CallboardError, HostGone
 from ...protocol.fold import TERMINAL
+from ...protocol.views.review import review_of
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
 from ..group import quiet_asked, ray_asked, slots_asked
+from ..render.review_formats import format_asked, say_review
 from ..render.summary import next_step_text, result_text, status_of, summary
 from ..render.text import command_for, count, say, say_json
 from .ask import Prompter
 from .follow import EventPrinter
 
+GATE_FAILED = 5
+"""The exit status of a review with a finding as severe as its `--fail-on`."""
 _TICK_SECONDS = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -58,8 +62,16 @@ def report(final: Snapshot, reader: Reader, as_json: bool) -> int:
     with suppress(BrokenPipeError):
         if as_json:
             say_json(final.to_json())
+        elif form := format_asked():
+            say_review(final, form)
         elif final.status == "completed":
             say(result_text(final))
+    return exit_status(final)
+
+
+def exit_status(final: Snapshot) -> int:
+    if (review := review_of(final)) and review.blocking:
+        return GATE_FAILED
     return {"completed": 0, "partial": 3}.get(status_of(final), 1)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text
 from ...protocol.views import next_step as steps
 from ...protocol.views.next_step import LIMIT_FLAGS
+from ...protocol.views.review import review_of
 from ...protocol.views.snapshot import Cost, Item, Snapshot
 from ...storage.reader import Reader
 from .batches import open_batches_text
@@ -42,10 +42,8 @@ def tokens_of(cost: Cost) -> str:
 
 
 def result_text(run: Snapshot) -> str:
-    if run.workflow == "scoped-review":
-        # A user's script may have the same name and a different result.
-        with suppress(KeyError, TypeError):
-            return review_text(run.result)
+    if review := review_of(run):
+        return review_text(review)
     return run.result if isinstance(run.result, str) else pretty_json(run.result)
 
 

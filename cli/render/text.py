@@ -17,7 +17,9 @@ from ...protocol.values import clip
 
 _UNSAFE = r"\x7f-\x9f\u202a-\u202e\u2066-\u2069"
 _CONTROL = re.compile(rf"[\x00-\x08\x0b-\x1f{_UNSAFE}]")
-_CONTROL_IN_JSON = re.compile(f"[{_UNSAFE}]")
+# `##[` starts a command of GitHub Actions anywhere in a line, and `::` at its start.
+_CONTROL_IN_JSON = re.compile(rf"[{_UNSAFE}]|(?<=##)\[")
+_ACTIONS_COMMAND = re.compile(r"(?m)##(?=\[)|^[^\S\n]*:(?=:)")
 
 
 class OutputLost(click.ClickException):
@@ -51,8 +53,13 @@ def stdout_for_results() -> Generator[None]:
         _results.pop()
 
 
+def inert_in_actions(text: str) -> str:
+    """In a job of GitHub Actions, break up what the runner would take for a command in the job's log."""
+    return _ACTIONS_COMMAND.sub(r"\g<0> ", text) if os.environ.get("GITHUB_ACTIONS") == "true" else text
+
+
 def say(text: str, err: bool = False) -> None:
-    _write(safe(text), err)
+    _write(inert_in_actions(safe(text)) if err else safe(text), err)
 
 
 def _write(text: str | bytes, err: bool, newline: bool = True) -> None:

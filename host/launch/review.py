@@ -11,6 +11,7 @@ from ...protocol.control import Request, Start
 from ...protocol.errors import BadInput, Refusal
 from ...protocol.turns import Access
 from ...protocol.values import well_formed
+from ...protocol.views.review import SEVERITIES, Severity
 from ...sandbox.files.secret_files import closed_files
 from ...sandbox.git.plumbing import Git
 from ...workflows.catalog import REVIEW
@@ -35,6 +36,7 @@ def review_args(
     test_evidence: Iterable[str] = (),
     focus: str | None = None,
     untrusted: bool = False,
+    fail_on: Severity | None = None,
 ) -> Json | None:
     """Return the args, or None for an empty diff. Blocks, and raises `BadInput` if there can be no review.
 
@@ -45,6 +47,8 @@ def review_args(
         raise BadInput("BAD_CALL", "A review takes a base or a commit, but not both.")
     if risk not in get_args(Risk):
         raise BadInput("BAD_CALL", "A review's risk is low, medium or high.")
+    if fail_on is not None and fail_on not in SEVERITIES:
+        raise BadInput("BAD_CALL", "A review's fail_on is critical, high, medium or low.")
     folder = workspace_at(workspace)
     set_aside_tampering(folder)
     try:
@@ -54,12 +58,10 @@ def review_args(
             own = trusted.settings_folder(folder)
             secrets = load_settings(own, {"untrusted": untrusted or None}).secrets
             closed = closed_files(Access(str(folder), "read", secrets=secrets, deny=load_deny_rules(own)))
-            changes = capture(
-                trusted, compared, lambda name: bool(closed.why_unreadable(str(git.top / name)))
-            )
+            diff = capture(trusted, compared, lambda name: bool(closed.why_unreadable(str(git.top / name))))
     except Refusal as refusal:
         raise BadInput(refusal.code, f"There is no diff to review. {refusal.message}") from None
-    if not changes:
+    if not (changes := diff.changes):
         return None
     return {
         "base": compared.base,
@@ -71,7 +73,9 @@ def review_args(
         "testEvidence": _texts(test_evidence),
         "lean": lean,
         "reviewFocus": well_formed(focus or "").strip(),
-    }
+        "lineCounts": diff.line_counts,
+        "allFilesCounted": diff.all_files_counted,
+    } | ({"failOn": fail_on} if fail_on else {})
 
 
 def base_of(request: Request) -> str | None:

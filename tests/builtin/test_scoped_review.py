@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from callboard.cli.render.review import review_text
+from callboard.cli.render.summary import result_text
 from callboard.host.launch.review import review_args
 from support.agents import PATIENCE
 from support.command import callboard
@@ -70,7 +70,7 @@ def test_findings_are_merged_verified_and_printed_by_line(panel):
     done = panel.review(
         risk="high", requirements=["Exact."], test_evidence=["12 pass"], focus="rounding", lean=True
     )
-    assert review_text(done.result).split("\n") == [
+    assert result_text(done).split("\n") == [
         "src/mean.py: medium, unresolved: No tests.",
         *("  Evidence: Seen.", "  Verifier: Traced.", "  Was low: It is public.", ""),
         *("src/mean.py:2: high: it floors.", "  Evidence: Seen.", ""),

@@ -6,6 +6,8 @@ const SEVERITIES = ["critical", "high", "medium", "low"];
 const SPEC = ["issues", "not-verifiable", "compliant"];
 const QUALITY = ["needs-fixes", "approved"];
 const MOST_SUMMED_UP = 100;
+// A far larger number would not be an integer in the result's JSON.
+const LAST_LINE = 2 ** 31 - 1;
 
 const worst = (scale, values) => scale.find((value) => values.includes(value));
 const bySeverity = (a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
@@ -52,7 +54,8 @@ async function run(wf, args) {
   const broken = results.some((r) => r.specVerdict === "issues");
   const specVerdict = broken ? "issues" : unverified.length || !requirements.length ? "not-verifiable" : "compliant";
   const verdict = verdictOf(specVerdict, results, unverified, results.flatMap((r) => r.actionable));
-  if (omitted.length) verdict.unqualifiedApprovalAllowed = false;
+  const misplaced = results.flatMap((r) => r.audit.filter(({ disposition }) => disposition === "misplaced"));
+  if (omitted.length || misplaced.length) verdict.unqualifiedApprovalAllowed = false;
 
   const { actionable, ...verdicts } = verdict;
   const { text } = await wf.phase("summarize", () =>
@@ -71,7 +74,7 @@ async function run(wf, args) {
     }),
   );
   const summary = text.trim() || "There is no summary: its agent failed. The findings and verdicts are complete.";
-  return { summary, range: args.range, ...verdict, omitted, packetResults };
+  return { summary, range: args.range, ...verdict, omitted, misplaced, failOn: args.failOn, packetResults };
 }
 
 /** Gives each reviewer's answer, or null if one failed. */
@@ -117,7 +120,9 @@ repeats the project or its libraries. Say what replaces it.`,
 
 /** Gives the packet's result, or null if its verifier failed. */
 async function verify(wf, args, packet, reviews) {
-  let audit = merged(reviews.flatMap(({ findings }) => findings));
+  const found = reviews.flatMap(({ findings }) => findings).map((finding) => placed(args, packet, finding));
+  const misplaced = merged(found.filter(({ ruling }) => ruling), "M");
+  let audit = merged(found.filter(({ ruling }) => !ruling), "F");
   if (audit.length) {
     const ruled = await wf.runAgent({
       name: `verify: ${packet.label}`,
@@ -148,7 +153,34 @@ Give severityChange only where the severity is wrong.`,
   const said = [...reviews.map((r) => r.specVerdict), unverified.length ? "not-verifiable" : "compliant"];
   const specVerdict = requirements.length ? worst(SPEC, said) : "not-verifiable";
   const actionable = audit.filter(({ disposition }) => disposition !== "refuted");
-  return { ...verdictOf(specVerdict, reviews, unverified, actionable), audit };
+  return { ...verdictOf(specVerdict, reviews, unverified, actionable), audit: [...audit, ...misplaced] };
+}
+
+/** Gives the finding with its file's real path, or with a ruling if there is no such file or line. */
+function placed({ lineCounts, allFilesCounted }, packet, { severity, file, line, claim, evidence, suggestedFix }) {
+  const finding = { severity, file, line: Math.min(line, LAST_LINE), claim, evidence, suggestedFix };
+  if (!lineCounts) return finding;
+  const misplaced = (ruling) => ({ ...finding, disposition: "misplaced", ruling });
+  const path = pathMeant(file, packet.scopePaths ?? [], lineCounts);
+  if (!path) return allFilesCounted ? misplaced("There is no such file.") : finding;
+  // A file that is deleted, emptied or left out can be at fault only as a whole.
+  const lines = lineCounts[path];
+  if (lines && line > lines) return misplaced(`The file ends at line ${lines}.`);
+  return { ...finding, file: path, line: lines && line };
+}
+
+/** A real defect must not be lost to the spelling of its path: `b/src/a.py`, `/repo/src/a.py`, `a.py:12`. */
+function pathMeant(given, inPacket, lineCounts) {
+  const plain = given.trim().replaceAll("\\", "/").replace(/^\.\/|(:\d+(-\d+)?)+$/g, "");
+  const parts = plain.split("/");
+  const tails = parts.map((_, i) => parts.slice(i).join("/"));
+  const spellings = [given, plain, plain.replace(/^[ab]\//, ""), ...(plain.startsWith("/") ? tails : [])];
+  const onlyOneIn = (paths) => {
+    const ending = paths.filter((path) => path.endsWith(`/${plain}`));
+    return ending.length === 1 ? ending[0] : undefined;
+  };
+  const exact = spellings.find((path) => Object.hasOwn(lineCounts, path));
+  return exact ?? onlyOneIn(inPacket) ?? onlyOneIn(Object.keys(lineCounts));
 }
 
 function verdictOf(specVerdict, parts, unverifiedRequirements, actionable) {
@@ -164,13 +196,13 @@ function verdictOf(specVerdict, parts, unverifiedRequirements, actionable) {
 }
 
 /** The same claim about the same place is one finding, of the worst severity given. */
-function merged(findings) {
+function merged(findings, prefix) {
   const unique = new Map();
-  for (const { severity, file, line, claim, evidence, suggestedFix } of [...findings].sort(bySeverity)) {
+  for (const { severity, file, line, claim, ...rest } of [...findings].sort(bySeverity)) {
     const location = line ? `${file}:${line}` : file;
     const key = `${location}\n${claim.toLowerCase().trim().replace(/\s+/g, " ")}`;
-    const id = `F${unique.size + 1}`;
-    if (!unique.has(key)) unique.set(key, { id, severity, location, file, line, claim, evidence, suggestedFix });
+    const id = `${prefix}${unique.size + 1}`;
+    if (!unique.has(key)) unique.set(key, { id, severity, location, file, line, claim, ...rest });
   }
   return [...unique.values()];
 }

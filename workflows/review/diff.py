@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ MAX_FILES = 2000
 MAX_FILE_DIFF_BYTES = MIB
 MAX_DIFF_BYTES = 4 * MIB
 MAX_UNTRACKED_BYTES = 64 * MIB
+MAX_COUNTED_FILES = 10_000
 
 # Plumbing ignores most of the user's settings, and these overrule the rest.
 _DIFF = (
@@ -47,6 +49,15 @@ class Range:
     """None means the working tree."""
 
 
+@dataclass(frozen=True, slots=True)
+class CapturedDiff:
+    changes: list[FileDiff]
+    line_counts: dict[str, int]
+    """Each file's length after the change, or 0 if it has no lines that a finding could point to."""
+    all_files_counted: bool
+    """False in a large or sparse checkout, where only the changed files are counted."""
+
+
 def range_of(git: Git, base: str | None, commit: str | None) -> Range:
     """What to diff: one commit, or the working tree against HEAD or its merge base with `base`."""
     empty = git.line("hash-object", "-t", "tree", "--stdin")
@@ -63,10 +74,23 @@ def range_of(git: Git, base: str | None, commit: str | None) -> Range:
     )
 
 
-def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> list[FileDiff]:
+def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> CapturedDiff:
     """Diff the range, file by file. Only the base's .gitignore and .gitattributes decide what is left out."""
     new, left_out = (compared.new, []) if compared.new else _as_it_stands(base, is_secret)
-    return _changes(base.rules, compared.old, new, is_secret) + left_out
+    changes = _changes(base.rules, compared.old, new, is_secret) + left_out
+    if not changes:
+        return CapturedDiff([], {}, False)
+    git = base.checkout
+    names = git.fields("ls-tree", "-r", "--name-only", new)
+    # A sparse checkout may lack the other files' contents, and git would fetch them one by one.
+    sparse = git.run("config", "--type=bool", "core.sparseCheckout", accept=1).strip() == b"true"
+    whole = len(names) <= MAX_COUNTED_FILES and not sparse
+    counts = {each.path: 0 for each in changes}
+    names = names if whole else [name for name in names if shown(name) in counts]
+    counts |= dict.fromkeys(map(shown, names), 0)
+    if names:
+        counts |= _line_counts(git, new, [] if whole else names)
+    return CapturedDiff(changes, counts, whole)
 
 
 def too_large(what: str) -> BadInput:
@@ -82,16 +106,42 @@ def shown(name: str) -> str:
     return text if text.isprintable() else json.dumps(text)
 
 
+def _line_counts(git: Git, tree: str, only: list[str]) -> dict[str, int]:
+    every_line = ("grep", "--count", "-z", "--text", "--no-color", "--no-textconv", "-G", "-e", "^")
+    found = os.fsdecode(git.run("--literal-pathspecs", *every_line, tree, "--", *only, accept=1))
+    return {shown(name): int(lines) for name, lines in re.findall(rf"{tree}:([^\0]*)\0(\d+)\n", found)}
+
+
 def _commit(git: Git, name: str) -> str:
     one = not name.startswith(("-", "^")) and ".." not in name and "\0" not in name
     # In two steps, since a suffix would become part of a name such as `:/text`.
     named = one and git.run("rev-parse", "--quiet", "--verify", name, accept=128).decode().strip()
     if found := named and git.find(f"{named}^{{commit}}"):
         return found
+    advice = (one and _remote_branch_advice(git, name)) or "Give one branch, tag or commit id."
     raise BadInput(
-        "NO_SUCH_COMMIT",
-        f"'{clip(well_formed(name), 200)}' names no commit in {git.top}. Give one branch, tag or commit id.",
+        "NO_SUCH_COMMIT", f"'{clip(well_formed(name), 200)}' names no commit in {git.top}. {advice}"
     )
+
+
+def _remote_branch_advice(git: Git, name: str) -> str | None:
+    """A CI job's checkout has no local branch but its own, and often only one commit of that."""
+    remotes = sorted(git.line("remote").split(), key=lambda remote: remote != "origin")
+    if not remotes or not re.fullmatch(r"\w[\w./+-]{0,199}", name) or re.fullmatch("[0-9a-f]{7,}", name):
+        return None
+    unshallow = " --unshallow" if _is_shallow(git) else ""
+    for remote in remotes:
+        if git.find(f"refs/remotes/{remote}/{name}"):
+            first = f" This clone is shallow, so first: git fetch{unshallow}" if unshallow else ""
+            return f"Did you mean '{remote}/{name}'?{first}"
+    remote = next((each for each in remotes if name.startswith(f"{each}/")), remotes[0])
+    branch = name.removeprefix(f"{remote}/")
+    fetch = shlex.join((remote, f"{branch}:refs/remotes/{remote}/{branch}"))
+    return f"If it is a branch of {remote}, give '{remote}/{branch}' after: git fetch{unshallow} {fetch}"
+
+
+def _is_shallow(git: Git) -> bool:
+    return git.line("rev-parse", "--is-shallow-repository") == "true"
 
 
 def _parent(git: Git, commit: str) -> str:
@@ -109,10 +159,8 @@ def _fork(git: Git, base: str) -> str:
     other, head = _commit(git, base), git.find("HEAD^{commit}")
     if found := head and git.run("merge-base", other, head, accept=1).decode().strip():
         return found
-    raise BadInput(
-        "NO_MERGE_BASE",
-        f"'{shown(base)}' and HEAD share no commit. Choose another base, or deepen a shallow clone.",
-    )
+    advice = "This clone is shallow: git fetch --unshallow" if _is_shallow(git) else "Choose another base."
+    raise BadInput("NO_MERGE_BASE", f"'{shown(base)}' and HEAD share no commit. {advice}")
 
 
 def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, list[FileDiff]]:
