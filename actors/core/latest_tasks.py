@@ -22,6 +22,8 @@ class Hit:
     messages: set[str] = field(default_factory=set[str])
     """The messages that were sent to its child."""
     missed: tuple[events.AbilityMissed, ...] = ()
+    timed_out: bool = False
+    """The answer is a question's default."""
     asks: str = ""
     """The hash of the request that it really answers."""
 
