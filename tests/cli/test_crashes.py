@@ -144,3 +144,24 @@ def test_a_dry_run_says_what_would_happen_and_does_none_of_it(tmp_path, serve):
     assert len(server.requests) == 4
     assert json.loads(callboard(tmp_path, "resume", "last", "--script", "flow.js").out) == ["a", "b"]
     assert len(server.requests) == 6
+
+
+def test_a_correction_that_is_killed_pays_only_for_the_request_in_flight(tmp_path, serve):
+    loop = "const all = []; for (const n of [1, 2, 3, 4]) all.push(await agent('%s ' + n, {label: 'r' + n}))"
+    (tmp_path / "flow.js").write_text(dialect(f"{loop % 'old'}; return all"))
+
+    def answer(request):
+        if len(server.requests) == 6:
+            request.disconnected.wait(PATIENCE)
+        return request.prompt
+
+    server = serve(answer)
+    callboard(tmp_path, "run", "flow.js", *ON_MODEL)
+    (tmp_path / "flow.js").write_text(dialect(f"{loop % 'new'}; return all"))
+    process = start(tmp_path, "resume", "--script", "flow.js", "--only", "r1", "--only", "?3")
+    server.wait_until(lambda: len(server.requests) == 6)
+    kill(process)
+    done = callboard(tmp_path, "resume")
+    assert done.json == ["new 1", "old 2", "new 3", "old 4"]
+    assert [request.prompt for request in server.requests[4:]] == ["new 1", "new 3", "new 3"]
+    assert "Kept by --only, from an earlier prompt or model: 2 results" in done.err
