@@ -90,7 +90,7 @@ def quiet_asked() -> bool:
 
 
 _WITHHELD = "callboard.withheld"
-_STARTING = ("run", "resume", "rerun", "review", "team", "create", "revise", "serve", "mcp")
+_STARTING = ("run", "resume", "fork", "rerun", "review", "team", "create", "revise", "serve", "mcp")
 
 
 def allow_project_imports() -> None:

@@ -164,6 +164,8 @@ class JoinOrHost(HostApi):
         terms = replace(request.terms, always_approve=always)
         if ours.untrusted:
             terms = replace(terms, options={"untrusted": True} | terms.options)
+        if isinstance(request, c.ForkRun):
+            return replace(request, terms=terms, key=request.key or str(uuid.uuid4()))
         if isinstance(request, c.ResumeRun):
             return replace(request, terms=terms)
         if isinstance(request, c.Rerun):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -195,12 +196,33 @@ class Runtime(HostApi):
         **terms: Any,
     ) -> RunHandle:
         """As `HostApi.resume`. `script` may also be a workflow function."""
-        if not callable(script):
-            return super().resume(run_id, script=script, stored=stored, redo=redo, only=only, **terms)
-        with self._system.loader.functions.offering(script) as name:
+        with self._offered(script) as name:
             return super().resume(run_id, script=name, stored=stored, redo=redo, only=only, **terms)
 
     aresume = async_handle(resume)
+
+    def fork(
+        self,
+        run_id: str,
+        *,
+        before: str | None = None,
+        script: PathLike | Function | None = None,
+        stored: bool = False,
+        redo: Iterable[str] = (),
+        only: Iterable[str] | None = None,
+        key: str | None = None,
+        **terms: Any,
+    ) -> RunHandle:
+        """As `HostApi.fork`. `script` may also be a workflow function."""
+        with self._offered(script) as name:
+            return super().fork(
+                run_id, before=before, script=name, stored=stored, redo=redo, only=only, key=key, **terms
+            )
+
+    afork = async_start(fork)
+
+    def _offered(self, script: PathLike | Function | None) -> AbstractContextManager[PathLike | None]:
+        return self._system.loader.functions.offering(script) if callable(script) else nullcontext(script)
 
     def _handle(self, run_id: str) -> RunHandle:
         run = LocalHandle(run_id, self._reader, self.request, self._runs.watches, self._on_agents_loop)

@@ -72,13 +72,21 @@ class ResumeRun(Message, frozen=True):
     """In place of `script`, the text of a script that a model wrote."""
 
 
+class ForkRun(ResumeRun, frozen=True):
+    """Start a run that is independent of the named one, and reuses its results."""
+
+    before: str | None = None
+    """A task's id or name. The fork goes back to the moment before it began."""
+    key: str | None = None
+
+
 class TakeUp(Message, frozen=True):
     """Resume, unchanged, a run whose host has gone. A paused run stays paused."""
 
     run_id: str
 
 
-Resumption: TypeAlias = Literal["lifted", "running", "continued", "linked", "complete"]
+Resumption: TypeAlias = Literal["lifted", "running", "continued", "linked", "complete", "forked"]
 
 
 class Resumed(Data, frozen=True):
@@ -163,6 +171,7 @@ Request: TypeAlias = (
     | OrderTeam
     | Rerun
     | ResumeRun
+    | ForkRun
     | TakeUp
     | Steering
     | SendMessage
@@ -180,6 +189,7 @@ RESULTS: dict[type, Any] = {
     OrderTeam: dict[str, Any],
     Rerun: str,
     ResumeRun: Resumed,
+    ForkRun: Resumed,
     TakeUp: bool,
     Steering: bool,
     SendMessage: bool,

@@ -1,6 +1,6 @@
 """The first events of a run or a team, whether it is new or resumes after an interruption."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -45,6 +45,10 @@ class Opening:
     """If set, the run only stops, for this reason. It needs an actor to cancel and collect its batches."""
     records_files: bool = False
     """Whether the workspace is in git, where the run can record the files that it changes."""
+    replies: Mapping[int, Sequence[events.Replied]] = field(
+        default_factory=dict[int, Sequence[events.Replied]]
+    )
+    """For a rewound fork: by their calls' checksums, the replies that its original had got by then."""
 
 
 def access_of(opening: Opening, settings: Settings, root: str) -> Access:

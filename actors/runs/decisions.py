@@ -99,7 +99,9 @@ class RunDecisions:
         )
         self._questions = questions = Questions(out, approvals, replies, io, memo, launch.options.rehearsal)
         self.checks = Checks(out, replies, questions, io, launch, self.access, files, memo)
-        self.calls = ScriptCalls(out, replies, tasks, self.children, questions, self.checks, io)
+        self.calls = ScriptCalls(
+            out, replies, tasks, self.children, questions, self.checks, io, opening.replies
+        )
         limits = settings.script_cpu_seconds, settings.script_memory_mb
         # The limit that the run began with: a replay must see what the script first saw.
         budget = Budget(self.state.start.max_tokens, reserved=launch.carried.tokens)

@@ -1,7 +1,8 @@
 """What each call of a script does."""
 
 import zlib
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import msgspec
 
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
-from ...protocol.events import ArtifactWritten, CallMark
+from ...protocol.events import ArtifactWritten, CallMark, Replied
 from ...protocol.fold import TaskState
 from ...protocol.messages import IoDone, WaitExpired
 from ...protocol.scripts import Call, Fault, RowsRequest
@@ -39,6 +40,7 @@ from .tasks import Tasks
 
 # `parallel` and `pipeline` turn these into null. Any other refusal is fatal.
 _ORDINARY = frozenset({"UNKNOWN_TASK", "TASK_NOT_RUNNING", "WAIT_TIMEOUT", "ARTIFACT_EXISTS"})
+_SEE_FILES = frozenset({"check", "readFile", "readRows"})
 # Scripts have no timers, so one that polls a task would spin, and journal a reply each time round.
 _PROMPT_POLLS = 20
 _POLL_SECONDS = 0.25
@@ -76,7 +78,9 @@ class ScriptCalls:
         questions: Questions,
         checks: Checks,
         io: IoWaits,
+        inherited: Mapping[int, Sequence[Replied]],
     ) -> None:
+        self._inherited, self._taken = inherited, Counter[int]()
         self._out = out
         self._state = out.state
         self._replies = replies
@@ -98,10 +102,25 @@ class ScriptCalls:
         mark = self._replies.pending[call.id] = mark_of(call)
         for option in call.ignored:
             self._out.warn(f"{call.op}() has no option '{clip(option, 80)}', so it has no effect.")
-        try:
-            self._dispatch(call, mark, msgspec.json.decode(call.payload))
-        except Refusal as refusal:
-            self._refuse(call.id, refusal)
+        if not (earlier := self._take_inherited(call.op, mark)):
+            try:
+                self._dispatch(call, mark, msgspec.json.decode(call.payload))
+            except Refusal as refusal:
+                self._refuse(call.id, refusal)
+        elif earlier.fault:
+            self._replies.fault(call.id, earlier.fault)
+        else:
+            self._replies.value(call.id, earlier.value)
+
+    def _take_inherited(self, op: str, mark: CallMark) -> Replied | None:
+        """A rewound fork's files are ahead of its script, which sees the old ones until a new task ends."""
+        earlier = self._inherited.get(mark.digest, ()) if op in _SEE_FILES else ()
+        if (index := self._taken[mark.digest]) >= len(
+            earlier
+        ) or self._state.ended.total() > self._state.hits:
+            return None
+        self._taken[mark.digest] += 1
+        return earlier[index]
 
     def _refuse(self, call: int, refusal: Refusal) -> None:
         self._replies.fault(call, Fault(refusal.code, refusal.message, refusal.code not in _ORDINARY))
@@ -121,6 +140,8 @@ class ScriptCalls:
                 return cannot_go_on(bound.task_id, refusal.message)
         elif not answered:
             self.take(call)
+        elif call.op in _SEE_FILES:
+            self._take_inherited(call.op, replay.marks[call.id])
         elif call.op == "ask":
             # It still takes its occurrence number, unless it was refused.
             with suppress(Refusal):

@@ -21,7 +21,9 @@ def place_of(root: str, launch: Launch, task_id: str = "", shared: str | None = 
 def place_in(root: str, launch: Launch, folder: str, shared: str | None = None) -> WorktreePath:
     branches = f"callboard/{launch.first_run_id.removeprefix('run-')[:8]}"
     start = launch.fork.head if launch.fork else "HEAD"
-    if launch.has_own_checkout and folder != CHECKOUT:
+    own = launch.fork and launch.fork.files.get(CHECKOUT)
+    if own and folder != CHECKOUT and start in ("HEAD", own.base):
+        # The fork's commits there stand for those in the checkout.
         start = f"refs/heads/{branches}/{CHECKOUT}"
     return WorktreePath(
         f"{root}/worktrees/{launch.first_run_id}/{folder}", f"{branches}/{folder}", shared, start

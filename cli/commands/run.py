@@ -1,4 +1,4 @@
-"""The commands that start or resume runs, and `lint`."""
+"""The commands that start, resume or fork runs, and `lint`."""
 
 import time
 from collections.abc import Callable
@@ -83,8 +83,36 @@ _RUN_OPTIONS = (
 )
 
 
+_RESUME_OPTIONS = (
+    click.option(
+        "--script", metavar="FILE", help="Go on with this script, reusing the results of unchanged tasks."
+    ),
+    click.option(
+        "--stored", is_flag=True, help="Go on with the stored script, although its file has changed."
+    ),
+    click.option(
+        "--redo", metavar="NAME", multiple=True, help="Run this task again. Repeats, and takes globs."
+    ),
+    click.option(
+        "--only",
+        metavar="NAME",
+        multiple=True,
+        help="Like --redo, but the other tasks keep their results even if their prompts or model have"
+        " changed, unless they use a changed answer.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Only say what would be reused, and what would run first."),
+)
+
+
 def run_options(command: F) -> F:
     return _ARGS(_shared_options(command))
+
+
+def _resume_options(command: F) -> F:
+    command = run_options(command)
+    for option in reversed(_RESUME_OPTIONS):
+        command = option(command)
+    return command
 
 
 def team_options(command: F) -> F:
@@ -130,24 +158,37 @@ def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **gi
 
 @click.command()
 @click.argument("run", default="last")
-@click.option(
-    "--script", metavar="FILE", help="Go on with this script, reusing the results of unchanged tasks."
-)
-@click.option("--stored", is_flag=True, help="Go on with the stored script, although its file has changed.")
-@click.option("--redo", metavar="NAME", multiple=True, help="Run this task again. Repeats, and takes globs.")
-@click.option(
-    "--only",
-    metavar="NAME",
-    multiple=True,
-    help="Like --redo, but the other tasks keep their results even if their prompts or model have changed,"
-    " unless they use a changed answer.",
-)
-@click.option("--dry-run", is_flag=True, help="Only say what would be reused, and what would run first.")
-@run_options
+@_resume_options
 @click.pass_obj
-def resume(
+def resume(root: Path, run: str, **given: Any) -> None:
+    """Go on with a run, paying only for what is new.
+
+    A paused or interrupted run goes on under its own id. After failures or a stop, or with another script,
+    model or args, a new run is linked to it. Lifting the pause of a live host's run returns at once.
+    """
+    _go_on(root, run, lambda request: request, **given)
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--before", metavar="TASK", help="Go back to just before this task began, files included.")
+@_resume_options
+@click.pass_obj
+def fork(root: Path, run: str, before: str | None, **given: Any) -> None:
+    """Start a run that reuses another's results, and is independent of it.
+
+    It works in worktrees of its own, so your files and the original stay as they are. `diff` and `merge`
+    show and take its changes.
+    """
+    from ...host.api.host_api import fork_request
+
+    _go_on(root, run, lambda request: fork_request(request, before), **given)
+
+
+def _go_on(
     root: Path,
     run: str,
+    adapt: Callable[[c.ResumeRun], c.ResumeRun],
     script: str | None,
     stored: bool,
     redo: tuple[str, ...],
@@ -157,15 +198,11 @@ def resume(
     metrics_port: int | None,
     **given: Any,
 ) -> None:
-    """Go on with a run, paying only for what is new.
-
-    A paused or interrupted run goes on under its own id. After failures or a stop, or with another script,
-    model or args, a new run is linked to it. Lifting the pause of a live host's run returns at once.
-    """
     from ...host.api.host_api import resume_request
     from ...storage.reader import Reader
 
     request = resume_request(Reader(root).find(run), script, stored, redo, terms_from(**given), only or None)
+    request = adapt(request)
     if not dry_run:
         to_the_end(root, request, as_json, metrics_port)
         return
@@ -228,6 +265,8 @@ def _earlier(root: Path, request: c.Rerun | c.ResumeRun) -> "Launch | None":
     reader, here = Reader(root), Path.cwd().resolve()
     # Leave an unknown name for the host to report.
     with suppress(BadInput):
+        if isinstance(request, c.ForkRun):
+            return reader.launch(request.run_id)
         if isinstance(request, c.ResumeRun):
             return reader.launch(newest_of(reader, request.run_id))
         if request.target != "last" and request.target in Catalog(root, here).names():
@@ -339,4 +378,4 @@ def lint(root: Path, targets: tuple[str, ...], as_json: bool) -> None:
     raise SystemExit(2 if errors else 0)
 
 
-COMMANDS = (run, resume, rerun, lint)
+COMMANDS = (run, resume, fork, rerun, lint)

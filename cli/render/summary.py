@@ -117,6 +117,10 @@ def summary(run: Snapshot, reader: Reader) -> str:
         lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")
     if by_name := sum(item.kept for item in run.process.items or ()):
         lines.append(f"Kept by --only, from an earlier prompt or model: {count(by_name, 'result')}")
+    if run.forked_from_run_id:
+        kept = count(cost.cache_hits, "result")
+        where = f", before {one_line(run.forked_before, 60)}" if run.forked_before else ""
+        lines.append(f"Forked from {short_id(run.forked_from_run_id)}{where}: {kept} reused")
     if cost.model_requests:
         unknown = f" ({cost.unmeasured_requests:,} reported no usage)" if cost.unmeasured_requests else ""
         lines.append(f"Tokens: {tokens_of(cost)} in {count(cost.model_requests, 'request')}{unknown}")
@@ -231,6 +235,7 @@ def dry_run_text(preview: "DryRun") -> str:
     how = {
         "continued": "would go on under its own id",
         "linked": "would go on as a new run, linked to it",
+        "forked": "would be forked as a new run, and stay as it is",
         "complete": "is complete: nothing would run",
     }
     if preview.team:

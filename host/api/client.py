@@ -43,8 +43,8 @@ class Client(HostApi):
         brief = isinstance(request, c.AwaitEnd) or (
             isinstance(request, c.Steering) and request.action == "interrupt"
         )
-        # Deleting many runs can take a long time.
-        long = isinstance(request, c.Prune | c.DeleteRun)
+        # Deleting many runs, or making many worktrees, can take a long time.
+        long = isinstance(request, c.Prune | c.DeleteRun | c.ForkRun)
         timeout = _BRIEF_SECONDS if brief else self._timeout and self._timeout * (10 if long else 1)
         asked = msgspec.json.encode(request)
         # The host would drop the connection mid-request, which would look like a crash.

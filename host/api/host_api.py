@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
+from msgspec.structs import asdict
+
 from ...protocol import control as c
 from ...protocol.errors import BadInput
 from ...protocol.launch import Cast
@@ -174,6 +176,30 @@ class HostApi(ABC):
 
     aresume = async_handle(resume)
 
+    def fork(
+        self,
+        run_id: str,
+        *,
+        before: str | None = None,
+        script: PathLike | None = None,
+        stored: bool = False,
+        redo: Iterable[str] = (),
+        only: Iterable[str] | None = None,
+        key: str | None = None,
+        **terms: Any,
+    ) -> RunHandle:
+        """Start a run that reuses this one's results and is independent of it, in worktrees of its own.
+
+        With `before`, a task's id or name, it reuses only what had finished before that task began, and its
+        files are as they were then. `key` is as for `start`, and the other keywords as for `resume`.
+        """
+        request = fork_request(
+            resume_request(run_id, script, stored, redo, terms_of(**terms), only), before, key
+        )
+        return self._handle(self.request(request).run_id)
+
+    afork = async_start(fork)
+
     def get(self, run_id: str) -> RunHandle:
         """The handle of any run in the root, by its id, a unique prefix of it, its name, or "last"."""
         return self._handle(self._reader.find(run_id))
@@ -287,6 +313,16 @@ def resume_request(
         )
     path = None if script is None else located(script)
     return c.ResumeRun(terms, well_formed(run_id), path, stored, _patterns(redo, "redo"), chosen)
+
+
+def fork_request(changes: c.ResumeRun, before: object, key: object = None) -> c.ForkRun:
+    if before is not None and not isinstance(before, str):
+        raise BadInput("BAD_CALL", "before takes one task's name or id, as text.")
+    return c.ForkRun(
+        **asdict(changes),
+        before=before and well_formed(before),
+        key=None if key is None else well_formed(str(key)),
+    )
 
 
 def _patterns(given: object, name: str) -> tuple[str, ...]:

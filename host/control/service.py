@@ -58,6 +58,9 @@ class Service:
             case c.Rerun():
                 with self._open():
                     return self._launcher.rerun(request, guest)
+            case c.ForkRun():
+                with self._open():
+                    return self._launcher.fork(request)
             case c.ResumeRun():
                 with self._open():
                     return self._launcher.resume(request)

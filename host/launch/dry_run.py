@@ -8,13 +8,15 @@ from ...actors.core.opening import Opening
 from ...actors.routing.route import Roster
 from ...agents.project.definitions import load_agent_types
 from ...protocol.base import Data
-from ...protocol.control import ResumeRun
+from ...protocol.control import ForkRun, ResumeRun
 from ...protocol.errors import BadInput
 from ...protocol.settings import Settings
 from ...protocol.views.snapshot import Item
 from ...storage.reader import Reader
 from ..scripts.loader import ScriptLoader
 from .correction import Correction, plan_correction
+from .fork import plan_fork
+from .history import inherited_replies
 from .player import Player
 from .resume import ResumePlan, plan_resume
 from .run_plugins import plugins_of
@@ -35,7 +37,7 @@ class DryRun(Data, frozen=True):
     run_id: str
     """The run that would be resumed."""
     how: str
-    """`continued` under its id, `linked` as a new run, or `complete` already."""
+    """`continued` under its id, `linked` as a new run, `forked`, or `complete` already."""
     reused: tuple[Item, ...]
     first: tuple[Item, ...]
     """The tasks that would run first. What follows them depends on their answers."""
@@ -54,9 +56,12 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
     """Takes no lock, writes nothing and starts no agent."""
     reader = Reader(root)
     with ScriptLoader(root) as loader:
-        plan = plan_resume(reader, loader, settings, request)
+        if isinstance(request, ForkRun):
+            plan, run_id = plan_fork(reader, loader, settings, request, dry=True), reader.find(request.run_id)
+        else:
+            plan = plan_resume(reader, loader, settings, request)
+            run_id = plan.launch.ancestors[-1] if plan.how == "linked" else plan.launch.run_id
         launch = plan.launch
-        run_id = launch.ancestors[-1] if plan.how == "linked" else launch.run_id
         if launch.cast is not None:
             return _of_team(reader, run_id, plan.how)
         if plan.how != "complete" and loader.grants.lacks(launch.source) and not request.terms.approved:
@@ -69,7 +74,7 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
         if plan.how == "complete":
             seen, checks = reader.snapshot(launch.run_id), []
         else:
-            opening = _opening(plan, settings)
+            opening = _opening(reader, plan, settings)
             if launch.only and not plan.replay:
                 correction = plan_correction(loader, opening, settings)
                 opening = correction.opening
@@ -85,7 +90,7 @@ def dry_run(root: Path, settings: Settings, request: ResumeRun) -> DryRun:
         checks=tuple(checks),
         error=seen.error,
         only=correction and _outlook(correction, tasks),
-        warnings=(seen.warnings or ()) if plan.how == "linked" else (),
+        warnings=(seen.warnings or ()) if plan.how in ("linked", "forked") else (),
     )
 
 
@@ -97,7 +102,7 @@ def _of_team(reader: Reader, run_id: str, how: str) -> DryRun:
     return DryRun(run_id, how, kept, left, (), (), team=True)
 
 
-def _opening(plan: ResumePlan, settings: Settings) -> Opening:
+def _opening(reader: Reader, plan: ResumePlan, settings: Settings) -> Opening:
     launch = plan.launch
     plugins = plugins_of(launch, Path(launch.workspace), lambda _: None)
     roster = Roster(
@@ -110,7 +115,10 @@ def _opening(plan: ResumePlan, settings: Settings) -> Opening:
         plugin_root=plugins.own and plugins.own.root,
         later_tools=launch.later_tools,
     )
-    return Opening(launch, roster, (), plan.memo, plan.replay, approved=True)
+    replies = inherited_replies(reader, launch)
+    return Opening(
+        launch, roster, plan.found.warnings, plan.memo, plan.replay, approved=True, replies=replies
+    )
 
 
 def _outlook(correction: Correction, reached: Sequence[Item]) -> OnlyOutlook:

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -19,7 +20,7 @@ from ...actors.routing.route import NO_MODEL, Roster, refuse_unmetered
 from ...agents.project.agent_types import find_agent_type
 from ...agents.project.definitions import load_agent_types
 from ...protocol.catalog import Shelf
-from ...protocol.control import Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
+from ...protocol.control import ForkRun, Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ...protocol.errors import BadInput, Refusal, suggest
 from ...protocol.fold import TERMINAL
 from ...protocol.launch import Launch, new_run_id, options_of, with_options
@@ -28,6 +29,7 @@ from ...protocol.provider_keys import learn_keys, without_keys
 from ...protocol.settings import Secrets
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access
+from ...sandbox.git.recording import may_be_in_git
 from ...storage.reader import Reader, unless_deleted
 from ...workflows.preflight import preflight, with_defaults, with_text_as_args
 from ..live.actor_system import ActorSystem
@@ -39,6 +41,8 @@ from ..project.settings import Project, settings_source
 from ..project.skills import clear_copies, skills_of
 from ..scripts.loader import LoadedScript
 from .correction import plan_correction
+from .fork import make_files, plan_fork, with_own_checkout
+from .history import inherited_replies
 from .limits import refuse_too_low
 from .named_types import vet_named_types
 from .resume import newest_of, plan_resume, same_work, wanted_launch
@@ -172,6 +176,17 @@ class Launcher:
                 )
                 self._open(plan.launch, plan.found, request.terms, plan.memo, plan.replay, close_old)
             return Resumed(plan.launch.run_id, plan.how)
+
+    def fork(self, request: ForkRun) -> Resumed:
+        # The lock also keeps the original from being deleted meanwhile.
+        with self.once:
+            if request.key is not None and (known := self._reader.run_of_key(request.key)):
+                return Resumed(known, "running")
+            plan = plan_fork(self._reader, self._loader, self._settings, request)
+            make = partial(make_files, self._reader, self._loader, plan.launch)
+            return Resumed(
+                self._open(plan.launch, plan.found, request.terms, plan.memo, None, make), "forked"
+            )
 
     def _resume_live(self, request: ResumeRun, run_id: str) -> Resumed:
         wanted, _ = wanted_launch(self._reader, self._loader, request, live=True)
@@ -318,14 +333,24 @@ class Launcher:
             self._loader.check(self._system.agents[setup.kind].vet(setup))
             if setup.kind == "model" and setup.model and options.max_cost is not None:
                 self._loader.check(self._system.vet_price(setup.model))
+        if launch.fork and (replay or launch.ancestors):
+            last = launch.run_id if replay else launch.ancestors[-1]
+            launch = with_own_checkout(self._reader, self._loader, settings, launch, last)
         memo = Memo() if memo is None else memo
         own_settings = settings if launch.base or project is not self._project else None
         opening = Opening(launch, roster, tuple(notes), memo, replay, lift, terms.approved, roles)
-        opening = dataclasses.replace(opening, settings=own_settings, base=base)
+        opening = dataclasses.replace(
+            opening,
+            settings=own_settings,
+            base=base,
+            records_files=may_be_in_git(launch.workspace),
+            replies=inherited_replies(self._reader, launch),
+        )
         if launch.only and not replay:
             opening = plan_correction(self._loader, opening, self._settings, script.function).opening
         if script.function:
-            self._loader.functions.by_run[launch.script_run_id] = script.function
+            by_run = self._loader.functions.by_run
+            by_run[launch.first_run_id] = by_run[launch.run_id] = script.function
         if just_before:
             just_before()
         if launch.cast and launch.ancestors and not replay:
@@ -334,8 +359,9 @@ class Launcher:
         return launch.run_id
 
     def _granted_since(self, launch: Launch) -> bool:
-        """Whether the run that this one resumes or reruns was a Python file that got its approval."""
-        if not (earlier := launch.ancestors[-1] if launch.ancestors else launch.source_run_id):
+        """Whether the run that this one resumes, forks or reruns was a Python file that got its approval."""
+        original = launch.fork.run_id if launch.fork else launch.source_run_id
+        if not (earlier := launch.ancestors[-1] if launch.ancestors else original):
             return False
         source = self._reader.launch(earlier).source
         is_file = source.form == "python" and source.path is not None

@@ -37,11 +37,11 @@ class Player:
         """`function` is the workflow, if that is one."""
         self._launch = launch = replace(opening.launch, needs_approval=False)
         self._loader, self._now = loader, now_ms()
-        opening = dataclasses.replace(opening, launch=launch)
+        opening = dataclasses.replace(opening, launch=launch, records_files=False)
         self._logic = RunDecisions(opening, settings, str(loader.root), self._now)
         functions = Functions()
         if function:
-            functions.by_run[launch.script_run_id] = function
+            functions.by_run[launch.run_id] = function
         self._engine = Engines(loader.io.loop, functions, None, settings, loader.root)
         self._enough: Callable[[], bool] = lambda: False
         self._inbox = SimpleQueue[Message]()

@@ -1,8 +1,10 @@
 """Plans a resume: do nothing, continue the same run, or start a new run linked to it."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 import msgspec
 from msgspec import UNSET
@@ -11,8 +13,7 @@ from msgspec.structs import replace
 from ...actors.core.ledger import use_of, used_by
 from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
-from ...protocol.batches.state import OpenBatch
-from ...protocol.control import ResumeRun
+from ...protocol.control import ForkRun, ResumeRun
 from ...protocol.errors import BadInput
 from ...protocol.events import Replied
 from ...protocol.fold import TERMINAL, RunState, lose_host
@@ -21,6 +22,7 @@ from ...protocol.moves import with_new_paths
 from ...protocol.provider_keys import same_but_for_keys
 from ...protocol.scripts import Source
 from ...protocol.settings import Settings
+from ...sandbox.git.worktree_changes import some_names
 from ...storage.reader import Reader
 from ...workflows.python.functions import is_function
 from ...workflows.resolver import has_changed
@@ -28,6 +30,7 @@ from ..project.inputs import workspace_at
 from ..project.run_files import vet_worktrees
 from ..scripts.loader import LoadedScript, ResumePlan, ScriptLoader
 from .correction import selected_by, unknown_task
+from .history import inherited_streams
 from .teams import plan_team_resume, resumed_team
 
 
@@ -41,9 +44,9 @@ def newest_of(reader: Reader, run_id: str) -> str:
 def wanted_launch(
     reader: Reader, loader: ScriptLoader, request: ResumeRun, live: bool
 ) -> tuple[Launch, LoadedScript]:
-    """The launch of the newest run in the named run's chain, with the request's changes applied."""
-    asked = reader.find(request.run_id)
-    named = reader.launch(newest_of(reader, asked))
+    """The launch of the newest run in the named run's chain, or for a fork its own, with the changes."""
+    asked, forking = reader.find(request.run_id), isinstance(request, ForkRun)
+    named = reader.launch(asked if forking else newest_of(reader, asked))
     vet_worktrees(reader, named)
     if with_options(named.options, request.terms.options).web and not named.later_tools:
         raise BadInput(
@@ -71,7 +74,7 @@ def wanted_launch(
         options=with_options(named.options, terms.options),
         args=named.args if terms.args is UNSET else terms.args,
     )
-    if launch.options.rehearsal and not named.options.rehearsal:
+    if launch.options.rehearsal and not (named.options.rehearsal or forking):
         raise BadInput(
             "BAD_CALL",
             f"{named.run_id} is a real run, and a rehearsal would take its place. Use --dry-run, or"
@@ -130,26 +133,24 @@ def plan_resume(reader: Reader, loader: ScriptLoader, settings: Settings, reques
         # A run that was already ending has an error, and cannot continue.
         if brief.status not in TERMINAL and brief.error is None:
             launch = replace(last, options=wanted.options)
-            memo = _memo(reader, launch)
+            memo = memo_of(reader, launch)
             records = map(memo.see_own, reader.records(last.run_id, replay=True))
             replay = Replay(records, partial(reader.conversation, last.run_id))
             return ResumePlan("continued", launch, script, memo, replay)
     wanted = replace(wanted, origin=script.origin, catalog_name=script.name)
-    launch, batches = _linked_launch(reader, settings, request, wanted, last)
-    memo = _memo(reader, launch)
-    memo.batches = batches
+    earlier = [reader.state(id, long_texts=False) for id in (*last.ancestors, last.run_id)]
+    launch = with_selection(_linked_launch(settings, wanted, last, earlier), request, earlier)
+    script = dataclasses.replace(script, warnings=(*edits_that_stay(launch, earlier), *script.warnings))
+    memo = memo_of(reader, launch)
+    memo.batches = earlier[-1].batches
     return ResumePlan("linked", launch, script, memo)
 
 
-def _linked_launch(
-    reader: Reader, settings: Settings, request: ResumeRun, wanted: Launch, last: Launch
-) -> tuple[Launch, dict[str, OpenBatch]]:
-    """The new run's launch, and the open batches that it takes over."""
-    earlier = [reader.state(id, long_texts=False) for id in (*last.ancestors, last.run_id)]
+def _linked_launch(settings: Settings, wanted: Launch, last: Launch, earlier: list[RunState]) -> Launch:
     ended = earlier[-1]
     # Count the requests that were in flight too, even if this host was the last to write the run.
     lose_host(ended)
-    launch = replace(
+    return replace(
         wanted,
         run_id=new_run_id(),
         source_run_id=None,
@@ -158,7 +159,24 @@ def _linked_launch(
         carried=last.carried + used_by(ended, settings.cost_currency),
         earlier=use_of(earlier),
     )
-    return with_selection(launch, request, earlier), ended.batches
+
+
+def edits_that_stay(launch: Launch, earlier: Sequence[RunState]) -> list[str]:
+    """A warning, if a task that is to run again may find its first edits in the files."""
+    chosen = set(launch.redo)
+    names = {
+        task.name: None
+        for run in (earlier if chosen else ())
+        for task in run.tasks.values()
+        if not chosen.isdisjoint((task.id, task.name)) and (not task.worktree or task.worktree.name)
+        if task.id in run.writers or (task.provider in ("function", "acp") and run.permissions != "read")
+    }
+    if not names:
+        return []
+    return [
+        f"Whatever {some_names(list(names))} changed the first time is still there, and may be changed twice."
+        " `fork --redo` or `fork --before` starts from the files as they were."
+    ]
 
 
 def with_selection(launch: Launch, request: ResumeRun, earlier: Sequence[RunState]) -> Launch:
@@ -173,6 +191,8 @@ def with_selection(launch: Launch, request: ResumeRun, earlier: Sequence[RunStat
     return replace(launch, redo=tuple(dict.fromkeys(redo)), only=request.only)
 
 
-def _memo(reader: Reader, launch: Launch) -> Memo:
+def memo_of(reader: Reader, launch: Launch) -> Memo:
     streams = (reader.records(id, replay=True) for id in launch.ancestors)
-    return Memo(streams, launch.redo, reader.conversation, bool(launch.only))
+    return Memo(
+        chain(inherited_streams(reader, launch), streams), launch.redo, reader.conversation, bool(launch.only)
+    )

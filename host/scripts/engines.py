@@ -54,7 +54,7 @@ class Engines:
             return execute(source)
 
         if is_function(source):
-            function = self._functions.by_run[boot.run_id]
+            function = self._functions.by_run[boot.stream]
             program = Program(file_of(function), lambda: function)
         else:
             program = Program(source.file, load)

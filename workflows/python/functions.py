@@ -65,7 +65,7 @@ class Functions:
     def __init__(self) -> None:
         self.offered: dict[str, Function] = {}
         self.by_run: dict[str, Function] = {}
-        """Keyed by `wf.run_id`. Closures share a name, so a name cannot tell them apart."""
+        """By run id. Closures share a name, so a name cannot tell them apart."""
         self._by_name: dict[str, Function] = {}
 
     def add(self, function: Function) -> None:
