@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from .agents.tools.host_functions import read_only
     from .host.api.client import Client, aconnect, connect
     from .host.api.handle import RunHandle
-    from .host.drafting.author import author
-    from .host.launch.review import review_args
+    from .host.drafting.author import aauthor, author
+    from .host.launch.review import areview_args, review_args
     from .host.operations.catalog import Library
     from .host.runtime import Runtime
     from .host.web.app import Workbench
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .protocol.views.results import ResultRow
     from .protocol.views.snapshot import Snapshot
     from .workflows.python.errors import WorkflowError
+    from .workflows.python.models import TypedResult
     from .workflows.python.workflow import Workflow
 
 __all__ = [
@@ -44,10 +45,13 @@ __all__ = [
     "StorageError",
     "Task",
     "TaskResult",
+    "TypedResult",
     "Workbench",
     "Workflow",
     "WorkflowError",
+    "aauthor",
     "aconnect",
+    "areview_args",
     "author",
     "connect",
     "read_only",
@@ -58,6 +62,8 @@ sys.meta_path.append(MovedModules())
 
 # Loaded on first use, so that a command which only reads the store starts quickly.
 _HOMES = {
+    "aauthor": "host.drafting.author",
+    "areview_args": "host.launch.review",
     "author": "host.drafting.author",
     "Library": "host.operations.catalog",
     "review_args": "host.launch.review",
@@ -74,6 +80,7 @@ _HOMES = {
     "Task": "agents.function",
     "Pruned": "protocol.retention",
     "TaskResult": "protocol.tasks",
+    "TypedResult": "workflows.python.models",
     "Workbench": "host.web.app",
     "Workflow": "workflows.python.workflow",
     "WorkflowError": "workflows.python.errors",

@@ -66,7 +66,7 @@ async def arun_workflow(
         agents = dict.fromkeys((_STAND_IN, *load_settings(folder, {}).acp), agent)
         agents |= settings.pop("agents", {})
         usual: dict[str, Any] = {"default_agent": _STAND_IN, "free_agents": [*agents], "attended": False}
-        usual |= {"ray": False, "notify": []}
+        usual |= {"model": _STAND_IN, "ray": False, "notify": []}
         usual |= {"permissions": "shell"} if check else {}
         runtime = await TestRuntime.aopen(temporary / "root", folder, agents=agents, **usual | settings)
         async with runtime:

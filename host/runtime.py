@@ -107,7 +107,7 @@ class Runtime(HostApi):
     async def aopen(cls, root: PathLike | None = None, workspace: PathLike = ".", **keywords: Any) -> Self:
         """The constructor's async form. It can wait for the root, a cluster, or the runs that it resumes."""
         make = partial(cls, root, workspace, loop=asyncio.get_running_loop(), **keywords)
-        return await off_loop(make, partial(Undoings().start, undo=cls.close))
+        return await off_loop(make, partial(Undoings().after, undo=cls.close))
 
     def _share(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self._loop = loop

@@ -21,6 +21,7 @@ from callboard.host.project.inputs import load_settings
 from callboard.protocol.events import RunEventData
 from callboard.protocol.settings import Settings
 from callboard.protocol.teams.events import TeamEventData
+from callboard.testing import run_workflow
 from support.agents import PATIENCE
 from support.command import REPOSITORY
 from support.runs import dialect, git, make_repository
@@ -71,7 +72,8 @@ def test_every_block_is_of_a_kind_that_is_checked_here():
     assert languages <= {"", "sh", "js", "python", "toml", "json", "yaml"}
     with_python = {Path(name).stem for name, _ in every("python")}
     assert with_python == {
-        *("README", "authoring", "builtins", "embedding", "extending", "python", "teams", "workbench")
+        *("README", "authoring", "builtins", "embedding", "extending", "python", "teams", "workbench"),
+        *("asyncio", "workflow-tests"),
     }
 
 
@@ -172,6 +174,24 @@ def test_the_python_workflow(example, monkeypatch):
     monkeypatch.setenv("CALLBOARD_MODEL", "rehearsal")
     done = example("docs/python.md").done
     assert (done.status, done.total_spawned, "[rehearsal]" in done.result) == ("completed", 2, True)
+
+
+def test_the_python_workflow_with_models(example, monkeypatch):
+    monkeypatch.setenv("CALLBOARD_MODEL", "rehearsal")
+    added = example("docs/python.md")
+    for team, result in (("billing", "billing"), ("legal", None)):
+        args = added.Ticket(text=team)
+        done = run_workflow(added.triage, args=args, agent=lambda task: {"team": task.prompt.split()[-1]})
+        assert done.result == result
+
+
+def test_the_asyncio_example(example, capsys):
+    example("docs/asyncio.md")
+    assert sorted(capsys.readouterr().out.splitlines()) == ["a A", "b B"]
+
+
+def test_the_test_of_a_workflow(example):
+    example("docs/workflow-tests.md").test_a_failure_is_fixed_before_the_release()
 
 
 def test_the_review(example, monkeypatch):

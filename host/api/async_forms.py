@@ -42,11 +42,14 @@ class Undoings:
         self._threads = WeakSet[threading.Thread]()
         self._lock = threading.Lock()
 
-    def start(self, call: Future[T], undo: Callable[[T], object]) -> None:
+    def after(self, call: Future[T], undo: Callable[[T], object]) -> None:
+        """Undo the call's result, once it has one."""
+        self.start(lambda: call.exception() or undo(call.result()))
+
+    def start(self, undo: Callable[[], object]) -> None:
         def take_back() -> None:
             with suppress(CallboardError):
-                if call.exception() is None:
-                    undo(call.result())
+                undo()
 
         # Not a daemon, so that the program does not exit before it.
         thread = threading.Thread(target=take_back, name="callboard-undo", daemon=False)
@@ -62,6 +65,14 @@ class Undoings:
 
 
 async def off_loop(call: Callable[[], T], abandoned: Callable[[Future[T]], object] | None = None) -> T:
+    """As `on_a_thread`, once fewer than `MAX_THREADS` of this loop's calls are under way."""
+    import asyncio
+
+    async with _limits.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(MAX_THREADS)):
+        return await on_a_thread(call, abandoned)
+
+
+async def on_a_thread(call: Callable[[], T], abandoned: Callable[[Future[T]], object] | None = None) -> T:
     """Make a blocking call on a thread of its own.
 
     The loop's executor would not do: async agents can fill it, and may be waiting for this very call.
@@ -78,14 +89,13 @@ async def off_loop(call: Callable[[], T], abandoned: Callable[[Future[T]], objec
         except BaseException as error:
             future.set_exception(error)
 
-    async with _limits.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(MAX_THREADS)):
-        threading.Thread(target=work, name="callboard-call", daemon=False).start()
-        try:
-            return await asyncio.wrap_future(future)
-        except asyncio.CancelledError:
-            if abandoned:
-                abandoned(future)
-            raise
+    threading.Thread(target=work, name="callboard-call", daemon=False).start()
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        if abandoned:
+            abandoned(future)
+        raise
 
 
 def async_form(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:

@@ -47,7 +47,7 @@ def async_handle(
         # With a key, the run may be another caller's too, and a retry finds it.
         orphan = new_run and kwargs.get("key") is None
         call = partial(getattr(self, method.__name__), *args, **kwargs)
-        run: RunHandle = await off_loop(call, partial(self.undoings.start, undo=stop) if orphan else None)
+        run: RunHandle = await off_loop(call, partial(self.undoings.after, undo=stop) if orphan else None)
         run.loop = running_loop()
         return run
 

@@ -1,7 +1,9 @@
 """Has a model write a workflow: a scout surveys the project, then an author drafts until one passes."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -30,6 +32,7 @@ from ...protocol.tasks import Amount, TaskResult
 from ...protocol.values import clip, well_formed
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader
+from ..api.async_forms import on_a_thread
 from ..api.handle import RunHandle
 from ..api.host_api import HostApi, terms_of
 from ..operations.catalog import Library, provenance
@@ -135,6 +138,28 @@ def author(
         failure = AuthoringFailed(error.code, error.message)
         failure.run_ids, failure.rejected = tuple(runs.ids), rejected
         raise failure from None
+
+
+async def aauthor(
+    host: HostApi, request: str, *, on_run: Callable[[RunHandle], None] | None = None, **keywords: Any
+) -> Draft:
+    """The async form of `author`. Cancelling it stops its runs. `on_run` is called on another thread."""
+    cancelled, runs = threading.Event(), list[RunHandle]()
+
+    def note(run: RunHandle) -> None:
+        runs.append(run)
+        if cancelled.is_set():
+            raise CallboardError("CANCELLED", "The authoring was cancelled.")
+        if on_run:
+            on_run(run)
+
+    def stop(_: object) -> None:
+        cancelled.set()
+        if runs:
+            host.undoings.start(partial(runs[-1].stop, "The authoring that it belonged to was cancelled."))
+
+    # It takes minutes, so other calls must not queue behind it.
+    return await on_a_thread(partial(author, host, request, on_run=note, **keywords), stop)
 
 
 class _Unreadable(Exception):

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from ...protocol.base import Json
 from ...protocol.control import Request, Start
@@ -18,6 +19,7 @@ from ...workflows.catalog import REVIEW
 from ...workflows.review.base import Base
 from ...workflows.review.diff import FileDiff, capture, range_of, shown
 from ...workflows.review.packets import Risk, packets_of
+from ..api.async_forms import off_loop
 from ..project.deny_rules import load_deny_rules
 from ..project.inputs import load_settings, set_aside_tampering, workspace_at
 
@@ -76,6 +78,13 @@ def review_args(
         "lineCounts": diff.line_counts,
         "allFilesCounted": diff.all_files_counted,
     } | ({"failOn": fail_on} if fail_on else {})
+
+
+async def areview_args(
+    workspace: str | os.PathLike[str], base: str | None = None, commit: str | None = None, **keywords: Any
+) -> Json | None:
+    """The async form of `review_args`."""
+    return await off_loop(partial(review_args, workspace, base, commit, **keywords))
 
 
 def base_of(request: Request) -> str | None:

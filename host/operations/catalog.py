@@ -21,6 +21,7 @@ from ...storage.reader import Reader, unless_deleted
 from ...workflows.catalog import Catalog, Shelved, name_of
 from ...workflows.resolver import shown_entry
 from ...workflows.saving import Shelves, capsule_bytes, name_from
+from ..api.async_forms import async_form
 from ..project.inputs import load_settings, workspace_at
 from ..scripts.loader import ScriptLoader
 
@@ -59,6 +60,8 @@ class Library:
         with self._loader() as loader:
             return loader.listing(self.workspace, self._settings())
 
+    alist = async_form(list)
+
     def entries(self, name: str) -> tuple[CatalogEntry, ...]:
         """The entry that `name` starts, then those that it shadows."""
         with self._loader() as loader:
@@ -68,12 +71,16 @@ class Library:
             return matches
         raise BadInput("NOT_LISTED", f"'{name}' is past the listing's limit. It still runs by name.")
 
+    aentries = async_form(entries)
+
     def load(self, name_or_run: str) -> Capsule:
         """Load a path, catalog entry or run as a capsule. A plain script gets a manifest with no limits."""
         held = self._hold(name_or_run)
         if held.source.form == "python":
             raise BadInput("NOT_A_CAPSULE", f"{held.source.file} is Python, which a capsule cannot hold.")
         return self._capsule(held)
+
+    aload = async_form(load)
 
     def save(
         self, target: str, name: str | None = None, *, scope: Scope = "project", replace: bool = False
@@ -97,6 +104,8 @@ class Library:
         capsule = structs.replace(capsule, manifest=manifest, provenance=origin)
         return self._shelves.publish(name, SUFFIX, capsule_bytes(capsule), scope, replace)
 
+    asave = async_form(save)
+
     def save_capsule(self, capsule: Capsule, *, scope: Scope = "project", replace: bool = False) -> Path:
         name = capsule.manifest.name
         self._shelves.vet_name(name)
@@ -106,16 +115,24 @@ class Library:
             loader.check(loader.resolver.lint(capsule.source, capsule.wrapper, name + SUFFIX)).runnable()
         return self._shelves.publish(name, SUFFIX, content, scope, replace)
 
+    asave_capsule = async_form(save_capsule)
+
     def rename(self, name: str, new: str, *, scope: Scope | None = None) -> Path:
         """Rename a saved workflow. Like `archive` and `delete`, it takes the file with highest precedence."""
         return self._shelves.rename(self._entry(name, scope), new)
+
+    arename = async_form(rename)
 
     def archive(self, name: str, *, scope: Scope | None = None) -> Path:
         """Move a saved workflow to the archive, and return its new path."""
         return self._shelves.archive(self._entry(name, scope))
 
+    aarchive = async_form(archive)
+
     def delete(self, name: str, *, scope: Scope | None = None) -> Path:
         return self._shelves.delete(self._entry(name, scope))
+
+    adelete = async_form(delete)
 
     def starts(self, name: str) -> str | None:
         """The file that a name now resolves to, formatted for messages."""

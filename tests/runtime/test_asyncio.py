@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import callboard
-from callboard import BadInput, Client, HostGone, RunHandle, Runtime, aconnect
+from callboard import BadInput, Client, HostGone, Library, RunHandle, Runtime, aauthor, aconnect, areview_args
 from callboard.host.launch.launcher import Launcher
 from support.agents import PATIENCE, echo
-from support.runs import dialect
+from support.runs import dialect, make_repository
 
 ONE = dialect("return agent('p')")
 MANY = dialect("return parallel(Array.from({length: 150}, (_, n) => () => agent(`t${n}`)))")
@@ -167,3 +167,32 @@ def test_aopen_resumes_on_the_callers_loop_and_aconnect_waits_for_it(tmp_path, h
             return (await (await (await connecting).aget(run_id))).result
 
     assert in_a_loop(main()) == "true"
+
+
+def test_cancelled_authoring_stops_its_run(host, serve, tmp_path):
+    asked, let_go = threading.Event(), threading.Event()
+    serve(lambda request: asked.set() or (let_go.wait(PATIENCE) and "Too late."))
+    runtime = host(default_agent=None, model="openai-chat:test")
+
+    async def main():
+        authoring = asyncio.create_task(aauthor(runtime, "Sum up each file.", workspace=tmp_path))
+        await asyncio.to_thread(asked.wait, PATIENCE)
+        authoring.cancel()
+        await asyncio.wait([authoring])
+        await runtime.aclose()
+
+    in_a_loop(main())
+    let_go.set()
+    assert [run.status for run in runtime.runs()] == ["stopped"]
+
+
+def test_the_library_and_a_reviews_args(tmp_path):
+    make_repository(tmp_path, {"one.js": ONE})
+
+    async def main():
+        assert await areview_args(tmp_path) is None
+        library = Library(tmp_path / ".callboard", tmp_path)
+        await library.asave(str(tmp_path / "one.js"), "one")
+        return (await library.aload("one")).manifest.name
+
+    assert in_a_loop(main()) == "one"
