@@ -18,12 +18,13 @@ from .batches import open_batches_text
 from .cluster import site_lines
 from .review import review_text
 from .team import tally
-from .text import count, duration, estimate, one_line, pretty_json, short_id
+from .text import command_for, count, duration, estimate, one_line, pretty_json, short_id
 
 if TYPE_CHECKING:
     from ...host.launch.dry_run import DryRun
 
 REHEARSAL_LABEL = "REHEARSAL: placeholder answers, nothing spent"
+_MANY_RESULTS = 20
 _WITHHELD = {
     "read": "Permissions: read (--permissions write allows edits; --permissions shell or --allow, commands)",
     "write": "Permissions: write (--permissions shell or --allow allows commands)",
@@ -137,6 +138,9 @@ def summary(run: Snapshot, reader: Reader) -> str:
         lines.append(f"Waiting: {indent(run.wait_reason, '  ').lstrip()}")
     lines += open_batches_text(run, reader)
     lines += [f"Artifact {one_line(each.name)}: {each.path}" for each in run.artifacts or ()]
+    if counts.completed >= _MANY_RESULTS and not run.team:
+        command = f"{command_for(reader.root)} results {short_id(run.run_id)} --format csv"
+        lines.append(f"Each task's result: {command}")
     lines += _worktree_advice(run, reader)
     lines += [f"Warning: {one_line(warning, 500)}" for warning in run.warnings or ()]
     if run.config_changes:
