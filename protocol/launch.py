@@ -94,6 +94,8 @@ class Fork(Data, frozen=True):
     """Like an item of `streams`, for the checks and file reads that it reuses."""
     checkout_span: tuple[str, str] | None = None
     """The first and last tree of the user's checkout in the original, if it was rewound between them."""
+    editors: dict[str, str] = field(default_factory=dict[str, str])
+    """By name, the id of the last task whose edits are in the shared files that it starts with."""
 
 
 class Launch(Data, frozen=True):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -120,6 +120,8 @@ class Memo:
         self._clock = count()
         self.batches: dict[str, OpenBatch] = {}
         """By token, the open batches that a new linked run takes over from the last run."""
+        self.settled: Mapping[str, Sequence[str]] = {}
+        """By name, the ids of the results that a rewound fork keeps, in order, whatever it asks for now."""
         self.last_task = 0
         """New tasks are numbered above this."""
         for records in ancestors:
@@ -141,6 +143,8 @@ class Memo:
     def recall(self, cache_key: str, request: TaskRequest, state: RunState) -> Hit | None:
         """The earlier result that a task gets, if any. One result never serves two tasks of a run."""
         hit = self.find(cache_key) or self._by_name(cache_key, request.name, state)
+        if not hit and request.name in self.settled:
+            hit = next((self._tasks[id] for id in self.settled[request.name] if id not in state.tasks), None)
         return hit if hit and hit.result and hit.result.task_id not in state.tasks else None
 
     def _by_name(self, cache_key: str, name: str, state: RunState) -> Hit | None:

@@ -116,6 +116,7 @@ class Tasks:
             self._executed += 1
             self._last_number += 1
             self._named_tools.check(prompt, setup)
+            self._warn_if_edited(request.name)
             note = None if op == "agent" else note_at
             task = OpenTask(
                 f"task-{self._last_number}", request.name, phase, prompt, note, setup, setup_key, key, call
@@ -172,6 +173,14 @@ class Tasks:
             self._out.warn(
                 f"{task.name} ({task.id}) was reused, but its child never got the message that the script"
                 f" sends it now. `resume --redo {task.id}` runs it again."
+            )
+
+    def _warn_if_edited(self, name: str) -> None:
+        fork = None if self._launch.ancestors else self._launch.fork
+        if fork and (id := fork.editors.get(name)) and id not in self._state.tasks:
+            self._out.warn(
+                f"{name} runs again, in files that have its earlier edits. To start without them, fork with"
+                f" --before {id}."
             )
 
     def _reply_from(self, task: TaskState, call: int, handle: bool) -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ...actors.runs.worktree_paths import place_in
 from ...protocol import events
 from ...protocol.events import StoredEvent
+from ...protocol.fold import fold
 from ...protocol.launch import Launch
 from ...protocol.tasks import CHECKOUT, RecordedFiles, folder_of
 from ...storage.reader import Reader
@@ -131,6 +132,21 @@ def inherited_streams(reader: Reader, launch: Launch) -> Iterator[Iterator[Store
     for run_id, count in launch.fork.streams if launch.fork else ():
         records = islice(reader.records(run_id, replay=True), count)
         yield (as_its_own(each) for each in records if not isinstance(each.fact, _CONVERSATIONS_ONLY))
+
+
+def settled_tasks(reader: Reader, launch: Launch) -> dict[str, list[str]]:
+    """For `Memo.settled`. If the steps before a fork's task edited its files, they cannot be done anew."""
+    fork, again = launch.fork, set(launch.redo)
+    if not (fork and fork.before and fork.editors) or launch.ancestors or launch.only:
+        return {}
+    run_id, count = fork.streams[-1]
+    tasks = fold(islice(reader.records(run_id, long_texts=False), count)).tasks.values()
+    # Among tasks of one name, order is all that tells them apart, so none may be missing.
+    again |= {task.name for task in tasks if task.id in again or not (task.result and task.result.succeeded)}
+    settled = defaultdict[str, list[str]](list)
+    for task in (task for task in tasks if task.name not in again):
+        settled[task.name].append(task.id)
+    return dict(settled)
 
 
 def inherited_replies(reader: Reader, launch: Launch) -> dict[int, list[events.Replied]]:

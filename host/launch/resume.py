@@ -30,7 +30,7 @@ from ..project.inputs import workspace_at
 from ..project.run_files import vet_worktrees
 from ..scripts.loader import LoadedScript, ResumePlan, ScriptLoader
 from .correction import selected_by, unknown_task
-from .history import inherited_streams
+from .history import inherited_streams, settled_tasks
 from .teams import plan_team_resume, resumed_team
 
 
@@ -193,6 +193,8 @@ def with_selection(launch: Launch, request: ResumeRun, earlier: Sequence[RunStat
 
 def memo_of(reader: Reader, launch: Launch) -> Memo:
     streams = (reader.records(id, replay=True) for id in launch.ancestors)
-    return Memo(
+    memo = Memo(
         chain(inherited_streams(reader, launch), streams), launch.redo, reader.conversation, bool(launch.only)
     )
+    memo.settled = settled_tasks(reader, launch)
+    return memo

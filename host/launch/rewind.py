@@ -50,6 +50,12 @@ class Rewind:
         return [task.id for task in tasks if self._cut_of(task.folder) < task.ended < self.cut]
 
     @property
+    def editors(self) -> dict[str, str]:
+        """As in `Fork`."""
+        tasks = (task for task in self._history.tasks.values() if task.edits and task.shares_files)
+        return {task.name: task.id for task in tasks if task.ended < self._cut_of(task.folder)}
+
+    @property
     def checkout_was_edited(self) -> bool:
         return any(task.edits for task in self._tasks[CHECKOUT])
 

@@ -410,3 +410,19 @@ def test_a_worker_keeps_its_temporary_files_in_the_folder_that_goes_with_it(away
     changed = (tmp_path / "nodes").stat().st_mtime_ns
     assert result(start(runtime))["worktree"]
     assert (tmp_path / "nodes").stat().st_mtime_ns == changed
+
+
+def test_a_fork_has_the_edits_that_were_made_on_a_worker(away, serve, project):
+    serve(lambda request: "done" if request.responses else shell(f"cp a.txt {request.prompt.split()[0]}.txt"))
+    runtime, _ = away()
+    script = dialect("for (const label of ['one', 'two']) await agent(label, {label, isolation: 'worktree'})")
+    run = runtime.start(source=script)
+    assert run.wait(PATIENCE).status == "completed"
+    merged(run, project)
+    commit(project, {"a.txt": "new\n"})
+    git(project, "gc", "-q", "--prune=now")
+    fork = runtime.fork(run.id, before="two")
+    first, second = (Path(each.worktree.path) for each in fork.wait(PATIENCE).outcome.results)
+    assert [bool(each.get("worker")) for each in data_of(fork, "agent-started")] == [True]
+    assert ((first / "one.txt").read_text(), (second / "two.txt").read_text()) == ("old\n", "old\n")
+    assert fork.id in str(first)

@@ -38,6 +38,10 @@ def test_a_released_store_reads_and_resumes(host, serve, tmp_path, sample):
     assert runtime.get(first.run_id).snapshot().result == [{"n": 1}, "fine", None, None]
     assert runtime.start(source="", key="first").id == first.run_id
 
+    fork = runtime.fork(first.run_id, before="task-2", stored=True).wait(PATIENCE)
+    assert (fork.result[:2], fork.cost.cache_hits) == ([{"n": 1}, "mended"], 1)
+    prompts.clear()
+
     runtime.answer(runtime.questions()[0].id, "yes")
     assert runtime.resume(asking.run_id).wait(PATIENCE).result == [{"n": 1}, "fine", None, "yes"]
     assert runtime.resume(talking.run_id).wait(PATIENCE).result[2] == "after 1 tool result"

@@ -137,6 +137,32 @@ def test_a_fork_brings_the_reused_steps_if_the_user_has_undone_them(editor, proj
     assert files_in(project)["log.txt"] == "one\nother\nthree\n"
 
 
+def test_a_step_whose_edits_are_in_the_files_is_kept_or_warned_of(editor, project):
+    run = editor.start(source=THREE_STEPS, args={"second": "two"})
+    ended(run)
+    changed = {"second": "two", "system": "Be brief."}
+    fork = editor.fork(run.id, before="third", args=changed)
+    assert (ended(fork).result[2], ran(fork)) == ("one two", ["third"])
+    assert [each["kept"] for each in data_of(fork, "cache-hit")] == [True, True]
+    warnings = ended(editor.fork(run.id, args={"second": "other"})).warnings
+    assert [each.split()[0] for each in warnings if "--before task-2" in each] == ["second"]
+
+
+def test_a_function_is_forked_with_the_run_id_that_its_prompts_quote(runtime):
+    def workflow(second):
+        async def run(wf):
+            return [await wf.agent(wf.run_id, label="first"), await wf.agent(second, label="second")]
+
+        return run
+
+    run = runtime.start(workflow("two"))
+    ended(run)
+    fork = runtime.fork(run.id, before="second", script=workflow("other"), key="once")
+    assert (ended(fork).result, ran(fork)) == ([run.id, "other"], ["second"])
+    assert runtime.fork(run.id, key="once").id == fork.id
+    assert ended(runtime.resume(run.id, redo=["second"])).result == [run.id, "two"]
+
+
 def test_a_later_edit_of_the_users_is_never_overwritten(editor, project):
     run = editor.start(source=THREE_STEPS, args={"second": "two"})
     ended(run)
