@@ -131,7 +131,7 @@ def _unvalidated(kind: Any, data: Json) -> Any:
 
     with suppress(Exception):
         return TypeAdapter[object](kind).validate_json(msgspec.json.encode(data))
-    inner, plain = get_args(kind), cast("Any", data)
+    inner, plain = get_args(kind), data
     if (model := as_model(kind)) and model.__pydantic_root_model__:
         return cast("Any", model).model_construct(_unvalidated(model.model_fields["root"].annotation, data))
     if model and isinstance(data, dict):
