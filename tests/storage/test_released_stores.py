@@ -38,9 +38,9 @@ def test_a_released_store_reads_and_resumes(host, serve, tmp_path, sample):
     assert runtime.get(first.run_id).snapshot().result == [{"n": 1}, "fine", None, None]
     assert runtime.start(source="", key="first").id == first.run_id
 
-    fork = runtime.fork(first.run_id, before="task-2", stored=True).wait(PATIENCE)
-    assert (fork.result[:2], fork.cost.cache_hits) == ([{"n": 1}, "mended"], 1)
-    prompts.clear()
+    # Its workspace is not in git, so a fork may not run the script's last check.
+    fork = runtime.fork(first.run_id, before="task-2", permissions="read").wait(PATIENCE)
+    assert (fork.cost.cache_hits, prompts.pop(), "--allow" in fork.error) == (1, "long", True)
 
     runtime.answer(runtime.questions()[0].id, "yes")
     assert runtime.resume(asking.run_id).wait(PATIENCE).result == [{"n": 1}, "fine", None, "yes"]

@@ -151,7 +151,8 @@ def test_a_step_whose_edits_are_in_the_files_is_kept_or_warned_of(editor, projec
 def test_a_function_is_forked_with_the_run_id_that_its_prompts_quote(runtime):
     def workflow(second):
         async def run(wf):
-            return [await wf.agent(wf.run_id, label="first"), await wf.agent(second, label="second")]
+            steps = {"first": wf.run_id, "second": second}
+            return [(await wf.run_agent(name=name, prompt=text)).final_text for name, text in steps.items()]
 
         return run
 
