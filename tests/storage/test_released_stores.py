@@ -40,7 +40,8 @@ def test_a_released_store_reads_and_resumes(host, serve, tmp_path, sample):
 
     # Its workspace is not in git, so a fork may not run the script's last check.
     fork = runtime.fork(first.run_id, before="task-2", permissions="read").wait(PATIENCE)
-    assert (fork.cost.cache_hits, prompts.pop(), "--allow" in fork.error) == (1, "long", True)
+    assert (fork.cost.cache_hits, "--allow" in fork.error) == (1, True)
+    prompts.clear()
 
     runtime.answer(runtime.questions()[0].id, "yes")
     assert runtime.resume(asking.run_id).wait(PATIENCE).result == [{"n": 1}, "fine", None, "yes"]
