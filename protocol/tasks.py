@@ -189,7 +189,7 @@ class Setup(Data, frozen=True):
     """Whether its requests go through the provider's batch API. Only a model's do."""
     preloaded: str = ""
     """The text of its agent type's skills. Like the project's instructions, it is not in the cache key."""
-    commands: tuple[tuple[str, ...], ...] = ()
+    shell_patterns: tuple[tuple[str, ...], ...] = ()
     """The `Bash(pattern)` entries of the task's `tools`, and of its type's. A command must fit each list."""
     plugin_root: str | None = None
     """The folder for `${CLAUDE_PLUGIN_ROOT}`, if it uses that. Not in the cache key, as updates move it."""

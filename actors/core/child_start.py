@@ -74,8 +74,12 @@ class ChildStarter:
         outputs = f"{self._access.data_root}/outputs/{began_in or state.run_id}/{task_id}"
         access = replace(self._access, write_scopes=write_scopes, outputs=outputs)
         if root := setup.plugin_root:
-            commands = tuple(tuple(with_plugin_root(each, root) for each in some) for some in setup.commands)
-            setup = replace(setup, instructions=with_plugin_root(setup.instructions, root), commands=commands)
+            patterns = tuple(
+                tuple(with_plugin_root(each, root) for each in some) for some in setup.shell_patterns
+            )
+            setup = replace(
+                setup, instructions=with_plugin_root(setup.instructions, root), shell_patterns=patterns
+            )
         return Turn(
             state.run_id, task_id, name, prompt, setup, access, limited=self._ledger.limited, images=images
         )

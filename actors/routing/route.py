@@ -63,7 +63,7 @@ def route(
     function = agent in roster.functions
     model = request.model or (kind.model if not request.model_hint else None) or request.model_hint
     effort = request.effort or kind.effort
-    wide_request, wide_kind, commands = (
+    wide_request, wide_kind, patterns = (
         narrow_shell(request, kind) if roster.later_tools else (request, kind, ())
     )
     if (
@@ -76,7 +76,7 @@ def route(
         tools, denied = choose_tools(
             wide_request, wide_kind, roster.tools, warn, roster.servers, roster.later_tools
         )
-        commands = commands if "shell" in (tools or ()) else ()
+        patterns = patterns if "shell" in (tools or ()) else ()
     if not (agent or options.web):
         _warn_of_the_web((*(request.tools or ()), *(kind.tools or ())), roster, warn)
     if not (agent or request.read_only or kind.read_only):
@@ -130,7 +130,7 @@ def route(
         temperature=request.temperature,
         seed=request.seed,
         batch=batch and not (agent or options.rehearsal),
-        commands=commands,
+        shell_patterns=patterns,
         plugin_root=_plugin_root(request, kind, roster),
         preloaded=kind.preloaded,
     )

@@ -20,7 +20,7 @@ _BETWEEN_PATTERNS = re.compile(r",\s+|(?<=\*),")
 def narrow_shell(
     request: TaskRequest, kind: AgentType
 ) -> tuple[TaskRequest, AgentType, tuple[tuple[str, ...], ...]]:
-    """Give both with `shell` in place of each `Bash(pattern)`, and the patterns as `Setup.commands`."""
+    """Give both with `shell` in place of each `Bash(pattern)`, and the patterns as `Setup.shell_patterns`."""
     commands: list[tuple[str, ...]] = []
 
     def widened(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -112,7 +112,7 @@ class SharedPrefixes:
 
 def _key_of(setup: Setup) -> Hashable:
     """All of a setup that changes the text before the prompt, or the cache that it goes to."""
-    tools = setup.tools, setup.denied_tools, setup.read_only, setup.write_scopes, setup.commands
+    tools = setup.tools, setup.denied_tools, setup.read_only, setup.write_scopes, setup.shell_patterns
     text = setup.instructions, setup.preloaded
     return setup.model, setup.effort, text, sys.intern(repr(setup.output_schema)), tools
 

@@ -80,7 +80,7 @@ def _permissions(turn: Turn, has_tools: bool) -> Iterator[str]:
         if access.allow and access.permissions != "shell":
             yield prompt("may_run", patterns=", ".join(f"`{pattern}`" for pattern in access.allow))
         if access.permissions == "shell" or access.allow or access.attended:
-            for patterns in turn.setup.commands:
+            for patterns in turn.setup.shell_patterns:
                 yield prompt("narrowed_shell", patterns=", ".join(f"`{pattern}`" for pattern in patterns))
 
 

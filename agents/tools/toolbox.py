@@ -117,7 +117,7 @@ class Toolbox:
         self._tools |= {tool.name: tool for tool in tools}
         setup = self._setup
         named = set(self._tools) if setup.tools is None else self._named(setup.tools)
-        if setup.commands:
+        if setup.shell_patterns:
             named.add(SHELL.name)  # A function's `tools` are as they were written.
         named -= {*self._named(setup.denied_tools), *self._lent}
         if not self._access.web.enabled:
@@ -334,7 +334,7 @@ class Toolbox:
         await self._ask(name, "shell", arguments, shlex.join(words), message)
 
     async def _why_refused(self, command: str) -> str | None:
-        return why_not_listed(command, self._setup.commands) or await self._why_denied(command)
+        return why_not_listed(command, self._setup.shell_patterns) or await self._why_denied(command)
 
     async def _why_denied(self, command: str | list[str]) -> str | None:
         """Why a deny rule forbids a command. No permission, pattern or approval overrides that."""
