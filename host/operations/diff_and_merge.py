@@ -18,7 +18,7 @@ from ...protocol.tasks import CHECKOUT, folder_of
 from ...protocol.values import well_formed
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
-from ...sandbox.git.recording import in_place_of_original, left_by_original
+from ...sandbox.git.recording import CheckoutTrees, in_place_of_original, left_by_original
 from ...sandbox.git.worktree_changes import (
     FileChange,
     WorktreeChanges,
@@ -219,7 +219,7 @@ class _Merge:
             elif any(clash.between[-1] == offer for clash in clashes):
                 use.wanted = use.wanted or "it had conflicts, and the next merge removes it"
             span = _span_of(self._launch, offer.changes)
-            if span and (left := left_by_original(self._checkout, offer.changes, span[1])):
+            if span and (left := left_by_original(self._checkout, offer.changes, span)):
                 tell(f"These keep the original run's edits, as the fork left them alone: {some_names(left)}")
             kept = _clear(self._checkout, self._launch, use, offer.changes)
             merged.append(Merged(**asdict(shown), kept=kept))
@@ -258,14 +258,20 @@ def _changes(checkout: Git, launch: Launch, uses: list[WorktreeUse]) -> dict[Wor
                 # An interrupted merge already wrote `tree`, and may have begun to remove the worktree.
                 changes = replace(changes, before=tree if os.path.lexists(use.path) else changes.after)
             elif span := _span_of(launch, changes):
-                changes = in_place_of_original(checkout, changes, *span)
+                changes = in_place_of_original(checkout, changes, span)
             found[changes] = use
     return found
 
 
-def _span_of(launch: Launch, changes: WorktreeChanges) -> tuple[str, str] | None:
+def _span_of(launch: Launch, changes: WorktreeChanges) -> CheckoutTrees | None:
     """Set for the copy of the checkout in a fork that went back on the original's edits there."""
-    return launch.fork.checkout_span if launch.fork and folder_of(changes.worktree) == CHECKOUT else None
+    fork = launch.fork
+    if not (
+        fork and fork.checkout_span and launch.has_own_checkout and folder_of(changes.worktree) == CHECKOUT
+    ):
+        return None
+    first, last = fork.checkout_span
+    return CheckoutTrees(first, fork.files[CHECKOUT].start, last)
 
 
 def _describe(

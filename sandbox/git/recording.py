@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ...protocol.cluster.travel import WorktreeState
 from ...protocol.errors import Refusal
@@ -111,24 +111,33 @@ async def make_worktree(workspace: str, place: WorktreePath, files: RecordedFile
             await _in_thread(lambda: fill(worktree))
 
 
-def in_place_of_original(checkout: Git, changes: WorktreeChanges, first: str, last: str) -> WorktreeChanges:
-    """A rewound fork's changes, against a checkout that its original took from the tree `first` to `last`.
+class CheckoutTrees(NamedTuple):
+    """The user's checkout as a fork's original found it, as the fork went back to it, and as it was left."""
 
-    A file that is still as in one of those is compared with that version. So the fork's edits replace the
-    original's, and the steps that it reused come along if the user has undone them. This blocks.
+    first: str
+    rewound: str
+    last: str
+
+
+def in_place_of_original(checkout: Git, changes: WorktreeChanges, trees: CheckoutTrees) -> WorktreeChanges:
+    """A rewound fork's changes, in which a file that is still as `first` or `last` is compared with that.
+
+    So the fork's edits replace the original's, and the steps that it reused come along if the user has undone
+    them. This blocks.
     """
-    before = changes.before
-    reused = set(checkout.differing(first, before))
-    redone = set(checkout.differing(before, last)).intersection(checkout.differing(before, changes.after))
+    (first, rewound, last), before = trees, changes.before
+    reused = set(checkout.differing(first, rewound))
+    redone = set(checkout.differing(rewound, last)).intersection(checkout.differing(before, changes.after))
     now = snapshot(checkout, reused | redone)
     for tree, paths in ((first, reused), (last, redone)):
         before = with_paths_from(checkout, before, tree, paths.difference(checkout.differing(now, tree)))
     return replace(changes, before=before)
 
 
-def left_by_original(checkout: Git, changes: WorktreeChanges, last: str) -> list[str]:
+def left_by_original(checkout: Git, changes: WorktreeChanges, trees: CheckoutTrees) -> list[str]:
     """The checkout's files that have the original's later edits, which the fork's work lacks. This blocks."""
-    paths = set(checkout.differing(changes.after, last))
+    _, rewound, last = trees
+    paths = set(checkout.differing(rewound, last)).intersection(checkout.differing(changes.after, last))
     return sorted(paths.difference(checkout.differing(snapshot(checkout, paths), last)))
 
 

@@ -119,7 +119,9 @@ def test_three_steps_are_forked_twice_before_the_second(project, serve, monkeypa
     assert "Nothing is left to do" in command("resume", id).stderr
 
 
-def test_a_fork_brings_the_reused_steps_if_the_user_has_undone_them(editor, project):
+def test_a_fork_brings_the_reused_steps_if_the_user_has_undone_them(host, project):
+    setup = {"setup": [["touch", ".set-up"]]}
+    editor = host({"append": append}, default_agent="append", permissions="write", worktree=setup)
     put(project, {"notes.txt": "mine", ".env": "KEY=hunter2"})
     run = editor.start(source=THREE_STEPS, args={"second": "two"})
     ended(run)
@@ -127,7 +129,7 @@ def test_a_fork_brings_the_reused_steps_if_the_user_has_undone_them(editor, proj
     fork = editor.fork(run.id, before="second", args={"second": "other"})
     folder = ended(fork).outcome.results[-1].worktree.path
     assert files_in(folder) == {"log.txt": "one\nother\nthree\n", "notes.txt": "mine"}
-    assert not Path(folder, ".env").exists()
+    assert [Path(folder, name).exists() for name in (".set-up", ".env")] == [True, False]
     assert [file.path for file in merged(editor, fork).merged[0].files] == ["log.txt"]
     assert files_in(project)["log.txt"] == "one\nother\nthree\n"
 
