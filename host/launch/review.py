@@ -77,6 +77,8 @@ def review_args(
         "reviewFocus": well_formed(focus or "").strip(),
         "lineCounts": diff.line_counts,
         "allFilesCounted": diff.all_files_counted,
+        "renamed": diff.renamed,
+        "cutEnds": {each.path: end for each in changes if (end := each.cut_end)},
     } | ({"failOn": fail_on} if fail_on else {})
 
 

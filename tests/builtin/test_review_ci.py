@@ -91,6 +91,7 @@ def places(host, repo, findings, **options):
 
 def test_only_a_place_that_exists_is_actionable(host, repo):
     spellings = ["b/src/mean.py", "./src/mean.py", "mean.py", f"{repo}/src/mean.py", "src\\mean.py:2"]
+    spellings += ["`src/mean.py`", "src/mean.py#L2-L3"]
     real = [finding(each) for each in spellings] + [finding("lib/caller.py", 3), finding("src/gone.py", 2)]
     unreal = [("b/src/nothere.py", 9999), ("src/mean.py", 3), ("lib/caller.py", 4), ("x/mean.py", 1)]
     unreal += [("src", 0), ("constructor", 1), ("../repo/.git/config", 1)]
@@ -98,6 +99,15 @@ def test_only_a_place_that_exists_is_actionable(host, repo):
         ["src/mean.py:2", "lib/caller.py:3", "src/gone.py"],
         [f"{file}:{line}" if line else file for file, line in unreal],
     ]
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_finding_about_what_the_change_took_away_is_actionable(host, repo, end):
+    commit(repo, {"guard.py": "a\nb\nc\nd" + end, "old.py": "moved\n"})
+    put(repo, {"guard.py": "a\n//\nb\n"})
+    (repo / "old.py").rename(repo / "new.py")
+    findings = [finding("guard.py", 4), finding("a/old.py", 1), finding("guard.py", 9), finding("old.py", 2)]
+    assert places(host, repo, findings) == [["guard.py:3", "new.py:1"], ["guard.py:9", "old.py:2"]]
 
 
 def test_a_commit_is_checked_against_its_own_files_and_a_large_tree_in_part(host, repo, monkeypatch):

@@ -157,21 +157,24 @@ Give severityChange only where the severity is wrong.`,
 }
 
 /** Gives the finding with its file's real path, or with a ruling if there is no such file or line. */
-function placed({ lineCounts, allFilesCounted }, packet, { severity, file, line, claim, evidence, suggestedFix }) {
+function placed(args, packet, { severity, file, line, claim, evidence, suggestedFix }) {
+  const { lineCounts, allFilesCounted, renamed = {}, cutEnds = {} } = args;
   const finding = { severity, file, line: Math.min(line, LAST_LINE), claim, evidence, suggestedFix };
   if (!lineCounts) return finding;
   const misplaced = (ruling) => ({ ...finding, disposition: "misplaced", ruling });
-  const path = pathMeant(file, packet.scopePaths ?? [], lineCounts);
+  const path = pathMeant(file, packet.scopePaths ?? [], lineCounts) ?? renamed[pathMeant(file, [], renamed) ?? ""];
   if (!path) return allFilesCounted ? misplaced("There is no such file.") : finding;
   // A file that is deleted, emptied or left out can be at fault only as a whole.
   const lines = lineCounts[path];
-  if (lines && line > lines) return misplaced(`The file ends at line ${lines}.`);
-  return { ...finding, file: path, line: lines && line };
+  // Removed lines have no number, so a finding about an end that was cut off points past the new one.
+  if (lines && line > lines && !(line <= cutEnds[path])) return misplaced(`The file ends at line ${lines}.`);
+  return { ...finding, file: path, line: Math.min(line, lines) };
 }
 
 /** A real defect must not be lost to the spelling of its path: `b/src/a.py`, `/repo/src/a.py`, `a.py:12`. */
-function pathMeant(given, inPacket, lineCounts) {
-  const plain = given.trim().replaceAll("\\", "/").replace(/^\.\/|(:\d+(-\d+)?)+$/g, "");
+function pathMeant(given, inPacket, byPath) {
+  const bare = given.trim().replace(/^([`'"])(.*)\1$/, "$2");
+  const plain = bare.replaceAll("\\", "/").replace(/^\.\/|((:L?|#L)\d+(-L?\d+)?)+$/g, "");
   const parts = plain.split("/");
   const tails = parts.map((_, i) => parts.slice(i).join("/"));
   const spellings = [given, plain, plain.replace(/^[ab]\//, ""), ...(plain.startsWith("/") ? tails : [])];
@@ -179,8 +182,8 @@ function pathMeant(given, inPacket, lineCounts) {
     const ending = paths.filter((path) => path.endsWith(`/${plain}`));
     return ending.length === 1 ? ending[0] : undefined;
   };
-  const exact = spellings.find((path) => Object.hasOwn(lineCounts, path));
-  return exact ?? onlyOneIn(inPacket) ?? onlyOneIn(Object.keys(lineCounts));
+  const exact = spellings.find((path) => Object.hasOwn(byPath, path));
+  return exact ?? onlyOneIn(inPacket) ?? onlyOneIn(Object.keys(byPath));
 }
 
 function verdictOf(specVerdict, parts, unverifiedRequirements, actionable) {

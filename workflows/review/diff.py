@@ -38,6 +38,15 @@ class FileDiff:
     omitted: str | None = None
     """Why its content is left out."""
 
+    @property
+    def cut_end(self) -> int:
+        """If the change removes the file's end, the highest number that a removed line could be given."""
+        last = self.hunks.removesuffix("\\ No newline at end of file\n")[:-1].rpartition("\n")[2]
+        if not last.startswith("-"):
+            return 0
+        old_start, length, new_start = re.findall(r"(?m)^@@ -(\d+),?(\d*) \+(\d+)", self.hunks)[-1]
+        return max(int(old_start), int(new_start)) + int(length or 1) - 1
+
 
 @dataclass(frozen=True, slots=True)
 class Range:
@@ -56,6 +65,8 @@ class CapturedDiff:
     """Each file's length after the change, or 0 if it has no lines that a finding could point to."""
     all_files_counted: bool
     """False in a large or sparse checkout, where only the changed files are counted."""
+    renamed: dict[str, str]
+    """New paths by old."""
 
 
 def range_of(git: Git, base: str | None, commit: str | None) -> Range:
@@ -77,9 +88,10 @@ def range_of(git: Git, base: str | None, commit: str | None) -> Range:
 def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> CapturedDiff:
     """Diff the range, file by file. Only the base's .gitignore and .gitattributes decide what is left out."""
     new, left_out = (compared.new, []) if compared.new else _as_it_stands(base, is_secret)
-    changes = _changes(base.rules, compared.old, new, is_secret) + left_out
+    named = _names(base.rules.run(*_DIFF, "--raw", "-z", compared.old, new))
+    changes = _changes(base.rules, compared.old, new, named, is_secret) + left_out
     if not changes:
-        return CapturedDiff([], {}, False)
+        return CapturedDiff([], {}, False, {})
     git = base.checkout
     names = git.fields("ls-tree", "-r", "--name-only", new)
     # A sparse checkout may lack the other files' contents, and git would fetch them one by one.
@@ -90,7 +102,8 @@ def capture(base: Base, compared: Range, is_secret: Callable[[str], bool]) -> Ca
     counts |= dict.fromkeys(map(shown, names), 0)
     if names:
         counts |= _line_counts(git, new, [] if whole else names)
-    return CapturedDiff(changes, counts, whole)
+    renamed = {shown(paths[0]): shown(paths[1]) for paths, _ in named if len(paths) == 2}
+    return CapturedDiff(changes, counts, whole, renamed)
 
 
 def too_large(what: str) -> BadInput:
@@ -193,8 +206,9 @@ def _as_it_stands(base: Base, is_secret: Callable[[str], bool]) -> tuple[str, li
         return git.line("write-tree"), left_out
 
 
-def _changes(git: Git, old: str, new: str, is_secret: Callable[[str], bool]) -> list[FileDiff]:
-    named = _names(git.run(*_DIFF, "--raw", "-z", old, new))
+def _changes(
+    git: Git, old: str, new: str, named: list[tuple[list[str], str]], is_secret: Callable[[str], bool]
+) -> list[FileDiff]:
     if len(named) > MAX_FILES:
         raise too_large(f"{len(named):,} files changed, and the limit is {MAX_FILES:,}")
     sections = re.split(rb"(?m)^diff --git ", git.run(*_DIFF, "-p", "-U5", old, new))[1:]
