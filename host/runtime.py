@@ -225,9 +225,8 @@ class Runtime(HostApi):
         return self._system.loader.functions.offering(script) if callable(script) else nullcontext(script)
 
     def _handle(self, run_id: str) -> RunHandle:
-        run = LocalHandle(run_id, self._reader, self.request, self._runs.watches, self._on_agents_loop)
-        run.loop = self._loop
-        return run
+        watches = self._runs.watches
+        return LocalHandle(run_id, self._reader, self.request, watches, self._on_agents_loop, self._loop)
 
     def drain(self, seconds: float | None = None) -> None:
         """Before `close`: start nothing more, and let requests, tools and functions in progress finish.

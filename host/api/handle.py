@@ -33,7 +33,7 @@ class RunHandle(TeamControls, ABC):
         self._reader = reader
         self._call = call
         self.loop: AbstractEventLoop | None = None
-        """The event loop that it was made for. There, waiting for the run without `await` raises."""
+        """The event loop that got it from an async form. There, waiting for the run without `await` raises."""
 
     def __repr__(self) -> str:
         return f"<RunHandle {self.id}>"
@@ -134,8 +134,9 @@ class RunHandle(TeamControls, ABC):
     def _on_its_loop(self) -> bool:
         return self.loop is not None and self.loop is running_loop()
 
-    def _refuse_to_block(self) -> None:
-        if self._on_its_loop() and not self._is_over():
+    def _refuse_to_block(self, also: "AbstractEventLoop | None" = None) -> None:
+        """Raise on the handle's own loop, and on `also`."""
+        if (self._on_its_loop() or (also and also is running_loop())) and not self._is_over():
             raise RuntimeError(
                 "Waiting here would stall your event loop until the run goes on. Use `await run` or"
                 " `async for`, or make this call in `asyncio.to_thread`."

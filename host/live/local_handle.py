@@ -22,11 +22,14 @@ class LocalHandle(RunHandle):
         call: Callable[[Request], Any],
         watches: Mapping[str, Watch],
         on_agents_loop: Callable[[], bool],
+        host_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
+        """A plain `for` over a stream raises on `host_loop`. `wait` does so only if agents run there."""
         super().__init__(run_id, reader, call)
         self._watches = watches
         self._first_watch = watches.get(run_id)
         self._on_agents_loop = on_agents_loop
+        self._host_loop = host_loop
 
     @property
     def _watch(self) -> Watch | None:
@@ -60,7 +63,7 @@ class LocalHandle(RunHandle):
         while watch and not watch.over.done():
             commits = watch.commits
             yield
-            self._refuse_to_block()
+            self._refuse_to_block(self._host_loop)
             watch.wait_past(commits)
         yield
 

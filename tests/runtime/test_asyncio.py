@@ -110,6 +110,17 @@ def test_plain_events_raises_under_async_with_and_works_under_plain_with(tmp_pat
     in_a_loop(main())
 
 
+def test_wait_works_under_async_with_if_no_agent_needs_the_loop(tmp_path):
+    async def main():
+        async with Runtime(workspace=tmp_path, agents={"echo": echo}, default_agent="echo") as runtime:
+            waiting = runtime.start(source=dialect("return ask('Ever?')"))
+            with pytest.raises(TimeoutError):
+                waiting.wait(0.01)
+            return runtime.start(source=ONE).wait(PATIENCE).result
+
+    assert in_a_loop(main()) == "p"
+
+
 @pytest.mark.parametrize(("key", "status"), [(None, "stopped"), ("order-1", "interrupted")])
 def test_a_cancelled_start_leaves_no_run_that_nobody_can_find(runtime, monkeypatch, key, status):
     entered, go, start = threading.Event(), threading.Event(), Launcher.start
