@@ -55,12 +55,12 @@ class _Table:
         elif records:
             at = 0 if request.header else self._find_header(records[:_SAMPLE])
             names = self._names(records[at].cells, f"line {records[at].line}")
-            records = records[at + 1 :]
+            records = _without_repeats(records[at], records[at + 1 :])
         else:
             return
-        if records and not request.end and _TOTAL.fullmatch((last := records[-1]).cells[0]):
-            fix = f"Give `end: {last.line - 1}` to leave it out, or `end: {last.line}` to keep it."
-            raise self._ambiguous(f"line {last.line} may be a total and not a row. {fix}")
+        if not request.end and (footer := _footer(records)):
+            fix = f"Give `end: {footer.line - 1}` to leave it out, or `end: {records[-1].line}` to keep it."
+            raise self._ambiguous(f"line {footer.line} may be a total or a note, and not a row. {fix}")
         used = {at for record in records for at, cell in enumerate(record.cells) if cell}
         columns = {at: name or f"column{at + 1}" for at, name in enumerate(names) if name or at in used}
         self._names(columns.values(), "the header")
@@ -78,22 +78,28 @@ class _Table:
     def _all_records(self) -> list[_Record]:
         # A few more than the limit allows, so that the caller sees that it was passed.
         most = MAX_ROWS + _SAMPLE + 1
+        # Spaces after a closing quote are harmless, but the strict reader takes them for a broken cell.
+        unpadded = re.sub(f'" +(?=[{re.escape(self._delimiter)}\\n]|\\Z)', '"', self._text)
         try:
-            return list(islice(self._records(self._delimiter, strict=True), most))
+            records = list(islice(self._records(self._delimiter, strictly=unpadded), most))
+            return records if unpadded == self._text else list(islice(self._records(self._delimiter), most))
         except Refusal:
             if self._delimiter != "\t":
                 raise
         # Databases write TSV with no quoting, so there a quote can be plain text.
         return list(islice(self._records("\t", quoted=False), most))
 
-    def _records(self, delimiter: str, strict: bool = False, quoted: bool = True) -> Iterator[_Record]:
-        """The rows that are not empty, from the option `header` to the option `end`."""
+    def _records(self, delimiter: str, strictly: str = "", quoted: bool = True) -> Iterator[_Record]:
+        """The rows that are not empty, from the option `header` to the option `end`.
+
+        `strictly` is a text to read in place of the file's, in which a stray quote is an error.
+        """
         above = (self._request.header or 1) - 1
         reader = csv.reader(
-            islice(io.StringIO(self._text), above, None),
+            islice(io.StringIO(strictly or self._text), above, None),
             delimiter=delimiter,
             skipinitialspace=delimiter != " ",
-            strict=strict,
+            strict=bool(strictly),
             quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         )
         line, after_gap, end = above + 1, False, self._request.end
@@ -200,6 +206,24 @@ def _title_length(sample: list[_Record]) -> int:
         if record.filled > 1:
             return at if record.after_gap or sample[0].cells[0].startswith("#") else 0
     return 0
+
+
+def _without_repeats(header: _Record, records: list[_Record]) -> list[_Record]:
+    """Files that were joined repeat their header, with its BOM. In one column, that could be a value."""
+    if header.filled < 2:
+        return records
+    first, *rest = header.cells
+    firsts = (first, f"\ufeff{first}", f'\ufeff"{first}"')
+    return [each for each in records if each.cells[0] not in firsts or each.cells[1:] != rest]
+
+
+def _footer(records: list[_Record]) -> _Record | None:
+    """The first of the last rows, if they are a total, or notes of one cell set apart from fuller rows."""
+    at = next((at for at, record in enumerate(records) if record.filled == 1), 0)
+    notes = records[at:]
+    if at and notes[0].after_gap and " " in notes[0].cells[0] and all(each.filled == 1 for each in notes):
+        return notes[0]
+    return records[-1] if records and _TOTAL.fullmatch(records[-1].cells[0]) else None
 
 
 def _most_common(widths: list[int]) -> int:

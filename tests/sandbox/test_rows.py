@@ -35,6 +35,8 @@ def read(tmp_path):
         "id|text\n007|Zoë, late\n2|fine\n",
         'id , text \n007, "Zoë, late"\n2, fine \n',
         '\n\nid,text,\n\n007,"Zoë, late",\n  \n2,fine,\n,,\n',
+        'id,text\n"007" ,"Zoë, late" \n2,"fine" ',
+        'id,text\n007,"Zoë, late"\n\ufeffid,text\n2,fine\nid,text\n',
         "sep=;\nid;text\n007;Zoë, late\n2;fine\n",
         "Tickets of March\n" + BODY,
         "Tickets of March,\n,\n" + BODY,
@@ -84,6 +86,7 @@ def test_values_stay_as_they_were_written(read, content, rows):
         ("1,x\n", "starts with a number", {"columns": ("n", "t")}, [{"n": "1", "t": "x"}]),
         ("a,a\nx,y\n", "2 columns named 'a'", {"header": 1, "columns": ("a", "b")}, [{"a": "x", "b": "y"}]),
         ("G,,H\na,b,c\nx,y,z\n", "line 1 .* or line 2", {"header": 2}, [{"a": "x", "b": "y", "c": "z"}]),
+        ("a,n\nx,1\n\nMade today\nDraft\n", "line 4 may be .* a note", {"end": 3}, [{"a": "x", "n": "1"}]),
         ("a,n\nx,1\nTotal,1\n", "line 3 may be a total", {"end": 2}, [{"a": "x", "n": "1"}]),
         (
             "t\nHi, you\nSo, no\n",
@@ -131,3 +134,7 @@ def test_whatever_a_csv_writer_wrote_is_read_back(read):
         writer.writeheader()
         writer.writerows(rows)
         assert read(text.getvalue()) == rows, text.getvalue()
+
+
+def test_a_space_after_a_quote_inside_a_cell_is_kept(read):
+    assert read('a,b\n"say ""hi"" , then go","x" \n') == [{"a": 'say "hi" , then go', "b": "x"}]
