@@ -33,7 +33,7 @@ class RunHandle(TeamControls, ABC):
         self._reader = reader
         self._call = call
         self.loop: AbstractEventLoop | None = None
-        """The event loop that got it from an async form. There, waiting for the run without `await` raises."""
+        """The event loop that got it from an async form. There, waiting without `await` raises."""
 
     def __repr__(self) -> str:
         return f"<RunHandle {self.id}>"

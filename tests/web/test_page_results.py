@@ -23,6 +23,8 @@ def test_results_are_filtered_and_downloaded(visit, host):
     expect(rows).to_have_count(50)
     expect(page.locator(".results th")).to_contain_text(["Task", "Status", "topic", "why"])
     expect(rows.first).to_contain_text(MARKUP)
+    page.set_viewport_size({"width": 400, "height": 900})
+    assert rows.first.bounding_box()["height"] < 100
 
     page.get_by_label("Find a result").fill("billing")
     expect(page.get_by_text("57 rows")).to_be_visible()

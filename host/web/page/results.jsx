@@ -71,6 +71,12 @@ export function Results({ id, phases = [] }) {
   );
 }
 
+const Answer = ({ text }) => (
+  <div class="answer" title={text}>
+    {text}
+  </div>
+);
+
 function Rows({ id, items, columns }) {
   const noteOf = (row) => row.error ?? (row.structured ? "" : row.text);
   const [phased, noted] = [items.some((row) => row.phase), items.some(noteOf)];
@@ -99,8 +105,10 @@ function Rows({ id, items, columns }) {
         <tbody>
           {items.map((row) => (
             <tr key={row.taskId}>
-              <td class="answer">
-                <Link to={["task", id, row.taskId]}>{row.name}</Link>
+              <td>
+                <Link to={["task", id, row.taskId]}>
+                  <Answer text={row.name} />
+                </Link>
               </td>
               {phased && <td>{row.phase}</td>}
               <td>
@@ -108,9 +116,15 @@ function Rows({ id, items, columns }) {
                 {row.repaired && <Badge state="repaired" />}
               </td>
               {columns.map((_, i) => (
-                <td class="answer">{row.structured?.[i]}</td>
+                <td>
+                  <Answer text={row.structured?.[i]} />
+                </td>
               ))}
-              {noted && <td class={row.status === "failed" ? "answer failures" : "answer"}>{noteOf(row)}</td>}
+              {noted && (
+                <td class={row.status === "failed" ? "failures" : undefined}>
+                  <Answer text={noteOf(row)} />
+                </td>
+              )}
               <Figure>{number(row.usage?.totalTokens)}</Figure>
               <Figure>{row.cost === null ? "unknown" : money(row.cost, row.currency)}</Figure>
             </tr>
