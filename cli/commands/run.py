@@ -327,8 +327,9 @@ def to_the_end(
 
 
 def _started_before(host: "JoinOrHost", request: c.Request) -> c.Resumed | None:
-    """The run that the request's key has started, if any. It goes on if it had lost its host."""
+    """The run that the request's key has started, if any. It goes on if it had lost its host or provider."""
     from ...host.launch.resume import newest_of
+    from ...protocol.views.next_step import AwaitProvider
     from ...storage.reader import Reader
 
     reader, key = Reader(host.root), request.key if isinstance(request, c.Start | c.StartTeam) else None
@@ -339,7 +340,11 @@ def _started_before(host: "JoinOrHost", request: c.Request) -> c.Resumed | None:
     run_id = newest_of(reader, first)
     say(f"That key has already started {run_id}, so nothing new is started.", err=True)
     host.ensure_host()
-    resumed = reader.brief(run_id).status == "interrupted" and host.take_over(run_id)
+    run = reader.brief(run_id)
+    if isinstance(run.next_step, AwaitProvider):
+        resumed = host.request(c.Steering(run_id, "resume"))
+    else:
+        resumed = run.status == "interrupted" and host.take_over(run_id)
     return c.Resumed(run_id, "continued" if resumed else "running")
 
 
