@@ -229,6 +229,8 @@ class FilesRecorded(EventData, frozen=True, tag="files-recorded"):
     folder: str
     files: RecordedFiles | None
     """None if git failed."""
+    found: bool = False
+    """Read before a step, so that whatever has changed is not the run's work."""
 
 
 class TaskStopped(EventData, frozen=True, tag="task-stopped"):

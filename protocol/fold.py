@@ -69,6 +69,7 @@ class RunState:
     status: RunStatus = "running"
     event_count: int = 1
     pause: events.RunPaused | None = None
+    pauses: int = 0
     ending: RunEnding | None = None
     result: Json = None
     result_summary: str | None = None
@@ -273,6 +274,7 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
             state.status = "paused" if state.status == "paused" else "running"
         case events.RunPaused():
             state.status, state.pause = "paused", fact
+            state.pauses += 1
         case events.RunEnding():
             state.ending = fact
             state.phases_cut_short = {name for name, blocks in state.phases.items() if blocks}

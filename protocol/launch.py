@@ -96,6 +96,8 @@ class Fork(Data, frozen=True):
     """The first and last tree of the user's checkout in the original, if it was rewound between them."""
     editors: dict[str, str] = field(default_factory=dict[str, str])
     """By name, the id of the last task whose edits are in the shared files that it starts with."""
+    outside_edits: tuple[tuple[str, str], ...] = ()
+    """The trees before and after each change in `checkout_span` that the original's steps did not make."""
 
 
 class Launch(Data, frozen=True):

@@ -30,8 +30,8 @@ class FileRecorder:
         self._out, self._io, self._enabled = out, io, enabled
         self._access, self._unasked = access, replace(access, attended=False)
         self._last: dict[str, RecordedFiles | None] = {}
-        self._answers_when_read: dict[str, int] = {}
-        """A person who has answered a question since may also have edited files."""
+        self._waits_when_read: dict[str, int] = {}
+        """A person who has answered a question or ended a pause since may also have edited files."""
         self._next: dict[str, list[Then]] = {}
         """By folder that is being read, what waits for its next reading."""
 
@@ -39,18 +39,18 @@ class FileRecorder:
         """Whether the task may ask for a slot. If not, its files are being read."""
         if not self._enabled or _has_own_worktree(task) or not self._may_write_unasked(task):
             return True
-        if self._answers_when_read.get(folder_of(task.place)) == len(self._out.state.answers):
+        if self._waits_when_read.get(folder_of(task.place)) == self._waits():
             return True
         if folder_of(task.place) not in self._next:
-            self._read(task.place, [])
+            self._read(task.place, [], found=True)
         return False
 
     def before_change(self, place: WorktreePath | None, then: Then) -> None:
         """For a check, or a tool call that is put up for approval."""
-        if folder_of(place) in self._answers_when_read:
+        if folder_of(place) in self._waits_when_read:
             then()
         else:
-            self.after_change(place, then)
+            self._then_read(place, then, found=True)
 
     def after_child(self, task: OpenTask, end: ChildEnded, then: Then) -> None:
         if self._enabled and end.status != "interrupted" and self._may_have_written(task, end):
@@ -59,12 +59,19 @@ class FileRecorder:
             then()
 
     def after_change(self, place: WorktreePath | None, then: Then) -> None:
+        self._then_read(place, then, found=False)
+
+    def _waits(self) -> int:
+        state = self._out.state
+        return len(state.answers) + state.pauses - (state.status == "paused")
+
+    def _then_read(self, place: WorktreePath | None, then: Then, found: bool) -> None:
         if not self._enabled:
             then()
         elif (waiting := self._next.get(folder_of(place))) is not None:
             waiting.append(then)
         else:
-            self._read(place, [then])
+            self._read(place, [then], found)
 
     def _may_write_unasked(self, task: OpenTask) -> bool:
         # A function needs no permission to write, and is given a worktree for nothing else.
@@ -80,18 +87,18 @@ class FileRecorder:
         # Only a model is sure to write through its tools.
         return setup.kind != "model" and self._may_write_unasked(task)
 
-    def _read(self, place: WorktreePath | None, waiting: list[Then]) -> None:
+    def _read(self, place: WorktreePath | None, waiting: list[Then], found: bool = False) -> None:
         self._next[folder_of(place)] = []
-        self._io.start(RecordFiles(place), partial(self._was_read, place, waiting))
+        self._io.start(RecordFiles(place), partial(self._was_read, place, waiting, found))
 
-    def _was_read(self, place: WorktreePath | None, waiting: list[Then], done: IoDone) -> None:
+    def _was_read(self, place: WorktreePath | None, waiting: list[Then], found: bool, done: IoDone) -> None:
         folder = folder_of(place)
-        self._answers_when_read[folder] = len(self._out.state.answers)
+        self._waits_when_read[folder] = self._waits()
         if done.fault:
             self._out.warn(f"Files were not recorded, so a fork cannot rewind to them: {done.fault.message}")
         if (done.fault or done.value) and self._last.get(folder, ...) != done.value:
             self._last[folder] = done.value
-            self._out.record(FilesRecorded(folder, done.value))
+            self._out.record(FilesRecorded(folder, done.value, found))
         if later := self._next.pop(folder):
             self._read(place, later)
         for then in waiting:

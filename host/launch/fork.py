@@ -85,6 +85,7 @@ def plan_fork(
         replies=history.streams_before(rewind.earliest)[-1] if rewound else None,
         checkout_span=(original.fork and original.fork.checkout_span) or rewind.checkout_span(),
         editors=rewind.editors,
+        outside_edits=(*(original.fork.outside_edits if original.fork else ()), *rewind.outside_edits()),
     )
     launch = replace(launch, fork=fork, redo=(*launch.redo, *rewind.undone))
     script = dataclasses.replace(script, warnings=(*warnings, *script.warnings))

@@ -61,6 +61,8 @@ class RunHistory:
         default_factory=lambda: defaultdict(list)
     )
     """By folder. None stands for files that could not be recorded."""
+    found: set[Moment] = field(default_factory=set[Moment])
+    """The records whose changes no step made."""
     checks: list[tuple[Moment, str]] = field(default_factory=list[tuple[Moment, str]])
     forks: list[Moment] = field(default_factory=list[Moment])
     """Where a fork began, and with it other files."""
@@ -114,6 +116,8 @@ def _note(history: RunHistory, fact: events.RunEventData, now: Moment, may_write
             history.checks.append((now, " ".join(evidence.argv)))
         case events.FilesRecorded(folder, files):
             history.records[folder].append((now, files))
+            if fact.found:
+                history.found.add(now)
         case _:
             pass
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from ...protocol.errors import BadInput
@@ -102,6 +103,14 @@ class Rewind:
         until = min(self._history.forks, default=END)
         trees = [files.tree for at, files in self._history.records.get(CHECKOUT, ()) if files and at < until]
         return (trees[0], trees[-1]) if trees and self._cut_of(CHECKOUT) < until else None
+
+    def outside_edits(self) -> Iterator[tuple[str, str]]:
+        """As in `Fork`: what the user changed between the steps that are rewound."""
+        until = min(self._history.forks, default=END)
+        trees = [(at, files.tree) for at, files in self._history.records.get(CHECKOUT, ()) if files]
+        for (_, before), (at, after) in pairwise(trees):
+            if at in self._history.found and self._cut_of(CHECKOUT) < at < until and before != after:
+                yield before, after
 
     def warnings(self) -> Iterator[str]:
         if self._in_doubt:

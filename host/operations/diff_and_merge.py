@@ -18,7 +18,7 @@ from ...protocol.tasks import CHECKOUT, folder_of
 from ...protocol.values import well_formed
 from ...sandbox.git import worktrees
 from ...sandbox.git.plumbing import Git
-from ...sandbox.git.recording import CheckoutTrees, in_place_of_original, left_by_original
+from ...sandbox.git.recording import CheckoutTrees, in_place_of_original, left_by_original, undo_command
 from ...sandbox.git.worktree_changes import (
     FileChange,
     WorktreeChanges,
@@ -218,9 +218,10 @@ class _Merge:
                 use.wanted = "it has changes to protected files"
             elif any(clash.between[-1] == offer for clash in clashes):
                 use.wanted = use.wanted or "it had conflicts, and the next merge removes it"
-            span = _span_of(self._launch, offer.changes)
+            span = _span_of(self._checkout, self._launch, offer.changes)
             if span and (left := left_by_original(self._checkout, offer.changes, span)):
                 tell(f"These keep the original run's edits, as the fork left them alone: {some_names(left)}")
+                tell(f"To undo those edits too: {undo_command(self._checkout, offer.changes, span, left)}")
             kept = _clear(self._checkout, self._launch, use, offer.changes)
             merged.append(Merged(**asdict(shown), kept=kept))
         self._journal.forget(trees)
@@ -257,13 +258,13 @@ def _changes(checkout: Git, launch: Launch, uses: list[WorktreeUse]) -> dict[Wor
             if tree := written.get(use.branch):
                 # An interrupted merge already wrote `tree`, and may have begun to remove the worktree.
                 changes = replace(changes, before=tree if os.path.lexists(use.path) else changes.after)
-            elif span := _span_of(launch, changes):
+            elif span := _span_of(checkout, launch, changes):
                 changes = in_place_of_original(checkout, changes, span)
             found[changes] = use
     return found
 
 
-def _span_of(launch: Launch, changes: WorktreeChanges) -> CheckoutTrees | None:
+def _span_of(checkout: Git, launch: Launch, changes: WorktreeChanges) -> CheckoutTrees | None:
     """Set for the copy of the checkout in a fork that went back on the original's edits there."""
     fork = launch.fork
     if not (
@@ -271,7 +272,7 @@ def _span_of(launch: Launch, changes: WorktreeChanges) -> CheckoutTrees | None:
     ):
         return None
     first, last = fork.checkout_span
-    return CheckoutTrees(first, fork.files[CHECKOUT].start, last)
+    return CheckoutTrees(first, fork.files[CHECKOUT].start, last).without(checkout, fork.outside_edits)
 
 
 def _describe(

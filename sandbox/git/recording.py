@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -33,7 +34,7 @@ def may_be_in_git(workspace: str) -> bool:
 
 
 async def read_checkout(access: Access) -> RecordedFiles | None:
-    """The tracked files, and the workspace's untracked ones but for secrets. None if it is not in git."""
+    """The tracked files and the workspace's untracked ones, but for secrets. None if it is not in git."""
     return await _in_thread(lambda: _read_checkout(access))
 
 
@@ -48,7 +49,10 @@ def _read_checkout(access: Access) -> RecordedFiles | None:
     closed = closed_files(access)
     names = (name for name in untracked_files(git, folder) if not closed.why_unreadable(f"{git.top}/{name}"))
     taken, left_out = within_limits(git.top, names)
-    tree = snapshot(git, set(taken))
+    edited = set(git.fields("ls-files", "--modified"))
+    edited -= {entry.split("\t", 1)[1] for entry in git.fields("ls-files", "--unmerged")}
+    secret = [name for name in edited if closed.why_unreadable(f"{git.top}/{name}")]
+    tree = snapshot(git, set(taken), unread=secret)
     return RecordedFiles(head, head, tree, tree, tuple(map(well_formed, left_out)))
 
 
@@ -118,6 +122,11 @@ class CheckoutTrees(NamedTuple):
     rewound: str
     last: str
 
+    def without(self, checkout: Git, edits: Iterable[tuple[str, str]]) -> "CheckoutTrees":
+        """As if the original had left alone the files that differ in any of these pairs of trees."""
+        paths = {path for pair in edits for path in checkout.differing(*pair)}
+        return self._replace(last=with_paths_from(checkout, self.last, self.rewound, paths))
+
 
 def in_place_of_original(checkout: Git, changes: WorktreeChanges, trees: CheckoutTrees) -> WorktreeChanges:
     """A rewound fork's changes, in which a file that is still as `first` or `last` is compared with that.
@@ -139,6 +148,13 @@ def left_by_original(checkout: Git, changes: WorktreeChanges, trees: CheckoutTre
     _, rewound, last = trees
     paths = set(checkout.differing(rewound, last)).intersection(checkout.differing(changes.after, last))
     return sorted(paths.difference(checkout.differing(snapshot(checkout, paths), last)))
+
+
+def undo_command(checkout: Git, changes: WorktreeChanges, trees: CheckoutTrees, paths: list[str]) -> str:
+    """A shell command that makes the files which the original left as they are in the fork. This blocks."""
+    wanted = with_paths_from(checkout, trees.last, changes.after, paths)
+    git = f"git -C {shlex.quote(str(checkout.top))}"
+    return f"{git} diff-tree --binary {trees.last[:12]} {wanted[:12]} | {git} apply --whitespace=nowarn"
 
 
 async def _in_thread(work: Callable[[], T]) -> T:

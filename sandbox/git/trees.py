@@ -36,8 +36,13 @@ def with_paths_from(git: Git, tree: str, source: str, paths: Collection[str]) ->
     return with_entries(git, tree, {path: entries.get(path) for path in paths})
 
 
-def snapshot(checkout: Git, also: Collection[str], *, untracked: bool = False) -> str:
-    """Write the tracked files as a git tree, with any files at, above or below the paths in `also`."""
+def snapshot(
+    checkout: Git, also: Collection[str], *, untracked: bool = False, unread: Collection[str] = ()
+) -> str:
+    """Write the tracked files as a git tree, with any files at, above or below the paths in `also`.
+
+    The tracked files in `unread` are taken from the index.
+    """
     with checkout.scratch() as git:
         listed = git.fields("ls-files", "-v")
         unwatched = [each[2:] for each in listed if each[0] not in "HM" and each[2:] in also]
@@ -45,6 +50,8 @@ def snapshot(checkout: Git, also: Collection[str], *, untracked: bool = False) -
             unwatched += (each[2:] for each in listed if each[0] in "hSs" and (git.top / each[2:]).exists())
         for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
             git.run("update-index", "-z", flag, "--stdin", paths=unwatched)
+        if unread:
+            git.run("update-index", "-z", "--assume-unchanged", "--stdin", paths=sorted(unread))
         git.run("add", "--update")
         present = {found for path in also for found in in_the_way(git.top, path)}
         if untracked:

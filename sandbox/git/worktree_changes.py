@@ -14,7 +14,7 @@ from ...protocol.values import well_formed
 from ..files.dependency_folders import DEPENDENCY_FOLDERS
 from .dependencies import is_linked
 from .plumbing import Git
-from .worktree_start import START_REF, StartingFiles, files_below, load_start, stamps
+from .worktree_start import START_REF, StartingFiles, files_below, load_start, note_tree, stamps
 
 # A per-worktree ref to what was last merged, so that the next merge takes only newer changes.
 _MERGED = "refs/worktree/callboard-merged"
@@ -116,7 +116,7 @@ def files_of(checkout: Git, changes: WorktreeChanges) -> tuple[FileChange, ...]:
 def mark_merged(changes: WorktreeChanges) -> None:
     git = Git(Path(changes.worktree.path))
     if os.path.lexists(git.top):
-        git.run("update-ref", _MERGED, git.commit(changes.after))
+        note_tree(git, _MERGED, changes.after)
 
 
 def remove_merged(checkout: Git, changes: WorktreeChanges, outputs: Collection[str]) -> str | None:

@@ -9,10 +9,15 @@ import msgspec
 
 from ...protocol.base import Data
 from ..files.dependency_folders import DEPENDENCY_FOLDERS
-from .plumbing import link_target
+from .plumbing import Git, link_target
 
 START_REF = "refs/worktree/callboard-start"
 """A per-worktree ref to its state after set-up. It exists only if the set-up changed unignored files."""
+
+
+def note_tree(git: Git, ref: str, tree: str) -> None:
+    """Point a worktree's own ref at a tree. `git gc` elsewhere overlooks such a ref, but not its log."""
+    git.run("update-ref", "--create-reflog", ref, tree)
 
 
 class StartingFiles(Data, frozen=True):

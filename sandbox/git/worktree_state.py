@@ -14,7 +14,7 @@ from ...protocol.tasks import Worktree
 from .dependencies import is_linked
 from .plumbing import Git
 from .worktree_changes import changes_of, ignored_files, is_cache, submodules_of
-from .worktree_start import START_REF, StartingFiles, files_below, load_start, notes_folder, stamps
+from .worktree_start import START_REF, StartingFiles, files_below, load_start, note_tree, notes_folder, stamps
 
 MAX_OTHER_BYTES = 64 * MIB
 MAX_OTHER_FILES = 10_000
@@ -150,8 +150,10 @@ def restore(worktree: Worktree, old: WorktreeState, new: WorktreeState) -> None:
         with git.holding(tree) as scratch:
             # Git refuses a path that leaves the worktree or enters `.git`, and writes through no symlink.
             scratch.run("checkout-index", "--force", "-z", "--stdin", paths=names)
-    if new.start != old.start:
-        git.run("update-ref", *((START_REF, git.commit(new.start)) if new.start else ("-d", START_REF)))
+    if new.start and new.start != old.start:
+        note_tree(git, START_REF, new.start)
+    elif old.start and not new.start:
+        git.run("update-ref", "-d", START_REF)
     if new.tip != old.tip:
         git.run("update-ref", "-m", "callboard: moved work", f"refs/heads/{worktree.branch}", new.tip)
         git.run("read-tree", "--reset", new.tip)

@@ -29,6 +29,7 @@ from ..git.worktree_start import (
     StartingFiles,
     files_below,
     load_start,
+    note_tree,
     notes_folder,
     save_start,
     stamps,
@@ -199,7 +200,7 @@ class _SetUp:
         tree = self._tree
         notes_folder(tree.top).mkdir(exist_ok=True)
         if pristine and (changes := changes_of(self._checkout, self._worktree)).after != changes.before:
-            tree.run("update-ref", START_REF, tree.commit(changes.after))
+            note_tree(tree, START_REF, changes.after)
         ignored = stamps(tree.top, (name for name in ignored_files(tree) if name not in kept))
         submodules = {name: stamps(tree.top, files_below(tree.top, name)) for name in submodules_of(tree)}
         save_start(tree.top, StartingFiles(ignored, submodules))

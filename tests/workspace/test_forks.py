@@ -1,6 +1,7 @@
 """A fork is independent of its original, and with `before` it starts from the files as they were."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,10 @@ def test_three_steps_are_forked_twice_before_the_second(project, serve, monkeypa
     assert files_in(project)["log.txt"] == f"one\n{word}\nthree\n"
     assert {"one.step", f"{word}.step", "three.step"} <= set(files_in(project))
     assert ("two.step" in done.stderr) == (not where)
+    if not where:
+        undo = done.stderr.split("To undo those edits too: ")[1].splitlines()[0]
+        subprocess.run(undo, shell=True, check=True)
+    assert "two.step" not in files_in(project)
     assert "Nothing is left to do" in command("resume", id).stderr
 
 
@@ -173,6 +178,49 @@ def test_a_later_edit_of_the_users_is_never_overwritten(editor, project):
     fork = editor.fork(run.id, before="second", args={"second": "other"})
     ended(fork)
     assert [each.path for each in merge(Reader(editor.root), fork.id, None).conflicts] == ["log.txt"]
+
+
+def test_an_edit_of_the_users_between_two_steps_is_never_overwritten(editor, project):
+    run = editor.start(source=THREE_STEPS, args={"second": "two"})
+    ended(run)
+    put(project, {"log.txt": "mine\none\ntwo\nthree\n"})
+    ended(linked := editor.resume(run.id, redo=["third"]))
+    ended(fork := editor.fork(linked.id, before="second", args={"second": "other"}))
+    ended(second := editor.fork(fork.id, before="third"))
+    for each in (fork, second):
+        assert [each.path for each in merge(Reader(editor.root), each.id, None).conflicts] == ["log.txt"]
+
+
+def test_an_edit_of_the_users_during_a_pause_is_never_overwritten(host, gate, project):
+    script = dialect("""
+        await agent(args, {label: 'first'})
+        await agent('wait', {agentType: 'gate', readOnly: true})
+        await agent('last')""")
+    editor = host({"append": append}, default_agent="append", permissions="write")
+    run = editor.start(source=script, args="one")
+    gate.wait_for(1)
+    run.pause()
+    put(project, {"log.txt": "mine\none\n"})
+    run.resume()
+    gate.open()
+    ended(run)
+    ended(fork := editor.fork(run.id, before="first", args="other"))
+    assert [each.path for each in merge(Reader(editor.root), fork.id, None).conflicts] == ["log.txt"]
+
+
+def test_a_fork_outlasts_git_gc_and_has_no_secret_of_the_users(editor, project):
+    commit(project, {".env": "KEY="})
+    put(project, {".env": "KEY=hunter2", "notes.txt": "mine"})
+    run = editor.start(source=THREE_STEPS, args={"second": "two"})
+    ended(run)
+    ended(fork := editor.fork(run.id, before="second", args={"second": "other"}))
+    assert git(project, "hash-object", ".env") not in git(
+        project, "cat-file", "--batch-all-objects", "--batch-check"
+    )
+    git(project, "gc", "-q", "--prune=now")
+    (project / "notes.txt").unlink()
+    assert [file.path for file in merged(editor, fork).merged[0].files] == ["log.txt"]
+    assert (project / ".env").read_text() == "KEY=hunter2"
 
 
 def test_the_script_takes_the_same_path_to_the_task(editor, project):
