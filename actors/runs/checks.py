@@ -71,7 +71,7 @@ class Checks:
         self.running.add(call)
         if place:
             self.places.add(place)
-        self._files.before_change(place, partial(self._run, check, place, call))
+        self._files.before_check(place, partial(self._run, check, place, call))
 
     def _run(self, check: Check, place: WorktreePath | None, call: int) -> None:
         def ran(answer: IoDone) -> None:

@@ -45,8 +45,14 @@ class FileRecorder:
             self._read(task.place, [], found=True)
         return False
 
+    def before_check(self, place: WorktreePath | None, then: Then) -> None:
+        if self._waits_when_read.get(folder_of(place)) == self._waits():
+            then()
+        else:
+            self._then_read(place, then, found=True)
+
     def before_change(self, place: WorktreePath | None, then: Then) -> None:
-        """For a check, or a tool call that is put up for approval."""
+        """For a tool call that is put up for approval."""
         if folder_of(place) in self._waits_when_read:
             then()
         else:

@@ -191,12 +191,12 @@ def test_an_edit_of_the_users_between_two_steps_is_never_overwritten(editor, pro
         assert [each.path for each in merge(Reader(editor.root), each.id, None).conflicts] == ["log.txt"]
 
 
-def test_an_edit_of_the_users_during_a_pause_is_never_overwritten(host, gate, project):
-    script = dialect("""
-        await agent(args, {label: 'first'})
-        await agent('wait', {agentType: 'gate', readOnly: true})
-        await agent('last')""")
-    editor = host({"append": append}, default_agent="append", permissions="write")
+@pytest.mark.parametrize("last", ["agent('last')", "check({argv: ['true']})"])
+def test_an_edit_of_the_users_during_a_pause_is_never_overwritten(editor, gate, project, last):
+    script = dialect(f"""
+        await agent(args, {{label: 'first'}})
+        await agent('wait', {{agentType: 'gate', readOnly: true}})
+        await {last}""")
     run = editor.start(source=script, args="one")
     gate.wait_for(1)
     run.pause()
