@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .protocol.questions import Question
     from .protocol.retention import Pruned
     from .protocol.tasks import TaskResult
+    from .protocol.views.comparison import Comparison
     from .protocol.views.results import ResultRow
     from .protocol.views.snapshot import Snapshot
     from .workflows.python.errors import WorkflowError
@@ -31,6 +32,7 @@ __all__ = [
     "BadInput",
     "CallboardError",
     "Client",
+    "Comparison",
     "Event",
     "HostGone",
     "Library",
@@ -71,6 +73,7 @@ _HOMES = {
     "aconnect": "host.api.client",
     "connect": "host.api.client",
     "read_only": "agents.tools.host_functions",
+    "Comparison": "protocol.views.comparison",
     "Event": "protocol.events",
     "Question": "protocol.questions",
     "ResultRow": "protocol.views.results",

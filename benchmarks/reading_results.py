@@ -7,7 +7,7 @@ from pathlib import Path
 from process_tree import peak_megabytes, watching
 from sampling import CALLBOARD, output_of, scratch, spawned
 from side_by_side import Terms
-from stored_tasks import store_run
+from stored_tasks import store_run, usual_answer
 from table import OURS, Figure, Line
 
 TASKS = 100_000
@@ -24,6 +24,26 @@ def results(terms: Terms) -> Iterator[Line]:
                 cwd=folder,
                 samples=terms.samples,
                 right=lambda output, lines=lines: output.count("\n") == lines,
+            )
+
+
+def compare(terms: Terms) -> Iterator[Line]:
+    tasks = terms.sized(TASKS)
+    with scratch() as folder:
+        first = store_run(folder, tasks)
+        for every in 100, 1:
+            second = store_run(
+                folder,
+                tasks,
+                lambda n, every=every: usual_answer(n) | ({} if n % every else {"label": "new"}),
+            )
+            changed = len(range(0, tasks, every))
+            yield from measured(
+                f"`callboard compare --json` of {tasks:,} tasks each, {changed:,} changed",
+                *("compare", first, second, "--json"),
+                cwd=folder,
+                samples=terms.samples,
+                right=lambda output, changed=changed: output.count('"diff":') == changed,
             )
 
 

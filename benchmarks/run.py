@@ -28,6 +28,7 @@ ROWS = {  # With the samples that each takes by default.
     "cold": (side_by_side.cold, 5),
     "listing": (on_our_own.listing, 7),
     "results": (reading_results.results, 3),
+    "compare": (reading_results.compare, 3),
     "model": (on_our_own.model, 2),
     "many": (on_our_own.many, 3),
     "busy": (on_our_own.busy, 3),

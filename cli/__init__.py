@@ -6,6 +6,7 @@ A command imports `host` only when it runs, so that one which just reads the sto
 from .commands import (
     authoring,
     catalog,
+    compare,
     doctor,
     inspect,
     mcp,
@@ -24,7 +25,7 @@ from .commands import (
 from .group import main
 
 for _module in (
-    *(run, steer, show, results, worktrees, usage, inspect, doctor, team),
+    *(run, steer, show, results, compare, worktrees, usage, inspect, doctor, team),
     *(catalog, retention, authoring, review, mcp, serve),
 ):
     for _command in _module.COMMANDS:

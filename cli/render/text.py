@@ -62,6 +62,11 @@ def say(text: str, err: bool = False) -> None:
     _write(inert_in_actions(safe(text)) if err else safe(text), err)
 
 
+def say_styled(text: str) -> None:
+    """Print text that has its own colours and line ends. The caller has made its other parts `safe`."""
+    _write(text, err=False, newline=False)
+
+
 def _write(text: str | bytes, err: bool, newline: bool = True) -> None:
     try:
         click.echo(text, _results[-1] if _results and not err else None, nl=newline, err=err)

@@ -19,7 +19,9 @@ from ...protocol.operator_views import ActorView, CapacityView
 from ...protocol.questions import Question
 from ...protocol.retention import DEFAULT_KEEP, Pruned
 from ...protocol.values import plain_json, well_formed
+from ...protocol.views.comparison import Comparison
 from ...protocol.views.snapshot import Snapshot
+from ...storage.comparison import PairedRuns
 from ...storage.reader import Reader
 from ...workflows.catalog import REVIEW
 from ..project.inputs import script_args, workspace_at
@@ -212,6 +214,12 @@ class HostApi(ABC):
 
     aruns = async_form(runs)
 
+    def compare(self, a: str | RunHandle, b: str | RunHandle) -> Comparison:
+        """Pair two runs' ended tasks by name, and give the answers that differ and each run's totals."""
+        return PairedRuns(self._reader, _run_name(a), _run_name(b)).whole()
+
+    acompare = async_form(compare)
+
     def name_run(self, run_id: str, name: str) -> None:
         """Set a run's `display_name`. The name then stands for its id, as long as no other run has it."""
         self.request(name_request(self._reader.find(run_id), name))
@@ -289,6 +297,12 @@ def prune_request(keep: object, older_than: object, dry_run: bool) -> c.Prune:
     if age is not None and (isinstance(age, bool) or not isinstance(age, int | float) or not 0 <= age < 1e15):
         raise BadInput("BAD_CALL", "older_than must be a timedelta or a number of seconds, 0 or more.")
     return c.Prune(_count(keep, "keep"), age, bool(dry_run))
+
+
+def _run_name(run: object) -> str:
+    if not isinstance(run, str | RunHandle):
+        raise BadInput("BAD_CALL", "Give a run's id, name or handle.")
+    return well_formed(run) if isinstance(run, str) else run.id
 
 
 def _count(value: object, name: str) -> int:

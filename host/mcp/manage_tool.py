@@ -19,9 +19,10 @@ from ...protocol.script_events import Logged
 from ...protocol.tasks import TaskStatus
 from ...protocol.values import clip, well_formed
 from ...protocol.views.results import matches
+from ...storage.comparison import PairedRuns
 from ...storage.results import result_rows
 from ...storage.transcript import task_detail
-from ..api.host_api import resume_request, terms_of
+from ..api.host_api import fork_request, resume_request, terms_of
 from ..operations.catalog import Library
 from . import results
 from .arguments import WAIT_SECONDS, Args, Offset, TaskPatterns, Timeout, Wait, catalog_name
@@ -31,11 +32,11 @@ from .policy import McpPolicy
 from .progress import ProgressReporter
 
 Action: TypeAlias = Literal[
-    "runs", "show", "wait", "result", "results", "tasks", "task", "source", "logs", "artifact",
-    "pause", "resume", "stop", "rerun", "resume-run",
+    "runs", "show", "wait", "result", "results", "tasks", "task", "source", "logs", "artifact", "compare",
+    "pause", "resume", "stop", "rerun", "resume-run", "fork",
     "save", "revise", "rename-saved", "rename-run", "delete-saved", "delete-run", "prune",
 ]  # fmt: skip
-_FOLLOWED = ("wait", "rerun", "resume-run", "revise")
+_FOLLOWED = ("wait", "rerun", "resume-run", "fork", "revise")
 _READS = ("runs", "show", "result", "tasks", "task", "source", "logs", "artifact")
 _TAKES: dict[Action, tuple[str, ...]] = {
     "runs": ("offset",),
@@ -48,11 +49,13 @@ _TAKES: dict[Action, tuple[str, ...]] = {
     "source": ("target", "offset"),
     "logs": ("target", "offset"),
     "artifact": ("target", "name", "offset"),
+    "compare": ("target", "other", "offset"),
     "pause": ("target",),
     "resume": ("target",),
     "stop": ("target", "value"),
     "rerun": ("target", "args", "wait", "timeout_seconds"),
     "resume-run": ("target", "args", "source", "only", "redo", "wait", "timeout_seconds"),
+    "fork": ("target", "before", "args", "source", "only", "redo", "wait", "timeout_seconds"),
     "save": ("target", "name", "scope", "force", "timeout_seconds"),
     "revise": ("target", "value", "args", "wait", "timeout_seconds"),
     "rename-saved": ("target", "name", "scope", "timeout_seconds"),
@@ -84,8 +87,10 @@ class _Call:
     source: str | None
     only: list[str] | None
     redo: list[str] | None
+    before: str | None
+    other: str | None
 
-    def needs(self, argument: Literal["target", "name", "value"]) -> str:
+    def needs(self, argument: Literal["target", "name", "value", "other"]) -> str:
         if not (given := getattr(self, argument)):
             raise BadInput("BAD_CALL", f"The action '{self.action}' needs `{argument}`.")
         return well_formed(given)
@@ -131,6 +136,8 @@ class ManageTool:
         source: Annotated[str | None, Field(description="A changed script to go on with.")] = None,
         only: TaskPatterns = None,
         redo: TaskPatterns = None,
+        before: Annotated[str | None, Field(description="A task's name or id.")] = None,
+        other: Annotated[str | None, Field(description="A second run, named like `target`.")] = None,
     ) -> str:
         """Look at, steer and keep runs (of teams too) and saved workflows. Each action with its arguments:
 
@@ -138,17 +145,20 @@ class ManageTool:
         results(target, name, value, offset) for each ended task's answer, error and cost, optionally only
         those that hold the text `name` or have the status `value`;
         task(target, name) for one agent's conversation; source(target) for a run's or a workflow's script;
-        logs(target) for what its script logged; artifact(target, name), or without a name to list them.
+        logs(target) for what its script logged; artifact(target, name), or without a name to list them;
+        compare(target, other, offset) for the answers that differ between two runs, and what each cost.
         Steer: pause(target); resume(target) lifts a pause; stop(target, value); rerun(target, args, wait)
         starts afresh; resume-run(target, args, source, redo, only, wait) goes on and keeps finished work.
         `redo` runs those tasks again. So does `only`, and the other tasks then keep their results although
-        their prompts have changed, unless they use a changed answer.
+        their prompts have changed, unless they use a changed answer. fork(target, before, args, source,
+        redo, only, wait) starts an independent run, and leaves the original and the person's files alone.
+        It reuses what had finished before the task `before` began, and has the files as they were then.
         Keep: save(target run, name, scope, force to replace); revise(target workflow, value, wait) has a
         model draft a changed script, and saves nothing; rename-saved(target, name, scope);
         rename-run(target, value); delete-saved(target, scope); delete-run(target, force);
         prune(keep, older_than_days, dry_run). Whatever replaces or deletes asks the person first.
         """
-        call = _Call(action, target, name, value, scope, force, source, only, redo)
+        call = _Call(action, target, name, value, scope, force, source, only, redo, before, other)
         person = Person(context, timeout_seconds)
         _refuse_others(
             action,
@@ -167,6 +177,8 @@ class ManageTool:
             source=source,
             only=only,
             redo=redo,
+            before=before,
+            other=other,
         )
         if action == "prune" and offset and not dry_run:
             raise BadInput("BAD_CALL", "'prune' takes offset only with dry_run, and was not carried out.")
@@ -177,6 +189,8 @@ class ManageTool:
             )
         if action == "results":
             return await asyncio.to_thread(self._results, call, offset)
+        if action == "compare":
+            return await asyncio.to_thread(self._compare, call, offset)
         if action in _READS:
             return results.page(await asyncio.to_thread(self._read, call), offset)
         if action == "prune":
@@ -196,7 +210,7 @@ class ManageTool:
         match call.action:
             case "rerun":
                 return self._policy.rerun(call.needs("target"), args=args).id
-            case "resume-run":
+            case "resume-run" | "fork":
                 return self._resume(call, args)
             case "revise":
                 return self._drafter.revise(catalog_name(call.needs("target")), call.needs("value"), args)
@@ -208,7 +222,10 @@ class ManageTool:
         only = call.only if call.source else call.only or None
         request = resume_request(self._run(call), None, False, call.redo or (), terms_of(args), only)
         source = well_formed(call.source) if call.source else None
-        return self._policy.request(replace(request, source=source)).run_id
+        request = replace(request, source=source)
+        if call.action == "fork":
+            request = fork_request(request, call.before or None)
+        return self._policy.request(request).run_id
 
     def _read(self, call: _Call) -> object:
         if call.action == "runs":
@@ -244,6 +261,11 @@ class ManageTool:
             raise BadInput("BAD_CALL", f"For 'results', `value` is a status: {', '.join(statuses)}.")
         rows = result_rows(self._reader, self._run(call))
         return results.rows_page((row for row in rows if matches(row, status, text=call.name or "")), offset)
+
+    def _compare(self, call: _Call, offset: int) -> str:
+        return results.comparison_page(
+            PairedRuns(self._reader, call.needs("target"), call.needs("other")), offset
+        )
 
     def _artifact(self, run_id: str, name: str | None) -> object:
         paths = self._reader.state(run_id).artifacts

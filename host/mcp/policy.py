@@ -58,6 +58,8 @@ class McpPolicy(Client):
                 return self._begin(replace(request, terms=terms, generated=True))
             case c.Rerun():
                 return self._begin(self._rerun(request))
+            case c.ForkRun():
+                return self._fork(request)
             case c.ResumeRun():
                 return self._resume(request)
             case c.OrderTeam(run_id):
@@ -139,6 +141,17 @@ class McpPolicy(Client):
             self.resumer.mark(resumed.run_id)
         return resumed
 
+    def _fork(self, request: c.ForkRun) -> c.Resumed:
+        """A fork inherits its original's terms, and would get past its spending limit as a resume would."""
+        run_id = self.reader.find(request.run_id)
+        self._refuse_to_lift(run_id, "fork")
+        terms = self._terms(request.terms, {}, self.reader.launch(run_id).source.form == "python")
+        forked: c.Resumed = self.host.request(
+            replace(request, terms=terms, run_id=run_id, script=None, stored=True)
+        )
+        self.resumer.mark(forked.run_id)
+        return forked
+
     def excess(self, run_id: str) -> str | None:
         """How a stored run exceeds this server's permissions or limits, if it does."""
         launch, ours = self.reader.launch(run_id), self.settings
@@ -170,9 +183,9 @@ class McpPolicy(Client):
                 " asks them. To change the goal, stop the team and start another.",
             )
 
-    def _refuse_to_lift(self, run_id: str) -> None:
+    def _refuse_to_lift(self, run_id: str, command: str = "resume") -> None:
         self.refuse_authoring(run_id)
-        self._refuse_excess(run_id, "resume")
+        self._refuse_excess(run_id, command)
         if self.reader.brief(run_id).paused_for == "budget":
             raise BadInput("BUDGET_REACHED", f"{run_id} has reached its limit. {self.how_to_raise(run_id)}")
 

@@ -1,7 +1,7 @@
 """Results of the MCP tools: short summaries of runs, and pages of anything longer."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import chain, islice, starmap
 
 import msgspec
 
@@ -10,10 +10,12 @@ from ...protocol.catalog import Listing
 from ...protocol.errors import BadInput
 from ...protocol.script_events import Logged
 from ...protocol.teams.view import TeamView
-from ...protocol.values import as_text, clip
+from ...protocol.values import as_text, clip, clip_with_note
 from ...protocol.views import next_step as steps
+from ...protocol.views.comparison import ChangedTask
 from ...protocol.views.results import ResultRow
 from ...protocol.views.snapshot import Snapshot
+from ...storage.comparison import PairedRuns, TaskDigest
 from .policy import McpPolicy
 
 PAGE_CHARS = 20_000
@@ -44,16 +46,38 @@ def page(value: object, offset: int = 0, again: str = "Repeat the call") -> str:
 
 def rows_page(rows: Iterable[ResultRow], offset: int) -> str:
     """As many whole rows as fit a page. `offset` counts rows, so that a live run's pages stay as they are."""
+    return _filled({}, map(_brief_result, islice(rows, min(offset, 2**31), None)), offset)
+
+
+def comparison_page(paired: PairedRuns, offset: int) -> str:
+    """The totals, and a row for each task that differs. `offset` counts those rows."""
+
+    def difference(a: TaskDigest | None, b: TaskDigest | None) -> dict[str, Json]:
+        old, new = (task and paired.row(task) for task in (a, b))
+        fields = {
+            "name": next(clip(row.name, _LINE_CHARS) for row in (new, old) if row),
+            "a": old and {"taskId": old.task_id, "status": old.status},
+            "b": new and {"taskId": new.task_id, "status": new.status},
+            "diff": old and new and clip_with_note(ChangedTask.of(old, new).diff, _FIELD_CHARS),
+        }
+        return _present(fields)
+
+    pairs = chain(paired.changed, ((a, None) for a in paired.only_a), ((None, b) for b in paired.only_b))
+    counts = {"changed": len(paired.changed), "onlyA": len(paired.only_a), "onlyB": len(paired.only_b)}
+    rows = starmap(difference, islice(pairs, min(offset, 2**31), None))
+    return _filled(msgspec.to_builtins(paired.summary) | counts, rows, offset)
+
+
+def _filled(head: dict[str, Json], rows: Iterable[dict[str, Json]], offset: int) -> str:
     shown: list[dict[str, Json]] = []
-    size = 0
-    for each in islice(rows, min(offset, 2**31), None):
-        brief = _brief_result(each)
-        size += len(as_text(brief)) + 1
+    size = len(as_text(head))
+    for each in rows:
+        size += len(as_text(each)) + 1
         if shown and size > PAGE_CHARS - _LINE_CHARS:
             more = f"Repeat the call with offset={offset + len(shown)} for more."
-            return as_text({"rows": shown, "next": more})
-        shown.append(brief)
-    return as_text({"rows": shown})
+            return as_text(head | {"rows": shown, "next": more})
+        shown.append(each)
+    return as_text(head | {"rows": shown})
 
 
 def _brief_result(result: ResultRow) -> dict[str, Json]:
@@ -97,6 +121,7 @@ def row(run: Snapshot) -> dict[str, Json]:
             "status": run.status,
             "outcome": run.outcome and run.outcome.status,
             "rehearsal": run.rehearsal or None,
+            "forkedFromRunId": run.forked_from_run_id,
             "phase": run.phase and clip(run.phase, _LINE_CHARS),
             "counts": msgspec.to_builtins(run.process.counts),
             "tokens": run.cost.token_usage,

@@ -21,7 +21,7 @@ from ..api.host_api import HostApi, PathLike
 from ..operations.catalog import Library
 from ..project.inputs import load_settings, workspace_at
 from ..runtime import Runtime
-from . import controls, full_text, overview, results, runs, streams, tasks, teams
+from . import comparison, controls, full_text, overview, results, runs, streams, tasks, teams
 from .auth import Authenticator
 from .context import WebContext
 from .http import Body, From, Paged, Query, as_json, body_of, failure, query_of, refusal
@@ -115,6 +115,7 @@ def _routes(context: WebContext) -> list[Route]:
         get("/runs/{run}/artifacts/{name:path}", runs.artifact, From),
         get("/runs/{run}/results", results.table, results.ResultsQuery),
         get("/runs/{run}/results/download", results.download, results.DownloadQuery),
+        get("/runs/{run}/compare/{other}", comparison.comparison, comparison.ComparisonQuery),
         get("/runs/{run}/tasks", tasks.timeline, tasks.TasksQuery),
         get("/runs/{run}/tasks/{task}", tasks.task, tasks.TaskQuery),
         get("/runs/{run}/tasks/{task}/remarks/{number}", tasks.remark, From),
@@ -129,6 +130,7 @@ def _routes(context: WebContext) -> list[Route]:
         post("/runs", controls.start_run, controls.StartRunBody),
         post("/runs/{run}/pause", controls.pause),
         post("/runs/{run}/resume", controls.resume, controls.ResumeBody),
+        post("/runs/{run}/fork", controls.fork, controls.ForkBody),
         post("/runs/{run}/stop", controls.stop),
         post("/runs/{run}/tasks/{task}/send", controls.send, controls.Say),
         post("/teams", controls.start_team, controls.StartTeamBody),

@@ -15,6 +15,7 @@ from ...protocol.views.snapshot import Snapshot
 from ...storage.lock import live_host
 from ...storage.reader import Reader
 from ..api.host_api import HostApi
+from .comparison_cache import Comparisons
 from .run_cache import Traces
 
 STATIC = Path(__file__).with_name("static")
@@ -41,6 +42,7 @@ class WebContext:
         self.settings = settings
         self.reader = Reader(host.root)
         self.traces = Traces(self.reader)
+        self.comparisons = Comparisons(self.reader)
         self.assets = {path.name: path.read_bytes() for path in sorted(STATIC.iterdir())}
         self.page_revision = hashlib.sha256(b"".join(self.assets.values())).hexdigest()[:12]
         self._lock = threading.Lock()

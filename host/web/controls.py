@@ -46,6 +46,12 @@ class ResumeBody(Limits, frozen=True):
     """Which version of the script to resume with, if its file has changed."""
 
 
+class ForkBody(ResumeBody, frozen=True):
+    before: Text | None = None
+    model: Text | None = None
+    key: Text | None = None
+
+
 class Say(Body, frozen=True):
     text: Text
     key: Text | None = None
@@ -103,12 +109,25 @@ def resume(context: WebContext, run_id: str, body: ResumeBody) -> c.Resumed:
     limits = asdict(body)
     which = limits.pop("script")
     refuse_unraised(context.reader, run_id, limits)
-    script = context.reader.launch(run_id).source.path if which == "edited" else None
+    script = _edited_script(context, run_id, which)
     resumed: c.Resumed = context.host.request(
         resume_request(run_id, script, which == "stored", (), terms_of(attended=True, **limits))
     )
     _accepted(resumed.how != "complete", "It has completed, and nothing is left to do.")
     return resumed
+
+
+def fork(context: WebContext, run_id: str, body: ForkBody) -> Done:
+    given = asdict(body)
+    which = given.pop("script")
+    script = _edited_script(context, run_id, which)
+    return {
+        "runId": context.host.fork(run_id, script=script, stored=which == "stored", attended=True, **given).id
+    }
+
+
+def _edited_script(context: WebContext, run_id: str, which: str | None) -> str | None:
+    return context.reader.launch(run_id).source.path if which == "edited" else None
 
 
 def send(context: WebContext, run_id: str, task: str, body: Say) -> Done:

@@ -100,7 +100,7 @@ def addresses(world):
             name = "maker" if of_team else "app.min.js" if "assets" in path else "summary"
             id = "a" if of_team else world.runtime.questions()[0].id
             run = world.team if of_team else world.fix
-            parts = {"run": run.id, "task": "task-1", "number": 0, "name": name, "id": id}
+            parts = {"run": run.id, "task": "task-1", "number": 0, "name": name, "id": id, "other": "last"}
             if path.endswith(("{field}", "/answer", "/error")):
                 seq = world.get(f"/runs/{world.texts.id}/log")["items"][-1]["seq"]
                 task = "task-2" if path.endswith("/error") else "task-1"

@@ -3,6 +3,8 @@ import { render } from "preact";
 import { useEffect, useErrorBoundary, useState } from "preact/hooks";
 import "./base.css";
 import "./views.css";
+import "./compare.css";
+import { Compare } from "./compare.jsx";
 import {
   addressOf,
   keepFocusInPanes,
@@ -76,6 +78,7 @@ function Content({ route: [kind, id, ...rest], read }) {
   if (kind === "runs") return <AllRuns now={read.data?.now ?? Date.now()} />;
   if (kind === "new") return id === "team" ? <NewTeam /> : <NewRun />;
   if (kind === "run" && id) return <Run id={id} tab={rest[0]} />;
+  if (kind === "compare" && id) return <Compare b={id} a={rest[0]} />;
   if (kind === "team" && id) return <Team id={id} tab={rest[0]} />;
   if (kind === "task" && rest[0]) return <Task runId={id} id={rest[0]} tab={rest[1]} />;
   if (kind === "member" && rest[0]) return <Member team={id} name={rest[0]} />;

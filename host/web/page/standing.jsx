@@ -36,6 +36,7 @@ export function Standing({ detail }) {
   const step = successor ? undefined : run.nextStep;
   const resumable = run.status !== "running" && step !== undefined && step.action !== "merge";
   const advice = adviceOn(step, shortId(run.runId));
+  const origin = run.resumedFromRunId ?? run.forkedFromRunId ?? run.sourceRunId;
   const other = (id) => id && <Link to={[kind, id]}>{shortId(id)}</Link>;
   return (
     <>
@@ -51,6 +52,11 @@ export function Standing({ detail }) {
           >
             {resumable ? "Resume" : "Pause"}
           </button>
+        )}
+        {kind === "run" && (
+          <Link class="button" to={["compare", run.runId, ...(origin ? [origin] : [])]}>
+            Compare
+          </Link>
         )}
         {!isOver(run) && (
           <Button sure="Cancel its agents?" disabled={busy} onClick={() => steer("stop")}>
@@ -116,6 +122,12 @@ export function Standing({ detail }) {
           Permissions: run.permissions,
           Id: <span title={run.runId}>{shortId(run.runId)}</span>,
           Resumes: other(run.resumedFromRunId),
+          "Forked from": run.forkedFromRunId && (
+            <>
+              {other(run.forkedFromRunId)}
+              {run.forkedBefore && `, before ${run.forkedBefore}`}
+            </>
+          ),
           "Goes on as": other(successor),
         }}
       />

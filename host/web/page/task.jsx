@@ -1,6 +1,7 @@
 // One child: its live conversation, evidence, diff and usage.
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Evidence } from "./evidence.jsx";
+import { ForkForm } from "./fork.jsx";
 import { showStartOf } from "./layout.js";
 import { Cut, Happening } from "./log.jsx";
 import {
@@ -42,6 +43,7 @@ const DELIVERY = {
 
 export function Task({ runId, id, tab = "conversation" }) {
   const [start, setStart] = useState(null);
+  const [forking, setForking] = useState(false);
   const parts = ["runs", runId, "tasks", id];
   const read = useRead(at(parts, { start }));
   return (
@@ -62,7 +64,14 @@ export function Task({ runId, id, tab = "conversation" }) {
                 title={task.name}
                 state={task.detail ?? task.status}
                 rehearsal={detail.rehearsal}
-              />
+              >
+                {!member && (
+                  <button aria-expanded={forking} onClick={() => setForking(!forking)}>
+                    Fork from here
+                  </button>
+                )}
+              </Heading>
+              {forking && <ForkForm runId={detail.runId} task={task} close={() => setForking(false)} />}
               {task.note && (
                 <Notice tone={task.status === "failed" ? "bad" : "calm"}>
                   <Cut
