@@ -260,3 +260,11 @@ def test_a_python_file_is_not_executed_before_its_approval(job, tmp_path):
     assert (refusal.value.code, mark.exists()) == ("NOT_GRANTED", False)
     done = job.runtime.resume("last", script=file, only="b", approved=True).wait(PATIENCE)
     assert done.result == ["<old a>", "<newer b>"]
+
+
+def test_a_fork_takes_only_too_and_keeps_an_earlier_correction(job):
+    job.run(FAN_OUT)
+    source = job.correct("row a")
+    done = job.runtime.fork(source.run_id, script=job.write("odd"), only="row b").wait(PATIENCE)
+    assert (job.prompts, done.result) == (["odd b"], ["<newer a>", "<odd b>", "<old c>", "<old d>"])
+    assert [each.name for each in job.runtime.compare(source.run_id, done.run_id).changed] == ["row b"]
