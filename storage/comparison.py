@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import msgspec
 
 from ..protocol.errors import StorageError
-from ..protocol.events import AgentStarted
+from ..protocol.events import AgentStarted, Replied
 from ..protocol.fold import TERMINAL
+from ..protocol.limits import MIB
 from ..protocol.tasks import NO_SPEND
 from ..protocol.values import clip
 from ..protocol.views.comparison import ChangedTask, ComparedRun, Comparison, ComparisonSummary, answer_text
@@ -44,7 +45,7 @@ class PairedRuns:
     def __init__(self, reader: Reader, a: str, b: str) -> None:
         ids = reader.find(a), reader.find(b)
         with _file_errors():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(buffering=MIB)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             (run_a, tasks_a), (run_b, tasks_b) = (self._read(reader, id) for id in ids)
             self._file.flush()
@@ -99,9 +100,9 @@ class PairedRuns:
         prompts: dict[str, int] = {}
         offset, reused, tokens, cost = self._file.tell(), 0, None, dict[str, float]()
         for record in reader.records(run_id):
-            if isinstance(record.fact, AgentStarted):
-                prompts.setdefault(record.fact.task_id, hash(record.fact.prompt))
-            if not (row := take(record)):
+            if type(fact := record.fact) is AgentStarted:
+                prompts.setdefault(fact.task_id, hash(fact.prompt))
+            if type(fact) is Replied or not (row := take(record)):
                 continue
             size = self._file.write(msgspec.json.encode(row))
             failed, origin = row.status in ("failed", "stopped"), hash((row.task_id, row.started_at))

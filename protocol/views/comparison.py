@@ -1,5 +1,7 @@
 """A comparison of two runs as users see it, and the rule for whether an answer has changed."""
 
+import re
+
 import msgspec
 
 from ..base import Data, Json
@@ -8,6 +10,7 @@ from ..tasks import Spend
 from .results import ResultRow
 from .text_diff import line_diff
 
+_MAY_BE_WHOLE = re.compile(rb"\.0\b")
 _SORTED = msgspec.json.Encoder(order="sorted")
 _WHOLE_NUMBERS = msgspec.json.Decoder(
     float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n
@@ -74,7 +77,7 @@ def answer_text(row: ResultRow) -> str:
     answer = row.text
     if row.structured is not None:
         data = _SORTED.encode(row.structured)
-        if b".0" in data:
+        if _MAY_BE_WHOLE.search(data):
             data = _SORTED.encode(_WHOLE_NUMBERS.decode(data))
         answer = msgspec.json.format(data).decode()
     if row.status == "completed":

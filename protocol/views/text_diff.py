@@ -33,9 +33,12 @@ def line_diff(a: str, b: str) -> str:
         if isinstance(part, int):
             lines.append(f"@@ {part:,} lines are the same @@")
         elif part[0] == part[1]:
-            lines += [f" {line}" for line in part[0]]
+            lines.append(" " + "\n ".join(part[0]))
         else:
-            lines += [f"-{line}" for line in part[0]] + [f"+{line}" for line in part[1]]
+            if part[0]:
+                lines.append("-" + "\n-".join(part[0]))
+            if part[1]:
+                lines.append("+" + "\n+".join(part[1]))
     return "\n".join(lines)
 
 
@@ -68,13 +71,17 @@ def _marked(a: str, b: str) -> tuple[list[str], list[str]]:
                 pieces[-1] += text
             elif text:
                 pieces += [text, ""]
-    return sides
+    # Between unrelated texts, the few words in common would only be noise.
+    return sides if 3 * sum(map(len, sides[0][::2])) >= min(len(a), len(b)) else ([a], [b])
 
 
 def _in_context(a: str | None, b: str | None) -> Iterator[Stretch | int]:
     """The stretches of lines, with a count in place of equal lines that are far from any change."""
     parts = _stretches([] if a is None else a.split("\n"), [] if b is None else b.split("\n"))
     for at, (old, new) in enumerate(parts):
+        if len(old) <= _CONTEXT:
+            yield old, new
+            continue
         before, after = _CONTEXT * (at > 0), _CONTEXT * (at < len(parts) - 1)
         if (skipped := len(old) - before - after) < 2 or old != new:
             yield old, new
@@ -87,7 +94,9 @@ def _in_context(a: str | None, b: str | None) -> Iterator[Stretch | int]:
 
 
 def _stretches(a: list[str], b: list[str]) -> list[Stretch]:
-    # Most answers differ in one place, which is found much faster without the matcher.
+    # The matcher is slow, and most answers differ only in some fields, or in one place.
+    if len(a) == len(b) and (in_place := _replaced_in_place(a, b)):
+        return in_place
     head, tail, most = 0, 0, min(len(a), len(b))
     while head < most and a[head] == b[head]:
         head += 1
@@ -99,3 +108,16 @@ def _stretches(a: list[str], b: list[str]) -> list[Stretch]:
     else:
         middle = [(old[i:j], new[k:m]) for _, i, j, k, m in SequenceMatcher(None, old, new).get_opcodes()]
     return [part for part in ((a[:head], b[:head]), *middle, (end, end)) if part[0] or part[1]]
+
+
+def _replaced_in_place(a: list[str], b: list[str]) -> list[Stretch] | None:
+    """The stretches of two lists of one length, unless an item may have moved."""
+    parts: list[Stretch] = []
+    start, others, same = 0, set(b), a[:1] == b[:1]
+    for at, item in enumerate(a):
+        if item != b[at] and item in others:
+            return None
+        if (item == b[at]) != same:
+            parts.append((a[start:at], b[start:at]))
+            start, same = at, not same
+    return [*parts, (a[start:], b[start:])] if a else None
