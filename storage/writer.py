@@ -17,7 +17,7 @@ from ..protocol.messages import Append
 from ..protocol.provider_keys import without_keys
 from ..protocol.retention import DropNotice, Erase, Hide, Removal, SetName, Upkeep
 from ..protocol.values import clip, well_formed
-from ..protocol.views.notices import Notice, noteworthy
+from ..protocol.views.notices import Notice, noteworthy, verdict_of
 from ..protocol.views.snapshot import Snapshot, named
 from . import codec, long_texts
 from .environment import FORMAT, file_id, storage_errors, tables, unknown_run
@@ -109,7 +109,9 @@ class Writer:
                 if question:
                     text = clip(question.text, _MOST_NOTICE_CHARS)
                     question = replace(question, text=text, arguments=None, source=None)
-                notice = without_keys(Notice("", record.seq, record.time, run, question))
+                notice = without_keys(
+                    Notice("", record.seq, record.time, run, question, verdict_of(record, run))
+                )
                 yield from (replace(notice, url=url) for url in urls)
 
     def _keep_text(self, txn: lmdb.Transaction, run_id: str, piece: bytes) -> bytes:

@@ -12,7 +12,7 @@ from ...protocol.questions import moment
 from ...protocol.tasks import NO_SPEND
 from ...protocol.values import as_text, clip
 from ...protocol.views import next_step as steps
-from ...protocol.views.notices import Notice
+from ...protocol.views.notices import Notice, ReviewVerdict
 from ...protocol.views.snapshot import Snapshot
 
 # Discord takes 2,000 characters in all.
@@ -29,7 +29,7 @@ _RUN_FIELDS = (
 
 def body_of(notice: Notice) -> dict[str, Json]:
     run, asked = notice.run, notice.question
-    text = "\n".join(_of_question(run, asked) if asked else _of_status(run))
+    text = "\n".join(_of_question(run, asked) if asked else _of_status(run, notice.review))
     if urlsplit(notice.url).hostname == "chat.googleapis.com":
         return {"text": text}  # Google Chat refuses a field that it does not know.
     stored = run.to_json()
@@ -42,6 +42,7 @@ def body_of(notice: Notice) -> dict[str, Json]:
         "counts": stored["process"]["counts"],
         "tokenUsage": run.cost.token_usage,
         "question": asked and _question_fields(asked),
+        "review": msgspec.to_builtins(notice.review),
     }
     present = {name: value for name, value in fields.items() if value is not None}
     return {**present, "text": text, "content": text, **_QUIET}
@@ -78,7 +79,7 @@ def _of_question(run: Snapshot, asked: QuestionAsked) -> Iterator[str]:
         yield f"At {moment(asked.deadline)} it {f'takes the default, {default}' if default else 'times out'}."
 
 
-def _of_status(run: Snapshot) -> Iterator[str]:
+def _of_status(run: Snapshot, review: ReviewVerdict | None) -> Iterator[str]:
     if not run.outcome:
         yield f"{_subject(run)} paused itself ({run.paused_for}): {_quoted(run.wait_reason or '')}"
     elif run.status != "completed":
@@ -86,7 +87,12 @@ def _of_status(run: Snapshot) -> Iterator[str]:
         yield f"{_subject(run)} {verb}: {_quoted(run.error or '')}"
     else:
         partly = ", but only in part" if run.outcome.status == "partial" else ""
-        yield f"{_subject(run)} completed{partly}: {_quoted(run.result_summary or '')}"
+        summary = review.summary if review else run.result_summary
+        yield f"{_subject(run)} completed{partly}: {_quoted(summary or '')}"
+    if review:
+        yield f"Findings: {review.findings:,}. Quality: {review.quality_verdict}."
+        if review.gate:
+            yield f"Gate: {review.gate}, with {review.blocking or 'none'} at {review.fail_on} or worse."
     if figures := "; ".join(_figures(run)):
         yield f"{figures}."
     name = run.run_id[:12]

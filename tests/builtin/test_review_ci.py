@@ -22,6 +22,7 @@ from callboard.workflows.review import diff
 from support.agents import PATIENCE
 from support.command import REPOSITORY
 from support.model_server import MODELS, Error
+from support.webhook import Webhook
 from support.workspaces import commit, git, put
 
 MODEL = ("--model", MODELS["openai"])
@@ -130,6 +131,26 @@ def test_the_gate_counts_what_was_not_refuted(serve):
     assert ([each.exit_code for each in again], server.requests) == ([0, 5, 5], [])
     assert command("review", "main", "--from", "last").exit_code == 2
     assert command("review", "--json", "--format", "sarif").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("fail_on", "verdict", "line"),
+    [
+        ("high", "failed", ["Gate: failed, with 1 at high or worse."]),
+        ("critical", "passed", ["Gate: passed, with none at critical or worse."]),
+        (None, None, []),
+    ],
+)
+def test_a_notification_gives_the_summary_and_the_gate(host, repo, fail_on, verdict, line):
+    agents = {"echo": lambda task: answer(task.prompt, [finding()], "Mend it, @all.")}
+    with Webhook() as hook, host(agents, workspace=repo, notify=[hook.url]) as runtime:
+        runtime.start("scoped-review", args=review_args(repo, fail_on=fail_on))
+        post = hook.next()
+    first, findings, *rest = post["text"].splitlines()
+    assert first.endswith("completed: `Mend it, \uff20all.`")
+    assert findings == "Findings: 1. Quality: needs-fixes."
+    assert [each for each in rest if each.startswith("Gate")] == line
+    assert (post["review"].get("gate"), post["review"]["findings"]) == (verdict, 1)
 
 
 def test_a_review_with_no_verdict_never_passes_and_its_resume_keeps_the_gate(serve):
