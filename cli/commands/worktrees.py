@@ -98,7 +98,8 @@ def merge(
 
 
 def _only_unfinished(report: "MergeReport") -> bool:
-    return not report.merged and any(each.files and each.status != "running" for each in report.skipped)
+    left = (each for each in report.skipped if each.status not in ("running", "replaced"))
+    return not report.merged and any(each.files for each in left)
 
 
 @contextmanager

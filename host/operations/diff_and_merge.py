@@ -37,7 +37,7 @@ from ...sandbox.merge.write import MergeJournal, alone_in
 from ...storage.reader import Reader
 from ..project.inputs import load_settings
 from ..project.run_files import claim_worktrees
-from .worktree_uses import CHECKS_ONLY, TaskName, Unproven, WorktreeUse, worktree_uses
+from .worktree_uses import CHECKS_ONLY, REPLACED, TaskName, Unproven, WorktreeUse, worktree_uses
 
 _TAKEN = ("completed", "completed_unverified", CHECKS_ONLY)
 _CHECK_ROUNDS = 2
@@ -112,7 +112,7 @@ def diff(reader: Reader, run_id: str, task: str | None, *, binary: bool) -> list
             patch_of(checkout, changes, binary=binary),
         )
         for changes, use in _changes(checkout, launch, uses).items()
-        if changes.before != changes.after
+        if changes.before != changes.after and (task is not None or use.status != REPLACED)
     ]
 
 

@@ -13,6 +13,8 @@ from ...storage.reader import Reader, find_task
 
 CHECKS_ONLY = "checks_only"
 """The status of a worktree in which only the script's checks ran."""
+REPLACED = "replaced"
+"""The status of a task's own worktree, once `--only` or `--redo` has run that task again in another."""
 
 
 class TaskName(Data, frozen=True):
@@ -50,8 +52,11 @@ def worktree_uses(reader: Reader, launch: Launch, task: str | None) -> list[Work
     while successor := reader.successor((later or own)[-1].run_id):
         later.append(reader.state(successor))
     uses: dict[str, WorktreeUse] = {}
+    corrected = False
     for state in own:
         _note_work(state, uses)
+        if corrected := corrected or bool(state.start.redo):
+            _note_replaced(state, uses)
     if place := own_checkout(str(reader.root), launch):
         checks = TaskName(folder_of(place), "the fork's checkout", launch.run_id)
         uses.setdefault(place.path, WorktreeUse(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY))
@@ -91,6 +96,16 @@ def _note_work(state: RunState, uses: dict[str, WorktreeUse]) -> None:
         checks = TaskName(Path(place.path).name, f"checks in {place.name}", state.run_id)
         use = WorktreeUse(place.path, place.branch, tasks=[checks], status=CHECKS_ONLY)
         uses.setdefault(place.path, use).shared = True
+
+
+def _note_replaced(state: RunState, uses: dict[str, WorktreeUse]) -> None:
+    """A task that was not selected may yet be reused, until the run has completed."""
+    names, chosen = {each.name for each in state.tasks.values()}, set(state.start.redo)
+    for use in uses.values():
+        old = use.tasks[-1]
+        dropped = state.status == "completed" or not chosen.isdisjoint((old.id, old.name))
+        if dropped and not use.shared and old.id not in state.tasks and old.name in names:
+            use.status = REPLACED
 
 
 def _path_of(states: list[RunState], uses: dict[str, WorktreeUse], task: str) -> str:

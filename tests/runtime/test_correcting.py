@@ -6,9 +6,12 @@ from callboard import BadInput, connect
 from callboard.cli.render.summary import dry_run_text
 from callboard.host.api.host_api import resume_request, terms_of
 from callboard.host.launch.dry_run import dry_run
+from callboard.host.operations.diff_and_merge import diff, merge
 from callboard.protocol.views.pairing import pair
+from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.runs import dialect, wait_for_event
+from support.workspaces import commit
 
 ROWS = "const rows = ['a', 'b', 'c', 'd'], one = row => agent('VERB ' + row, {label: 'row ' + row})\n"
 FAN_OUT = ROWS + "return parallel(rows.map(row => () => one(row)))"
@@ -268,3 +271,26 @@ def test_a_fork_takes_only_too_and_keeps_an_earlier_correction(job):
     done = job.runtime.fork(source.run_id, script=job.write("odd"), only="row b").wait(PATIENCE)
     assert (job.prompts, done.result) == (["odd b"], ["<newer a>", "<odd b>", "<old c>", "<old d>"])
     assert [each.name for each in job.runtime.compare(source.run_id, done.run_id).changed] == ["row b"]
+
+
+def test_a_merge_takes_the_corrected_edits_and_not_those_that_they_replace(host, tmp_path):
+    def edit(task):
+        (task.workspace / f"{task.prompt.replace(' ', '-')}.txt").write_text("x")
+        return task.prompt.split()[0]
+
+    def script(verb):
+        body = f"""const one = (label, prompt) => agent(prompt, {{label, isolation: 'worktree'}})
+        await one('a', '{verb} a'); await one('c', await one('b', '{verb} b') + ' c')"""
+        (file := tmp_path / "flow.js").write_text(dialect(body))
+        return file
+
+    commit(tmp_path, {"README": ""})
+    runtime = host({"edit": edit}, default_agent="edit", permissions="write")
+    runtime.start(script("old")).wait(PATIENCE)
+    run_id = runtime.resume("last", script=script("new"), only=["b"]).wait(PATIENCE).run_id
+    reader, wanted = Reader(runtime.root), ["new-b.txt", "new-c.txt", "old-a.txt"]
+    assert sorted(each.files[0].path for each, _ in diff(reader, run_id, None, binary=False)) == wanted
+    assert [each.status for each in merge(reader, run_id, None).skipped] == ["replaced"] * 2
+    assert sorted(path.name for path in tmp_path.glob("*.txt")) == wanted
+    assert merge(reader, run_id, "task-2").ok
+    assert (tmp_path / "old-b.txt").exists()
