@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ..protocol import control as c
 from ..protocol.errors import BadInput, CallboardError, HostGone, RootBusy
-from ..protocol.launch import Options, options_of
+from ..protocol.launch import TEAM_OPTIONS, Options, options_of
 from ..protocol.settings import Settings
 from .api.client import Client
 from .api.handle import RunHandle
@@ -175,6 +175,8 @@ class JoinOrHost(HostApi):
             n: getattr(mine, n) for n in Options.__struct_fields__ if getattr(mine, n) != getattr(usual, n)
         }
         changed["max_agents"] = mine.max_agents
+        if isinstance(request, c.Start):
+            changed = {name: value for name, value in changed.items() if name not in TEAM_OPTIONS}
         # With a key, asking again after a lost answer starts nothing twice.
         terms = replace(terms, options=changed | terms.options)
         return replace(

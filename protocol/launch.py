@@ -36,10 +36,16 @@ class Options(Data, frozen=True):
     web: bool = False
     """The setting `web.enabled`. The rest of that table belongs to the host."""
     notify: tuple[str, ...] = ()
+    checks: tuple[tuple[str, ...], ...] = ()
+    isolated: bool = False
 
     @property
     def rehearsal(self) -> bool:
         return self.model == REHEARSAL
+
+
+TEAM_OPTIONS = ("checks", "isolated")
+"""The options that a workflow refuses, and does not take from the settings."""
 
 
 def options_of(settings: Settings) -> Options:
@@ -54,7 +60,7 @@ def with_options(options: Options, changes: Mapping[str, object]) -> Options:
         raise BadInput("UNKNOWN_SETTING", f"A run has no option '{key}'.{hint}")
     if changes.get("untrusted") and not options.untrusted:
         # These may have come from the project's own settings file, which is now untrusted.
-        options = replace(options, permissions="read", allow=(), web=False, notify=())
+        options = replace(options, permissions="read", allow=(), web=False, notify=(), checks=())
     before = replace(Settings(**asdict(options)), web=WebSettings(options.web))
     after = with_settings(before, changes, "The run's options")
     if after.web != WebSettings(after.web.enabled):
@@ -168,7 +174,9 @@ class Launch(Data, frozen=True):
 
     @property
     def has_own_checkout(self) -> bool:
-        """Whether it is a fork with a worktree in place of the user's checkout."""
+        """Whether it has a worktree in place of the user's checkout, as some forks and teams do."""
+        if self.options.isolated:
+            return not self.options.rehearsal
         return self.fork is not None and CHECKOUT in self.fork.files
 
     @property

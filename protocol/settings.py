@@ -1,6 +1,7 @@
 """The settings of `callboard.toml` and of `Runtime`'s keywords."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, TypeAlias, cast
@@ -251,6 +252,10 @@ class Settings(Struct, frozen=True):
     web: WebSettings = WebSettings()
     notify: tuple[str, ...] = ()
     """Webhooks to post to when a run ends, pauses itself or asks. Each URL is a secret."""
+    checks: Annotated[tuple[Argv, ...], Meta(max_length=20)] = ()
+    """The commands that must pass before a team may finish."""
+    isolated: bool = False
+    """Whether a team works in a worktree of its own."""
 
 
 _SHAPE = types.type_info(Settings)
@@ -265,6 +270,9 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
             merged[key]["enabled"] = value
         elif key == "notify" and isinstance(value, str):
             merged[key] = [value]
+        elif key == "checks" and isinstance(value, str | list | tuple):
+            commands = [value] if isinstance(value, str) else cast("list[object]", value)
+            merged[key] = [_argv_of(each, where) for each in commands]
         elif isinstance(value, Mapping) and isinstance(merged[key], dict):
             merged[key].update(value)
         elif value is not None:
@@ -287,6 +295,26 @@ def with_settings(settings: Settings, changes: Mapping[str, object], where: str)
     capacity = changed.capacity
     limit = changed.slots + capacity.recovery_reserve + capacity.interactive_reserve
     return replace(changed, slots=None, capacity=replace(capacity, host_activation_limit=limit))
+
+
+_NEEDS_A_SHELL = re.compile(r"[][|&;<>(){}$`*?~#!\n]|^(\w+=|(cd|exit|exec|command|source|\.)(\s|$))")
+
+
+def _argv_of(command: object, where: str) -> object:
+    """A check's words. A command line with more than words and quotes is left to `sh`."""
+    problem = f"{where}: bad value for `checks`"
+    if isinstance(command, str):
+        line = command.strip()
+        try:
+            command = ["sh", "-c", line] if _NEEDS_A_SHELL.search(line) else shlex.split(line)
+        except ValueError as error:
+            raise BadInput("BAD_SETTING", f"{problem}: {line!r}: {error}.") from None
+    if isinstance(command, list | tuple):
+        words = [*map(str, cast("list[object]", command))]
+        if not words or not words[0].strip() or words[0].startswith("-") or "\0" in "".join(words):
+            example = '"pytest -q" or ["pytest", "-q"]'
+            raise BadInput("BAD_SETTING", f"{problem}: each must be a whole command, such as {example}.")
+    return cast("object", command)
 
 
 def _is_web_url(url: str) -> bool:

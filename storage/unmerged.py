@@ -1,19 +1,23 @@
 """The "merge" next step. No event records a merge, so only the disk can say whether one is still due."""
 
 import os
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ..protocol.tasks import TaskResult
+from ..protocol.fold import RunState
+from ..protocol.teams.view import worktree_of
 from ..protocol.views.next_step import MergeChanges
 from ..protocol.views.snapshot import Snapshot
 
 
-def with_merge_step(run: Snapshot, results: Iterable[TaskResult | None] = ()) -> Snapshot:
-    """A brief snapshot has no results of its own, so give the run's."""
+def with_merge_step(run: Snapshot, state: RunState | None = None) -> Snapshot:
+    """A brief snapshot has no results of its own, so give the run's state."""
     if run.status != "completed" or run.next_step:
         return run
-    results = (run.outcome and run.outcome.results) or results
-    waiting = any(each and each.worktree and os.path.isdir(each.worktree.path) for each in results)
+    if state:
+        results, teams = [task.result for task in state.tasks.values()], worktree_of(state)
+    else:
+        results, teams = (run.outcome and run.outcome.results) or (), run.team and run.team.worktree
+    paths = (teams, *(each.worktree.path for each in results if each and each.worktree))
+    waiting = any(path and os.path.isdir(path) for path in paths)
     return replace(run, next_step=MergeChanges()) if waiting else run

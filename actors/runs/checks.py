@@ -13,6 +13,7 @@ from ..child.verifier import doubt_warning
 from ..core.io_waits import IoWaits
 from ..core.memo import Memo
 from ..core.outbox import Outbox
+from ..core.worktree_paths import own_checkout, place_of
 from ..routing.check_permission import may_run
 from ..routing.route import allow_pattern, not_permitted
 from .effects import CheckDone, RunCheck
@@ -20,7 +21,6 @@ from .file_records import FileRecorder
 from .questions import Questions
 from .rehearsed_checks import RehearsedChecks
 from .replies import Replies
-from .worktree_paths import own_checkout, place_of
 
 
 class Checks:

@@ -23,6 +23,7 @@ from ..core.lifecycle import Lifecycle, LifecycleMessage, WindDown
 from ..core.opening import Opening, access_of, open_stream
 from ..core.placement import Placement
 from ..core.slots import SlotClient
+from ..core.worktree_paths import own_checkout
 from .admission import Admission, OpenTask
 from .batches.following import Batches
 from .batches.gathering import Outlook
@@ -35,7 +36,6 @@ from .replies import Replies
 from .script_calls import ScriptCalls, cannot_go_on
 from .script_state import ScriptLine
 from .tasks import Tasks
-from .worktree_paths import own_checkout
 
 RunMessage: TypeAlias = (
     ScriptReport

@@ -32,6 +32,7 @@ from ...sandbox.git.plumbing import Git
 from ...storage.artifacts import write_artifact
 from ...storage.images import has_image, keep_image
 from ..core.moved import moved_check
+from ..core.worktree_paths import own_checkout, place_of
 from ..wiring import Wiring
 from .batches import effects as b
 from .effects import (
@@ -51,7 +52,6 @@ from .effects import (
     Vetted,
     WriteArtifact,
 )
-from .worktree_paths import own_checkout, place_of
 
 
 class ScriptServices(Protocol):

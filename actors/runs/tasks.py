@@ -16,12 +16,12 @@ from ..core.latest_tasks import Hit
 from ..core.memo import Memo, split_key, task_number
 from ..core.outbox import Outbox
 from ..core.replay import Bound, Replay
+from ..core.worktree_paths import own_checkout, place_of
 from ..routing.call_payloads import TaskRequest, compose_prompt
 from ..routing.named_tools import NamedTools
 from ..routing.route import Roster, route
 from .admission import Admission, OpenTask
 from .replies import Replies
-from .worktree_paths import own_checkout, place_of
 
 
 class Tasks:

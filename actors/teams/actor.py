@@ -13,7 +13,7 @@ from ..core.moved import after_moves
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
 from .decisions import TeamDecisions
-from .io import perform
+from .io import TeamIo
 from .member_actor import Dismiss, MemberActor
 from .state.effects import Forget, ResumeWait, StartMember, TeamIoRequest
 
@@ -23,6 +23,7 @@ class Team(JournaledActor):
         self, wiring: Wiring, start: StartRun, semaphore: m.Address, journal: m.Address, supervisor: m.Address
     ) -> None:
         self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
+        self._io = TeamIo(wiring, start.opening.launch, self._logic.access)
         self._stored = dict(start.opening.replay.conversations) if start.opening.replay else {}
         self._members: dict[str, pykka.ActorRef[MemberActor]] = {}
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
@@ -41,7 +42,7 @@ class Team(JournaledActor):
                 super().carry_out(effect)
 
     async def _perform(self, call: int, request: TeamIoRequest) -> m.IoDone:
-        return await perform(self._wiring, call, request, self._launch, self._logic.access)
+        return await self._io.perform(call, request)
 
     def _start_member(self, name: str) -> None:
         parts = self._logic.team.parts

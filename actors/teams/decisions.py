@@ -22,6 +22,8 @@ from ..core.lifecycle import Lifecycle, LifecycleMessage, WindDown
 from ..core.opening import Opening, access_of
 from ..core.placement import Placement, is_displaced
 from ..core.slots import SlotClient
+from ..core.worktree_paths import own_checkout
+from .preparation import Preparation
 from .recovery import open_team, recover, recover_turn
 from .scheduling.approval_waits import ApprovalWaits
 from .scheduling.children import RunningChild, TeamChildren
@@ -61,7 +63,7 @@ class TeamDecisions:
         self.state = out.state
         self.access = access_of(opening, settings, root)
         settings = replace(settings, max_members=launch.options.max_members)
-        self._ctx = ctx = TeamContext(out, settings, launch.workspace)
+        self._ctx = ctx = TeamContext(out, settings, launch.workspace, own_checkout(root, launch))
         self.team = ctx.team
         self._more_agents = f"a higher --max-agents: the team has had its {launch.options.max_agents} leaves"
         self.ledger = Ledger(out, launch.carried, settings.cost_currency)
@@ -73,6 +75,7 @@ class TeamDecisions:
         waits = ApprovalWaits(ctx, children, slots, opening)
         self._approvals = approvals = waits.approvals
         self._lifecycle = Lifecycle(out, self.ledger, approvals, self)
+        self._preparation = Preparation(ctx, self.io, self._lifecycle)
         self._dispatch = Dispatch(ctx, children, slots, pending, waits, launch.options.max_agents)
         self._turns = Turns(ctx, children, slots, waits)
         self._leases = Leases(ctx, children, self._held_up)
@@ -138,6 +141,7 @@ class TeamDecisions:
         queued = [f"{len(self.slots.asked)} queued for a slot"] if self.slots.asked else []
         held = [] if self.children.by_task else held_by_a_person(self.team)
         return [
+            *filter(None, [self.team.waits_for]),
             *self.children.reports.wait_reasons(),
             *queued,
             *(f"a person to resume {name}" for name in held),
@@ -213,8 +217,12 @@ class TeamDecisions:
             self._lifecycle.fail(end.reason or "")
 
     @property
-    def _may_start(self) -> bool:
+    def _may_prepare(self) -> bool:
         return self._lifecycle.may_start and self._approvals.approved is True
+
+    @property
+    def _may_start(self) -> bool:
+        return self._may_prepare and self._preparation.ready
 
     def _advance(self, may_start: bool) -> None:
         while self._ctx.changed_works or self._ctx.changed_members:
@@ -232,6 +240,9 @@ class TeamDecisions:
             lifecycle.settle()
             if was_going:
                 self._let_go(self.children.stop if self.state.ending else self.children.let_leave)
+        self._preparation.advance(self._may_prepare)
+        if (waits_for := self._preparation.waits_for) != self.team.waits_for:
+            self._ctx.record(f.TeamWaiting(waits_for))
         if self._may_start and not self._could_start:
             self._ctx.look_at_all()
         self._could_start = self._may_start
@@ -283,6 +294,8 @@ class TeamDecisions:
 
     def _finish(self) -> None:
         self._pending.drop()
+        if not self._preparation.clear_up():
+            return
         if self._lifecycle.completing:
             for ticket, task_id in list(self.children.open_tasks.items()):
                 last_text = self.team.members[self.team.parts[task_id].member].last_text

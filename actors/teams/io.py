@@ -6,6 +6,8 @@ import os
 import time
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from ...protocol.errors import Refusal
 from ...protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
 from ...protocol.launch import Launch
@@ -15,27 +17,71 @@ from ...protocol.turns import Access
 from ...sandbox.evidence.checks import digests, run_check_with_output
 from ...sandbox.evidence.materialize import materialize
 from ...sandbox.files.paths import Bounds
+from ...sandbox.git import worktrees
+from ...sandbox.working_copy.setup import WorkingCopy, open_working_copy
 from ..core.moved import moved_check
+from ..core.worktree_paths import own_checkout
 from ..wiring import Wiring
-from .state.effects import Execute, Handle, Hash, Resolve, TeamIoRequest
+from .state.effects import (
+    Execute,
+    FileRequest,
+    Handle,
+    Hash,
+    OpenTeamWorktree,
+    Resolve,
+    SweepTeamWorktree,
+    TeamIoRequest,
+    TeamWorktree,
+)
 
 _NOTHING = Digest(0, hashlib.sha256().hexdigest())
 
 
-async def perform(
-    wiring: Wiring, call: int, request: TeamIoRequest, launch: Launch, access: Access
-) -> IoDone:
-    if isinstance(request, Execute) and launch.moves:
-        request = Execute(moved_check(request.check, launch.moves))
-    if launch.options.rehearsal:
-        return IoDone(call, _pretend(request, access))
-    try:
-        return IoDone(call, await _value(wiring, request, access))
-    except Refusal as refusal:
-        return IoDone(call, fault=Fault(refusal.code, refusal.message))
+class TeamIo:
+    """An isolated team's requests act on its worktree, which the first of them opens."""
+
+    def __init__(self, wiring: Wiring, launch: Launch, access: Access) -> None:
+        self._wiring, self._launch, self._access = wiring, launch, access
+        self._place = own_checkout(access.data_root, launch)
+        self._copy: WorkingCopy | None = None
+
+    async def perform(self, call: int, request: TeamIoRequest) -> IoDone:
+        launch = self._launch
+        if isinstance(request, Execute) and launch.moves:
+            request = replace(request, check=moved_check(request.check, launch.moves))
+        try:
+            if isinstance(request, OpenTeamWorktree):
+                return IoDone(call, await self._prepare())
+            if isinstance(request, SweepTeamWorktree):
+                return IoDone(call, await self._sweep())
+            if launch.options.rehearsal:
+                return IoDone(call, _pretend(request, self._access))
+            access = (await self._open()).access if self._place else self._access
+            return IoDone(call, await _value(self._wiring, request, access))
+        except Refusal as refusal:
+            return IoDone(call, fault=Fault(refusal.code, refusal.message))
+
+    async def _open(self) -> WorkingCopy:
+        assert self._place
+        # Not through `WorkingCopies`, which would remember a failure after the user has mended it.
+        settings = self._wiring.settings.worktree
+        self._copy = self._copy or await open_working_copy(self._access, self._place, settings)
+        return self._copy
+
+    async def _prepare(self) -> TeamWorktree:
+        assert self._place
+        is_new = not await asyncio.to_thread(os.path.isdir, self._place.path)
+        note = is_new and await worktrees.dirty_note(self._launch.workspace)
+        copy = await self._open()
+        return TeamWorktree(copy.access.workspace, (note, *copy.warnings) if note else copy.warnings)
+
+    async def _sweep(self) -> None:
+        place, workspace = self._place, self._launch.workspace
+        if place and (worktree := await worktrees.find(workspace, place.path, place.branch)):
+            await worktrees.remove_if_unchanged(workspace, worktree)
 
 
-async def _value(wiring: Wiring, request: TeamIoRequest, access: Access) -> object:
+async def _value(wiring: Wiring, request: FileRequest, access: Access) -> object:
     match request:
         case Hash(paths):
             found = await asyncio.to_thread(digests, paths, access)
@@ -73,7 +119,7 @@ def _resolved(paths: tuple[str, ...], access: Access) -> dict[str, str]:
     }
 
 
-def _pretend(request: TeamIoRequest, access: Access) -> object:
+def _pretend(request: FileRequest, access: Access) -> object:
     """In a rehearsal every file is empty and every check passes, and nothing is touched."""
     match request:
         case Hash(paths):

@@ -43,6 +43,16 @@ start_key_option = click.option(
     help="Start only once with this key. Given again, it reports that run, and resumes it if interrupted.",
 )
 _MAX_MEMBERS = click.option("--max-members", type=click.IntRange(min=1), metavar="N", help="[default: 24]")
+_CHECKS = click.option(
+    "--check",
+    "checks",
+    metavar="COMMAND",
+    multiple=True,
+    help="A team may finish only once this passes. May repeat, and needs no --allow.",
+)
+_ISOLATED = click.option(
+    "--isolated/--no-isolated", default=None, help="A team works in one worktree, for `diff` and `merge`."
+)
 _RUN_OPTIONS = (
     click.option("--model", metavar="NAME", help="Such as anthropic:claude-sonnet-5-5, or rehearsal."),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="What tools may do.  [default: read]"),
@@ -116,7 +126,7 @@ def _resume_options(command: F) -> F:
 
 
 def team_options(command: F) -> F:
-    return _MAX_MEMBERS(_shared_options(command))
+    return _CHECKS(_ISOLATED(_MAX_MEMBERS(_shared_options(command))))
 
 
 def _shared_options(command: F) -> F:
@@ -146,6 +156,8 @@ def run(
 @click.command()
 @click.argument("target", metavar="RUN|NAME")
 @run_options
+@_CHECKS
+@_ISOLATED
 @click.pass_obj
 def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **given: Any) -> None:
     """Run again from the start, reusing no result.
@@ -159,6 +171,8 @@ def rerun(root: Path, target: str, as_json: bool, metrics_port: int | None, **gi
 @click.command()
 @click.argument("run", default="last")
 @_resume_options
+@_CHECKS
+@_ISOLATED
 @click.pass_obj
 def resume(root: Path, run: str, **given: Any) -> None:
     """Go on with a run, paying only for what is new.
@@ -234,6 +248,7 @@ def terms_from(
     if webhooks and silent:
         raise click.UsageError("Give --notify or --no-notify, not both.")
     options["notify"] = webhooks if webhooks or silent else None
+    options["checks"] = options.get("checks") or None
     return terms_of(
         args if args is None else args_from_flag(args), yes, attended, allow=allow or None, **options
     )

@@ -6,7 +6,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from ...protocol.questions import Question
-from ...protocol.tasks import NO_SPEND
+from ...protocol.tasks import CHECKOUT, NO_SPEND
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text
 from ...protocol.views import next_step as steps
@@ -179,6 +179,8 @@ def _worktree_advice(run: Snapshot, reader: Reader) -> list[str]:
     """What to do with the worktrees that an ended run has left. `merge` goes by each one's last task."""
     if not run.outcome or not (reader.root / "worktrees").is_dir():
         return []
+    if run.team:
+        return _team_worktree_advice(run, run.team.worktree)
     last = {r.worktree.path: r for r in run.outcome.results or () if r.worktree}
     trees = dict.fromkeys(reader.state(run.run_id).check_places) | last
     left = [result for path, result in trees.items() if os.path.isdir(path)]
@@ -195,6 +197,18 @@ def _worktree_advice(run: Snapshot, reader: Reader) -> list[str]:
             f" To read one: callboard diff {name} {task}. To take it as it is: callboard merge {name} {task}"
         )
     return lines
+
+
+def _team_worktree_advice(run: Snapshot, worktree: str | None) -> list[str]:
+    name = short_id(run.run_id)
+    if not (worktree and os.path.isdir(worktree)):
+        return []
+    if run.status == "completed":
+        return [f"Changes wait in the team's worktree: callboard diff {name}, then callboard merge {name}"]
+    return [
+        f"The team left unfinished changes in its worktree. To read them: callboard diff {name}."
+        f" To take them as they are: callboard merge {name} {CHECKOUT}"
+    ]
 
 
 def _given_up(team: TeamView) -> list[str]:

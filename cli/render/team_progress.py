@@ -36,6 +36,8 @@ def _trouble(fact: f.TeamEventData) -> str | None:
 
 def _routine(fact: f.TeamEventData) -> str | None:
     match fact:
+        case f.TeamWaiting() if fact.reason:
+            return f"waiting for {fact.reason}"
         case f.MemberCreated() if fact.member != LEAD:
             return f"member {fact.member}: {fact.description}"
         case f.MissionAssigned():

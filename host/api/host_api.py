@@ -127,7 +127,8 @@ class HostApi(ABC):
         """Start a team, and return once it is recorded. The other keywords are those of `start`.
 
         `lead`, `member` and `leaf` each name a function, ACP agent, agent type, tier or model for that role.
-        Without one, the role gets the default agent or model.
+        Without one, the role gets the default agent or model. `checks` are commands that must pass before the
+        team may finish, such as `[["pytest", "-q"]]`. With `isolated`, it works in a worktree of its own.
         """
         named = {"goal": goal, "lead": lead or "", "member": member or "", "leaf": leaf or ""}
         for name, value in cast("dict[str, object]", named).items():

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ...actors.runs.worktree_paths import place_in
+from ...actors.core.worktree_paths import place_in
 from ...protocol.control import ForkRun
 from ...protocol.errors import BadInput
 from ...protocol.fold import RunState

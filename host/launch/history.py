@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...actors.runs.worktree_paths import place_in
+from ...actors.core.worktree_paths import place_in
 from ...protocol import events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import fold

@@ -23,12 +23,13 @@ from ...protocol.catalog import Shelf
 from ...protocol.control import ForkRun, Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ...protocol.errors import BadInput, Refusal, suggest
 from ...protocol.fold import TERMINAL
-from ...protocol.launch import Launch, new_run_id, options_of, with_options
+from ...protocol.launch import TEAM_OPTIONS, Launch, new_run_id, options_of, with_options
 from ...protocol.messages import Resume, Supersede
 from ...protocol.provider_keys import learn_keys, without_keys
 from ...protocol.settings import Secrets
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access
+from ...sandbox.git import worktrees
 from ...sandbox.git.recording import may_be_in_git
 from ...storage.reader import Reader, unless_deleted
 from ...workflows.preflight import preflight, with_defaults, with_text_as_args
@@ -89,6 +90,8 @@ class Launcher:
                 options = replace(options, default_agent=None, tiers={})
         if isinstance(request, StartTeam):
             options = replace(options, batch=False)
+        if guest or not isinstance(request, StartTeam):
+            options = replace(options, checks=(), isolated=False)
         options = with_options(options, terms.options)
         if isinstance(request, StartTeam):
             script = goal_source(request.goal)
@@ -237,6 +240,10 @@ class Launcher:
         lift: bool = True,
         project: Project | None = None,
     ) -> str:
+        if not launch.cast and (name := next(filter(terms.options.get, TEAM_OPTIONS), None)):
+            raise BadInput(
+                "BAD_CALL", f"`{name}` is for teams. A workflow's script asks for its checks and worktrees."
+            )
         if self._settings.untrusted and not launch.options.untrusted:
             launch = replace(
                 launch, options=with_options(launch.options, terms.options | {"untrusted": True})
@@ -329,6 +336,8 @@ class Launcher:
         )
         notes = [*script.warnings[:_MOST_WARNINGS], *warnings[:_MOST_WARNINGS]]
         roles = cast_roles(launch, roster, settings, notes.append) if launch.cast else {}
+        if launch.cast and launch.has_own_checkout:
+            self._loader.check(worktrees.vet(launch.workspace))
         for setup in roles.values():
             self._loader.check(self._system.agents[setup.kind].vet(setup))
             if setup.kind == "model" and setup.model and options.max_cost is not None:

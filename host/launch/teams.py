@@ -21,8 +21,8 @@ from ...protocol.launch import Launch, new_run_id, with_options
 from ...protocol.provider_keys import hide_keys
 from ...protocol.scripts import Source
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS, Settings
-from ...protocol.tasks import Setup
-from ...protocol.teams.events import TeamEventData, TeamFinished, TeamStalled
+from ...protocol.tasks import CHECKOUT, Setup
+from ...protocol.teams.events import TeamEventData, TeamFinished, TeamStalled, TeamWaiting
 from ...protocol.turns import Access, Role
 from ...protocol.values import clip
 from ...storage.reader import Reader
@@ -78,10 +78,14 @@ def cast_roles(
             setup = route(request, terms, roster, Access(launch.workspace, options.permissions), warn)
         except Refusal as refusal:
             raise BadInput(refusal.code, f"The team's {role}: {refusal.message}") from None
-        if setup.worktree:
+        if setup.worktree and not options.isolated:
             raise BadInput(
-                "BAD_CALL", f"The team's {role}: '{name}' works in a worktree, which a team cannot."
+                "BAD_CALL",
+                f"The team's {role}: '{name}' works in a worktree, which a team's roles cannot have each."
+                " --isolated gives the whole team one.",
             )
+        if launch.has_own_checkout:
+            setup = replace(setup, worktree=True, worktree_name=CHECKOUT)
         NamedTools(launch, roster, warn).check(launch.source.text, setup)
         instructions = "\n\n".join(filter(None, (prompt(role).template, setup.instructions)))
         roles[role] = replace(
@@ -112,6 +116,9 @@ def resumed_team(last: Launch, request: ResumeRun) -> Launch:
     launch = replace(last, options=with_options(last.options, request.terms.options))
     if launch.options.rehearsal != last.options.rehearsal:
         raise BadInput("BAD_CALL", "A rehearsal and a real team cannot go on as each other. Use `rerun`.")
+    if launch.options.isolated != last.options.isolated:
+        place = "its worktree" if last.options.isolated else "your checkout"
+        raise BadInput("BAD_CALL", f"The team's work is in {place}, so it must go on there. Use `rerun`.")
     return launch
 
 
@@ -141,5 +148,7 @@ def inheritance(reader: Reader, launch: Launch) -> tuple[TeamEventData, ...]:
     """The events that a linked team inherits. End the previous run first, so that no attempt is open."""
     facts = (record.fact for record in reader.records(launch.ancestors[-1]))
     return tuple(
-        e for e in facts if isinstance(e, TeamEventData) and not isinstance(e, TeamStalled | TeamFinished)
+        e
+        for e in facts
+        if isinstance(e, TeamEventData) and not isinstance(e, TeamStalled | TeamWaiting | TeamFinished)
     )

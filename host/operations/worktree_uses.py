@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...actors.runs.worktree_paths import own_checkout
+from ...actors.core.worktree_paths import own_checkout
 from ...protocol.base import Data
 from ...protocol.errors import BadInput
 from ...protocol.fold import TERMINAL, RunState, TaskState
@@ -13,6 +13,8 @@ from ...storage.reader import Reader, find_task
 
 CHECKS_ONLY = "checks_only"
 """The status of a worktree in which only the script's checks ran."""
+_RESUMABLE = "its run can be resumed, and would need it"
+_UNENDED = "its run has not ended, and may use it again"
 REPLACED = "replaced"
 """The status of a task's own worktree, once `--only` or `--redo` has run that task again in another."""
 
@@ -51,6 +53,11 @@ def worktree_uses(reader: Reader, launch: Launch, task: str | None) -> list[Work
     later: list[RunState] = []
     while successor := reader.successor((later or own)[-1].run_id):
         later.append(reader.state(successor))
+    if launch.cast and (place := own_checkout(str(reader.root), launch)):
+        use = _use_by_team(reader, place, (own + later)[-1])
+        if task is not None:
+            _path_of(own, {use.path: use}, task)
+        return [use]
     uses: dict[str, WorktreeUse] = {}
     corrected = False
     for state in own:
@@ -66,6 +73,30 @@ def worktree_uses(reader: Reader, launch: Launch, task: str | None) -> list[Work
         _note_work(state, uses)
     _note_use(reader, (own + later)[-1], uses)
     return [uses[path] for path in paths]
+
+
+def _use_by_team(reader: Reader, place: WorktreePath, newest: RunState) -> WorktreeUse:
+    """An isolated team's worktree goes by how the team ended, since a failed attempt is made again."""
+    name = TaskName(folder_of(place), "the team's work", newest.run_id)
+    use = WorktreeUse(place.path, place.branch, tasks=[name], status=newest.status, shared=True)
+    if newest.status == "completed":
+        assert newest.team
+        given_up = (work for work in newest.team.works.values() if not work.verified)
+        use.unproven = [
+            Unproven(TaskName(f"work:{work.id}", work.spec.title, newest.run_id), "stopped")
+            for work in given_up
+            if work.attempts or work.spec.execution == "self"
+        ]
+    elif newest.status in TERMINAL:
+        use.unproven, use.wanted = [Unproven(name, newest.status)], _RESUMABLE
+    else:
+        use.status = "running" if _is_live(reader, newest) else "interrupted"
+        use.unproven, use.wanted = [Unproven(name, "unfinished")], _UNENDED
+    return use
+
+
+def _is_live(reader: Reader, state: RunState) -> bool:
+    return state.status in ("running", "paused") and reader.is_live(state.run_id)
 
 
 def _place(task: TaskState) -> WorktreePath | Worktree | None:
@@ -134,10 +165,9 @@ def _note_use(reader: Reader, newest: RunState, uses: dict[str, WorktreeUse]) ->
         outcome = reader.brief(newest.run_id).outcome
         if outcome and outcome.status == "completed":
             return
-        why = "its run can be resumed, and would need it"
+        why = _RESUMABLE
     else:
-        why = "its run has not ended, and may use it again"
-        live = newest.status in ("running", "paused") and reader.is_live(newest.run_id)
+        why, live = _UNENDED, _is_live(reader, newest)
         for each in newest.tasks.values():
             if each.result is None and (place := _place(each)):
                 use = uses[place.path]

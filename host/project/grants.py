@@ -18,7 +18,7 @@ _POWERS = (
     *("permissions", "allow", "approval_mode", "resume", "secrets.allow"),
     *("commands.sandbox", "commands.network", "commands.writable", "commands.pass_env"),
     *("worktree.setup", "worktree.copy", "worktree.env", "acp", "mcp", "ray"),
-    *("web.enabled", "web.allow_local", "web.search_url", "notify"),
+    *("web.enabled", "web.allow_local", "web.search_url", "notify", "checks"),
     *("metrics_port", "metrics_host", "workbench.allowed_hosts", "workbench.open_metrics"),
 )
 # These only choose among the user's own providers, or say what they cost.
@@ -55,6 +55,8 @@ def grants_of(settings: Settings) -> Iterator[Grant]:
             yield from (_agent_grant(*each) for each in settings.acp.items())
         elif name == "worktree.setup":
             yield from (Grant(f"worktree.setup runs: {_command(argv)}") for argv in settings.worktree.setup)
+        elif name == "checks":
+            yield from (Grant(f"checks runs, for a team: {_command(argv)}") for argv in settings.checks)
         elif name == "web.search_url":
             yield Grant(f"web.search_url is sent the searches: {_masked(settings.web.search_url or '')}")
         elif name == "notify":

@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ...actors.runs.worktree_paths import place_in
+from ...actors.core.worktree_paths import own_checkout, place_in
 from ...protocol.errors import CallboardError, Refusal
 from ...protocol.launch import Launch
 from ...protocol.retention import Removal
@@ -26,7 +26,7 @@ def vet_worktrees(reader: Reader, launch: Launch) -> None:
     reader.refuse_uncertain_workspace(launch.run_id)
     if launch.moves:
         stale_links(str(workspace_at(launch.workspace)), _worktrees_of(reader.root, launch))
-        if "worktree" in launch.source.text:
+        if launch.has_own_checkout or "worktree" in launch.source.text:
             refuse_borrowed_repository(launch.workspace)
 
 
@@ -67,6 +67,8 @@ def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:
                 bases[result.worktree.path] = result.worktree.base
             if result.verification:
                 outputs.update(result.verification.changed_paths)
+    if place := own_checkout(str(reader.root), launch):
+        branches[place.path] = place.branch
     unused: set[str] = set()
     for name in launch.fork.files if launch.fork else ():
         place = place_in(str(reader.root), launch, name)

@@ -62,7 +62,7 @@ def run(context: WebContext, run_id: str) -> RunDetail:
     with context.traces.of(run_id) as trace:
         state = trace.state
         phases = phase_views(state).items()
-        brief = with_merge_step(brief, (task.result for task in state.tasks.values()))
+        brief = with_merge_step(brief, state)
         return RunDetail(
             run=replace(
                 brief,

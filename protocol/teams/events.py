@@ -31,6 +31,13 @@ class TeamStalled(Attributed, frozen=True, tag="team-stalled"):
     reason: str
 
 
+class TeamWaiting(Attributed, frozen=True, tag="team-waiting"):
+    """No turn starts while the host sets the team's worktree up, or runs the user's checks."""
+
+    reason: str | None = None
+    """None once that is over."""
+
+
 class TeamFinished(Attributed, frozen=True, tag="team-finished"):
     summary: str
 
@@ -241,6 +248,7 @@ MemberFact: TypeAlias = MemberCreated | MemberChanged | TurnStarted | TurnEnded
 TeamEventData: TypeAlias = (
     TeamDefined
     | TeamStalled
+    | TeamWaiting
     | TeamFinished
     | MessagePosted
     | InboxRead

@@ -36,6 +36,8 @@ def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
             team.goal = fact.goal
         case f.TeamStalled():
             team.stall = fact.reason
+        case f.TeamWaiting():
+            team.waits_for = fact.reason
         case f.TeamFinished():
             team.summary = fact.summary
         case f.MissionAssigned():

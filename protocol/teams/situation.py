@@ -64,6 +64,8 @@ class Situation:
             return Why("TEAM_INTERRUPTED", f"the team to be resumed ({_ENDS[state.status]})")
         if state.ending:
             return Why("TEAM_INTERRUPTED", "the team to end")
+        if self._team.waits_for:
+            return Why("TEAM_WAITING", self._team.waits_for)
         return _approval(self._questions.get(None))
 
     def _at_work(self, task_id: str | None) -> bool:

@@ -220,6 +220,8 @@ class TeamState:
     """Turns taken since the last progress."""
     stall: str | None = None
     """The stall that the lead has been told of since the last progress, if any."""
+    waits_for: str | None = None
+    """What the host is doing that holds the whole team up."""
     summary: str | None = None
     requests: deque[ModelResponded] = field(default_factory=lambda: deque(maxlen=LOGGED))
     """The most recent model responses."""

@@ -148,6 +148,8 @@ class TeamView(Data, frozen=True):
     activity: tuple[Change, ...]
     last_progress: Change | None
     usage: UsageView
+    worktree: str | None = None
+    """For an isolated team, the folder that its agents have worked in. A merge removes it."""
 
 
 def usage_view(state: RunState, team: TeamState) -> UsageView:
@@ -197,7 +199,13 @@ def team_view(state: RunState, team: TeamState, over: bool) -> TeamView:
         activity=tuple(team.log),
         last_progress=team.progress,
         usage=usage,
+        worktree=worktree_of(state),
     )
+
+
+def worktree_of(state: RunState) -> str | None:
+    places = (task.worktree for task in state.tasks.values()) if state.team else ()
+    return next((place.path for place in places if place), None)
 
 
 def _member(state: RunState, team: TeamState, member: Member, usage: UsageView, now: Situation) -> MemberView:

@@ -112,6 +112,7 @@ class TeamChildren:
             new_child_id=new_child_id,
             phase=caller.member,
             write_scopes=scopes,
+            worktree=ctx.place,
             site=self.placement.site_of(ticket),
         )
         if not known:
@@ -132,7 +133,7 @@ class TeamChildren:
             lent=tools_for(role),
             briefing=BRIEFING,
         )
-        self._out.do(StartChild(Assignment(turn, worker=state.tasks[task_id].worker)))
+        self._out.do(StartChild(Assignment(turn, place=ctx.place, worker=state.tasks[task_id].worker)))
 
     def briefing(self, child: RunningChild) -> str:
         ctx = self._ctx

@@ -80,7 +80,8 @@ class Dispatch:
             self._leaves[work.mission_id] += 1
 
     def scopes(self, work: Work) -> tuple[str, ...]:
-        return tuple(posixpath.normpath(f"{self._ctx.workspace}/{path}") for path in work.spec.claims)
+        top = self._ctx.place.path if self._ctx.place else self._ctx.workspace
+        return tuple(posixpath.normpath(f"{top}/{path}") for path in work.spec.claims)
 
     def _settle(self, work: Work, may_start: bool) -> None:
         ticket, slots = leaf_name(work.id), self._slots

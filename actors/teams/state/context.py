@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ....protocol.base import Json
 from ....protocol.errors import Refusal, suggest
 from ....protocol.settings import Settings
+from ....protocol.tasks import WorktreePath
 from ....protocol.teams import events as f
 from ....protocol.teams.plans import LEAD, RUNTIME, USER, leaf_name
 from ....protocol.teams.state import Member, Mission, Work
@@ -45,12 +46,18 @@ class Caller:
 
 
 class TeamContext:
-    def __init__(self, out: Outbox, settings: Settings, workspace: str = "") -> None:
+    def __init__(
+        self, out: Outbox, settings: Settings, workspace: str = "", place: WorktreePath | None = None
+    ) -> None:
         assert out.state.team
         self.out = out
         self.team = out.state.team
         self.settings = settings
         self.workspace = workspace
+        self.place = place
+        """An isolated team's worktree."""
+        self.worktree: str | None = None
+        """The workspace's folder in that, once it is open."""
         self.signature: tuple[str, str | None] = RUNTIME, None
         """The caller and tool of the current call, stamped on the events that it records."""
         self.request_key: str | None = None

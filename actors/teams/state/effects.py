@@ -38,13 +38,27 @@ class Handle(Data, frozen=True):
     expect_sha256: str | None
 
 
+class OpenTeamWorktree(Data, frozen=True):
+    """Sets an isolated team's worktree up, unless that is done. Gives a `TeamWorktree`."""
+
+
+class TeamWorktree(Data, frozen=True):
+    workspace: str
+    warnings: tuple[str, ...] = ()
+
+
+class SweepTeamWorktree(Data, frozen=True):
+    """Removes the team's worktree, if nobody has changed it."""
+
+
 class AskWhy(Data, frozen=True):
     """Gives the Semaphore's reason for a ticket's wait, or None."""
 
     ticket: str
 
 
-TeamIoRequest: TypeAlias = Hash | Resolve | Execute | Handle
+FileRequest: TypeAlias = Hash | Resolve | Execute | Handle
+TeamIoRequest: TypeAlias = FileRequest | OpenTeamWorktree | SweepTeamWorktree
 PendingCall: TypeAlias = Generator[TeamIoRequest | AskWhy, Any, Result]
 """A tool call that needs I/O, as a generator. Other decisions are made while it waits at a `yield`, so what
 it checked before one may no longer hold after it."""

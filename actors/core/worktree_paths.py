@@ -4,7 +4,7 @@ import re
 
 from ...protocol.launch import Launch
 from ...protocol.tasks import CHECKOUT, WorktreePath
-from ..core.call_keys import fingerprint
+from .call_keys import fingerprint
 
 
 def place_of(root: str, launch: Launch, task_id: str = "", shared: str | None = None) -> WorktreePath:
@@ -31,5 +31,5 @@ def place_in(root: str, launch: Launch, folder: str, shared: str | None = None) 
 
 
 def own_checkout(root: str, launch: Launch) -> WorktreePath | None:
-    """The worktree that a fork has in place of the user's checkout."""
+    """The worktree that a fork or an isolated team has in place of the user's checkout."""
     return place_in(root, launch, CHECKOUT, CHECKOUT) if launch.has_own_checkout else None
