@@ -27,13 +27,6 @@ _LOOK_AGAIN_SECONDS = 0.01
 _WATCH_STORE_SECONDS = 0.1
 
 
-class Forward(Message, frozen=True):
-    """Pass a request to a run. If the run is over, its observer hears that instead."""
-
-    run_id: str
-    request: m.Control | m.Drain | m.Interrupt
-
-
 class Shutdown(Message, frozen=True):
     """Interrupt every run. The Supervisor stops once all are over."""
 
@@ -60,6 +53,8 @@ class _StoreLost(Message, frozen=True):
 class _LiveRun:
     tell: m.Address
     observer: Observer
+    team_id: str | None
+    """The team that it belongs to."""
     winding_up: bool = False
 
 
@@ -85,7 +80,7 @@ class Supervisor(SharedThreadActor):
         self._lost: StorageError | None = None
 
     def on_receive(
-        self, message: StartRun | Forward | RunOver | Shutdown | PartLost | _WoundUp | _StoreLost
+        self, message: StartRun | m.Forward | RunOver | Shutdown | PartLost | _WoundUp | _StoreLost
     ) -> None:
         match message:
             case StartRun(_, observer):
@@ -93,7 +88,7 @@ class Supervisor(SharedThreadActor):
                     observer.finished(self._lost)
                 else:
                     self._start(message)
-            case Forward(run_id, request):
+            case m.Forward(run_id, request):
                 if run := self._runs.get(run_id):
                     run.tell(request)
             case RunOver():
@@ -125,7 +120,8 @@ class Supervisor(SharedThreadActor):
     def _start(self, start: StartRun) -> None:
         """A run's first decisions and its recovery are made here, on the Supervisor's turn."""
         launch = start.opening.launch
-        run = self._runs[launch.run_id] = _LiveRun(lambda _: None, start.observer)
+        team_id = launch.owner and launch.owner.team_id
+        run = self._runs[launch.run_id] = _LiveRun(lambda _: None, start.observer, team_id)
         try:
             actor = _team_actor() if launch.cast else Run
             ref = actor.start(self._wiring, start, self._semaphore, self._journal, self.address)
@@ -149,7 +145,11 @@ class Supervisor(SharedThreadActor):
                 self.address(_StoreLost(error.code, error.message))
 
     def _run_over(self, over: RunOver) -> None:
-        if not all(gone.is_set() for gone in over.remains):
+        all_gone = all(gone.is_set() for gone in over.remains)
+        orphans = [run for run in self._runs.values() if run.team_id == over.run_id]
+        for run in orphans:
+            run.tell(m.Interrupt("Its team cannot go on."))
+        if orphans or not all_gone:
             # A dead Run cannot be told when its children end, and they keep their slots until then.
             self._wiring.io.later(_LOOK_AGAIN_SECONDS, partial(self.address, over))
             return
@@ -169,6 +169,12 @@ class Supervisor(SharedThreadActor):
                 run.observer.finished(outcome)
             except Exception:
                 log.exception("The end of %s could not be reported.", run_id)
+            if team := self._runs.get(run.team_id or ""):
+                team.tell(
+                    m.WorkflowOver(run_id, outcome)
+                    if isinstance(outcome, Snapshot)
+                    else m.WorkflowOver(run_id, None, outcome.message)
+                )
 
     def _lose(self, cause: str) -> StorageError:
         """No run can go on, so all are left as a killed host would leave them."""

@@ -9,11 +9,22 @@ from .base import Data, Json, Permission
 from .catalog import Execution
 from .cluster.placement import StayReason
 from .evidence import Evidence
-from .launch import Origin
-from .questions import QuestionKind
+from .launch import Origin, RunOwner
+from .questions import Question, QuestionKind
 from .script_events import ErrorOrigin, EventData, ScriptEvent
 from .scripts import Budget, Fault
-from .tasks import Amount, EarlierUse, Price, RecordedFiles, TaskImage, TaskResult, Usage, WorktreePath
+from .tasks import (
+    Amount,
+    EarlierUse,
+    Price,
+    RecordedFiles,
+    Spend,
+    TaskImage,
+    TaskResult,
+    Unreported,
+    Usage,
+    WorktreePath,
+)
 from .teams.events import TeamEventData
 
 PauseCause: TypeAlias = Literal["budget", "quota", "outage", "stalled", "cluster", "only"]
@@ -38,6 +49,7 @@ class RunStarted(EventData, frozen=True, tag="workflow-started"):
     batch: bool = False
     forked_from_run_id: str | None = None
     forked_before: str | None = None
+    owner: RunOwner | None = None
 
 
 class RunRecovered(EventData, frozen=True, tag="workflow-recovered"):
@@ -405,6 +417,25 @@ class ModelResponded(EventData, frozen=True, tag="model-request"):
     """The request only wrote a shared prefix to the prompt cache, ahead of a batch."""
 
 
+class WorkflowUsed(EventData, frozen=True, tag="work-run-used"):
+    """In a team's stream: all that one of its runs has used so far. It counts as the team's own use."""
+
+    run_id: str
+    work_id: str
+    by_model: dict[str, Spend] = msgspec.field(default_factory=dict[str, Spend])
+    unreported: Unreported = Unreported()
+    unpriced: dict[str, int] = msgspec.field(default_factory=dict[str, int])
+    ended: bool = False
+    """The run will not go on, so this is final."""
+
+
+class WorkflowAsked(EventData, frozen=True, tag="work-run-asked"):
+    """In a team's stream: the questions that one of its runs now has open."""
+
+    run_id: str
+    questions: tuple[Question, ...]
+
+
 class AgentMessaged(EventData, frozen=True, tag="agent-message"):
     task_id: str
     content: str
@@ -498,6 +529,8 @@ RunEventData: TypeAlias = (
     | ToolUsed
     | VerificationFailed
     | ModelResponded
+    | WorkflowUsed
+    | WorkflowAsked
     | AgentMessaged
     | ToolRefused
     | AbilityMissed

@@ -141,6 +141,13 @@ class RunState:
     """The tasks whose conversations remember edits that the host does not have."""
     missing: dict[Lack, dict[str | None, str]] = field(default_factory=dict[Lack, dict[str | None, str]])
     """For each, the first call or command that needed it, by task. None is for checks of no task."""
+    workflows: dict[str, events.WorkflowUsed] = field(default_factory=dict[str, events.WorkflowUsed])
+    """By id, the runs that a team has started. `spend`, `assumed` and the like include what they used."""
+    workflow_questions: dict[str, tuple[Question, ...]] = field(
+        default_factory=dict[str, tuple[Question, ...]]
+    )
+    own_spend: dict[str, Spend] = field(default_factory=dict[str, Spend])
+    """By model, what a team has spent apart from those runs."""
 
     @property
     def run_id(self) -> str:
@@ -173,6 +180,10 @@ def apply(state: RunState, record: StoredEvent) -> None:
             _end_task(state, state.tasks[fact.task_id], fact.result)
         case events.ModelResponded():
             _count_response(state, fact)
+        case events.WorkflowUsed():
+            note_workflow_use(state, fact)
+        case events.WorkflowAsked():
+            state.workflow_questions[fact.run_id] = fact.questions
         case events.RequestReserved():
             state.reserved[fact.task_id] = fact
         case events.RequestReleased():
@@ -280,6 +291,7 @@ def _change_status(state: RunState, fact: events.StatusChange) -> None:
             state.phases_cut_short = {name for name, blocks in state.phases.items() if blocks}
             state.phases_cut_short |= {t.phase for t in state.tasks.values() if t.phase and not t.result}
             state.questions.clear()
+            state.workflow_questions.clear()
         case events.RunCompleted():
             state.status, state.result, state.result_summary = "completed", fact.result, fact.result_summary
         case events.RunFailed():
@@ -364,6 +376,7 @@ def _count_response(state: RunState, fact: events.ModelResponded) -> None:
     state.spend_by_model[fact.model] = state.spend_by_model.get(fact.model, NO_SPEND) + spend
     if state.team:
         state.team.requests.append(fact)
+        state.own_spend[fact.model] = state.own_spend.get(fact.model, NO_SPEND) + spend
     if fact.unpriced:
         state.unpriced[fact.unpriced] += 1
     if fact.batch:
@@ -372,6 +385,42 @@ def _count_response(state: RunState, fact: events.ModelResponded) -> None:
         most = reserved.most if (reserved := state.reserved.pop(fact.task_id, None)) else None
     if most:
         state.assumed += Amount(0 if fact.usage else most.tokens, 0 if fact.price else most.cost)
+
+
+def use_of_run(state: RunState) -> events.WorkflowUsed:
+    """What a run that belongs to a team has used, as that team records it."""
+    assert state.start.owner
+    unreported = Unreported(state.cut_off, state.assumed)
+    return events.WorkflowUsed(
+        state.run_id, state.start.owner.work_id, dict(state.spend_by_model), unreported, dict(state.unpriced)
+    )
+
+
+def note_workflow_use(state: RunState, used: events.WorkflowUsed) -> None:
+    """Replace a run's share of its team's totals."""
+    old = state.workflows.get(used.run_id) or events.WorkflowUsed(used.run_id, used.work_id)
+    state.workflows[used.run_id] = used
+    was, now = old.unreported, used.unreported
+    state.cut_off += now.requests - was.requests
+    state.assumed += Amount(now.assumed.tokens - was.assumed.tokens, now.assumed.cost - was.assumed.cost)
+    state.unpriced = state.unpriced + Counter(used.unpriced) - Counter(old.unpriced)
+    state.spend_by_model = by_model = dict(state.own_spend)
+    for each in state.workflows.values():
+        for model, spend in each.by_model.items():
+            by_model[model] = by_model.get(model, NO_SPEND) + spend
+    state.spend = sum(by_model.values(), NO_SPEND)
+    if used.ended:
+        state.workflow_questions.pop(used.run_id, None)
+
+
+def open_workflows(state: RunState) -> list[str]:
+    """The ids of a team's runs whose end it has not recorded."""
+    return [id for id, used in state.workflows.items() if not used.ended]
+
+
+def open_questions(state: RunState) -> tuple[Question, ...]:
+    """A run's open questions. A team's include those of its runs."""
+    return (*state.questions.values(), *(each for some in state.workflow_questions.values() for each in some))
 
 
 def _start_child(state: RunState, fact: events.AgentStarted, time: int) -> None:

@@ -106,6 +106,18 @@ class Fork(Data, frozen=True):
     """The trees before and after each change in `checkout_span` that the original's steps did not make."""
 
 
+class RunOwner(Data, frozen=True):
+    """The team that a run belongs to, and the attempt that it makes for that team."""
+
+    team_id: str
+    work_id: str
+    attempt_id: str
+    write_scopes: tuple[str, ...]
+    """The only paths that its tasks may change, relative to the workspace. The team holds their locks."""
+    first_team_id: str = ""
+    """The first of the team's linked runs, which names an isolated team's worktree."""
+
+
 class Launch(Data, frozen=True):
     run_id: str
     source: Source
@@ -161,6 +173,8 @@ class Launch(Data, frozen=True):
     """The patterns of `--only`. The earlier tasks that they select are in `redo`."""
     fork: Fork | None = None
     """Set for a fork, and for the runs that resume it."""
+    owner: RunOwner | None = None
+    """Set if a team started it, for one of its works."""
 
     @property
     def first_run_id(self) -> str:

@@ -8,14 +8,15 @@ from msgspec import UNSET
 from .base import Data, Json, Message
 from .cluster.placement import Needs, StayReason
 from .cluster.workers import WorkerInfo
-from .events import RunEnding, StoredEvent
+from .events import RunEnding, StoredEvent, WorkflowUsed
 from .evidence import Evidence, VerificationReport
-from .launch import Launch
+from .launch import Launch, RunOwner
 from .operator_views import Why
+from .questions import Question
 from .retention import Upkeep
 from .scripts import Fault
-from .tasks import Worktree, WorktreePath
-from .turns import BatchRequest, Entry, Progress, ToolRan, Turn
+from .tasks import Amount, Worktree, WorktreePath
+from .turns import BatchRequest, Entry, Progress, RequestWanted, ToolRan, Turn
 from .views.snapshot import Snapshot
 
 Address: TypeAlias = Callable[[Message], None]
@@ -61,6 +62,8 @@ class ReleaseSlot(Message, frozen=True):
     owner: str
     ticket: str
     keep_scopes: bool = False
+    in_use: bool = False
+    """A run works in the scopes that are kept, so the owner is not idle."""
 
 
 class Withdraw(Message, frozen=True):
@@ -397,3 +400,59 @@ class Fail(Message, frozen=True):
     """Something that the run cannot do without has died."""
 
     error: str
+
+
+# Between a team and the runs that belong to it.
+
+
+class OpenWorkflow(Message, frozen=True):
+    """Start this run, or resume it if it is stored. Exactly one `WorkflowOver` follows."""
+
+    run_id: str
+    owner: RunOwner
+    workflow: str
+    args: Json = None
+    earlier: tuple[str, ...] = ()
+    """The work's earlier runs, oldest first. A new run reuses their results. Some may not be stored."""
+    used: Amount = Amount()
+    """What the team has used so far."""
+    stop: str | None = None
+    """If set, nothing starts: the stored run is stopped, for this reason."""
+
+
+class WorkflowReported(Message, frozen=True):
+    """How a run stands. It is sent at the start and after each change, once that is durable."""
+
+    used: WorkflowUsed
+    questions: tuple[Question, ...]
+    requests: dict[int, RequestWanted]
+    """By serial, the model requests that wait for the team's budget, or are under way."""
+    heard: int
+    """The serial of the last `HoldWorkflow` that has taken effect."""
+
+
+class BudgetGranted(Message, frozen=True):
+    serial: int
+
+
+class HoldWorkflow(Message, frozen=True):
+    """Pause the run, or lift that pause."""
+
+    held: bool
+    serial: int
+
+
+class WorkflowOver(Message, frozen=True):
+    """The run has no actor any more, or got none."""
+
+    run_id: str
+    snapshot: Snapshot | None
+    error: str | None = None
+    """Why there is no snapshot."""
+
+
+class Forward(Message, frozen=True):
+    """Has the Supervisor pass a message to a run. It is dropped if that has no actor."""
+
+    run_id: str
+    request: Control | Drain | Interrupt | WorkflowReported | BudgetGranted | HoldWorkflow

@@ -3,7 +3,17 @@
 from typing import TypeAlias
 
 from ...protocol.base import Data, Message
-from ...protocol.messages import AcquireSlot, Answer, Assignment, Explain, ReleaseSlot, StopChild, Withdraw
+from ...protocol.messages import (
+    AcquireSlot,
+    Answer,
+    Assignment,
+    Explain,
+    Forward,
+    OpenWorkflow,
+    ReleaseSlot,
+    StopChild,
+    Withdraw,
+)
 from ...protocol.questions import Question
 from ...protocol.scripts import Delivery
 from ...protocol.turns import Proceed, Recorded, Steer, ToolApproval, ToolResult
@@ -67,6 +77,8 @@ Effect: TypeAlias = (
     | CancelIo
     | StartTimer
     | Announce
+    | Forward
+    | OpenWorkflow
     | Respond
     | Delivery
     | Finish

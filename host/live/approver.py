@@ -6,8 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from ...actors.supervisor import Forward
-from ...protocol.messages import GiveAnswer
+from ...protocol.messages import Forward, GiveAnswer
 from ...protocol.questions import Question
 from .actor_system import ActorSystem
 

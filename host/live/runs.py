@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from ...actors.core.actor import StartRun
 from ...actors.core.opening import Opening
-from ...actors.supervisor import Forward
 from ...protocol.errors import CallboardError, StorageError
-from ...protocol.messages import Amend, Amendment, Answer, Control, Drain, Interrupt, Tidy
+from ...protocol.messages import Amend, Amendment, Answer, Control, Drain, Forward, Interrupt, Tidy
 from ...protocol.retention import Upkeep
 from ...protocol.views.snapshot import Snapshot, named
 from ...storage.reader import Reader

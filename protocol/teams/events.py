@@ -138,6 +138,15 @@ class AttemptReserved(Attributed, frozen=True, tag="attempt-reserved"):
     lease_epoch: int
     task_id: str
     child_id: str
+    """Both are empty if a workflow makes the attempt."""
+
+
+class WorkRunStarted(Attributed, frozen=True, tag="work-run-started"):
+    """A run of the work's workflow makes this attempt. Recorded before the run's own first event."""
+
+    work_id: str
+    attempt_id: str
+    run_id: str
 
 
 class AttemptWaiting(Attributed, frozen=True, tag="attempt-waiting"):
@@ -232,6 +241,7 @@ WorkFact: TypeAlias = (
     | WorkContinued
     | WorkCancelled
     | AttemptReserved
+    | WorkRunStarted
     | AttemptWaiting
     | AttemptResumed
     | AttemptClosed

@@ -151,6 +151,7 @@ def _list_work(team: TeamState, mission: Mission, spec: Deliverable) -> Work:
     work.stage = "self_running" if spec.execution == "self" else "planned"
     work.intent = work.last_code = work.task_id = work.receipt = work.cancelled_for = None
     work.tries, work.repeated, work.stale = 0, False, ()
+    work.sent_back = False
     mission.works[work.id] = None
     _count(team, work, 1)
     return work
@@ -170,6 +171,11 @@ def _change_work(team: TeamState, work: Work, fact: f.WorkFact, time: int) -> No
             work.spec = replace(work.spec, brief=fact.brief)
         case f.WorkContinued():
             work.stage = "self_running" if work.spec.execution == "self" else "ready"
+            work.sent_back = True
+        case f.WorkRunStarted():
+            assert work.attempt
+            work.attempt.run_id = fact.run_id
+            work.run_ids.append(fact.run_id)
         case f.WorkCancelled():
             work.stage, work.cancelled_for, work.task_id, work.stale = "cancelled", fact.reason, None, ()
             if work.intent and work.intent.state == "authorized":
@@ -218,12 +224,13 @@ def _change_attempt(
         assert work.intent
         work.attempt = Attempt(fact, time, fact.lease_epoch)
         work.attempts.append(work.attempt)
-        work.stage, work.epoch, work.task_id = "executing", fact.lease_epoch, fact.task_id
+        work.stage, work.epoch, work.task_id = "executing", fact.lease_epoch, fact.task_id or None
         work.intent.state = "consumed"
         work.tries += 1
         mission.attempts += 1
         team.attempts += 1
-        team.parts[fact.task_id] = Part(work.owner, work.id)
+        if fact.task_id:
+            team.parts[fact.task_id] = Part(work.owner, work.id)
         return
     attempt = work.attempt
     assert attempt

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from ..base import Data
+from ..base import Data, Json
 from ..evidence import Evidence
 
 LEAD = "lead"
@@ -41,7 +41,7 @@ class Deliverable(Data, frozen=True):
     deliverable: str
     outputs: tuple[str, ...]
     acceptance: tuple[str, ...]
-    execution: Literal["delegate", "self"]
+    execution: Literal["delegate", "self", "workflow"]
     max_attempts: int
     claims: tuple[str, ...]
     """The paths that an attempt locks: its outputs and write scopes, with symlinks resolved."""
@@ -52,6 +52,9 @@ class Deliverable(Data, frozen=True):
     brief: str | None = None
     dependencies: tuple[Dependency, ...] = ()
     checks: tuple[DeclaredCheck, ...] = ()
+    workflow: str | None = None
+    args: Json = None
+    """The catalog name and the args of the workflow that does it."""
 
 
 class MissionBudget(Data, frozen=True):

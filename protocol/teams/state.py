@@ -107,6 +107,8 @@ class Attempt:
     """Why it waits, or why it was closed."""
     receipt: f.WorkReported | None = None
     ended_at: int | None = None
+    run_id: str | None = None
+    """The run that makes it, in place of a leaf."""
 
     @property
     def id(self) -> str:
@@ -147,10 +149,19 @@ class Work:
     late: list[f.LateResult] = field(default_factory=list[f.LateResult])
     dependants: dict[str, None] = field(default_factory=dict[str, None])
     log: deque[Change] = field(default_factory=_log)
+    run_ids: list[str] = field(default_factory=list[str])
+    """The runs of workflows that have made its attempts, oldest first."""
+    sent_back: bool = False
+    """Whether it was sent back for repair at this revision."""
 
     @property
     def id(self) -> str:
         return self.spec.work_id
+
+    @property
+    def by_workflow(self) -> bool:
+        """Whether its open or next attempt is a run. A script takes no feedback, so a leaf makes repairs."""
+        return self.spec.execution == "workflow" and not self.sent_back
 
     @property
     def verified(self) -> bool:

@@ -13,6 +13,9 @@ WorkState: TypeAlias = Stage | Literal["blocked"]
 QUEUED = Why("QUEUED", "a slot")
 """Waiting for a slot. Only the live Semaphore knows which limit is the cause."""
 
+NOT_RETRIED = {"WORKFLOW_STOPPED": "was stopped", "WORKFLOW_REFUSED": "could not start"}
+"""An attempt that fails with one of these codes is not made again by itself."""
+
 
 _NAMED_NEEDS = 10
 _STAGE_WORDS: dict[WorkState, str] = {
@@ -65,6 +68,8 @@ def _for(work: Work, named: bool) -> str:
 
 
 def _needs_new_plan(team: TeamState, work: Work, named: bool = False) -> Why | None:
+    if work.last_code and (cause := NOT_RETRIED.get(work.last_code)):
+        return Why(work.last_code, f"a new plan{_for(work, named)}, as its workflow {cause}")
     if work.repeated:
         reason = f"a new plan{_for(work, named)}, as it failed twice in the same way"
         return Why("REPEATED_IDENTICAL_FAILURE", reason)
@@ -88,7 +93,7 @@ def out_of_attempts(team: TeamState, work: Work, named: bool = False) -> Why | N
         return Why("ATTEMPT_BUDGET_EXHAUSTED", reason)
     mission = team.missions[work.mission_id]
     most = mission.order.budget.max_attempts
-    if most is not None and mission.attempts >= most and work.spec.execution == "delegate":
+    if most is not None and mission.attempts >= most and work.spec.execution != "self":
         reason = f"a new mission{_for(work, named)}, as the {most} attempts of this one are spent"
         return Why("ATTEMPT_BUDGET_EXHAUSTED", reason)
     return None

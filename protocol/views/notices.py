@@ -60,7 +60,7 @@ def verdict_of(record: StoredEvent, run: Snapshot) -> ReviewVerdict | None:
 def noteworthy(records: Sequence[StoredEvent], run: Snapshot) -> list[StoredEvent]:
     """The events of one append that a person should hear of. `run` is as they left it."""
     if run.outcome:
-        return list(records[-1:])
+        return [] if run.team_id else list(records[-1:])
     found: dict[str | None, StoredEvent] = {}
     for record in records if run.open_questions or run.paused_for else ():
         match fact := record.fact:
@@ -68,7 +68,7 @@ def noteworthy(records: Sequence[StoredEvent], run: Snapshot) -> list[StoredEven
                 found[fact.question_id] = record
             case events.QuestionAnswered() | events.QuestionWithdrawn():
                 found.pop(fact.question_id, None)
-            case events.RunPaused() if fact.cause and run.paused_for:
+            case events.RunPaused() if fact.cause and run.paused_for and not run.team_id:
                 found[None] = record
             case _:
                 pass

@@ -9,7 +9,7 @@ import msgspec
 from ..base import PERMISSIONS, Data, Json, Permission
 from ..catalog import Execution
 from ..events import ConfigChange, PauseCause, RunLimit
-from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight
+from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight, open_questions
 from ..launch import Origin
 from ..older_events import limit_named_in
 from ..questions import Question, moment
@@ -166,6 +166,9 @@ class Snapshot(Data, frozen=True):
     forked_from_run_id: str | None = None
     forked_before: str | None = None
     """The name of the task that a fork was rewound to."""
+    team_id: str | None = None
+    work_id: str | None = None
+    """Set if the run belongs to a team: that team, and the work that it does."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -239,11 +242,13 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         resumed_from_run_id=start.resumed_from_run_id,
         forked_from_run_id=start.forked_from_run_id,
         forked_before=start.forked_before,
-        open_questions=len(state.questions),
+        open_questions=len(open_questions(state)),
         outcome=outcome,
         goal=team and clip(team.goal, _BRIEF_CHARS),
         batches=awaited_batches(state) or None,
         batch=state.batch,
+        team_id=start.owner and start.owner.team_id,
+        work_id=start.owner and start.owner.work_id,
     )
     needs: Collection[Permission] = {each.needs for each in state.refusals if not each.rule} if over else ()
     step = _next_step(run, state.pause and state.pause.limit, needs)
@@ -256,6 +261,9 @@ def _next_step(
     run: Snapshot, limit: RunLimit | None = None, needs: Collection[Permission] = ()
 ) -> steps.NextStep | None:
     """`limit` is the one that paused the run, and `needs` the permissions that its refused tools lacked."""
+    if run.team_id:
+        # Only its team resumes it.
+        return steps.AnswerQuestions() if run.open_questions else None
     match run.paused_for:
         case "budget":
             return steps.RaiseLimit(limit or limit_named_in(run.wait_reason or ""))
@@ -343,7 +351,7 @@ def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Seque
         result_summary=state.result_summary,
         outcome=outcome,
         artifacts=artifacts,
-        questions=tuple(state.questions.values()),
+        questions=open_questions(state),
         warnings=warnings_of(state),
         missing=missing_abilities(state) or None,
         config_changes=tuple(state.config_changes) or None,
@@ -409,10 +417,11 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
     if state.ending and state.active:
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
     if state.status == "paused":
-        return (state.pause and state.pause.wait_reason) or "paused by a person"
+        by = "its team" if state.start.owner else "a person"
+        return (state.pause and state.pause.wait_reason) or f"paused by {by}"
     reasons = [*batch_waits(state), *waits, *([f"{queued} queued for a slot"] if queued else [])]
-    if first := next(iter(state.questions), None):
-        more = f" and {len(state.questions) - 1} more" if len(state.questions) > 1 else ""
-        until = f" (until {moment(deadline)})" if (deadline := state.questions[first].deadline) else ""
-        reasons.insert(0, f"a person's answer to {first}{until}{more}")
+    if asked := open_questions(state):
+        more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
+        until = f" (until {moment(deadline)})" if (deadline := asked[0].deadline) else ""
+        reasons.insert(0, f"a person's answer to {asked[0].id}{until}{more}")
     return "; ".join(reasons) or None
