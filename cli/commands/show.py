@@ -55,6 +55,8 @@ def list_runs(
         say_json(shown)
     else:
         say(table((*header, "TOKENS", "STARTED", "TOOK"), [*map(_row, shown)]))
+        if any(run.team_id for run in shown):
+            say("A team's tokens include those of the runs that work for it.")
         if hidden := max(total, len(found)) - len(shown):
             say(f"{hidden:,} more: --all lists them.")
 
@@ -69,9 +71,10 @@ def _tokens(cost: Cost) -> str:
 
 def _row(run: Snapshot) -> tuple[str, ...]:
     counts = run.process.counts
+    owner = f" (for {one_line(run.work_id or '', 30)} of {short_id(run.team_id)})" if run.team_id else ""
     return (
         short_id(run.run_id),
-        one_line(run.display_name, 40),
+        one_line(run.display_name, 40) + owner,
         status_of(run) + (" (rehearsal)" if run.rehearsal else ""),
         f"{counts.completed}/{counts.total}",
         _tokens(run.cost),

@@ -17,6 +17,7 @@ from ...storage.reader import Reader
 from ..group import json_option
 from ..render.summary import question_text, summary
 from ..render.team import member_text, team_text, work_text
+from ..render.team_workflows import workflow_lines
 from ..render.text import say, say_json, short_id
 from .run import start_key_option, team_options, terms_from, to_the_end
 from .show import freshest, list_runs
@@ -38,8 +39,9 @@ def find_team(reader: Reader, name: str) -> str:
             return latest.run_id
         raise BadInput("NOT_A_TEAM", f"No teams in {reader.root} yet. `callboard team run GOAL` starts one.")
     run_id = reader.find(name)
-    if reader.brief(run_id).goal is None:
-        raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run. `callboard team list` lists the teams.")
+    if (run := reader.brief(run_id)).goal is None:
+        hint = f"Its team is {run.team_id}." if run.team_id else "`callboard team list` lists the teams."
+        raise BadInput("NOT_A_TEAM", f"{run_id} is a workflow's run. {hint}")
     return run_id
 
 
@@ -107,13 +109,13 @@ def show(root: Path, name: str, part: str | None, as_json: bool) -> None:
     except BadInput:
         if part is None:
             with suppress(BadInput):
-                _show_part(freshest(reader, find_team(reader, "last")), name, as_json)
+                _show_part(reader, freshest(reader, find_team(reader, "last")), name, as_json)
                 return
         raise
     found = freshest(reader, run_id)
     assert found.team
     if part is not None:
-        _show_part(found, part, as_json)
+        _show_part(reader, found, part, as_json)
     elif as_json:
         say_json(_head(found) | msgspec.to_builtins(found.team))
     else:
@@ -131,14 +133,14 @@ def _head(run: Snapshot) -> dict[str, object]:
     }
 
 
-def _show_part(run: Snapshot, name: str, as_json: bool) -> None:
+def _show_part(reader: Reader, run: Snapshot, name: str, as_json: bool) -> None:
     view = run.team
     assert view
     members, works = {m.name: m for m in view.members}, {w.work_id: w for w in view.works}
     if member := members.get(name):
         found, text = member, member_text(view, member)
     elif work := works.get(name) or works.get(name.removeprefix("work:")):
-        found, text = work, work_text(view, work)
+        found, text = work, work_text(view, work, workflow_lines([work], reader))
     else:
         hint = suggest(name, [*members, *works]) or f" Its members are {', '.join(members)}."
         raise BadInput("NOT_FOUND", f"{short_id(run.run_id)} has no member or work '{name}'.{hint}")

@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from ...protocol.errors import StorageError
-from ...protocol.events import QuestionAsked, StoredEvent
-from ...protocol.fold import RunState, apply, fold
+from ...protocol.events import QuestionAsked, StoredEvent, WorkflowAsked
+from ...protocol.fold import RunState, apply, fold, open_questions, open_workflows
 from ...protocol.questions import Question
-from ...storage.reader import Reader
+from ...protocol.views.snapshot import Snapshot
+from ...storage.reader import Reader, unless_deleted
 from ..render.pipe_progress import PipeProgress
 from ..render.progress import progress_line
 from ..render.text import say
@@ -51,7 +52,7 @@ class EventPrinter:
 
     def questions(self) -> list[Question]:
         with self._folding:
-            return list(self._state.questions.values()) if self._state else []
+            return list(open_questions(self._state)) if self._state else []
 
     def show(self, line: str) -> None:
         if self._live:
@@ -68,10 +69,20 @@ class EventPrinter:
             brief = self._reader.brief(self._run_id)
             with self._folding:
                 team, (width, height) = self._state.team, self._live.console.size
-                view = tree(self._state, brief, height) if team else board(self._state, brief, width, height)
+                if team:
+                    view = tree(self._state, brief, height, self._open_workflows(self._state))
+                else:
+                    view = board(self._state, brief, width, height)
             with suppress(OSError):
                 self._live.start()
                 self._live.update(view, refresh=True)
+
+    def _open_workflows(self, team: RunState) -> list[Snapshot]:
+        runs: list[Snapshot] = []
+        for run_id in open_workflows(team):
+            with unless_deleted():
+                runs.append(self._reader.brief(run_id))
+        return runs
 
     def clear(self) -> None:
         """Take the live view off the screen until the next `redraw`."""
@@ -97,7 +108,7 @@ class EventPrinter:
                     self.show(tally)
 
     def _line(self, state: RunState, record: StoredEvent) -> str | None:
-        if self._quiet and not isinstance(record.fact, QuestionAsked):
+        if self._quiet and not isinstance(record.fact, QuestionAsked | WorkflowAsked):
             return None
         return progress_line(state, record, False) if self._live else self._pipe.line(state, record)
 

@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from rich.console import Group
@@ -15,12 +15,13 @@ from ...protocol.teams.state import Member, TeamState, Work
 from ...protocol.views.snapshot import Snapshot
 from .summary import tokens_of
 from .team import label
+from .team_workflows import tasks_done
 from .text import duration, one_line
 
 _STYLES = {"accepted": "green", "rejected": "red", "blocked": "yellow", "in progress": "bold"}
 
 
-def tree(state: RunState, brief: Snapshot, height: int) -> Group:
+def tree(state: RunState, brief: Snapshot, height: int, workflows: Sequence[Snapshot] = ()) -> Group:
     """It fits in `height` lines, however large the team is. Work in progress is shown first."""
     team, counts = state.team, brief.process.counts
     assert team
@@ -33,13 +34,14 @@ def tree(state: RunState, brief: Snapshot, height: int) -> Group:
         (f", {brief.open_questions} for `callboard questions`" if brief.open_questions else "", "yellow"),
     )
     room = max(3, height - 2)
-    lines = list(islice((title, *_lines(team, Situation(state, team), room - 2)), room))
+    runs = {run.work_id or "": run for run in workflows}
+    lines = list(islice((title, *_lines(team, Situation(state, team), runs, room - 2)), room))
     for line in lines:
         line.no_wrap, line.overflow = True, "ellipsis"
     return Group(*lines)
 
 
-def _lines(team: TeamState, now: Situation, room: int) -> Iterator[Text]:
+def _lines(team: TeamState, now: Situation, runs: Mapping[str, Snapshot], room: int) -> Iterator[Text]:
     if LEAD in team.members:
         yield _member(team, now, team.members[LEAD], "")
     members = [member for member in team.members.values() if member.name != LEAD]
@@ -55,7 +57,8 @@ def _lines(team: TeamState, now: Situation, room: int) -> Iterator[Text]:
         works = heapq.nsmallest(most, map(team.works.__getitem__, member.works), key=_urgency)
         more = len(member.works) - len(works) if share else 0
         for work in works:
-            yield _work(now, work, stem + ("└─ " if work is works[-1] and not more else "├─ "))
+            branch = stem + ("└─ " if work is works[-1] and not more else "├─ ")
+            yield _work(now, work, runs.get(work.id), branch)
         if more:
             yield Text(f"{stem}└─ and {more:,} more", "dim")
     if hidden:
@@ -77,11 +80,12 @@ def _member(team: TeamState, now: Situation, member: Member, branch: str) -> Tex
     )
 
 
-def _work(now: Situation, work: Work, branch: str) -> Text:
+def _work(now: Situation, work: Work, run: Snapshot | None, branch: str) -> Text:
     why, state = now.work_wait(work), label(now.work_status(work))
     return Text.assemble(
         f"{branch}{one_line(work.id, 32, keep_end=True)}  ",
         (state, _STYLES.get(state, "")),
         f"  attempt {len(work.attempts)}" if len(work.attempts) > 1 else "",
+        f"  {one_line(run.workflow, 30)}: {tasks_done(run)}" if run else "",
         (f"  waits for {one_line(why.reason)}" if why else f"  {one_line(work.spec.title, 60)}", "dim"),
     )

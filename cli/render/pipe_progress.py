@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import RunState
@@ -33,9 +35,15 @@ class PipeProgress:
         self._note_due: dict[str, float] = {}
         self._tally_due = 0.0
         self._left_out = False
+        self._asked: set[str] = set()
 
     def line(self, state: RunState, record: StoredEvent) -> str | None:
         """The line of an event, unless there have been too many of its kind."""
+        if isinstance(fact := record.fact, events.WorkflowAsked):
+            # It lists all that are open, and some have had their lines.
+            new = tuple(each for each in fact.questions if each.id not in self._asked)
+            self._asked.update(each.id for each in new)
+            return progress_line(state, replace(record, fact=replace(fact, questions=new)), True)
         if not (line := progress_line(state, record, True)):
             return None
         if isinstance(record.fact, events.QuestionAsked | events.QuestionAnswered | events.QuestionWithdrawn):

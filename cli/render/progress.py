@@ -41,9 +41,9 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             waits = f"; waits for {one_line(', '.join(batch_waits(state)), 400)}" if state.batches else ""
             return f"{title} goes on with {done};{label} permissions: {fact.permissions}{waits}"
         case events.QuestionAsked() if every_task:
-            by = f" by {moment(fact.deadline)}" if fact.deadline else ""
-            how = f"to answer{by}: callboard answer {fact.question_id} VALUE"
-            return f"question: {one_line(fact.text)} ({how})"
+            return _question(fact.question_id, fact.text, fact.deadline)
+        case events.WorkflowAsked() if every_task:
+            return "\n".join(_question(each.id, each.text, each.deadline) for each in fact.questions)
         case events.QuestionAnswered(timed_out=True):
             return f"{fact.question_id} timed out, and takes its default: {one_line(as_text(fact.value))}"
         case events.QuestionWithdrawn(timed_out=True):
@@ -110,3 +110,8 @@ def _describe(state: RunState, fact: events.RunEventData, every_task: bool) -> s
             return f"{result.status} {one_line(result.name, 80)} ({fact.task_id}) in {took}{tokens}{cause}"
         case _:
             return None
+
+
+def _question(id: str, text: str, deadline: int | None) -> str:
+    by = f" by {moment(deadline)}" if deadline else ""
+    return f"question: {one_line(text)} (to answer{by}: callboard answer {id} VALUE)"

@@ -18,6 +18,7 @@ from .batches import open_batches_text
 from .cluster import site_lines
 from .review import review_text
 from .team import tally
+from .team_workflows import owner_lines, workflow_lines
 from .text import command_for, count, duration, estimate, one_line, pretty_json, short_id
 
 if TYPE_CHECKING:
@@ -107,12 +108,14 @@ def summary(run: Snapshot, reader: Reader) -> str:
         lines.append(REHEARSAL_LABEL)
     if run.team:
         lines.append(f"Works: {tally(run.team)}")
+        lines += workflow_lines(run.team.works, reader)
     else:
         peak = f"{cost.peak_concurrency} at once at most"
         lines.append(f"Tasks: {', '.join(tasks)}; {peak}" if tasks else "Tasks: none")
     if repaired := tuple(item for item in run.process.items or () if item.repaired):
         lines.append(f"Format repaired in {count(len(repaired), 'task')}{_names(repaired, 10)}")
     lines += site_lines(run)
+    lines += owner_lines(run, reader)
     if run.resumed_from_run_id:
         kept = "its plans and accepted work" if run.team else count(cost.cache_hits, "result")
         lines.append(f"Resumed from {short_id(run.resumed_from_run_id)}: {kept} reused")

@@ -11,7 +11,8 @@ from ...protocol.teams.events import WorkJudged, WorkReported
 from ...protocol.teams.findings import ErrorGroup
 from ...protocol.teams.plans import RUNTIME, USER, leaf_name
 from ...protocol.teams.view import MemberView, NeedView, TeamView, WorkView
-from .text import count, estimate, one_line, table
+from ...protocol.values import as_text
+from .text import count, estimate, one_line, short_id, table
 
 _LISTED = 60
 _WHOLE = "Name a member or a work to see it, or pass --json for all."
@@ -49,14 +50,14 @@ def team_text(team: TeamView) -> str:
 
 
 def member_text(team: TeamView, member: MemberView) -> str:
-    scopes = member.write_scopes
+    scopes, works = member.write_scopes, (work for work in team.works if work.owner == member.name)
     lines = [
         f"Responsibility: {member.description}",
         member.reason and f"Cause: {member.reason}",
         member.wait and f"Waits for {_why(member.wait)}",
         None if scopes is None else f"Write scopes: {', '.join(scopes) or 'none'}",
         f"Its own turns: {_cost(member.own_spend)}",
-        f"Its leaves: {_cost(member.leaf_spend)}",
+        f"Its leaves{' and workflows' * any(w.plan.workflow for w in works)}: {_cost(member.leaf_spend)}",
         member.task_id and f"Conversation: {member.task_id}, {count(member.turns, 'turn')}",
         member.last_text and f"Last said: {member.last_text}",
     ]
@@ -68,12 +69,15 @@ def member_text(team: TeamView, member: MemberView) -> str:
     )
 
 
-def work_text(team: TeamView, work: WorkView) -> str:
+def work_text(team: TeamView, work: WorkView, workflow: Sequence[str] = ()) -> str:
+    """`workflow` says how its latest run stands."""
     plan = work.plan
     lines = [
         f"{work.title}: {plan.deliverable}",
         f"Owner {work.owner}, mission {work.mission_id}, plan revision {work.plan_revision}",
         work.wait and f"Waits for {_why(work.wait)}",
+        *(workflow or [plan.workflow and f"Workflow: {plan.workflow}"]),
+        None if plan.args is None else f"Its args: {as_text(plan.args)}",
         f"Outputs: {', '.join(plan.outputs)}",
         *(f"Criterion {index}: {text}" for index, text in enumerate(plan.acceptance, 1)),
         *map(_need, work.needs),
@@ -86,7 +90,7 @@ def work_text(team: TeamView, work: WorkView) -> str:
         f"Cost: {_cost(work.spend)}",
     ]
     attempts = [
-        f"{number} ({a.task_id}, revision {a.plan_revision}): "
+        f"{number} ({short_id(a.run_id) if a.run_id else a.task_id}, revision {a.plan_revision}): "
         + ": ".join(filter(None, (a.state if a.ended_at else work.status, a.detail)))
         for number, a in enumerate(work.attempts, 1)
     ]

@@ -3,7 +3,7 @@
 from ...protocol.teams import events as f
 from ...protocol.teams.plans import LEAD, USER
 from .team import check_word
-from .text import count, one_line
+from .text import count, one_line, short_id
 
 
 def team_line(fact: f.TeamEventData, everything: bool) -> str | None:
@@ -45,8 +45,10 @@ def _routine(fact: f.TeamEventData) -> str | None:
         case f.PlanSubmitted():
             works = count(len(fact.deliverables), "work")
             return f"planned {fact.mission_id}, revision {fact.plan_revision}: {works}"
-        case f.AttemptReserved():
+        case f.AttemptReserved() if fact.task_id:
             return f"started {fact.work_id} ({fact.task_id})"
+        case f.WorkRunStarted():
+            return f"started {fact.work_id} as a workflow ({short_id(fact.run_id)})"
         case f.AttemptWaiting():
             return f"waiting {fact.work_id}: {fact.reason}"
         case f.WorkReported(outcome="produced"):

@@ -20,6 +20,7 @@ from ...protocol.errors import BadInput
 from ...protocol.fold import RunStatus
 from ...protocol.operator_views import ActorView, ClusterView
 from ...protocol.views.snapshot import Snapshot
+from ...protocol.views.totals import open_question_count
 from ...storage.reader import Reader
 from .actor_system import ActorSystem
 from .introspection import actor_views, cluster_of
@@ -56,7 +57,7 @@ class HostCollector(Collector):
             "callboard_team_members_resident", "Members that hold a slot.", len(slots.members)
         )
         yield GaugeMetricFamily("callboard_interactive_slots_used", "Leads in a turn.", slots.leads)
-        questions = sum(run.open_questions for run in runs)
+        questions = open_question_count(runs)
         yield GaugeMetricFamily("callboard_open_questions", "Questions that wait for a person.", questions)
         stuck = sum(view.stuck_ms is not None for view in views)
         yield GaugeMetricFamily("callboard_stuck_actors", "Actors in one handler for over a second.", stuck)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ...protocol.base import Json
 from ...protocol.control import AnswerQuestion
 from ...protocol.errors import BadInput
+from ...protocol.fold import open_questions
 from ...protocol.questions import Question
 from ...protocol.views.batches import batch_phrases
 from ...protocol.views.snapshot import Snapshot
@@ -96,15 +97,15 @@ class ProgressReporter:
             return self._policy.resumer.will_resume(run.run_id)
         return run.status == "running"
 
-    def _is_open(self, run_id: str, question: Question) -> bool:
-        return question.id in self._reader.state(run_id).questions
+    def _is_open(self, question: Question) -> bool:
+        return question.id in self._reader.state(question.run_id).questions
 
     async def _put_question(self, person: Person, run_id: str) -> bool:
         """Ask the user the run's oldest question. Returns False if it stays open."""
         state = await asyncio.to_thread(self._reader.state, run_id)
-        if (question := next(iter(state.questions.values()), None)) is None:
+        if (question := next(iter(open_questions(state)), None)) is None:
             return False
-        launch = await asyncio.to_thread(self._reader.launch, run_id)
+        launch = await asyncio.to_thread(self._reader.launch, question.run_id)
         message = wording(question, launch, self._policy.settings.cost_currency)
         if question.kind == "run" and self._drafter.drafting_of(question.run_id):
             message = _WRITES + message
@@ -112,7 +113,7 @@ class ProgressReporter:
         asking = asyncio.create_task((person.answers if typed else person.approves)(message))
         try:
             while not (await asyncio.wait([asking], timeout=_RECHECK_SECONDS))[0]:
-                if not await asyncio.to_thread(self._is_open, run_id, question):
+                if not await asyncio.to_thread(self._is_open, question):
                     return True
         finally:
             asking.cancel()

@@ -125,6 +125,8 @@ def row(run: Snapshot) -> dict[str, Json]:
             "phase": run.phase and clip(run.phase, _LINE_CHARS),
             "counts": msgspec.to_builtins(run.process.counts),
             "tokens": run.cost.token_usage,
+            "teamId": run.team_id,
+            "workId": run.work_id,
         }
     )
 
@@ -207,6 +209,8 @@ def _next_step_text(run: Snapshot, policy: McpPolicy) -> str | None:
                 f"Its changes wait in worktrees. The person can read them with `{command} diff {run.run_id}`,"
                 f" and take them with `{command} merge {run.run_id}`."
             )
+        case None if run.team_id and run.status in ("paused", "interrupted"):
+            return f"It goes on when its team, {run.team_id}, does."
         case None if run.batches and run.status == "running":
             return "It waits for a batch, which can take a day. Tell the person, and look again later."
         case None:
@@ -224,6 +228,7 @@ def team(view: TeamView) -> dict[str, Json]:
         "works": [
             _present({"workId": w.work_id, "title": w.title, "owner": w.owner, "state": w.state})
             | _present({"status": w.status, "wait": w.wait, "blocks": w.blocks or None})
+            | _present({"workflowRunId": w.workflow_run_id})
             for w in view.works
         ],
     }

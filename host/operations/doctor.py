@@ -254,7 +254,7 @@ def _unfinished(reader: Reader, runs: list[Snapshot]) -> Iterator[Concern]:
         id = run.run_id
         if run.status in TERMINAL or id in superseded:
             continue
-        if run.status != "running":
+        if run.status != "running" and not run.team_id:
             message = f"{id} ({run.workflow}) is {run.status}."
             yield Concern("RESUMABLE", message, f"callboard resume {id}", id)
         # A stream that cannot be folded has been reported as a breach already.

@@ -12,6 +12,7 @@ from ...protocol.operator_views import CapacityView
 from ...protocol.settings import Settings
 from ...protocol.tasks import NO_SPEND, Spend
 from ...protocol.views.snapshot import Snapshot
+from ...protocol.views.totals import spend_by_run
 from ...storage.lock import live_host
 from ...storage.reader import Reader
 from ..api.host_api import HostApi
@@ -73,7 +74,7 @@ class WebContext:
 
     def _build_index(self) -> RunIndex:
         revision, runs = self.reader.revision(), self.reader.runs()
-        spends = (spend for run in runs for spend in (run.cost.by_model or {}).values())
+        spends = (spend for share in spend_by_run(runs).values() for spend in share.values())
         superseded = {run.resumed_from_run_id for run in runs if run.resumed_from_run_id}
         return RunIndex(
             revision, runs, superseded, Counter(run.status for run in runs), sum(spends, NO_SPEND)

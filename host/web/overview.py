@@ -19,6 +19,7 @@ from ...protocol.teams.findings import FINDING_KINDS, ErrorGroup, Finding
 from ...protocol.teams.view import TeamView
 from ...protocol.values import clip
 from ...protocol.views.snapshot import Snapshot
+from ...protocol.views.totals import open_question_count, spend_by_run
 from ...sandbox.commands.confinement import describe_confinement
 from ...storage.reader import unless_deleted
 from .context import RunIndex, WebContext, now_ms
@@ -152,9 +153,9 @@ def state(context: WebContext) -> State:
         to_resume=sum(
             bool(run.paused_for or run.status == "interrupted")
             for run in runs
-            if run.run_id not in index.superseded
+            if run.run_id not in index.superseded and not run.team_id
         ),
-        open_questions=sum(run.open_questions for run in runs),
+        open_questions=open_question_count(runs),
         questions=_questions(context, runs),
         usage=usage_row(index.spend),
         teams=[_compact(run) for run in runs if run.run_id in teams],
@@ -224,7 +225,10 @@ def detail(context: WebContext, query: DetailQuery) -> Page[Json]:
     if query.section == "usage" and (query.kind or ("owner" if query.owner else "model")) == "model":
         if query.owner:
             raise BadInput("BAD_PARAMETER", "Bad parameter `owner`: usage by model has no owners.")
-        spends = [(run.run_id, *pair) for run in runs for pair in (run.cost.by_model or {}).items()]
+        owned = [run for run in index.runs if run.team_id == runs[0].run_id] if query.team else []
+        spends = [
+            (id, *pair) for id, share in spend_by_run((*runs, *owned)).items() for pair in share.items()
+        ]
         return page_of([usage_row(spend, run_id, model) for run_id, model, spend in spends], query)
     items: list[tuple[str, Json]] = []
     for id, team in _teams(context, None if query.team else index, runs, _TEAMS_IN_DETAIL):

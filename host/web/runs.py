@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput
 from ...protocol.events import Event
+from ...protocol.fold import open_questions
 from ...protocol.values import as_text, clip
 from ...protocol.views.missing import missing_abilities
 from ...protocol.views.phases import ItemDetail, ItemStatus, phase_views
@@ -75,7 +76,7 @@ def run(context: WebContext, run_id: str) -> RunDetail:
             usage=usage_row(state.spend),
             phases=[Phase(name, it.status, it.counts, it.detail) for name, it in phases][:_MOST],
             warnings=[clip(line, _CHARS) for line in warnings_of(state)[:_MOST]],
-            questions=list(state.questions)[:_MOST],
+            questions=[each.id for each in open_questions(state)[:_MOST]],
             active={id: task.name for id, task in state.tasks.items() if id in state.active},
             artifacts=list(state.artifacts)[: 10 * _MOST],
             log_lines=len(trace.log),

@@ -53,6 +53,8 @@ class WorkRow(Data, frozen=True):
     scope: Scope | None
     """The scope of the evidence that it was accepted on."""
     status: str
+    workflow_run_id: str | None = None
+    """The run of its latest attempt, if a workflow made that."""
 
 
 class TeamQuery(Query, frozen=True):
@@ -140,9 +142,10 @@ def work_row(run_id: str, work: WorkView) -> WorkRow:
         work.plan_revision,
         work.plan.dependencies,
         len(work.attempts),
-        work.attempts[-1].task_id if work.attempts else None,
+        (work.attempts[-1].task_id or None) if work.attempts else None,
         work.verdicts[-1].scope if work.state == "accepted" else None,
         work.status,
+        work.workflow_run_id,
     )
 
 

@@ -72,7 +72,14 @@ class Situation:
         going = self._state.status in ("running", "paused")
         return going and task_id in self._state.active and task_id not in self._questions
 
+    def _question_of_run(self, work: Work) -> Question | None:
+        run_id = work.attempt and work.attempt.run_id
+        return next(iter(self._state.workflow_questions.get(run_id or "", ())), None)
+
     def _in_progress(self, work: Work) -> bool:
+        if work.attempt and work.attempt.run_id:
+            held = self._hold or self._team.members[work.owner].paused or self._question_of_run(work)
+            return work.attempt.state == "executing" and not held
         if work.attempt:
             return work.attempt.state == "executing" and self._at_work(work.task_id)
         return work.stage == "self_running" and self.in_turn(self._team.members[work.owner])
@@ -127,6 +134,8 @@ class Situation:
         why = wait_of(self._team, work)
         if why is None and self._in_progress(work):
             return None
+        if why is None and work.attempt and work.attempt.run_id:
+            why = owner_holds(self._team.members[work.owner])
         if why and why.code in ("DEPENDENCY_UNMET", "EVIDENCE_STALE") and not work.stale:
             why = unmet_needs(self._team, work, self.work_status)
         elif why and why.code == "AWAITING_VERIFICATION":
@@ -141,7 +150,9 @@ class Situation:
         return why or QUEUED
 
     def _approval_of(self, work: Work) -> Why | None:
-        """The open approval of its leaf, or of its owner while that does or checks the work."""
+        """The open question of its leaf or workflow, or of its owner while that does or checks the work."""
+        if asked := self._question_of_run(work):
+            return _approval(asked, of_workflow=True)
         owner = self._questions.get(self._team.members[work.owner].task_id or "")
         if work.stage == "awaiting_verification":
             checks = owner and owner.tool == CHECK_TOOL and owner.arguments.get("work_id") == work.id
@@ -198,9 +209,11 @@ class Situation:
         return replace(own, reason=f"{hold.reason}{resumed}, then {own.reason}")
 
 
-def _approval(question: Question | None) -> Why | None:
+def _approval(question: Question | None, of_workflow: bool = False) -> Why | None:
     if question is None:
         return None
+    if question.kind == "ask":
+        return Why("APPROVAL_PENDING", "a person to answer a question", question_id=question.id)
     calls = {None: "the team", CHECK_TOOL: "a check", "shell": "a command"}
-    what = calls.get(question.tool, "a tool call")
+    what = "a workflow" if question.kind == "run" and of_workflow else calls.get(question.tool, "a tool call")
     return Why("APPROVAL_PENDING", f"a person to approve {what}", question_id=question.id)

@@ -30,6 +30,8 @@ class AttemptView(Data, frozen=True):
     code: str | None
     detail: str | None
     receipt: f.WorkReported | None
+    run_id: str | None = None
+    """The run of the workflow that makes it. It then has no task or child: those ids are empty."""
 
 
 class IntentView(Data, frozen=True):
@@ -72,6 +74,11 @@ class WorkView(Data, frozen=True):
     """The works that cannot start without it, unless it is accepted already."""
     can_continue: bool = False
     """Whether it is held, and would go on if a person continued it."""
+
+    @property
+    def workflow_run_id(self) -> str | None:
+        """The run that made its latest attempt, if a workflow did."""
+        return self.attempts[-1].run_id if self.attempts else None
 
 
 class PlanView(Data, frozen=True):
@@ -117,6 +124,7 @@ class MemberView(Data, frozen=True):
     last_text: str
     own_spend: Spend
     leaf_spend: Spend
+    """That of its leaves and workflows."""
     spend: Spend
     log: tuple[Change, ...]
     status: str = ""
@@ -161,6 +169,10 @@ def usage_view(state: RunState, team: TeamState) -> UsageView:
             by_owner[member] += task.spend
             if work_id:
                 by_work[work_id] += task.spend
+    for run in state.workflows.values():
+        for spend in run.by_model.values():
+            by_owner[team.works[run.work_id].owner] += spend
+            by_work[run.work_id] += spend
     spend = state.spend
     return UsageView(
         spend,
@@ -299,4 +311,5 @@ def _attempt(attempt: Attempt) -> AttemptView:
         code=attempt.code,
         detail=attempt.detail,
         receipt=attempt.receipt,
+        run_id=attempt.run_id,
     )

@@ -172,5 +172,6 @@ def member_wait(team: TeamState, member: Member) -> Why | None:
         if why := wait_of(team, work, as_owner=True):
             return Why(_WORDS.get(why.code, "repair"), why.reason)
     if member.open_works:
-        return Why("leaves", "its leaves")
+        doers = {"workflows" if team.works[id].by_workflow else "leaves" for id in member.open_works}
+        return Why("leaves", f"its {' and '.join(sorted(doers))}")
     return Why("members", "its members") if member.name == LEAD else Why("idle", "a message")

@@ -9,7 +9,7 @@ import msgspec
 from ..base import PERMISSIONS, Data, Json, Permission
 from ..catalog import Execution
 from ..events import ConfigChange, PauseCause, RunLimit
-from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight, open_questions
+from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight, open_questions, open_workflows
 from ..launch import Origin
 from ..older_events import limit_named_in
 from ..questions import Question, moment
@@ -95,6 +95,13 @@ class Cost(Data, frozen=True):
     """True if this run itself is known to have spent nothing so far."""
 
 
+class TeamShare(Data, frozen=True):
+    """What a team has spent and asks, apart from the runs that belong to it."""
+
+    by_model: dict[str, Spend]
+    open_questions: int
+
+
 class TaskError(Data, frozen=True):
     task_id: str
     name: str
@@ -169,6 +176,8 @@ class Snapshot(Data, frozen=True):
     team_id: str | None = None
     work_id: str | None = None
     """Set if the run belongs to a team: that team, and the work that it does."""
+    without_workflows: TeamShare | None = None
+    """Set for a team that has started runs. Its `cost` and `open_questions` include theirs."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -189,7 +198,7 @@ class Queued(Protocol):
 def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) -> Snapshot:
     """Build a brief snapshot, in constant time. `queued` is a live run's count of unstarted tasks."""
     start, team, over = state.start, state.team, state.status in TERMINAL
-    counts = _work_counts(team, bool(state.active)) if team else _task_counts(state, queued)
+    counts = _work_counts(team, _at_work(state)) if team else _task_counts(state, queued)
     done = counts.total - counts.pending - counts.running
     summary = state.result_summary and clip(state.result_summary, _BRIEF_CHARS)
     earlier, unreported = start.earlier, Unreported(state.cut_off, state.assumed)
@@ -247,6 +256,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         goal=team and clip(team.goal, _BRIEF_CHARS),
         batches=awaited_batches(state) or None,
         batch=state.batch,
+        without_workflows=TeamShare(dict(state.own_spend), len(state.questions)) if state.workflows else None,
         team_id=start.owner and start.owner.team_id,
         work_id=start.owner and start.owner.work_id,
     )
@@ -298,6 +308,10 @@ def _task_counts(state: RunState, queued: int) -> Counts:
     begun = len(state.tasks) - done - active
     batched = 0 if state.status in TERMINAL else min(begun, len(state.batch_of) + len(state.unbatched))
     return Counts(total, pending, active, done - failed - stopped, failed, stopped, unverified, batched)
+
+
+def _at_work(team: RunState) -> bool:
+    return bool(team.active or (team.status == "running" and open_workflows(team)))
 
 
 def _work_counts(team: TeamState, at_work: bool) -> Counts:
@@ -416,6 +430,8 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
         return f"ending as {state.ending.status} once the provider has cancelled {batches}"
     if state.ending and state.active:
         return f"ending as {state.ending.status} once its {len(state.active)} running children have ended"
+    if state.ending and _at_work(state):
+        return f"ending as {state.ending.status} once its workflows have ended"
     if state.status == "paused":
         by = "its team" if state.start.owner else "a person"
         return (state.pause and state.pause.wait_reason) or f"paused by {by}"

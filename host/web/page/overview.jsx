@@ -250,6 +250,11 @@ const Runs = ({ runs, now }) => (
             </Link>
             <small class="dim">
               {shortId(run.runId)} · {moment(run.startedAt)}
+              {run.teamId && [
+                " · for ",
+                <Link to={["work", run.teamId, run.workId]}>{run.workId}</Link>,
+                ", and part of its team's cost",
+              ]}
             </small>
             {run.waitReason && <div class="why">{waitText(run)}</div>}
             {run.error && <div class="why failures">{run.error}</div>}

@@ -41,7 +41,7 @@ export function Standing({ detail }) {
   return (
     <>
       <Heading title={run.displayName} state={statusOf(run)} rehearsal={run.rehearsal}>
-        {(run.status === "running" || (resumable && step.action !== "raise-limit")) && (
+        {!run.teamId && (run.status === "running" || (resumable && step.action !== "raise-limit")) && (
           <button
             class={resumable ? "primary" : ""}
             aria-disabled={busy}
@@ -88,7 +88,14 @@ export function Standing({ detail }) {
           cancels them.
         </Notice>
       )}
-      {run.status === "interrupted" && !successor && (
+      {run.teamId && (
+        <Notice tone="calm">
+          It does the work <Link to={["work", run.teamId, run.workId]}>{run.workId}</Link> for the team{" "}
+          <Link to={["team", run.teamId]}>{shortId(run.teamId)}</Link>. It spends from that team's budget, and
+          pauses and resumes with it.
+        </Notice>
+      )}
+      {run.status === "interrupted" && !successor && !run.teamId && (
         <Notice>Its host closed or died. Resuming it repeats no finished work.</Notice>
       )}
       {run.batches && !successor && <OpenBatches run={run} now={detail.now} />}

@@ -188,6 +188,11 @@ export const Leaves = ({ id, works }) => (
           <Link to={["work", id, work.workId]}>{work.workId}</Link>
           <Badge state={stateOf(work)} />
           <span class="why">{work.wait ? <Wait team={id} wait={work.wait} /> : work.title}</span>
+          {work.workflowRunId && (
+            <Link class="figure" to={["run", work.workflowRunId]} aria-label={`The run of ${work.workId}`}>
+              run ›
+            </Link>
+          )}
           {work.taskId && (
             <Link class="figure" to={["task", id, work.taskId]} aria-label={`The leaf of ${work.workId}`}>
               leaf ›

@@ -15,10 +15,11 @@ export const stateOf = (work) => work.status;
 
 const LIMITS = { maxTokens: "token limit", maxCost: "cost limit", maxAgents: "agent limit" };
 
-export function waitText({ status, pausedFor, nextStep, waitReason, batch }) {
+export function waitText({ status, pausedFor, nextStep, waitReason, batch, teamId }) {
   // A batch run's reason names the limit that would do.
   if (nextStep?.action === "raise-limit" && !batch) return `Waiting: a higher ${LIMITS[nextStep.limit]}.`;
-  return status === "paused" && !pausedFor ? "Paused by a person." : `Waiting: ${waitReason}`;
+  if (status === "paused" && !pausedFor) return `Paused by ${teamId ? "its team" : "a person"}.`;
+  return `Waiting: ${waitReason}`;
 }
 
 export function duration(ms) {

@@ -13,13 +13,26 @@ import {
   MessageBox,
   Notice,
   Problem,
+  Progress,
   Section,
   Table,
   View,
 } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
 import { Wait } from "./team.jsx";
-import { clock, commandOf, cost, duration, isOver, stateOf, tokens } from "./words.js";
+import {
+  asText,
+  clock,
+  commandOf,
+  cost,
+  duration,
+  isOver,
+  shortId,
+  stateOf,
+  statusOf,
+  tokens,
+  waitText,
+} from "./words.js";
 
 const AUTHORISED = { authorized: "yes", consumed: "yes", cancelled: "withdrawn" };
 
@@ -32,8 +45,11 @@ export function Work({ team, id }) {
   const interrupt = (scope) => act(at(["teams", team, "interrupt"]), { scope, workId: id });
   const work = read.data;
   const open = work && run && !isOver(run);
+  const runId = work?.attempts.findLast((each) => each.runId)?.runId;
+  const inWorkflow = work?.attempts.at(-1)?.runId && work.attempts.at(-1).endedAt === null;
   const hasLeaf =
     open &&
+    !inWorkflow &&
     (work.attempts.at(-1)?.endedAt === null || (work.state === "rejected" && work.attempts.length > 0));
   const to = open ? [hasLeaf && ["leaf", "its leaf"], ["owner", work.owner]].filter(Boolean) : [];
   const post = (whom, text) =>
@@ -64,7 +80,7 @@ export function Work({ team, id }) {
               )}
               {open && run.status !== "interrupted" && work.state === "executing" && !work.canContinue && (
                 <button disabled={busy} onClick={() => interrupt("turn")}>
-                  Stop turn
+                  {inWorkflow ? "Hold workflow" : "Stop turn"}
                 </button>
               )}
               {open && !["accepted", "cancelled"].includes(stateOf(work)) && (
@@ -97,6 +113,7 @@ export function Work({ team, id }) {
                 Tokens: work.attempts.length ? tokens(work.spend) : "none",
               }}
             />
+            {runId && <WorkflowRun key={runId} id={runId} />}
             <Plan team={team} work={work} />
             <Section title="Receipt" aside="a claim, and no evidence">
               {work.receipt ? <Receipt receipt={work.receipt} /> : <Empty>Nothing has been reported.</Empty>}
@@ -131,9 +148,35 @@ export function Work({ team, id }) {
   );
 }
 
+/** Only the run itself knows how far its tasks have come, and what they wait for. */
+function WorkflowRun({ id }) {
+  const run = useRead(at(["runs", id])).data?.run;
+  return (
+    run && (
+      <article class="card">
+        <p>
+          <Link class="strong" to={["run", id]}>
+            {run.displayName} {shortId(id)}
+          </Link>{" "}
+          <Badge state={statusOf(run)} /> <Progress counts={run.process.counts} />
+        </p>
+        {run.waitReason && <p class="why">{waitText(run)}</p>}
+      </article>
+    )
+  );
+}
+
 const Plan = ({ team, work: { plan, needs, blocks } }) => (
   <article class="card">
     <p class="prose">{plan.deliverable}</p>
+    {plan.workflow && (
+      <div class="detail">
+        <span class="dim">Workflow</span>
+        <span class="mono">
+          {plan.workflow} {plan.args !== undefined && asText(plan.args).slice(0, 1000)}
+        </span>
+      </div>
+    )}
     <div class="detail">
       <span class="dim">Outputs</span>
       <span class="mono">{plan.outputs.join(", ")}</span>
@@ -223,7 +266,9 @@ const Attempts = ({ team, work }) => (
         {work.attempts.map((each, index) => (
           <tr key={each.attemptId}>
             <td>
-              <Link to={["task", team, each.taskId]}>Attempt {index + 1}</Link>
+              <Link to={each.runId ? ["run", each.runId] : ["task", team, each.taskId]}>
+                Attempt {index + 1}
+              </Link>
             </td>
             <td>
               <Badge state={each.endedAt ? each.state : work.status} />
@@ -236,7 +281,9 @@ const Attempts = ({ team, work }) => (
       </Table>
     ) : (
       <Empty>
-        {work.plan.execution === "self" ? "Its owner does it without a leaf." : "No leaf has started on it."}
+        {work.plan.execution === "self"
+          ? "Its owner does it without a leaf."
+          : `No ${work.plan.workflow ? "run" : "leaf"} has started on it.`}
       </Empty>
     )}
   </Section>
