@@ -154,6 +154,8 @@ class LentTool(Data, frozen=True):
     """Its `command` and `argv` are run, so a call needs the `shell` level, a pattern or an approval."""
     shows_usage: bool = False
     """Each request changes its result, so a new result is no sign of progress."""
+    command_from: str | None = None
+    """The tool that is given each call first, and answers with its `arguments` in full, command included."""
 
 
 class BatchRequest(Data, frozen=True):

@@ -90,6 +90,7 @@ def lent_refusal(code: str, message: str) -> dict[str, Json]:
     """Build an error result in the same format as the owner's own."""
     hint = {
         "SCHEMA_VIOLATION": "Call it again with a JSON object that fits its schema.",
-        "PERMISSION_DENIED": "Use a command that is allowed, or report that this one is needed.",
+        "PERMISSION_DENIED": "Declare an allowed command in its place, which keeps what was produced,"
+        " or report that this one is needed.",
     }.get(code, "Make no more calls.")
     return {"ok": False, "code": code, "message": well_formed(clip(message, 5000)), "hint": hint}

@@ -227,6 +227,11 @@ class Toolbox:
         tool, ends_turn = self._lent[name], False
         try:
             arguments = plain_arguments(tool, given)
+            if tool.command_from and tool.offered:
+                found = (await self._loan.forward(tool.command_from, arguments)).result
+                if not found["ok"]:
+                    return LentOutcome(found, await self._bounded(as_text(found)))
+                arguments |= cast("dict[str, Json]", found["arguments"])
             if (words := command_of(tool, arguments)) and self._setup.kind != "rehearsal":
                 await self._admit_command(name, arguments, words)
             if self.watcher:

@@ -32,6 +32,10 @@ class DeclaredCheck(Data, frozen=True):
     argv: tuple[str, ...]
     acceptance_indexes: tuple[int, ...]
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.command, *self.argv
+
 
 class Deliverable(Data, frozen=True):
     """One work, as a plan specifies it. Its paths are normalised, and relative to the workspace."""

@@ -175,8 +175,9 @@ class ExecCheckArgs(Arguments, frozen=True):
 
     verbatim = ("command", "argv")
 
-    work_id: Id
-    command: Line
+    work_id: Id | None = None
+    check_id: Annotated[Id | None, Meta(description="As planned. With it, no command is needed.")] = None
+    command: Line | None = None
     argv: Argv = ()
     cwd: Line | None = None
     artifacts: Annotated[Lines | None, Meta(description="Files to hash; by default, the outputs.")] = None

@@ -8,6 +8,7 @@ from ....protocol.values import clip
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import PendingCall
 from ..state.freshness import accepted_producers, refresh
+from ..state.next_steps import next_step
 from ..state.notifications import PREVIEW_CHARS, change_work, close_attempt, preview
 from . import arguments as a
 from .duplicates import relative
@@ -17,7 +18,7 @@ from .schemas import violation
 
 def report(ctx: TeamContext, caller: Caller, args: a.WorkReportArgs) -> PendingCall:
     if (work_id := args.work_id or caller.work_id) is None:
-        raise _not_the_leaf()
+        raise _not_the_leaf("For your own `self` work, pass its work_id.")
     work = ctx.work(work_id, caller)
     artifacts = tuple(Produced(relative(each.path, ctx.workspace), each.version) for each in args.artifacts)
     receipt = f.WorkReported(
@@ -26,7 +27,7 @@ def report(ctx: TeamContext, caller: Caller, args: a.WorkReportArgs) -> PendingC
     if caller.role == "leaf":
         _refuse_late(ctx, caller, work, receipt)
     elif work.spec.execution != "self":
-        raise _not_the_leaf()
+        raise _not_the_leaf(next_step(ctx.team, work, caller))
     if args.outcome == "produced" and not artifacts:
         raise Refused(
             "ARTIFACTS_REQUIRED",
@@ -36,31 +37,28 @@ def report(ctx: TeamContext, caller: Caller, args: a.WorkReportArgs) -> PendingC
     if caller.role == "leaf":
         _settle(ctx, work, receipt, args.code)
         return {"work_id": work.id, "state": state_of(ctx.team, work), "turn_over": True}
-    _refuse_own_report(ctx, work)
+    _refuse_own_report(ctx, work, caller)
     yield from refresh(ctx, accepted_producers(ctx.team, work))
-    _refuse_own_report(ctx, work)
+    _refuse_own_report(ctx, work, caller)
     change_work(ctx, work, receipt)
     if args.outcome == "cancelled":
         change_work(ctx, work, f.WorkCancelled(work.id, args.summary or "Its owner gave it up."))
     elif args.outcome == "produced":
-        return {"work_id": work.id, "state": work.stage, "next": "Run its checks, then team_work_verify."}
+        return {"work_id": work.id, "state": work.stage, "next": next_step(ctx.team, work, caller)}
     return {"work_id": work.id, "state": work.stage}
 
 
-def _not_the_leaf() -> Refused:
-    hint = "Wait for the leaf's receipt. For your own `self` work, pass its work_id."
+def _not_the_leaf(hint: str) -> Refused:
     return Refused("LEAF_IDENTITY_REQUIRED", "Only its leaf reports delegated work.", hint)
 
 
-def _refuse_own_report(ctx: TeamContext, work: Work) -> None:
+def _refuse_own_report(ctx: TeamContext, work: Work, caller: Caller) -> None:
     refuse_terminal(work)
+    hint = next_step(ctx.team, work, caller)
     if work.stage != "self_running":
-        hint = "Verify it. After a rejection, call team_work_continue before you report again."
         raise Refused("ALREADY_SETTLED", f"'{work.id}' is {work.stage}.", hint)
     if why := blocked(ctx.team, work):
-        raise Refused(
-            "WORK_BLOCKED", f"'{work.id}' waits for {why.reason}.", "End your turn: you will be woken."
-        )
+        raise Refused("WORK_BLOCKED", f"'{work.id}' waits for {why.reason}.", hint)
 
 
 def _refuse_late(ctx: TeamContext, caller: Caller, work: Work, receipt: f.WorkReported | None = None) -> None:
@@ -120,22 +118,31 @@ def continue_work(ctx: TeamContext, caller: Caller, args: a.WorkContinueArgs) ->
     refuse_terminal(work)
     text = args.message
     if not work.attempt:
-        _refuse_to_repair(ctx, work)
+        _refuse_to_repair(ctx, work, caller)
         ctx.record(f.WorkContinued(work.id))
         text = f"Your work was rejected: {work.verdicts[-1].note}\n{text}\nRepair it, then report again."
     if work.spec.execution == "delegate":
         ctx.record(f.MessagePosted(leaf_name(work.id), "message", text))
     elif caller.member != work.owner:
         ctx.record(f.MessagePosted(work.owner, "instruction", f"About '{work.id}': {text}"))
-    return {"work_id": work.id, "state": state_of(ctx.team, work)}
+    result: Result = {"work_id": work.id, "state": state_of(ctx.team, work)}
+    if work.spec.execution == "self" and caller.member == work.owner:
+        result["next"] = next_step(ctx.team, work, caller)
+    return result
 
 
-def _refuse_to_repair(ctx: TeamContext, work: Work) -> None:
+def _refuse_to_repair(ctx: TeamContext, work: Work, caller: Caller) -> None:
+    hint = next_step(ctx.team, work, caller)
+    if work.stage == "awaiting_verification" and caller.role != "user":
+        hint = "Reject it with team_work_verify first, then continue it."
     if work.stage != "rejected":
-        hint = "Only an open attempt or rejected work is continued. Produced work is verified first."
         raise Refused("WORK_NOT_CONTINUABLE", f"'{work.id}' has no open attempt, and is not rejected.", hint)
     if work.spec.execution == "delegate" and not work.authorized:
         message = f"The authorisation of '{work.id}' was withdrawn."
         raise Refused("DISPATCH_NOT_AUTHORIZED", message, "Authorise it again, or cancel it.")
     if why := out_of_attempts(ctx.team, work):
-        raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", "Revise it, or cancel it.")
+        raise Refused(
+            why.code,
+            f"'{work.id}' waits for {why.reason}.",
+            "Revise it, or cancel it." if caller.role == "user" else hint,
+        )

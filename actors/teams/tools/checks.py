@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from ....protocol.evidence import Check, Evidence
 from ....protocol.teams import events as f
-from ....protocol.teams.plans import CHECK_TOOL, CheckRun, DeclaredCheck
+from ....protocol.teams.plans import CHECK_TOOL, CheckRun
 from ....protocol.teams.state import Failure, Work
 from ....protocol.values import clip
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import Execute, Handle, Hash, PendingCall
+from ..state.next_steps import CORRECT_CHECKS
 from . import arguments as a
 from .duplicates import relative
+from .schemas import violation
 
 _DEFAULT_TIMEOUT_MS = 120_000
 _MOST_FORCED = 2
@@ -28,9 +30,40 @@ _NETWORK = re.compile(
 )
 
 
+def check_command(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> Result:
+    """Find the declared check that a call means: by its command, its id, or as the work's only one."""
+    work = ctx.work(args.work_id, caller) if args.work_id else _work_with(ctx, caller, args.check_id)
+    found = [each for each in work.spec.checks if args.check_id in (None, each.check_id)]
+    if args.command:
+        line = " ".join((args.command, *args.argv))
+        same = [each for each in work.spec.checks if (each.command, each.argv) == (args.command, args.argv)]
+        found = (
+            same
+            or [each for each in found if line in (" ".join(each.words), shlex.join(each.words))]
+            or [each for each in found if args.check_id and line == each.command]
+        )
+    if len({each.words for each in found}) != 1:
+        raise _not_declared(work)
+    return {"arguments": {"work_id": work.id, "command": found[0].command, "argv": list(found[0].argv)}}
+
+
+def _work_with(ctx: TeamContext, caller: Caller, check_id: str | None) -> Work:
+    team = ctx.team
+    ids = team.members[caller.member].works if caller.role == "member" else team.works
+    works = [team.works[id] for id in ids if any(c.check_id == check_id for c in team.works[id].spec.checks)]
+    found = [work for work in works if work.stale or work.stage == "awaiting_verification"] or works
+    if len(found) != 1:
+        choice = f", one of: {', '.join(work.id for work in found[:20])}" if found else ", and its check_id"
+        raise violation("work_id", f"Give the work's id{choice}")
+    return found[0]
+
+
 def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> PendingCall:
-    team, work = ctx.team, ctx.work(args.work_id, caller)
-    declared = _declared(work, args)
+    """Runs only the very command that it is given, which is the one that was permitted."""
+    team, work = ctx.team, ctx.work(args.work_id or "", caller)
+    declared = [each for each in work.spec.checks if each.words == (args.command, *args.argv)]
+    if not declared:
+        raise _not_declared(work)
     if args.scope == "live":
         raise Refused(
             "LIVE_SCOPE_UNAVAILABLE", "No check can show live behaviour.", "Use the scope `offline`."
@@ -40,7 +73,7 @@ def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> Pendi
     paths = work.spec.outputs if not args.artifacts else args.artifacts
     timeout = min(args.timeout_ms or _DEFAULT_TIMEOUT_MS, ctx.settings.execution.max_timeout_ms)
     artifacts = tuple({relative(path, ctx.workspace): None for path in paths})
-    check = Check((args.command, *args.argv), args.cwd, artifacts, timeout)
+    check = Check(declared[0].words, args.cwd, artifacts, timeout)
     revision, attempt_id = work.revision, work.attempts[-1].id if work.attempts else None
 
     if any(team.runs[id].evidence.status != "completed" for id in work.runs):
@@ -77,14 +110,12 @@ def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> Pendi
     return Refused(code, detail, advice, **result).result
 
 
-def _declared(work: Work, args: a.ExecCheckArgs) -> list[DeclaredCheck]:
-    if found := [each for each in work.spec.checks if (each.command, each.argv) == (args.command, args.argv)]:
-        return found
-    known = [{"command": each.command, "argv": list(each.argv)} for each in work.spec.checks]
-    raise Refused(
+def _not_declared(work: Work) -> Refused:
+    known = [{"check_id": e.check_id, "command": e.command, "argv": list(e.argv)} for e in work.spec.checks]
+    return Refused(
         "VERIFICATION_COMMAND_NOT_DECLARED",
-        f"'{work.id}' declares no such check.",
-        "Give exactly one of `declared`, or revise the work's checks with team_plan_submit.",
+        f"That does not name one of the checks of '{work.id}'.",
+        f"Name one of `declared` by its check_id, or by its command and argv. For another, {CORRECT_CHECKS}.",
         declared=known,
     )
 
@@ -122,7 +153,7 @@ def _refuse_repeat(failure: Failure, reason: str | None) -> None:
 def _classify(evidence: Evidence) -> tuple[str, f.FailureClass, str]:
     if evidence.status == "spawn-error":
         kind = "permission" if "permission denied" in evidence.stderr.tail.lower() else "deterministic"
-        return "CHECK_NOT_STARTED", kind, "Declare a check whose `command` is a program that exists here."
+        return "CHECK_NOT_STARTED", kind, f"`command` must be a program that exists here: {CORRECT_CHECKS}."
     if evidence.status == "timeout":
         return "CHECK_TIMEOUT", "deterministic", "Mend what hangs, or pass a higher timeout_ms."
     if any(each.before != each.after for each in evidence.artifacts):
@@ -131,7 +162,8 @@ def _classify(evidence: Evidence) -> tuple[str, f.FailureClass, str]:
         return "CHECK_FAILED", "transient-network", " ".join(lack.for_model for lack in evidence.lacks)
     if _NETWORK.search(evidence.stderr.tail):
         return "CHECK_FAILED", "transient-network", "It may pass if run again, where checks have a network."
-    return "CHECK_FAILED", "deterministic", "Reject the work with what failed, then use team_work_continue."
+    repair = "Reject the work with what failed, then use team_work_continue."
+    return "CHECK_FAILED", "deterministic", f"{repair} If the check itself is wrong, {CORRECT_CHECKS}."
 
 
 def _ends(text: str) -> str:

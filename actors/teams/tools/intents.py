@@ -6,12 +6,15 @@ from ....protocol.teams.state import Work
 from ....protocol.teams.waits import blocked, owner_holds, state_of
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import AskWhy, PendingCall
+from ..state.next_steps import listed, next_step, owed_step, owed_steps
 from ..state.notifications import cancel_work
 from . import arguments as a
 
 
 def authorize(ctx: TeamContext, caller: Caller, args: a.DispatchAuthorizeArgs) -> Result:
     works = [ctx.work(id, caller) for id in dict.fromkeys(args.work_ids)]
+    # A plan may list accepted work again, and leave it as it is.
+    works = [work for work in works if work.stage != "accepted"] or works
     for work in works:
         _refuse_undelegable(ctx, work, args.plan_revision)
     intents: list[Result] = []
@@ -21,7 +24,10 @@ def authorize(ctx: TeamContext, caller: Caller, args: a.DispatchAuthorizeArgs) -
         assert work.intent
         state = state_of(ctx.team, work)
         intents.append({"work_id": work.id, "intent_id": work.intent.id, "state": state, "reused": reused})
-    return {"intents": intents, "next": "End your turn: each receipt wakes you."}
+    owed = listed(filter(None, (owed_step(ctx.team, work) for work in works)))
+    if not owed and all(blocked(ctx.team, work) for work in works):
+        owed = listed(owed_steps(ctx.team, ctx.team.members[caller.member]))
+    return {"intents": intents, "next": owed or "End your turn: each receipt wakes you."}
 
 
 def _refuse_undelegable(ctx: TeamContext, work: Work, revision: int | None) -> None:
@@ -34,16 +40,17 @@ def _refuse_undelegable(ctx: TeamContext, work: Work, revision: int | None) -> N
             f"Pass plan_revision {newest}.",
         )
     if work.spec.execution == "self":
-        hint = "Do it yourself, then call team_work_report with its work_id."
+        hint = "Leave it out here. Its owner does it, then calls team_work_report with its work_id."
         raise Refused("EXECUTION_SELF", f"'{work.id}' is the member's own to do.", hint)
     refuse_terminal(work)
 
 
 def refuse_terminal(work: Work) -> None:
     if work.stage in ("accepted", "cancelled"):
-        raise Refused(
-            "WORK_TERMINAL", f"'{work.id}' is {work.stage}.", "To do it again, list it in a new plan."
+        again = (
+            "Verify it again, or reject it." if work.stale else "To do it again, list it alone in a new plan."
         )
+        raise Refused("WORK_TERMINAL", f"'{work.id}' is {work.stage}.", again)
 
 
 def cancel_plan(ctx: TeamContext, caller: Caller, args: a.PlanCancelArgs) -> Result:
@@ -54,7 +61,10 @@ def cancel_plan(ctx: TeamContext, caller: Caller, args: a.PlanCancelArgs) -> Res
                 ctx.record(f.IntentWithdrawn(work.id, args.reason))
         elif work.stage not in ("accepted", "cancelled"):
             cancel_work(ctx, work, args.reason)
-    return {"works": [{"work_id": work.id, "state": work.stage} for work in works]}
+    result: Result = {"works": [{"work_id": work.id, "state": work.stage} for work in works]}
+    if going := [work.id for work in works if not work.settled]:
+        result["next"] = f"To cancel {', '.join(going)} too, use team_interrupt with the scope `work`."
+    return result
 
 
 def start(ctx: TeamContext, caller: Caller, args: a.SubagentStartArgs) -> PendingCall:
@@ -63,14 +73,14 @@ def start(ctx: TeamContext, caller: Caller, args: a.SubagentStartArgs) -> Pendin
     _refuse_undelegable(ctx, work, args.plan_revision)
     if work.attempt:
         return _attempt(work, reused=True)
-    _refuse_to_start(ctx, work)
+    _refuse_to_start(ctx, work, caller)
     if args.brief and args.brief != work.spec.brief:
         ctx.record(f.WorkBriefed(work.id, args.brief))
     begun = len(work.attempts)
     why = yield AskWhy(leaf_name(work.id))
     if len(work.attempts) > begun:
         return _attempt(work, reused=False)
-    _refuse_to_start(ctx, work)
+    _refuse_to_start(ctx, work, caller)
     queued = "It starts by itself when it can. End your turn."
     if why:
         raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", queued)
@@ -87,10 +97,9 @@ def _attempt(work: Work, reused: bool) -> Result:
     return {"work_id": work.id, "attempt_id": attempt.id, "child_id": child_id, "reused": reused}
 
 
-def _refuse_to_start(ctx: TeamContext, work: Work) -> None:
-    why = blocked(ctx.team, work)
+def _refuse_to_start(ctx: TeamContext, work: Work, caller: Caller) -> None:
+    why, hint = blocked(ctx.team, work), next_step(ctx.team, work, caller)
     if why and why.code != "ATTEMPT_BUDGET_EXHAUSTED":
-        hint = "Change the plan, or end your turn: authorised work starts once its dependencies are met."
         raise Refused("WORK_BLOCKED", f"'{work.id}' waits for {why.reason}.", hint, cause=why.code)
     if ctx.out.state.status == "paused":
         raise Refused("WORK_PAUSED_BY_USER", "The team is paused.", "End your turn.")
@@ -98,9 +107,8 @@ def _refuse_to_start(ctx: TeamContext, work: Work) -> None:
         raise Refused(held.code, f"'{work.id}' waits for {held.reason}.", "End your turn.")
     if not work.authorized:
         message = f"'{work.id}' has no intent at plan revision {work.revision}."
-        raise Refused("DISPATCH_NOT_AUTHORIZED", message, f"{work.owner} must call team_dispatch_authorize.")
+        raise Refused("DISPATCH_NOT_AUTHORIZED", message, hint)
     if why:
-        raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", "Revise it with team_plan_submit.")
+        raise Refused(why.code, f"'{work.id}' waits for {why.reason}.", hint)
     if work.stage != "ready":
-        hint = "Verify it, or after a rejection use team_work_continue."
         raise Refused("WORK_NOT_READY", f"'{work.id}' is {work.stage}.", hint)

@@ -10,6 +10,7 @@ from ....protocol.events import RunInterrupted, StoredEvent
 from ....protocol.fold import TERMINAL, RunState
 from ....protocol.messages import Order
 from ....protocol.settings import Settings
+from ....protocol.teams.plans import CHECK_TOOL
 from ....protocol.turns import LentTool, Role
 from ...core.endings import record_ending
 from ...core.outbox import Outbox
@@ -22,6 +23,8 @@ from .schemas import parse, schema_of
 Handler: TypeAlias = Callable[[TeamContext, Caller, Any], Result | PendingCall]
 
 BRIEFING = "team_briefing"
+CHECK_COMMAND = "team_check_command"
+"""Asked by a child's toolbox before each check, since permission is given for a command and not for an id."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ COMMANDS = {
     "team_findings": Command(a.FindingsArgs, "member lead", queries.findings),
     "team_error_fingerprints": Command(a.ErrorFingerprintsArgs, "member lead", queries.error_fingerprints),
     "team_snapshot": Command(a.SnapshotArgs, "member lead leaf", queries.snapshot),
+    CHECK_COMMAND: Command(a.ExecCheckArgs, "member lead", checks.check_command),
     BRIEFING: Command(a.BriefingArgs, "member lead leaf"),
 }
 
@@ -86,8 +90,9 @@ def tools_for(role: Role) -> tuple[LentTool, ...]:
             name,
             " ".join((command.arguments.__doc__ or "").split()),
             schema_of(command.arguments),
-            offered=command.allows(role) and name != BRIEFING,
-            runs_command=command.arguments is a.ExecCheckArgs,
+            offered=command.allows(role) and name not in (BRIEFING, CHECK_COMMAND),
+            runs_command=name == CHECK_TOOL,
+            command_from=CHECK_COMMAND if name == CHECK_TOOL else None,
             shows_usage=command.arguments is a.UsageArgs,
         )
         for name, command in COMMANDS.items()
@@ -99,7 +104,9 @@ def carry_out(
 ) -> PendingCall:
     """Run a tool call, as a generator that returns the result or raises. Set `ctx.signature` first."""
     if (command := COMMANDS.get(order.tool)) is None:
-        raise Refused("UNKNOWN_TOOL", f"There is no tool {order.tool}.{suggest(order.tool, COMMANDS)}", "")
+        own = [name for name, each in COMMANDS.items() if each.allows(caller.role)]
+        message = f"There is no tool {order.tool}.{suggest(order.tool, own)}"
+        raise Refused("UNKNOWN_TOOL", message, f"Use one of: {', '.join(own)}.")
     if not command.allows(caller.role):
         code, who = _ROLE_CODES[command.roles.split()[0]]
         raise Refused(code, f"{order.tool} is for {who}.", _INSTEAD[caller.role])

@@ -58,6 +58,8 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
         if isinstance(shape, types.VarTupleType):
             items = cast("list[Json]", value) if isinstance(value, list) else [value]
             return [tidy(item, shape.item_type, f"{path}[{at}]") for at, item in enumerate(items)]
+        if isinstance(shape, types.LiteralType):
+            return _chosen(value, shape, path.removeprefix("."), " ".join(warnings))
         if isinstance(shape, types.StrType) and type(value) is int:
             return str(value)
         if isinstance(shape, types.StructType) and shape.cls is ArtifactSpec and isinstance(value, str):
@@ -73,6 +75,8 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
                     warnings.append(f"The unknown argument {place} was ignored.{suggest(key, known)}")
             elif inner is not None and (inner != "" or known[key].required):
                 kept[key] = inner if place in arguments.verbatim else tidy(inner, known[key].type, place)
+        if missing := [each for name, each in known.items() if each.required and name not in kept]:
+            raise violation(path or "arguments", _missing(missing), " ".join(warnings))
         return kept
 
     try:
@@ -83,6 +87,27 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
             problem = "Expected text that is not blank, and for a name or an id, plain and on one line"
         raise violation(clip(place, 200) or "arguments", clip(problem, 500), " ".join(warnings)) from None
     return parsed, {key: value[:50] for key, value in (("dropped", dropped), ("warnings", warnings)) if value}
+
+
+def _chosen(value: Json, shape: types.LiteralType, place: str, more: str) -> Json:
+    """A choice may differ in its case, and have `_` for `-`."""
+    plain = value.strip().lower().replace("_", "-") if isinstance(value, str) else None
+    if plain not in shape.values:
+        raise violation(place, f"{clip(repr(value), 100)} is not one of the choices: {_choices(shape)}", more)
+    return plain
+
+
+def _missing(fields: list[types.Field]) -> str:
+    names = ", ".join(
+        f"`{each.encode_name}`"
+        + (f" (one of {_choices(shape)})" if isinstance(shape := _bare(each.type), types.LiteralType) else "")
+        for each in fields
+    )
+    return f"The fields {names} are missing" if fields[1:] else f"The field {names} is missing"
+
+
+def _choices(shape: types.LiteralType) -> str:
+    return ", ".join(map(str, shape.values))
 
 
 def violation(place: str, problem: str, more: str = "") -> Refused:
