@@ -171,6 +171,8 @@ class AgentWaiting(EventData, frozen=True, tag="agent-waiting"):
 
     task_id: str
     question_id: str | None = None
+    provider_failed: bool = False
+    """In a team: a provider's error ended its turn."""
 
 
 class AgentContinued(EventData, frozen=True, tag="agent-continued"):

@@ -173,7 +173,7 @@ class TeamChildren:
             assert child.caller.role != "user"
             self.placement.record_displaced(end, self._roles[child.caller.role])
         elif child.task_id in self._state.active:
-            self._out.record(events.AgentWaiting(child.task_id))
+            self._out.record(events.AgentWaiting(child.task_id, provider_failed=end.resumable))
         self._ctx.look_at(child.caller.name)
         return child
 
