@@ -154,6 +154,10 @@ class LentTool(Data, frozen=True):
     """Its `command` and `argv` are run, so a call needs the `shell` level, a pattern or an approval."""
     shows_usage: bool = False
     """Each request changes its result, so a new result is no sign of progress."""
+    on_demand: bool = False
+    """A model's requests only name it. It is described by `find_tools`, and called through `use_tool`."""
+    rare: tuple[str, ...] = ()
+    """Arguments, at any depth, that only `find_tools` describes, if some lent tool is `on_demand`."""
     command_from: str | None = None
     """The tool that is given each call first, and answers with its `arguments` in full, command included."""
 

@@ -1,6 +1,7 @@
 """The tool loop: one turn of one model, from the prompt to its final message."""
 
 import asyncio
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -27,8 +28,10 @@ from ...sandbox.commands.background import commands_of
 from ..channel import Channel
 from ..project.skill_text import listing
 from ..project.task_instructions import TaskInstructions
+from ..tools.brief import lent_to_show
 from ..tools.images import result_images
 from ..tools.lent import Loan, lent_refusal
+from ..tools.on_demand import USE_TOOL
 from ..tools.skill import gives_skills
 from ..tools.toolbox import Toolbox
 from .checkpoints import StepProgress, checkpoint_after, results_of
@@ -86,7 +89,7 @@ class Conversation:
             if entry.steers:
                 self._repeats.reset()
             elif isinstance(before, ModelResponse) and isinstance(message, ModelRequest):
-                self._repeats.add(before.tool_calls, message.parts)
+                self._repeats.add(_meant(before.tool_calls), message.parts)
 
     async def run(self) -> Answered | Failed | Deferred:
         if lost := [image.path for image in self._turn.images if not image.shown]:
@@ -136,8 +139,9 @@ class Conversation:
         own, search = choose_search(self._toolbox.show(), turn, self._client, self._channel.report)
         files = () if turn.repair else await self._project.at_start()
         skills = listing(turn.access.skills) if any(map(gives_skills, own)) else ""
-        instructions = instructions_for(turn, files, has_tools=bool(own), skills=skills)
-        tools = (*own, *self._loan.offered)
+        has_tools = bool(own) and bool(self._toolbox.offered)  # `own` may only be the way to lent tools.
+        instructions = instructions_for(turn, files, has_tools=has_tools, skills=skills)
+        tools = (*own, *lent_to_show(self._loan))
         if turn.repair:
             # Do not enforce the schema in a repair, or the model could not reply NO_ANSWER.
             turn = replace(turn, setup=replace(turn.setup, output_schema=None))
@@ -258,7 +262,7 @@ class Conversation:
         self._messages.append(response)
         self._responses.append(response)
         entry = entry_of(response, repair=self._turn.repair)
-        tools = tuple(call.tool_name for call in response.tool_calls)
+        tools = tuple(call.tool_name for call in _meant(response.tool_calls))
         model = self._turn.setup.model
         unpriced = None if heard.price else self._client.prices.why_unknown(heard.usage)
         self._channel.say(
@@ -269,7 +273,7 @@ class Conversation:
         """Take up calls from before an interruption. One that may have begun never runs again."""
         checkpoint = self._checkpoint or _inferred_checkpoint(calls, self._asked)
         done = results_of(checkpoint) if checkpoint else []
-        self._lost.add(calls[: len(done)] if checkpoint and checkpoint.waiting else calls)
+        self._lost.add(_meant(calls[: len(done)] if checkpoint and checkpoint.waiting else calls))
         if checkpoint and checkpoint.resume:
             return await self._step(calls, done, checkpoint)
         why = prompt("not_run" if checkpoint and checkpoint.waiting else "outcome_unknown")
@@ -284,7 +288,7 @@ class Conversation:
         """`done` has the results of the first calls, if those are over."""
         self._toolbox.watcher = progress = StepProgress(self._channel, done, waited)
         await self._run_all(calls[len(done) :], progress)
-        self._repeats.add(calls, progress.results)
+        self._repeats.add(_meant(calls), progress.results)
         return self._repeats.with_notice(progress.results)
 
     async def _run_all(self, calls: Sequence[ToolCallPart], progress: StepProgress) -> None:
@@ -300,8 +304,9 @@ class Conversation:
                     progress.add(await self._run(call))
 
     async def _run(self, call: ToolCallPart) -> ToolReturnPart:
-        if self._toolbox.lends(call.tool_name):
-            return await self._run_lent(call)
+        [meant] = _meant([call])
+        if self._toolbox.lends(meant.tool_name):
+            return dataclasses.replace(await self._run_lent(meant), tool_name=call.tool_name)
         if self._dismissed:
             return _result(call, prompt("turn_ended"), "failed")
         try:
@@ -339,8 +344,23 @@ def _arguments(call: ToolCallPart) -> dict[str, Json]:
     return cast("dict[str, Json]", arguments)
 
 
+def _meant(calls: Sequence[ToolCallPart]) -> list[ToolCallPart]:
+    """The calls, with each `use_tool` as the call that it stands for."""
+    meant = list(calls)
+    for at, call in enumerate(calls):
+        with suppress(BadInput):
+            match _arguments(call) if call.tool_name == USE_TOOL else {}:
+                case {"name": str(name), **rest} if isinstance(
+                    given := rest.get("arguments", {}), dict | str
+                ):
+                    meant[at] = ToolCallPart(name, cast("dict[str, Json] | str", given), call.tool_call_id)
+                case _:
+                    pass
+    return meant
+
+
 def _paths_read(response: ModelMessage, results: Sequence[ModelRequestPart]) -> Iterator[str]:
-    calls = response.tool_calls if isinstance(response, ModelResponse) else ()
+    calls = _meant(response.tool_calls) if isinstance(response, ModelResponse) else ()
     for call, result in zip(calls, results, strict=False):
         if call.tool_name == "read" and isinstance(result, ToolReturnPart) and result.outcome == "success":
             yield str(_arguments(call).get("path", ""))

@@ -76,7 +76,8 @@ def _permissions(turn: Turn, has_tools: bool) -> Iterator[str]:
     elif turn.setup.read_only:
         yield prompt("may_read")
     else:
-        yield prompt(f"may_{access.permissions}")
+        if turn.role != "lead":  # Its own prompt tells it to change no files.
+            yield prompt(f"may_{access.permissions}")
         if access.allow and access.permissions != "shell":
             yield prompt("may_run", patterns=", ".join(f"`{pattern}`" for pattern in access.allow))
         if access.permissions == "shell" or access.allow or access.attended:

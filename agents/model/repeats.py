@@ -41,13 +41,13 @@ class Repeats:
         if not results or any(result.outcome == "interrupted" for result in results):
             return
         seen = frozenset(
-            (call.tool_name, _canonical(call), self._compared(result))
+            (call.tool_name, _canonical(call), self._compared(call, result))
             for call, result in zip(calls, results, strict=False)
         )
         self._steps.append(_Step(hash(seen), tuple(call.tool_name for call in calls)))
 
-    def _compared(self, result: ToolReturnPart) -> str:
-        if result.tool_name in self._ever_changing:
+    def _compared(self, call: ToolCallPart, result: ToolReturnPart) -> str:
+        if call.tool_name in self._ever_changing:
             return ""
         text = result.model_response_str(wrap_if_error=False).removesuffix(_notice())
         return text + "".join(image.identifier for image in result.files)

@@ -33,6 +33,9 @@ class Loan:
     def __init__(self, turn: Turn, report: Callable[[Report], None]) -> None:
         self.tools = {} if turn.repair else {tool.name: tool for tool in turn.lent}
         self.offered = tuple(tool for tool in self.tools.values() if tool.offered)
+        self.coordinates = any(tool.on_demand for tool in self.offered)
+        """Whether the agent directs others, as a lead or a member does. See `brief`."""
+        self.leads = turn.role == "lead"
         self._briefing = None if turn.repair else turn.briefing
         self._watched = turn.role is not None
         self._report = report

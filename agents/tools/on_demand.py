@@ -1,5 +1,5 @@
-"""Tools that are too many to describe in every request. A model finds them with one tool, and calls them
-with another, so the request's list of tools never changes and the provider's cache stays valid."""
+"""Tools that are too many or too rarely used to describe in every request. A model finds them with one tool,
+and calls them with another, so the list of tools never changes and the provider's cache stays valid."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 
 from ...protocol.base import Json
 from ...protocol.ports import Tool
-from ...protocol.turns import Access
+from ...protocol.turns import Access, LentTool
 from ...protocol.values import clip
 from .host_functions import HostTool
 from .mcp.names import McpNamed, patterns
@@ -21,20 +21,22 @@ MAX_TOOLS = 128
 """The most that OpenAI takes in one request."""
 MAX_MCP_TOOLS = 40
 """More are not worth their tokens in every request."""
+USE_TOOL = "use_tool"
 _FOUND = 8
+_AnyKeys = Annotated[dict[str, Json], Meta(extra_json_schema={"additionalProperties": True})]
 
 
 class FindTools(Struct, frozen=True):
-    """Search the further tools that you have, and get their descriptions and input schemas."""
+    """Search your tools by name or keywords, and get their full descriptions and input schemas."""
 
     query: Annotated[str, Meta(description="Keywords or a tool's name. Leave it out to list all names.")] = ""
 
 
 class UseTool(Struct, frozen=True):
-    """Call a tool that find_tools has described."""
+    """Call any tool that find_tools knows."""
 
     name: str
-    arguments: dict[str, Json] = field(default_factory=dict[str, Json])
+    arguments: _AnyKeys = field(default_factory=dict[str, Json])
 
 
 def held_back(tools: Sequence[Tool], named: Sequence[str], lent: int) -> list[Tool]:
@@ -50,31 +52,43 @@ def held_back(tools: Sequence[Tool], named: Sequence[str], lent: int) -> list[To
     return [*served, *(tool for tool in tools if isinstance(tool, HostTool))]
 
 
+def by_source(tools: Sequence[Tool]) -> str:
+    """Tell a model of tools that are too many to name."""
+    sources = Counter(each.name.split("__")[1] if "__" in each.name else "the host" for each in tools)
+    counts = ", ".join(f"{number} from {source}" for source, number in sources.items())
+    return f" There are {clip(counts, 800)}. Call one with use_tool." if tools else ""
+
+
+def by_name(tools: Sequence[Tool | LentTool]) -> str:
+    """Tell a model of tools with their required arguments, so that most calls need no search."""
+    calls = (f"{tool.name}({', '.join(tool.parameters.get('required', ()))})" for tool in tools)
+    return f" With use_tool you can also call {', '.join(calls)}."
+
+
 def on_demand(
-    tools: Sequence[Tool], call_tool: Callable[[str, Json], Awaitable[dict[str, Json]]]
-) -> tuple[Tool, Tool]:
-    """Build `find_tools` and `use_tool`, which replace `tools`. `call_tool` checks and runs each call."""
+    tools: Sequence[Tool | LentTool], told: str, call_tool: Callable[[str, Json], Awaitable[dict[str, Json]]]
+) -> tuple[TypedTool[FindTools], TypedTool[UseTool]]:
+    """Build `find_tools`, whose description ends in `told`, and `use_tool`, which runs `call_tool`."""
 
     async def find(call: FindTools, _: Access) -> dict[str, Json]:
         return {"ok": True, "output": _search(tools, call.query)}
 
     tool = TypedTool("find_tools", "read", FindTools, find)
-    sources = Counter(each.name.split("__")[1] if "__" in each.name else "the host" for each in tools)
-    counts = ", ".join(f"{number} from {source}" for source, number in sources.items())
-    tool.description += f" There are {clip(counts, 800)}. Call one with use_tool."
+    tool.description += told
     # It counts as writing so that its calls run in order.
-    return tool, TypedTool("use_tool", "write", UseTool, lambda call, _: call_tool(call.name, call.arguments))
+    return tool, TypedTool(USE_TOOL, "write", UseTool, lambda call, _: call_tool(call.name, call.arguments))
 
 
-def _search(tools: Sequence[Tool], query: str) -> str:
+def _search(tools: Sequence[Tool | LentTool], query: str) -> str:
     words = set(re.findall(r"[^\W_]+", query.lower()))
 
-    def score(tool: Tool) -> int:
+    def score(tool: Tool | LentTool) -> int:
         name, text = tool.name.lower(), tool.description.lower()
         whole = name == query.strip().lower() or name.endswith(f"__{query.strip().lower()}")
         return 1000 * whole + sum(3 * (word in name) + (word in text) for word in words)
 
-    found = sorted(filter(score, tools), key=score, reverse=True)
+    named = [tool for tool in tools if tool.name == query.strip()]
+    found = named or sorted(filter(score, tools), key=score, reverse=True)
     if not found:
         names = "\n".join(tool.name for tool in tools)
         return f"{'Nothing matches. ' * bool(words)}Search for one of these to get its schema:\n{names}"

@@ -32,6 +32,7 @@ from ...sandbox.files.long_outputs import keep_output
 from ...sandbox.files.seen_files import forget_reads
 from .allow_patterns import granted_argv, grants
 from .background import BACKGROUND_TOOLS
+from .brief import RARELY_USED, further_tools, in_brief
 from .files import EDIT, READ, WRITE
 from .host_functions import HostTool
 from .lent import LentOutcome, Loan, command_of, lent_refusal, plain_arguments
@@ -39,7 +40,7 @@ from .mcp.names import McpNamed
 from .missing import NO_PAGE, command_lacks, why_unknown_tool, why_withheld
 from .names import later_name, our_name, translate
 from .narrowed_shell import why_not_listed
-from .on_demand import held_back, on_demand
+from .on_demand import by_source, held_back, on_demand
 from .search import finding_tools
 from .shell import SHELL
 from .skill import SKILL, gives_skills, missing_skill
@@ -132,7 +133,7 @@ class Toolbox:
 
     def show(self) -> tuple[Tool, ...]:
         """Choose the tools to describe to a model: those that it could be allowed, on demand if they are
-        many.
+        many or rarely used.
         """
         usable: list[Tool] = []
         for tool in self.offered:
@@ -147,11 +148,19 @@ class Toolbox:
             elif isinstance(tool, McpNamed):
                 flag = f"--permissions {tool.needs}"
                 self._report(Remarked(f"Some MCP tools were not offered. {flag} would allow them."))
-        if held := held_back(usable, self._setup.tools or (), len(self._lent)):
-            self._stand_ins = {tool.name: tool for tool in on_demand(held, self.call)}
-            gone = {*(tool.name for tool in held), *self._stand_ins}
-            usable = [*(tool for tool in usable if tool.name not in gone), *self._stand_ins.values()]
-        self._shown = tuple(usable)
+        held = held_back(usable, self._setup.tools or (), len(self._lent))
+        if (loan := self._loan) and loan.coordinates:
+            finding = on_demand(
+                [*usable, *loan.offered], further_tools(usable, loan) + by_source(held), self.call
+            )
+            held += [tool for tool in usable if tool in RARELY_USED]
+            return tuple(map(in_brief, self._show(usable, held, finding)))
+        return self._show(usable, held, on_demand(held, by_source(held), self.call) if held else ())
+
+    def _show(self, usable: list[Tool], held: list[Tool], stand_ins: Iterable[Tool]) -> tuple[Tool, ...]:
+        self._stand_ins = {tool.name: tool for tool in stand_ins}
+        gone = {*(tool.name for tool in held), *self._stand_ins}
+        self._shown = (*(tool for tool in usable if tool.name not in gone), *self._stand_ins.values())
         return self._shown
 
     async def call(self, name: str, arguments: Json) -> dict[str, Json]:

@@ -36,14 +36,12 @@ class TypedTool(Generic[A]):
         self._run = run
 
     @cached_property
-    def _schema(self) -> Json:
+    def parameters(self) -> Json:
         _, schemas = msgspec.json.schema_components([self._arguments])
         schema = schemas[self._arguments.__name__]
-        return {key: schema[key] for key in ("type", "properties", "required")}
-
-    @property
-    def parameters(self) -> Json:
-        return self._schema | {"additionalProperties": False}
+        return {key: schema[key] for key in ("type", "properties", "required")} | {
+            "additionalProperties": False
+        }
 
     async def call(self, arguments: dict[str, Json], access: Access) -> dict[str, Json]:
         return await self._run(self.parse(arguments), access)

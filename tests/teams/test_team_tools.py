@@ -1,6 +1,7 @@
 """The team's tools as a model meets them."""
 
 import json
+import re
 
 from support.model_server import MODELS
 from support.teams import Team, deliverable, until
@@ -20,7 +21,9 @@ def test_each_role_is_offered_only_its_own_tools(host, serve):
         elif role == "leaf":
             team.hire().delegate("a")
         request = until(lambda seen=seen: server.requests[seen:])[0]
-        offered[role] = {name.removeprefix("team_") for name in request.tools if name.startswith("team_")}
+        on_demand = re.findall(r"(\w+)\(", str(request.body["tools"]))
+        names = (*request.tools, *on_demand)
+        offered[role] = {name.removeprefix("team_") for name in names if name.startswith("team_")}
         team.run.stop()
     assert offered["leaf"] == {"work_report", "ask_owner", "snapshot"}
     leads = {"define", "member_create", "member_stop", "mission_assign", "mission_cancel", "finish"}
@@ -52,12 +55,25 @@ def test_a_long_result_reaches_its_owner_as_a_preview(host):
     team["a"].produce(summary=(summary := "0123456789" * 900))
     preview = ann.news()[-1]["text"]
     assert len(preview) < 1000
-    assert "team_context_query(work_id='a')" in preview
+    assert "team_context_query(work_id='a') gives 4,000 of its 9,000 characters" in preview
+    assert len(ann.context_query(work_id="a")["summary"]) == 4000
     text, cursor = "", 0
     while cursor is not None:
         page = ann.context_query(work_id="a", cursor=cursor)
         text, cursor = text + page["summary"], page["next_cursor"]
     assert text == summary
+
+
+def test_a_preview_promises_only_what_the_query_has(host):
+    team = Team.start(host)
+    ann = team.hire()
+    ann.delegate("a", "b")
+    team["a"].work_report(outcome="failed", summary="x" * 700, unresolved=["The rest."])
+    assert "gives all 700 characters]\nUnresolved: The rest." in ann.news()[-1]["text"]
+    team["b"].end(RuntimeError("y" * 700))
+    told = until(lambda: [each["text"] for each in ann.news() if each["subject"] == "b"])[0]
+    assert "yyy" in told
+    assert "team_context_query" not in told
 
 
 def test_the_compact_state_keeps_to_its_limit_and_a_leaf_sees_only_its_work(host):

@@ -11,13 +11,18 @@ from ....protocol.values import clip
 from .context import TeamContext
 
 PREVIEW_CHARS = 600
+PAGE_CHARS = 4000
+"""How much of a summary `team_context_query` gives by default."""
 
 
 def preview(work: Work, text: str) -> str:
+    """The start of a receipt's summary, and how to read the rest."""
     if len(text) <= PREVIEW_CHARS:
         return text
-    more = f"team_context_query(work_id='{work.id}') gives all {len(text):,} characters"
-    return f"{clip(text, PREVIEW_CHARS)} [{more}]"
+    gives = f"all {len(text):,} characters"
+    if len(text) > PAGE_CHARS:
+        gives = f"{PAGE_CHARS:,} of its {len(text):,} characters; pass next_cursor as cursor for the next"
+    return f"{clip(text, PREVIEW_CHARS)} [team_context_query(work_id='{work.id}') gives {gives}]"
 
 
 def change_work(ctx: TeamContext, work: Work, fact: f.WorkFact) -> None:
@@ -58,7 +63,7 @@ def close_attempt(
 ) -> None:
     """End the open attempt with nothing produced."""
     assert work.attempt
-    attempt_id = work.attempt.id
+    attempt_id, receipt = work.attempt.id, work.attempt.receipt
     ctx.record(f.AttemptClosed(work.id, attempt_id, outcome, code, clip(detail, 2000)))
     if outcome == "failed" and code not in HOST_LOST:
         fingerprint = hashlib.sha256(f"{work.id}/{work.revision}/{code}".encode()).hexdigest()[:16]
@@ -72,7 +77,9 @@ def close_attempt(
         why = blocked(ctx.team, work)
         then = f"It waits for {why.reason}." if why else "A fresh leaf will try again."
         then = "It is cancelled, as you withdrew it." if work.stage == "cancelled" else then
-        text = f"{attempt_id} of '{work.id}' ended {outcome} ({code}): {preview(work, detail)}\n{then}"
+        summary = receipt.summary if receipt else ""  # team_context_query has no more of any other detail.
+        told = preview(work, summary) + clip(detail.removeprefix(summary), PREVIEW_CHARS)
+        text = f"{attempt_id} of '{work.id}' ended {outcome} ({code}): {told}\n{then}"
         ended = "failed" if outcome == "failed" else "was cancelled"
         cause = clip(detail, PREVIEW_CHARS) or "Its leaf gave no reason."
         shown = f"Attempt {len(work.attempts)} of '{work.id}' {ended}: {cause}\n{then}"

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 from msgspec import Meta, Struct, field
 
 from ....protocol.teams.plans import Outcome, Requirement
+from ..state.notifications import PAGE_CHARS
 
 Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=100, pattern=r"^[^\s\x00-\x1f][^\x00-\x1f]*$")]
 Line: TypeAlias = Annotated[str, Meta(pattern=r"\S", max_length=4096)]
@@ -130,8 +131,7 @@ class DeliverableSpec(Struct, frozen=True):
 
 
 class PlanSubmitArgs(Arguments, frozen=True):
-    """Plan deliverables for your mission: all are stored, or none. Listed works are created or revised, and
-    need authorising (again); works that you leave out stay as they are."""
+    """Create or revise a mission's works. Those left out stay as they are. The revision is 0 at first."""
 
     mission_id: Id
     expected_plan_revision: Annotated[Number, Meta(description="The mission's revision now: 0 at first.")]
@@ -139,8 +139,7 @@ class PlanSubmitArgs(Arguments, frozen=True):
 
 
 class DispatchAuthorizeArgs(Arguments, frozen=True):
-    """Let leaves start on your delegated works. Each starts by itself once its dependencies are met and
-    a slot is free, so authorise them all at once."""
+    """Let works start. Each does so by itself, once its dependencies are met."""
 
     plan_revision: Annotated[Number, Meta(description="As team_plan_submit gave it.")]
     work_ids: Ids
@@ -155,8 +154,7 @@ class PlanCancelArgs(Arguments, frozen=True):
 
 
 class WorkContinueArgs(Arguments, frozen=True):
-    """Send a message to a work's leaf: an answer that it waits for, or after a rejection, what to repair. The
-    same leaf goes on, with its history."""
+    """Answer a work's leaf, or after a rejection tell it what to repair."""
 
     work_id: Id
     message: Text
@@ -255,12 +253,12 @@ class SendMessageArgs(Arguments, frozen=True):
 
 
 class ContextQueryArgs(Arguments, frozen=True):
-    """Page through your works, newest first; or with work_id, read one in full, with its whole summary."""
+    """Page through your works, newest first; or with work_id, read one, with its summary in pages."""
 
     work_id: Id | None = None
     cursor: Number = 0
     limit: Annotated[int, Meta(ge=1, le=50)] = 10
-    budget_chars: Annotated[int, Meta(ge=200, le=50_000)] = 4000
+    budget_chars: Annotated[int, Meta(ge=200, le=50_000)] = PAGE_CHARS
 
 
 class UsageArgs(Arguments, frozen=True):

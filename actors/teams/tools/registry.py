@@ -69,6 +69,17 @@ COMMANDS = {
     BRIEFING: Command(a.BriefingArgs, "member lead leaf"),
 }
 
+_USUAL = {
+    "lead": "member_create mission_assign mission_cancel message snapshot findings finish",
+    "member": "plan_submit dispatch_authorize exec_check work_verify work_continue message",
+}
+"""The tools that a model sees in every request. The role's others are on demand. A leaf sees all of its."""
+_RARE_ARGUMENTS = {
+    "team_mission_assign": ("inputs", "budget", "mission_id"),
+    "team_plan_submit": ("part_of", "priority", "max_attempts", "brief", "requires"),
+    "team_exec_check": ("command", "argv", "cwd", "artifacts", "scope"),
+}
+
 _ROLE_CODES = {
     "lead": ("TEAM_LEAD_REQUIRED", "the lead"),
     "member": ("TEAM_MEMBER_REQUIRED", "the member that owns the work"),
@@ -94,6 +105,8 @@ def tools_for(role: Role) -> tuple[LentTool, ...]:
             runs_command=name == CHECK_TOOL,
             command_from=CHECK_COMMAND if name == CHECK_TOOL else None,
             shows_usage=command.arguments is a.UsageArgs,
+            on_demand=role in _USUAL and name.removeprefix("team_") not in _USUAL[role].split(),
+            rare=_RARE_ARGUMENTS.get(name, ()),
         )
         for name, command in COMMANDS.items()
     )
