@@ -9,10 +9,11 @@ from typing import assert_never
 import pykka
 
 from ..protocol.errors import CallboardError, StorageError
-from ..protocol.fold import fold
+from ..protocol.events import RunEnding
+from ..protocol.fold import TERMINAL, RunState, fold, open_workflows
 from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order, Tidy
 from ..protocol.views.snapshot import brief_snapshot
-from ..storage.reader import Reader
+from ..storage.reader import Reader, unless_deleted
 from ..storage.writer import Writer
 from .core.endings import amend
 
@@ -104,7 +105,8 @@ class Journal(pykka.ThreadingActor):
             else:
                 records = amend(state, change, now)
             if records:
-                self._writer.commit([Append(records, (), brief_snapshot(state), lambda _: None)])
+                own = Append(records, (), brief_snapshot(state), lambda _: None)
+                self._writer.commit([own, *ends_of_workflows(reader, state, now)])
             snapshot = brief_snapshot(state)
         except CallboardError as error:
             request.answer(error)
@@ -120,3 +122,14 @@ class Journal(pykka.ThreadingActor):
 
     def on_failure(self, exception_type: object, exception_value: object, traceback: object) -> None:
         self._on_end(f"the Journal actor died: {exception_value!r}")
+
+
+def ends_of_workflows(reader: Reader, team: RunState, now: int) -> list[Append]:
+    """The runs of a team end with it."""
+    appends: list[Append] = []
+    for run_id in open_workflows(team) if team.status in TERMINAL else ():
+        with unless_deleted():
+            state = fold(reader.records(run_id, long_texts=False))
+            if records := amend(state, RunEnding("stopped", "Its team has ended."), now):
+                appends.append(Append(records, (), brief_snapshot(state), lambda _: None))
+    return appends

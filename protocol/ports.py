@@ -8,7 +8,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, TypeAlias
 
 from .base import Json, Permission
-from .scripts import Boot, Delivery, Fault, Inspection, ScriptReport
+from .catalog import Listing
+from .launch import Launch
+from .messages import OpenWorkflow, WorkflowOver
+from .scripts import Boot, Delivery, Fault, Inspection, ScriptReport, Source
 from .tasks import Setup
 from .turns import Access, Instruction, Report, Turn
 
@@ -44,6 +47,24 @@ class Resolver(Protocol):
 
         `beside` is the path of the calling script, if it has one.
         """
+        ...
+
+
+class WorkflowHost(Protocol):
+    """Gives a team the catalog, and starts the runs that belong to it. `team` is the team's launch."""
+
+    async def listing(self, team: Launch) -> Listing: ...
+
+    async def source(self, team: Launch, name: str) -> Source:
+        """Raises `BadInput` if the catalog has no such workflow."""
+        ...
+
+    async def vet(self, team: Launch, name: str, args: Json) -> None:
+        """Raise `BadInput` if a run of this workflow would be refused. Starts nothing."""
+        ...
+
+    def open(self, team: Launch, order: OpenWorkflow, report: Callable[[WorkflowOver | None], None]) -> None:
+        """`report` is called once: with None if the run has got an actor, and so will report by itself."""
         ...
 
 

@@ -97,10 +97,12 @@ class Access(Data, frozen=True):
     readable: tuple[str, ...] = ()
     """The real paths of folders that may be read although they are not the workspace's."""
     web: WebSettings = WebSettings()
+    binds_script: bool = False
+    """Set if a model chose the script and its args, and no person saw them."""
 
     def for_script(self) -> "Access":
         """Secret files and deny rules bind agents, but not a script's own reads and declared checks."""
-        return replace(self, secrets=None, deny=())
+        return self if self.binds_script else replace(self, secrets=None, deny=())
 
 
 class Checkpoint(Data, frozen=True):

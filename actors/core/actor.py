@@ -13,6 +13,7 @@ from ...protocol.base import Message
 from ...protocol.errors import StorageError
 from ...protocol.events import StoredEvent
 from ...protocol.operator_views import QueuedTask
+from ...protocol.ports import WorkflowHost
 from ...protocol.questions import Question
 from ...protocol.scripts import Delivery
 from ...protocol.views.snapshot import Snapshot
@@ -38,6 +39,8 @@ class Observer(Protocol):
 class StartRun(Message, frozen=True):
     opening: Opening
     observer: Observer
+    workflows: WorkflowHost | None = None
+    """A team needs it."""
 
 
 class RunOver(Message, frozen=True):
@@ -121,6 +124,8 @@ class JournaledActor(SharedThreadActor):
                 self._keep(self._wiring.io.later(seconds, partial(self.address, message)))
             case e.Announce(question):
                 self._observer.asked(question)
+            case m.Forward():
+                self._supervisor(effect)
             case e.Finish(snapshot):
                 self._finish(snapshot)
             case _:

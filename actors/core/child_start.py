@@ -72,6 +72,7 @@ class ChildStarter:
                 )
             )
         outputs = f"{self._access.data_root}/outputs/{began_in or state.run_id}/{task_id}"
+        write_scopes = self._access.write_scopes if write_scopes is None else write_scopes
         access = replace(self._access, write_scopes=write_scopes, outputs=outputs)
         if root := setup.plugin_root:
             patterns = tuple(

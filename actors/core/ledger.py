@@ -51,16 +51,26 @@ class Ledger:
 
     def advance(self) -> tuple[RunLimit, str] | None:
         """Let through the requests that fit. If the next one never will, return the limit and the reason."""
-        while self.waiting:
-            task_id, wanted = next(iter(self.waiting.items()))
+        while task_id := self._next():
+            wanted = self.waiting[task_id]
             if self.limited:
-                alone = not (self._state.reserved or self._state.batches)
+                alone = not self._any_under_way()
                 if passed := self.passed(self.committed() + (wanted.likely if alone else wanted.most)):
                     return passed if alone else None
-                self._out.record(RequestReserved(task_id, wanted.most, wanted.likely))
             del self.waiting[task_id]
-            self._out.do(TellChild(task_id, Proceed()))
+            self._admit(task_id, wanted)
         return None
+
+    def _next(self) -> str | None:
+        return next(iter(self.waiting), None)
+
+    def _any_under_way(self) -> bool:
+        return bool(self._state.reserved or self._state.batches)
+
+    def _admit(self, task_id: str, wanted: RequestWanted) -> None:
+        if self.limited:
+            self._out.record(RequestReserved(task_id, wanted.most, wanted.likely))
+        self._out.do(TellChild(task_id, Proceed()))
 
     def dropped(self, task_id: str, maybe_paid: MaybePaid) -> None:
         """A request gave no response. One that may have been paid for is noted even with no limit."""
@@ -74,12 +84,12 @@ class Ledger:
             paid = reserved.most if maybe_paid == "in full" else reserved.likely
             self._out.record(RequestReleased(task_id, paid if maybe_paid else Amount()))
 
-    def _used(self) -> Amount:
+    def used(self) -> Amount:
         return used_by(self._state, self._currency) + self._carried
 
     def committed(self) -> Amount:
         """What is used, plus the worst case of the requests and batches that are under way."""
-        batched = sum((each.reserved for each in self._state.batches.values()), self._used())
+        batched = sum((each.reserved for each in self._state.batches.values()), self.used())
         return sum((each.most for each in self._state.reserved.values()), batched)
 
     def room(self) -> Amount:
@@ -93,12 +103,12 @@ class Ledger:
         most_tokens, most_cost = self._state.max_tokens, self._state.max_cost
         if most_tokens is not None and total.tokens > most_tokens:
             return "maxTokens", (
-                f"the token budget: {self._used().tokens:,} of {most_tokens:,} are used, and the next request"
+                f"the token budget: {self.used().tokens:,} of {most_tokens:,} are used, and the next request"
                 " does not fit. Resume with a higher --max-tokens"
             )
         if most_cost is not None and total.cost > most_cost:
             return "maxCost", (
-                f"the cost budget: {self._used().cost:.4f} of {most_cost:g} {self._currency} is used, and the"
+                f"the cost budget: {self.used().cost:.4f} of {most_cost:g} {self._currency} is used, and the"
                 " next request does not fit. Resume with a higher --max-cost"
             )
         return None

@@ -51,8 +51,8 @@ class Lifecycle:
     """Decides whether work may start, and how the run ends.
 
     It spends only through the ledger that it is given, and every outside cause of an end arrives through
-    `decide`. So a run that belongs to another needs its owner's budget behind `ledger`, and its owner's
-    `Stop`, `Drain` and `Interrupt` passed on.
+    `decide`. So a run that belongs to a team has the team's budget behind `ledger`, and is passed the team's
+    `Stop`, `Drain` and `Interrupt`.
     """
 
     def __init__(self, out: Outbox, ledger: Ledger, approvals: Approvals, workload: Workload) -> None:
@@ -116,7 +116,11 @@ class Lifecycle:
         """Let the model requests that fit the budget go ahead, and pause if the next one never will."""
         if not (self.draining or self.interrupted) and (exhausted := self._ledger.advance()):
             limit, reason = exhausted
-            self.pause_itself("budget", reason, limit)
+            if self._state.start.owner and not self.closed:
+                # The limit is its manifest's, which no resume of its team could raise.
+                self.fail(reason)
+            else:
+                self.pause_itself("budget", reason, limit)
 
     def pause_itself(self, cause: PauseCause, reason: str, limit: RunLimit | None = None) -> None:
         """The wait may be days, so the run also drains, and so lets go of its slots and processes."""

@@ -49,6 +49,8 @@ class Opening:
         default_factory=dict[int, Sequence[events.Replied]]
     )
     """For a rewound fork: by their calls' checksums, the replies that its original had got by then."""
+    workflows: tuple[events.WorkflowUsed, ...] = ()
+    """For a team that goes on, what its open runs have used. Their streams may be ahead of its own."""
 
 
 def access_of(opening: Opening, settings: Settings, root: str) -> Access:
@@ -70,6 +72,8 @@ def access_of(opening: Opening, settings: Settings, root: str) -> Access:
         base=opening.base,
         skills=opening.roster.skills,
         readable=opening.roster.readable,
+        write_scopes=launch.owner and launch.owner.write_scopes,
+        binds_script=launch.owner is not None,
     )
 
 
@@ -105,6 +109,7 @@ def open_stream(opening: Opening, now: int) -> Outbox:
             source_run_id=launch.source_run_id,
             resumed_from_run_id=launch.ancestors[-1] if launch.ancestors else None,
             earlier=launch.earlier,
+            owner=launch.owner,
             batch=options.batch,
             forked_from_run_id=fork and fork.run_id,
             forked_before=fork and fork.before,

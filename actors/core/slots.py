@@ -73,6 +73,10 @@ class SlotClient:
             self._out.do(AcquireSlot(self._owner, ticket, scopes=scopes, seat="scopes"))
         self.resting.add(ticket)
 
+    def mark_in_use(self, ticket: str, in_use: bool) -> None:
+        """Say whether another run works in the scopes of a resting ticket."""
+        self._out.do(ReleaseSlot(self._owner, ticket, keep_scopes=True, in_use=in_use))
+
     def give_up(self, ticket: str) -> None:
         """Return the ticket's slot and write scopes, or take its request back."""
         if ticket in self._plain:

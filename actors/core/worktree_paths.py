@@ -19,17 +19,16 @@ def place_of(root: str, launch: Launch, task_id: str = "", shared: str | None = 
 
 
 def place_in(root: str, launch: Launch, folder: str, shared: str | None = None) -> WorktreePath:
-    branches = f"callboard/{launch.first_run_id.removeprefix('run-')[:8]}"
+    first_run = launch.owner.first_team_id if launch.owner else launch.first_run_id
+    branches = f"callboard/{first_run.removeprefix('run-')[:8]}"
     start = launch.fork.head if launch.fork else "HEAD"
     own = launch.fork and launch.fork.files.get(CHECKOUT)
     if own and folder != CHECKOUT and start in ("HEAD", own.base):
         # The fork's commits there stand for those in the checkout.
         start = f"refs/heads/{branches}/{CHECKOUT}"
-    return WorktreePath(
-        f"{root}/worktrees/{launch.first_run_id}/{folder}", f"{branches}/{folder}", shared, start
-    )
+    return WorktreePath(f"{root}/worktrees/{first_run}/{folder}", f"{branches}/{folder}", shared, start)
 
 
 def own_checkout(root: str, launch: Launch) -> WorktreePath | None:
-    """The worktree that a fork or an isolated team has in place of the user's checkout."""
+    """The worktree that a fork, or an isolated team with its runs, has in place of the user's checkout."""
     return place_in(root, launch, CHECKOUT, CHECKOUT) if launch.has_own_checkout else None

@@ -16,6 +16,7 @@ from ..core.outbox import Outbox
 from ..core.worktree_paths import own_checkout, place_of
 from ..routing.check_permission import may_run
 from ..routing.route import allow_pattern, not_permitted
+from ..routing.work_limits import no_worktree
 from .effects import CheckDone, RunCheck
 from .file_records import FileRecorder
 from .questions import Questions
@@ -51,6 +52,8 @@ class Checks:
         if recorded := self._memo.recorded_check(mark.digest):
             self._replies.news(mark.id, recorded)
             return
+        if worktree and self._launch.owner:
+            raise no_worktree()
         permitted = may_run(check, self._access)
         if self._launch.options.rehearsal:
             if not (permitted or self._access.attended):

@@ -36,6 +36,7 @@ from .replies import Replies
 from .script_calls import ScriptCalls, cannot_go_on
 from .script_state import ScriptLine
 from .tasks import Tasks
+from .team_link import BorrowingLedger, TeamLink
 
 RunMessage: TypeAlias = (
     ScriptReport
@@ -52,6 +53,8 @@ RunMessage: TypeAlias = (
     | m.BatchTicked
     | m.QueueWaited
     | m.AbortExpired
+    | m.BudgetGranted
+    | m.HoldWorkflow
     | LifecycleMessage
 )
 
@@ -68,16 +71,18 @@ class RunDecisions:
         self.out = out = open_stream(opening, now)
         self.state = out.state
         self.access = access_of(opening, settings, root)
-        self.ledger = ledger = Ledger(out, launch.carried, settings.cost_currency)
+        borrowing = launch.owner and BorrowingLedger(out, launch, settings.cost_currency)
+        self.ledger = ledger = borrowing or Ledger(out, launch.carried, settings.cost_currency)
         self.slots = slots = SlotClient(out)
         self._io = io = IoWaits(out)
         self._approvals = approvals = Approvals(out, opening, self)
         self._lifecycle = lifecycle = Lifecycle(out, ledger, approvals, self)
+        self._team = borrowing and TeamLink(out, borrowing, slots, lifecycle)
         self._replies = replies = Replies(out, lifecycle, memo, ledger.budget)
         manifest = launch.source.manifest
         at_once = manifest.max_concurrency if manifest else None
         placement = Placement(out, slots, self.access, settings, opening.roster.tools)
-        records = opening.records_files and not launch.options.rehearsal
+        records = opening.records_files and not (launch.options.rehearsal or launch.owner)
         self._files = files = FileRecorder(out, io, self.access, records)
         self._checkout = own_checkout(root, launch)
         self.admission = admission = Admission(out, lifecycle, slots, io, placement, at_once, files.admits)
@@ -164,6 +169,9 @@ class RunDecisions:
                 self._script_gone(message)
             case m.AbortExpired():
                 self.script.close()
+            case m.BudgetGranted() | m.HoldWorkflow():
+                assert self._team
+                self._team.take(message)
             case _:
                 self._lifecycle.decide(message)
         self._go_on()
@@ -331,6 +339,8 @@ class RunDecisions:
             self._notice_the_end()
         if lifecycle.closed or not script.replaying:
             self.batches.advance()
+        if self._team:
+            self._team.report()
         if script.phase == "gone" and not (
             self.children.running or self.slots.withdrawals or self.calls.writing
         ):
@@ -373,7 +383,8 @@ class RunDecisions:
             places -= {task.worktree for task in self.state.tasks.values() if _changed_files(task.result)}
             left = {task.worktree for task in self.state.tasks.values() if _ended_with_no_child(task)}
             unswept = (place for place in places if place.name or place in left)
-            shared = () if self._lifecycle.interrupted else tuple(unswept)
+            # The one worktree that a team's run can have is the team's.
+            shared = () if self._lifecycle.interrupted or self._team else tuple(unswept)
             self._sweep = "under way" if shared else "done"
             if shared:
                 self._io.start(Sweep(shared), self._swept)

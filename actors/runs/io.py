@@ -124,6 +124,9 @@ async def _vet(wiring: Wiring, request: Vet, launch: Launch) -> Vetted:
         folder = await asyncio.to_thread(_existing_workspace, request.place, workspace)
         await asyncio.to_thread(precheck, setup.verification, folder)
     scopes = await asyncio.to_thread(_real_scopes, setup.write_scopes or (), workspace)
+    if launch.owner:
+        # Its team holds the locks on the real paths, so its tasks exclude each other under other names.
+        scopes = tuple(f"/{launch.run_id}{scope}" for scope in scopes)
     return Vetted(scopes, tuple(filter(None, warnings)))
 
 
@@ -142,12 +145,12 @@ def _existing_workspace(place: WorktreePath | None, workspace: str) -> str:
 def _for_reading(path: str, launch: Launch, access: Access) -> Access:
     """Where a script's file is. A fork has its own, but only the checkout has one that was never recorded."""
     access, place = access.for_script(), own_checkout(access.data_root, launch)
-    if not (launch.fork and place and recording.is_there(place)):
+    if not (place and recording.is_there(place)):
         return access
     checkout = Git.around(access.workspace)
     view = WorktreeView(os.path.realpath(place.path), str(checkout.top), place.branch)
     own = replace(access, workspace=_existing_workspace(place, access.workspace), worktree=view)
-    if os.path.lexists(real := Bounds(own).resolve(path)):
+    if os.path.lexists(real := Bounds(own).resolve(path)) or not launch.fork:
         return own
     trees = (launch.fork.files[CHECKOUT].tree, *(launch.fork.checkout_span or ()))
     recorded = any(checkout.find(f"{tree}:{os.path.relpath(real, view.path)}") for tree in trees)

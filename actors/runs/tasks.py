@@ -20,6 +20,7 @@ from ..core.worktree_paths import own_checkout, place_of
 from ..routing.call_payloads import TaskRequest, compose_prompt
 from ..routing.named_tools import NamedTools
 from ..routing.route import Roster, route
+from ..routing.work_limits import within_work
 from .admission import Admission, OpenTask
 from .replies import Replies
 
@@ -203,11 +204,10 @@ class Tasks:
             request = replace(request, read_only=True)
         queued = self._admission.queued
         prompt, note_at = compose_prompt(request, lambda id: id in self._state.tasks or id in queued)
-        return (
-            prompt,
-            note_at,
-            *self._admission.share(route(request, self._options, self._roster, self._access, self._out.warn)),
-        )
+        setup = route(request, self._options, self._roster, self._access, self._out.warn)
+        if owner := self._launch.owner:
+            setup = within_work(setup, owner, self._access.workspace)
+        return prompt, note_at, *self._admission.share(setup)
 
     def _has_validators(self, schema: Json) -> bool:
         """Whether the schema may stand for a model. A rehearsal's placeholders could not pass validators."""

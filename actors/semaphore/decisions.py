@@ -57,6 +57,8 @@ class Slots:
         """By owner and ticket, each request that waits, whether for scopes or for a slot."""
         self._resting: set[Ticket] = set()
         """Tickets that keep their scopes while they have no slot."""
+        self._in_use: set[Ticket] = set()
+        """Those of `_resting` in whose scopes a team's run is at work."""
         self._sharing: set[LaneKey] = set()
         """The members that have leaves running or queued."""
         self._team_leaves: Counter[str] = Counter()
@@ -76,6 +78,7 @@ class Slots:
                     self._report_lost_cluster([request], answers)
             case ReleaseSlot(owner):
                 self._release((owner, request.ticket), request.keep_scopes)
+                (self._in_use.add if request.in_use else self._in_use.discard)((owner, request.ticket))
             case Withdraw(owner):
                 asked = [(owner, name) for name in self._asks.get(owner, ())]
                 for ticket in asked:
@@ -158,6 +161,7 @@ class Slots:
             self._vacate(ticket)
             self._dequeue(ticket)
         self._resting.difference_update(tickets)
+        self._in_use.difference_update(tickets)
         self._free_scopes(tickets)
         self._asks.pop(owner, None)
         self._team_leaves.pop(owner, None)
@@ -320,7 +324,8 @@ class Slots:
         return self._why_queued(ask.request) if ask else None
 
     def _why_deadlocked(self, owner: str) -> Why | None:
-        if not (found := deadlock(owner, self._asks, {run for run, _ in self.held}, self.scopes)):
+        at_work = {run for run, _ in (*self.held, *self._in_use)}
+        if not (found := deadlock(owner, self._asks, at_work, self.scopes)):
             return None
         (_, name), (run, other) = found
         return Why.because(

@@ -1,0 +1,100 @@
+"""A run's side of belonging to a team: it spends from the team's budget, and reports how it stands."""
+
+import itertools
+from dataclasses import dataclass
+
+from ...protocol import messages as m
+from ...protocol.events import RunLimit
+from ...protocol.fold import use_of_run
+from ...protocol.launch import Launch
+from ...protocol.tasks import Amount
+from ...protocol.turns import RequestWanted
+from ..core.ledger import Ledger
+from ..core.lifecycle import Lifecycle
+from ..core.outbox import Outbox
+from ..core.slots import SlotClient
+
+
+@dataclass(slots=True)
+class _Loan:
+    serial: int
+    wanted: RequestWanted
+    granted: bool = False
+    sent: bool = False
+
+
+class BorrowingLedger(Ledger):
+    """Lets a request go only once the team has granted it. The run's one limit is its manifest's."""
+
+    def __init__(self, out: Outbox, launch: Launch, currency: str) -> None:
+        super().__init__(out, launch.carried, currency)
+        self._own_limit = launch.source.manifest and launch.source.manifest.token_budget
+        self._serials = itertools.count(1)
+        self._loans: dict[str, _Loan] = {}
+
+    def requests(self) -> dict[int, RequestWanted]:
+        """By serial, the requests for which the team must find room, or keep it."""
+        self._loans = loans = {id: loan for id, loan in self._loans.items() if self._is_open(id, loan)}
+        for id, wanted in self.waiting.items() if self.limited else ():
+            if id not in loans:
+                loans[id] = _Loan(next(self._serials), wanted)
+        return {loan.serial: loan.wanted for loan in loans.values()}
+
+    def _is_open(self, task_id: str, loan: _Loan) -> bool:
+        if task_id in self.waiting:
+            return not loan.sent and loan.wanted is self.waiting[task_id]
+        return loan.sent and task_id in self._state.reserved
+
+    def granted(self, serial: int) -> None:
+        for loan in self._loans.values():
+            loan.granted |= loan.serial == serial
+
+    def _next(self) -> str | None:
+        if not self.limited:
+            return super()._next()
+        loans = self._loans.items()
+        return next(
+            (id for id, loan in loans if loan.granted and not loan.sent and self._is_open(id, loan)), None
+        )
+
+    def _admit(self, task_id: str, wanted: RequestWanted) -> None:
+        if self.limited:
+            self._loans[task_id].sent = True
+        super()._admit(task_id, wanted)
+
+    def passed(self, total: Amount) -> tuple[RunLimit, str] | None:
+        if self._own_limit and total.tokens > self._own_limit:
+            return (
+                "maxTokens",
+                f"Its next request does not fit its manifest's tokenBudget, {self._own_limit:,}.",
+            )
+        return None
+
+
+class TeamLink:
+    def __init__(self, out: Outbox, ledger: BorrowingLedger, slots: SlotClient, lifecycle: Lifecycle) -> None:
+        self._out = out
+        self._ledger = ledger
+        self._slots = slots
+        self._lifecycle = lifecycle
+        self._told = self._heard = 0
+        self._reported: m.WorkflowReported | None = None
+
+    def take(self, message: m.BudgetGranted | m.HoldWorkflow) -> None:
+        if isinstance(message, m.BudgetGranted):
+            self._ledger.granted(message.serial)
+        else:
+            self._told = message.serial
+            self._lifecycle.control((m.Pause if message.held else m.Resume)(lambda _: None))
+
+    def report(self) -> None:
+        """A request leaves the report that adds its use, so the team never counts it twice or not at all."""
+        state = self._out.state
+        assert state.start.owner
+        if not self._slots.withdrawals:
+            self._heard = self._told
+        questions = tuple(state.questions.values())
+        report = m.WorkflowReported(use_of_run(state), questions, self._ledger.requests(), self._heard)
+        if report != self._reported:
+            self._reported = report
+            self._out.do(m.Forward(state.start.owner.team_id, report))
