@@ -14,7 +14,7 @@ import msgspec
 
 from ..protocol.errors import BadInput, suggest
 from ..protocol.events import StoredEvent
-from ..protocol.fold import RunState, fold, lose_host
+from ..protocol.fold import RunState, fold, lose_host, note_workflow_use, open_workflows, use_of_run
 from ..protocol.launch import Launch
 from ..protocol.questions import Question
 from ..protocol.retention import Removal
@@ -90,7 +90,7 @@ class Reader:
         """The id that `name` stands for.
 
         That is a given name, a whole id, a unique prefix of one (`run-` is optional), or `last`: the newest
-        run that is not internal.
+        run that is neither internal nor part of a team.
         """
         if name == "last":
             found = self._last()
@@ -105,7 +105,7 @@ class Reader:
     def _last(self) -> list[str]:
         skip = 0
         while page := self.runs(skip + 1, skip):
-            if run := next((run for run in page if not is_internal(run)), None):
+            if run := next((run for run in page if not (is_internal(run) or run.team_id)), None):
                 return [run.run_id]
             skip += len(page)
         if skip:
@@ -295,7 +295,22 @@ class Reader:
         state.name = row.name
         if not live:
             lose_host(state)
+        self.catch_up_with_workflows(state)
         return state
+
+    def catch_up_with_workflows(self, team: RunState) -> None:
+        """A run's own stream is ahead of what its team has recorded of it."""
+        for run in self.open_workflows_of(team):
+            note_workflow_use(team, use_of_run(run))
+            team.workflow_questions[run.run_id] = tuple(run.questions.values())
+
+    def open_workflows_of(self, team: RunState) -> list[RunState]:
+        """The stored runs of a team whose end it has not recorded."""
+        states: list[RunState] = []
+        for run_id in open_workflows(team):
+            with unless_deleted():
+                states.append(self.state(run_id))
+        return states
 
     def snapshot(self, run_id: str) -> Snapshot:
         return with_merge_step(full_snapshot(self.state(run_id)))

@@ -12,7 +12,7 @@ from ..protocol.views.snapshot import Snapshot
 
 def with_merge_step(run: Snapshot, state: RunState | None = None) -> Snapshot:
     """A brief snapshot has no results of its own, so give the run's state."""
-    if run.status != "completed" or run.next_step:
+    if run.status != "completed" or run.next_step or run.team_id:
         return run
     if state:
         results, teams = [task.result for task in state.tasks.values()], worktree_of(state)

@@ -2,7 +2,7 @@
 
 A chain of linked runs is deleted whole or not at all: a later run reuses the earlier ones' results, and
 resuming a leftover earlier run would pay again for what the later ones did. A chain also stays as
-long as a fork of any of its runs does, which reads its results.
+long as a fork of any of its runs does, which reads its results. The runs of a team go with it.
 """
 
 import logging
@@ -18,7 +18,7 @@ from ...protocol.fold import TERMINAL
 from ...protocol.retention import Erase, Hide, Kept, Pruned, Removal, SetName
 from ...protocol.views.batches import batch_phrases
 from ...protocol.views.snapshot import Snapshot
-from ...storage.reader import Reader
+from ...storage.reader import Reader, unless_deleted
 from ..api.host_api import name_request, prune_request
 from ..live.runs import LiveRuns
 from ..project.run_files import remove_files, survey
@@ -33,6 +33,8 @@ class _Chain(NamedTuple):
     removals: tuple[Removal, ...]
     """Newest first."""
     unmerged: str | None
+    workflows: tuple[Removal, ...]
+    """The runs that belong to it, if it is a team's."""
 
 
 class Retention:
@@ -52,6 +54,11 @@ class Retention:
         """Delete a run and its ancestors. Returns their ids, newest first."""
         with self._removing:
             run = self._settled(self._reader.find(run_id))
+            if run.team_id:
+                message = (
+                    f"{run.run_id} cannot be deleted: it belongs to the team {run.team_id}, and goes with it."
+                )
+                raise Refusal("RUN_IS_NEEDED", message)
             if kept := self._in_use(run.run_id):
                 raise _refusal(kept)
             chain = self._chain(run)
@@ -74,7 +81,8 @@ class Retention:
                 went, stayed = self._remove(chains[start : start + _CHAINS_AT_ONCE])
                 deleted += went
                 kept += stayed
-        chosen, gone = {each.run_id for chain in chains for each in chain.removals}, set(deleted)
+        chosen = {each.run_id for chain in chains for each in (*chain.removals, *chain.workflows)}
+        gone = set(deleted)
         candidates = tuple(run.run_id for run in runs if run.run_id in chosen)
         return Pruned(candidates, tuple(id for id in candidates if id in gone), tuple(kept))
 
@@ -85,7 +93,7 @@ class Retention:
         kept: list[Kept] = []
         going: set[str] = set()
         ended = 0
-        for run in runs:
+        for run in (run for run in runs if not run.team_id):
             id = run.run_id
             among_newest = ended < request.keep
             ended += run.status in TERMINAL or id in successors
@@ -132,7 +140,12 @@ class Retention:
         earlier = self._reader.launch(newest.run_id).ancestors if newest.resumed_from_run_id else ()
         ids = [newest.run_id, *reversed(earlier)]
         oldest, unmerged = survey(self._reader, ids)
-        return _Chain(newest, (*map(Removal, ids[:-1]), oldest), unmerged)
+        workflows: list[Removal] = []
+        for team_id in ids if newest.goal is not None else ():
+            for run_id in self._reader.state(team_id, long_texts=False).workflows:
+                with unless_deleted():
+                    workflows.append(Removal(self._reader.brief(run_id).run_id))
+        return _Chain(newest, (*map(Removal, ids[:-1]), oldest), unmerged, tuple(workflows))
 
     def _remove(self, chains: Sequence[_Chain]) -> tuple[list[str], list[Kept]]:
         removals: list[Removal] = []
@@ -147,7 +160,7 @@ class Retention:
                 elif self._reader.brief(id).event_count != chain.newest.event_count:
                     kept.append(Kept(id, "RUN_IS_LIVE", "it has just changed"))
                 else:
-                    removals += chain.removals
+                    removals += (*chain.removals, *chain.workflows)
                     forks.pop(chain.removals[-1].run_id, None)
             self._runs.tidy(Hide(tuple(removals)))
         for each in removals:

@@ -23,6 +23,7 @@ from ...protocol.fold import TERMINAL
 from ...protocol.views.snapshot import Snapshot, named
 from ...storage.reader import Reader, not_open
 from ..launch.launcher import Launcher
+from ..launch.team_workflows import refuse_if_owned
 from ..live.actor_system import ActorSystem
 from ..live.introspection import actor_views, capacity_view, queue_of, with_cluster_waits, with_slot_waits
 from ..live.prometheus import HostCollector
@@ -144,6 +145,8 @@ class Service:
 
     def _steer(self, request: c.Steering) -> bool:
         run_id, reason = request.run_id, request.reason
+        if request.action in ("pause", "resume"):
+            refuse_if_owned(self._reader.brief(run_id), request.action.capitalize())
         match request.action:
             case "pause":
                 return bool(self._runs.ask(run_id, m.Pause))

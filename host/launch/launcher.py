@@ -22,7 +22,7 @@ from ...agents.project.definitions import load_agent_types
 from ...protocol.catalog import Shelf
 from ...protocol.control import ForkRun, Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ...protocol.errors import BadInput, Refusal, suggest
-from ...protocol.fold import TERMINAL
+from ...protocol.fold import TERMINAL, use_of_run
 from ...protocol.launch import TEAM_OPTIONS, Launch, new_run_id, options_of, with_options
 from ...protocol.messages import Resume, Supersede
 from ...protocol.provider_keys import learn_keys, without_keys
@@ -49,6 +49,7 @@ from .named_types import vet_named_types
 from .resume import newest_of, plan_resume, same_work, wanted_launch
 from .review import WORKFLOW, base_of
 from .run_plugins import plugins_of
+from .team_workflows import TeamWorkflows, refuse_if_owned
 from .teams import cast_roles, goal_source, inheritance
 
 _MOST_WARNINGS = 20
@@ -70,6 +71,7 @@ class Launcher:
         clear_copies(system.loader.root)
         # Held from a run's lookup to its first commit, so that two callers cannot both start it.
         self.once = threading.Lock()
+        self._workflows = TeamWorkflows(system, runs, self._settings, self._prepare, self.once)
 
     def start(self, request: Start | StartTeam, guest: bool) -> str:
         """Start a run. A `guest` is another process, whose run does not inherit the host's permissions."""
@@ -119,7 +121,7 @@ class Launcher:
             task_controls=True,
             later_tools=True,
         )
-        return self._open(with_defaults(launch, terms.options), script, terms, project=project)
+        return self._open(self._prepare(with_defaults(launch, terms.options), script, terms, project=project))
 
     def rerun(self, request: Rerun, guest: bool) -> str:
         target, terms, workspace = request.target, request.terms, self._workspace_of(request.workspace)
@@ -132,6 +134,7 @@ class Launcher:
                     raise
                 hint = suggest(target, names) or " `callboard list` shows the names."
                 raise BadInput(error.code, f"{error.message} No workflow has that name.{hint}") from None
+            refuse_if_owned(self._reader.brief(earlier.run_id), "Rerun")
             script = self._loader.read_stored(earlier)
         elif earlier := last_launch_of(self._reader, target, workspace):
             script = self._loader.find(target, workspace)
@@ -162,9 +165,10 @@ class Launcher:
         )
         if script.name:
             launch = with_defaults(launch, terms.options)
-        return self._open(launch, script, terms, project=project)
+        return self._open(self._prepare(launch, script, terms, project=project))
 
     def resume(self, request: ResumeRun) -> Resumed:
+        refuse_if_owned(self._reader.brief(self._reader.find(request.run_id)), "Resume")
         self._let_pause_settle(newest_of(self._reader, self._reader.find(request.run_id)))
         with self.once:
             last = newest_of(self._reader, self._reader.find(request.run_id))
@@ -177,10 +181,13 @@ class Launcher:
                 close_old = (
                     (lambda: self._runs.amend(last, Supersede(plan.launch.run_id))) if left_open else None
                 )
-                self._open(plan.launch, plan.found, request.terms, plan.memo, plan.replay, close_old)
+                self._open(
+                    self._prepare(plan.launch, plan.found, request.terms, plan.memo, plan.replay, close_old)
+                )
             return Resumed(plan.launch.run_id, plan.how)
 
     def fork(self, request: ForkRun) -> Resumed:
+        refuse_if_owned(self._reader.brief(self._reader.find(request.run_id)), "Rerun")
         # The lock also keeps the original from being deleted meanwhile.
         with self.once:
             if request.key is not None and (known := self._reader.run_of_key(request.key)):
@@ -188,7 +195,8 @@ class Launcher:
             plan = plan_fork(self._reader, self._loader, self._settings, request)
             make = partial(make_files, self._reader, self._loader, plan.launch)
             return Resumed(
-                self._open(plan.launch, plan.found, request.terms, plan.memo, None, make), "forked"
+                self._open(self._prepare(plan.launch, plan.found, request.terms, plan.memo, None, make)),
+                "forked",
             )
 
     def _resume_live(self, request: ResumeRun, run_id: str) -> Resumed:
@@ -211,7 +219,7 @@ class Launcher:
             if self._runs.is_live(run_id):
                 return True
             brief = self._reader.brief(run_id)
-            if brief.status in TERMINAL or newest_of(self._reader, run_id) != run_id:
+            if brief.status in TERMINAL or brief.team_id or newest_of(self._reader, run_id) != run_id:
                 return False
             if brief.paused_for and not lift:
                 return False
@@ -225,11 +233,17 @@ class Launcher:
             by = plan.launch.approvals_by
             attended = None if by == "approver" and self._runs.has_approver else by is not None
             self._open(
-                plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.replay, lift=lift
+                self._prepare(
+                    plan.launch, plan.found, Terms({}, attended=attended), plan.memo, plan.replay, lift=lift
+                )
             )
             return True
 
-    def _open(
+    def _open(self, opening: Opening) -> str:
+        self._runs.start(opening, self._workflows)
+        return opening.launch.run_id
+
+    def _prepare(
         self,
         launch: Launch,
         script: LoadedScript,
@@ -239,7 +253,7 @@ class Launcher:
         just_before: Callable[[], object] | None = None,
         lift: bool = True,
         project: Project | None = None,
-    ) -> str:
+    ) -> Opening:
         if not launch.cast and (name := next(filter(terms.options.get, TEAM_OPTIONS), None)):
             raise BadInput(
                 "BAD_CALL", f"`{name}` is for teams. A workflow's script asks for its checks and worktrees."
@@ -319,7 +333,9 @@ class Launcher:
         python = launch.source.form == "python"
         asks = mode == "always" or (launch.generated and (python or mode != "never"))
         inherits = launch.needs_approval and (replay is not None or not self._granted_since(launch))
-        needs_approval = inherits or (asks and not replay) or self._loader.grants.lacks(launch.source)
+        # A team's approval covers the runs that belong to it.
+        asks = not launch.owner and (inherits or (asks and not replay))
+        needs_approval = asks or self._loader.grants.lacks(launch.source)
         attended = settings.attended if terms.attended is None else terms.attended
         # A person's verdict on a tool call must reach the child, whoever resumes the run.
         attended = attended or ((earlier := replay or memo) is not None and earlier.awaits_approvals)
@@ -364,8 +380,8 @@ class Launcher:
             just_before()
         if launch.cast and launch.ancestors and not replay:
             opening = dataclasses.replace(opening, inherited=inheritance(self._reader, launch))
-        self._runs.start(opening)
-        return launch.run_id
+        used = tuple(map(use_of_run, self._reader.open_workflows_of(replay.state))) if replay else ()
+        return dataclasses.replace(opening, workflows=used)
 
     def _granted_since(self, launch: Launch) -> bool:
         """Whether the run that this one resumes, forks or reruns was a Python file that got its approval."""
@@ -407,7 +423,7 @@ class Launcher:
 def last_launch_of(reader: Reader, name: str, workspace: Path) -> Launch | None:
     for run in reader.runs():
         with unless_deleted():
-            launch = reader.launch(run.run_id) if run.source in get_args(Shelf) else None
+            launch = reader.launch(run.run_id) if run.source in get_args(Shelf) and not run.team_id else None
             if launch and (launch.catalog_name, launch.workspace) == (name, str(workspace)):
                 return launch
     return None

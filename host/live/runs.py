@@ -11,6 +11,7 @@ from ...actors.core.actor import StartRun
 from ...actors.core.opening import Opening
 from ...protocol.errors import CallboardError, StorageError
 from ...protocol.messages import Amend, Amendment, Answer, Control, Drain, Forward, Interrupt, Tidy
+from ...protocol.ports import WorkflowHost
 from ...protocol.retention import Upkeep
 from ...protocol.views.snapshot import Snapshot, named
 from ...storage.reader import Reader
@@ -53,7 +54,7 @@ class LiveRuns:
         watch = self.watches.get(run_id)
         return watch is not None and not watch.over.done()
 
-    def start(self, opening: Opening) -> None:
+    def start(self, opening: Opening, workflows: WorkflowHost | None = None) -> None:
         """Return once the run's first events are durable."""
         run_id = opening.launch.run_id
         relink_worktrees(self._reader.root, opening.launch)
@@ -62,7 +63,7 @@ class LiveRuns:
         watch.reader = self._reader
         self.watches[run_id] = watch
         watch.over.add_done_callback(partial(self._forget, run_id))
-        self._system.tell(StartRun(opening, traced(watch, opening.launch)))
+        self._system.tell(StartRun(opening, traced(watch, opening.launch), workflows))
         watch.wait_past(0)
         if not watch.commits:
             watch.over.result()

@@ -49,6 +49,8 @@ class WorktreeUse:
 
 def worktree_uses(reader: Reader, launch: Launch, task: str | None) -> list[WorktreeUse]:
     """The worktrees of the run and its ancestors. Linked runs share them, so later runs' use counts too."""
+    if launch.owner:
+        return []  # Any worktree that it works in is its team's.
     own = [reader.state(run_id) for run_id in (*launch.ancestors, launch.run_id)]
     later: list[RunState] = []
     while successor := reader.successor((later or own)[-1].run_id):

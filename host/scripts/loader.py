@@ -79,10 +79,11 @@ class ScriptLoader:
         found = self.check(self.resolver.find(target, workspace, [workspace]))
         return self.check(self.resolver.inspect(found, workspace))
 
-    def find(self, target: str, workspace: Path) -> LoadedScript:
-        if function := self.functions.offered.get(target):
+    def find(self, target: str, workspace: Path, paths: bool = True) -> LoadedScript:
+        """Without `paths`, only a name in the catalog will do."""
+        if paths and (function := self.functions.offered.get(target)):
             return _of_function(function, "inline")
-        found = self.check(self.resolver.find(target, workspace, [workspace]))
+        found = self.check(self.resolver.find(target, workspace, [workspace] if paths else []))
         inspection = self.check(self.resolver.inspect(found, workspace))
         return (
             _loaded(inspection, "file")
