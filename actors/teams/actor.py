@@ -1,5 +1,6 @@
 """The Team actor: carries out a team's effects on its members and the I/O loop."""
 
+import threading
 from types import MappingProxyType
 
 import pykka
@@ -13,9 +14,9 @@ from ..core.moved import after_moves
 from ..shared_thread import Description, address_of
 from ..wiring import Wiring
 from .decisions import TeamDecisions
-from .io import TeamIo
+from .io import TeamIo, ask_catalog
 from .member_actor import Dismiss, MemberActor
-from .state.effects import Forget, ResumeWait, StartMember, TeamIoRequest
+from .state.effects import CatalogRequest, Forget, ResumeWait, StartMember, TeamIoRequest
 
 
 class Team(JournaledActor):
@@ -25,6 +26,8 @@ class Team(JournaledActor):
         self._logic = TeamDecisions(start.opening, wiring.settings, str(wiring.root), now_ms())
         self._io = TeamIo(wiring, start.opening.launch, self._logic.access)
         self._stored = dict(start.opening.replay.conversations) if start.opening.replay else {}
+        assert start.workflows
+        self._workflows = start.workflows
         self._members: dict[str, pykka.ActorRef[MemberActor]] = {}
         super().__init__(wiring, start, self._logic, semaphore, journal, supervisor)
 
@@ -38,11 +41,26 @@ class Team(JournaledActor):
                 self._pass_on(assignment.turn.task_id, effect)
             case StartMember(name):
                 self._start_member(name)
+            case m.OpenWorkflow():
+                self._open_workflow(effect)
             case _:
                 super().carry_out(effect)
 
-    async def _perform(self, call: int, request: TeamIoRequest) -> m.IoDone:
+    async def _perform(self, call: int, request: TeamIoRequest | CatalogRequest) -> m.IoDone:
+        if isinstance(request, CatalogRequest):
+            return await ask_catalog(self._workflows, call, request, self._launch)
         return await self._io.perform(call, request)
+
+    def _open_workflow(self, order: m.OpenWorkflow) -> None:
+        # If this actor dies meanwhile, the Supervisor waits for the run, and then interrupts it.
+        self._remains.add(opened := threading.Event())
+
+        def report(over: m.WorkflowOver | None) -> None:
+            opened.set()
+            if over:
+                self.address(over)
+
+        self._workflows.open(self._launch, order, report)
 
     def _start_member(self, name: str) -> None:
         parts = self._logic.team.parts
@@ -69,6 +87,7 @@ class Team(JournaledActor):
             "checks or hashes": logic.io.waiting,
             "requests to fit its budget": logic.ledger.waiting,
             "children": logic.children.by_task,
+            "workflows": logic.workflows.opened,
             "slots": logic.slots.asked,
         }
         waits += [f"{len(these)} {what}" for what, these in counts.items() if these]

@@ -17,7 +17,6 @@ from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ...protocol.views.snapshot import Snapshot, brief_snapshot, full_snapshot
 from ..core.effects import Respond
 from ..core.io_waits import IoWaits
-from ..core.ledger import Ledger
 from ..core.lifecycle import Lifecycle, LifecycleMessage, WindDown
 from ..core.opening import Opening, access_of
 from ..core.placement import Placement, is_displaced
@@ -29,8 +28,10 @@ from .scheduling.approval_waits import ApprovalWaits
 from .scheduling.children import RunningChild, TeamChildren
 from .scheduling.leases import Leases
 from .scheduling.leaves import Dispatch
+from .scheduling.lending import LendingLedger
 from .scheduling.member_turns import Turns
 from .scheduling.stalls import Prospects, held_by_a_person, stall_reason
+from .scheduling.workflow_runs import WorkflowRuns
 from .state.context import TeamContext
 from .state.effects import LeasesDue, TimeToLeave
 from .state.freshness import refresh
@@ -47,6 +48,8 @@ TeamMessage: TypeAlias = (
     | m.ChildEnded
     | m.IoDone
     | m.PatienceOver
+    | m.WorkflowReported
+    | m.WorkflowOver
     | LeasesDue
     | TimeToLeave
     | LifecycleMessage
@@ -66,7 +69,7 @@ class TeamDecisions:
         self._ctx = ctx = TeamContext(out, settings, launch.workspace, own_checkout(root, launch))
         self.team = ctx.team
         self._more_agents = f"a higher --max-agents: the team has had its {launch.options.max_agents} leaves"
-        self.ledger = Ledger(out, launch.carried, settings.cost_currency)
+        self.ledger = LendingLedger(out, launch.carried, settings.cost_currency)
         self.slots = slots = SlotClient(out)
         self.io = IoWaits(out)
         self._pending = pending = PendingCalls(ctx, self.io)
@@ -76,7 +79,8 @@ class TeamDecisions:
         self._approvals = approvals = waits.approvals
         self._lifecycle = Lifecycle(out, self.ledger, approvals, self)
         self._preparation = Preparation(ctx, self.io, self._lifecycle)
-        self._dispatch = Dispatch(ctx, children, slots, pending, waits, launch.options.max_agents)
+        self.workflows = workflows = WorkflowRuns(ctx, self.ledger, slots, self._lifecycle)
+        self._dispatch = Dispatch(ctx, children, slots, pending, waits, workflows, launch.options.max_agents)
         self._turns = Turns(ctx, children, slots, waits)
         self._leases = Leases(ctx, children, self._held_up)
         self._calls = ToolCalls(ctx, children, pending)
@@ -117,6 +121,11 @@ class TeamDecisions:
                 self.slots.withdrawn()
             case m.PatienceOver(task_id):
                 self._approvals.patience_over(task_id)
+            case m.WorkflowReported():
+                self.workflows.reported(message)
+            case m.WorkflowOver():
+                if work := self.workflows.over(message):
+                    self._dispatch.release(work)
             case LeasesDue():
                 self._leases.due()
             case TimeToLeave(task_id, serial):
@@ -139,7 +148,7 @@ class TeamDecisions:
 
     def wait_reasons(self) -> list[str]:
         queued = [f"{len(self.slots.asked)} queued for a slot"] if self.slots.asked else []
-        held = [] if self.children.by_task else held_by_a_person(self.team)
+        held = [] if self._at_work else held_by_a_person(self.team)
         return [
             *filter(None, [self.team.waits_for]),
             *self.children.reports.wait_reasons(),
@@ -150,6 +159,9 @@ class TeamDecisions:
     def withdraw_requests(self, answer: m.Answer | None = None) -> None:
         self._ctx.look_at_all()
         self._advance(may_start=False)
+        if answer and self.workflows.opened:
+            self.workflows.pauses.append(answer)
+            answer = None
         self.slots.withdraw(answer)
 
     def wind_down(self, why: WindDown) -> None:
@@ -224,6 +236,10 @@ class TeamDecisions:
     def _may_start(self) -> bool:
         return self._may_prepare and self._preparation.ready
 
+    @property
+    def _at_work(self) -> bool:
+        return bool(self.children.by_task or self.workflows.opened)
+
     def _advance(self, may_start: bool) -> None:
         while self._ctx.changed_works or self._ctx.changed_members:
             self._turns.advance(may_start)
@@ -249,20 +265,22 @@ class TeamDecisions:
         if self._may_start:
             self._guard_against_spinning()
         self._advance(self._may_start)
-        if self._may_start and not self.children.by_task:
+        if self._may_start and not self._at_work:
             self._notice_a_stall()
             self._advance(self._may_start)
         if not lifecycle.closed:
             lifecycle.admit_requests()
         if lifecycle.draining and self._at_rest():
             lifecycle.interrupt(lifecycle.draining)
+        self.workflows.keep_in_step()
         if not lifecycle.closed:
             self._leases.keep_time()
-        elif not (self.children.by_task or self.slots.withdrawals):
+        elif not (self._at_work or self.slots.withdrawals):
             self._finish()
 
     def _at_rest(self) -> bool:
-        return not self._pending.waiting and all(map(self.children.reports.at_rest, self.state.active))
+        busy = self._pending.waiting or self.workflows.opened
+        return not busy and all(map(self.children.reports.at_rest, self.state.active))
 
     def _guard_against_spinning(self) -> None:
         lead, most = self.team.members[LEAD], self._ctx.settings.scheduler.max_idle_turns

@@ -8,10 +8,11 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from ...protocol.errors import Refusal
+from ...protocol.errors import CallboardError, Refusal
 from ...protocol.evidence import ArtifactState, Check, Digest, Evidence, Output
 from ...protocol.launch import Launch
 from ...protocol.messages import IoDone
+from ...protocol.ports import WorkflowHost
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access
 from ...sandbox.evidence.checks import digests, run_check_with_output
@@ -23,15 +24,19 @@ from ..core.moved import moved_check
 from ..core.worktree_paths import own_checkout
 from ..wiring import Wiring
 from .state.effects import (
+    CatalogRequest,
     Execute,
     FileRequest,
     Handle,
     Hash,
+    ListWorkflows,
     OpenTeamWorktree,
+    ReadWorkflow,
     Resolve,
     SweepTeamWorktree,
     TeamIoRequest,
     TeamWorktree,
+    VetWorkflow,
 )
 
 _NOTHING = Digest(0, hashlib.sha256().hexdigest())
@@ -79,6 +84,19 @@ class TeamIo:
         place, workspace = self._place, self._launch.workspace
         if place and (worktree := await worktrees.find(workspace, place.path, place.branch)):
             await worktrees.remove_if_unchanged(workspace, worktree)
+
+
+async def ask_catalog(host: WorkflowHost, call: int, request: CatalogRequest, launch: Launch) -> IoDone:
+    try:
+        match request:
+            case ListWorkflows():
+                return IoDone(call, await host.listing(launch))
+            case ReadWorkflow(name):
+                return IoDone(call, await host.source(launch, name))
+            case VetWorkflow(name, args):
+                return IoDone(call, await host.vet(launch, name, args))
+    except CallboardError as error:
+        return IoDone(call, fault=Fault(error.code, error.message))
 
 
 async def _value(wiring: Wiring, request: FileRequest, access: Access) -> object:

@@ -6,6 +6,7 @@ from ...protocol.teams.plans import LEAD, USER, leaf_name
 from ..core.opening import Opening, open_stream
 from ..core.outbox import Outbox
 from .scheduling.children import RunningChild, TeamChildren
+from .scheduling.workflow_runs import resume_when_possible
 from .state.context import TeamContext
 from .state.effects import ResumeWait
 from .state.notifications import close_attempt
@@ -43,6 +44,9 @@ def recover_turn(ctx: TeamContext, child: RunningChild) -> None:
 def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: PauseCause | None) -> None:
     """`lifted` is the cause of a pause that the team made itself, if a person has just ended one."""
     team, restarted = ctx.team, prompt("restarted").template
+    for used in opening.workflows:
+        if used != ctx.out.state.workflows[used.run_id]:
+            ctx.out.record(used)
     for member in team.members.values():
         if member.in_turn:
             ctx.record(f.TurnEnded(member.name))
@@ -71,6 +75,8 @@ def recover(ctx: TeamContext, children: TeamChildren, opening: Opening, lifted: 
         if not team.members[work.owner].available:
             detail = f"{work.owner} is {team.members[work.owner].phase}, so nobody could take its leaf back."
             close_attempt(ctx, work, "failed", "PARENT_AGENT_UNAVAILABLE", detail, tell=False)
+        elif attempt.run_id:
+            resume_when_possible(ctx, work, attempt)
         elif children.converses("leaf"):
             ctx.record(f.AttemptWaiting(work.id, attempt.id, "its host was restarted"))
             ctx.tell(leaf_name(work.id), "recovery", restarted, "turn")

@@ -1,4 +1,4 @@
-"""Starts a leaf for each authorised work once it has a slot, and handles the end of the leaf's turn."""
+"""Starts each authorised work's leaf or workflow once it has a slot, and handles the end of a leaf's turn."""
 
 import heapq
 import posixpath
@@ -18,6 +18,7 @@ from ..state.pending_calls import PendingCalls
 from ..state.prompt_text import leaf_prompt
 from .approval_waits import ApprovalWaits
 from .children import RunningChild, TeamChildren
+from .workflow_runs import WorkflowRuns
 
 
 class Dispatch:
@@ -30,6 +31,7 @@ class Dispatch:
         slots: SlotClient,
         pending: PendingCalls,
         waits: ApprovalWaits,
+        workflows: WorkflowRuns,
         max_agents: int,
     ) -> None:
         self._agents_left = max_agents - sum(bool(part.work_id) for part in ctx.team.parts.values())
@@ -41,6 +43,7 @@ class Dispatch:
         self._slots = slots
         self._pending = pending
         self._waits = waits
+        self._workflows = workflows
         self._rehashed: dict[str, list[bool]] = {}
         """By work that has its slot, whether its producers' files have been hashed again by now."""
         self._counted: dict[str, str] = {}
@@ -91,8 +94,12 @@ class Dispatch:
             return
         if self._children.open_tasks.get(ticket, work.task_id) != work.task_id:
             self._retire(work, ticket)
+        if self._workflows.occupies(work):
+            self._count(work, True)
+            slots.rest(ticket, self.scopes(work))
+            return
         wanted = may_start and wait_of(self._team, work) is QUEUED
-        if wanted and self._agents_left <= 0 and ticket not in self._children.open_tasks:
+        if wanted and self._agents_left <= 0 and self._needs_new_leaf(work):
             wanted = False
             self.out_of_agents.add(work.id)
         if wanted and not (work.attempt or work.id in self._counted or self._has_room(work.mission_id)):
@@ -110,6 +117,9 @@ class Dispatch:
             slots.ask(ticket, "leaf", work.owner, self.scopes(work), work.spec.priority, begun, needs)
         elif work.attempt or self._rests_on_fresh_work(work):
             self._start(work, ticket)
+
+    def _needs_new_leaf(self, work: Work) -> bool:
+        return not work.by_workflow and leaf_name(work.id) not in self._children.open_tasks
 
     def _watch(self, work: Work, child: RunningChild, may_start: bool) -> None:
         attempt = work.attempt
@@ -146,8 +156,8 @@ class Dispatch:
     def _start(self, work: Work, ticket: str) -> None:
         ctx, prompt = self._ctx, leaf_prompt(self._team, work)
         self._rehashed.pop(work.id, None)
-        task_id, child_id = self._children.next_ids(ticket)
-        self._agents_left -= ticket not in self._children.open_tasks
+        task_id, child_id = ("", "") if work.by_workflow else self._children.next_ids(ticket)
+        self._agents_left -= self._needs_new_leaf(work)
         if work.attempt:
             ctx.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))
         else:
@@ -162,6 +172,9 @@ class Dispatch:
             if mission.attempts == mission.order.budget.max_attempts:
                 # Its other works are blocked now, and must leave the queue.
                 ctx.changed_works |= mission.works
+        if work.by_workflow:
+            self._workflows.start(work)
+            return
         caller = Caller("leaf", work.owner, work.id, work.attempts[-1].id, work.epoch)
         self._children.start(task_id, child_id, caller, prompt, work.spec.claims)
 
@@ -183,10 +196,14 @@ class Dispatch:
                 last_words = f" It said: {end.text}" if end.text.strip() else ""
                 detail = f"The leaf ended without reporting its work.{last_words}"
                 close_attempt(self._ctx, work, "failed", "NO_RECEIPT", detail)
+        self.release(work)
+
+    def release(self, work: Work) -> None:
+        """Nobody is at work on it now. An open attempt keeps its write scopes."""
         if work.attempt:
-            self._slots.rest(child.ticket, self.scopes(work))
+            self._slots.rest(leaf_name(work.id), self.scopes(work))
         else:
-            self._slots.give_up(child.ticket)
+            self._slots.give_up(leaf_name(work.id))
             self._count(work, False)
 
 

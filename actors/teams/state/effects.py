@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import Any, Literal, TypeAlias
 
-from ....protocol.base import Data, Message
+from ....protocol.base import Data, Json, Message
 from ....protocol.evidence import Check
 from ...core.effects import OwnEffect
 from .context import Result
@@ -51,6 +51,23 @@ class SweepTeamWorktree(Data, frozen=True):
     """Removes the team's worktree, if nobody has changed it."""
 
 
+class ListWorkflows(Data, frozen=True):
+    """Gives the catalog's `Listing`."""
+
+
+class ReadWorkflow(Data, frozen=True):
+    """Gives the `Source` of a workflow in the catalog."""
+
+    name: str
+
+
+class VetWorkflow(Data, frozen=True):
+    """Is refused if a run of this workflow would be."""
+
+    name: str
+    args: Json
+
+
 class AskWhy(Data, frozen=True):
     """Gives the Semaphore's reason for a ticket's wait, or None."""
 
@@ -58,8 +75,9 @@ class AskWhy(Data, frozen=True):
 
 
 FileRequest: TypeAlias = Hash | Resolve | Execute | Handle
+CatalogRequest: TypeAlias = ListWorkflows | ReadWorkflow | VetWorkflow
 TeamIoRequest: TypeAlias = FileRequest | OpenTeamWorktree | SweepTeamWorktree
-PendingCall: TypeAlias = Generator[TeamIoRequest | AskWhy, Any, Result]
+PendingCall: TypeAlias = Generator[TeamIoRequest | CatalogRequest | AskWhy, Any, Result]
 """A tool call that needs I/O, as a generator. Other decisions are made while it waits at a `yield`, so what
 it checked before one may no longer hold after it."""
 

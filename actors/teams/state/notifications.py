@@ -75,7 +75,12 @@ def close_attempt(
         change_work(ctx, work, f.WorkCancelled(work.id, "Its authorisation was withdrawn."))
     if tell:
         why = blocked(ctx.team, work)
-        then = f"It waits for {why.reason}." if why else "A fresh leaf will try again."
+        again = (
+            "It runs again, and reuses its finished tasks."
+            if work.by_workflow
+            else "A fresh leaf will try again."
+        )
+        then = f"It waits for {why.reason}." if why else again
         then = "It is cancelled, as you withdrew it." if work.stage == "cancelled" else then
         summary = receipt.summary if receipt else ""  # team_context_query has no more of any other detail.
         told = preview(work, summary) + clip(detail.removeprefix(summary), PREVIEW_CHARS)

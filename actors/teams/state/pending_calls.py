@@ -11,6 +11,9 @@ from .context import Refused, Result, TeamContext
 from .effects import AskWhy, PendingCall
 
 _HINTS = {
+    "NO_SUCH_SCRIPT": "team_workflows lists the names.",
+    "BAD_ARGS": "team_workflows, with the workflow's name, shows its args.",
+    "WORKFLOW_NOT_GRANTED": "Use another workflow, or delegate the work.",
     "RUN_CWD_OUTSIDE_ROOTS": "Give a folder inside the workspace, or leave cwd out.",
     "RUN_ARTIFACT_OUTSIDE_ROOTS": "Name only files inside the workspace; a link counts as its target.",
 }

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta, Struct, field
 
+from ....protocol.base import Json
 from ....protocol.teams.plans import Outcome, Requirement
 from ..state.notifications import PAGE_CHARS
 
@@ -120,7 +121,10 @@ class DeliverableSpec(Struct, frozen=True):
     acceptance: Annotated[Lines, Meta(min_length=1, description="Criteria. Each needs a check.")]
     work_id: Annotated[Id | None, Meta(description="A new id, or that of a work to revise.")] = None
     checks: Annotated[tuple[CheckSpec, ...], Meta(max_length=20)] = ()
-    execution: Annotated[Literal["delegate", "self"], Meta(description="By a leaf, or by you.")] = "delegate"
+    execution: Annotated[
+        Literal["delegate", "self", "workflow"],
+        Meta(description="By a leaf, by you, or by a saved workflow."),
+    ] = "delegate"
     inputs: Annotated[Lines, Meta(description="Files to read. Another work's need a dependency.")] = ()
     write_scopes: Annotated[Lines, Meta(description="What it may change besides its outputs.")] = ()
     dependencies: Annotated[tuple[DependencySpec, ...], Meta(max_length=200)] = ()
@@ -128,6 +132,9 @@ class DeliverableSpec(Struct, frozen=True):
     priority: Annotated[int, Meta(ge=-(2**31), le=2**31, description="The highest starts first.")] = 0
     max_attempts: Count = 6
     brief: Annotated[Note | None, Meta(description="Further context for the leaf.")] = None
+    workflow: Id | None = None
+    # Some providers refuse an argument with no type, or an object with no properties. A value works too.
+    args: Annotated[Json, Meta(description="As JSON text.", extra_json_schema={"type": "string"})] = None
 
 
 class PlanSubmitArgs(Arguments, frozen=True):
@@ -259,6 +266,12 @@ class ContextQueryArgs(Arguments, frozen=True):
     cursor: Number = 0
     limit: Annotated[int, Meta(ge=1, le=50)] = 10
     budget_chars: Annotated[int, Meta(ge=200, le=50_000)] = PAGE_CHARS
+
+
+class WorkflowsArgs(Arguments, frozen=True):
+    """List the saved workflows that a work can be handed to. With a name, show that one's args."""
+
+    name: Id | None = None
 
 
 class UsageArgs(Arguments, frozen=True):

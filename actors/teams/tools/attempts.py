@@ -35,7 +35,7 @@ def report(ctx: TeamContext, caller: Caller, args: a.WorkReportArgs) -> PendingC
             f"List each file as {{path, version}}: {', '.join(work.spec.outputs[:10])}.",
         )
     if caller.role == "leaf":
-        _settle(ctx, work, receipt, args.code)
+        settle(ctx, work, receipt, args.code)
         return {"work_id": work.id, "state": state_of(ctx.team, work), "turn_over": True}
     _refuse_own_report(ctx, work, caller)
     yield from refresh(ctx, accepted_producers(ctx.team, work))
@@ -75,7 +75,7 @@ def _refuse_late(ctx: TeamContext, caller: Caller, work: Work, receipt: f.WorkRe
     raise Refused(code, f"{attempt.id} is no longer yours: {attempt.detail}", "End your turn.")
 
 
-def _settle(ctx: TeamContext, work: Work, receipt: f.WorkReported, code: str | None) -> None:
+def settle(ctx: TeamContext, work: Work, receipt: f.WorkReported, code: str | None) -> None:
     assert work.attempt
     attempt_id = work.attempt.id
     change_work(ctx, work, receipt)
@@ -121,7 +121,7 @@ def continue_work(ctx: TeamContext, caller: Caller, args: a.WorkContinueArgs) ->
         _refuse_to_repair(ctx, work, caller)
         ctx.record(f.WorkContinued(work.id))
         text = f"Your work was rejected: {work.verdicts[-1].note}\n{text}\nRepair it, then report again."
-    if work.spec.execution == "delegate":
+    if work.spec.execution != "self":
         ctx.record(f.MessagePosted(leaf_name(work.id), "message", text))
     elif caller.member != work.owner:
         ctx.record(f.MessagePosted(work.owner, "instruction", f"About '{work.id}': {text}"))
@@ -137,7 +137,7 @@ def _refuse_to_repair(ctx: TeamContext, work: Work, caller: Caller) -> None:
         hint = "Reject it with team_work_verify first, then continue it."
     if work.stage != "rejected":
         raise Refused("WORK_NOT_CONTINUABLE", f"'{work.id}' has no open attempt, and is not rejected.", hint)
-    if work.spec.execution == "delegate" and not work.authorized:
+    if work.spec.execution != "self" and not work.authorized:
         message = f"The authorisation of '{work.id}' was withdrawn."
         raise Refused("DISPATCH_NOT_AUTHORIZED", message, "Authorise it again, or cancel it.")
     if why := out_of_attempts(ctx.team, work):

@@ -93,8 +93,8 @@ def start(ctx: TeamContext, caller: Caller, args: a.SubagentStartArgs) -> Pendin
 
 def _attempt(work: Work, reused: bool) -> Result:
     attempt = work.attempts[-1]
-    child_id = attempt.reservation.child_id
-    return {"work_id": work.id, "attempt_id": attempt.id, "child_id": child_id, "reused": reused}
+    by = {"workflow_run_id": attempt.run_id} if attempt.run_id else {"child_id": attempt.reservation.child_id}
+    return {"work_id": work.id, "attempt_id": attempt.id, **by, "reused": reused}
 
 
 def _refuse_to_start(ctx: TeamContext, work: Work, caller: Caller) -> None:

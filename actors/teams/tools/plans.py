@@ -9,10 +9,11 @@ from ....protocol.teams.plans import DeclaredCheck, Deliverable, Dependency
 from ....protocol.teams.state import Mission
 from ....protocol.teams.waits import state_of
 from ..state.context import Caller, Refused, TeamContext
-from ..state.effects import PendingCall, Resolve
+from ..state.effects import PendingCall, Resolve, VetWorkflow
 from . import arguments as a
 from .duplicates import Outputs, check_dependencies, check_identity, normalised, relative, within
 from .schemas import violation
+from .workflows import checked_args
 
 
 class Plans:
@@ -27,6 +28,9 @@ class Plans:
         specs = [
             _spec(each, f"deliverables[{at}]", ctx.workspace) for at, each in enumerate(args.deliverables)
         ]
+        for spec in specs:
+            if spec.workflow:
+                yield VetWorkflow(spec.workflow, spec.args)
         real = yield Resolve(tuple({path: None for spec in specs for path in spec.claims}))
         _refuse_stale(mission, args)
 
@@ -56,7 +60,7 @@ class Plans:
             "work_ids": list(listed),
             "works": [{"work_id": id, "state": state_of(team, team.works[id])} for id in listed],
         }
-        if any(spec.execution == "delegate" for spec in listed.values()):
+        if any(spec.execution != "self" for spec in listed.values()):
             result["next"] = "Nothing starts until you call team_dispatch_authorize."
         return result | ({"warnings": warnings} if warnings else {})
 
@@ -119,6 +123,8 @@ def _spec(given: a.DeliverableSpec, place: str, workspace: str) -> Deliverable:
         part_of=given.part_of,
         priority=given.priority,
         brief=given.brief,
+        workflow=given.workflow,
+        args=checked_args(given, place),
         dependencies=tuple(needs),
         checks=tuple(
             DeclaredCheck(c.check_id, c.command, c.argv, c.acceptance_indexes) for c in given.checks

@@ -17,7 +17,7 @@ from ...core.outbox import Outbox
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import PendingCall
 from . import arguments as a
-from . import attempts, checks, intents, interrupts, missions, queries, verdicts
+from . import attempts, checks, intents, interrupts, missions, queries, verdicts, workflows
 from .schemas import parse, schema_of
 
 Handler: TypeAlias = Callable[[TeamContext, Caller, Any], Result | PendingCall]
@@ -61,6 +61,7 @@ COMMANDS = {
     "team_member_inbox": Command(a.MemberInboxArgs, "member lead"),
     "team_message": Command(a.SendMessageArgs, "member lead user", missions.send_message),
     "team_context_query": Command(a.ContextQueryArgs, "member lead", queries.context),
+    "team_workflows": Command(a.WorkflowsArgs, "member lead", workflows.catalog),
     "team_usage": Command(a.UsageArgs, "member lead", queries.usage),
     "team_findings": Command(a.FindingsArgs, "member lead", queries.findings),
     "team_error_fingerprints": Command(a.ErrorFingerprintsArgs, "member lead", queries.error_fingerprints),

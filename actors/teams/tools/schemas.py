@@ -54,7 +54,7 @@ def parse(arguments: type[A], given: dict[str, Json]) -> tuple[A, Result]:
     def tidy(value: Json, shape: types.Type, path: str) -> Json:
         shape = _bare(shape)
         if isinstance(value, str) and isinstance(shape, types.VarTupleType | types.StructType):
-            value = _unpacked(value)
+            value = unpacked(value)
         if isinstance(shape, types.VarTupleType):
             items = cast("list[Json]", value) if isinstance(value, list) else [value]
             return [tidy(item, shape.item_type, f"{path}[{at}]") for at, item in enumerate(items)]
@@ -126,7 +126,7 @@ def _bare(shape: types.Type) -> types.Type:
     return shape
 
 
-def _unpacked(text: str) -> Json:
+def unpacked(text: str) -> Json:
     """Decode a list or an object that a model sent as JSON text. Other text is unchanged."""
     if text.lstrip().startswith(("[", "{")):
         with suppress(msgspec.DecodeError, RecursionError):
