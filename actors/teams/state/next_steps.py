@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ....protocol.teams.plans import Dependency, leaf_name
 from ....protocol.teams.state import Member, TeamState, Work
-from ....protocol.teams.waits import blocked, out_of_attempts, wait_of
+from ....protocol.teams.waits import NOT_RETRIED, blocked, out_of_attempts, wait_of
 from .context import Caller
 
 CORRECT_CHECKS = "give team_plan_submit just {work_id, checks} for it, which keeps what was produced"
@@ -32,8 +32,9 @@ def owed_step(team: TeamState, work: Work) -> str | None:
     if work.stale or work.stage == "awaiting_verification":
         ids = ", ".join(each.check_id for each in work.spec.checks)
         return f"Verify {name}: team_exec_check with each check_id ({ids}), then team_work_verify."
-    if work.repeated or (work.stage in ("ready", "rejected") and out_of_attempts(team, work)):
-        if mission_is_spent(team, work.mission_id) and work.spec.execution == "delegate":
+    given_up = work.repeated or work.last_code in NOT_RETRIED
+    if given_up or (work.stage in ("ready", "rejected") and out_of_attempts(team, work)):
+        if mission_is_spent(team, work.mission_id) and work.spec.execution != "self":
             return f"The mission has no attempt left for {name}: plan it as `self` work, or tell the lead."
         return f"Revise {name} with team_plan_submit, or give it up with team_plan_cancel."
     if lost := next(filter(None, (why_never_met(team, need) for need in work.spec.dependencies)), None):

@@ -117,10 +117,14 @@ def continue_work(ctx: TeamContext, caller: Caller, args: a.WorkContinueArgs) ->
     work = ctx.work(args.work_id, caller)
     refuse_terminal(work)
     text = args.message
+    if work.attempt and work.attempt.run_id and work.attempt.state == "executing":
+        hint = "Wait for its receipt, or end it with team_interrupt."
+        raise Refused("WORK_NOT_CONTINUABLE", f"A workflow is doing '{work.id}', and takes no message.", hint)
     if not work.attempt:
         _refuse_to_repair(ctx, work, caller)
+        whose = f"The workflow '{work.spec.workflow}' made the outputs. Its" if work.by_workflow else "Your"
         ctx.record(f.WorkContinued(work.id))
-        text = f"Your work was rejected: {work.verdicts[-1].note}\n{text}\nRepair it, then report again."
+        text = f"{whose} work was rejected: {work.verdicts[-1].note}\n{text}\nRepair it, then report again."
     if work.spec.execution != "self":
         ctx.record(f.MessagePosted(leaf_name(work.id), "message", text))
     elif caller.member != work.owner:
