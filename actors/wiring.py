@@ -35,7 +35,7 @@ class ChildWiring:
     agents: Mapping[AgentKind, Agent]
     validators: Validators
     run_check: CheckRunner = run_check_with_output
-    """Runs a workflow's checks. Only `callboard.testing` and the quality benchmark give another."""
+    """Runs every check. Only `callboard.testing` and the quality benchmark give another."""
     working_copies: WorkingCopies = field(default_factory=WorkingCopies)
 
 

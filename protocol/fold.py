@@ -16,7 +16,7 @@ from .evidence import Evidence
 from .older_events import error_quoted_in
 from .questions import Question
 from .tasks import NO_SPEND, Amount, Spend, TaskResult, Unreported, WorktreePath
-from .teams.events import CheckRan, TeamDefined, TeamEventData
+from .teams.events import CheckRan, GateRan, TeamDefined, TeamEventData
 from .teams.fold import apply_to_team, start_afresh
 from .teams.state import TeamState
 
@@ -259,6 +259,8 @@ def apply(state: RunState, record: StoredEvent) -> None:
                 apply_to_team(state.team, fact, record.time)
                 if isinstance(fact, CheckRan):
                     _note_lacks(state, fact.run.evidence, None)
+                for evidence in fact.evidence if isinstance(fact, GateRan) else ():
+                    _note_lacks(state, evidence, None)
             else:
                 _change_status(state, fact)
 

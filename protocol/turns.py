@@ -97,6 +97,8 @@ class Access(Data, frozen=True):
     readable: tuple[str, ...] = ()
     """The real paths of folders that may be read although they are not the workspace's."""
     web: WebSettings = WebSettings()
+    checks: tuple[tuple[str, ...], ...] = ()
+    """The user's checks of a team. The host may run exactly these as a work's checks too."""
     binds_script: bool = False
     """Set if a model chose the script and its args, and no person saw them."""
 

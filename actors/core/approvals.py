@@ -5,6 +5,7 @@ for the call that waited, and other agents may repeat it. Either takes over the 
 or an unused answer. A linked run inherits only the answer, and asks again if there is none.
 """
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -129,7 +130,9 @@ class Approvals:
         `subject` opens the question: "Start a team".
         """
         launch, options, source = self._launch, self._launch.options, self._launch.source
-        terms = fingerprint((options.permissions, options.allow, *(["web"] if options.web else [])))
+        terms = fingerprint(
+            (options.permissions, options.allow, *(["web"] if options.web else []), *options.checks)
+        )
         id = next((each.question_id for each in self.earlier if each.cache_key == terms), None)
         if id is None:
             for stale in [id for id, question in self._state.questions.items() if question.kind == "run"]:
@@ -242,6 +245,8 @@ def _details(launch: Launch) -> dict[str, Json]:
         "workspace": launch.workspace,
         "model": options.default_agent or options.model,
         "limits": {name: value for name, value in limits.items() if value is not None},
+        "checks": [*map(shlex.join, options.checks)] or None,
+        "isolated": options.isolated or None,
         "roles": msgspec.to_builtins(launch.cast) or None,
         "args": None if launch.args is msgspec.UNSET else launch.args,
     }

@@ -72,6 +72,7 @@ def access_of(opening: Opening, settings: Settings, root: str) -> Access:
         base=opening.base,
         skills=opening.roster.skills,
         readable=opening.roster.readable,
+        checks=options.checks,
         write_scopes=launch.owner and launch.owner.write_scopes,
         binds_script=launch.owner is not None,
     )

@@ -15,7 +15,7 @@ _PICKS_A_PROGRAM = re.compile(
 
 
 def may_run(check: Check, access: Access) -> bool:
-    if access.permissions == "shell":
+    if access.permissions == "shell" or (check.argv in access.checks and not check.env):
         return True
     return not program_variable(check) and granted_argv(shlex.join(check.argv), access.allow) is not None
 

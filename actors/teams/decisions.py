@@ -22,6 +22,7 @@ from ..core.opening import Opening, access_of
 from ..core.placement import Placement, is_displaced
 from ..core.slots import SlotClient
 from ..core.worktree_paths import own_checkout
+from .gate import Gate
 from .preparation import Preparation
 from .recovery import open_team, recover, recover_turn
 from .scheduling.approval_waits import ApprovalWaits
@@ -78,12 +79,15 @@ class TeamDecisions:
         waits = ApprovalWaits(ctx, children, slots, opening)
         self._approvals = approvals = waits.approvals
         self._lifecycle = Lifecycle(out, self.ledger, approvals, self)
-        self._preparation = Preparation(ctx, self.io, self._lifecycle)
         self.workflows = workflows = WorkflowRuns(ctx, self.ledger, slots, self._lifecycle)
+        self._gate = gate = Gate(ctx, children, workflows)
+        if self.team.summary is None:
+            gate.take(launch.options.checks)
+        self._preparation = Preparation(ctx, self.io, self._lifecycle, gate)
         self._dispatch = Dispatch(ctx, children, slots, pending, waits, workflows, launch.options.max_agents)
         self._turns = Turns(ctx, children, slots, waits)
         self._leases = Leases(ctx, children, self._held_up)
-        self._calls = ToolCalls(ctx, children, pending)
+        self._calls = ToolCalls(ctx, children, pending, gate)
         self._prospects = Prospects(out, slots, pending)
         self._could_start = False
         if launch.needs_approval:
@@ -234,7 +238,7 @@ class TeamDecisions:
 
     @property
     def _may_start(self) -> bool:
-        return self._may_prepare and self._preparation.ready
+        return self._may_prepare and self._preparation.ready and not self._gate.holds
 
     @property
     def _at_work(self) -> bool:
@@ -248,6 +252,7 @@ class TeamDecisions:
     def _go_on(self) -> None:
         """Do whatever the last decision made possible."""
         lifecycle = self._lifecycle
+        self._pending.advance()
         if self._approvals.approved is False and not lifecycle.closed:
             lifecycle.deny("The team was not approved.")
         # A team's tools record its end themselves: team_finish, or team_interrupt of the whole team.
@@ -257,7 +262,7 @@ class TeamDecisions:
             if was_going:
                 self._let_go(self.children.stop if self.state.ending else self.children.let_leave)
         self._preparation.advance(self._may_prepare)
-        if (waits_for := self._preparation.waits_for) != self.team.waits_for:
+        if (waits_for := self._preparation.waits_for or self._gate.waits_for) != self.team.waits_for:
             self._ctx.record(f.TeamWaiting(waits_for))
         if self._may_start and not self._could_start:
             self._ctx.look_at_all()

@@ -15,8 +15,9 @@ from ...protocol.messages import IoDone
 from ...protocol.ports import WorkflowHost
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access
-from ...sandbox.evidence.checks import digests, run_check_with_output
+from ...sandbox.evidence.checks import digests
 from ...sandbox.evidence.materialize import materialize
+from ...sandbox.evidence.tests_changed import changed_tests, hash_tests
 from ...sandbox.files.paths import Bounds
 from ...sandbox.git import worktrees
 from ...sandbox.working_copy.setup import WorkingCopy, open_working_copy
@@ -25,10 +26,12 @@ from ..core.worktree_paths import own_checkout
 from ..wiring import Wiring
 from .state.effects import (
     CatalogRequest,
+    CompareTests,
     Execute,
     FileRequest,
     Handle,
     Hash,
+    HashTests,
     ListWorkflows,
     OpenTeamWorktree,
     ReadWorkflow,
@@ -106,11 +109,14 @@ async def _value(wiring: Wiring, request: FileRequest, access: Access) -> object
             return {path: each and each.sha256 for path, each in zip(paths, found, strict=True)}
         case Resolve(paths):
             return await asyncio.to_thread(_resolved, paths, access)
-        case Execute(check):
+        case HashTests(checks):
+            return await asyncio.to_thread(hash_tests, access, checks)
+        case CompareTests(checks, before):
+            return await asyncio.to_thread(changed_tests, access, checks, before)
+        case Execute(check, users):
+            access = access.for_script() if users else access
             async with wiring.check_turns:
-                return await run_check_with_output(
-                    check, access, "", wiring.settings.execution.max_output_bytes
-                )
+                return await wiring.run_check(check, access, "", wiring.settings.execution.max_output_bytes)
         case Handle():
             return await asyncio.to_thread(
                 materialize,
@@ -144,6 +150,10 @@ def _pretend(request: FileRequest, access: Access) -> object:
             return dict.fromkeys(paths, _NOTHING.sha256)
         case Resolve(paths):
             return {path: path for path in paths}
+        case HashTests():
+            return dict[str, str]()
+        case CompareTests():
+            return ()
         case Execute(check):
             return _passed(check, access), "", ""
         case Handle():

@@ -1,11 +1,11 @@
-"""What the host does before a team's first turn and after its last: its worktree is set up, and removed."""
+"""What the host does before a team's first turn and after its last, for its worktree and the user's gate."""
 
-from typing import Literal
+from contextlib import suppress
 
-from ...protocol.messages import IoDone
 from ..core.io_waits import IoWaits
 from ..core.lifecycle import Lifecycle
-from .state.context import Result, TeamContext
+from .gate import Gate
+from .state.context import Refused, Result, TeamContext
 from .state.effects import OpenTeamWorktree, PendingCall, SweepTeamWorktree, TeamWorktree
 from .state.pending_calls import PendingCalls
 
@@ -13,12 +13,13 @@ from .state.pending_calls import PendingCalls
 class Preparation:
     """It is done again by each host that takes the team up, and skips what is there already."""
 
-    def __init__(self, ctx: TeamContext, io: IoWaits, lifecycle: Lifecycle) -> None:
-        self._ctx, self._io, self._lifecycle = ctx, io, lifecycle
+    def __init__(self, ctx: TeamContext, io: IoWaits, lifecycle: Lifecycle, gate: Gate) -> None:
+        self._ctx, self._lifecycle, self._gate = ctx, lifecycle, gate
         self._steps = PendingCalls(ctx, io)
-        self.ready = ctx.place is None
+        self._last_steps = PendingCalls(ctx, io)
+        self.ready = not (ctx.place or gate.first_run_is_due)
         self.waits_for: str | None = None
-        self._clearing: Literal["due", "under way", "done"] = "due"
+        self._clearing = False
 
     def advance(self, may_start: bool) -> None:
         """Nothing here is paid for, so a team that drains or ends does not wait for it."""
@@ -35,11 +36,14 @@ class Preparation:
             ctx.worktree = worktree.workspace
             for warning in worktree.warnings:
                 ctx.out.warn(warning)
+            self.waits_for = None
+        if self._gate.first_run_is_due:
+            yield from self._gate.at_start()
         self.ready = True
         return {}
 
     def _prepared(self, result: Result) -> None:
-        self.waits_for = None
+        self.waits_for = self._gate.waits_for = None
         if self.ready or self._lifecycle.closed or self._lifecycle.draining:
             return
         if self._ctx.team.works:
@@ -49,10 +53,15 @@ class Preparation:
 
     def clear_up(self) -> bool:
         """Call it once no child is left. It says whether the team may record its end."""
-        if self._clearing == "due" and self._ctx.place and not self._lifecycle.interrupted:
-            self._clearing = "under way"
-            self._io.start(SweepTeamWorktree(), self._swept)
-        return self._clearing != "under way"
+        if not (self._clearing or self._lifecycle.interrupted):
+            self._clearing = True
+            self._last_steps.start(self._clear_up(), lambda _: None)
+        return not self._last_steps.waiting
 
-    def _swept(self, _: IoDone) -> None:
-        self._clearing = "done"
+    def _clear_up(self) -> PendingCall:
+        if self.ready:
+            with suppress(Refused):
+                yield from self._gate.compare_tests()
+        if self._ctx.place:
+            yield SweepTeamWorktree()
+        return {}

@@ -7,6 +7,7 @@ from ...protocol.messages import Order
 from ...protocol.teams.plans import RUNTIME
 from ...protocol.turns import ToolCalled, ToolResult
 from ..core.effects import TellChild
+from .gate import Gate
 from .scheduling.children import RunningChild, TeamChildren
 from .state.context import Caller, Refused, Result, TeamContext
 from .state.effects import PendingCall
@@ -18,10 +19,11 @@ from .tools.registry import BRIEFING, Handler, carry_out, team_over
 
 
 class ToolCalls:
-    def __init__(self, ctx: TeamContext, children: TeamChildren, pending: PendingCalls) -> None:
+    def __init__(self, ctx: TeamContext, children: TeamChildren, pending: PendingCalls, gate: Gate) -> None:
         self._ctx = ctx
         self._children = children
         self._pending = pending
+        self._gate = gate
         self._plans = Plans(ctx)
 
     @property
@@ -65,11 +67,17 @@ class ToolCalls:
     ) -> None:
         ctx = self._ctx
         ctx.signature, ctx.request_key = (caller.name, order.tool), order.key
-        steps = carry_out(ctx, caller, order, child and partial(self._handler, child))
-        self._pending.start(steps, answer, child and child.task_id)
+        call = object()
+        steps = carry_out(ctx, caller, order, child and partial(self._handler, child, call))
+
+        def done(result: Result) -> None:
+            self._gate.release(call)
+            answer(result)
+
+        self._pending.start(steps, done, child and child.task_id)
         ctx.signature, ctx.request_key = (RUNTIME, None), None
 
-    def _handler(self, child: RunningChild, tool: str) -> Handler:
+    def _handler(self, child: RunningChild, call: object, tool: str) -> Handler:
         """The handler of a tool that needs more than the team's recorded state."""
 
         def inbox(ctx: TeamContext, caller: Caller, args: a.MemberInboxArgs) -> Result:
@@ -84,7 +92,7 @@ class ToolCalls:
                     message = "A person has sent you an instruction that you have not read."
                     raise Refused("INSTRUCTION_UNREAD", message, "Read it with team_member_inbox first.")
 
-            return finish(ctx, args, refuse_unread)
+            return finish(ctx, args, refuse_unread, partial(self._gate.at_finish, call))
 
         handlers: dict[str, Handler] = {
             "team_plan_submit": self._plans.submit,

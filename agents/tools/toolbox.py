@@ -340,7 +340,9 @@ class Toolbox:
         if rule := await self._why_denied(words):
             self._report(ToolDenied(name, "shell", well_formed(clip(shlex.join(words), 500)), rule))
             raise _not_run(rule)
-        if (level == "shell" or grants(allow, words)) and not self._must_ask:
+        if (
+            level == "shell" or grants(allow, words) or tuple(words) in self._access.checks
+        ) and not self._must_ask:
             return
         message = f"{name} needs the 'shell' permission, and this run has '{level}'."
         if allow:

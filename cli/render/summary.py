@@ -16,6 +16,7 @@ from ...protocol.views.snapshot import Cost, Item, Snapshot
 from ...storage.reader import Reader
 from .batches import open_batches_text
 from .cluster import site_lines
+from .gate import gate_lines
 from .review import review_text
 from .team import tally
 from .team_workflows import owner_lines, workflow_lines
@@ -107,7 +108,7 @@ def summary(run: Snapshot, reader: Reader) -> str:
     if run.rehearsal:
         lines.append(REHEARSAL_LABEL)
     if run.team:
-        lines.append(f"Works: {tally(run.team)}")
+        lines += [f"Works: {tally(run.team)}", *gate_lines(run.team.gate)]
         lines += workflow_lines(run.team.works, reader)
     else:
         peak = f"{cost.peak_concurrency} at once at most"

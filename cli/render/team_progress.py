@@ -1,6 +1,9 @@
 """A team's progress as plain lines."""
 
+import shlex
+
 from ...protocol.teams import events as f
+from ...protocol.teams.gate import failures
 from ...protocol.teams.plans import LEAD, USER
 from .team import check_word
 from .text import count, one_line, short_id
@@ -16,6 +19,9 @@ def _trouble(fact: f.TeamEventData) -> str | None:
     match fact:
         case f.TeamStalled():
             return f"stalled, and the lead is told: {fact.reason}"
+        case f.GateRan() if failed := failures(fact.evidence):
+            checks = "; ".join(f"{shlex.join(each.argv)} {check_word(each)}" for each in failed)
+            return f"your checks fail at the {fact.stage}: {checks}"
         case f.MemberChanged():
             phase = "active" if fact.phase == "provisioning" else fact.phase
             cause = f": {fact.reason}" if fact.reason else ""
@@ -38,6 +44,8 @@ def _routine(fact: f.TeamEventData) -> str | None:
     match fact:
         case f.TeamWaiting() if fact.reason:
             return f"waiting for {fact.reason}"
+        case f.GateRan():
+            return f"your checks pass at the {fact.stage}"
         case f.MemberCreated() if fact.member != LEAD:
             return f"member {fact.member}: {fact.description}"
         case f.MissionAssigned():

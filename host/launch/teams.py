@@ -1,5 +1,6 @@
 """The parts of starting and resuming that are specific to teams."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import get_args
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from ...actors.core.ledger import use_of, used_by
 from ...actors.core.memo import Memo
 from ...actors.core.replay import Replay
+from ...actors.core.worktree_paths import own_checkout
 from ...actors.routing.call_payloads import TaskRequest
 from ...actors.routing.named_tools import NamedTools
 from ...actors.routing.route import Roster, route
@@ -22,7 +24,14 @@ from ...protocol.provider_keys import hide_keys
 from ...protocol.scripts import Source
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS, Settings
 from ...protocol.tasks import CHECKOUT, Setup
-from ...protocol.teams.events import TeamEventData, TeamFinished, TeamStalled, TeamWaiting
+from ...protocol.teams.events import (
+    GateRan,
+    TeamEventData,
+    TeamFinished,
+    TeamStalled,
+    TeamWaiting,
+    TestsChanged,
+)
 from ...protocol.turns import Access, Role
 from ...protocol.values import clip
 from ...storage.reader import Reader
@@ -91,7 +100,13 @@ def cast_roles(
         roles[role] = replace(
             setup, instructions=instructions, agent=REHEARSAL if options.rehearsal else setup.agent
         )
-    if not (options.permissions == "shell" or options.allow or launch.approvals_by or options.rehearsal):
+    if not (
+        options.permissions == "shell"
+        or options.allow
+        or options.checks
+        or launch.approvals_by
+        or options.rehearsal
+    ):
         warn(
             "The team began with no permission to run a check, without which no work is accepted."
             " --allow 'pytest *' or --permissions shell gives it, on `resume` too."
@@ -147,6 +162,9 @@ def plan_team_resume(reader: Reader, settings: Settings, launch: Launch, script:
 def inheritance(reader: Reader, launch: Launch) -> tuple[TeamEventData, ...]:
     """The events that a linked team inherits. End the previous run first, so that no attempt is open."""
     facts = (record.fact for record in reader.records(launch.ancestors[-1]))
+    if (place := own_checkout(str(reader.root), launch)) and not os.path.isdir(place.path):
+        # Its worktree is made anew from today's HEAD, of which the checks have shown nothing.
+        facts = (each for each in facts if not isinstance(each, GateRan | TestsChanged))
     return tuple(
         e
         for e in facts

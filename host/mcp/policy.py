@@ -162,6 +162,8 @@ class McpPolicy(Client):
             return f"has the permission '{theirs.permissions}'"
         if ours.permissions != "shell" and (more := [e for e in theirs.allow if e not in ours.allow]):
             return f"may run the commands {', '.join(map(repr, more))}"
+        if ours.permissions != "shell" and (more := [e for e in theirs.checks if e not in ours.checks]):
+            return f"runs the checks {', '.join(repr(shlex.join(each)) for each in more)}"
         if theirs.web and not ours.web.enabled:
             return "may use the web"
         for name in ("max_agents", "max_tokens", "max_cost"):

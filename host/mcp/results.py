@@ -1,5 +1,6 @@
 """Results of the MCP tools: short summaries of runs, and pages of anything longer."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice, starmap
 
@@ -9,6 +10,7 @@ from ...protocol.base import Json
 from ...protocol.catalog import Listing
 from ...protocol.errors import BadInput
 from ...protocol.script_events import Logged
+from ...protocol.teams.gate import GateView
 from ...protocol.teams.view import TeamView
 from ...protocol.values import as_text, clip, clip_with_note
 from ...protocol.views import next_step as steps
@@ -231,7 +233,12 @@ def team(view: TeamView) -> dict[str, Json]:
             | _present({"workflowRunId": w.workflow_run_id})
             for w in view.works
         ],
-    }
+    } | _present({"gate": view.gate and _gate(view.gate)})
+
+
+def _gate(gate: GateView) -> dict[str, Json]:
+    tests = [f"{each.path} ({each.change})" for each in gate.changed_tests]
+    return {"checks": [*map(shlex.join, gate.checks)], "status": gate.status, "changedTests": tests[:100]}
 
 
 def _present(fields: Mapping[str, Json]) -> dict[str, Json]:

@@ -89,6 +89,9 @@ def _use_by_team(reader: Reader, place: WorktreePath, newest: RunState) -> Workt
             for work in given_up
             if work.attempts or work.spec.execution == "self"
         ]
+        if any(each.doubt for each in newest.team.gate.at_finish):
+            use.status = "completed_unverified"
+            use.unproven.append(Unproven(name, use.status))
     elif newest.status in TERMINAL:
         use.unproven, use.wanted = [Unproven(name, newest.status)], _RESUMABLE
     else:

@@ -2,7 +2,9 @@
 
 from typing import Literal, TypeAlias
 
+from ..evidence import Evidence
 from ..script_events import EventData
+from .gate import ChangedTest, CommandLines
 from .plans import RUNTIME, CheckRun, Deliverable, MissionBudget, Outcome, Produced, Scope
 
 Phase: TypeAlias = Literal["provisioning", "active", "failed", "stopped"]
@@ -36,6 +38,25 @@ class TeamWaiting(Attributed, frozen=True, tag="team-waiting"):
 
     reason: str | None = None
     """None once that is over."""
+
+
+class GateSet(Attributed, frozen=True, tag="gate-set"):
+    """The user's checks, as they were given at the start or changed at a resume."""
+
+    checks: CommandLines
+
+
+class GateRan(Attributed, frozen=True, tag="gate-ran"):
+    stage: Literal["start", "finish"]
+    evidence: tuple[Evidence, ...]
+    test_hashes: dict[str, str] | None = None
+    """At the start, by path."""
+
+
+class TestsChanged(Attributed, frozen=True, tag="tests-changed"):
+    """All that differ from the start, in place of those recorded before."""
+
+    files: tuple[ChangedTest, ...]
 
 
 class TeamFinished(Attributed, frozen=True, tag="team-finished"):
@@ -254,11 +275,13 @@ WorkFact: TypeAlias = (
     | RepeatForced
     | FileCopied
 )
+GateFact: TypeAlias = GateSet | GateRan | TestsChanged
 MemberFact: TypeAlias = MemberCreated | MemberChanged | TurnStarted | TurnEnded
 TeamEventData: TypeAlias = (
     TeamDefined
     | TeamStalled
     | TeamWaiting
+    | GateFact
     | TeamFinished
     | MessagePosted
     | InboxRead

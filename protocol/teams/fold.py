@@ -5,6 +5,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from . import events as f
+from .gate import GateState, failures
 from .plans import USER, Deliverable
 from .state import (
     Attempt,
@@ -38,6 +39,8 @@ def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
             team.stall = fact.reason
         case f.TeamWaiting():
             team.waits_for = fact.reason
+        case f.GateSet() | f.GateRan() | f.TestsChanged():
+            _change_gate(team.gate, fact)
         case f.TeamFinished():
             team.summary = fact.summary
         case f.MissionAssigned():
@@ -96,6 +99,22 @@ def _count(team: TeamState, work: Work, by: int) -> None:
             open_works.pop(work.id, None)
         else:
             open_works[work.id] = None
+
+
+def _change_gate(gate: GateState, fact: f.GateFact) -> None:
+    match fact:
+        case f.GateSet():
+            gate.checks, gate.at_finish = fact.checks, ()
+        case f.GateRan() if fact.stage == "start":
+            gate.at_start, gate.test_hashes = fact.evidence, fact.test_hashes or {}
+        case f.GateRan():
+            gate.at_finish = fact.evidence
+            gate.tries += 1
+            gate.refusals += bool(failures(fact.evidence))
+        case f.TestsChanged():
+            gate.changed_tests = fact.files
+        case _:
+            assert_never(fact)
 
 
 def _change_member(team: TeamState, fact: f.MemberFact, time: int) -> None:

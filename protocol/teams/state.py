@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from ..base import Data
 from ..events import ModelResponded
 from . import events as f
+from .gate import GateState
 from .plans import CheckRun, Deliverable, Outcome
 
 Stage: TypeAlias = Literal[
@@ -231,6 +232,7 @@ class TeamState:
     """Turns taken since the last progress."""
     stall: str | None = None
     """The stall that the lead has been told of since the last progress, if any."""
+    gate: GateState = field(default_factory=GateState)
     waits_for: str | None = None
     """What the host is doing that holds the whole team up."""
     summary: str | None = None

@@ -9,6 +9,7 @@ from ..operator_views import Why
 from ..tasks import NO_SPEND, Spend
 from . import events as f
 from .findings import FINDING_KINDS, ErrorGroup, Finding, as_rehearsed, errors_for_people, finding_with
+from .gate import GateView, gate_view
 from .plans import CheckRun, Deliverable, MissionBudget, Requirement
 from .situation import Situation
 from .state import Attempt, Change, Member, Mission, TeamState, Work
@@ -158,6 +159,8 @@ class TeamView(Data, frozen=True):
     usage: UsageView
     worktree: str | None = None
     """For an isolated team, the folder that its agents have worked in. A merge removes it."""
+    gate: GateView | None = None
+    """The user's checks, if there are any."""
 
 
 def usage_view(state: RunState, team: TeamState) -> UsageView:
@@ -212,6 +215,7 @@ def team_view(state: RunState, team: TeamState, over: bool) -> TeamView:
         last_progress=team.progress,
         usage=usage,
         worktree=worktree_of(state),
+        gate=gate_view(team.gate, state.start.rehearsal),
     )
 
 

@@ -20,6 +20,7 @@ from ...core.opening import Opening
 from ...core.placement import Placement, is_displaced, may_write
 from ..state.context import Caller, TeamContext
 from ..state.effects import Forget, TimeToLeave
+from ..state.gate_text import gate_text
 from ..state.inboxes import Reading
 from ..state.pending_calls import PendingCalls
 from ..state.prompt_text import compact_state
@@ -104,6 +105,7 @@ class TeamChildren:
         setup, name, converses = self._roles[role], caller.work_id or caller.member, self.converses(role)
         ticket = ticket_of(ctx.team.parts[task_id])
         known = task_id in state.tasks
+        prompt += gate_text(ctx.team.gate, role)
         turn = self._starter.begin(
             task_id,
             name,

@@ -1,11 +1,13 @@
 """Stall detection: noticing that nobody in a team can act."""
 
 from ....protocol.operator_views import Why
+from ....protocol.teams.gate import failures
 from ....protocol.teams.state import TeamState
 from ...core.outbox import Outbox
 from ...core.slots import SlotClient
 from ...semaphore.deadlock import EVERY_TICKET
 from ..state.effects import AskWhy, PendingCall
+from ..state.gate_text import how_it_ended
 from ..state.pending_calls import PendingCalls
 from ..tools.missions import unfinished
 
@@ -46,7 +48,8 @@ class Prospects:
 
 def stall_reason(team: TeamState) -> str:
     failed = [f"{m.name} has failed. {m.reason}" for m in team.members.values() if m.phase == "failed"]
+    refused = [f"The user's check {how_it_ended(each)}." for each in failures(team.gate.at_finish)]
     return (
-        " ".join([*failed[:3], *unfinished(team)])
+        " ".join([*failed[:3], *(unfinished(team) or refused)])
         or "No work is left, and the lead has not finished the team."
     )

@@ -1,10 +1,11 @@
 """What only a team's decisions ask of their actor, and the timers that they set."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, Literal, TypeAlias
 
 from ....protocol.base import Data, Json, Message
 from ....protocol.evidence import Check
+from ....protocol.teams.gate import CommandLines
 from ...core.effects import OwnEffect
 from .context import Result
 
@@ -25,6 +26,21 @@ class Execute(Data, frozen=True):
     """Gives the `Evidence`, and the stdout and stderr that its caller is shown."""
 
     check: Check
+    users: bool = False
+    """It is one of the user's checks, which secret files and deny rules do not bind."""
+
+
+class HashTests(Data, frozen=True):
+    """Gives a hash for each test file, by path."""
+
+    checks: CommandLines
+
+
+class CompareTests(Data, frozen=True):
+    """Gives a `ChangedTest` for each that differs from what `HashTests` gave."""
+
+    checks: CommandLines
+    before: dict[str, str]
 
 
 class Handle(Data, frozen=True):
@@ -74,10 +90,16 @@ class AskWhy(Data, frozen=True):
     ticket: str
 
 
-FileRequest: TypeAlias = Hash | Resolve | Execute | Handle
+class Until(Data, frozen=True):
+    """Gives nothing, once `holds` is true."""
+
+    holds: Callable[[], bool]
+
+
+FileRequest: TypeAlias = Hash | Resolve | Execute | Handle | HashTests | CompareTests
 CatalogRequest: TypeAlias = ListWorkflows | ReadWorkflow | VetWorkflow
 TeamIoRequest: TypeAlias = FileRequest | OpenTeamWorktree | SweepTeamWorktree
-PendingCall: TypeAlias = Generator[TeamIoRequest | CatalogRequest | AskWhy, Any, Result]
+PendingCall: TypeAlias = Generator[TeamIoRequest | CatalogRequest | AskWhy | Until, Any, Result]
 """A tool call that needs I/O, as a generator. Other decisions are made while it waits at a `yield`, so what
 it checked before one may no longer hold after it."""
 

@@ -8,7 +8,7 @@ from ....protocol.scripts import Fault
 from ....protocol.teams.plans import RUNTIME
 from ...core.io_waits import IoWaits
 from .context import Refused, Result, TeamContext
-from .effects import AskWhy, PendingCall
+from .effects import AskWhy, PendingCall, Until
 
 _HINTS = {
     "NO_SUCH_SCRIPT": "team_workflows lists the names.",
@@ -32,12 +32,20 @@ class PendingCalls:
         self._ctx = ctx
         self._io = io
         self.waiting: dict[int, _Waiting] = {}
+        self._conditions: dict[int, Until] = {}
 
     def start(self, steps: PendingCall, done: Callable[[Result], None], task_id: str | None = None) -> None:
         self._step(_Waiting(steps, self._ctx.signature, task_id, done), None, None)
 
     def _answered(self, answer: IoDone) -> None:
         self._step(self.waiting.pop(answer.call), answer.value, answer.fault)
+
+    def advance(self) -> None:
+        """Go on with the calls whose `Until` has come true."""
+        for call, until in list(self._conditions.items()):
+            if call not in self.waiting or until.holds():
+                del self._conditions[call]
+                self._io.done(IoDone(call))
 
     def drop(self, task_id: str | None = None) -> None:
         """Cancel the pending calls of one child, or all."""
@@ -64,6 +72,8 @@ class PendingCalls:
             if isinstance(request, AskWhy):
                 call = self._io.expect(self._answered)
                 ctx.out.do(Explain(ctx.out.state.run_id, request.ticket, call))
+            elif isinstance(request, Until):
+                self._conditions[call := self._io.expect(self._answered)] = request
             else:
                 call = self._io.start(request, self._answered)
             self.waiting[call] = waiting

@@ -113,12 +113,23 @@ def unfinished(team: TeamState) -> list[str]:
     return [*lines[:_LISTED], f"And {len(lines) - _LISTED} more."] if len(lines) > _LISTED else lines
 
 
-def finish(ctx: TeamContext, args: a.FinishArgs, refuse_unread: Callable[[], None]) -> PendingCall:
+def finish(
+    ctx: TeamContext,
+    args: a.FinishArgs,
+    refuse_unread: Callable[[], None],
+    pass_gate: Callable[[Callable[[], None]], PendingCall],
+) -> PendingCall:
     team = ctx.team
     _refuse_to_finish(team)
     yield from refresh(ctx, team.works.values())
-    _refuse_to_finish(team)
-    refuse_unread()
+
+    def refuse_unfinished() -> None:
+        _refuse_to_finish(team)
+        refuse_unread()
+
+    refuse_unfinished()
+    yield from pass_gate(refuse_unfinished)
+    refuse_unfinished()
     ctx.record(f.TeamFinished(args.summary))
     return {"turn_over": True}
 
