@@ -1,0 +1,1 @@
+"""The parts of `quality.py`. A trial is one approach's go at one exercise."""
