@@ -116,7 +116,9 @@ async def _value(wiring: Wiring, request: FileRequest, access: Access) -> object
         case Execute(check, users):
             access = access.for_script() if users else access
             async with wiring.check_turns:
-                return await wiring.run_check(check, access, "", wiring.settings.execution.max_output_bytes)
+                return await wiring.run_check(
+                    check, access, "", stream_bytes=wiring.settings.execution.max_output_bytes
+                )
         case Handle():
             return await asyncio.to_thread(
                 materialize,

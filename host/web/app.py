@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shlex
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -170,6 +171,8 @@ def _catalog(context: WebContext) -> dict[str, object]:
         "maxCost": settings.max_cost,
         "maxTokens": settings.max_tokens,
         "batch": settings.batch,
+        "checks": [*map(shlex.join, settings.checks)],
+        "isolated": settings.isolated,
         "currency": settings.cost_currency,
     }
     return {"entries": found.entries, "truncated": found.truncated, "defaults": defaults}

@@ -39,6 +39,8 @@ class StartRunBody(TermsBody, frozen=True, kw_only=True):
 
 class StartTeamBody(TermsBody, frozen=True, kw_only=True):
     goal: Text
+    checks: tuple[Text | tuple[str, ...], ...] | None = None
+    isolated: bool | None = None
 
 
 class ResumeBody(Limits, frozen=True):

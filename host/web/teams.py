@@ -13,6 +13,7 @@ from ...protocol.errors import BadInput, HostGone, suggest
 from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
 from ...protocol.teams.events import Phase
+from ...protocol.teams.gate import GateView
 from ...protocol.teams.plans import Dependency, Scope
 from ...protocol.teams.view import MemberView, MissionView, TeamView, WorkView
 from ...protocol.teams.waits import QUEUED, WorkState
@@ -72,6 +73,8 @@ class TeamDetail(Data, frozen=True):
     works: Page[WorkRow]
     findings: dict[str, int]
     errors: int
+    gate: GateView | None = None
+    worktree: str | None = None
 
 
 class MemberDetail(Data, frozen=True):
@@ -91,6 +94,8 @@ def team(context: WebContext, run_id: str, query: TeamQuery) -> TeamDetail:
         _works(run_id, view.works, query),
         {kind: len(found) for kind, found in view.findings.items()},
         len(view.errors),
+        gate=view.gate,
+        worktree=view.worktree,
     )
 
 

@@ -93,6 +93,8 @@ function Start({ title, kind, clear, children }) {
       maxCost: given.maxCost && Number(given.maxCost),
       maxTokens: given.maxTokens && Number(given.maxTokens),
       batch: given.batch && given.batch === "yes",
+      checks: given.checks?.split("\n").filter((line) => line.trim()),
+      isolated: given.isolated && given.isolated === "yes",
     };
     try {
       setSlip();
@@ -185,6 +187,24 @@ const Terms = ({ kind, defaults, typed, change }) => (
           <option value="yes">in batches: half price, and up to a day each</option>
         </select>
       </label>
+    )}
+    {kind === "team" && (
+      <>
+        <label class="wide">
+          <span>
+            Your checks{" "}
+            <small class="dim">one a line, such as pytest -q. They must pass before it finishes</small>
+          </span>
+          <textarea name="checks" rows="1" class="mono" value={typed.checks ?? defaults.checks.join("\n")} />
+        </label>
+        <label class="wide">
+          <span>It works in</span>
+          <select name="isolated" value={typed.isolated ?? (defaults.isolated ? "yes" : "no")}>
+            <option value="no">your checkout</option>
+            <option value="yes">a worktree of its own, for you to merge</option>
+          </select>
+        </label>
+      </>
     )}
     <label class="wide">
       <span>

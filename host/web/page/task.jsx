@@ -276,7 +276,7 @@ function Proof({ detail: { verification, events, workId, runId, task, replayedFr
 const lineTone = (line) =>
   /^(diff |@@|\+\+\+|---|index )/.test(line) ? "place" : { "+": "added", "-": "removed" }[line[0]];
 
-function Diff({ parts, live }) {
+export function Diff({ parts, live }) {
   const [offset, setOffset] = useState(0);
   const [files, setFiles] = useState(FILES);
   return (

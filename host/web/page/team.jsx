@@ -1,5 +1,6 @@
 // One team: its members and leaves, work by state, dependencies, missions, findings, errors and cost.
 import { useKept } from "./layout.js";
+import { Gate, GateNotice } from "./gate.jsx";
 import { Graph } from "./graph.jsx";
 import { Log } from "./log.jsx";
 import {
@@ -20,6 +21,7 @@ import {
 import { Results } from "./results.jsx";
 import { at, useRead } from "./server.js";
 import { Standing } from "./standing.jsx";
+import { Diff } from "./task.jsx";
 import { Timeline } from "./timeline.jsx";
 import { Usage } from "./usage.jsx";
 import { clock, cost, count, isOver, number, stateOf } from "./words.js";
@@ -72,12 +74,15 @@ export function Team({ id, tab = "members" }) {
                     {team.goal}
                   </p>
                   {team.summary && <Notice tone="good">{team.summary}</Notice>}
+                  {team.gate && <GateNotice id={id} gate={team.gate} />}
                   <Tabs
                     base={["team", id]}
                     current={tab}
                     tabs={[
                       ["members", "Members", team.members.length],
                       ["work", "Work", team.works.total],
+                      ...(team.gate ? [["checks", "Your checks"]] : []),
+                      ...(team.worktree ? [["diff", "Diff"]] : []),
                       ["graph", "Dependencies"],
                       ["missions", "Missions", team.missions.length],
                       ["findings", "Findings"],
@@ -110,6 +115,10 @@ function Tab({ tab, id, team, rehearsal }) {
   switch (tab) {
     case "work":
       return <Board id={id} team={team} rehearsal={rehearsal} />;
+    case "checks":
+      return team.gate ? <Gate gate={team.gate} /> : <Empty>You gave this team no checks.</Empty>;
+    case "diff":
+      return <Diff key={team.summary} parts={["runs", id, "tasks", "checkout"]} live={!team.summary} />;
     case "graph":
       return <Graph id={id} works={team.works.items} />;
     case "missions":
