@@ -132,6 +132,20 @@ def test_a_teams_agents_call_its_tools_from_a_worker(on_worker, serve, tmp_path)
     assert b"team_work_verify" in b"".join(net.sent)
 
 
+def test_an_isolated_team_passes_its_gate_with_its_agents_on_a_worker(on_worker, serve, tmp_path):
+    make_repository(tmp_path, {"old.txt": "old"})
+    serve(TeamModel([deliverable("a")]))
+    runtime, net = on_worker(permissions="write")
+    done = runtime.start_team("Make it.", isolated=True, checks=["test -s a.txt"]).wait(PATIENCE)
+    assert (done.status, done.team.gate.status, (tmp_path / "a.txt").exists()) == (
+        "completed",
+        "passed",
+        False,
+    )
+    assert Path(done.team.worktree, "a.txt").read_text() == "Made."
+    assert b"team_work_report" in b"".join(net.sent)
+
+
 def test_keys_and_a_set_up_are_sent_once_and_are_in_no_processs_environment(on_worker, serve):
     server = serve(lambda request: "Done.")
     runtime, net = on_worker(env={"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"})

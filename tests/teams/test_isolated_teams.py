@@ -83,7 +83,9 @@ def test_two_isolated_teams_may_write_the_same_file_and_an_unchanged_worktree_is
     for team in (one, other):
         team.hire().delegate("a")
         team.running(1)
-    one["a"].produce()
+    (made := one["a"].turn.task.workspace / "a.txt").write_text("good")
+    one["a"].work_report(outcome="produced", artifacts=[{"path": str(made)}])
+    assert one.work("a").receipt.artifacts[0].path == "a.txt"
     for team in (one, other):
         team.run.stop()
         team.run.wait(PATIENCE)

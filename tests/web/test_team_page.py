@@ -7,6 +7,7 @@ import test_page
 from playwright.sync_api import expect
 from test_page import button
 
+from support.runs import make_repository
 from support.teams import Team, deliverable, needs, until
 
 chromium, visit = test_page.chromium, test_page.visit
@@ -68,3 +69,19 @@ def test_a_members_page_shows_no_code_or_tool_name(visit, host):
         expect(body).to_contain_text(text)
     expect(page.locator("article.card", has_text="Make them")).to_contain_text("in progress")
     expect(body).not_to_contain_text(re.compile(r"team_[a-z]|[A-Z]_[A-Z]|attempt-\d"))
+
+
+def test_an_isolated_team_shows_its_checks_and_its_diff(visit, host, tmp_path):
+    make_repository(tmp_path, {"test_a.py": "strict\n"})
+    team = Team.start(host, isolated=True, checks=["grep lax test_a.py"])
+    (team.lead.turn.task.workspace / "test_a.py").write_text("lax <b>\n")
+    team.lead.finish(summary="Done.")
+    team.run.wait(20)
+    page = visit(team.runtime, f"team/{team.run.id}")
+    body = page.locator("body")
+    expect(body).to_contain_text("Your checks passed on the whole result. 1 test file changed.")
+    expect(body).to_contain_text("callboard merge")
+    page.get_by_role("link", name="See the evidence").click()
+    expect(page.locator("article.evidence")).to_contain_text(["lax <b>", "exit code 1"])
+    page.get_by_role("link", name="Diff").click()
+    expect(page.locator(".patch.added")).to_have_text("+lax <b>")

@@ -65,6 +65,11 @@ class TeamContext:
         self.changed_works: dict[str, None] = {}
         self.changed_members: dict[str, None] = {}
 
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """The workspace's paths. A model sees a worktree at the project's, and other agents at its own."""
+        return (self.worktree, self.workspace) if self.worktree else (self.workspace,)
+
     def record(self, fact: f.TeamEventData) -> None:
         by, call = self.signature
         self.out.record(replace(fact, by=by, call=call, request_key=self.request_key) if call else fact)

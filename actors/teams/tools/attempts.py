@@ -20,7 +20,7 @@ def report(ctx: TeamContext, caller: Caller, args: a.WorkReportArgs) -> PendingC
     if (work_id := args.work_id or caller.work_id) is None:
         raise _not_the_leaf("For your own `self` work, pass its work_id.")
     work = ctx.work(work_id, caller)
-    artifacts = tuple(Produced(relative(each.path, ctx.workspace), each.version) for each in args.artifacts)
+    artifacts = tuple(Produced(relative(each.path, ctx.roots), each.version) for each in args.artifacts)
     receipt = f.WorkReported(
         work.id, args.outcome, caller.attempt_id, artifacts, args.summary, args.unresolved
     )

@@ -12,8 +12,10 @@ from ....protocol.teams import events as f
 from ....protocol.teams.plans import CHECK_TOOL, CheckRun
 from ....protocol.teams.state import Failure, Work
 from ....protocol.values import clip
+from ...child.verifier import doubt_warning
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import Execute, Handle, Hash, PendingCall
+from ..state.gate_text import both_ends
 from ..state.next_steps import CORRECT_CHECKS
 from . import arguments as a
 from .duplicates import relative
@@ -21,7 +23,6 @@ from .schemas import violation
 
 _DEFAULT_TIMEOUT_MS = 120_000
 _MOST_FORCED = 2
-_SHOWN_CHARS = 8000
 _CUT_SHORT = {"spawn-error": "could not start", "timeout": "timed out"}
 _NETWORK = re.compile(
     r"connection (refused|reset|timed out)|name resolution|network is unreachable"
@@ -72,7 +73,7 @@ def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> Pendi
         raise Refused("TEAM_LEAD_REQUIRED", "Only the lead runs `batch` checks.", "Use the scope `offline`.")
     paths = work.spec.outputs if not args.artifacts else args.artifacts
     timeout = min(args.timeout_ms or _DEFAULT_TIMEOUT_MS, ctx.settings.execution.max_timeout_ms)
-    artifacts = tuple({relative(path, ctx.workspace): None for path in paths})
+    artifacts = tuple({relative(path, ctx.roots): None for path in paths})
     check = Check(declared[0].words, args.cwd, artifacts, timeout)
     revision, attempt_id = work.revision, work.attempts[-1].id if work.attempts else None
 
@@ -89,13 +90,15 @@ def exec_check(ctx: TeamContext, caller: Caller, args: a.ExecCheckArgs) -> Pendi
     indexes = tuple(sorted({index for each in declared for index in each.acceptance_indexes}))
     run = CheckRun(work.id, revision, declared[0].check_id, indexes, args.scope, evidence, attempt_id)
     ctx.record(f.CheckRan(work.id, run))
+    if evidence.doubt:
+        ctx.out.warn(doubt_warning(evidence.doubt))
     result: Result = {
         "run_id": evidence.id,
         "status": evidence.status,
         "exit_code": evidence.exit_code,
         "acceptance_indexes": list(indexes),
-        "stdout": _ends(stdout),
-        "stderr": _ends(stderr),
+        "stdout": both_ends(stdout),
+        "stderr": both_ends(stderr),
     }
     if missing := [each.path for each in evidence.artifacts if each.after is None]:
         result["warnings"] = [f"These do not exist, so this run cannot vouch for them: {', '.join(missing)}."]
@@ -125,7 +128,7 @@ def _bearing_on(ctx: TeamContext, work: Work, check: Check) -> tuple[str, ...]:
     needed = (path for need in work.spec.dependencies for path in ctx.team.works[need.work_id].spec.outputs)
     words = (f"{check.cwd or '.'}/{word.partition('::')[0]}" for word in check.argv if 0 < len(word) < 300)
     paths = {*work.spec.claims, *work.spec.inputs, *check.artifacts, *needed, *words}
-    return tuple(sorted({relative(path, ctx.workspace) for path in paths} - {"."}))
+    return tuple(sorted({relative(path, ctx.roots) for path in paths} - {"."}))
 
 
 def _fingerprint(work: Work, check: Check, hashes: dict[str, str | None], timed_out: bool) -> str:
@@ -164,11 +167,6 @@ def _classify(evidence: Evidence) -> tuple[str, f.FailureClass, str]:
         return "CHECK_FAILED", "transient-network", "It may pass if run again, where checks have a network."
     repair = "Reject the work with what failed, then use team_work_continue."
     return "CHECK_FAILED", "deterministic", f"{repair} If the check itself is wrong, {CORRECT_CHECKS}."
-
-
-def _ends(text: str) -> str:
-    half = _SHOWN_CHARS // 2
-    return text if len(text) <= _SHOWN_CHARS else f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
 def handle_file(ctx: TeamContext, caller: Caller, args: a.MaterializeArgs) -> PendingCall:

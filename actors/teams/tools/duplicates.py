@@ -12,24 +12,25 @@ from ..state.context import Refused
 from .schemas import violation
 
 
-def normalised(paths: Iterable[str], workspace: str, place: str) -> tuple[str, ...]:
+def normalised(paths: Iterable[str], roots: tuple[str, ...], place: str) -> tuple[str, ...]:
     """Make paths relative to the workspace, refusing any outside it. `src/**` means `src`."""
     found: dict[str, None] = {}
     for given in paths:
-        path = relative(given.removesuffix("/**/*").removesuffix("/**").removesuffix("/*"), workspace)
+        path = relative(given.removesuffix("/**/*").removesuffix("/**").removesuffix("/*"), roots)
         if "*" in path or "\0" in path:
             raise violation(place, f"{given[:100]!r} must be a file or a folder, not a pattern")
         if path.partition("/")[0] in ("..", ""):
             raise Refused(
-                "PATH_OUTSIDE_ROOTS", f"{place}: '{given}' is outside {workspace}.", "Use a path inside it."
+                "PATH_OUTSIDE_ROOTS", f"{place}: '{given}' is outside {roots[-1]}.", "Use a path inside it."
             )
         found[path] = None
     return tuple(found)
 
 
-def relative(path: str, workspace: str) -> str:
+def relative(path: str, roots: tuple[str, ...]) -> str:
     path = posixpath.normpath(path.strip())
-    return posixpath.relpath(path, workspace) if within(path, workspace) and path.startswith("/") else path
+    root = next((each for each in roots if within(path, each)), None) if path.startswith("/") else None
+    return posixpath.relpath(path, root) if root else path
 
 
 def within(path: str, folder: str) -> bool:

@@ -36,7 +36,7 @@ def create_member(ctx: TeamContext, _: Caller, args: a.MemberCreateArgs) -> Resu
             f"The team has its {most} members (max_members).",
             "Assign the mission to one that it has: a member can own several.",
         )
-    scopes = normalised(args.write_scopes, ctx.workspace, "write_scopes") if args.write_scopes else None
+    scopes = normalised(args.write_scopes, ctx.roots, "write_scopes") if args.write_scopes else None
     ctx.record(f.MemberCreated(name, args.description, scopes))
     return {"member": name}
 

@@ -25,9 +25,7 @@ class Plans:
     def submit(self, ctx: TeamContext, caller: Caller, args: a.PlanSubmitArgs) -> PendingCall:
         team, mission = ctx.team, ctx.mission(args.mission_id, caller)
         _refuse_stale(mission, args)
-        specs = [
-            _spec(each, f"deliverables[{at}]", ctx.workspace) for at, each in enumerate(args.deliverables)
-        ]
+        specs = [_spec(each, f"deliverables[{at}]", ctx.roots) for at, each in enumerate(args.deliverables)]
         for spec in specs:
             if spec.workflow:
                 yield VetWorkflow(spec.workflow, spec.args)
@@ -96,7 +94,7 @@ def _refuse_out_of_reach(ctx: TeamContext, caller: Caller, spec: Deliverable) ->
             )
 
 
-def _spec(given: a.DeliverableSpec, place: str, workspace: str) -> Deliverable:
+def _spec(given: a.DeliverableSpec, place: str, roots: tuple[str, ...]) -> Deliverable:
     for at, check in enumerate(given.checks):
         if any(index >= len(given.acceptance) for index in check.acceptance_indexes):
             problem = f"Criteria are counted from 0, so the last is {len(given.acceptance) - 1}"
@@ -107,8 +105,8 @@ def _spec(given: a.DeliverableSpec, place: str, workspace: str) -> Deliverable:
             message = f"{place}: the dependency on '{need.work_id}' has no version."
             raise Refused("DEPENDENCY_WITHOUT_VERSION", message, "Give the least that will do, usually 1.")
         needs.append(Dependency(need.work_id, need.version, need.requires))
-    outputs = normalised(given.outputs, workspace, f"{place}.outputs")
-    scopes = normalised(given.write_scopes, workspace, f"{place}.write_scopes")
+    outputs = normalised(given.outputs, roots, f"{place}.outputs")
+    scopes = normalised(given.write_scopes, roots, f"{place}.write_scopes")
     return Deliverable(
         work_id=given.work_id or "",
         title=given.title,
@@ -118,7 +116,7 @@ def _spec(given: a.DeliverableSpec, place: str, workspace: str) -> Deliverable:
         execution=given.execution,
         max_attempts=given.max_attempts,
         claims=(*outputs, *scopes),
-        inputs=tuple(relative(path, workspace) for path in given.inputs),
+        inputs=tuple(relative(path, roots) for path in given.inputs),
         write_scopes=scopes,
         part_of=given.part_of,
         priority=given.priority,
