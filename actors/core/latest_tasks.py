@@ -45,14 +45,14 @@ class LatestTasks:
         self.reached_end = False
         """Whether the script has had all its tasks, in the last run or in the one that it corrects."""
         self._checks: dict[int, list[Json]] = {}
-        self._rehearsal = self._completed = self._corrects = False
+        self._rehearsal = self.completed = self._corrects = False
 
     def begin_run(self, rehearsal: bool) -> None:
         """A real run keeps nothing of a rehearsal."""
         if rehearsal != self._rehearsal:
             self.by_name, self.checks, self.reached_end = {}, {}, False
         self._rehearsal, self._checks = rehearsal, {}
-        self._completed = self._corrects = False
+        self.completed = self._corrects = False
 
     def see(self, record: StoredEvent) -> None:
         match fact := record.fact:
@@ -61,7 +61,7 @@ class LatestTasks:
             case events.TasksPaired():
                 self._corrects = True
             case events.RunCompleted():
-                self._completed = True
+                self.completed = True
             case events.Replied(value={"evidenceId": str()}):
                 self._checks.setdefault(fact.call.digest, []).append(fact.value)
             case _:
@@ -70,11 +70,11 @@ class LatestTasks:
     def add_run(self, tasks: Iterable[AskedTask]) -> None:
         """Take the tasks of the run whose events were just seen. An unfinished run leaves older ones."""
         self.checks |= self._checks
-        self.reached_end = self._completed or (self._corrects and self.reached_end)
+        self.reached_end = self.completed or (self._corrects and self.reached_end)
         new: dict[str, list[AskedTask]] = {}
         for task in sorted(tasks, key=lambda task: task.call):
             new.setdefault(task.name, []).append(task)
-        if self._completed:
+        if self.completed:
             self.by_name = new
             return
         for name, asked in new.items():

@@ -214,6 +214,20 @@ class Memo:
         left = self._unfinished.get(cache_key)
         return left if left and (left.entries or left.batched) else None
 
+    def batch_answers(self, last_run_id: str | None) -> dict[str, str]:
+        """By key, the names of the tasks whose answers are in an open batch, or came to that run unused."""
+        sent = {id for batch in self.batches.values() for id in batch.requests}
+        return {
+            key: left.name
+            for key, left in self._unfinished.items()
+            if left.task_id in sent
+            or (
+                last_run_id == (left.answered_in or left.run_id)
+                and left.entries
+                and left.entries[-1].collected
+            )
+        }
+
     @property
     def awaits_approvals(self) -> bool:
         """Whether a tool call was waiting for approval when an earlier run ended."""

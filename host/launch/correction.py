@@ -74,6 +74,7 @@ def plan_correction(
 
     others = [call for call in memo.calls if not is_chosen(call)]
     unpaired = [call for call in others if call.result is None]
+    _refuse_losing_batch_answers(opening, unpaired)
     waiting = [] if memo.reached_end else unpaired
     opening.memo.pair(
         TasksPaired(
@@ -95,6 +96,23 @@ def plan_correction(
         [call.result for call in others if call.result],
         [call.name for call in waiting],
     )
+
+
+def _refuse_losing_batch_answers(opening: Opening, unpaired: list[PairedCall]) -> None:
+    """A batch's answer is no result yet, so only the very same request can take it over."""
+    memo, earlier = opening.memo, opening.launch.ancestors
+    if not earlier:
+        return
+    # What a completed run left unused, its script did not want.
+    paid = memo.batch_answers(None if memo.latest and memo.latest.completed else earlier[-1])
+    asked = {call.key for call in unpaired}
+    if lost := [name for key, name in paid.items() if key not in asked]:
+        raise BadInput(
+            "BATCH_NOT_COLLECTED",
+            f"--only would lose the answers that a batch has, or is making, for {_listed(lost)}, and they"
+            f" would be paid for again. First finish them with `callboard resume {earlier[-1]} --stored`."
+            " Or select them too, to give those answers up.",
+        )
 
 
 def _unpaired(memo: PairingMemo, calls: list[PairedCall]) -> Iterable[str]:

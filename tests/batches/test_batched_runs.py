@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+from callboard import BadInput
 from callboard.actors.runs.batches import following, gathering
 from callboard.agents.model.batch import api
 from callboard.protocol.views.audit import audit
@@ -386,3 +387,28 @@ def test_a_task_with_a_background_command_goes_on_directly(provider, batched, tm
     assert (done.result, sizes(server)) == (["True", "Done."], [2, 1, 1])
     assert not running(int((tmp_path / "pid").read_text()))
     assert "at the full price" in " ".join(done.warnings)
+
+
+@pytest.mark.parametrize("batch", ["open", "collected"])
+def test_a_correction_never_loses_a_batchs_answers(provider, batched, tmp_path, batch):
+    def script(first, rest):
+        body = f"""return [await agent('{first}', {{label: 'first', agentType: 'echo'}}),
+            ...await parallel(['a', 'b'].map(label => () => agent('{rest} ' + label, {{label}})))]"""
+        (file := tmp_path / "flow.js").write_text(dialect(body))
+        return file
+
+    server, runtime = provider(hold=True), batched()
+    wait_for_event(run := runtime.start(script("one", "old")), "batch-created")
+    runtime.close()
+    server.release()
+    runtime = batched()
+    if batch == "collected":
+        runtime.get(run.id).stop()
+        assert runtime.get(run.id).wait(PATIENCE).cost.token_usage == 30
+    with pytest.raises(BadInput, match=f"for 'b', .* resume {run.id} --stored") as refusal:
+        runtime.resume(run.id, script=script("two", "new"), only=["first", "a"])
+    assert (refusal.value.code, len(runtime.runs())) == ("BATCH_NOT_COLLECTED", 1)
+    if batch == "open":
+        completed(runtime.resume(run.id, stored=True))
+    done = runtime.resume(run.id, script=script("two", "new" if batch == "open" else "old"), only=["first"])
+    assert (completed(done).result, sizes(server)) == (["two", "OLD A", "OLD B"], [2])
