@@ -273,10 +273,13 @@ def test_a_fork_takes_only_too_and_keeps_an_earlier_correction(job):
     assert [each.name for each in job.runtime.compare(source.run_id, done.run_id).changed] == ["row b"]
 
 
-def test_a_merge_takes_the_corrected_edits_and_not_those_that_they_replace(host, tmp_path):
+@pytest.mark.parametrize("flag", ["only", "redo"])
+@pytest.mark.parametrize("command", ["resume", "fork"])
+def test_a_merge_takes_the_corrected_edits_and_not_those_that_they_replace(host, tmp_path, command, flag):
     def edit(task):
-        (task.workspace / f"{task.prompt.replace(' ', '-')}.txt").write_text("x")
-        return task.prompt.split()[0]
+        prompt = task.prompt.replace("old", "new") if runtime.runs()[1:] else task.prompt
+        (task.workspace / f"{prompt.replace(' ', '-')}.txt").write_text("x")
+        return prompt.split()[0]
 
     def script(verb):
         body = f"""const one = (label, prompt) => agent(prompt, {{label, isolation: 'worktree'}})
@@ -286,11 +289,13 @@ def test_a_merge_takes_the_corrected_edits_and_not_those_that_they_replace(host,
 
     commit(tmp_path, {"README": ""})
     runtime = host({"edit": edit}, default_agent="edit", permissions="write")
-    runtime.start(script("old")).wait(PATIENCE)
-    run_id = runtime.resume("last", script=script("new"), only=["b"]).wait(PATIENCE).run_id
+    first = runtime.start(script("old")).wait(PATIENCE).run_id
+    changed = script("new" if flag == "only" else "old")
+    run_id = getattr(runtime, command)("last", script=changed, **{flag: ["b"]}).wait(PATIENCE).run_id
     reader, wanted = Reader(runtime.root), ["new-b.txt", "new-c.txt", "old-a.txt"]
     assert sorted(each.files[0].path for each, _ in diff(reader, run_id, None, binary=False)) == wanted
-    assert [each.status for each in merge(reader, run_id, None).skipped] == ["replaced"] * 2
+    skipped = [each.status for each in merge(reader, run_id, None).skipped]
+    assert skipped == (["replaced"] * 2 if command == "resume" else [])
     assert sorted(path.name for path in tmp_path.glob("*.txt")) == wanted
-    assert merge(reader, run_id, "task-2").ok
+    assert merge(reader, run_id if command == "resume" else first, "task-2").ok
     assert (tmp_path / "old-b.txt").exists()

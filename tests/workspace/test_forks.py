@@ -367,3 +367,24 @@ def test_files_that_were_not_recorded_are_not_rewound(host, tmp_path):
     assert refusal(before="second") == refusal(redo=["second"]) == "FILES_NOT_RECORDED"
     assert ended(runtime.fork(run.id, args={"second": "other"})).result[1] == "one two three"
     assert (len(runtime.runs()), files_in(tmp_path)["log.txt"]) == (2, "one\ntwo\nthree\n")
+
+
+@pytest.mark.parametrize("hosted", [True, False], ids=["live", "no host"])
+def test_a_paused_run_is_forked_and_stays_paused(host, gate, project, hosted):
+    script = dialect("""
+        await agent('one')
+        await agent('wait', {agentType: 'gate', readOnly: true})
+        return agent(args)""")
+    settings = {"agents": {"append": append}, "default_agent": "append", "permissions": "write"}
+    run = (runtime := host(**settings)).start(source=script, args="two")
+    gate.wait_for(1)
+    run.pause()
+    gate.open()
+    wait_for_event(run, "agent-completed", 2)
+    if not hosted:
+        runtime.close()
+        runtime = host(**settings)
+    ended(fork := runtime.fork(run.id, args="other"))
+    assert (ran(fork), files_in(project)["log.txt"]) == (["other"], "one\n")
+    assert runtime.get(run.id).snapshot().status == "paused"
+    assert (ended(runtime.resume(run.id)).result, files_in(project)["log.txt"]) == ("one", "one\ntwo\n")
