@@ -74,6 +74,73 @@ class ProjectFiles:
         return set(os.listdir(real))
 
 
+class RepositoryFiles:
+    """`ProjectFiles` that also reach the rest of the workspace's repository, by names that begin with `../`.
+
+    A name in the workspace still cannot lead out of it. The rules on closed files hold outside both as they
+    are and as if written at the repository's top.
+    """
+
+    def __init__(self, access: Access) -> None:
+        self._inner = self._outer = project_files(access)
+        self._bounds = bounds = Bounds(access)
+        top = access.worktree.path if access.worktree else _repository_top(bounds.top)
+        self._path = os.path.relpath(bounds.top, top)
+        self.folders_above = ["/".join([".."] * n) for n in range(len(Path(self._path).parts), 0, -1)]
+        """Outermost first."""
+        if self.folders_above:
+            root = access.data_root and os.path.join(bounds.top, access.data_root)
+            self._outer = project_files(replace(access, workspace=top, data_root=root))
+
+    def leads_to(self, name: str) -> str | None:
+        """The name with its links followed, even out of the workspace."""
+        with suppress(Refusal):
+            return os.path.relpath(
+                f"/{self._outer.resolve(os.path.join(self._path, name))}", f"/{self._path}"
+            )
+        return None
+
+    def resolve(self, name: str) -> str:
+        files, there = self._route(name)
+        if files is self._inner:
+            return files.resolve(there)
+        real = os.path.relpath(f"/{files.resolve(there)}", f"/{self._path}")
+        for each in (name, real):
+            path = os.path.normpath(os.path.join(self._bounds.project, each))
+            if reason := self._bounds.closed.why_unreadable(path):
+                raise Refusal("PATH_CLOSED", f"'{name}' is closed to agents: {reason}")
+        return real
+
+    def read(self, name: str) -> bytes:
+        self.resolve(name)
+        files, there = self._route(name)
+        return files.read(there)
+
+    def is_file(self, name: str) -> bool:
+        files, there = self._route(name)
+        return files.is_file(there)
+
+    def entries(self, folder: str) -> list[str]:
+        files, there = self._route(folder)
+        return files.entries(there)
+
+    def _route(self, name: str) -> tuple[ProjectFiles, str]:
+        whole = os.path.normpath(os.path.join(self._bounds.project, name))
+        if not self.folders_above or Path(whole).is_relative_to(self._bounds.project):
+            return self._inner, name
+        return self._outer, os.path.join(self._path, name)
+
+
+def _repository_top(folder: str) -> str:
+    """The folder itself if it is in no repository. Git is asked only if there may be one above."""
+    here = Path(folder)
+    if not os.path.lexists(here / ".git") and any(os.path.lexists(each / ".git") for each in here.parents):
+        with suppress(Refusal):
+            if here.is_relative_to(top := Git.around(folder).top):
+                return str(top)
+    return folder
+
+
 class _Commit:
     """A commit's files, by the absolute paths that they would have in the checkout."""
 

@@ -1,4 +1,4 @@
-"""Loads the instructions in one folder of a project: AGENTS.md, CLAUDE.md, rules and their imports."""
+"""Loads the instructions for one folder of a project: AGENTS.md, CLAUDE.md, rules and their imports."""
 
 import asyncio
 import functools
@@ -18,7 +18,7 @@ from ...sandbox.files.paths import as_lines, text_only
 from ...sandbox.files.protected import protected_name
 from ...sandbox.git.plumbing import Git
 from . import front_matter
-from .files import project_files
+from .files import RepositoryFiles
 from .instruction_text import imports_in, without_repeats
 
 MAX_FILE_CHARS = 40_000
@@ -56,7 +56,8 @@ def instruction_paths(workspace: str) -> set[str]:
         top = (checkout := Git.around(workspace)).top
         patterns = (f":(glob)**/{name}" for name in (*_NAMES, ".claude/rules/**"))
         listed = checkout.fields("ls-files", "-co", "--exclude-standard", "--", *patterns)
-    folders = {(), real.relative_to(top).parts}
+    inside = real.relative_to(top).parts
+    folders = {inside[:depth] for depth in range(len(inside) + 1)}
     folders.update(tuple(takewhile(lambda part: part != ".claude", name.split("/")[:-1])) for name in listed)
     loaders = [_InstructionLoader(Access(str(top), "read"), "/".join(parts)) for parts in folders]
     for loader in loaders:
@@ -70,8 +71,10 @@ def _recent(access: Access, folder: str, _when: object) -> FolderInstructions:
 
 
 class _InstructionLoader:
+    """The workspace's top, "", comes with the folders above it in its repository."""
+
     def __init__(self, access: Access, folder: str) -> None:
-        self._files, self._folder = project_files(access), folder
+        self._files, self._folder = RepositoryFiles(access), folder
         self._warnings: list[str] = []
         self.paths: set[str] = set()
         """Those that `load` read, and those that imports name, even if no file is there."""
@@ -80,12 +83,27 @@ class _InstructionLoader:
         seen: set[str] = set()
         always: list[tuple[str, str]] = []
         earlier: tuple[str, ...] = ()
-        for name in (os.path.join(self._folder, each) for each in _NAMES):
-            if self._files.is_file(name) and (found := self._read(name, seen)):
-                always.append((found[0], without_repeats(found[1], earlier)))
-                earlier += (found[1],)
-        scoped: list[tuple[tuple[str, str], tuple[str, ...]]] = []
-        for name in self._rule_files():
+        scoped: list[tuple[tuple[str, str], str, tuple[str, ...]]] = []
+        for folder in [self._folder] if self._folder else [*self._files.folders_above, ""]:
+            for name in (os.path.join(folder, each) for each in _NAMES):
+                if self._files.is_file(name) and (found := self._read(name, seen)):
+                    always.append((found[0], without_repeats(found[1], earlier)))
+                    earlier += (found[1],)
+            for rule, paths in self._rules(folder, seen):
+                if paths:
+                    # If a file that always applies imports it, it always applies too.
+                    seen.remove(rule[0])
+                    scoped.append((rule, folder, paths))
+                else:
+                    always.append(rule)
+        files = list(self._with_imports(always, seen, self._folder))
+        for rule, folder, paths in scoped:
+            files += self._with_imports([rule], {*seen, rule[0]}, folder, paths)
+        return FolderInstructions(tuple(files), tuple(dict.fromkeys(self._warnings)))
+
+    def _rules(self, folder: str, seen: set[str]) -> Iterator[tuple[tuple[str, str], tuple[str, ...]]]:
+        """Each rule's name and text, with its `paths`."""
+        for name in self._rule_files(folder):
             if found := self._read(name, seen):
                 try:
                     rule = front_matter.parse(found[1])
@@ -93,19 +111,10 @@ class _InstructionLoader:
                 except ValueError as error:
                     self._skip(name, plain_problem(error))
                     continue
-                if paths:
-                    # If a file that always applies imports it, it always applies too.
-                    seen.remove(found[0])
-                    scoped.append(((found[0], rule.body.strip()), paths))
-                else:
-                    always.append((found[0], rule.body.strip()))
-        files = list(self._with_imports(always, seen))
-        for rule, paths in scoped:
-            files += self._with_imports([rule], {*seen, rule[0]}, paths)
-        return FolderInstructions(tuple(files), tuple(dict.fromkeys(self._warnings)))
+                yield (found[0], rule.body.strip()), paths
 
     def _with_imports(
-        self, first: Iterable[tuple[str, str]], seen: set[str], paths: tuple[str, ...] = ()
+        self, first: Iterable[tuple[str, str]], seen: set[str], folder: str, paths: tuple[str, ...] = ()
     ) -> Iterator[InstructionFile]:
         """Breadth first, so that it is the furthest imports that find no room."""
         pending, room = deque((name, text, 0) for name, text in first), MAX_TOTAL_CHARS
@@ -119,7 +128,7 @@ class _InstructionLoader:
             room -= len(text)
             targets = {each: self._target(name, each) for each in imports_in(text)}
             for target in filter(None, targets.values()) if hops < _MAX_HOPS else ():
-                if found := self._read(target, seen):
+                if found := self._read(target, seen, name):
                     pending.append((*found, hops + 1))
             if text != whole:
                 self._warn(
@@ -129,7 +138,7 @@ class _InstructionLoader:
                 text = f"{text}\n[The rest of the file is left out.]".lstrip()
             # A file that only imports others says nothing itself.
             if not all(word[0] == "@" and targets.get(word[1:]) for word in text.split()):
-                yield InstructionFile(well_formed(name), text, self._folder, paths)
+                yield InstructionFile(well_formed(name), text, folder, paths)
 
     def _target(self, importer: str, written: str) -> str | None:
         """The file that an import names, if any: users and packages begin with `@` too."""
@@ -139,11 +148,16 @@ class _InstructionLoader:
         self.paths.update(map(os.path.normpath, names))
         return next(filter(self._files.is_file, names), None)
 
-    def _read(self, name: str, seen: set[str]) -> tuple[str, str] | None:
+    def _read(self, name: str, seen: set[str], importer: str | None = None) -> tuple[str, str] | None:
         """A file's real name and the start of its text, unless it is in `seen` or may not be given."""
+        if self._files.folders_above and self._files.leads_to(name) in seen:
+            return None
         try:
             if (real := self._files.resolve(name)) in seen:
                 return None
+            # An agent could write such an import, to read beyond its workspace.
+            if real.startswith("../") and importer and not importer.startswith("../"):
+                raise Refusal("PATH_OUTSIDE_WORKSPACE", f"{importer} may import only from the workspace.")
             seen.add(real)
             self.paths.add(real)
             if protected := protected_name(real):
@@ -156,9 +170,9 @@ class _InstructionLoader:
         text = hide_keys(as_lines(data[: 8 * MAX_FILE_CHARS]).replace("\r", "\n"))
         return real, text[: 2 * MAX_FILE_CHARS].strip()
 
-    def _rule_files(self) -> Iterator[str]:
+    def _rule_files(self, owner: str) -> Iterator[str]:
         """Linked folders are followed, once each."""
-        top = os.path.join(self._folder, ".claude/rules/")
+        top = os.path.join(owner, ".claude/rules/")
         pending, entered, count = deque([top]), set[str](), 0
         while pending:
             if not (entries := self._files.entries(folder := pending.popleft())):

@@ -38,10 +38,11 @@ class TaskInstructions:
         await self._load(folder for name in names for folder in _folders_above(name))
         known = {*given, *(file.name for file in await self.at_start())}
         found, room = list[InstructionFile](), MAX_TOTAL_CHARS
+        workspace = self._turn.access.workspace
         for name in names:
             for file in (file for folder in _folders_above(name) for file in self._folders[folder]):
                 # One that finds no room comes with a later read.
-                if file.name not in known and len(file.text) <= room and _applies(file, name):
+                if file.name not in known and len(file.text) <= room and _applies(file, name, workspace):
                     known.add(file.name)
                     found.append(file)
                     room -= len(file.text)
@@ -76,8 +77,9 @@ def _folders_above(name: str) -> list[str]:
     return folders
 
 
-def _applies(file: InstructionFile, name: str) -> bool:
-    return not file.paths or _patterns(file.paths).match_file(name[len(file.folder) :].lstrip("/"))
+def _applies(file: InstructionFile, name: str, workspace: str) -> bool:
+    from_folder = os.path.relpath(os.path.join(workspace, name), os.path.join(workspace, file.folder))
+    return not file.paths or _patterns(file.paths).match_file(from_folder)
 
 
 @functools.lru_cache(512)
