@@ -1,5 +1,6 @@
 """On a worker without the host's disk, a task gets its files by git, and its changes come back."""
 
+import asyncio
 import json
 import subprocess
 import threading
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from callboard.host.cluster.travel import bundles
 from callboard.host.operations.diff_and_merge import diff, merge
+from callboard.protocol.cluster.travel import BundlePart
 from callboard.sandbox.git.exported_commit import ExportedCommit
 from callboard.sandbox.git.plumbing import Git
 from callboard.sandbox.git.worktree_state import state_at
@@ -263,6 +266,31 @@ def test_nested_instructions_come_with_a_read(away, serve, project, isolation):
     assert data_of(run, "agent-started")[0]["node"] == "node-1"
     for text in ("For Python.", "For src."):
         assert [json.dumps(request.body).count(text) for request in server.requests] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("isolation", [None, "worktree"])
+def test_a_package_gets_the_instructions_above_it(away, serve, project, isolation):
+    rule = "---\npaths: app/*.py\n---\nFor Python."
+    commit(project, {"app/a.py": "", "AGENTS.md": "At the top.", ".claude/rules/python.md": rule})
+    server = serve(steps(Call("read", {"path": "a.py"})))
+    run = start(away(permissions="read", workspace=project / "app")[0], isolation=isolation)
+    assert (len(outputs(run)), data_of(run, "agent-started")[0]["node"]) == (1, "node-1")
+    for text, times in {"At the top.": [1, 1], "For Python.": [0, 1]}.items():
+        assert [json.dumps(request.body).count(text) for request in server.requests] == times
+
+
+def test_a_pack_that_nobody_reads_is_removed_and_made_again_if_wanted(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "_IDLE_SECONDS", 0)
+    store = bundles.BundleStore(folder := tmp_path / "bundles")
+    part = BundlePart(store.offer(Git(project), [git(project, "rev-parse", "HEAD").strip()]).id, None, 0)
+
+    async def read_twice():
+        for _ in range(2):
+            assert (await store.read(part)).startswith(b"PACK")
+            await asyncio.sleep(0.001)  # Timers fire in order.
+            assert list(folder.iterdir()) == []
+
+    asyncio.run(read_twice())
 
 
 def test_the_next_worker_has_the_edits_and_outputs_that_the_conversation_remembers(away, serve, project):

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ....protocol.cluster.calls import Peer
@@ -13,14 +14,18 @@ from ....sandbox.git.plumbing import Git
 from ....sandbox.git.worktree_state import write_pack
 from .waiting import file_lock, in_thread, name_for
 
+_IDLE_SECONDS = 300
+"""A pack made again may have other bytes, so this is far longer than a worker may stall in a download."""
+
 
 class BundleStore:
-    """The host's side. A worker can read only what was offered."""
+    """The host's side. A worker can read only what was offered. A pack that nobody reads is removed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._offered: dict[str, tuple[Git, tuple[str, ...]]] = {}
         self._packing: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._removals: dict[Path, asyncio.TimerHandle] = {}
 
     def offer(self, git: Git, objects: Sequence[str]) -> Bundle:
         """Offer all that these objects reach. The first is a commit or a tree. Any thread may call it."""
@@ -34,7 +39,20 @@ class BundleStore:
             raise Refusal("UNKNOWN_BUNDLE", "A worker asked for files that it was not offered.")
         path = self._folder / f"{part.id}-{part.beyond or 'whole'}.pack"
         async with self._packing[path]:
-            return await in_thread(self._read, part, path)
+            if removal := self._removals.pop(path, None):
+                removal.cancel()
+            try:
+                return await in_thread(self._read, part, path)
+            finally:
+                self._removals[path] = asyncio.get_running_loop().call_later(
+                    _IDLE_SECONDS, self._remove, path
+                )
+
+    def _remove(self, path: Path) -> None:
+        del self._removals[path], self._packing[path]
+        for each in (path, path.with_suffix(".new")):
+            with suppress(OSError):
+                each.unlink()
 
     def _read(self, part: BundlePart, path: Path) -> bytes:
         if not path.exists():
