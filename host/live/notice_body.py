@@ -23,7 +23,7 @@ _LOOKALIKES = str.maketrans("`<>@", "'\u2039\u203a\uff20")
 _QUIET = {"unfurl_links": False, "unfurl_media": False, "allowed_mentions": {"parse": ()}, "flags": 4}
 _RUN_FIELDS = (
     *("runId", "workflow", "displayName", "status", "rehearsal", "pausedFor", "waitReason"),
-    *("resultSummary", "error", "nextStep"),
+    *("resultSummary", "error", "nextStep", "lacks"),
 )
 
 
@@ -93,6 +93,8 @@ def _of_status(run: Snapshot, review: ReviewVerdict | None) -> Iterator[str]:
         yield f"Findings: {review.findings:,}. Quality: {review.quality_verdict}."
         if review.gate:
             yield f"Gate: {review.gate}, with {review.blocking or 'none'} at {review.fail_on} or worse."
+    for lack in run.lacks or ():
+        yield f"Missing ability: {_quoted(lack.ability, 40)}. {_quoted(lack.remedy, 120)}"
     if figures := "; ".join(_figures(run)):
         yield f"{figures}."
     name = run.run_id[:12]

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Literal, Protocol
 
 import msgspec
 
+from ..abilities.lack import Lack
 from ..base import PERMISSIONS, Data, Json, Permission
 from ..catalog import Execution
 from ..events import ConfigChange, PauseCause, RunLimit
@@ -24,6 +26,7 @@ from .phases import ItemDetail, ItemStatus, item_detail, item_status, phase_view
 from .run_warnings import warnings_of
 from .sites import TaskSite, site_of
 
+_BRIEF_LACKS = 3
 _BRIEF_CHARS = 300
 
 
@@ -178,6 +181,8 @@ class Snapshot(Data, frozen=True):
     """Set if the run belongs to a team: that team, and the work that it does."""
     without_workflows: TeamShare | None = None
     """Set for a team that has started runs. Its `cost` and `open_questions` include theirs."""
+    lacks: tuple[Lack, ...] | None = None
+    """The first few of the abilities in `missing`, which a brief snapshot has too."""
 
     def to_json(self) -> dict[str, Json]:
         """The camelCase form that `--json` prints."""
@@ -259,6 +264,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
         without_workflows=TeamShare(dict(state.own_spend), len(state.questions)) if state.workflows else None,
         team_id=start.owner and start.owner.team_id,
         work_id=start.owner and start.owner.work_id,
+        lacks=tuple(islice(state.missing, _BRIEF_LACKS)) or None,
     )
     needs: Collection[Permission] = {each.needs for each in state.refusals if not each.rule} if over else ()
     step = _next_step(run, state.pause and state.pause.limit, needs)

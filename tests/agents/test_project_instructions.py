@@ -262,6 +262,7 @@ def test_a_package_gets_those_of_the_folders_above_it_in_its_repository(tmp_path
     top, rule = tmp_path / "repo", "---\npaths: %s\n---\n%s"
     closed = [".env", "denied.md", "docs/private.md", ".mcp.json", "../outside.md"]
     put(top, dict.fromkeys([*closed, "../AGENTS.md", "libs/other/AGENTS.md"], PRIVATE))
+    deny = ["Read(../../denied.md)", "Read(private.md)"]
     files = {
         "AGENTS.md": "At the top.\n\n@docs/style.md " + " ".join(f"@{each}" for each in closed),
         "docs/style.md": "Imported.",
@@ -270,7 +271,7 @@ def test_a_package_gets_those_of_the_folders_above_it_in_its_repository(tmp_path
         "libs/CLAUDE.md": "At the top.\n\nIn between.",
         "libs/app/CLAUDE.md": "Its own. @../../AGENTS.md @../other/AGENTS.md",
         "libs/app/src/a.py": "",
-        "libs/app/.claude/settings.json": '{"permissions": {"deny": ["Read(../../denied.md)", "Read(private.md)"]}}',
+        "libs/app/.claude/settings.json": json.dumps({"permissions": {"deny": deny}}),
     }
     put(top, files)
     (top / "libs/app/AGENTS.md").symlink_to("../../AGENTS.md")

@@ -13,6 +13,7 @@ from callboard.host.project.grants import grants_of
 from callboard.host.project.inputs import project_settings
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE
+from support.model_server import MODELS, Call
 from support.runs import dialect, finish
 from support.webhook import SECRET, Webhook
 
@@ -142,3 +143,12 @@ def test_a_bad_url_starts_nothing_and_is_not_repeated(runtime, url):
     assert refusal.value.code == "BAD_SETTING"
     assert SECRET not in str(refusal.value)
     assert runtime.runs() == []
+
+
+def test_a_missing_ability_is_named_with_its_remedy(host, hook, serve):
+    serve(lambda request: "From memory." if request.responses else Call("WebSearch"))
+    with host(notify=[hook.url], default_agent=None, model=MODELS["openai"]) as runtime:
+        finish(runtime, dialect("return agent('Research it.')"))
+        post = hook.next()
+    assert (post["status"], [each["ability"] for each in post["lacks"]]) == ("completed", ["web"])
+    assert "Missing ability: `web`. `--web (web.enabled) would allow it.`" in post["text"]
