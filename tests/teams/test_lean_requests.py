@@ -10,8 +10,8 @@ from support.agents import PATIENCE
 from support.model_server import MODELS, Call, Reply
 from support.team_model import TeamModel, deliverable, latest, who
 
-RELEASED_BYTES = {"lead": 13_831, "maker": 16_691}
-"""The system prompt and the tools of the first release, as `size` counts them."""
+RELEASED_BYTES = {"lead": 14_228, "maker": 17_300}
+"""Each role's first request in the first release, as `size` counts it."""
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def play(host, serve):
 
 
 def size(request):
-    system = re.sub(r"The workspace is \S+", "The workspace is /tmp/tmp12345678.", request.system)
-    return len(system.encode()) + len(json.dumps(request.body["tools"], separators=(",", ":")).encode())
+    body = json.dumps(request.body, separators=(",", ":"), ensure_ascii=False)
+    return len(re.sub(r"The workspace is \S+", "The workspace is /tmp/tmp12345678.", body).encode())
 
 
 def schemas(request):
@@ -46,7 +46,7 @@ def use(name, **arguments):
 
 
 def test_requests_are_half_the_released_size_and_name_every_tool(play):
-    requests = play(TeamModel([deliverable("a")]))
+    requests = play(TeamModel([deliverable("a")]), checks=[["test", "-s", "a.txt"]])
     for name, role in (("lead", "lead"), ("maker", "member")):
         first, *later = (each for each in requests if who(each) == name)
         assert size(first) <= RELEASED_BYTES[name] / 2
