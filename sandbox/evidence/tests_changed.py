@@ -24,6 +24,8 @@ _TEST_CONFIG = re.compile(
     r"conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|noxfile\.py|phpunit\.xml.*|\.rspec|\.mocharc.*"
     r"|(jest|vitest|playwright|cypress|karma)\.(config|conf|setup)\..*"
 )
+_SCRIPT = re.compile(r"(^|/)[^./]+$|\.(\w*sh|py|[cm]?[jt]s|rb|pl|mk|toml|ini|cfg|ya?ml)$")
+"""Of the files that a command names, those that it may run or take settings from. The rest are its data."""
 # By a word of a command, the general files that tell that program what to check.
 _READ_BY = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
@@ -69,7 +71,8 @@ def _configuring(names: list[str], checks: CommandLines) -> Iterator[str]:
     }
     read = {name for word in words for name in _READ_BY.get(PurePath(word).name, ())}
     # `python -m pytest` would run a pytest.py in its place.
-    named = {*words, *read, *(f"{word}.py" for word in words)}
+    shadows = (f"{word}.py" for word in words if word in (*_READ_BY, "unittest"))
+    named = {*filter(_SCRIPT.search, words), *read, *shadows}
     return (name for name in names if name in named or _TEST_CONFIG.fullmatch(PurePath(name).name))
 
 

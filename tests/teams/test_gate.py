@@ -57,7 +57,7 @@ def test_the_lead_is_refused_until_the_checks_pass_and_changed_tests_are_shown(h
     text = summary(done, Reader(team.runtime.root))
     assert "Your checks: passed; the lead was refused 1 time" in text
     assert "\n    | good, the best\n" in text
-    assert "  added   conftest.py\n  changed tests/test_a.py\n  removed tests/test_b.py" in text
+    assert ":\n  added   conftest.py\n  changed tests/test_a.py\n  removed tests/test_b.py" in text
     assert "test_c.py" not in text
 
 
