@@ -31,7 +31,7 @@ from .scheduling.leases import Leases
 from .scheduling.leaves import Dispatch
 from .scheduling.lending import LendingLedger
 from .scheduling.member_turns import Turns
-from .scheduling.stalls import Prospects, held_by_a_person, stall_reason
+from .scheduling.stalls import Prospects, held_by_a_person, remind_members, stall_reason
 from .scheduling.workflow_runs import WorkflowRuns
 from .state.context import TeamContext
 from .state.effects import LeasesDue, TimeToLeave
@@ -39,6 +39,8 @@ from .state.freshness import refresh
 from .state.pending_calls import PendingCalls
 from .state.prompt_text import prompt
 from .tool_calls import ToolCalls
+from .tools.obstacles import Obstacles
+from .tools.plans import Plans
 
 TeamMessage: TypeAlias = (
     m.SlotGranted
@@ -87,7 +89,8 @@ class TeamDecisions:
         self._dispatch = Dispatch(ctx, children, slots, pending, waits, workflows, launch.options.max_agents)
         self._turns = Turns(ctx, children, slots, waits)
         self._leases = Leases(ctx, children, self._held_up)
-        self._calls = ToolCalls(ctx, children, pending, gate)
+        plans = Plans(ctx, Obstacles(ctx, self.access, opening.roles))
+        self._calls = ToolCalls(ctx, children, pending, gate, plans)
         self._prospects = Prospects(out, slots, pending)
         self._could_start = False
         if launch.needs_approval:
@@ -309,6 +312,8 @@ class TeamDecisions:
         if self._dispatch.out_of_agents:
             self._lifecycle.pause_itself("budget", self._more_agents, "maxAgents")
         elif self.team.stall is None:
+            if self.children.converses("member") and remind_members(self._ctx):
+                return
             self._ctx.record(f.TeamStalled(reason))
             text = prompt("stalled").substitute(reason=reason)
             self._ctx.tell(LEAD, "notice", text, "stall", shown=f"The team has stalled. {reason}")

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import shutil
 import time
 from typing import assert_never
 
@@ -15,9 +16,11 @@ from ...protocol.messages import IoDone
 from ...protocol.ports import WorkflowHost
 from ...protocol.scripts import Fault
 from ...protocol.turns import Access
+from ...sandbox.commands.confinement import environment_for
 from ...sandbox.evidence.checks import digests
 from ...sandbox.evidence.materialize import materialize
 from ...sandbox.evidence.tests_changed import changed_tests, hash_tests
+from ...sandbox.files.deny_rules import why_command_denied
 from ...sandbox.files.paths import Bounds
 from ...sandbox.git import worktrees
 from ...sandbox.working_copy.setup import WorkingCopy, open_working_copy
@@ -32,6 +35,8 @@ from .state.effects import (
     Handle,
     Hash,
     HashTests,
+    Inspect,
+    Inspected,
     ListWorkflows,
     OpenTeamWorktree,
     ReadWorkflow,
@@ -109,6 +114,8 @@ async def _value(wiring: Wiring, request: FileRequest, access: Access) -> object
             return {path: each and each.sha256 for path, each in zip(paths, found, strict=True)}
         case Resolve(paths):
             return await asyncio.to_thread(_resolved, paths, access)
+        case Inspect():
+            return await asyncio.to_thread(_inspected, request, access)
         case HashTests(checks):
             return await asyncio.to_thread(hash_tests, access, checks)
         case CompareTests(checks, before):
@@ -145,6 +152,24 @@ def _resolved(paths: tuple[str, ...], access: Access) -> dict[str, str]:
     }
 
 
+def _inspected(request: Inspect, access: Access) -> Inspected:
+    bounds, closed = Bounds(access), dict[str, str]()
+    for path in request.outputs:
+        try:
+            (bounds.resolve_for_writing if path in request.written else bounds.resolve)(path)
+        except Refusal as refusal:
+            closed[path] = refusal.message
+    denied = {words: why for words in request.commands if (why := why_command_denied(access.deny, words))}
+    search = environment_for(access, {})["PATH"]
+    missing = (
+        name
+        for name in dict.fromkeys(words[0] for words in request.commands)
+        if "\0" in name
+        or not shutil.which(os.path.join(bounds.project, name) if "/" in name else name, path=search)
+    )
+    return Inspected(closed, denied, tuple(missing))
+
+
 def _pretend(request: FileRequest, access: Access) -> object:
     """In a rehearsal every file is empty and every check passes, and nothing is touched."""
     match request:
@@ -156,6 +181,8 @@ def _pretend(request: FileRequest, access: Access) -> object:
             return dict[str, str]()
         case CompareTests():
             return ()
+        case Inspect():
+            return Inspected({}, {}, ())
         case Execute(check):
             return _passed(check, access), "", ""
         case Handle():

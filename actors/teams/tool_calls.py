@@ -19,12 +19,14 @@ from .tools.registry import BRIEFING, Handler, carry_out, team_over
 
 
 class ToolCalls:
-    def __init__(self, ctx: TeamContext, children: TeamChildren, pending: PendingCalls, gate: Gate) -> None:
+    def __init__(
+        self, ctx: TeamContext, children: TeamChildren, pending: PendingCalls, gate: Gate, plans: Plans
+    ) -> None:
         self._ctx = ctx
         self._children = children
         self._pending = pending
         self._gate = gate
-        self._plans = Plans(ctx)
+        self._plans = plans
 
     @property
     def _over(self) -> bool:

@@ -5,12 +5,14 @@ from typing import Literal, TypeAlias
 from ..evidence import Evidence
 from ..script_events import EventData
 from .gate import ChangedTest, CommandLines
-from .plans import RUNTIME, CheckRun, Deliverable, MissionBudget, Outcome, Produced, Scope
+from .plans import RUNTIME, CheckRun, DeclaredCheck, Deliverable, MissionBudget, Outcome, Produced, Scope
 
 Phase: TypeAlias = Literal["provisioning", "active", "failed", "stopped"]
 Topic: TypeAlias = Literal[
     "mission", "instruction", "message", "receipt", "question", "dependency", "recovery", "notice"
 ]
+REMINDER = "reminder"
+"""The subject of the message to a member that ended its turn with a step left undone."""
 FailureClass: TypeAlias = Literal["deterministic", "permission", "transient-network", "source-changed"]
 
 
@@ -123,6 +125,19 @@ class PlanSubmitted(Attributed, frozen=True, tag="plan-submitted"):
     mission_id: str
     plan_revision: int
     deliverables: tuple[Deliverable, ...]
+    kept: tuple[str, ...] = ()
+    """The listed works that keep their attempt, receipt and authorisation. The others start afresh."""
+
+
+class ChecksChanged(Attributed, frozen=True, tag="checks-changed"):
+    """A plan changed how a work is proven, after the work had begun. What it produced is verified anew."""
+
+    work_id: str
+    plan_revision: int
+    changed: tuple[str, ...]
+    """Which of `checks`, `acceptance` and `outputs`."""
+    before: tuple[DeclaredCheck, ...]
+    after: tuple[DeclaredCheck, ...]
 
 
 class WorkAuthorized(Attributed, frozen=True, tag="work-authorized"):
@@ -174,6 +189,8 @@ class AttemptWaiting(Attributed, frozen=True, tag="attempt-waiting"):
     work_id: str
     attempt_id: str
     reason: str
+    reminded: bool = False
+    """Its leaf ended without a report, and gets one more turn."""
 
 
 class AttemptResumed(Attributed, frozen=True, tag="attempt-resumed"):
@@ -258,6 +275,7 @@ class FileCopied(Attributed, frozen=True, tag="file-copied"):
 WorkFact: TypeAlias = (
     WorkAuthorized
     | IntentWithdrawn
+    | ChecksChanged
     | WorkBriefed
     | WorkContinued
     | WorkCancelled

@@ -69,7 +69,8 @@ def finding_with(team: TeamState, work: Work, why: Why | None, *, halted: bool =
         return found("invalidated", f"{', '.join(work.stale)} changed after acceptance.", cited)
     match work.stage:
         case "accepted":
-            return found("verified", "; ".join(work.spec.acceptance), cited)
+            changed = "Its checks were changed after it had begun. " if work.check_changes else ""
+            return found("verified", changed + "; ".join(work.spec.acceptance), cited)
         case "rejected":
             return found("rejected", work.verdicts[-1].note or "", _grounds(team, work))
         case "cancelled":

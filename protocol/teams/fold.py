@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from . import events as f
 from .gate import GateState, failures
-from .plans import USER, Deliverable
+from .plans import RUNTIME, USER, Deliverable
 from .state import (
     Attempt,
     Change,
@@ -31,6 +31,8 @@ def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
             team.inboxes.setdefault(fact.to, Inbox()).letters.append(fact)
             if fact.by == USER:
                 start_afresh(team)
+            elif (fact.topic, fact.subject) == ("notice", f.REMINDER) and fact.by == RUNTIME:
+                team.reminded.add(fact.to)
         case f.InboxRead():
             team.inboxes[fact.reader].cursor = fact.cursor
         case f.TeamDefined():
@@ -62,6 +64,7 @@ def apply_to_team(team: TeamState, fact: f.TeamEventData, time: int) -> None:
             change = _log(team, work, fact, time)
             if isinstance(fact, f.WorkReported | f.WorkJudged) and fact.outcome in ("produced", "accepted"):
                 team.progress, team.stall = change, None
+                team.reminded.clear()
                 # A member's own receipts and those of a replanned work could repeat for ever, so they do not
                 # reset the idle count.
                 if fact.outcome == "accepted" or len(work.attempts) == 1:
@@ -138,6 +141,8 @@ def _change_member(team: TeamState, fact: f.MemberFact, time: int) -> None:
         case f.TurnEnded():
             member.in_turn, member.last_text = False, fact.text or member.last_text
             member.failures = member.failures + 1 if fact.error else 0
+            if fact.call:
+                team.reminded.add(member.name)
             if fact.error:
                 failed = team.failed_turns.setdefault((member.name, fact.error), FailedTurns(time, time))
                 failed.last_at, failed.count = time, failed.count + 1
@@ -151,13 +156,13 @@ def _plan(team: TeamState, fact: f.PlanSubmitted, time: int) -> None:
     mission.plans.append((time, tuple(spec.work_id for spec in fact.deliverables)))
     _log(team, mission, fact, time)
     for spec in fact.deliverables:
-        _log(team, _list_work(team, mission, spec), fact, time)
+        _log(team, _list_work(team, mission, spec, spec.work_id in fact.kept), fact, time)
     for spec in fact.deliverables:
         for dependency in spec.dependencies:
             team.works[dependency.work_id].dependants[spec.work_id] = None
 
 
-def _list_work(team: TeamState, mission: Mission, spec: Deliverable) -> Work:
+def _list_work(team: TeamState, mission: Mission, spec: Deliverable, kept: bool) -> Work:
     if work := team.works.get(spec.work_id):
         _count(team, work, -1)
         del team.missions[work.mission_id].works[work.id]
@@ -167,9 +172,11 @@ def _list_work(team: TeamState, mission: Mission, spec: Deliverable) -> Work:
         work = team.works[spec.work_id] = Work(spec, mission.order.member, mission.id, len(team.works))
         team.members[work.owner].works.append(work.id)
     work.spec, work.mission_id, work.revision = spec, mission.id, mission.plan_revision
-    work.stage = "self_running" if spec.execution == "self" else "planned"
-    work.intent = work.last_code = work.task_id = work.receipt = work.cancelled_for = None
-    work.tries, work.repeated, work.stale = 0, False, ()
+    work.tries, work.repeated, work.last_code = int(work.attempt is not None), False, None
+    if not kept:
+        work.stage = "self_running" if spec.execution == "self" else "planned"
+        work.intent = work.task_id = work.receipt = work.cancelled_for = None
+        work.stale = ()
     work.sent_back = False
     mission.works[work.id] = None
     _count(team, work, 1)
@@ -186,6 +193,10 @@ def _change_work(team: TeamState, work: Work, fact: f.WorkFact, time: int) -> No
         case f.IntentWithdrawn():
             assert work.intent
             work.intent.state = "cancelled"
+        case f.ChecksChanged():
+            work.check_changes.append(fact)
+            if work.stage in ("accepted", "rejected"):
+                work.stage, work.stale = "awaiting_verification", ()
         case f.WorkBriefed():
             work.spec = replace(work.spec, brief=fact.brief)
         case f.WorkContinued():
@@ -256,6 +267,7 @@ def _change_attempt(
     match fact:
         case f.AttemptWaiting():
             attempt.state, attempt.detail = "waiting", fact.reason
+            attempt.reminded |= fact.reminded
         case f.AttemptResumed():
             attempt.state, attempt.detail = "executing", None
             attempt.epoch = work.epoch = fact.lease_epoch

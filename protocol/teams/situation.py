@@ -39,7 +39,7 @@ def denied_checks(state: RunState) -> list[ToolRefused]:
 
 def check_commands(work: Work) -> list[str]:
     """Its declared checks, as a refusal quotes them."""
-    return [clip(shlex.join((each.command, *each.argv)), 500) for each in work.spec.checks]
+    return [clip(shlex.join(each.words), 500) for each in work.spec.checks]
 
 
 class Situation:

@@ -110,6 +110,8 @@ class Attempt:
     ended_at: int | None = None
     run_id: str | None = None
     """The run that makes it, in place of a leaf."""
+    reminded: bool = False
+    """Whether its leaf has been reminded to report."""
 
     @property
     def id(self) -> str:
@@ -147,6 +149,7 @@ class Work:
     runs: list[str] = field(default_factory=list[str])
     stale: tuple[str, ...] = ()
     cancelled_for: str | None = None
+    check_changes: list[f.ChecksChanged] = field(default_factory=list[f.ChecksChanged])
     late: list[f.LateResult] = field(default_factory=list[f.LateResult])
     dependants: dict[str, None] = field(default_factory=dict[str, None])
     log: deque[Change] = field(default_factory=_log)
@@ -235,6 +238,8 @@ class TeamState:
     gate: GateState = field(default_factory=GateState)
     waits_for: str | None = None
     """What the host is doing that holds the whole team up."""
+    reminded: set[str] = field(default_factory=set[str])
+    """The members that get no reminder until the next progress: they had one, or their turn was stopped."""
     summary: str | None = None
     requests: deque[ModelResponded] = field(default_factory=lambda: deque(maxlen=LOGGED))
     """The most recent model responses."""

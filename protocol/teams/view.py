@@ -75,6 +75,8 @@ class WorkView(Data, frozen=True):
     """The works that cannot start without it, unless it is accepted already."""
     can_continue: bool = False
     """Whether it is held, and would go on if a person continued it."""
+    check_changes: tuple[f.ChecksChanged, ...] = ()
+    """How its checks were changed after it had begun."""
 
     @property
     def workflow_run_id(self) -> str | None:
@@ -297,6 +299,7 @@ def _work(team: TeamState, work: Work, spend: Spend, now: Situation) -> WorkView
         ),
         blocks=blocks(team, work),
         can_continue=now.can_continue(work),
+        check_changes=tuple(work.check_changes),
     )
 
 

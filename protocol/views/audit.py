@@ -86,7 +86,8 @@ class _TeamAuditor:
             case f.PlanSubmitted():
                 for spec in fact.deliverables:
                     self._plans[spec.work_id] = fact.plan_revision, spec
-                    self._intents.pop(spec.work_id, None)
+                    if spec.work_id not in fact.kept:
+                        self._intents.pop(spec.work_id, None)
             case f.WorkAuthorized():
                 self._intents[fact.work_id] = fact.intent_id
             case f.IntentWithdrawn() | f.WorkCancelled():

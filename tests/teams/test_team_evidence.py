@@ -92,8 +92,7 @@ def test_no_form_of_argv_runs_a_check_beyond_the_permissions(host, tmp_path, arg
 def test_a_deny_rule_holds_for_a_check(host, tmp_path, words):
     put(tmp_path, {".claude/settings.json": '{"permissions": {"deny": ["Bash(touch:*)"]}}'})
     ann = Team.start(host, permissions="shell").hire()
-    ann.plan(own("a", *words))
-    ann.refused("PERMISSION_DENIED", "exec_check", work_id="a", command=words[0], argv=list(words[1:]))
+    assert "Bash(touch:*)" in ann.refused_plan("CHECK_NOT_ALLOWED", own("a", *words))["message"]
     assert not (tmp_path / "made").exists()
 
 

@@ -93,13 +93,11 @@ def test_a_check_that_a_rule_denies_is_an_error_that_no_permission_mends(host, t
     (tmp_path / ".claude/settings.json").write_text(json.dumps({"permissions": {"deny": ["Bash(grep:*)"]}}))
     team = Team.start(host)
     ann = team.hire()
-    ann.delegate("a")
-    team["a"].produce()
-    assert [ann.check("a")["code"] for _ in range(2)] == ["PERMISSION_DENIED"] * 2
+    for _ in range(2):
+        ann.refused_plan("CHECK_NOT_ALLOWED", "a")
     [error] = until(lambda: [each for each in team.view.errors if each.count == 2])
-    assert (error.code, error.work_id, "Bash(grep:*)" in error.remedy) == ("CHECK_DENIED", "a", True)
-    assert team.work("a").attempts[0].started_at <= error.first_at <= error.last_at
-    assert team.work("a").wait.reason.endswith("was denied by a rule of the project")
+    assert (error.code, error.owner, "Bash(grep:*)" in error.remedy) == ("CHECK_DENIED", "ann", True)
+    assert team.member("ann").log[0].time <= error.first_at <= error.last_at
     assert "--permissions" not in read(team) + " ".join(team.run.snapshot().warnings)
 
 

@@ -15,7 +15,7 @@ from ..state.context import Caller, TeamContext
 from ..state.freshness import accepted_producers, refresh
 from ..state.notifications import close_attempt
 from ..state.pending_calls import PendingCalls
-from ..state.prompt_text import leaf_prompt
+from ..state.prompt_text import leaf_prompt, prompt
 from .approval_waits import ApprovalWaits
 from .children import RunningChild, TeamChildren
 from .workflow_runs import WorkflowRuns
@@ -154,7 +154,7 @@ class Dispatch:
         return not producers or bool(self._rehashed[work.id])
 
     def _start(self, work: Work, ticket: str) -> None:
-        ctx, prompt = self._ctx, leaf_prompt(self._team, work)
+        ctx, text = self._ctx, leaf_prompt(self._team, work)
         self._rehashed.pop(work.id, None)
         task_id, child_id = ("", "") if work.by_workflow else self._children.next_ids(ticket)
         self._agents_left -= self._needs_new_leaf(work)
@@ -176,7 +176,7 @@ class Dispatch:
             self._workflows.start(work)
             return
         caller = Caller("leaf", work.owner, work.id, work.attempts[-1].id, work.epoch)
-        self._children.start(task_id, child_id, caller, prompt, work.spec.claims)
+        self._children.start(task_id, child_id, caller, text, work.spec.claims)
 
     def ended(self, child: RunningChild, end: ChildEnded) -> None:
         """An attempt that its host cut short is left open, for recovery to adopt or fail."""
@@ -192,6 +192,11 @@ class Dispatch:
                 self._ctx.record(
                     f.AttemptWaiting(work.id, attempt.id, "a message crossed with its last step")
                 )
+            elif self._children.converses("leaf") and not attempt.reminded:
+                self._ctx.record(
+                    f.AttemptWaiting(work.id, attempt.id, "its leaf is reminded to report", True)
+                )
+                self._ctx.tell(child.ticket, "notice", prompt("unreported").template, "report")
             else:
                 last_words = f" It said: {end.text}" if end.text.strip() else ""
                 detail = f"The leaf ended without reporting its work.{last_words}"

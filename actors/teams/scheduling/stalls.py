@@ -1,14 +1,18 @@
 """Stall detection: noticing that nobody in a team can act."""
 
 from ....protocol.operator_views import Why
+from ....protocol.teams.events import REMINDER
 from ....protocol.teams.gate import failures
-from ....protocol.teams.state import TeamState
+from ....protocol.teams.state import Member, TeamState
 from ...core.outbox import Outbox
 from ...core.slots import SlotClient
 from ...semaphore.deadlock import EVERY_TICKET
+from ..state.context import TeamContext
 from ..state.effects import AskWhy, PendingCall
 from ..state.gate_text import how_it_ended
+from ..state.next_steps import listed_steps, owed_steps
 from ..state.pending_calls import PendingCalls
+from ..state.prompt_text import prompt
 from ..tools.missions import unfinished
 
 
@@ -44,6 +48,25 @@ class Prospects:
     def _ask(self) -> PendingCall:
         self._why = yield AskWhy(EVERY_TICKET)
         return {}
+
+
+def remind_members(ctx: TeamContext) -> bool:
+    """Tell members of the steps that they left undone, which costs less than going through the lead."""
+    team, told = ctx.team, False
+    for member in team.members.values():
+        if not member.available or member.name in team.reminded or _has_a_stopped_leaf(team, member):
+            continue
+        if steps := listed_steps(owed_steps(team, member)):
+            text = prompt("idle").substitute(steps=steps)
+            ctx.tell(member.name, "notice", text, REMINDER, "Nobody is at work, and it has steps left.")
+            told = True
+    return told
+
+
+def _has_a_stopped_leaf(team: TeamState, member: Member) -> bool:
+    """A leaf that somebody stopped on purpose is not set going again by a reminder."""
+    works = map(team.works.__getitem__, member.open_works)
+    return any(work.attempt and work.log[-1].call == "team_interrupt" for work in works)
 
 
 def stall_reason(team: TeamState) -> str:

@@ -125,7 +125,10 @@ class TeamContext:
         missions = self.team.missions
         own = self.team.members[caller.member].missions if caller.role == "member" else list(missions)
         if (mission := missions.get(mission_id)) is None:
-            known = f"Use one of: {', '.join(own[-20:])}." if own else "Wait for the lead to assign one."
+            none = (
+                "Ask the lead for one with team_message." if caller.role == "member" else "None is assigned."
+            )
+            known = f"Use one of: {', '.join(own[-20:])}." if own else none
             raise Refused("UNKNOWN_MISSION", f"There is no mission '{clip(mission_id, 80)}'.", known)
         _refuse_another(caller, mission.order.member, f"The mission '{mission.id}'")
         return mission
@@ -133,12 +136,16 @@ class TeamContext:
     def work(self, work_id: str, caller: Caller) -> Work:
         """A work that the caller may act on: its own, or any for the lead and the user."""
         if (work := self.team.works.get(work_id)) is None:
+            own = self.team.members[caller.member].works if caller.role == "member" else [*self.team.works]
+            own = [caller.work_id] if caller.work_id else own
             raise Refused(
                 "UNKNOWN_WORK",
                 f"There is no work '{clip(work_id, 80)}'.{suggest(work_id, list(self.team.works)[-200:])}",
                 "`callboard team show` lists the works."
                 if caller.role == "user"
-                else "Use an id that team_plan_submit gave. team_snapshot lists them.",
+                else f"Use one of: {', '.join(own[-20:])}{', or another in team_snapshot' * (len(own) > 20)}."
+                if own
+                else "No work is planned yet. A member plans it with team_plan_submit.",
             )
         if caller.work_id not in (None, work_id):
             raise Refused("DELEGATION_SCOPE", f"Your work is '{caller.work_id}'.", "Leave work_id out.")

@@ -22,6 +22,23 @@ class Resolve(Data, frozen=True):
     paths: tuple[str, ...]
 
 
+class Inspect(Data, frozen=True):
+    """Gives what is `Inspected` of a plan's outputs, of which a model is to write some, and its commands."""
+
+    outputs: tuple[str, ...]
+    written: frozenset[str]
+    commands: tuple[tuple[str, ...], ...]
+
+
+class Inspected(Data, frozen=True):
+    closed: dict[str, str]
+    """By output, why it is out of reach."""
+    denied: dict[tuple[str, ...], str]
+    """By command, the deny rule that forbids it."""
+    missing: tuple[str, ...]
+    """The programs that are not there."""
+
+
 class Execute(Data, frozen=True):
     """Gives the `Evidence`, and the stdout and stderr that its caller is shown."""
 
@@ -96,7 +113,7 @@ class Until(Data, frozen=True):
     holds: Callable[[], bool]
 
 
-FileRequest: TypeAlias = Hash | Resolve | Execute | Handle | HashTests | CompareTests
+FileRequest: TypeAlias = Hash | Resolve | Inspect | Execute | Handle | HashTests | CompareTests
 CatalogRequest: TypeAlias = ListWorkflows | ReadWorkflow | VetWorkflow
 TeamIoRequest: TypeAlias = FileRequest | OpenTeamWorktree | SweepTeamWorktree
 PendingCall: TypeAlias = Generator[TeamIoRequest | CatalogRequest | AskWhy | Until, Any, Result]

@@ -61,7 +61,7 @@ def owed_steps(team: TeamState, member: Member) -> Iterator[str]:
     yield from filter(None, (owed_step(team, team.works[id]) for id in member.open_works))
 
 
-def listed(steps: Iterator[str]) -> str:
+def listed_steps(steps: Iterator[str]) -> str:
     """The first few steps, as one text."""
     first = [step for _, step in zip(range(_MOST_STEPS), steps, strict=False)]
     return " ".join(first) + (" team_snapshot lists the rest." if next(steps, None) else "")
@@ -80,5 +80,5 @@ def next_step(team: TeamState, work: Work, caller: Caller) -> str:
     if step:
         return step
     # What it waits for may be another work that only this member can move.
-    first = listed(owed_steps(team, team.members[work.owner])) if blocked(team, work) else ""
+    first = listed_steps(owed_steps(team, team.members[work.owner])) if blocked(team, work) else ""
     return first or "End your turn: you are woken when it needs you."

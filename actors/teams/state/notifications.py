@@ -9,6 +9,7 @@ from ....protocol.teams.state import Mission, Work
 from ....protocol.teams.waits import blocked
 from ....protocol.values import clip
 from .context import TeamContext
+from .next_steps import owed_step, why_never_met
 
 PREVIEW_CHARS = 600
 PAGE_CHARS = 4000
@@ -33,8 +34,11 @@ def change_work(ctx: TeamContext, work: Work, fact: f.WorkFact) -> None:
     ctx.record(fact)
     for each in dependants:
         why = blocked(team, each)
-        if why and isinstance(fact, f.WorkCancelled | f.EvidenceStale):
-            ctx.tell(each.owner, "dependency", f"'{each.id}' waits for {why.reason}.", each.id)
+        lost = any(why_never_met(team, need) for need in each.spec.dependencies if need.work_id == work.id)
+        if why and (lost or isinstance(fact, f.EvidenceStale)):
+            shown = f"'{each.id}' waits for {why.reason}."
+            step = owed_step(team, each) if lost else None
+            ctx.tell(each.owner, "dependency", f"{shown} {step}" if step else shown, each.id, step and shown)
         elif not why and each.id in held and each.stage != "ready":
             step = "Do it now" if each.stage == "self_running" else "Authorise it"
             ctx.tell(each.owner, "dependency", f"'{each.id}' has what it depends on. {step}.", each.id)

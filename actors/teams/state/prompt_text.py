@@ -61,7 +61,7 @@ def leaf_prompt(team: TeamState, work: Work) -> str:
         + _section("Inputs", spec.inputs)
         + _section("It builds on", (f"{p.id} v{p.version}: {', '.join(p.spec.outputs)}" for p in producers))
         + _section("Acceptance", spec.acceptance)
-        + _section("Your owner will run", (shlex.join((each.command, *each.argv)) for each in spec.checks))
+        + _section("Your owner will run", (shlex.join(each.words) for each in spec.checks))
         + _section("Boundaries", team.missions[work.mission_id].order.boundaries)
         + _section("Earlier attempts, whose files may still be there", earlier)
     )
@@ -127,7 +127,8 @@ def _state_lines(team: TeamState, caller: Caller, unread: int, most: int) -> Ite
 
 
 def _outdated(team: TeamState, failure: Failure) -> bool:
-    """Whether a newer receipt supersedes the failure, which could then be misread as the repair's."""
+    """Whether a newer receipt or check supersedes the failure, which could be misread as the new one's."""
     work = team.works[failure.last.work_id]
-    latest = (each.type for each in reversed(work.log) if each.type in ("work-reported", "failure-noted"))
-    return work.stage == "awaiting_verification" and next(latest, None) == "work-reported"
+    newer = ("work-reported", "checks-changed")
+    latest = (each.type for each in reversed(work.log) if each.type in (*newer, "failure-noted"))
+    return work.stage == "awaiting_verification" and next(latest, None) in newer

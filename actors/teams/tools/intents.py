@@ -6,7 +6,7 @@ from ....protocol.teams.state import Work
 from ....protocol.teams.waits import blocked, owner_holds, state_of
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import AskWhy, PendingCall
-from ..state.next_steps import listed, next_step, owed_step, owed_steps
+from ..state.next_steps import listed_steps, next_step, owed_step, owed_steps
 from ..state.notifications import cancel_work
 from . import arguments as a
 
@@ -24,9 +24,9 @@ def authorize(ctx: TeamContext, caller: Caller, args: a.DispatchAuthorizeArgs) -
         assert work.intent
         state = state_of(ctx.team, work)
         intents.append({"work_id": work.id, "intent_id": work.intent.id, "state": state, "reused": reused})
-    owed = listed(filter(None, (owed_step(ctx.team, work) for work in works)))
+    owed = listed_steps(filter(None, (owed_step(ctx.team, work) for work in works)))
     if not owed and all(blocked(ctx.team, work) for work in works):
-        owed = listed(owed_steps(ctx.team, ctx.team.members[caller.member]))
+        owed = listed_steps(owed_steps(ctx.team, ctx.team.members[caller.member]))
     return {"intents": intents, "next": owed or "End your turn: each receipt wakes you."}
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from ....protocol.teams import events as f
 from ....protocol.teams.plans import LEAD, RUNTIME, USER, MissionBudget
-from ....protocol.teams.state import TeamState
+from ....protocol.teams.state import Member, TeamState
 from ....protocol.teams.waits import wait_of
 from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import PendingCall
 from ..state.freshness import refresh
+from ..state.next_steps import owed_steps
 from ..state.notifications import cancel_work
 from ..state.prompt_text import mission_text
 from . import arguments as a
@@ -138,5 +139,19 @@ def _refuse_to_finish(team: TeamState) -> None:
     if lines := unfinished(team):
         stale = any(work.stale for work in team.works.values())
         code = "EVIDENCE_STALE" if stale else "WORK_UNFINISHED" if team.unsettled else "MISSION_UNPLANNED"
-        hint = "End your turn: you are woken when a mission is done. To give one up, use team_mission_cancel."
-        raise Refused(code, " ".join(lines), hint)
+        raise Refused(
+            code, " ".join(lines), f"{_whom_to_move(team)} To give up a mission, use team_mission_cancel."
+        )
+
+
+def _whom_to_move(team: TeamState) -> str:
+    if gone := [m.name for m in team.members.values() if not m.available and _has_work(team, m)]:
+        return f"Only a person can resume {', '.join(gone)}."
+    idle = (m for m in team.members.values() if not (m.in_turn or m.paused or team.unread(m.name)))
+    if names := [m.name for m in idle if any(owed_steps(team, m))]:
+        return f"Tell {', '.join(names)} to go on, with team_message."
+    return "End your turn: you are woken when a mission is done."
+
+
+def _has_work(team: TeamState, member: Member) -> bool:
+    return bool(member.open_works) or any(team.missions[id].unplanned for id in member.missions)

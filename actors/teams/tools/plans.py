@@ -1,23 +1,30 @@
 """The tool with which a member submits a plan: the only way to create work."""
 
 import itertools
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from ....agents.tools.allow_patterns import granted_argv
 from ....protocol.teams import events as f
 from ....protocol.teams.plans import DeclaredCheck, Deliverable, Dependency
-from ....protocol.teams.state import Mission
+from ....protocol.teams.state import Mission, Work
 from ....protocol.teams.waits import state_of
 from ..state.context import Caller, Refused, TeamContext
-from ..state.effects import PendingCall, Resolve, VetWorkflow
+from ..state.effects import Inspected, PendingCall, Resolve, VetWorkflow
+from ..state.next_steps import listed_steps, next_step, owed_step
+from ..state.notifications import change_work
 from . import arguments as a
 from .duplicates import Outputs, check_dependencies, check_identity, normalised, relative, within
+from .obstacles import Obstacles
+from .revisions import PROOF, changed_fields, kept_works
 from .schemas import violation
 from .workflows import checked_args
 
 
 class Plans:
-    def __init__(self, ctx: TeamContext) -> None:
+    def __init__(self, ctx: TeamContext, obstacles: Obstacles) -> None:
+        self._obstacles = obstacles
         self._outputs = Outputs()
         for work in ctx.team.works.values():
             self._outputs.add(work.spec)
@@ -30,6 +37,7 @@ class Plans:
             if spec.workflow:
                 yield VetWorkflow(spec.workflow, spec.args)
         real = yield Resolve(tuple({path: None for spec in specs for path in spec.claims}))
+        found: Inspected = yield self._obstacles.inspection(specs)
         _refuse_stale(mission, args)
 
         given = {spec.work_id for spec in specs}
@@ -43,13 +51,20 @@ class Plans:
             listed[id] = replace(spec, work_id=id, claims=tuple({real[path]: None for path in spec.claims}))
         warnings = check_identity(team, self._outputs, caller.member, listed, ctx.settings.identity)
         check_dependencies(team, listed)
+        kept = kept_works(team, mission.id, listed)
         for spec in listed.values():
             _refuse_out_of_reach(ctx, caller, spec)
-            covered = {index for check in spec.checks for index in check.acceptance_indexes}
-            if bare := [index for index in range(len(spec.acceptance)) if index not in covered]:
-                warnings.append(f"'{spec.work_id}' cannot be accepted: no check covers its criteria {bare}.")
+            if spec.work_id not in kept and (work := team.works.get(spec.work_id)):
+                warnings += _restarting(ctx, caller, work, spec)
+        self._obstacles.refuse(caller, mission.id, listed, kept, found)
 
-        ctx.record(f.PlanSubmitted(mission.id, mission.plan_revision + 1, tuple(listed.values())))
+        earlier = {id: team.works[id].spec for id in kept}
+        ctx.record(f.PlanSubmitted(mission.id, mission.plan_revision + 1, tuple(listed.values()), kept))
+        for id, old in earlier.items():
+            if changed := tuple(name for name in changed_fields(old, listed[id]) if name in PROOF):
+                change = f.ChecksChanged(id, mission.plan_revision, changed, old.checks, listed[id].checks)
+                change_work(ctx, team.works[id], change)
+        warnings += self._obstacles.warnings(listed.values(), found)
         for spec in listed.values():
             self._outputs.add(spec)
         result = {
@@ -58,8 +73,10 @@ class Plans:
             "work_ids": list(listed),
             "works": [{"work_id": id, "state": state_of(team, team.works[id])} for id in listed],
         }
-        if any(spec.execution != "self" for spec in listed.values()):
-            result["next"] = "Nothing starts until you call team_dispatch_authorize."
+        if kept:
+            result["kept"] = list(kept)
+        if steps := _next_steps(ctx, listed, kept):
+            result["next"] = steps
         return result | ({"warnings": warnings} if warnings else {})
 
 
@@ -77,13 +94,31 @@ def _refuse_stale(mission: Mission, args: a.PlanSubmitArgs) -> None:
         )
 
 
-def _refuse_out_of_reach(ctx: TeamContext, caller: Caller, spec: Deliverable) -> None:
-    if (work := ctx.team.works.get(spec.work_id)) and work.attempt:
+def _restarting(ctx: TeamContext, caller: Caller, work: Work, spec: Deliverable) -> list[str]:
+    """Refuse to restart a work with an open attempt, and warn of a result that is given up."""
+    changed = ", ".join(name for name in changed_fields(work.spec, spec) if name != "claims")
+    if work.attempt:
+        how = changed and f", and this changes its {changed}"
         raise Refused(
             "WORK_ALREADY_ACTIVE",
-            f"'{work.id}' has the open attempt {work.attempt.id}.",
-            "Leave it out, wait for its receipt, or end it with team_interrupt(scope='attempt').",
+            f"'{work.id}' has the open attempt {work.attempt.id}{how}.",
+            "Give just {work_id, checks} to correct its checks, or tell its leaf with team_work_continue."
+            " To start it afresh, end the attempt with team_interrupt(scope='attempt') first."
+            f" Otherwise leave it out. {next_step(ctx.team, work, caller)}",
         )
+    if work.stage in ("awaiting_verification", "accepted"):
+        cause = f"its {changed} changed" if changed else "it is listed again"
+        return [f"'{work.id}' starts afresh, as {cause}. Its files are still there."]
+    return []
+
+
+def _next_steps(ctx: TeamContext, plan: Mapping[str, Deliverable], kept: Collection[str]) -> str:
+    works = [ctx.team.works[id] for id, spec in plan.items() if id in kept or spec.execution == "self"]
+    start = "Nothing starts until you call team_dispatch_authorize. " * (len(works) < len(plan))
+    return (start + listed_steps(filter(None, (owed_step(ctx.team, work) for work in works)))).strip()
+
+
+def _refuse_out_of_reach(ctx: TeamContext, caller: Caller, spec: Deliverable) -> None:
     scopes = ctx.team.members[caller.member].write_scopes
     for path in (*spec.outputs, *spec.write_scopes) if scopes else ():
         if scopes and not any(within(path, scope) for scope in scopes):
@@ -124,7 +159,13 @@ def _spec(given: a.DeliverableSpec, place: str, roots: tuple[str, ...]) -> Deliv
         workflow=given.workflow,
         args=checked_args(given, place),
         dependencies=tuple(needs),
-        checks=tuple(
-            DeclaredCheck(c.check_id, c.command, c.argv, c.acceptance_indexes) for c in given.checks
-        ),
+        checks=tuple(_check(each, f"{place}.checks[{at}].command") for at, each in enumerate(given.checks)),
     )
+
+
+def _check(given: a.CheckSpec, place: str) -> DeclaredCheck:
+    """A whole command line given as `command` is split. A path may have spaces, so it is left as it is."""
+    is_line = " " in given.command and "/" not in given.command.partition(" ")[0]
+    if not (words := granted_argv(given.command, ["*"]) if is_line else [given.command]):
+        raise violation(place, "No shell reads it: give each command a check, with its words in `argv`")
+    return DeclaredCheck(given.check_id, words[0], (*words[1:], *given.argv), given.acceptance_indexes)

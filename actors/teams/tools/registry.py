@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
+from ....protocol.base import Json
 from ....protocol.errors import suggest
 from ....protocol.events import RunInterrupted, StoredEvent
 from ....protocol.fold import TERMINAL, RunState
 from ....protocol.messages import Order
 from ....protocol.settings import Settings
 from ....protocol.teams.plans import CHECK_TOOL
+from ....protocol.teams.state import TeamState
 from ....protocol.turns import LentTool, Role
 from ...core.endings import record_ending
 from ...core.outbox import Outbox
@@ -18,6 +20,7 @@ from ..state.context import Caller, Refused, Result, TeamContext
 from ..state.effects import PendingCall
 from . import arguments as a
 from . import attempts, checks, intents, interrupts, missions, queries, verdicts, workflows
+from .revisions import with_amendments_whole
 from .schemas import parse, schema_of
 
 Handler: TypeAlias = Callable[[TeamContext, Caller, Any], Result | PendingCall]
@@ -33,6 +36,8 @@ class Command:
     roles: str
     handler: Handler | None = None
     """None if the tool needs a live team, which supplies the handler."""
+    complete: Callable[[TeamState, dict[str, Json]], dict[str, Json]] = lambda _, given: given
+    """Adds the arguments that a call may leave out, because the team knows them."""
 
     def allows(self, role: str) -> bool:
         return role in self.roles.split()
@@ -47,7 +52,7 @@ COMMANDS = {
     "team_member_pause": Command(a.MemberPauseArgs, "user", interrupts.pause_member),
     "team_member_resume": Command(a.MemberResumeArgs, "user", interrupts.resume_member),
     "team_finish": Command(a.FinishArgs, "lead"),
-    "team_plan_submit": Command(a.PlanSubmitArgs, "member"),
+    "team_plan_submit": Command(a.PlanSubmitArgs, "member", complete=with_amendments_whole),
     "team_dispatch_authorize": Command(a.DispatchAuthorizeArgs, "member", intents.authorize),
     "team_plan_cancel": Command(a.PlanCancelArgs, "member", intents.cancel_plan),
     "team_work_continue": Command(a.WorkContinueArgs, "member user", attempts.continue_work),
@@ -124,7 +129,7 @@ def carry_out(
     if not command.allows(caller.role):
         code, who = _ROLE_CODES[command.roles.split()[0]]
         raise Refused(code, f"{order.tool} is for {who}.", _INSTEAD[caller.role])
-    arguments, ignored = parse(command.arguments, order.arguments)
+    arguments, ignored = parse(command.arguments, command.complete(ctx.team, order.arguments))
     handler = command.handler or (live and live(order.tool))
     assert handler
     outcome = handler(ctx, caller, arguments)
