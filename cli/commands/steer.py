@@ -33,9 +33,11 @@ def pause(root: Path, run: str, as_json: bool) -> None:
     handle = Client(root).get(run)
     if not handle.pause():
         _does_not_apply(root, handle.id, "paused")
-    now = handle.snapshot(brief=True)
-    text = f"Paused {handle.id}. Still at work: {count(now.active_agents, 'task')}."
-    _done(as_json, handle.id, f"{text} Running tasks still finish and spend." if now.active_agents else text)
+    active = sum(
+        each.active_agents for each in Reader(root).runs() if handle.id in (each.run_id, each.team_id)
+    )
+    text = f"Paused {handle.id}. Still at work: {count(active, 'task')}."
+    _done(as_json, handle.id, f"{text} Running tasks still finish and spend." if active else text)
 
 
 @click.command()

@@ -442,7 +442,7 @@ def _wait_reason(state: RunState, queued: int, waits: Sequence[str]) -> str | No
         by = "its team" if state.start.owner else "a person"
         return (state.pause and state.pause.wait_reason) or f"paused by {by}"
     reasons = [*batch_waits(state), *waits, *([f"{queued} queued for a slot"] if queued else [])]
-    if asked := open_questions(state):
+    if asked := list(open_questions(state)):
         more = f" and {len(asked) - 1} more" if len(asked) > 1 else ""
         until = f" (until {moment(deadline)})" if (deadline := asked[0].deadline) else ""
         reasons.insert(0, f"a person's answer to {asked[0].id}{until}{more}")

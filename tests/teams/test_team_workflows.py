@@ -9,7 +9,7 @@ from callboard import BadInput, Refusal
 from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard, collect, start
-from support.model_server import Call, Reply, Tokens
+from support.model_server import Call, Error, Reply, Tokens
 from support.runs import dialect, git, make_repository
 from support.team_model import TeamModel
 from support.team_model import deliverable as made
@@ -181,7 +181,7 @@ def test_a_failed_run_is_tried_once_more_and_a_leaf_repairs_a_rejected_one(host,
         ("WORKFLOW_FAILED", True)
     ] * 2
     ann.delegate(by_flow(args={}))
-    reaches(team, "awaiting_verification")
+    assert "No task ran" in reaches(team, "awaiting_verification").receipt.unresolved[0]
     assert gate.entered == ["x"]
     ann.work_verify(work_id="a", outcome="rejected", note="It wrote nothing.")
     ann.work_continue(work_id="a", message="Write it.")
@@ -227,6 +227,26 @@ def test_it_spends_from_the_teams_budget(host, serve, shelve):
     done = runtime.resume(paused.run_id, max_tokens=1_000_000).wait(PATIENCE)
     assert (done.status, done.cost.model_requests) == ("completed", len(server.requests))
     assert [run.cost.model_requests for run in runs_of(runtime)] == [22]
+
+
+def test_the_team_pauses_when_its_run_is_out_of_agents_or_quota(host, serve, shelve):
+    shelve("for (const name of args) await agent(`Write ${name}`)")
+    answer, refusals = writer(TeamModel([by_flow(args=["a.txt", "b", "c"], make=made)])), []
+
+    def out_of_quota_once(request):
+        if request.prompt == "Write c" and not refusals:
+            refusals.append(Error(429, code="insufficient_quota"))
+            return refusals[0]
+        return answer(request)
+
+    server = serve(out_of_quota_once)
+    runtime = host(default_agent=None, **MODEL)
+    team = runtime.start_team("Make it.", max_agents=2)
+    assert team.wait(PATIENCE).next_step.limit == "maxAgents"
+    assert runtime.resume(team.id, max_agents=5).wait(PATIENCE).paused_for == "quota"
+    done = runtime.resume(team.id).wait(PATIENCE)
+    assert (done.status, len(done.team.works[0].attempts)) == ("completed", 1)
+    assert sum(request.prompt == "Write a.txt" for request in server.requests) == 2
 
 
 def test_after_a_kill_an_isolated_team_goes_on_task_by_task(serve, shelve, tmp_path):

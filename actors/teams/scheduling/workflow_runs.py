@@ -184,6 +184,10 @@ class WorkflowRuns:
             unresolved.insert(
                 0, f"{len(errors)} of its {final.process.counts.total} tasks did not succeed. {again}"
             )
+        if final.cost.cache_hits and not final.cost.agents_started:
+            unresolved.append(
+                "No task ran, as all had finished in an earlier attempt. Only changed prompts run anew"
+            )
         artifacts = tuple(Produced(path, version) for path in work.spec.outputs)
         summary = clip(as_text(final.result), _MOST_RESULT_CHARS)
         receipt = f.WorkReported(work.id, "produced", attempt.id, artifacts, summary, tuple(unresolved))
