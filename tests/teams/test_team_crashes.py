@@ -8,7 +8,7 @@ import pytest
 
 from callboard.storage.reader import Reader
 from support.command import REPOSITORY, collect, start
-from support.team_model import TeamModel, who
+from support.team_model import TeamModel, latest, who
 
 HOST = [sys.executable, "-m", "support.team_model_host"]
 
@@ -33,6 +33,19 @@ def test_a_crash_after_a_reservation_leaves_each_work_one_child(serve, tmp_path,
         assert leaves == ["work:a", "work:a", "work:b", "work:b"]
     else:
         assert (tmp_path / "calls").read_text().split() == ["a", "b"]
+
+
+def test_a_leaf_is_reminded_to_report_only_once_across_a_crash(serve, tmp_path):
+    model = TeamModel([])
+
+    def answer(request):
+        first_leaf = who(request) == "work:a" and "Earlier attempts" not in request.prompt
+        return "It is made." if first_leaf and request.responses else model(request)
+
+    server = serve(answer)
+    done = crash_and_resume(tmp_path, "model", "attempt-waiting", 1)
+    assert [each.code for each in done.team.works[0].attempts] == ["NO_RECEIPT", None]
+    assert sum("without a report" in latest(request)[0] for request in server.requests) == 1
 
 
 @pytest.mark.parametrize("failures", [1, 2])
