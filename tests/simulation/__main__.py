@@ -5,22 +5,27 @@ import sys
 from collections import Counter
 from multiprocessing import Pool
 
-from .seeds import FIRST_BATCH_SEED, FIRST_CLUSTER_SEED, FIRST_TEAM_SEED, failure_of, world_of
+from .seeds import (
+    FIRST_BATCH_SEED,
+    FIRST_CLUSTER_SEED,
+    FIRST_OWNED_SEED,
+    FIRST_TEAM_SEED,
+    failure_of,
+    world_of,
+)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--seeds", type=int, default=10_000, help="how many; a fifth each has teams, batches and workers"
-    )
+    parser.add_argument("--seeds", type=int, default=10_000, help="how many, of all kinds together")
     parser.add_argument("--seed", type=int, help="the one to replay")
     arguments = parser.parse_args()
     if arguments.seed is not None:
         world_of(arguments.seed, trace=print).play()
         print(f"Seed {arguments.seed} passed.")
         return 0
-    rules, fifth = Counter(), arguments.seeds // 5
-    seeds = [*range(arguments.seeds - 3 * fifth)]
+    rules, fifth, tenth = Counter(), arguments.seeds // 5, arguments.seeds // 10
+    seeds = [*range(arguments.seeds - 3 * fifth - tenth), *range(FIRST_OWNED_SEED, FIRST_OWNED_SEED + tenth)]
     seeds += (
         first + n for first in (FIRST_TEAM_SEED, FIRST_BATCH_SEED, FIRST_CLUSTER_SEED) for n in range(fifth)
     )

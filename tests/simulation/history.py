@@ -22,7 +22,8 @@ def check_family(streams):
         notes = [record.fact for record in stream.records if isinstance(record.fact, ScriptEvent)]
         require(len(set(notes)) == len(notes), "notes-once", notes)
         state = stream.state
-        require(state.status != "failed" or state.error.endswith(_MEANT), "no-false-failure", state.error)
+        meant = state.status != "failed" or state.limit_reached or state.error.endswith(_MEANT)
+        require(meant, "no-false-failure", state.error)
     for stream in streams[:-1]:
         left = [task.id for task in stream.state.tasks.values() if task.child_id]
         require(not left and not stream.state.questions, "ancestors-are-closed", stream.run_id)

@@ -88,7 +88,7 @@ class Run:
         self._script = None
         self._over = False
         self._resumes = 0
-        self._pause_acknowledged = False
+        self.pause_acknowledged = False
         self.unanswered = []
         self.tell = host.scheduler.mailbox(self.id, self._receive)
         self._driver = Driver(opening.launch, self._logic, self, self.tell, host.semaphore, host.journal)
@@ -96,18 +96,22 @@ class Run:
     def _decisions(self, opening):
         return RunDecisions(opening, self._host.settings, "root", self._host.world.tick())
 
+    @property
+    def awaits_resume(self):
+        return self.stream.row.status == "paused"
+
     def ask(self, kind, *arguments):
         """Send a control, as a caller outside the actors does."""
         if kind is m.Resume:
             self._resumes += 1
-            self._pause_acknowledged = False
+            self.pause_acknowledged = False
         resumes = self._resumes
 
         def answer(value):
             require(request in self.unanswered, "one-reply", request)
             self.unanswered.remove(request)
             if kind is m.Pause and value is True and resumes == self._resumes:
-                self._pause_acknowledged = True
+                self.pause_acknowledged = True
             if kind is m.GiveAnswer and value:
                 require(request.question_id in self.stream.state.answers, "durable-before-reply", request)
 
@@ -159,7 +163,7 @@ class Run:
 
     def _start_child(self, assignment):
         turn = assignment.turn
-        require(not self._pause_acknowledged, "pause-holds", turn.task_id)
+        require(not self.pause_acknowledged, "pause-holds", turn.task_id)
         require(turn.task_id not in self._children, "one-child-at-a-time", turn.task_id)
         require(turn.task_id in self.stream.state.active, "start-edge-comes-first", turn.task_id)
         self._children[turn.task_id] = self._child(assignment)

@@ -21,6 +21,8 @@ class Temper:
     """0 for a tidy team."""
     scopes: tuple[str, ...] = ("shared", "shared/a", "shared/b", "shared/a/deep", "other")
     deafness: float = 0
+    catalog: tuple[str, ...] = ()
+    """The workflows that its members hand works to."""
 
 
 class Player:
@@ -99,7 +101,12 @@ class Player:
             "dependencies": [{"work_id": each, "version": 1, "requires": requires} for each in needs],
             "priority": rng.randrange(3),
             "max_attempts": rng.choice([2, 6]),
-        }
+        } | self._workflow()
+
+    def _workflow(self):
+        if self._temper.catalog and self._chance(0.6):
+            return {"execution": "workflow", "workflow": self._rng.choice(self._temper.catalog)}
+        return {}
 
     def _tend(self, work):
         team, it = self._team, {"work_id": work.id}
@@ -120,7 +127,7 @@ class Player:
                     "team_work_verify",
                     it | (good if run["ok"] else {"outcome": "rejected", "note": "Bad."}),
                 )
-            elif work.spec.execution == "delegate" and not work.authorized:
+            elif work.spec.execution != "self" and not work.authorized:
                 yield "team_dispatch_authorize", {"plan_revision": work.revision, "work_ids": [work.id]}
             elif work.stage == "rejected":
                 yield "team_work_continue", it | {"message": self._world.token()}

@@ -27,10 +27,11 @@ class Program:
     def __init__(self, text):
         """`text` is a seed, then a number for each edit, which rewords some of the sites.
 
-        If it begins with "isolated", most tasks have worktrees of their own.
+        If it begins with "isolated", most tasks have worktrees of their own, and with "owned" none has.
         """
         self._isolated = text.startswith("isolated")
-        seed, *self._edits = map(int, text.removeprefix("isolated").split())
+        self._owned = text.startswith("owned")
+        seed, *self._edits = map(int, text.removeprefix("isolated").removeprefix("owned").split())
         self._rng = random.Random(seed)
         self._sites = count(1)
         self._brittle = self._rng.random() < 0.2
@@ -79,7 +80,7 @@ class Program:
         return (
             choice([{}, {"outputSchema": {"type": "object"}}])
             | choice([{}, {"verification": rules}])
-            | choice([{}, {}, {"isolation": "worktree"}, {"worktree": "shared"}])
+            | choice([{}] if self._owned else [{}, {}, {"isolation": "worktree"}, {"worktree": "shared"}])
             | choice([{}, {}, {"retries": 2}])
             | choice([{}, {}, {}, {"timeoutMs": 20}])
         )
@@ -140,7 +141,9 @@ class Program:
         forget = self._rng.random() < 0.2
 
         def run(given):
-            handle = {"taskId": (yield "spawnAgent", task(given))["taskId"]}
+            if isinstance(started := (yield "spawnAgent", task(given)), Fault):
+                raise Thrown("a spawn")
+            handle = {"taskId": started["taskId"]}
             extras = {"send": {"content": "more"}, "stop": {"reason": "enough"}, "wait": {"timeoutMs": 5}}
             seen = ""
             for act in acts:

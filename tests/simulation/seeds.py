@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .batches.world import BatchWorld
 from .cluster.world import ClusterTeamWorld, ClusterWorld
 from .scheduler import Violation
+from .team_workflows.world import OwnedRunsWorld
 from .team_world import TeamWorld
 from .world import World
 
@@ -14,6 +15,8 @@ FIRST_BATCH_SEED = 2_000_000
 """Seeds from here on have no teams, and send their model requests in batches."""
 FIRST_CLUSTER_SEED = 3_000_000
 """Seeds from here on have workers, and one in four has teams."""
+FIRST_OWNED_SEED = 4_000_000
+"""Seeds from here on have no workers, and teams that hand works to workflows."""
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Failure:
 
 
 def world_of(seed, trace=None):
+    if seed >= FIRST_OWNED_SEED:
+        return OwnedRunsWorld(seed, trace)
     if seed >= FIRST_CLUSTER_SEED:
         return (ClusterTeamWorld if seed % 4 == 3 else ClusterWorld)(seed, trace)
     if seed >= FIRST_BATCH_SEED:

@@ -5,15 +5,18 @@ from collections import defaultdict
 import msgspec
 
 from callboard.actors.core.endings import amend
+from callboard.actors.journal import ends_of_workflows
 from callboard.protocol import events
+from callboard.protocol.errors import BadInput
 from callboard.protocol.events import StoredEvent
-from callboard.protocol.fold import apply, fold
+from callboard.protocol.fold import apply, fold, lose_host
 from callboard.protocol.launch import Launch
 from callboard.protocol.messages import Append, IndexedEntry
 from callboard.protocol.scripts import Delivery
 from callboard.protocol.views.audit import row_differences
-from callboard.protocol.views.snapshot import Snapshot, brief_snapshot
+from callboard.protocol.views.snapshot import Snapshot, brief_snapshot, full_snapshot
 from callboard.storage import codec
+from callboard.storage.reader import Reader
 
 from .scheduler import require
 from .views import check_views
@@ -131,9 +134,15 @@ class Store:
             check_views(stream, [self.streams[id] for id in stream.launch.ancestors])
 
     def amend(self, run_id, change, now):
-        state = self.state(run_id)
-        if records := amend(state, change, now):
-            self.commit(Append(records, (), brief_snapshot(state), print))
+        self.write_without_actor(run_id, lambda state: amend(state, change, now), now)
+
+    def write_without_actor(self, run_id, decide, now):
+        """As the Journal does. `decide` takes the state, and gives the events that it has applied to it."""
+        state = fold(self.records(run_id))
+        if records := decide(state):
+            own = Append(records, (), brief_snapshot(state), print)
+            for append in (own, *ends_of_workflows(self, state, now)):
+                self.commit(append)
 
     def runs(self):
         return [stream.row for stream in self.streams.values() if stream.row]
@@ -144,20 +153,34 @@ class Store:
     def find(self, run_id):
         return run_id
 
+    def _stored_stream(self, run_id):
+        if not (run_id in self.streams and self.streams[run_id].launch):
+            raise BadInput("UNKNOWN_RUN", run_id)
+        return self.streams[run_id]
+
     def launch(self, run_id):
-        return self.streams[run_id].launch
+        return self._stored_stream(run_id).launch
 
     def refuse_uncertain_workspace(self, run_id):
         """No simulated project moves."""
 
     def brief(self, run_id):
-        return self.streams[run_id].row
+        return self._stored_stream(run_id).row
 
-    def records(self, run_id, replay=False):
-        return iter(self.streams[run_id].records)
+    def snapshot(self, run_id):
+        return full_snapshot(self.state(run_id))
+
+    def records(self, run_id, replay=False, long_texts=True):
+        return iter(self._stored_stream(run_id).records)
 
     def state(self, run_id, long_texts=True):
-        return fold(self.records(run_id))
+        state = fold(self.records(run_id))
+        if state.start.owner:
+            lose_host(state)  # It is read only when it has no actor.
+        Reader.catch_up_with_workflows(self, state)
+        return state
+
+    open_workflows_of = Reader.open_workflows_of
 
     def conversation(self, run_id, task_id):
         return self.streams[run_id].lines[task_id]

@@ -54,9 +54,18 @@ def _check_fact(state, fact, launch):
             require(all(work.settled for work in team.works.values()), "no-false-success", fact)
         case f.TeamStalled():
             readers = [m for m in team.members.values() if m.available and team.unread(m.name)]
-            require(not (readers or state.active), "true-reason", fact)
+            runs = [
+                a
+                for work in team.works.values()
+                if (a := work.attempt) and a.run_id and a.state == "executing"
+            ]
+            require(not (readers or runs or state.active), "true-reason", fact)
         case events.RunPaused(limit="maxAgents"):
-            require(any(wait_of(team, work) is QUEUED for work in team.works.values()), "true-reason", fact)
+            works = team.works.values()
+            wanted = any(
+                wait_of(team, work) is QUEUED or (work.attempt and work.attempt.run_id) for work in works
+            )
+            require(wanted, "true-reason", fact)
 
 
 def _check_messages(stream, roles, inherited):
@@ -67,6 +76,8 @@ def _check_messages(stream, roles, inherited):
         text = b"".join(bytes(entry.message) for entry in entries).decode()
         stored[leaf_name(part.work_id) if part.work_id else part.member].update(_TOKEN.findall(text))
     for reader, inbox in team.inboxes.items():
+        if (work := team.works.get(reader.removeprefix(leaf_name("")))) and work.run_ids:
+            continue  # A message only wakes a workflow.
         role = "lead" if reader == LEAD else "member" if reader in team.members else "leaf"
         for at, letter in enumerate(inbox.letters if roles[role].kind == "model" else ()):
             if at >= inherited.get(reader, 0) and letter.subject is None:

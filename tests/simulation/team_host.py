@@ -27,9 +27,17 @@ def _overlap(ones, others):
 class TeamHost(Host):
     def __init__(self, world, troubled):
         super().__init__(world, troubled)
+        self.capacity = self._capacity()
+        self.slots = Slots.of(self.capacity)
+        self.alarms = []
+        """Lease timers. They ring only when all is quiet, as half an hour is long."""
+        self._overtaken = defaultdict(Counter)
+        self._counted_turns = {}
+
+    def _capacity(self):
         rng = self.rng
         slots, leads = rng.choice([2, 2, 3, 4, rng.randint(2, 35), 35]), rng.choice([0, 1, 2, 2])
-        self.capacity = Capacity(
+        return Capacity(
             slots + 3 + leads,
             3,
             leads,
@@ -37,11 +45,6 @@ class TeamHost(Host):
             rng.choice([6, 1]),
             rng.choice([None, None, 2]),
         )
-        self.slots = Slots.of(self.capacity)
-        self.alarms = []
-        """Lease timers. They ring only when all is quiet, as half an hour is long."""
-        self._overtaken = defaultdict(Counter)
-        self._counted_turns = {}
 
     def start(self, opening):
         self.runs[opening.launch.run_id] = (Team if opening.launch.cast else Run)(self, opening)

@@ -13,7 +13,6 @@ from callboard.protocol.launch import Cast
 from callboard.protocol.settings import Settings
 from callboard.protocol.tasks import Setup
 from callboard.protocol.teams.events import TeamStalled
-from callboard.protocol.views.snapshot import brief_snapshot
 
 from .players import BAD, Temper
 from .scheduler import require
@@ -22,7 +21,7 @@ from .team_host import TeamHost
 from .world import World
 
 _ROSTER = Roster(("function",), {})
-_MODEL, _FUNCTION = Setup("model", model="test:model"), Setup("function", "function")
+_MODEL, FUNCTION = Setup("model", model="test:model"), Setup("function", "function")
 _GOAL = goal_source("Any.")
 CROWDED_EVERY = 40
 """One seed in so many has a team of 48 members."""
@@ -34,6 +33,8 @@ BUSY_EVERY = 40
 
 class TeamWorld(World):
     host_kind = TeamHost
+    raises = (0, 100, 400)
+    """By how many tokens a troubled host may raise the limit."""
 
     def __init__(self, seed, trace=None):
         super().__init__(seed, trace)
@@ -65,7 +66,7 @@ class TeamWorld(World):
             replace(launch, source=_GOAL.source, origin="team", workspace="/w", options=options, cast=Cast())
         )
         self.tempers[launch.run_id] = temper
-        self._roles[launch.run_id] = {role: rng.choice([_MODEL, _FUNCTION]) for role in ROLES}
+        self._roles[launch.run_id] = {role: rng.choice([_MODEL, FUNCTION]) for role in ROLES}
 
     def token(self):
         """Words that no other message has."""
@@ -75,7 +76,7 @@ class TeamWorld(World):
     def _take_up(self, host, first):
         if not first.cast:
             return super()._take_up(host, first)
-        self._limit += self.rng.choice([0, 100, 400]) if host.troubled else 10**6
+        self._limit += self.rng.choice(self.raises) if host.troubled else 10**6
         family, replay, inherited, lift = self._family(first), None, (), True
         launch = family[-1].launch if family else first
         if self._limited:
@@ -189,7 +190,6 @@ class TeamWorld(World):
 
     def _meddle_without_host(self, stream, may_stop):
         if may_stop and stream.state.team and self.rng.random() < 0.3:
-            state = self.store.state(stream.run_id)
-            if records := obey(state, self._order(stream), self.tick())[1]:
-                self.store.commit(m.Append(records, (), brief_snapshot(state), print))
+            order, now = self._order(stream), self.tick()
+            self.store.write_without_actor(stream.run_id, lambda state: obey(state, order, now)[1], now)
         super()._meddle_without_host(stream, may_stop)

@@ -10,6 +10,7 @@ from callboard.actors.core.ledger import used_by
 from callboard.actors.core.opening import Opening
 from callboard.actors.routing.route import Roster
 from callboard.host.launch.resume import plan_resume
+from callboard.host.scripts.loader import LoadedScript
 from callboard.protocol import messages as m
 from callboard.protocol.control import ResumeRun, Terms
 from callboard.protocol.events import RequestReleased, RequestReserved, RunEnding
@@ -23,13 +24,13 @@ from .programs import RACING_ASKS, SHAPES, TAINT, WIDE
 from .scheduler import require
 from .store import Store
 
-_ROSTER = Roster(("function",), {})
+ROSTER = Roster(("function",), {})
 _OPTIONS = options_of(Settings(model="test:model", allow=("make",)))
 _MOST_STEPS = 300_000
 
 
 def _found(text, _=None):
-    return SimpleNamespace(source=Source("random", "random.js", text, "wf"), origin="inline", name=None)
+    return LoadedScript(Source("random", "random.js", text, "wf"), "inline", False, ())
 
 
 _KIT = SimpleNamespace(find=_found, read_stored=lambda launch: _found(launch.source.text))
@@ -49,10 +50,10 @@ def _holds_a_message_back(run):
     return any(child and child.awaits_check_approval for child in children)
 
 
-def _last_overrun(family):
+def last_overrun(records):
     """Only a broken request counts for more than it says is likely, and only the last may pass the limit."""
     overrun = 0
-    for fact in (record.fact for stream in family for record in stream.records):
+    for fact in (record.fact for record in records):
         if isinstance(fact, RequestReserved):
             overrun, likely = 0, fact.likely.tokens
         elif isinstance(fact, RequestReleased) and fact.assumed.tokens:
@@ -112,11 +113,16 @@ class World:
             for first in self._firsts:
                 if family := self._family(first):
                     self._check(family)
-                    used = sum(used_by(stream.state, "USD").tokens for stream in family)
-                    most = self._limit + _last_overrun(family)
+                    used, overrun = self._use(family)
+                    most = self._limit + overrun
                     require(not self._limited or used <= most, "limit-holds", (used, most))
                     self._meddle_without_host(family[-1], may_stop=hosts_left > 0)
         self._check_the_end()
+
+    def _use(self, family):
+        """The tokens that count against the limit, and how many of them may lie past it."""
+        used = sum(used_by(stream.state, "USD").tokens for stream in family)
+        return used, last_overrun(record for stream in family for record in stream.records)
 
     def _check_the_end(self):
         for first in self._firsts:
@@ -132,7 +138,7 @@ class World:
         self._limit += rng.choice([0, 7, 30]) if host.troubled else 10**6
         limits = {"max_tokens": self._limit} if self._limited else {}
         if not (family := self._family(first)):
-            host.start(Opening(replace(first, options=replace(first.options, **limits)), _ROSTER))
+            host.start(Opening(replace(first, options=replace(first.options, **limits)), ROSTER))
             return
         last = family[-1]
         edit = f"{last.launch.source.text} {rng.randrange(5)}" if rng.random() < 0.12 else None
@@ -150,7 +156,7 @@ class World:
             if self.trace:
                 self.trace(f"--- {launch.run_id} is {plan.how}: {request}")
             lift = bool(last.row.paused_for) or rng.random() < 0.7
-            host.start(Opening(launch, _ROSTER, (), plan.memo, plan.replay, lift_pause=lift))
+            host.start(Opening(launch, ROSTER, (), plan.memo, plan.replay, lift_pause=lift))
 
     def _live(self, host):
         rng, troubled = self.rng, host.troubled
@@ -214,7 +220,7 @@ class World:
 
     def _unblock(self, host):
         """Do one thing that a run waits for. Gives False if there is none."""
-        runs = [r for r in host.runs.values() if r.stream.state.questions or r.stream.row.status == "paused"]
+        runs = [r for r in host.runs.values() if r.stream.state.questions or r.awaits_resume]
         if not runs:
             return False
         run = self.rng.choice(runs)

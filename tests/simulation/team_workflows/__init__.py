@@ -1,0 +1,1 @@
+"""Teams that hand works to workflows."""

@@ -1,0 +1,76 @@
+import pytest
+
+from callboard.actors.runs.team_link import BorrowingLedger
+from callboard.actors.semaphore.decisions import Slots
+from callboard.actors.teams.scheduling.lending import LendingLedger
+from callboard.actors.teams.scheduling.workflow_runs import WorkflowRuns
+from callboard.storage.reader import Reader
+
+from ..seeds import FIRST_OWNED_SEED, failure_of, world_of
+
+
+def test_the_invariants_hold_for_teams_with_workflows():
+    unseen = {"WORKFLOW_FAILED", "WORKFLOW_STOPPED", "WorkflowAsked", "finished on two slots"}
+    unseen |= {
+        f"its {each}" for each in ("RunRecovered", "RunPaused", "RunStopped", "CacheHit", "RequestReserved")
+    }
+    for seed in range(FIRST_OWNED_SEED, FIRST_OWNED_SEED + 30):
+        print(f"make simulate SEED={seed}")
+        (world := world_of(seed)).play()
+        for stream in (each for each in world.store.streams.values() if each.launch):
+            for fact in (record.fact for record in stream.records):
+                unseen -= {
+                    "its " * bool(stream.launch.owner) + type(fact).__name__,
+                    getattr(fact, "code", None),
+                }
+            if world.cramped and stream.state.workflows and stream.state.status == "completed":
+                unseen.discard("finished on two slots")
+    assert unseen == set()
+
+
+def keeps_its_slot(release, self, ticket, keep_scopes):
+    if not (keep_scopes and ticket[1].startswith("work:")):
+        release(self, ticket, keep_scopes)
+
+
+def forgets_its_loans(_, self):
+    return super(LendingLedger, self).committed()
+
+
+def answers_a_pause_early(keep_in_step, self):
+    for run in self.opened.values():
+        run.heard = run.told + 1
+    keep_in_step(self)
+
+
+def asks_no_leave(requests, self):
+    found = requests(self)
+    for serial in found:
+        self.granted(serial)
+    return found
+
+
+def trusts_the_teams_record(*_):
+    return None
+
+
+# The last number says where to begin the search. Any start would do, in time.
+@pytest.mark.parametrize(
+    ("owner", "method", "bug", "rule", "start"),
+    [
+        (Slots, "_release", keeps_its_slot, "no-slot-leaks", 0),
+        (LendingLedger, "committed", forgets_its_loans, "limit-holds", 0),
+        (BorrowingLedger, "requests", asks_no_leave, "limit-holds", 0),
+        (WorkflowRuns, "keep_in_step", answers_a_pause_early, "pause-holds", 0),
+        (Reader, "catch_up_with_workflows", trusts_the_teams_record, "spend-counts-once", 0),
+    ],
+)
+def test_a_bug_planted_between_a_team_and_its_runs_is_caught(monkeypatch, owner, method, bug, rule, start):
+    sound = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments: bug(sound, *arguments))
+    failures = filter(None, map(failure_of, range(FIRST_OWNED_SEED + start, FIRST_OWNED_SEED + start + 100)))
+    caught = next((failure for failure in failures if failure.rule == rule), None)
+    assert caught, "no seed noticed it"
+    print(caught)
+    monkeypatch.undo()
+    assert failure_of(caught.seed) is None
