@@ -5,6 +5,7 @@ A tidy team always does what the team's state calls for. A sloppy one also fails
 
 from dataclasses import dataclass
 
+from callboard.actors.teams.state.next_steps import mission_is_spent
 from callboard.protocol.teams.plans import LEAD
 from callboard.protocol.teams.waits import blocked, out_of_attempts
 
@@ -70,9 +71,9 @@ class Player:
 
     def _member(self):
         team, mission = self._team, self._team.missions.get(self._name)
-        if mission and mission.unplanned:
+        while mission and mission.unplanned:
             ids = [f"{self._name}-{number}" for number in range(self._rng.randint(1, self._temper.works))]
-            known = list(team.works)
+            known = [id for id, work in team.works.items() if work.stage != "cancelled"]
             yield self._plan([self._deliverable(id, [*known, *ids[:at]]) for at, id in enumerate(ids)])
         if self._chance(0.05):
             yield "team_message", {"target": LEAD, "text": self._world.token()}
@@ -116,7 +117,9 @@ class Player:
             spent = work.stage in ("ready", "rejected") and out_of_attempts(team, work)
             why = spent or blocked(team, work)
             lost = any(team.works[need.work_id].stage == "cancelled" for need in work.spec.dependencies)
-            if lost or team.missions[self._name].cancelled or (why and "a new mission" in why.reason):
+            hopeless = why and "a new plan" in why.reason and mission_is_spent(team, work.mission_id)
+            lost = lost or hopeless or team.missions[self._name].cancelled
+            if lost or (why and "a new mission" in why.reason):
                 yield "team_interrupt", it | {"scope": "work"}
             elif why and "a new plan" in why.reason:
                 yield self._plan([self._deliverable(work.id, [])])

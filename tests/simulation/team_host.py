@@ -164,6 +164,8 @@ class Team(Run):
                 value = {path: files.get(path) for path in paths}
             case te.Resolve(paths):
                 value = {path: path for path in paths}
+            case te.Inspect():
+                value = te.Inspected({}, {}, ())
             case te.Execute(check):
                 content = files.get(path := check.artifacts[0])
                 digest, silence = content and Digest(1, content), Output(0, "", "")
