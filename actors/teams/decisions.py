@@ -155,7 +155,8 @@ class TeamDecisions:
 
     def wait_reasons(self) -> list[str]:
         queued = [f"{len(self.slots.asked)} queued for a slot"] if self.slots.asked else []
-        held = [] if self._at_work else held_by_a_person(self.team)
+        going = self.children.by_task or not all(run.held for run in self.workflows.opened.values())
+        held = [] if going else held_by_a_person(self.team)
         return [
             *filter(None, [self.team.waits_for]),
             *self.children.reports.wait_reasons(),
