@@ -109,6 +109,7 @@ class Stream:
 
 
 class Store:
+    root = "root"
     checks_views = False
     """Whether every commit is also taken as the last before a kill, and its views checked. It is slow."""
 
