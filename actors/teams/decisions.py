@@ -155,7 +155,8 @@ class TeamDecisions:
 
     def wait_reasons(self) -> list[str]:
         queued = [f"{len(self.slots.asked)} queued for a slot"] if self.slots.asked else []
-        going = self.children.by_task or not all(run.held for run in self.workflows.opened.values())
+        owners = (self.team.members[run.work.owner] for run in self.workflows.opened.values())
+        going = self.children.by_task or not all(owner.paused for owner in owners)
         held = [] if going else held_by_a_person(self.team)
         return [
             *filter(None, [self.team.waits_for]),
