@@ -45,8 +45,8 @@ class Conditions(msgspec.Struct, frozen=True, rename="camel"):
     max_tokens: int | None
 
     def __str__(self) -> str:
-        share = f"{self.max_tokens:,} tokens" if self.max_tokens else f"a cost of {self.max_cost:g}"
-        return f"{self.model} on {self.suite}, with a limit of {share} for each trial"
+        unit, share = ("token", self.max_tokens) if self.max_tokens else ("cost", self.max_cost)
+        return f"{self.model} on {self.suite}, with a {unit} limit of {share:,} for each trial"
 
 
 class _HidingRuntime(Runtime):

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from callboard.protocol.settings import Commands
+from callboard.protocol.teams.events import GateRan
 from callboard.sandbox.commands.confinement import find_bubblewrap
+from callboard.storage.reader import Reader
 from support.command import REPOSITORY, start
 from support.model_server import Call, Error, Reply, Tokens
 from support.team_model import TeamModel, deliverable
@@ -134,6 +136,10 @@ def test_the_approaches_are_compared_by_untouched_tests(suite, benchmark, serve)
     assert sum(each["cost"] for each in report["trials"]) == pytest.approx(0.015 * len(server.requests))
     assert all(each["seconds"] > 0 for each in report["trials"])
     assert [path.read_text() for path in suite.rglob("solution.py")] == [STUB] * 3
+    team = next(each["runId"] for each in report["trials"] if each["approach"] == "team")
+    facts = (record.fact for record in Reader(Path("out/store")).records(team))
+    gates = [(fact.stage, fact.evidence[0].status) for fact in facts if isinstance(fact, GateRan)]
+    assert gates == [("start", "failed"), ("finish", "completed")]
 
     paid = len(server.requests)
     status, text = benchmark(limit=("--max-cost", 9000))
