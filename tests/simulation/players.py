@@ -67,7 +67,9 @@ class Player:
             yield "team_interrupt", {"scope": self._rng.choice(["members", "turn"])}
         if not team.unsettled:
             yield "team_member_inbox", {"limit": 50}
-            yield "team_finish", {"summary": "Done."}
+            while (yield "team_finish", {"summary": "Done."}).get("code") == "GATE_FAILED":
+                if self._slips():
+                    break
 
     def _member(self):
         team, mission = self._team, self._team.missions.get(self._name)

@@ -52,6 +52,11 @@ def _check_fact(state, fact, launch):
             require(leaves <= launch.options.max_agents, "agent-limit", fact.task_id)
         case f.TeamFinished():
             require(all(work.settled for work in team.works.values()), "no-false-success", fact)
+            passed = tuple(each.argv for each in team.gate.at_finish if each.status == "completed")
+            require(passed == launch.options.checks, "gate-holds", passed)
+            require(not passed or state.active <= {team.members[LEAD].task_id}, "gate-runs-alone", fact)
+        case f.TurnStarted() if state.tasks or not launch.ancestors:
+            require(len(team.gate.at_start) == len(launch.options.checks), "gate-runs-first", fact)
         case f.TeamStalled():
             readers = [m for m in team.members.values() if m.available and team.unread(m.name)]
             runs = [

@@ -166,6 +166,25 @@ class Team(Run):
                 value = {path: path for path in paths}
             case te.Inspect():
                 value = te.Inspected({}, {}, ())
+            case te.OpenTeamWorktree():
+                value = te.TeamWorktree("/tree")
+            case te.SweepTeamWorktree():
+                require(not self._children, "nobody-loses-its-worktree", self.tickets())
+                value = None
+            case te.HashTests():
+                value = {}
+            case te.CompareTests():
+                value = ()
+            case te.Execute(check, users=True):
+                others = set(self.tickets()) - {"turn:lead"}
+                require(not others or request.call in self._dropped, "gate-runs-alone", others)
+                status, code = ("failed", 1) if self._host.rng.random() < 0.25 else ("completed", 0)
+                silence = Output(0, "", "")
+                value = (
+                    Evidence("", check.argv, "/w", status, code, 0, 0, silence, silence, (), False),
+                    "",
+                    "",
+                )
             case te.Execute(check):
                 content = files.get(path := check.artifacts[0])
                 digest, silence = content and Digest(1, content), Output(0, "", "")

@@ -27,6 +27,8 @@ CROWDED_EVERY = 40
 """One seed in so many has a team of 48 members."""
 CONTENDED_EVERY = 8
 """In one seed of so many, teams want the same few files, and leave their leaves' questions unanswered."""
+GATED_EVERY = 5
+"""In one seed of so many, teams have the user's checks, and sloppy ones a worktree too."""
 BUSY_EVERY = 40
 """In one seed of so many, members have enough leaves to starve each other."""
 
@@ -41,7 +43,7 @@ class TeamWorld(World):
         rng, crowded = self.rng, seed % CROWDED_EVERY == 0
         self.span = 60 if crowded else rng.choice([2, 6, 12])
         self.files, self.tempers, self._roles = {}, {}, {}
-        self._tokens = 0
+        self._tokens, self._gated = 0, seed % GATED_EVERY == 2
         self._disturbed = set()
         """The teams whose agents a person has interrupted, so that a stall is no fault of the runtime."""
         del self._firsts[rng.choice([0, 1, 1]) :]
@@ -62,6 +64,8 @@ class TeamWorld(World):
         launch, rng = self._new_launch(), self.rng
         agents = rng.choice([1000, 3]) if temper.sloppiness else 1000
         options = replace(launch.options, max_members=48, max_agents=agents)
+        if self._gated:
+            options = replace(options, checks=(("unit",), ("lint",)), isolated=bool(temper.sloppiness))
         self._firsts.append(
             replace(launch, source=_GOAL.source, origin="team", workspace="/w", options=options, cast=Cast())
         )

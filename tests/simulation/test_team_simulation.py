@@ -2,6 +2,7 @@ import pytest
 
 from callboard.actors.core.slots import SlotClient
 from callboard.actors.semaphore.decisions import Slots
+from callboard.actors.teams.gate import Gate
 from callboard.actors.teams.scheduling.children import RunningChild
 from callboard.actors.teams.scheduling.leaves import Dispatch
 from callboard.actors.teams.state.inboxes import Reading
@@ -14,6 +15,7 @@ def test_the_invariants_hold_for_teams_beside_workflows():
     unseen = {"TeamStalled", "TeamFinished", "MemberChanged", "MissionCancelled", "WorkContinued"}
     unseen |= {"AttemptWaiting", "AttemptResumed", "EvidenceStale", "IntentWithdrawn", "WorkCancelled"}
     unseen |= {"RunRecovered", "RunPaused", "RunStopped", "QuestionAnswered", "RequestReserved", "Replied"}
+    unseen |= {"GateRan", "TeamWaiting"}
     unseen |= {"LEASE_EXPIRED", "CHILD_LOST", "NO_RECEIPT", "CHILD_FAILED", "m47"}
     for seed in range(FIRST_TEAM_SEED, FIRST_TEAM_SEED + 40):
         print(f"make simulate SEED={seed}")
@@ -63,6 +65,10 @@ def reads_only_at_the_end(*_):
     return None
 
 
+def is_always_quiet(*_):
+    return True
+
+
 def serves_one_member_last(next_lane, self):
     for key in [key for key in self.queues if key[1] == "m1"]:
         self.queues.move_to_end(key)
@@ -80,6 +86,7 @@ def serves_one_member_last(next_lane, self):
         (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 303),
         (SlotClient, "give_up", keeps_a_turn, "no-slot-leaks", 1),
         (SlotClient, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 3),
+        (Gate, "_is_quiet", is_always_quiet, "gate-runs-alone", 2),
         (Reading, "said", reads_only_at_the_end, "each-message-once", 1),
     ],
 )
