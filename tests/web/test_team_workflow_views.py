@@ -3,8 +3,11 @@
 import pytest
 import test_page
 from playwright.sync_api import expect
+from rich.console import Console
 from test_page import button, link
 
+from callboard.cli.render.live_team import tree
+from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard
 from support.model_server import Reply
@@ -42,6 +45,10 @@ def test_the_commands_lead_both_ways_and_count_each_request_once(asking, tmp_pat
     assert f"migrate ({run}), running, 3 of 3 tasks done; waiting: a person's answer to {question.id}" in work
     assert f"1 ({run}, revision 1): waiting" in work
     assert f"migrate (for move of {short})" in callboard(tmp_path, "runs").out
+    reader, console = Reader(runtime.root), Console(width=200)
+    with console.capture() as screen:
+        console.print(tree(reader.state(team.id), reader.brief(team.id), 24, [reader.brief(question.run_id)]))
+    assert "move  waiting  migrate: 3 of 3 tasks done" in screen.get()
 
     runtime.close()
     shown = callboard(tmp_path, "show", run).out
