@@ -79,6 +79,10 @@ class Player:
             yield self._plan([self._deliverable(id, [*known, *ids[:at]]) for at, id in enumerate(ids)])
         if self._chance(0.05):
             yield "team_message", {"target": LEAD, "text": self._world.token()}
+        if (own := team.members[self._name].works) and self._chance(0.1):
+            # At whatever stage the work is. It is given only the check, and keeps its other fields.
+            check = {"check_id": self._world.token().strip("#"), "command": "test", "acceptance_indexes": [0]}
+            yield self._plan([{"work_id": self._rng.choice(own), "checks": [check]}])
         for id in list(team.members[self._name].open_works):
             if not self._slips():
                 yield from self._tend(team.works[id])

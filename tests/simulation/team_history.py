@@ -3,6 +3,8 @@
 import re
 from collections import Counter, defaultdict
 
+from msgspec.structs import replace
+
 from callboard.actors.teams.tools.duplicates import overlapping
 from callboard.protocol import events
 from callboard.protocol.fold import apply, fold
@@ -22,6 +24,7 @@ def check_team(stream, roles):
     state, inherited = fold(stream.records[:1]), {}
     for record in stream.records[1:]:
         _check_fact(state, record.fact, stream.launch)
+        _check_slip(state.team, record.fact, roles)
         if not state.tasks and isinstance(record.fact, f.InboxRead):
             inherited[record.fact.reader] = record.fact.cursor
         apply(state, record)
@@ -71,6 +74,23 @@ def _check_fact(state, fact, launch):
                 wait_of(team, work) is QUEUED or (work.attempt and work.attempt.run_id) for work in works
             )
             require(wanted, "true-reason", fact)
+
+
+def _check_slip(team, fact, roles):
+    match fact:
+        case f.PlanSubmitted():
+            for spec in (each for each in fact.deliverables if each.work_id in team.works):
+                work = team.works[spec.work_id]
+                begun = work.attempt or work.stage in ("awaiting_verification", "accepted", "rejected")
+                corrected = spec != work.spec == replace(spec, checks=work.spec.checks)
+                require(work.id in fact.kept or not (begun and corrected), "corrections-keep-work", fact)
+        case f.AttemptWaiting(reminded=True):
+            require(not team.works[fact.work_id].attempt.reminded, "reminded-once", fact)
+        case f.AttemptClosed(code="NO_RECEIPT"):
+            reminded = team.works[fact.work_id].attempt.reminded
+            require(reminded == (roles["leaf"].kind == "model"), "reminded-once", fact)
+        case f.MessagePosted(subject=f.REMINDER):
+            require(fact.to not in team.reminded, "reminded-once", fact)
 
 
 def _check_messages(stream, roles, inherited):

@@ -12,7 +12,7 @@ from callboard.protocol import messages as m
 from callboard.protocol.launch import Cast
 from callboard.protocol.settings import Settings
 from callboard.protocol.tasks import Setup
-from callboard.protocol.teams.events import TeamStalled
+from callboard.protocol.teams.events import REMINDER, TeamStalled
 
 from .players import BAD, Temper
 from .scheduler import require
@@ -107,7 +107,10 @@ class TeamWorld(World):
         for stream in family:
             check_team(stream, self._roles[first.run_id])
             if not (self.tempers[first.run_id].sloppiness or first.run_id in self._disturbed):
-                stalls = [record.fact for record in stream.records if isinstance(record.fact, TeamStalled)]
+                facts = [record.fact for record in stream.records]
+                stalls = [
+                    e for e in facts if isinstance(e, TeamStalled) or getattr(e, "subject", "") == REMINDER
+                ]
                 require(not stalls, "tidy-teams-never-stall", (stream.run_id, stalls))
         return None
 

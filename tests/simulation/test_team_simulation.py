@@ -17,6 +17,7 @@ def test_the_invariants_hold_for_teams_beside_workflows():
     unseen |= {"RunRecovered", "RunPaused", "RunStopped", "QuestionAnswered", "RequestReserved", "Replied"}
     unseen |= {"GateRan", "TeamWaiting"}
     unseen |= {"LEASE_EXPIRED", "CHILD_LOST", "NO_RECEIPT", "CHILD_FAILED", "m47"}
+    unseen |= {"ChecksChanged"}
     for seed in range(FIRST_TEAM_SEED, FIRST_TEAM_SEED + 40):
         print(f"make simulate SEED={seed}")
         (world := world_of(seed)).play()
