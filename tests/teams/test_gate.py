@@ -64,8 +64,9 @@ def test_the_lead_is_refused_until_the_checks_pass_and_changed_tests_are_shown(h
 def test_giving_work_up_does_not_lift_the_checks_and_only_they_need_no_permission(host):
     team = Team.start(host, permissions="write", checks=[["grep", "-q", "good", "z.txt"]])
     ann = team.hire()
-    ann.delegate("a")
-    assert ann.check("a")["code"] == "PERMISSION_DENIED"
+    ann.refused_plan("CHECK_NOT_ALLOWED", "a")
+    ann.delegate("z")
+    assert not ann.turn.task.call_tool("shell", command="grep -q good z.txt")["ok"]
     team.lead.mission_cancel(mission_id="ann", reason="Too hard.")
     ann.end()
     assert team.lead.call("finish", summary="Done.")["code"] == "GATE_FAILED"
