@@ -82,12 +82,12 @@ def serves_one_member_last(next_lane, self):
     [
         (Slots, "_why_deadlocked", sees_no_deadlock, "progress", 41),
         (Slots, "_next_lane", serves_one_member_last, "no-starvation", 1620),
-        (Dispatch, "_settle", stays_out_of_agents, "true-reason", 73),
+        (Dispatch, "_settle", stays_out_of_agents, "true-reason", 89),
         (Dispatch, "_has_room", has_room_for_all, "mission-budget", 55),
         (RunningChild, "was_cut_short", trusts_a_polite_end, "tidy-teams-never-stall", 391),
         (SlotClient, "give_up", keeps_a_turn, "no-slot-leaks", 1),
         (SlotClient, "rest", frees_a_waiting_scope, "attempts-keep-their-scopes", 3),
-        (Gate, "_is_quiet", is_always_quiet, "gate-runs-alone", 2),
+        (Gate, "_is_quiet", is_always_quiet, "gate-runs-alone", 57),
         (Reading, "said", reads_only_at_the_end, "each-message-once", 1),
     ],
 )
