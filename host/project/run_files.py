@@ -88,14 +88,17 @@ def survey(reader: Reader, chain: list[str]) -> tuple[Removal, str | None]:
     except (CallboardError, OSError) as error:
         if os.path.lexists(folder):
             losses.append(f"its worktrees in {folder} could not be checked for unmerged work ({error})")
-    return Removal(chain[-1], workspace, tuple(found)), next(iter(losses), None)
+    ours = found or _is_ours(reader, launch)
+    return Removal(chain[-1], workspace if ours else "", tuple(found)), next(iter(losses), None)
 
 
 def _is_ours(reader: Reader, launch: Launch) -> bool:
     """False for a copied root whose original still uses the workspace's repository."""
     try:
-        reader.refuse_uncertain_workspace(launch.run_id)
-    except CallboardError:
+        vet_worktrees(reader, launch)
+        if launch.moves:
+            refuse_borrowed_repository(launch.workspace)
+    except (CallboardError, OSError):
         return False
     return True
 
