@@ -78,7 +78,7 @@ def link(within, name):
 
 
 def tab(within, name):
-    return within.get_by_role("navigation", name="Views").get_by_role("link", name=name)
+    return within.get_by_role("navigation", name="Views").get_by_role("link", name=re.compile(f"^{name}"))
 
 
 def box(within):

@@ -41,6 +41,11 @@ export function Standing({ detail }) {
   return (
     <>
       <Heading title={run.displayName} state={statusOf(run)} rehearsal={run.rehearsal}>
+        {kind === "run" && (
+          <Link class="button" to={["compare", run.runId, ...(origin ? [origin] : [])]}>
+            Compare
+          </Link>
+        )}
         {!run.teamId && (run.status === "running" || (resumable && step.action !== "raise-limit")) && (
           <button
             class={resumable ? "primary" : ""}
@@ -52,11 +57,6 @@ export function Standing({ detail }) {
           >
             {resumable ? "Resume" : "Pause"}
           </button>
-        )}
-        {kind === "run" && (
-          <Link class="button" to={["compare", run.runId, ...(origin ? [origin] : [])]}>
-            Compare
-          </Link>
         )}
         {!isOver(run) && (
           <Button sure="Cancel its agents?" disabled={busy} onClick={() => steer("stop")}>
