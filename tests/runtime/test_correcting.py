@@ -184,7 +184,10 @@ def test_a_check_does_not_hide_which_tasks_use_a_changed_answer(job):
     body = f"{check}; return [await one('b'), await agent('VERB sum ' + first, {{label: 'sum'}})]"
     job.run(f"{ROWS}const first = await one('a'); {body}", permissions="shell")
     done = job.correct("row a")
-    assert (job.prompts, done.warnings) == (["newer a", "newer sum <newer a>"], ())
+    assert job.prompts == ["newer a", "newer sum <newer a>"]
+    # A function in a run that may write is taken to have edited files. Nothing else is in doubt.
+    (warning,) = done.warnings
+    assert warning.startswith("Whatever row a changed the first time is still there")
 
 
 def test_if_the_old_answers_do_not_get_the_script_to_its_end_the_rest_is_kept_by_name(job):

@@ -82,7 +82,7 @@ def test_pipeline_passes_null_on_but_skips_the_rest_after_a_throw() -> None:
         ("parallel([() => 1], {concurrency: 1.5})", "whole number"),
         ("phase()", "needs a title"),
         ("workflow({})", "needs a name or {scriptPath}"),
-        ("ask('q', 'schema')", "takes {schema}"),
+        ("ask('q', 'schema')", "takes {schema, timeoutMs, default}"),
     ],
 )
 def test_misuse_is_fatal_before_any_child_starts(call: str, message: str) -> None:
