@@ -68,8 +68,8 @@ class Lifecycle:
         """No new work is taken on, because the run is ending."""
         self._settled = False
         """Neither a stop nor a failure can change how it ends."""
-        self._cut_short = False
-        """`interrupt` has been called, whether or not that decided the outcome."""
+        self.cut_short: str | None = None
+        """The reason given to `interrupt`, whether or not that decided the outcome."""
         self.finished = False
 
     @property
@@ -137,8 +137,8 @@ class Lifecycle:
 
     def interrupt(self, reason: str) -> None:
         """A run that is already ending keeps its outcome, and only stops waiting for its children."""
-        if not self._cut_short:
-            self._cut_short = True
+        if self.cut_short is None:
+            self.cut_short = reason
             if not self.closed:
                 self.interrupted = reason
                 self.settle()
@@ -168,6 +168,10 @@ class Lifecycle:
     def settle(self) -> None:
         """Make the outcome final."""
         self.closed = self._settled = True
+
+    def overturn(self, error: str) -> None:
+        """A settled result has proved wrong, so the run fails."""
+        self._out.record(RunEnding("failed", error))
 
     @property
     def completing(self) -> bool:

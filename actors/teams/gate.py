@@ -1,7 +1,7 @@
 """The user's gate: runs their checks at the start, and whenever the lead tries to finish.
 
 The checks come from the launch, which no tool changes. At a finish they run while no agent but the lead has
-a turn, and the lead waits for its call, so what they test is what the team ends with.
+a turn. The lead's commands can still change files, so a pass is confirmed once the lead is gone too.
 """
 
 import shlex
@@ -19,7 +19,7 @@ from ..child.verifier import doubt_warning
 from .scheduling.children import RunningChild, TeamChildren
 from .scheduling.workflow_runs import WorkflowRuns
 from .state.context import Refused, Result, TeamContext
-from .state.effects import CompareTests, Execute, HashTests, PendingCall, Until
+from .state.effects import CompareTests, Execute, HashTests, PendingCall, StampFiles, Until
 from .state.gate_text import both_ends, how_it_ended
 
 _HINT = (
@@ -34,6 +34,8 @@ class Gate:
         self._gate = ctx.team.gate
         self._finishing: dict[Hashable, list[RunningChild]] = {}
         """By call of `team_finish` that is under way, the children that it has told to leave."""
+        self._tested: str | None = None
+        """The files' stamp from just before the last try to finish. A new host has none."""
         self.waits_for: str | None = None
 
     @property
@@ -85,6 +87,16 @@ class Gate:
             yield Until(self._is_quiet)
             refuse_unfinished()
         yield from self.compare_tests()
+        self._tested = yield StampFiles()
+        return (yield from self._judge())
+
+    def confirm(self) -> PendingCall:
+        """With no agent left, raise `Refused` unless the checks pass on the files as they now are."""
+        if self._gate.checks and (yield StampFiles()) != self._tested:
+            yield from self._judge()
+        return {}
+
+    def _judge(self) -> PendingCall:
         ran = yield from self._run("finish")
         evidence = tuple(each for each, _, _ in ran)
         self._ctx.record(f.GateRan("finish", evidence))

@@ -19,7 +19,7 @@ from ...protocol.turns import Access
 from ...sandbox.commands.confinement import environment_for
 from ...sandbox.evidence.checks import digests
 from ...sandbox.evidence.materialize import materialize
-from ...sandbox.evidence.tests_changed import changed_tests, hash_tests
+from ...sandbox.evidence.tests_changed import changed_tests, hash_tests, stamp_files
 from ...sandbox.files.deny_rules import why_command_denied
 from ...sandbox.files.paths import Bounds
 from ...sandbox.git import worktrees
@@ -41,6 +41,7 @@ from .state.effects import (
     OpenTeamWorktree,
     ReadWorkflow,
     Resolve,
+    StampFiles,
     SweepTeamWorktree,
     TeamIoRequest,
     TeamWorktree,
@@ -120,6 +121,8 @@ async def _value(wiring: Wiring, request: FileRequest, access: Access) -> object
             return await asyncio.to_thread(hash_tests, access, checks)
         case CompareTests(checks, before):
             return await asyncio.to_thread(changed_tests, access, checks, before)
+        case StampFiles():
+            return await asyncio.to_thread(stamp_files, access.for_script())
         case Execute(check, users):
             access = access.for_script() if users else access
             async with wiring.check_turns:
@@ -181,6 +184,8 @@ def _pretend(request: FileRequest, access: Access) -> object:
             return dict[str, str]()
         case CompareTests():
             return ()
+        case StampFiles():
+            return ""
         case Inspect():
             return Inspected({}, {}, ())
         case Execute(check):

@@ -25,6 +25,11 @@ class Preparation:
         """Nothing here is paid for, so a team that drains or ends does not wait for it."""
         if self._lifecycle.closed or self._lifecycle.draining:
             self._steps.drop()
+            if self._clearing and self._gate.waits_for and self._lifecycle.cut_short is not None:
+                # The checks may take minutes, so the next host confirms the pass.
+                self._lifecycle.interrupted = self._lifecycle.cut_short
+                self._last_steps.drop()
+                self._gate.waits_for = None
         elif may_start and not (self.ready or self._steps.waiting):
             self._steps.start(self._prepare(), self._prepared)
 
@@ -59,7 +64,16 @@ class Preparation:
         return not self._last_steps.waiting
 
     def _clear_up(self) -> PendingCall:
-        if self.ready:
+        if self._lifecycle.completing:
+            try:
+                yield from self._gate.confirm()
+            except Refused as refused:
+                self._lifecycle.overturn(
+                    "Your checks passed, but failed on the files that the team ended with."
+                    f" {refused.result['message']} Resume the team to have that mended."
+                )
+            self._gate.waits_for = None
+        if self.ready or self._ctx.team.summary is not None:
             with suppress(Refused):
                 yield from self._gate.compare_tests()
         if self._ctx.place:

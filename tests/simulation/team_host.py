@@ -173,6 +173,8 @@ class Team(Run):
                 value = None
             case te.HashTests():
                 value = {}
+            case te.StampFiles():
+                value = repr(files)
             case te.CompareTests():
                 value = ()
             case te.Execute(check, users=True):

@@ -6,6 +6,7 @@ import pytest
 
 from callboard import BadInput
 from callboard.cli.render.summary import summary
+from callboard.host.operations.diff_and_merge import merge
 from callboard.protocol.settings import Settings, with_settings
 from callboard.protocol.turns import Access
 from callboard.sandbox.evidence.tests_changed import changed_tests, hash_tests
@@ -84,6 +85,55 @@ def test_no_other_agent_has_a_turn_while_the_checks_run(host, tmp_path):
         assert finish.result(PATIENCE)["code"] == "GATE_FAILED"
 
 
+def finished_and_still_in_its_turn(host, tmp_path, check):
+    make_repository(tmp_path, {"a.txt": "bad"})
+    team = Team.start(host, checks=[check], isolated=True, grace_seconds=PATIENCE)
+    turn = team.lead.turn
+    (file := turn.task.workspace / "a.txt").write_text("good")
+    assert turn.task.call_tool("team_finish", summary="Done.")["ok"]
+    return team, turn, file
+
+
+@pytest.mark.parametrize(("text", "status"), [("good still", "completed"), ("spoilt", "failed")])
+def test_an_edit_after_the_pass_is_checked_too(host, tmp_path, text, status):
+    team, turn, file = finished_and_still_in_its_turn(host, tmp_path, GREP)
+    file.write_text(text)
+    turn.over.set()
+    done = team.run.wait(PATIENCE)
+    assert (done.status, done.team.gate.at_finish[0].id) == (status, "gate-2-1")
+    merge(Reader(team.runtime.root), team.run.id, None)
+    assert (tmp_path / "a.txt").read_text() == (text if status == "completed" else "bad")
+    if status == "failed":
+        assert "failed on the files that the team ended with" in done.error
+        team.resumed()
+        assert team.lead.call("finish", summary="Done.")["code"] == "GATE_FAILED"
+        file.write_text("good")
+        team.lead.finish(summary="Done.")
+        done = team.run.wait(PATIENCE)
+        assert (done.status, done.team.gate.at_finish[0].id) == ("completed", "gate-4-1")
+
+
+def test_an_edit_while_the_checks_run_is_checked_too(host, tmp_path):
+    team, turn, _ = finished_and_still_in_its_turn(host, tmp_path, "grep good a.txt && echo spoilt > a.txt")
+    turn.over.set()
+    assert team.run.wait(PATIENCE).status == "failed"
+
+
+def test_a_host_that_closes_during_the_last_run_leaves_it_to_the_next(host, tmp_path):
+    team, turn, file = finished_and_still_in_its_turn(
+        host, tmp_path, "grep slow a.txt && sleep 60; grep good a.txt"
+    )
+    file.write_text("slow")
+    turn.over.set()
+    until(lambda: "the user's check" in (team.run.snapshot().wait_reason or ""))
+    team.runtime.close()
+    assert Reader(team.runtime.root).snapshot(team.run.id).status != "completed"
+    file.write_text("spoilt")
+    team.runtime = host({"puppet": team.stage})
+    team.resumed()
+    assert team.run.wait(PATIENCE).status == "failed"
+
+
 def test_the_first_run_stands_after_a_lost_host_and_a_stop_and_a_person_may_change_the_checks(host, tmp_path):
     make_repository(tmp_path, {"a_test.go": "1"})
     team = Team.start(host, checks=["false"], isolated=True)
@@ -148,12 +198,23 @@ def test_a_check_is_words_or_a_command_line(given, argv):
             with_settings(Settings(), {"checks": [given]}, "here")
 
 
+def test_settings_that_git_ignores_are_pointed_out(tmp_path):
+    (tmp_path / "tests").mkdir()
+    make_repository(tmp_path, {"tests/test_a.py": "", "pyproject.toml": "", "package.json": ""})
+    access, checks = Access(str(tmp_path), "read"), (("python", "-m", "pytest", "tests/test_a.py"),)
+    before = hash_tests(access, checks)
+    edits = ["pyproject.toml", "pytest/__main__.py", "tests/.gitignore", "tests/conftest.py"]
+    put(tmp_path, dict.fromkeys([*edits, "package.json"], "*"))
+    assert [each.path for each in changed_tests(access, checks, before)] == edits
+
+
 def test_which_files_count_as_tests(tmp_path):
     tests = (
         "test_a.py pkg/a_test.go src/a.test.ts a.spec.js spec/b.rb tests/data/x.json src/ATest.java tests.py"
     )
     tests += " __snapshots__/a.snap A.Tests/B.cs sub/conftest.py jest.config.js ci/run.sh package.json"
-    others = "latest.py contest/a.py src/attest.c Makefile pyproject.toml inspect.py README.md"
+    tests += " Makefile pyproject.toml web/package.json"
+    others = "latest.py contest/a.py src/attest.c inspect.py README.md"
     access, checks = Access(str(tmp_path), "read"), (("sh", "-c", "./ci/run.sh&&npm test"),)
     put(tmp_path, dict.fromkeys((tests + " " + others).split(), "old"))
     before = hash_tests(access, checks)

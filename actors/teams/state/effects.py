@@ -60,6 +60,10 @@ class CompareTests(Data, frozen=True):
     before: dict[str, str]
 
 
+class StampFiles(Data, frozen=True):
+    """Gives a string that differs once any file has been written, added or removed."""
+
+
 class Handle(Data, frozen=True):
     """Gives a `Materialized`."""
 
@@ -113,7 +117,7 @@ class Until(Data, frozen=True):
     holds: Callable[[], bool]
 
 
-FileRequest: TypeAlias = Hash | Resolve | Inspect | Execute | Handle | HashTests | CompareTests
+FileRequest: TypeAlias = Hash | Resolve | Inspect | Execute | Handle | HashTests | CompareTests | StampFiles
 CatalogRequest: TypeAlias = ListWorkflows | ReadWorkflow | VetWorkflow
 TeamIoRequest: TypeAlias = FileRequest | OpenTeamWorktree | SweepTeamWorktree
 PendingCall: TypeAlias = Generator[TeamIoRequest | CatalogRequest | AskWhy | Until, Any, Result]
