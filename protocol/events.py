@@ -429,6 +429,8 @@ class WorkflowUsed(EventData, frozen=True, tag="work-run-used"):
     unpriced: dict[str, int] = msgspec.field(default_factory=dict[str, int])
     ended: bool = False
     """The run will not go on, so this is final."""
+    agents: int = 0
+    """The tasks that it has started."""
 
 
 class WorkflowAsked(EventData, frozen=True, tag="work-run-asked"):

@@ -394,7 +394,12 @@ def use_of_run(state: RunState) -> events.WorkflowUsed:
     assert state.start.owner
     unreported = Unreported(state.cut_off, state.assumed)
     return events.WorkflowUsed(
-        state.run_id, state.start.owner.work_id, dict(state.spend_by_model), unreported, dict(state.unpriced)
+        state.run_id,
+        state.start.owner.work_id,
+        dict(state.spend_by_model),
+        unreported,
+        dict(state.unpriced),
+        agents=len(state.tasks) - state.hits,
     )
 
 

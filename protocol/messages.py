@@ -429,10 +429,21 @@ class WorkflowReported(Message, frozen=True):
     """By serial, the model requests that wait for the team's budget, or are under way."""
     heard: int
     """The serial of the last `HoldWorkflow` that has taken effect."""
+    agents_wanted: int = 0
+    """If a new task waits for the team's leave: how many the run would have had with it."""
+    idle: bool = False
+    """That task is all that the run could work on."""
 
 
 class BudgetGranted(Message, frozen=True):
     serial: int
+    elsewhere: int = 0
+    """The tokens that the team has used, without those of this run."""
+
+
+class AgentsGranted(Message, frozen=True):
+    total: int
+    """How many tasks the run may have had, within the team's `max_agents`."""
 
 
 class HoldWorkflow(Message, frozen=True):
@@ -455,4 +466,4 @@ class Forward(Message, frozen=True):
     """Has the Supervisor pass a message to a run. It is dropped if that has no actor."""
 
     run_id: str
-    request: Control | Drain | Interrupt | WorkflowReported | BudgetGranted | HoldWorkflow
+    request: Control | Drain | Interrupt | WorkflowReported | BudgetGranted | AgentsGranted | HoldWorkflow

@@ -54,6 +54,7 @@ RunMessage: TypeAlias = (
     | m.QueueWaited
     | m.AbortExpired
     | m.BudgetGranted
+    | m.AgentsGranted
     | m.HoldWorkflow
     | LifecycleMessage
 )
@@ -85,7 +86,8 @@ class RunDecisions:
         records = opening.records_files and not (launch.options.rehearsal or launch.owner)
         self._files = files = FileRecorder(out, io, self.access, records)
         self._checkout = own_checkout(root, launch)
-        self.admission = admission = Admission(out, lifecycle, slots, io, placement, at_once, files.admits)
+        admits = self._team.admits if self._team else files.admits
+        self.admission = admission = Admission(out, lifecycle, slots, io, placement, at_once, admits)
         self._tasks = tasks = Tasks(
             out, replies, admission, launch, self.access, opening.roster, memo, replay
         )
@@ -169,7 +171,7 @@ class RunDecisions:
                 self._script_gone(message)
             case m.AbortExpired():
                 self.script.close()
-            case m.BudgetGranted() | m.HoldWorkflow():
+            case m.BudgetGranted() | m.AgentsGranted() | m.HoldWorkflow():
                 assert self._team
                 self._team.take(message)
             case _:

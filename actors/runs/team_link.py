@@ -1,4 +1,4 @@
-"""A run's side of belonging to a team: it spends from the team's budget, and reports how it stands."""
+"""A run's side of belonging to a team: it draws on the team's budget and agents, and reports how it stands."""
 
 import itertools
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from ..core.ledger import Ledger
 from ..core.lifecycle import Lifecycle
 from ..core.outbox import Outbox
 from ..core.slots import SlotClient
+from .admission import OpenTask
 
 
 @dataclass(slots=True)
@@ -45,7 +46,10 @@ class BorrowingLedger(Ledger):
             return not loan.sent and loan.wanted is self.waiting[task_id]
         return loan.sent and task_id in self._state.reserved
 
-    def granted(self, serial: int) -> None:
+    def granted(self, serial: int, elsewhere: int = 0) -> None:
+        if not self._own_limit:
+            # So that the script's `budget` shows what the team has left.
+            self._carried = Amount(elsewhere)
         for loan in self._loans.values():
             loan.granted |= loan.serial == serial
 
@@ -79,10 +83,26 @@ class TeamLink:
         self._lifecycle = lifecycle
         self._told = self._heard = 0
         self._reported: m.WorkflowReported | None = None
+        self._agents = self._granted = use_of_run(out.state).agents
+        """How many tasks have been let go, in the whole run, and how many the team allows."""
+        self._let_go: set[str] = set()
+        self._held_back = False
 
-    def take(self, message: m.BudgetGranted | m.HoldWorkflow) -> None:
+    def admits(self, task: OpenTask) -> bool:
+        """A new task asks for a slot only once the team has counted it."""
+        if task.id in self._out.state.tasks or task.id in self._let_go:
+            return True
+        self._held_back = self._agents >= self._granted
+        if not self._held_back:
+            self._agents += 1
+            self._let_go.add(task.id)
+        return not self._held_back
+
+    def take(self, message: m.BudgetGranted | m.AgentsGranted | m.HoldWorkflow) -> None:
         if isinstance(message, m.BudgetGranted):
-            self._ledger.granted(message.serial)
+            self._ledger.granted(message.serial, message.elsewhere)
+        elif isinstance(message, m.AgentsGranted):
+            self._granted = message.total
         else:
             self._told = message.serial
             self._lifecycle.control((m.Pause if message.held else m.Resume)(lambda _: None))
@@ -94,7 +114,12 @@ class TeamLink:
         if not self._slots.withdrawals:
             self._heard = self._told
         questions = tuple(state.questions.values())
-        report = m.WorkflowReported(use_of_run(state), questions, self._ledger.requests(), self._heard)
+        # Admission asks about a task again at each decision, for as long as it waits.
+        held_back, self._held_back = self._held_back, False
+        wanted = self._agents + 1 if held_back else 0
+        idle = held_back and not (state.active or self._slots.asked or self._slots.held)
+        requests = self._ledger.requests()
+        report = m.WorkflowReported(use_of_run(state), questions, requests, self._heard, wanted, idle)
         if report != self._reported:
             self._reported = report
             self._out.do(m.Forward(state.start.owner.team_id, report))

@@ -71,7 +71,7 @@ class TeamDecisions:
         settings = replace(settings, max_members=launch.options.max_members)
         self._ctx = ctx = TeamContext(out, settings, launch.workspace, own_checkout(root, launch))
         self.team = ctx.team
-        self._more_agents = f"a higher --max-agents: the team has had its {launch.options.max_agents} leaves"
+        self._more_agents = f"a higher --max-agents: the team has had its {launch.options.max_agents} agents"
         self.ledger = LendingLedger(out, launch.carried, settings.cost_currency)
         self.slots = slots = SlotClient(out)
         self.io = IoWaits(out)
@@ -133,6 +133,8 @@ class TeamDecisions:
             case m.WorkflowOver():
                 if work := self.workflows.over(message):
                     self._dispatch.release(work)
+                    # The run may not have started every task that it had leave to.
+                    self._ctx.changed_works |= dict.fromkeys(sorted(self._dispatch.out_of_agents))
             case LeasesDue():
                 self._leases.due()
             case TimeToLeave(task_id, serial):
@@ -275,6 +277,8 @@ class TeamDecisions:
         if self._may_start:
             self._guard_against_spinning()
         self._advance(self._may_start)
+        if self._may_start and self.workflows.grant_agents(self._dispatch.agents_left):
+            lifecycle.pause_itself("budget", self._more_agents, "maxAgents")
         if self._may_start and not self._at_work:
             self._notice_a_stall()
             self._advance(self._may_start)

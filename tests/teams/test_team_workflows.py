@@ -63,7 +63,8 @@ def test_its_result_is_the_receipt_and_acceptance_takes_checks(host, gate, shelv
     shelve(EACH)
     team = Team.start(host, capacity=slots(2), approval_mode="generated-and-local")
     ann = team.hire()
-    assert ann.workflows()["workflows"][0]["name"] == "flow"
+    own, *built_in = ann.workflows()["workflows"]
+    assert (own["name"], "read_only" in own, built_in[0]["read_only"]) == ("flow", False, True)
     assert "args.map" in ann.workflows(name="flow")["script"]
     assert "properties" in ann.workflows(name="tournament")["args_schema"]
     ann.delegate(by_flow(args='["x", "y"]'))
@@ -247,6 +248,46 @@ def test_the_team_pauses_when_its_run_is_out_of_agents_or_quota(host, serve, she
     done = runtime.resume(team.id).wait(PATIENCE)
     assert (done.status, len(done.team.works[0].attempts)) == ("completed", 1)
     assert sum(request.prompt == "Write a.txt" for request in server.requests) == 2
+
+
+def test_max_agents_counts_the_leaves_and_the_tasks_of_all_runs_together(host, gate, shelve):
+    shelve(EACH)
+    gate.open()
+    team = Team.start(host, max_agents=5)
+    ann = team.hire()
+    ann.delegate("leaf")
+    team["leaf"].produce()
+    ann.delegate(by_flow("a", ["a1", "a2", "a3"]), by_flow("b", ["b1", "b2", "b3"]))
+    until(lambda: team.run.snapshot().paused_for)
+    ann.end()
+    team.lead.end()
+    assert (team.run.wait(PATIENCE).next_step.limit, len(gate.entered)) == ("maxAgents", 4)
+    team.resumed(max_agents=7)
+    for id in "ab":
+        reaches(team, "awaiting_verification", id)
+    assert sorted(gate.entered) == ["a1", "a2", "a3", "b1", "b2", "b3"]
+    team["ann"].delegate("more")
+    assert until(lambda: team.work("more").wait).code == "MAX_AGENTS"
+
+
+def test_the_scripts_budget_shows_what_the_whole_team_has_left(host, serve, shelve):
+    shelve("await agent('Write a.txt'); await agent('Write b'); return budget.remaining()")
+    team = TeamModel([by_flow(make=made), made("beside")])
+    begun, spent = threading.Event(), threading.Event()
+
+    def answer(request):
+        reply = team(request)
+        if request.prompt.startswith('Your work is "beside"') and not request.responses:
+            begun.wait(PATIENCE)
+            return Reply(calls=reply.calls, usage=Tokens(500_000, 5))
+        if request.prompt.startswith('Your work is "beside"'):
+            spent.set()
+        return reply
+
+    serve(writer(answer, lambda _: begun.set() or spent.wait(PATIENCE)))
+    done = host(default_agent=None, **MODEL).start_team("Make it.", max_tokens=2_000_000).wait(PATIENCE)
+    [work] = (each for each in done.team.works if each.work_id == "a")
+    assert 2_000_000 - done.cost.token_usage <= int(work.receipt.summary) < 1_500_000
 
 
 def test_after_a_kill_an_isolated_team_goes_on_task_by_task(serve, shelve, tmp_path):

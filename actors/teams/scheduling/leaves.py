@@ -34,7 +34,8 @@ class Dispatch:
         workflows: WorkflowRuns,
         max_agents: int,
     ) -> None:
-        self._agents_left = max_agents - sum(bool(part.work_id) for part in ctx.team.parts.values())
+        self.agents_left = max_agents - sum(bool(part.work_id) for part in ctx.team.parts.values())
+        """What the leaves have left of `max_agents`. The tasks of the team's runs come out of it too."""
         self.out_of_agents: set[str] = set()
         """The works that need a new leaf, when the team has had as many as it may."""
         self._ctx = ctx
@@ -99,7 +100,7 @@ class Dispatch:
             slots.rest(ticket, self.scopes(work))
             return
         wanted = may_start and wait_of(self._team, work) is QUEUED
-        if wanted and self._agents_left <= 0 and self._needs_new_leaf(work):
+        if wanted and self._needs_new_leaf(work) and self.agents_left <= self._workflows.agents:
             wanted = False
             self.out_of_agents.add(work.id)
         if wanted and not (work.attempt or work.id in self._counted or self._has_room(work.mission_id)):
@@ -157,7 +158,7 @@ class Dispatch:
         ctx, text = self._ctx, leaf_prompt(self._team, work)
         self._rehashed.pop(work.id, None)
         task_id, child_id = ("", "") if work.by_workflow else self._children.next_ids(ticket)
-        self._agents_left -= self._needs_new_leaf(work)
+        self.agents_left -= self._needs_new_leaf(work)
         if work.attempt:
             ctx.record(f.AttemptResumed(work.id, work.attempt.id, work.epoch + 1))
         else:

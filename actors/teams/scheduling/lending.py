@@ -37,6 +37,8 @@ class LendingLedger(Ledger):
         if task_id in self._borrowed:
             run_id, serial = self._borrowed[task_id]
             self._lent[task_id] = wanted.most
-            self._out.do(Forward(run_id, BudgetGranted(serial)))
+            run = self._state.workflows[run_id]
+            own = sum(each.tokens or 0 for each in run.by_model.values()) + run.unreported.assumed.tokens
+            self._out.do(Forward(run_id, BudgetGranted(serial, self.used().tokens - own)))
         else:
             super()._admit(task_id, wanted)

@@ -41,6 +41,9 @@ class _OpenedRun:
     told: int = 0
     heard: int = 0
     """The serials of the last `HoldWorkflow` that was sent, and of the last that has taken effect."""
+    agents_granted: int = 0
+    agents_wanted: int = 0
+    idle: bool = False
     sent: set[type[m.Stop | m.Interrupt | m.Drain]] = field(
         default_factory=set[type[m.Stop | m.Interrupt | m.Drain]]
     )
@@ -112,11 +115,31 @@ class WorkflowRuns:
     def reported(self, report: m.WorkflowReported) -> None:
         run, state = self.opened[report.used.work_id], self._state
         run.listening, run.heard = True, report.heard
+        run.agents_wanted, run.idle = report.agents_wanted, report.idle
         if report.used != state.workflows[run.id]:
             self._out.record(report.used)
         if report.questions != state.workflow_questions.get(run.id, ()) and not state.ending:
             self._out.record(events.WorkflowAsked(run.id, report.questions))
         self._ledger.asked(run.id, report.requests)
+
+    @property
+    def agents(self) -> int:
+        """The tasks that the team's runs have started, or have leave to."""
+        granted = {run.id: run.agents_granted for run in self.opened.values()}
+        return sum(max(used.agents, granted.get(id, 0)) for id, used in self._state.workflows.items())
+
+    def grant_agents(self, most: int) -> bool:
+        """Let runs start tasks, up to `most` in all. Return whether a run can do nothing for want of one."""
+        starved = False
+        for run in self.opened.values():
+            if run.agents_wanted <= run.agents_granted or not run.attempt:
+                continue
+            if self.agents < most:
+                run.agents_granted = run.agents_wanted
+                self._out.do(m.Forward(run.id, m.AgentsGranted(run.agents_granted)))
+            else:
+                starved |= run.idle
+        return starved
 
     def keep_in_step(self) -> None:
         """Pass on to each run what has become of the team, its owner and its attempt."""
@@ -204,7 +227,7 @@ class WorkflowRuns:
             close_attempt(ctx, work, "failed", "WORKFLOW_FAILED", final.error or "")
         else:
             if final.status == "failed":
-                reason = f"a higher --max-agents: the workflow of '{work.id}' has used up its agents"
+                reason = f"a higher --max-agents: the workflow of '{work.id}' needs more agents than that"
                 self._lifecycle.pause_itself("budget", reason, "maxAgents")
             elif final.paused_for:
                 self._lifecycle.pause_itself(final.paused_for, final.wait_reason or "")
