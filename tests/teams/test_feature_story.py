@@ -43,6 +43,7 @@ class Story:
         "from stock import *\n\ntotal = mean = lambda items: sum(items) / len(items)",
     )
     repair = "total = mean =", "mean ="
+    repair_work = "feature", ["shop.py"]
     repaired = "import shop; assert shop.total([1, 2]) == 3"
 
     def __init__(self):
@@ -59,10 +60,10 @@ class Story:
             self.one_done.set()
             return Reply(json.dumps({"approved": True, "objection": ""}))
         elif (role := who(request)).startswith("work:"):
-            done = Call("team_work_report", {"outcome": "produced", "artifacts": [{"path": self.file}]})
-            calls = self._edit(request, self.file, self.slip if role == "work:feature" else self.repair) or [
-                done
-            ]
+            path = re.search(r"Outputs:\n- (\S+)", request.prompt)[1]
+            done = Call("team_work_report", {"outcome": "produced", "artifacts": [{"path": path}]})
+            change = self.repair if self.repaired in request.prompt else self.slip
+            calls = self._edit(request, path, change) or [done]
         else:
             calls = list((self._lead if role == "lead" else self._member)(request, news, results))
         assert all(call.name in request.tools for call in calls)
@@ -93,7 +94,7 @@ class Story:
                 ]
                 yield Call("use_tool", {"name": "team_workflows", "arguments": {}})
             else:
-                plan = [work("repair", [self.file], self.repaired)]
+                plan = [work(*self.repair_work, self.repaired)]
             yield Call(
                 "team_plan_submit",
                 {"mission_id": found[1], "expected_plan_revision": 0, "deliverables": plan},
