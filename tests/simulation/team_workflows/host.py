@@ -165,9 +165,17 @@ class OwnedRun(Run):
     def _child(self, assignment):
         owner, turn = self._launch.owner, assignment.turn
         require(not self._host.runs[owner.team_id].pause_acknowledged, "pause-holds", turn.task_id)
+        self._check_agents(self._host.runs[owner.team_id])
         require(turn.access.write_scopes == owner.write_scopes, "keeps-to-its-scopes", turn.access)
         self._host.world.may_strike(self._host, owner)
         return self._new_child(_OwnedChild, assignment)
+
+    def _check_agents(self, team):
+        state, streams = team.stream.state, self._host.store.streams
+        runs = [streams[id].state for id in state.workflows if id in streams and streams[id].launch]
+        agents = sum(bool(part.work_id) for part in state.team.parts.values())
+        agents += sum(use_of_run(run).agents for run in runs)
+        require(agents <= team.stream.launch.options.max_agents, "agent-limit", agents)
 
     def _finish(self, snapshot):
         super()._finish(snapshot)
