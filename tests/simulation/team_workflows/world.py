@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
+
+from msgspec import structs
 
 from callboard.protocol import events
 from callboard.protocol import messages as m
@@ -41,6 +44,8 @@ class OwnedRunsWorld(TeamWorld):
         catalog = tuple(f"owned {rng.randrange(10**7) * SHAPES + shape}" for shape in (0, WIDE))
         small = {"members": min(temper.members, 2), "works": min(temper.works, 3)}
         super()._add_team(replace(temper, catalog=catalog, **small))
+        # The real launcher resumes a run only in a folder that exists. Nothing is written there.
+        self._firsts[-1] = structs.replace(self._firsts[-1], workspace=str(Path(__file__).resolve().parent))
 
     def may_strike(self, host, owner):
         """Chance alone would seldom strike just as a run opens or starts a child."""
