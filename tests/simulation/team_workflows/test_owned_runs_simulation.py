@@ -37,9 +37,9 @@ def forgets_its_loans(_, self):
     return super(LendingLedger, self).committed()
 
 
-def answers_a_pause_early(keep_in_step, self):
+def keeps_a_pause_to_itself(keep_in_step, self):
     for run in self.opened.values():
-        run.heard = run.told + 1
+        run.held |= self._state.pause is not None and not self._state.pause.cause
     keep_in_step(self)
 
 
@@ -61,7 +61,7 @@ def trusts_the_teams_record(*_):
         (Slots, "_release", keeps_its_slot, "no-slot-leaks", 0),
         (LendingLedger, "committed", forgets_its_loans, "limit-holds", 0),
         (BorrowingLedger, "requests", asks_no_leave, "limit-holds", 0),
-        (WorkflowRuns, "keep_in_step", answers_a_pause_early, "pause-holds", 0),
+        (WorkflowRuns, "keep_in_step", keeps_a_pause_to_itself, "pause-holds", 9),
         (Reader, "catch_up_with_workflows", trusts_the_teams_record, "spend-counts-once", 0),
     ],
 )
