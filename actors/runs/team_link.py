@@ -1,4 +1,4 @@
-"""A run's side of belonging to a team: it draws on the team's budget and agents, and reports how it stands."""
+"""A run's side of belonging to a team: it draws on the team's limits, and reports how it stands."""
 
 import itertools
 from dataclasses import dataclass
