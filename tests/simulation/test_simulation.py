@@ -124,7 +124,7 @@ def forgets_deadlines(mind, self, id):
 
 
 def ignores_reservations(committed, self):
-    return self._used()
+    return self.used()
 
 
 # These bugs show only in programs of one shape, so only the seeds of that shape are searched.
