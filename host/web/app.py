@@ -171,7 +171,7 @@ def _catalog(context: WebContext) -> dict[str, object]:
         "maxCost": settings.max_cost,
         "maxTokens": settings.max_tokens,
         "batch": settings.batch,
-        "checks": [*map(shlex.join, settings.checks)],
+        "checks": [argv[2] if argv[:-1] == ("sh", "-c") else shlex.join(argv) for argv in settings.checks],
         "isolated": settings.isolated,
         "currency": settings.cost_currency,
     }

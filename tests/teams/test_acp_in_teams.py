@@ -3,6 +3,7 @@
 from support import acp_agent, teams
 from support.agents import PATIENCE
 from support.model_server import MODELS
+from support.runs import make_repository
 from support.team_model import TeamModel, deliverable
 
 LEAF = """
@@ -51,7 +52,7 @@ async def play(prompt, call):
 """
 
 
-def test_acp_agents_are_a_lead_and_a_member(host, tmp_path_factory):
+def test_acp_agents_are_a_lead_and_a_member(host, tmp_path, tmp_path_factory):
     def leaf(task):
         (task.workspace / "a.txt").write_text("good")
         task.call_tool("team_work_report", outcome="produced", artifacts=[{"path": "a.txt", "version": 1}])
@@ -61,5 +62,8 @@ def test_acp_agents_are_a_lead_and_a_member(host, tmp_path_factory):
         (sessions / f"{name}.py").write_text(play)
         acp[name] = {"command": acp_agent.command(sessions, "load", sessions / f"{name}.py")}
     runtime = host({"leaf": leaf}, acp=acp, permissions="write", allow=["grep *"])
-    done = runtime.start_team("Make it.", lead="boss", member="hand", leaf="leaf").wait(3 * PATIENCE)
+    make_repository(tmp_path, {"old.txt": ""})
+    terms = {"isolated": True, "checks": ["grep good a.txt"]}
+    done = runtime.start_team("Make it.", lead="boss", member="hand", leaf="leaf", **terms).wait(3 * PATIENCE)
+    assert (done.team.gate.status, (tmp_path / "a.txt").exists()) == ("passed", False)
     assert (done.status, done.result, done.team.counts) == ("completed", "Made", {"accepted": 1})

@@ -8,7 +8,7 @@ from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.command import callboard
 from support.merges import trees
-from support.model_server import MODELS
+from support.model_server import MODELS, Call, Reply
 from support.runs import dialect, make_repository
 from support.team_model import TeamModel, deliverable
 from support.teams import Team, until
@@ -118,3 +118,21 @@ def test_it_needs_a_repository_and_is_not_for_workflows(host):
         runtime.start(source=dialect("return 1"), isolated=True)
     assert runtime.start(source=dialect("return agent('hi')")).wait(PATIENCE).result == "hi"
     assert runtime.start_team("Rehearse.", model="rehearsal").wait(PATIENCE).status == "completed"
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "off"])
+def test_what_a_leads_background_command_spoils_during_the_checks_is_not_merged(host, serve, repo, sandbox):
+    spoil = "until [ -e tested ]; do sleep 0.02; done; echo bad > a.txt"
+    check = "grep good a.txt && touch tested && until grep bad a.txt; do sleep 0.02; done"
+    calls = [
+        Call("shell", {"command": "echo good > a.txt"}),
+        Call("shell", {"command": spoil, "background": True}),
+        Call("team_finish", {"summary": "Done."}),
+    ]
+    serve(lambda request: Reply("Done.") if request.responses else Reply(calls=calls))
+    runtime = host(
+        default_agent=None, model=MODELS["openai"], permissions="shell", commands={"sandbox": sandbox}
+    )
+    done = runtime.start_team("Make it.", isolated=True, checks=[check]).wait(PATIENCE)
+    assert (done.status, done.team.gate.status) == ("failed", "failed")
+    assert merge(Reader(runtime.root), done.run_id, None).merged == ()

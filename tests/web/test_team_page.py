@@ -85,3 +85,24 @@ def test_an_isolated_team_shows_its_checks_and_its_diff(visit, host, tmp_path):
     expect(page.locator("article.evidence")).to_contain_text(["lax <b>", "exit code 1"])
     page.get_by_role("link", name="Diff").click()
     expect(page.locator(".patch.added")).to_have_text("+lax <b>")
+
+
+def test_the_start_form_gives_a_team_the_checks_that_it_shows(visit, host, tmp_path):
+    make_repository(tmp_path, {"a.txt": ""})
+    first = Team.start(host, checks=["true && true"])
+    page = visit(first.runtime, "new/team")
+    for typed, checks in (
+        (None, (("sh", "-c", "true && true"),)),
+        ("ls\n\nls .", (("ls",), ("ls", "."))),
+        ("", None),
+    ):
+        page.get_by_role("link", name="New team").click()
+        page.get_by_label("Goal").fill("Write a note.")
+        page.get_by_label("Model").fill("rehearsal")
+        page.get_by_label("It works in").select_option("yes")
+        if typed is not None:
+            page.get_by_label("Your checks").fill(typed)
+        button(page, "Start").click()
+        expect(page.locator(".goal")).to_have_text("Write a note.")
+        gate = first.runtime.get("last").wait(20).team.gate
+        assert (gate and gate.checks) == checks

@@ -93,7 +93,7 @@ function Start({ title, kind, clear, children }) {
       maxCost: given.maxCost && Number(given.maxCost),
       maxTokens: given.maxTokens && Number(given.maxTokens),
       batch: given.batch && given.batch === "yes",
-      checks: given.checks?.split("\n").filter((line) => line.trim()),
+      checks: kind === "team" ? (given.checks ?? "").split("\n").filter((line) => line.trim()) : undefined,
       isolated: given.isolated && given.isolated === "yes",
     };
     try {
