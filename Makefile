@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
-SLOW := tests/cli tests/cluster tests/web tests/workspace
+SLOW := tests/builtin tests/cli tests/cluster tests/mcp_server tests/storage tests/web tests/workspace \
+	tests/test_demo.py $(wildcard tests/test_*_example.py)
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
