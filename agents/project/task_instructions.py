@@ -6,14 +6,15 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import TypeAlias
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, TypeAlias
 
 from ...protocol.turns import Access, FolderInstructions, InstructionFile, Remarked, Report, Turn
 from ...sandbox.files.dependency_folders import DEPENDENCY_FOLDERS
 from ...sandbox.files.long_outputs import output_file
 from .instruction_files import MAX_TOTAL_CHARS
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 InstructionSource: TypeAlias = Callable[[Turn, Sequence[str]], Awaitable[Sequence[FolderInstructions]]]
 """Gives the instructions in each of these folders of the workspace, whose top is ""."""
@@ -83,8 +84,10 @@ def _applies(file: InstructionFile, name: str, workspace: str) -> bool:
 
 
 @functools.lru_cache(512)
-def _patterns(paths: tuple[str, ...]) -> GitIgnoreSpec:
+def _patterns(paths: tuple[str, ...]) -> "GitIgnoreSpec":
     """Gitignore patterns, in which `{a,b}` stands for each of its choices."""
+    from pathspec import GitIgnoreSpec
+
     spec, pending = GitIgnoreSpec([]), list(reversed(paths))
     for _ in range(_MAX_EXPANSIONS):
         if not pending:

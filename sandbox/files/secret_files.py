@@ -9,8 +9,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
-from pathspec import GitIgnoreSpec
-
 from ...protocol.settings import Secrets
 from ...protocol.turns import Access
 from .deny_rules import parse_rules
@@ -51,6 +49,8 @@ class _Patterns:
     """Gitignore patterns that apply below one folder."""
 
     def __init__(self, base: str, lines: Iterable[str], reason: str = "") -> None:
+        from pathspec import GitIgnoreSpec
+
         self.base = base.rstrip("/") + "/"
         self.reason = reason
         self._spec = GitIgnoreSpec([])

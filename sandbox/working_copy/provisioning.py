@@ -4,14 +4,16 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from ...protocol.errors import Refusal
 from ...protocol.limits import MIB
 from ..files.dependency_folders import DEPENDENCY_FOLDERS
 from ..git.plumbing import Git
 from ..git.worktree_changes import submodules_of
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _SOURCE = ("*.py", "*.pyi", "*.ts", "*.tsx", "*.go", "*.rs", "*.h", ".pnp.*")
 # Build outputs are not copied, or a check would run the checkout's code in place of the worktree's.
@@ -134,7 +136,9 @@ def _include_lines(folder: Path) -> list[str]:
         raise Refusal("WORKTREE_SETUP_FAILED", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _spec(lines: Sequence[str]) -> GitIgnoreSpec:
+def _spec(lines: Sequence[str]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
     try:
         return GitIgnoreSpec.from_lines(lines)
     except ValueError as error:

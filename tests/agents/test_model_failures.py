@@ -187,7 +187,8 @@ import sys, threading
 from support.model_turns import bench_for
 
 def loaded():
-    return [name for name in ("pydantic_ai", "openai", "anthropic") if name in sys.modules]
+    heavy = "pydantic_ai openai anthropic bs4 lxml w3lib markdown_it pathspec PIL ray"
+    return [name for name in heavy.split() if name in sys.modules]
 
 with bench_for("openai-chat:scripted", sys.argv[1]) as bench:
     print(loaded())

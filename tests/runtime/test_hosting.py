@@ -173,13 +173,14 @@ def test_a_runtime_leaves_signals_and_logging_alone(host):
     assert logging.getLogger("callboard").handlers == []
 
 
-def test_reading_and_function_agents_import_no_model_sdk(tmp_path):
+def test_reading_and_function_agents_import_no_heavy_library(tmp_path):
     program = f"""
 import sys, callboard, callboard.cli
 assert not {{'pykka', 'rich', 'asyncio'}} & set(sys.modules)
 with callboard.Runtime(agents={{'a': lambda task: 'x'}}, default_agent='a') as runtime:
     assert runtime.start(source={dialect("return agent('p')")!r}).wait().result == 'x'
-print(sorted({{'pydantic_ai', 'openai', 'anthropic', 'jsonschema'}} & set(sys.modules)))
+heavy = 'pydantic_ai openai anthropic jsonschema aiohttp yarl bs4 lxml w3lib markdown_it pathspec PIL ray'
+print(sorted(set(heavy.split()) & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
 

@@ -9,5 +9,5 @@ PAGE_SOURCES = "host/web/page"
 
 def tracked_files(repository):
     """Every module, script, prompt and page that git tracks in the packages."""
-    paths = ["__init__.py", "__main__.py", "py.typed", *FOLDERS, f":!{PAGE_SOURCES}"]
+    paths = [":(glob)*.py", "py.typed", *FOLDERS, f":!{PAGE_SOURCES}"]
     return subprocess.check_output(["git", "ls-files", "--", *paths], cwd=repository, text=True).splitlines()
