@@ -18,7 +18,7 @@ from .batches import open_batches_text
 from .cluster import site_lines
 from .gate import gate_lines
 from .review import review_text
-from .team import tally
+from .team import changed_checks_lines, tally
 from .team_workflows import owner_lines, workflow_lines
 from .text import command_for, count, duration, estimate, one_line, pretty_json, short_id
 
@@ -108,7 +108,7 @@ def summary(run: Snapshot, reader: Reader) -> str:
     if run.rehearsal:
         lines.append(REHEARSAL_LABEL)
     if run.team:
-        lines += [f"Works: {tally(run.team)}", *gate_lines(run.team.gate)]
+        lines += [f"Works: {tally(run.team)}", *changed_checks_lines(run.team), *gate_lines(run.team.gate)]
         lines += workflow_lines(run.team.works, reader)
     else:
         peak = f"{cost.peak_concurrency} at once at most"

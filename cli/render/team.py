@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ...protocol.evidence import Evidence
 from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
-from ...protocol.teams.events import ChecksChanged, WorkJudged, WorkReported
+from ...protocol.teams.events import WorkJudged, WorkReported
 from ...protocol.teams.findings import ErrorGroup
 from ...protocol.teams.plans import RUNTIME, USER, leaf_name
 from ...protocol.teams.view import MemberView, NeedView, TeamView, WorkView
@@ -28,15 +28,9 @@ def check_word(evidence: Evidence) -> str:
     return word if evidence.exit_code is None else f"{word}, exit code {evidence.exit_code}"
 
 
-def check_change(change: ChecksChanged) -> str:
-    before, after = (
-        ", ".join(f"`{shlex.join(each.words)}`" for each in checks)
-        for checks in (change.before, change.after)
-    )
-    names = {"checks": "what its checks cover", "acceptance": "its criteria", "outputs": "its outputs"}
-    if before != after:
-        names["checks"] = f"{before or 'no check'} to {after}"
-    return f"{change.by} changed {', and '.join(names[each] for each in change.changed)}"
+def changed_checks_lines(team: TeamView) -> list[str]:
+    lines = [f"{work.work_id}: {each.text}" for work in team.works for each in work.check_changes]
+    return _section("Read these changes, to the checks of works that had begun", lines).splitlines()
 
 
 def tally(team: TeamView) -> str:
@@ -117,9 +111,7 @@ def work_text(team: TeamView, work: WorkView, workflow: Sequence[str] = ()) -> s
     return _joined(
         _section(f"{work.work_id} is {label(work.status)}", [x for x in lines if x]),
         _section("Attempts", attempts),
-        _section(
-            "Changed checks", [f"Revision {e.plan_revision}: {check_change(e)}" for e in work.check_changes]
-        ),
+        _section("Changed checks", [f"Revision {e.plan_revision}: {e.text}" for e in work.check_changes]),
         _section("Evidence", runs),
         _section("Verdicts", [*map(_verdict, work.verdicts)]),
         _section("Late results", late),

@@ -5,7 +5,7 @@ import shlex
 from ...protocol.teams import events as f
 from ...protocol.teams.gate import failures
 from ...protocol.teams.plans import LEAD, USER
-from .team import check_change, check_word
+from .team import check_word
 from .text import count, one_line, short_id
 
 
@@ -58,7 +58,7 @@ def _routine(fact: f.TeamEventData) -> str | None:
         case f.WorkRunStarted():
             return f"started {fact.work_id} as a workflow ({short_id(fact.run_id)})"
         case f.ChecksChanged():
-            return f"checks of {fact.work_id}: {check_change(fact)}"
+            return f"checks of {fact.work_id}: {fact.text}"
         case f.AttemptWaiting():
             return f"waiting {fact.work_id}: {fact.reason}"
         case f.WorkReported(outcome="produced"):

@@ -231,6 +231,7 @@ def team(view: TeamView) -> dict[str, Json]:
             _present({"workId": w.work_id, "title": w.title, "owner": w.owner, "state": w.state})
             | _present({"status": w.status, "wait": w.wait, "blocks": w.blocks or None})
             | _present({"workflowRunId": w.workflow_run_id})
+            | _present({"checkChanges": [clip(each.text, 1000) for each in w.check_changes] or None})
             for w in view.works
         ],
     } | _present({"gate": view.gate and _gate(view.gate)})

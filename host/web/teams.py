@@ -12,7 +12,7 @@ from ...protocol.control import GetSnapshot
 from ...protocol.errors import BadInput, HostGone, suggest
 from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
-from ...protocol.teams.events import Phase
+from ...protocol.teams.events import ChecksChanged, Phase
 from ...protocol.teams.gate import GateView
 from ...protocol.teams.plans import Dependency, Scope
 from ...protocol.teams.view import MemberView, MissionView, TeamView, WorkView
@@ -75,6 +75,7 @@ class TeamDetail(Data, frozen=True):
     errors: int
     gate: GateView | None = None
     worktree: str | None = None
+    check_changes: tuple[ChecksChanged, ...] = ()
 
 
 class MemberDetail(Data, frozen=True):
@@ -96,6 +97,7 @@ def team(context: WebContext, run_id: str, query: TeamQuery) -> TeamDetail:
         len(view.errors),
         gate=view.gate,
         worktree=view.worktree,
+        check_changes=tuple(each for work in view.works for each in work.check_changes),
     )
 
 

@@ -1,5 +1,6 @@
 """The events that only teams record. A tag or field, once released, keeps its meaning."""
 
+import shlex
 from typing import Literal, TypeAlias
 
 from ..evidence import Evidence
@@ -138,6 +139,21 @@ class ChecksChanged(Attributed, frozen=True, tag="checks-changed"):
     """Which of `checks`, `acceptance` and `outputs`."""
     before: tuple[DeclaredCheck, ...]
     after: tuple[DeclaredCheck, ...]
+    dropped: tuple[str, ...] = ()
+    """The criteria and outputs that it no longer has."""
+
+    @property
+    def text(self) -> str:
+        before, after = (
+            ", ".join(f"`{shlex.join(each.words)}`" for each in checks) or "no check"
+            for checks in (self.before, self.after)
+        )
+        names = {"checks": "what its checks cover", "acceptance": "its criteria", "outputs": "its outputs"}
+        if before != after:
+            names["checks"] = f"{before} to {after}"
+        dropped = ", ".join(f'"{each}"' for each in self.dropped)
+        what = ", and ".join(names[each] for each in self.changed)
+        return f"{self.by} changed {what}" + (dropped and f", dropping {dropped}")
 
 
 class WorkAuthorized(Attributed, frozen=True, tag="work-authorized"):

@@ -2,7 +2,9 @@
 
 import pytest
 
+from callboard.cli.render.summary import summary
 from callboard.cli.render.team import work_text
+from callboard.storage.reader import Reader
 from support.model_server import MODELS
 from support.teams import Team, check_of, deliverable, needs, until
 
@@ -88,6 +90,25 @@ def test_corrected_checks_keep_the_work_across_a_restart(host, stage):
     assert (work.state, len(work.attempts), work.plan.deliverable) == ("accepted", 1, "Write a.txt")
     assert "ann changed `grep -q good a.txt` to `test -s a.txt`" in work_text(team.view, work)
     assert "checks were changed" in team.view.findings["verified"][0].text
+
+
+@pytest.mark.parametrize("afresh", [{}, {"execution": "self"}])
+def test_the_lead_and_the_user_are_told_of_a_weakened_check(host, afresh):
+    team = Team.start(host)
+    ann = team.hire()
+    ann.plan(deliverable("a", checks=SIZE))
+    ann.plan(deliverable("a", acceptance=["It is good."]))
+    ann.dispatch_authorize(plan_revision=2, work_ids=["a"])
+    team["a"].produce(text="bad")
+    assert ann.check("a")["code"] == "CHECK_FAILED"
+    ann.plan({"work_id": "a", "checks": SIZE, "acceptance": ["It exists."]} | afresh)
+    if afresh:
+        ann.work_report(work_id="a", outcome="produced", artifacts=[{"path": "a.txt"}])
+    ann.work_verify(work_id="a", outcome="accepted", run_ids=[ann.exec_check(check_id="size")["run_id"]])
+    told = 'ann changed its criteria, and `grep -q good a.txt` to `test -s a.txt`, dropping "It is good."'
+    assert [each.text for each in team.work("a").check_changes] == [told]
+    assert told in team.lead.news()[-1]["text"]
+    assert f"  a: {told}" in summary(team.run.snapshot(), Reader(team.runtime.root))
 
 
 def test_a_whole_plan_sent_again_restarts_only_what_is_to_be_made_otherwise(host):

@@ -71,6 +71,20 @@ def test_a_members_page_shows_no_code_or_tool_name(visit, host):
     expect(body).not_to_contain_text(re.compile(r"team_[a-z]|[A-Z]_[A-Z]|attempt-\d"))
 
 
+def test_a_changed_check_is_shown_for_the_team_and_its_work(visit, host):
+    team = Team.start(host)
+    ann = team.hire()
+    ann.delegate("a")
+    team["a"].produce()
+    lax = {"check_id": "c", "command": "true", "argv": [], "acceptance_indexes": [0]}
+    ann.plan({"work_id": "a", "checks": [lax]})
+    page = visit(team.runtime, f"team/{team.run.id}")
+    change = page.locator("li", has_text="ann changed its checks, from grep -q good a.txt to true")
+    change.get_by_role("link").click()
+    expect(page.get_by_text("Plan revision", exact=True)).to_be_visible()
+    expect(change).to_be_visible()
+
+
 def test_an_isolated_team_shows_its_checks_and_its_diff(visit, host, tmp_path):
     make_repository(tmp_path, {"test_a.py": "strict\n"})
     team = Team.start(host, isolated=True, checks=["grep lax test_a.py"])

@@ -53,6 +53,10 @@ def _tell_of_completion(ctx: TeamContext, mission: Mission) -> None:
         f"The mission '{mission.id}' of {mission.order.member} has no work left:"
         f" {len(mission.works) - len(cancelled)} accepted{but}."
     )
+    works = map(ctx.team.works.__getitem__, mission.works)
+    if changes := [f"'{w.id}': {clip(e.text, PREVIEW_CHARS)}" for w in works for e in w.check_changes]:
+        text += "\nChecks were changed after work had begun. Judge whether they still prove the mission:\n"
+        text += clip("\n".join(changes), PAGE_CHARS)
     ctx.tell(LEAD, "mission", text, mission.id)
 
 

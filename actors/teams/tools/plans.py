@@ -17,7 +17,7 @@ from ..state.notifications import change_work
 from . import arguments as a
 from .duplicates import Outputs, check_dependencies, check_identity, normalised, relative, within
 from .obstacles import Obstacles
-from .revisions import PROOF, changed_fields, kept_works
+from .revisions import changed_fields, check_changes, kept_works
 from .schemas import violation
 from .workflows import checked_args
 
@@ -58,12 +58,10 @@ class Plans:
                 warnings += _restarting(ctx, caller, work, spec)
         self._obstacles.refuse(caller, mission.id, listed, kept, found)
 
-        earlier = {id: team.works[id].spec for id in kept}
+        changes = list(check_changes(team, listed, mission.plan_revision + 1))
         ctx.record(f.PlanSubmitted(mission.id, mission.plan_revision + 1, tuple(listed.values()), kept))
-        for id, old in earlier.items():
-            if changed := tuple(name for name in changed_fields(old, listed[id]) if name in PROOF):
-                change = f.ChecksChanged(id, mission.plan_revision, changed, old.checks, listed[id].checks)
-                change_work(ctx, team.works[id], change)
+        for change in changes:
+            change_work(ctx, team.works[change.work_id], change)
         warnings += self._obstacles.warnings(listed.values(), found)
         for spec in listed.values():
             self._outputs.add(spec)

@@ -1,16 +1,17 @@
 """What becomes of a work that a plan lists again: it keeps its progress, unless it is to be made anew."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 from ....protocol.base import Json
+from ....protocol.teams.events import ChecksChanged
 from ....protocol.teams.plans import Deliverable
 from ....protocol.teams.state import TeamState, Work
 from .duplicates import within
 from .queries import snake
 from .schemas import unpacked
 
-PROOF = ("checks", "acceptance", "outputs")
+_PROOF = ("checks", "acceptance", "outputs")
 """The fields that say what evidence a work needs."""
 _NOT_THE_TASK = frozenset({"checks", "acceptance", "title", "priority", "max_attempts", "part_of"})
 _PATHS = frozenset({"outputs", "write_scopes", "claims"})
@@ -34,6 +35,20 @@ def with_amendments_whole(team: TeamState, given: dict[str, Json]) -> dict[str, 
 
 def changed_fields(old: Deliverable, new: Deliverable) -> list[str]:
     return [name for name in Deliverable.__struct_fields__ if getattr(old, name) != getattr(new, name)]
+
+
+def check_changes(
+    team: TeamState, listed: Mapping[str, Deliverable], revision: int
+) -> Iterator[ChecksChanged]:
+    """Works that start afresh count too: their files stay, so a weaker check could accept those."""
+    for id, new in listed.items():
+        work = team.works.get(id)
+        if not (work and (work.attempts or work.runs or work.receipt or work.verdicts)):
+            continue
+        old, still = work.spec, {*new.acceptance, *new.outputs}
+        if changed := tuple(name for name in changed_fields(old, new) if name in _PROOF):
+            dropped = tuple(each for each in (*old.acceptance, *old.outputs) if each not in still)
+            yield ChecksChanged(id, revision, changed, old.checks, new.checks, dropped)
 
 
 def kept_works(team: TeamState, mission_id: str, listed: Mapping[str, Deliverable]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ import { Standing } from "./standing.jsx";
 import { Diff } from "./task.jsx";
 import { Timeline } from "./timeline.jsx";
 import { Usage } from "./usage.jsx";
-import { clock, cost, count, isOver, number, stateOf } from "./words.js";
+import { clock, commandOf, cost, count, isOver, number, stateOf } from "./words.js";
 
 const COLUMNS = [
   ["To do", "planned, queued, blocked or held"],
@@ -45,6 +45,29 @@ export const Wait = ({ team, wait }) => (
     )}
   </>
 );
+
+const commands = (checks) =>
+  checks.map((each) => commandOf([each.command, ...each.argv])).join(", ") || "no check";
+
+export const CheckChanges = ({ team, changes }) =>
+  changes?.length > 0 && (
+    <Notice>
+      Checks were changed after work had begun:
+      <List
+        items={changes.map(({ workId, by, changed, before, after, dropped }) => (
+          <>
+            <Link to={["work", team, workId]}>{workId}</Link>: {by} changed its {changed.join(" and ")}
+            {commands(before) !== commands(after) && (
+              <>
+                , from <code>{commands(before)}</code> to <code>{commands(after)}</code>
+              </>
+            )}
+            {dropped && `, dropping "${dropped.join('", "')}"`}
+          </>
+        ))}
+      />
+    </Notice>
+  );
 
 /** The team's page lists its open approvals, and may be showing already. */
 const reveal = (id) =>
@@ -75,6 +98,7 @@ export function Team({ id, tab = "members" }) {
                   </p>
                   {team.summary && <Notice tone="good">{team.summary}</Notice>}
                   {team.gate && <GateNotice id={id} gate={team.gate} />}
+                  <CheckChanges team={id} changes={team.checkChanges} />
                   <Tabs
                     base={["team", id]}
                     current={tab}

@@ -19,7 +19,7 @@ import {
   View,
 } from "./parts.jsx";
 import { at, useAct, useRead } from "./server.js";
-import { Wait } from "./team.jsx";
+import { CheckChanges, Wait } from "./team.jsx";
 import {
   asText,
   clock,
@@ -97,6 +97,7 @@ export function Work({ team, id }) {
             {work.stale.length > 0 && (
               <Notice>Its evidence is stale: {work.stale.join(", ")} changed after it was accepted.</Notice>
             )}
+            <CheckChanges team={team} changes={work.checkChanges} />
             {work.wait && (
               <Notice tone="calm">
                 <Wait team={team} wait={work.wait} />
