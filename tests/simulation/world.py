@@ -114,7 +114,7 @@ class World:
                 if family := self._family(first):
                     self._check(family)
                     used, overrun = self._use(family)
-                    most = self._limit + overrun
+                    most = (family[-1].launch.options.max_tokens or 0) + overrun
                     require(not self._limited or used <= most, "limit-holds", (used, most))
                     self._meddle_without_host(family[-1], may_stop=hosts_left > 0)
         self._check_the_end()

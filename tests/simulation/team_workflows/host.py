@@ -37,7 +37,7 @@ class OwnedRunsHost(TeamHost):
         """The runs that a team has asked for, and of whose ends it has not heard."""
 
     def _capacity(self):
-        return SMALLEST if self.world.cramped else super()._capacity()
+        return SMALLEST if self.world.cramped else Capacity() if self.world.rushed else super()._capacity()
 
     def start(self, opening):
         launch = opening.launch
@@ -112,6 +112,7 @@ class _Launcher(TeamWorkflows):
         try:
             over = self._open(launch, order)
         except BadInput as error:
+            require(error.code == "NO_SUCH_SCRIPT", "no-false-refusal", error.message)
             over = m.WorkflowOver(order.run_id, None, error.message)
         if over:
             team.tell(over)

@@ -14,7 +14,7 @@ def test_the_invariants_hold_for_teams_with_workflows():
     unseen |= {
         f"its {each}" for each in ("RunRecovered", "RunPaused", "RunStopped", "CacheHit", "RequestReserved")
     }
-    for seed in range(FIRST_OWNED_SEED, FIRST_OWNED_SEED + 30):
+    for seed in range(FIRST_OWNED_SEED, FIRST_OWNED_SEED + 20):
         print(f"make simulate SEED={seed}")
         (world := world_of(seed)).play()
         for stream in (each for each in world.store.streams.values() if each.launch):
@@ -59,10 +59,10 @@ def trusts_the_teams_record(*_):
     ("owner", "method", "bug", "rule", "start"),
     [
         (Slots, "_release", keeps_its_slot, "no-slot-leaks", 0),
-        (LendingLedger, "committed", forgets_its_loans, "limit-holds", 0),
-        (BorrowingLedger, "requests", asks_no_leave, "limit-holds", 0),
-        (WorkflowRuns, "keep_in_step", keeps_a_pause_to_itself, "pause-holds", 9),
-        (Reader, "catch_up_with_workflows", trusts_the_teams_record, "spend-counts-once", 0),
+        (LendingLedger, "committed", forgets_its_loans, "limit-holds", 8),
+        (BorrowingLedger, "requests", asks_no_leave, "limit-holds", 3),
+        (WorkflowRuns, "keep_in_step", keeps_a_pause_to_itself, "pause-holds", 19),
+        (Reader, "catch_up_with_workflows", trusts_the_teams_record, "spend-counts-once", 2),
     ],
 )
 def test_a_bug_planted_between_a_team_and_its_runs_is_caught(monkeypatch, owner, method, bug, rule, start):

@@ -19,6 +19,9 @@ from ..team_world import FUNCTION, TeamWorld
 from ..world import World, last_overrun
 from .host import OwnedRunsHost
 
+RUSHED_EVERY = 5
+"""In one seed of so many, a team's runs have many requests in flight as they reach its limit."""
+
 
 def _facts(streams, kind):
     return [record.fact for each in streams for record in each.records if isinstance(record.fact, kind)]
@@ -28,20 +31,23 @@ class OwnedRunsWorld(TeamWorld):
     host_kind = OwnedRunsHost
 
     def __init__(self, seed, trace=None):
+        self.rushed = seed % RUSHED_EVERY == 3
         super().__init__(seed, trace)
-        self.cramped = self.rng.random() < 0.5
+        self.cramped = not self.rushed and self.rng.random() < 0.6
         """Whether its hosts have the smallest capacity that a team accepts."""
         self.span = self.rng.choice([4, 12, 30])
-        self._limited = self.rng.random() < 0.6
-        if self.rng.random() < 0.6:
+        self._limited = self.rushed or self.rng.random() < 0.5
+        if self.rushed or self.rng.random() < 0.5:
             # Then little but the runs spends, so the limit is reached among their requests.
-            self.raises = (10, 20, 40)
+            self.raises = (3, 6) if self.rushed else (10, 20, 40)
             for roles in self._roles.values():
                 roles |= {"lead": FUNCTION, "member": FUNCTION}
 
     def _add_team(self, temper):
         rng = self.rng
-        catalog = tuple(f"owned {rng.randrange(10**7) * SHAPES + shape}" for shape in (0, WIDE))
+        catalog = tuple(
+            f"owned {rng.randrange(10**7) * SHAPES + shape}" for shape in (WIDE * self.rushed, WIDE)
+        )
         small = {"members": min(temper.members, 2), "works": min(temper.works, 3)}
         super()._add_team(replace(temper, catalog=catalog, **small))
         # The real launcher resumes a run only in a folder that exists. Nothing is written there.
