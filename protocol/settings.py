@@ -208,13 +208,8 @@ class Settings(Struct, frozen=True):
     max_retries: Annotated[int, Meta(ge=0, le=100)] = 3
     stream_idle_seconds: Seconds = 300
     context_windows: dict[str, Count] = field(default_factory=dict[str, int])
-    unopened_think: tuple[Name, ...] = ()
-    """Models whose chat template opens `<think>` itself, so that a response has only the closing tag."""
     providers: dict[str, ProviderLimits] = field(default_factory=dict[str, ProviderLimits])
     commands: Commands = Commands()
-    worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
-    secrets: Secrets = Secrets()
-    untrusted: bool = False
     acp: dict[str, AcpCommand] = field(default_factory=dict[str, AcpCommand])
     mcp_json: bool = True
     mcp: dict[str, McpServer] = field(default_factory=dict[str, McpServer])
@@ -231,8 +226,6 @@ class Settings(Struct, frozen=True):
     metrics_host: Name = "127.0.0.1"
     workbench: WorkbenchAccess = WorkbenchAccess()
     max_store_mb: Count = 262_144
-    slots: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
-    """Shorthand for the number of slots. Read `capacity.slots`, where `with_settings` moves it."""
     capacity: Capacity = Capacity()
     max_members: Count | None = None
     """For a team, in place of `capacity.max_members`."""
@@ -241,6 +234,13 @@ class Settings(Struct, frozen=True):
     execution: Execution = Execution()
     materialize: Materialize = Materialize()
     context: Context = Context()
+    unopened_think: tuple[Name, ...] = ()
+    """Models whose chat template opens `<think>` itself, so that a response has only the closing tag."""
+    worktree: WorktreeSettings = field(default_factory=WorktreeSettings)
+    secrets: Secrets = Secrets()
+    untrusted: bool = False
+    slots: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    """Shorthand for the number of slots. Read `capacity.slots`, where `with_settings` moves it."""
     batch: bool = False
     """Whether a workflow's model requests go through the provider's batch API."""
     cache_warming_seconds: Annotated[float, Meta(ge=0, le=600)] = 10

@@ -46,13 +46,13 @@ class Library:
         root: Path,
         workspace: Path,
         *,
-        loader: ScriptLoader | None = None,
+        kit: ScriptLoader | None = None,
         settings: Settings | None = None,
     ) -> None:
-        """A host passes its own `loader` and `settings`. Without them, each call creates its own."""
+        """A host passes its own loader as `kit`, and its `settings`. Otherwise each call creates its own."""
         self.root = root.expanduser().resolve()
         self.workspace = workspace_at(workspace)
-        self._host_loader, self._host_settings = loader, settings
+        self._host_loader, self._host_settings = kit, settings
         self._catalog = Catalog(self.root, self.workspace)
         self._shelves = Shelves(self.root, self.workspace)
 

@@ -48,7 +48,7 @@ def ours(tmp_path):
 
 @pytest.fixture
 def library(tmp_path, ours, home, loader):
-    return Library(ours, tmp_path, loader=loader)
+    return Library(ours, tmp_path, kit=loader)
 
 
 def made(name="job", result=1, **manifest):
