@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from types import NoneType
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from ...agents.model.gate import (
 )
 from ...protocol.base import Data
 from ...protocol.cluster.calls import Method, Peer
-from ...protocol.turns import OutOfQuota, RequestWanted
+from ...protocol.turns import OutOfQuota, Report, RequestWanted
 from .remote_worker import RemoteWorker
 
 
@@ -104,7 +105,8 @@ class GateService:
         if given.request not in self._requests:
             sender = given.sender
             report = self._worker.speak_for(sender.run_id, sender.task_id, lambda: channel.proceed())
-            channel: Channel = Channel(report, ())
+            # The gate reports only progress, never the end of a turn.
+            channel: Channel = Channel(cast("Callable[[Report], None]", report), ())
             self._requests[given.request] = self._gate.request(sender, channel)
         return self._requests[given.request].admit(lambda: given.wanted, given.first)
 

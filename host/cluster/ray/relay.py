@@ -8,7 +8,7 @@ import asyncio
 import os
 import signal
 from importlib.util import find_spec
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 Installed: TypeAlias = Literal["yes", "no", "another version"]
 
@@ -28,7 +28,11 @@ class Relay:
         if find_spec("callboard") is None:
             return "no"
         try:
-            from callboard.host.cluster.process import WorkerProcess
+            if TYPE_CHECKING:
+                from ..process import WorkerProcess
+            else:
+                # By its full name, which a type checker cannot resolve in this repository's layout.
+                from callboard.host.cluster.process import WorkerProcess
         except ImportError:
             return "another version"
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
