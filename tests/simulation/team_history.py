@@ -9,6 +9,7 @@ from callboard.actors.teams.tools.duplicates import overlapping
 from callboard.protocol import events
 from callboard.protocol.fold import apply, fold
 from callboard.protocol.teams import events as f
+from callboard.protocol.teams.gate import failures
 from callboard.protocol.teams.plans import LEAD, leaf_name
 from callboard.protocol.teams.waits import QUEUED, wait_of
 from callboard.protocol.views.audit import audit
@@ -28,7 +29,11 @@ def check_team(stream, roles):
         if not state.tasks and isinstance(record.fact, f.InboxRead):
             inherited[record.fact.reader] = record.fact.cursor
         apply(state, record)
-    require(state.status != "failed" or state.error.endswith("It broke."), "no-false-failure", state.error)
+    # The checks run again on a finished team's last files, and may then fail it.
+    overturned = state.team and state.team.summary is not None and failures(state.team.gate.at_finish)
+    require(not (overturned and state.status == "completed"), "gate-holds", overturned)
+    meant = state.status != "failed" or overturned or state.error.endswith("It broke.")
+    require(meant, "no-false-failure", state.error)
     if state.team:
         _check_messages(stream, roles, inherited)
 
