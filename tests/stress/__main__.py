@@ -75,4 +75,5 @@ def main(words):
     return 1 if any(outcomes) or not outcomes else 0
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -93,14 +93,17 @@ def lint_lines(count):
 
 
 def reader(request):
+    """Reads another file each turn, since a model that repeats itself fails."""
     request.body.clear()
-    return Call("read", {"path": "a.txt"}) if request.responses < int(request.prompt.split()[0]) else "done"
+    turn = request.responses
+    return Call("read", {"path": f"{turn}.txt"}) if turn < int(request.prompt.split()[0]) else "done"
 
 
 # Each request carries the whole conversation so far.
 @job(15, model=reader, power=2)
 def conversation_turns(count):
-    Path("a.txt").write_text("a line of text\n" * 100)
+    for turn in range(count):
+        Path(f"{turn}.txt").write_text("a line of text\n" * 100)
     with callboard.Runtime(model=MODELS["openai"]) as runtime:
         run = runtime.start(source=script("return agent(`${args} turns`)"), args=count).wait()
     assert (run.result, run.cost.model_requests) == ("done", count + 1), run

@@ -274,7 +274,7 @@ def checks_a_work(count):
     )
 
 
-@limit((600_001, 10**15), "600,?000")
+@limit((86_400_001, 10**15), "at most 86,?400,?000")
 def check_timeout(ms):
     return error_of(f"await check({{argv: ['true'], timeoutMs: {ms}}})", permissions="shell")
 
