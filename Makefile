@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
-SLOW := tests/builtin tests/cli tests/cluster tests/mcp_server tests/storage tests/web tests/workspace \
-	tests/test_demo.py $(wildcard tests/test_*_example.py)
+SLOW := tests/builtin tests/cli tests/cluster tests/mcp_server tests/simulation tests/storage tests/web \
+	tests/workspace tests/test_demo.py $(wildcard tests/test_*_example.py)
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
