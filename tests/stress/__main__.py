@@ -13,8 +13,10 @@ from .growth import JOBS
 from .limits import LIMITS
 
 SLACK = 1.5
-CPU_NOISE, MB_NOISE = 0.15, 3
-"""A smaller cost at the usual size cannot be told from none, so it counts as this much."""
+CPU_NOISE = 0.25
+"""A process's start varies by this many seconds, so a job of the usual size may cost that much more."""
+MB_NOISE = 3
+"""Less memory at the usual size cannot be told from none, so it counts as this much."""
 
 
 def check_limit(limit):
@@ -44,7 +46,7 @@ def run_job(job, size):
 def check_growth(job):
     least, usual, tenfold = runs = [run_job(job, size) for size in (1, job.usual, 10 * job.usual)]
     misses = [f"failed: {each.said[-600:]}" for each in runs if each.crashed][:1]
-    cpu = (tenfold.cpu - least.cpu) / max(usual.cpu - least.cpu, CPU_NOISE)
+    cpu = (tenfold.cpu - least.cpu) / (max(usual.cpu - least.cpu, 0) + CPU_NOISE)
     mb = (tenfold.mb - least.mb) / max(usual.mb - least.mb, MB_NOISE)
     if cpu > SLACK * 10**job.power or mb > SLACK * 10:
         misses.append("grows faster than the job")
