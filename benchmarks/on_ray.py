@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from sampling import HERE, Sample, scratch, spread
-from traffic import MODELS, Load, pointing_at, write_notes
+from traffic import MODELS, Load, parse_rows, pointing_at, write_notes
 
 sys.path.append(str(HERE.parent / "tests"))
 machines: Any = import_module("support.machines")
@@ -96,15 +96,7 @@ def reply_of(host: subprocess.Popen[str], line: object) -> str:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
-    parser.add_argument("--samples", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiply the agents, as for a smoke test")
-    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
-    given = parser.parse_args()
-    if unknown := [row for row in given.rows if row not in ROWS]:
-        parser.error(f"there is no row '{unknown[0]}'. Choose from {', '.join(ROWS)}.")
-    if given.samples < 1 or not 0 < given.scale <= 10:
-        parser.error("--samples must be at least 1, and --scale above 0 and at most 10.")
+    given = parse_rows(parser, ROWS)
     if reason := machines.why_unavailable():
         parser.error(reason)
     return given

@@ -7,6 +7,7 @@ Callboard streams its replies; the peers ask for whole ones, which is their defa
 import argparse
 import json
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,23 +70,29 @@ def sample(python: Path | str, system: str, model: str, load: Load, agents: int)
             return figures_of(process)
 
 
+def parse_rows(parser: argparse.ArgumentParser, rows: Mapping[str, Load]) -> argparse.Namespace:
+    """Add the arguments that choose and size rows of agents, and parse the command line."""
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(rows)}")
+    parser.add_argument("--samples", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1.0, help="multiply the agents, as for a smoke test")
+    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
+    given = parser.parse_args()
+    if unknown := [row for row in given.rows if row not in rows]:
+        parser.error(f"there is no row '{unknown[0]}'. Choose from {', '.join(rows)}.")
+    if given.samples < 1 or not 0 < given.scale <= 10:
+        parser.error("--samples must be at least 1, and --scale above 0 and at most 10.")
+    return given
+
+
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
     parser.add_argument(
         "--peers", type=Path, metavar="PYTHON", help="a Python that has peers.txt; else Callboard runs alone"
     )
     parser.add_argument(
         "--wire", choices=MODELS, default="chat", help="Callboard's format; the peers use chat"
     )
-    parser.add_argument("--samples", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiply the agents, as for a smoke test")
-    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
-    given = parser.parse_args()
-    if unknown := [row for row in given.rows if row not in ROWS]:
-        parser.error(f"there is no row '{unknown[0]}'. Choose from {', '.join(ROWS)}.")
-    if given.samples < 1 or not 0 < given.scale <= 10:
-        parser.error("--samples must be at least 1, and --scale above 0 and at most 10.")
+    given = parse_rows(parser, ROWS)
     if given.peers and not given.peers.is_file():
         parser.error(f"{given.peers} is not a program. Give the Python of a venv with benchmarks/peers.txt.")
     return given
