@@ -245,6 +245,8 @@ def test_only_our_own_retries_are_made(wire, tmp_path):
 
 @both_wires
 def test_a_silent_stream_times_out_and_a_slow_one_does_not(wire, tmp_path):
+    streaming, timed_out = threading.Event(), threading.Event()
+
     def script(request):
         def silent(events):
             yield events[0]
@@ -252,16 +254,19 @@ def test_a_silent_stream_times_out_and_a_slow_one_does_not(wire, tmp_path):
 
         def slow(events):
             yield events[0]
-            for _ in range(25):
-                time.sleep(0.05)
+            streaming.set()
+            while not (timed_out.wait(0.05) or request.disconnected.is_set()):
                 yield b": alive\n\n" if wire == "openai" else b'event: ping\ndata: {"type": "ping"}\n\n'
             yield from events[1:]
 
         return Streamed(Reply("ok"), silent if request.prompt == "silent" else slow)
 
-    with scripted(wire, tmp_path, script, max_retries=0, stream_idle_seconds=1) as (bench, _):
-        silent, slow = bench.start("silent"), bench.start("slow")
+    with scripted(wire, tmp_path, script, max_retries=0, stream_idle_seconds=3) as (bench, _):
+        slow = bench.start("slow")
+        assert streaming.wait(PATIENCE)
+        silent = bench.start("silent")
         assert "timed out" in silent.finish().error
+        timed_out.set()
         assert slow.finish() == Answered("ok")
     assert silent.all(RequestDropped) == [RequestDropped("in full")]
 

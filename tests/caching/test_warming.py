@@ -7,7 +7,15 @@ import time
 import pytest
 
 from callboard.agents.model.caching.warming import CacheWarming, Prefix
-from callboard.protocol.turns import Answered, Cancel, Cancelled, RequestWanted, Waiting
+from callboard.protocol.turns import (
+    Answered,
+    Cancel,
+    Cancelled,
+    Proceed,
+    RequestDropped,
+    RequestWanted,
+    Waiting,
+)
 from support.agents import PATIENCE
 from support.billing_server import CACHING_MODELS
 from support.model_server import Error, Reply, Streamed
@@ -74,6 +82,21 @@ def test_a_request_that_waits_for_its_budget_warms_nothing(provider, tmp_path):
         sibling = bench.start()
         assert sibling.finish() == Answered("Done.")
         assert not sibling.all(Waiting)
+
+
+def test_a_request_that_is_overtaken_gives_its_budget_back_and_waits(provider, tmp_path):
+    begin = threading.Event()
+    server = provider(lambda _: begin.wait(PATIENCE) and "Done.")
+    with bench_for(MODEL, tmp_path, **FOREVER) as bench:
+        overtaken = Child(bench.agent, bench.turn(), manual=True)
+        assert isinstance(overtaken.receive(), RequestWanted)
+        bench.start()
+        server.wait_until(lambda: server.requests)
+        overtaken.tell(Proceed())
+        assert overtaken.receive() == RequestDropped(maybe_paid=False)
+        assert overtaken.receive().warming
+        begin.set()
+        go_on(overtaken)
 
 
 def test_a_run_explains_the_wait_and_one_sibling_replaces_a_warmer_that_fails(host, provider):
