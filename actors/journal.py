@@ -10,8 +10,9 @@ import pykka
 
 from ..protocol.errors import CallboardError, StorageError
 from ..protocol.events import RunEnding
-from ..protocol.fold import TERMINAL, RunState, fold, open_workflows
+from ..protocol.fold import fold
 from ..protocol.messages import Amend, Append, CommitFailed, Committed, Order, Tidy
+from ..protocol.run_state import TERMINAL, RunState, open_workflows
 from ..protocol.views.snapshot import brief_snapshot
 from ..storage.reader import Reader, unless_deleted
 from ..storage.writer import Writer

@@ -15,8 +15,8 @@ from ..actors.wiring import CheckRunner
 from ..agents.function import Task, is_async
 from ..protocol.control import Request, Start, TakeUp
 from ..protocol.errors import BadInput, CallboardError
-from ..protocol.fold import TERMINAL
 from ..protocol.questions import Question
+from ..protocol.run_state import TERMINAL
 from ..protocol.values import well_formed
 from ..sandbox.evidence.checks import run_check_with_output
 from ..workflows.python.functions import Function

@@ -11,8 +11,8 @@ import msgspec
 
 from ..protocol.errors import StorageError
 from ..protocol.events import AgentStarted, Replied
-from ..protocol.fold import TERMINAL
 from ..protocol.limits import MIB
+from ..protocol.run_state import TERMINAL
 from ..protocol.tasks import NO_SPEND
 from ..protocol.values import clip
 from ..protocol.views.comparison import ChangedTask, ComparedRun, Comparison, ComparisonSummary, answer_text

@@ -14,10 +14,11 @@ import msgspec
 
 from ..protocol.errors import BadInput, suggest
 from ..protocol.events import StoredEvent
-from ..protocol.fold import RunState, fold, lose_host, note_workflow_use, open_workflows, use_of_run
+from ..protocol.fold import fold, lose_host, note_workflow_use
 from ..protocol.launch import Launch
 from ..protocol.questions import Question
 from ..protocol.retention import Removal
+from ..protocol.run_state import RunState, open_workflows, use_of_run
 from ..protocol.turns import Entry
 from ..protocol.views.notices import Notice
 from ..protocol.views.snapshot import Snapshot, full_snapshot, named, without_host

@@ -8,7 +8,7 @@ import msgspec
 
 from ..protocol.base import Data, Json
 from ..protocol.events import AgentLost, AgentMessaged, AgentStarted, ModelResponded
-from ..protocol.fold import TERMINAL, RunState, TaskState
+from ..protocol.run_state import TERMINAL, RunState, TaskState
 from ..protocol.tasks import TaskResult, Usage
 from ..protocol.teams.plans import leaf_name
 from ..protocol.teams.state import TeamState

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from ..protocol.fold import RunState
+from ..protocol.run_state import RunState
 from ..protocol.teams.view import worktree_of
 from ..protocol.views.next_step import MergeChanges
 from ..protocol.views.snapshot import Snapshot

@@ -14,6 +14,7 @@ from callboard.host.authoring import author
 from callboard.host.library import Library
 from callboard.host.review import review_args
 from callboard.protocol.errors import Refusal
+from callboard.protocol.fold import TERMINAL, RunState, RunStatus, TaskState, apply, fold, lose_host
 from callboard.protocol.turns import Answered
 from callboard.sandbox.paths import read_text
 from callboard.storage.reader import Reader

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from ...agents.project.plugin_root import with_plugin_root
 from ...protocol.events import AgentContinued, AgentStarted, CallMark
-from ...protocol.fold import RunState
 from ...protocol.messages import SlotGranted
+from ...protocol.run_state import RunState
 from ...protocol.tasks import Setup, TaskImage, WorktreePath
 from ...protocol.turns import Access, Turn
 from ..routing.route import provider_of

@@ -4,8 +4,8 @@ from typing import assert_never
 
 from ...protocol import events
 from ...protocol.events import AgentCompleted, RunEnding, StoredEvent
-from ...protocol.fold import TERMINAL, RunState, TaskState, in_flight
 from ...protocol.messages import ChildEnded, RecordAnswer, Supersede
+from ...protocol.run_state import TERMINAL, RunState, TaskState, in_flight
 from ...protocol.tasks import TaskResult
 from ...protocol.teams.events import AttemptClosed
 from .outbox import Outbox

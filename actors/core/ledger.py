@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from ...protocol.events import RequestReleased, RequestReserved, RunLimit
-from ...protocol.fold import RunState, in_flight
+from ...protocol.run_state import RunState, in_flight
 from ...protocol.scripts import Budget
 from ...protocol.tasks import NO_SPEND, Amount, EarlierUse, Unreported
 from ...protocol.turns import MaybePaid, Proceed, RequestWanted

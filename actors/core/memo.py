@@ -12,7 +12,7 @@ from ...protocol import events
 from ...protocol.base import Json
 from ...protocol.batches.state import OpenBatch
 from ...protocol.events import StoredEvent
-from ...protocol.fold import RunState
+from ...protocol.run_state import RunState
 from ...protocol.tasks import TaskResult
 from ...protocol.turns import Entry, ToolRan
 from ..routing.call_payloads import TaskRequest

@@ -3,8 +3,9 @@
 from collections import deque
 
 from ...protocol.events import RunEventData, StoredEvent, Warned
-from ...protocol.fold import RunState, apply
+from ...protocol.fold import apply
 from ...protocol.messages import IndexedEntry, ReleaseSlot
+from ...protocol.run_state import RunState
 from .effects import Effect
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...protocol.base import Json
-from ...protocol.fold import RunState
+from ...protocol.run_state import RunState
 from ...protocol.tasks import TaskResult
 from ...protocol.views.pairing import Partners
 from ..routing.call_payloads import TaskRequest, default_name

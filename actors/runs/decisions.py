@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from ...protocol import messages as m
 from ...protocol.batches.state import OpenBatch
-from ...protocol.fold import TaskState
+from ...protocol.run_state import TaskState
 from ...protocol.scripts import Boot, Budget, Returned, ScriptGone, ScriptReport, Step, Threw
 from ...protocol.settings import Settings
 from ...protocol.tasks import TaskResult

@@ -12,8 +12,8 @@ import msgspec
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
 from ...protocol.events import ArtifactWritten, CallMark, Replied
-from ...protocol.fold import TaskState
 from ...protocol.messages import IoDone, WaitExpired
+from ...protocol.run_state import TaskState
 from ...protocol.scripts import Call, Fault, RowsRequest
 from ...protocol.tasks import TaskImage
 from ...protocol.values import clip

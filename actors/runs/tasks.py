@@ -7,8 +7,8 @@ from ...agents.project.plugin_root import with_plugin_root
 from ...protocol.base import Json
 from ...protocol.errors import Refusal
 from ...protocol.events import CacheHit, CallMark, Warned
-from ...protocol.fold import TaskState
 from ...protocol.launch import Launch
+from ...protocol.run_state import TaskState
 from ...protocol.tasks import Setup, TaskImage, TaskResult
 from ...protocol.turns import Access
 from ..core.call_keys import Keys, fingerprint

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ...protocol import messages as m
 from ...protocol.events import RunLimit
-from ...protocol.fold import use_of_run
 from ...protocol.launch import Launch
+from ...protocol.run_state import use_of_run
 from ...protocol.tasks import Amount
 from ...protocol.turns import RequestWanted
 from ..core.ledger import Ledger

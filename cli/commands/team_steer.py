@@ -7,8 +7,8 @@ import click
 
 from ...protocol.control import OrderTeam
 from ...protocol.errors import BadInput
-from ...protocol.fold import TERMINAL
 from ...protocol.messages import Order
+from ...protocol.run_state import TERMINAL
 from ...protocol.values import well_formed
 from ...storage.reader import Reader
 from ..group import json_option

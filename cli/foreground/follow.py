@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Self
 
 from ...protocol.errors import StorageError
 from ...protocol.events import QuestionAsked, StoredEvent, WorkflowAsked
-from ...protocol.fold import RunState, apply, fold, open_questions, open_workflows
+from ...protocol.fold import apply, fold
 from ...protocol.questions import Question
+from ...protocol.run_state import RunState, open_questions, open_workflows
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader, unless_deleted
 from ..render.pipe_progress import PipeProgress

@@ -10,7 +10,7 @@ from types import FrameType
 from ...host.join_or_host import JoinOrHost
 from ...protocol.control import Steering
 from ...protocol.errors import CallboardError, HostGone
-from ...protocol.fold import TERMINAL
+from ...protocol.run_state import TERMINAL
 from ...protocol.views.review import review_of
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader

@@ -7,7 +7,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ...protocol.fold import RunState
+from ...protocol.run_state import RunState
 from ...protocol.views.phases import phase_views
 from ...protocol.views.snapshot import Snapshot
 from .batches import batch_line

@@ -8,7 +8,7 @@ from itertools import islice
 from rich.console import Group
 from rich.text import Text
 
-from ...protocol.fold import RunState
+from ...protocol.run_state import RunState
 from ...protocol.teams.plans import LEAD
 from ...protocol.teams.situation import Situation
 from ...protocol.teams.state import Member, TeamState, Work

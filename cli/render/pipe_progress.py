@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
-from ...protocol.fold import RunState
+from ...protocol.run_state import RunState
 from ...protocol.views.snapshot import Counts
 from .progress import progress_line
 from .text import duration

@@ -2,8 +2,8 @@
 
 from ...protocol import events, script_events
 from ...protocol.events import StoredEvent
-from ...protocol.fold import RunState
 from ...protocol.questions import moment
+from ...protocol.run_state import RunState
 from ...protocol.scripts import WOULD_FAIL
 from ...protocol.teams.events import TeamEventData
 from ...protocol.values import as_text

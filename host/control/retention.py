@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ...protocol.control import Prune
 from ...protocol.errors import CallboardError, Refusal, StorageError
-from ...protocol.fold import TERMINAL
 from ...protocol.retention import Erase, Hide, Kept, Pruned, Removal, SetName
+from ...protocol.run_state import TERMINAL
 from ...protocol.views.batches import batch_phrases
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader, unless_deleted

@@ -19,7 +19,7 @@ from ...protocol import messages as m
 from ...protocol.base import Json
 from ...protocol.errors import BadInput, HostGone
 from ...protocol.events import RunEnding
-from ...protocol.fold import TERMINAL
+from ...protocol.run_state import TERMINAL
 from ...protocol.views.snapshot import Snapshot, named
 from ...storage.reader import Reader, not_open
 from ..launch.launcher import Launcher

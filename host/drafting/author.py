@@ -25,8 +25,8 @@ from ...protocol.capsule import (
 )
 from ...protocol.catalog import Scope
 from ...protocol.errors import BadInput, CallboardError
-from ...protocol.fold import TERMINAL
 from ...protocol.launch import options_of, with_options
+from ...protocol.run_state import TERMINAL
 from ...protocol.settings import Settings
 from ...protocol.tasks import Amount, TaskResult
 from ...protocol.values import clip, well_formed

@@ -19,7 +19,7 @@ from ...protocol.control import Start, Terms
 from ...protocol.errors import BadInput
 from ...protocol.events import Warned
 from ...protocol.evidence import CheckOutcome
-from ...protocol.fold import RunState
+from ...protocol.run_state import RunState
 from ...protocol.script_events import ErrorOrigin
 from ...protocol.settings import REHEARSAL, Settings
 from ...storage.reader import Reader

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from ...actors.core.worktree_paths import place_in
 from ...protocol.control import ForkRun
 from ...protocol.errors import BadInput
-from ...protocol.fold import RunState
 from ...protocol.launch import Fork, Launch, Options, new_run_id
 from ...protocol.retention import Removal
+from ...protocol.run_state import RunState
 from ...protocol.settings import Settings
 from ...protocol.tasks import CHECKOUT, Amount, RecordedFiles, Worktree
 from ...protocol.turns import Access

@@ -22,10 +22,10 @@ from ...agents.project.definitions import load_agent_types
 from ...protocol.catalog import Shelf
 from ...protocol.control import ForkRun, Rerun, Resumed, ResumeRun, Start, StartTeam, Terms
 from ...protocol.errors import BadInput, Refusal, suggest
-from ...protocol.fold import TERMINAL, use_of_run
 from ...protocol.launch import TEAM_OPTIONS, Launch, new_run_id, options_of, with_options
 from ...protocol.messages import Resume, Supersede
 from ...protocol.provider_keys import learn_keys, without_keys
+from ...protocol.run_state import TERMINAL, use_of_run
 from ...protocol.settings import Secrets
 from ...protocol.tasks import Setup
 from ...protocol.turns import Access

@@ -16,10 +16,11 @@ from ...actors.core.replay import Replay
 from ...protocol.control import ForkRun, ResumeRun
 from ...protocol.errors import BadInput
 from ...protocol.events import Replied
-from ...protocol.fold import TERMINAL, RunState, lose_host
+from ...protocol.fold import lose_host
 from ...protocol.launch import Launch, new_run_id, with_options
 from ...protocol.moves import with_new_paths
 from ...protocol.provider_keys import same_but_for_keys
+from ...protocol.run_state import TERMINAL, RunState
 from ...protocol.scripts import Source
 from ...protocol.settings import Settings
 from ...sandbox.git.worktree_changes import some_names

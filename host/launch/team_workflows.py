@@ -14,9 +14,9 @@ from ...protocol.catalog import Listing
 from ...protocol.control import ResumeRun, Terms
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.events import RunEnding
-from ...protocol.fold import TERMINAL
 from ...protocol.launch import Launch, RunOwner, new_run_id
 from ...protocol.messages import OpenWorkflow, WorkflowOver
+from ...protocol.run_state import TERMINAL
 from ...protocol.scripts import Source
 from ...protocol.settings import Settings
 from ...protocol.views.snapshot import Snapshot

@@ -18,9 +18,10 @@ from ...actors.routing.route import Roster, route
 from ...actors.teams.state.prompt_text import prompt
 from ...protocol.control import ResumeRun
 from ...protocol.errors import BadInput, Refusal
-from ...protocol.fold import TERMINAL, lose_host
+from ...protocol.fold import lose_host
 from ...protocol.launch import Launch, new_run_id, with_options
 from ...protocol.provider_keys import hide_keys
+from ...protocol.run_state import TERMINAL
 from ...protocol.scripts import Source
 from ...protocol.settings import ALIASES, REHEARSAL, TIERS, Settings
 from ...protocol.tasks import CHECKOUT, Setup

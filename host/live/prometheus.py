@@ -17,8 +17,8 @@ from prometheus_client.registry import Collector
 
 from ...protocol.cluster.workers import WorkerState
 from ...protocol.errors import BadInput
-from ...protocol.fold import RunStatus
 from ...protocol.operator_views import ActorView, ClusterView
+from ...protocol.run_state import RunStatus
 from ...protocol.views.snapshot import Snapshot
 from ...protocol.views.totals import open_question_count
 from ...storage.reader import Reader

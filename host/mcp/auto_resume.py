@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from ...protocol.errors import CallboardError, HostGone
-from ...protocol.fold import TERMINAL
+from ...protocol.run_state import TERMINAL
 from ...storage.reader import Reader
 from ..join_or_host import JoinOrHost
 

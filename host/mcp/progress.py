@@ -7,8 +7,8 @@ from collections.abc import Callable
 from ...protocol.base import Json
 from ...protocol.control import AnswerQuestion
 from ...protocol.errors import BadInput
-from ...protocol.fold import open_questions
 from ...protocol.questions import Question
+from ...protocol.run_state import open_questions
 from ...protocol.views.batches import batch_phrases
 from ...protocol.views.snapshot import Snapshot
 from . import results

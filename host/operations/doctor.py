@@ -12,9 +12,10 @@ from pathlib import Path
 
 from ...protocol.base import Data
 from ...protocol.errors import BadInput, CallboardError, HostGone, StorageError
-from ...protocol.fold import TERMINAL, fold
+from ...protocol.fold import fold
 from ...protocol.limits import MIB
 from ...protocol.operator_views import ClusterView
+from ...protocol.run_state import TERMINAL
 from ...protocol.settings import Settings, with_settings
 from ...protocol.views.audit import Breach, audit, row_differences
 from ...protocol.views.notices import shown_url

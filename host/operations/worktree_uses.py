@@ -6,8 +6,8 @@ from pathlib import Path
 from ...actors.core.worktree_paths import own_checkout
 from ...protocol.base import Data
 from ...protocol.errors import BadInput
-from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.launch import Launch
+from ...protocol.run_state import TERMINAL, RunState, TaskState
 from ...protocol.tasks import Worktree, WorktreePath, folder_of
 from ...storage.reader import Reader, find_task
 

@@ -10,9 +10,9 @@ from msgspec.structs import astuple, replace
 
 from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput, StorageError
-from ...protocol.fold import TERMINAL, RunStatus
 from ...protocol.operator_views import CapacityView, ScopeHolder
 from ...protocol.questions import Question, QuestionKind
+from ...protocol.run_state import TERMINAL, RunStatus
 from ...protocol.tasks import Spend, Usage
 from ...protocol.teams.events import FailureClass
 from ...protocol.teams.findings import FINDING_KINDS, ErrorGroup, Finding

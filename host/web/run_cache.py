@@ -9,7 +9,8 @@ from typing import Literal, TypeAlias
 from ...protocol import events as e
 from ...protocol import script_events
 from ...protocol.events import StoredEvent
-from ...protocol.fold import TERMINAL, RunState, apply, fold, lose_host
+from ...protocol.fold import apply, fold, lose_host
+from ...protocol.run_state import TERMINAL, RunState
 from ...protocol.teams.view import TeamView, team_view
 from ...protocol.views.results import ResultRow, RowFold
 from ...storage.reader import Reader

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...protocol.base import Data, Json
 from ...protocol.errors import BadInput
 from ...protocol.events import Event
-from ...protocol.fold import open_questions
+from ...protocol.run_state import open_questions
 from ...protocol.values import as_text, clip
 from ...protocol.views.missing import missing_abilities
 from ...protocol.views.phases import ItemDetail, ItemStatus, phase_views

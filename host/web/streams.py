@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ...protocol.errors import BadInput, CallboardError
-from ...protocol.fold import TERMINAL
+from ...protocol.run_state import TERMINAL
 from ...storage.lock import live_host
 from .context import WebContext
 from .http import Query, as_json, query_of

@@ -13,8 +13,8 @@ from ...protocol.control import GetQueue
 from ...protocol.errors import BadInput, HostGone
 from ...protocol.events import Event
 from ...protocol.evidence import VerificationReport
-from ...protocol.fold import TERMINAL, RunState, TaskState
 from ...protocol.operator_views import Queue
+from ...protocol.run_state import TERMINAL, RunState, TaskState
 from ...protocol.values import clip
 from ...protocol.views.batches import is_batched, task_batch_wait
 from ...protocol.views.phases import ItemDetail, item_detail, item_status

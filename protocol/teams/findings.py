@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 from msgspec.structs import replace
 
 from ..base import Data
-from ..fold import RunState
 from ..operator_views import Why
+from ..run_state import RunState
 from ..values import clip
 from .events import FailureClass
 from .plans import CHECK_TOOL, Scope

@@ -10,9 +10,9 @@ from collections import Counter
 from msgspec.structs import replace
 
 from ..events import PauseCause, ToolRefused
-from ..fold import TERMINAL, RunState
 from ..operator_views import Why
 from ..questions import Question
+from ..run_state import TERMINAL, RunState
 from ..values import clip
 from .plans import CHECK_TOOL, leaf_name
 from .state import Member, Mission, TeamState, Work

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import Literal
 
 from ..base import Data
-from ..fold import RunState
 from ..operator_views import Why
+from ..run_state import RunState
 from ..tasks import NO_SPEND, Spend
 from . import events as f
 from .findings import FINDING_KINDS, ErrorGroup, Finding, as_rehearsed, errors_for_people, finding_with

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..base import Data
-from ..fold import TERMINAL, RunState, TaskState
+from ..run_state import TERMINAL, RunState, TaskState
 
 _NAMED = 3
 

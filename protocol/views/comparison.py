@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from ..base import Data, Json
-from ..fold import RunStatus
+from ..run_state import RunStatus
 from ..tasks import Spend
 from .results import ResultRow
 from .text_diff import line_diff

@@ -1,7 +1,7 @@
 """The abilities that a run's agents and checks needed and did not have."""
 
 from ..base import Data
-from ..fold import RunState
+from ..run_state import RunState
 from ..values import clip
 
 _MOST = 20

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..fold import TERMINAL, RunState, TaskState
+from ..run_state import TERMINAL, RunState, TaskState
 from .batches import is_batched
 
 ItemStatus: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled", "skipped"]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..fold import RunState
+from ..run_state import RunState
 from ..teams.plans import CHECK_TOOL
 from ..values import clip
 from .missing import missing_abilities, reuse_warning

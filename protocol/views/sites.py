@@ -2,7 +2,7 @@
 
 from ..base import Data
 from ..cluster.placement import STAY_REASONS, StayReason
-from ..fold import TaskState
+from ..run_state import TaskState
 
 
 class TaskSite(Data, frozen=True):

@@ -11,10 +11,10 @@ from ..abilities.lack import Lack
 from ..base import PERMISSIONS, Data, Json, Permission
 from ..catalog import Execution
 from ..events import ConfigChange, PauseCause, RunLimit
-from ..fold import TERMINAL, RunState, RunStatus, TaskState, in_flight, open_questions, open_workflows
 from ..launch import Origin
 from ..older_events import limit_named_in
 from ..questions import Question, moment
+from ..run_state import TERMINAL, RunState, RunStatus, TaskState, in_flight, open_questions, open_workflows
 from ..tasks import Spend, TaskResult, Unreported, Usage
 from ..teams.state import TeamState
 from ..teams.view import TeamView, team_view

@@ -6,7 +6,7 @@ from callboard.actors.runs import effects as r
 from callboard.actors.runs.decisions import RunDecisions
 from callboard.actors.semaphore.decisions import Slots
 from callboard.protocol import messages as m
-from callboard.protocol.fold import TERMINAL
+from callboard.protocol.run_state import TERMINAL
 from callboard.protocol.script_events import ScriptEvent
 from callboard.protocol.settings import Settings
 

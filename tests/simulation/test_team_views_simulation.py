@@ -6,7 +6,8 @@ from copy import copy
 from itertools import zip_longest
 
 from callboard.protocol import events
-from callboard.protocol.fold import TERMINAL, apply, fold, lose_host
+from callboard.protocol.fold import apply, fold, lose_host
+from callboard.protocol.run_state import TERMINAL
 from callboard.protocol.teams import events as f
 from callboard.protocol.teams.view import team_view
 from callboard.protocol.views.snapshot import brief_snapshot

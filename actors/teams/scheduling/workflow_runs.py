@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ....protocol import events
 from ....protocol import messages as m
-from ....protocol.fold import TERMINAL
 from ....protocol.launch import RunOwner
+from ....protocol.run_state import TERMINAL
 from ....protocol.tasks import Unreported
 from ....protocol.teams import events as f
 from ....protocol.teams.plans import Produced, leaf_name

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from ....protocol.base import Json
 from ....protocol.errors import suggest
 from ....protocol.events import RunInterrupted, StoredEvent
-from ....protocol.fold import TERMINAL, RunState
 from ....protocol.messages import Order
+from ....protocol.run_state import TERMINAL, RunState
 from ....protocol.settings import Settings
 from ....protocol.teams.plans import CHECK_TOOL
 from ....protocol.teams.state import TeamState

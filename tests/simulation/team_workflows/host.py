@@ -11,7 +11,7 @@ from callboard.host.launch.team_workflows import TeamWorkflows
 from callboard.host.scripts.loader import LoadedScript
 from callboard.protocol import messages as m
 from callboard.protocol.errors import BadInput
-from callboard.protocol.fold import open_questions, use_of_run
+from callboard.protocol.run_state import open_questions, use_of_run
 from callboard.protocol.scripts import Source
 from callboard.protocol.settings import Capacity
 from callboard.protocol.teams.situation import Situation

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from callboard.protocol import events
 from callboard.protocol import messages as m
-from callboard.protocol.fold import TERMINAL, open_workflows
+from callboard.protocol.run_state import TERMINAL, open_workflows
 from callboard.protocol.teams.view import usage_view
 from callboard.protocol.views.totals import open_question_count, spend_by_run
 
