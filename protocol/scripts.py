@@ -61,7 +61,7 @@ class Mention(Data, frozen=True):
     line: int
     column: int
     optional: bool = False
-    """Whether the script might finish without it: its use is under a condition, or its error is caught."""
+    """Whether the script might finish without it: its use may be skipped, or its error is caught."""
 
 
 class Inspection(Data, frozen=True):

@@ -42,6 +42,12 @@ def inspect_as_json(text: str, file: str, path: str | None = None) -> Json:
     return msgspec.to_builtins(inspect(text, file, path))
 
 
+def names_given(text: str, file: str, args: Json) -> Json:
+    """A valid script's `agent_types` and `workflows`, as they stand for a run with these args."""
+    named = Literals(ScriptTree(text, file), args)
+    return msgspec.to_builtins((named.agent_types(), named.workflows()))
+
+
 def inspect(text: str, file: str, path: str | None = None) -> Inspection:
     text, file = well_formed(text), well_formed(file)
     if len(text.encode()) > MAX_SCRIPT_BYTES:

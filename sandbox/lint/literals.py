@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec import UNSET
 from tree_sitter import Node
 
 from ...protocol.abilities.tools import tools_named
 from ...protocol.scripts import Mention
+from .lists import KnownLists
 from .meta import literal_text
 from .reach import sure_calls
 from .rules import AGENT_CALLS
@@ -39,13 +41,12 @@ def tools_in_strings(tree: ScriptTree) -> tuple[Mention, ...]:
 
 
 class Literals:
-    """The tree must be free of errors."""
+    """The tree must be free of errors. A run's `args` show which loops over them have an item."""
 
-    def __init__(self, tree: ScriptTree) -> None:
+    def __init__(self, tree: ScriptTree, args: object = UNSET) -> None:
         self._tree = tree
-        self._calls: list[tuple[str, list[Node], bool]] = []
-        """Each call's name and arguments, and whether it may be skipped or its errors are caught."""
-        self._sure = sure_calls(tree)
+        self._calls: list[tuple[str, Node, bool]] = []
+        """Each call with its name, and whether its errors are caught."""
         self._objects: list[Node] = []
         self._values: defaultdict[str, list[Node | None]] = defaultdict(list)
         """For each declaration of a name, its value if it is a constant."""
@@ -54,12 +55,13 @@ class Literals:
             node, caught = stack.pop()
             guarded = self._visit(node, caught)
             stack.extend((child, caught or child == guarded) for child in reversed(node.named_children))
+        self._sure = sure_calls(tree, KnownLists(tree, self._values, args))
 
     def agent_types(self) -> tuple[Mention, ...]:
         """Those in a call's options. If a call passes options on, also those in any other object."""
         found: dict[Node, Mention] = {}
         passed_on = False
-        for name, arguments, optional in self._calls:
+        for name, arguments, optional in self._uses():
             given = arguments[1:2] if name == "agent" else arguments[:1] if name in AGENT_CALLS else []
             for options in map(self._resolved, given):
                 values = list(self._types_in(options))
@@ -75,11 +77,16 @@ class Literals:
 
     def workflows(self) -> tuple[Mention, ...]:
         found: dict[Node, Mention] = {}
-        for name, arguments, optional in self._calls:
+        for name, arguments, optional in self._uses():
             for target in map(self._resolved, arguments[:1] if name == "workflow" else ()):
                 for value in (target, *self._fields(target, ("name", "scriptPath"))):
                     self._note(found, value, optional)
         return tuple(found.values())
+
+    def _uses(self) -> Iterator[tuple[str, list[Node], bool]]:
+        """Each call's name and arguments, and whether it may be skipped or its errors are caught."""
+        for name, call, caught in self._calls:
+            yield name, parts(call.child_by_field_name("arguments")), caught or call not in self._sure
 
     def _visit(self, node: Node, caught: bool) -> Node | None:
         """Note what the node calls or declares. Give the child whose errors it catches, if any."""
@@ -89,7 +96,7 @@ class Literals:
         elif node.type == "call_expression" and (callee := field("function")):
             name = source(callee.child_by_field_name("property") or callee)
             if name in (*AGENT_CALLS, "workflow"):
-                self._calls.append((name, parts(field("arguments")), caught or node not in self._sure))
+                self._calls.append((name, node, caught))
         elif node.type == "member_expression" and source(field("property")) == "catch":
             return field("object")
         elif node.type == "try_statement" and field("handler"):

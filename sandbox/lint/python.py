@@ -16,6 +16,7 @@ from ...protocol.errors import BadInput, plain_problem
 from ...protocol.limits import MAX_SCRIPT_BYTES, MIB
 from ...protocol.scripts import Inspection, LintFinding, Mention, Source
 from ...protocol.values import clip, plain_json, well_formed
+from .python_lists import KnownPythonLists
 
 _AGENT_CALLS = ("run_agent", "spawn_agent", "synthesize")
 _TYPE_KEYWORDS = ("agent_type", "subagent_type")
@@ -49,6 +50,11 @@ def inspect_as_json(text: str, file: str, path: str | None = None) -> Json:
     return msgspec.to_builtins(inspect(text, file, path))
 
 
+def names_given(text: str, file: str, args: Json) -> Json:
+    """As `javascript.names_given`."""
+    return msgspec.to_builtins((tuple(_agent_types(_parse(text, file), args)), ()))
+
+
 def inspect(text: str, file: str, path: str | None = None) -> Inspection:
     text, file = well_formed(text), well_formed(file)
     try:
@@ -77,9 +83,9 @@ def inspect(text: str, file: str, path: str | None = None) -> Inspection:
     )
 
 
-def _agent_types(tree: ast.Module) -> Iterator[Mention]:
+def _agent_types(tree: ast.Module, args: object = None) -> Iterator[Mention]:
     """The string literals that calls give as `agent_type`."""
-    sure = set(_surely_run(_entry_point(tree)))
+    sure = set(_surely_run(tree, args))
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if isinstance(call.func, ast.Attribute) and call.func.attr in _AGENT_CALLS:
             for value in (each.value for each in call.keywords if each.arg in _TYPE_KEYWORDS):
@@ -89,8 +95,10 @@ def _agent_types(tree: ast.Module) -> Iterator[Mention]:
                     )
 
 
-def _surely_run(run: ast.AsyncFunctionDef) -> Iterator[ast.AST]:
-    """What is in `run` before its first exit, and under no condition, `try` or other function."""
+def _surely_run(tree: ast.Module, args: object) -> Iterator[ast.AST]:
+    """What is in `run` before its first exit: under no condition, `try`, other function or unknown list."""
+    run = _entry_point(tree)
+    lists = KnownPythonLists(tree, run, args)
     exits = (node for node in ast.walk(run) if isinstance(node, ast.Return | ast.Break | ast.Continue))
     last_line = min((node.end_lineno or node.lineno for node in exits), default=run.end_lineno or 0)
     stack: list[ast.AST] = [*run.body]
@@ -98,7 +106,7 @@ def _surely_run(run: ast.AsyncFunctionDef) -> Iterator[ast.AST]:
         node = stack.pop()
         if not isinstance(node, _UNSURE) and getattr(node, "lineno", 0) <= last_line:
             yield node
-            stack.extend(ast.iter_child_nodes(node))
+            stack.extend(lists.parts_that_run(node))
 
 
 def _tools(tree: ast.Module) -> tuple[Mention, ...]:

@@ -4,16 +4,18 @@ from collections import defaultdict
 
 from tree_sitter import Node
 
-from .tree import FUNCTIONS, ScriptTree
+from .lists import KnownLists
+from .tree import FUNCTIONS, ScriptTree, bare
 
 _BRANCHES = ("if_statement", "ternary_expression", "switch_statement", "while_statement")
+_LOOPS = ("for_statement", "for_in_statement")
 _SHORT_CIRCUITS = ("&&", "||", "??", "&&=", "||=", "??=")
 _EXITS = ("return_statement", "break_statement", "continue_statement")
 _TOP = ""
 
 
-def sure_calls(tree: ScriptTree) -> set[Node]:
-    """A `for` loop's body and a callback count as reached, and so does a function that sure code names."""
+def sure_calls(tree: ScriptTree, lists: KnownLists) -> set[Node]:
+    """A function that sure code names counts as reached. So does a loop or callback over a known list."""
     calls = defaultdict[str, list[Node]](list)
     names = defaultdict[str, set[str]](set)
     """Both by the named function that they are in."""
@@ -22,7 +24,11 @@ def sure_calls(tree: ScriptTree) -> set[Node]:
     stack: list[tuple[Node, Node, Node, str | None]] = [(tree.root, tree.root, tree.root, _TOP)]
     while stack:
         node, parent, function, owner = stack.pop()
-        if node.start_byte >= exits.get(function, len(tree.text)) or _is_conditional(node, parent, tree):
+        if owner is not None and (
+            node.start_byte >= exits.get(function, len(tree.text))
+            or _is_conditional(node, parent, tree)
+            or _may_have_no_turn(node, parent, lists)
+        ):
             owner = None
         if node.type in FUNCTIONS:
             function, owner = node, _owner_within(node, parent, owner, tree)
@@ -50,6 +56,14 @@ def _is_conditional(node: Node, parent: Node, tree: ScriptTree) -> bool:
     if node.type == "arguments" and (callee := field("function")):
         return tree.source(callee.child_by_field_name("property")) == "catch"
     return node.type == "catch_clause"
+
+
+def _may_have_no_turn(node: Node, parent: Node, lists: KnownLists) -> bool:
+    if parent.type in _LOOPS:
+        return node == parent.child_by_field_name("body") and not lists.enters(parent)
+    if parent.type == "arguments" and bare(node).type in (*FUNCTIONS, "identifier") and parent.parent:
+        return not lists.calls_back(parent.parent)
+    return False
 
 
 def _owner_within(function: Node, parent: Node, outer: str | None, tree: ScriptTree) -> str | None:

@@ -268,7 +268,7 @@ def test_plan_only_reads_and_a_definition_may_replace_it(host, tmp_path):
             "a? b?",
         ),
         ("if (args) return agent('p', {agentType: 'a'}); agent('p', {agentType: 'b'})", "a? b?"),
-        ("if (!args) throw 1; parallel(args.map(x => () => agent('p', {agentType: 'a'})))", "a"),
+        ("if (!args) throw 1; parallel(args.map(x => () => agent('p', {agentType: 'a'})))", "a?"),
         ("function f() { agent('p', {agentType: 'a'}) } const g = () => f(); return g()", "a"),
         ("function f() { agent('p', {agentType: 'a'}); f() } const g = () => f(); if (args) g()", "a?"),
         ("const steps = {one: () => agent('p', {agentType: 'a'})}; steps[args]()", "a?"),
@@ -288,6 +288,72 @@ def test_the_types_that_a_script_names(body, named):
     assert [each.text + "?" * each.optional for each in found] == named.split()
 
 
+@pytest.mark.parametrize(
+    ("body", "sure"),
+    [
+        ("for (const x of ['a']) CALL", True),
+        ("for (const x of []) CALL", False),
+        ("for (const x of await agent('list')) CALL", False),
+        ("for (const x of CALL) {}", True),
+        ("for (const x of args.some) for (const y of args.none) CALL", False),
+        ("for (const [k, v] of Object.entries({a: 1})) CALL", True),
+        ("for (const k in {}) CALL", False),
+        ("for (let i = 0; i < 3; i++) CALL", True),
+        ("for (let i = 0; i < args.some.length; i++) CALL", True),
+        ("for (let i = 1; i < args.some.length; i++) CALL", False),
+        ("for (;;) CALL", True),
+        ("const XS = [...args.none, 'a']; parallel(XS.map(x => () => CALL))", True),
+        (";[...args.none].map(x => CALL)", False),
+        ("args.some.filter(x => x.bad).map(x => CALL)", False),
+        (";(args?.absent ?? ['a']).forEach(x => CALL)", True),
+        (";(args.none || ['a']).forEach(x => CALL)", False),
+        ("const {some = []} = args ?? {}; pipeline(some, x => agent('p'), x => CALL)", True),
+        ("const {absent = []} = args; pipeline(absent, x => CALL)", False),
+        ("const all = await parallel(args.some.map(x => () => agent('p'))); all.map(x => CALL)", True),
+        ("Array.from({length: 3}, () => CALL)", True),
+        (";[...Array(args.count).keys()].map(() => CALL)", False),
+        ("const one = x => CALL; args.some.map(one)", True),
+        ("const one = x => CALL; args.none.map(one)", False),
+        ("const each = (xs, f) => xs.map(f); each(args.none, x => CALL)", False),
+        ("const f = args => args.some.map(x => CALL); f({some: []})", False),
+        ("const queue = ['a']; queue.shift(); queue.map(x => CALL)", False),
+        ("args.some = []; args.some.map(x => CALL)", False),
+        ("const a = b, b = a; a.map(x => CALL)", False),
+        ("agent('p').then(() => CALL)", True),
+    ],
+)
+@pytest.mark.parametrize("form", [dialect, "async function run(wf, args) {{ {} }}".format])
+def test_a_call_in_a_loop_is_sure_only_if_its_list_is_known_to_have_an_item(form, body, sure):
+    text = form(body.replace("CALL", "wf.runAgent({agentType: 'a'})"))
+    [found], _ = javascript.names_given(text, "a.js", {"some": ["x"], "none": [], "count": 0})
+    assert found.get("optional", False) != sure
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.js",
+            dialect("await agent('p'); await pipeline(args.files, f => agent(f, {agentType: 'Explor'}))"),
+        ),
+        (
+            "a.py",
+            "async def run(wf, args):\n await wf.run_agent('p')\n"
+            " await wf.parallel([wf.run_agent(f, agent_type='Explor') for f in args['files']])",
+        ),
+    ],
+)
+def test_a_misspelt_fan_out_pays_for_no_agent_but_runs_if_its_list_is_empty(host, tmp_path, name, text):
+    seen = []
+    runtime = host({"echo": lambda task: seen.append(task) or "ok"})
+    script = write(tmp_path, {name: text}) / name
+    with pytest.raises(BadInput, match="Did you mean 'Explore'"):
+        runtime.start(script, args={"files": ["a"]}, approved=True)
+    assert seen == []
+    done = runtime.start(script, args={"files": []}, approved=True).wait(PATIENCE)
+    assert (done.status, len(seen), "'Explor'" in done.warnings[0]) == ("completed", 1, True)
+
+
 def test_the_types_that_a_python_workflow_names():
     text = "async def run(wf):\n await wf.run_agent('p', agent_type='a')\n wf.log(agent_type='b')"
     assert [(each.text, each.line) for each in python.inspect(text, "a.py").agent_types] == [("a", 2)]
@@ -300,10 +366,20 @@ def test_the_types_that_a_python_workflow_names():
         ("if args: CALL", True),
         ("if args: return\n CALL", True),
         ("args and CALL", True),
+        ("for x in args: CALL", True),
+        ("for x in [1]: CALL", False),
+        ("for x in range(0): CALL", True),
+        ("for x in CALL: pass", False),
+        ("xs = ['a']\n [CALL for i, x in enumerate(xs)]", False),
+        ("xs = ['a']\n xs.clear()\n [CALL for x in xs]", True),
+        ("[CALL for x in range(3) if x > 5]", True),
+        ("await wf.pipeline(['a'], lambda x: LAZY)", False),
+        ("await wf.pipeline(args, lambda x: LAZY)", True),
     ],
 )
 def test_a_python_workflows_type_under_a_condition_is_optional(body, optional):
-    text = "async def run(wf, args):\n " + body.replace("CALL", "await wf.run_agent('p', agent_type='a')")
+    body = body.replace("CALL", "await LAZY").replace("LAZY", "wf.run_agent('p', agent_type='a')")
+    text = f"async def run(wf, args):\n {body}"
     assert [each.optional for each in python.inspect(text, "a.py").agent_types] == [optional]
 
 
@@ -328,6 +404,11 @@ def test_an_unknown_type_is_refused_before_any_agent_starts(host, tmp_path):
     assert own.startswith("inline.js:3:30: Unknown agent type 'acme:critic'.")
     assert nested.startswith("inner.js:2:31: ")
     assert "'Explore'" in nested
+
+
+def test_a_default_list_counts_when_a_run_has_no_args(runtime):
+    with pytest.raises(BadInput, match="'nobody'"):
+        finish(runtime, dialect("for (const x of args?.files ?? ['a']) agent(x, {agentType: 'nobody'})"))
 
 
 def test_a_script_with_a_fallback_only_gets_a_warning(runtime):
