@@ -77,10 +77,12 @@ def route(
             wide_request, wide_kind, roster.tools, warn, roster.servers, roster.later_tools
         )
         patterns = patterns if "shell" in (tools or ()) else ()
-    if not (agent or options.web):
-        _warn_of_the_web((*(request.tools or ()), *(kind.tools or ())), roster, warn)
-    if not (agent or request.read_only or kind.read_only):
-        _warn_of_permissions((*(wide_request.tools or ()), *(wide_kind.tools or ())), tools, access, warn)
+    if not agent and (listed := (*(wide_request.tools or ()), *(wide_kind.tools or ()))):
+        wanted = set(translate(name for name in listed if name != "*").known)
+        if not options.web and wanted.intersection(WEB_TOOLS).difference(roster.tools):
+            warn("Some tasks list WebFetch or WebSearch, and the web is off. --web turns it on.")
+        if not (request.read_only or kind.read_only or access.attended):
+            _warn_of_permissions(wanted.intersection(tools or ()), access, warn)
     if not agent and effort and effort not in EFFORTS:
         raise Refusal(
             "EFFORT_UNSUPPORTED", f"Unknown effort '{clip(effort, 40)}'. Use one of {', '.join(EFFORTS)}."
@@ -136,19 +138,8 @@ def route(
     )
 
 
-def _warn_of_the_web(listed: tuple[str, ...], roster: Roster, warn: Callable[[str], None]) -> None:
-    wanted = translate(name for name in listed if name != "*").known
-    if any(name in wanted and name not in roster.tools for name in WEB_TOOLS):
-        warn("Some tasks list WebFetch or WebSearch, and the web is off. --web turns it on.")
-
-
-def _warn_of_permissions(
-    listed: tuple[str, ...], tools: tuple[str, ...] | None, access: Access, warn: Callable[[str], None]
-) -> None:
+def _warn_of_permissions(wanted: set[str], access: Access, warn: Callable[[str], None]) -> None:
     """A model is not shown the tools that it may not use, so no refused call would tell."""
-    if access.attended:
-        return
-    wanted = set(translate(name for name in listed if name != "*").known) & set(tools or ())
     if "shell" in wanted and access.permissions != "shell" and not access.allow:
         warn("Some tasks list Bash, and the run allows no commands. --permissions shell or --allow would.")
     if wanted & {"write", "edit"} and access.permissions == "read":
@@ -241,14 +232,15 @@ def _choose(asked: str | None, options: Options, roster: Roster) -> tuple[str | 
     if asked == "spawn":
         # DeepSeek Harness's scripts may name its default transport here.
         return _choose(None, options, roster)
-    raise Refusal("UNKNOWN_AGENT", why_unknown(name, roster) or "")
+    raise Refusal("UNKNOWN_AGENT", unknown_type_error(name, roster))
 
 
-def why_unknown(name: str, roster: Roster, *, brief: bool = False) -> str | None:
-    """The error for an agent type that a task cannot name, or None if it can."""
+def is_known_type(name: str, roster: Roster) -> bool:
+    return name in (*roster.functions, *roster.acp, "spawn") or bool(find_agent_type(roster.types, name))
+
+
+def unknown_type_error(name: str, roster: Roster, *, brief: bool = False) -> str:
     known = [*roster.functions, *roster.acp, *roster.types]
-    if name in (*known, "spawn") or find_agent_type(roster.types, name):
-        return None
     scoped = [each for each in known if each.endswith(f":{name}")]
     hint = f" Did you mean '{scoped[0]}'?" if scoped else suggest(name, known)
     message = f"Unknown agent type '{clip(name, 80)}'.{hint}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
-from ...actors.routing.route import Roster, why_unknown
+from ...actors.routing.route import Roster, is_known_type, unknown_type_error
 from ...protocol.errors import BadInput, CallboardError
 from ...protocol.launch import Launch
 from ...protocol.scripts import WOULD_FAIL, Mention
@@ -24,7 +24,7 @@ def vet_named_types(
     `skipped` tells of the files that could not be loaded, which may be the cause.
     """
     mentions = list(_mentions(launch, script, loader))
-    if any(optional and why_unknown(each.text, roster) for _, each, optional in mentions):
+    if any(optional and not is_known_type(each.text, roster) for _, each, optional in mentions):
         # Args that are too much for the checker only leave the warnings as they are.
         with suppress(BadInput):
             mentions = _mentions(launch, _given_args(launch, script, loader), loader)
@@ -32,7 +32,8 @@ def vet_named_types(
     warnings: dict[str, str] = {}
     for file, mention, optional in mentions:
         found = warnings if optional or not launch.later_tools else errors
-        if len(found) < _MOST_SHOWN and (reason := why_unknown(mention.text, roster, brief=bool(found))):
+        if len(found) < _MOST_SHOWN and not is_known_type(mention.text, roster):
+            reason = unknown_type_error(mention.text, roster, brief=bool(found))
             found.setdefault(mention.text, f"{file}:{mention.line}:{mention.column}: {reason}")
     if errors:
         raise BadInput("UNKNOWN_AGENT", "\n".join((*errors.values(), *skipped[:_MOST_SHOWN])))
