@@ -16,8 +16,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from row_arguments import parse_rows
 from sampling import HERE, Sample, scratch, spread
-from traffic import MODELS, Load, parse_rows, pointing_at, write_notes
+from traffic import MODELS, Load, pointing_at, write_notes
 
 sys.path.append(str(HERE.parent / "tests"))
 machines: Any = import_module("support.machines")

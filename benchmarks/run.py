@@ -10,11 +10,11 @@ import os
 import platform
 import sys
 import time
-from pathlib import Path
 
 import on_our_own
 import reading_results
 import side_by_side
+from row_arguments import add_peers, parse_rows
 from side_by_side import Terms
 from table import heading
 
@@ -37,22 +37,8 @@ ROWS = {  # With the samples that each takes by default.
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
-    parser.add_argument(
-        "--peers", type=Path, metavar="PYTHON", help="a Python that has peers.txt; else Callboard runs alone"
-    )
-    parser.add_argument("--samples", type=int, help="for each row, in place of its own 2 to 7")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiply each size, as for a smoke test")
-    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
-    given = parser.parse_args()
-    if unknown := [row for row in given.rows if row not in ROWS]:
-        parser.error(f"there is no row '{unknown[0]}'. Choose from {', '.join(ROWS)}.")
-    if given.samples is not None and given.samples < 1:
-        parser.error("--samples must be at least 1.")
-    if not 0 < given.scale <= 10:
-        parser.error("--scale must be above 0, and at most 10.")
-    if given.peers and not (given.peers.is_file() and os.access(given.peers, os.X_OK)):
-        parser.error(f"{given.peers} is not a program. Give the Python of a venv with benchmarks/peers.txt.")
+    add_peers(parser)
+    given = parse_rows(parser, ROWS, samples=None)
     if sys.platform != "linux":
         parser.error("it reads memory from /proc, so it needs Linux.")
     return given

@@ -7,10 +7,10 @@ Callboard streams its replies; the peers ask for whole ones, which is their defa
 import argparse
 import json
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from row_arguments import add_peers, parse_rows
 from sampling import HERE, Sample, figures_of, in_turns, scratch, spawned, spread
 
 SYSTEMS = {"callboard": "Callboard", "langgraph": "LangGraph, durable", "openai-agents": "OpenAI Agents SDK"}
@@ -70,32 +70,13 @@ def sample(python: Path | str, system: str, model: str, load: Load, agents: int)
             return figures_of(process)
 
 
-def parse_rows(parser: argparse.ArgumentParser, rows: Mapping[str, Load]) -> argparse.Namespace:
-    """Add the arguments that choose and size rows of agents, and parse the command line."""
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(rows)}")
-    parser.add_argument("--samples", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiply the agents, as for a smoke test")
-    parser.add_argument("--json", action="store_true", help="print JSON, with every sample")
-    given = parser.parse_args()
-    if unknown := [row for row in given.rows if row not in rows]:
-        parser.error(f"there is no row '{unknown[0]}'. Choose from {', '.join(rows)}.")
-    if given.samples < 1 or not 0 < given.scale <= 10:
-        parser.error("--samples must be at least 1, and --scale above 0 and at most 10.")
-    return given
-
-
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--peers", type=Path, metavar="PYTHON", help="a Python that has peers.txt; else Callboard runs alone"
-    )
+    add_peers(parser)
     parser.add_argument(
         "--wire", choices=MODELS, default="chat", help="Callboard's format; the peers use chat"
     )
-    given = parse_rows(parser, ROWS)
-    if given.peers and not given.peers.is_file():
-        parser.error(f"{given.peers} is not a program. Give the Python of a venv with benchmarks/peers.txt.")
-    return given
+    return parse_rows(parser, ROWS)
 
 
 def measure(load: Load, agents: int, given: argparse.Namespace) -> dict[str, list[Sample]]:
