@@ -150,6 +150,7 @@ class JoinOrHost(HostApi):
             self._refuse_if_closed()
             if self.own is None:
                 self.own = Runtime(self.root, self._workspace, wait_for_root=0, **self._settings)
+                self.own.warns_of_batches = False  # Commands say so themselves, with what to type.
 
     def _refuse_if_closed(self) -> None:
         if self._closed.is_set():

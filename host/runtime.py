@@ -18,6 +18,7 @@ from ..protocol.errors import BadInput, CallboardError
 from ..protocol.questions import Question
 from ..protocol.run_state import TERMINAL
 from ..protocol.values import well_formed
+from ..protocol.views.batches import still_billed
 from ..sandbox.evidence.checks import run_check_with_output
 from ..workflows.python.functions import Function
 from .api.async_forms import Undoings, async_form, off_loop, running_loop
@@ -81,6 +82,8 @@ class Runtime(HostApi):
                 raise BadInput("BAD_SETTING", f"agents['{name}'] must be a function that takes a task.")
         self._has_async_functions = any(map(is_async, [*functions.values(), *tools, approver]))
         self._closing = threading.Lock()
+        self.warns_of_batches = True
+        """Whether `close` is to log the batches that it leaves open."""
         self._system = system = ActorSystem(self.root, project, functions, tools, self._run_check)
         self._share(loop)
         self._runs = LiveRuns(system, Approver(approver, system) if approver else None)
@@ -239,7 +242,10 @@ class Runtime(HostApi):
     adrain = async_form(drain)
 
     def close(self) -> None:
-        """Interrupt every run, and return once their children, processes and threads are gone."""
+        """Interrupt every run, and return once their children, processes and threads are gone.
+
+        Open batches go on at their providers, and a warning is logged for each run that has some.
+        """
         if self._on_agents_loop() and self._system.functions.awaiting:
             raise RuntimeError(
                 "Blocking here would stall the event loop that your async agents run on."
@@ -251,6 +257,9 @@ class Runtime(HostApi):
             self._system.close("The host closed.")
             # A traced run is over only once its spans have been handed to the exporter.
             self._runs.wait_for_all(self.settings.grace_seconds)
+            due, self.warns_of_batches = self.warns_of_batches, False
+            for run in self._runs.with_open_batches() if due else ():
+                log.warning("Closed, but for %s %s.", run.run_id, still_billed(run.batches or (), run.status))
 
     aclose = async_form(close)
 

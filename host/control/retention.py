@@ -16,7 +16,7 @@ from ...protocol.control import Prune
 from ...protocol.errors import CallboardError, Refusal, StorageError
 from ...protocol.retention import Erase, Hide, Kept, Pruned, Removal, SetName
 from ...protocol.run_state import TERMINAL
-from ...protocol.views.batches import batch_phrases
+from ...protocol.views.batches import still_billed
 from ...protocol.views.snapshot import Snapshot
 from ...storage.reader import Reader, unless_deleted
 from ..api.host_api import name_request, prune_request
@@ -203,11 +203,7 @@ def _resumable(run: Snapshot) -> Kept:
 
 
 def _open_batch(run: Snapshot) -> Kept:
-    batches = ", ".join(batch_phrases(run.batches or ()))
-    remedy = (
-        "`resume` collects it" if run.status in TERMINAL else "`resume` collects it, and `stop` cancels it"
-    )
-    return Kept(run.run_id, "OPEN_BATCH", f"the provider still has {batches}, and bills for it ({remedy})")
+    return Kept(run.run_id, "OPEN_BATCH", still_billed(run.batches or (), run.status))
 
 
 def _needed(run_id: str, successor: str) -> Kept:

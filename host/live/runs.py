@@ -1,6 +1,6 @@
 """`LiveRuns`: the registry of runs that have an actor, through which other threads talk to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
@@ -45,6 +45,8 @@ class LiveRuns:
         self._approver = approver
         self._reader = Reader(system.loader.root)
         self.watches: dict[str, Watch] = {}
+        self._left_batches: set[str] = set()
+        """The runs that had open batches when their actors ended."""
 
     @property
     def has_approver(self) -> bool:
@@ -72,7 +74,16 @@ class LiveRuns:
         # Keep the watch of a run whose storage failed, so that its handles report the error.
         watch = self.watches.get(run_id)
         if watch and watch.over is over and not over.exception():
+            if over.result().batches:
+                self._left_batches.add(run_id)
             del self.watches[run_id]
+
+    def with_open_batches(self) -> Iterator[Snapshot]:
+        """The runs of this host whose batches are still at a provider."""
+        for run_id in sorted({*self.watches, *self._left_batches}):
+            with suppress(CallboardError):
+                if (run := self._reader.brief(run_id)).batches and not self._reader.successor(run_id):
+                    yield run
 
     def ask(self, run_id: str, request: Callable[[Answer], Control]) -> object:
         """Send the run's actor a request and return its answer, or None if the run is not live."""

@@ -51,6 +51,14 @@ def batch_phrases(batches: Sequence[AwaitedBatch]) -> list[str]:
     return phrases
 
 
+def still_billed(batches: Sequence[AwaitedBatch], status: str) -> str:
+    """A clause on the batches of a run with no actor, and what to do about them."""
+    remedy = "`resume` collects it"
+    if status not in TERMINAL and all(each.id for each in batches):
+        remedy += ", and `stop` cancels it"
+    return f"the provider still has {', '.join(batch_phrases(batches))}, and bills for it ({remedy})"
+
+
 def batch_waits(state: RunState) -> list[str]:
     """As `batch_phrases`, and also the requests that are in no batch yet."""
     waiting = [f"the next batch, with {_requests(len(state.unbatched))}"] if state.unbatched else []

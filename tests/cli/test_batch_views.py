@@ -95,7 +95,9 @@ def test_ctrl_c_leaves_the_batch_and_resume_collects_it_at_batch_prices(server, 
     process = start(tmp_path, "run", "fan.js", "--batch")
     assert any("waiting for batch batch_1: 3 requests" in line for line in process.stderr)
     process.send_signal(signal.SIGINT)
-    assert "The batch goes on at the provider." in process.stderr.read()
+    said = process.stderr.read()
+    assert "The batch goes on at the provider." in said
+    assert "Closed, but" not in said
     assert collect(process).status == 130
     assert "Would collect from open batches: 3 tasks" in cli("resume", "--dry-run").output
     server.release()
