@@ -191,13 +191,15 @@ class Unanswered(Data, frozen=True):
     """Why a request in a batch got no response."""
 
     outcome: Literal["errored", "expired", "canceled", "unreadable", "rejected"]
-    """An "unreadable" one may be billed. With "rejected", the provider refused the whole batch."""
+    """An "unreadable" one is billed. With "rejected", the provider refused the whole batch."""
     detail: str = ""
     """The provider's result for the request; or, if it is "rejected", the error."""
     times: int = 1
     """How many batches in a row have left the task without a response."""
     enforced_schema: bool = True
     """Whether the request may have asked the provider to enforce a schema. A resume does not know."""
+    billed: "Said | None" = None
+    """For an "unreadable" one: its usage and price, as far as they can be read."""
 
 
 Role: TypeAlias = Literal["lead", "member", "leaf"]

@@ -53,13 +53,16 @@ def stop(root: Path, run: str, reason: str, as_json: bool) -> None:
     before = reader.brief(run_id := reader.find(run))
     if before.batches and not before.outcome:
         batches = one_line(", ".join(batch_phrases(before.batches)), 400)
-        say(f"Cancelling {batches}, and collecting what was billed. That can take 10 minutes…", err=True)
+        verb = "Cancelling" if all(batch.id for batch in before.batches) else "Trying to find and cancel"
+        say(f"{verb} {batches}, and collecting what was billed. That can take 10 minutes…", err=True)
     with JoinOrHost.for_one_request(root) as host:
         if not host.request(Steering(run_id, "stop", well_formed(reason))):
             _does_not_apply(root, run_id, "stopped")
         final = host.get(run_id).wait()
     for line in open_batches_text(final, reader):
         say(line, err=True)
+    for warning in (final.warnings or ()) if final.batches else ():
+        say(f"Warning: {one_line(warning, 500)}", err=True)
     _done(as_json, run_id, f"Stopped {run_id}.")
 
 

@@ -42,5 +42,6 @@ def _how_to_collect(run: Snapshot, program: str) -> str:
     subject, it = ("The batches go", "them") if several else ("The batch goes", "it")
     collect = f"`{program} resume {name}` collects {it} without paying again"
     if run.outcome:
-        return f"The provider has not confirmed a cancellation. {collect}."
-    return f"{subject} on at the provider. {collect}, and `{program} stop {name}` cancels {it}."
+        return f"The provider has not confirmed a cancellation, and may go on billing. {collect}."
+    cancels = "cancels" if all(batch.id for batch in run.batches or ()) else "tries to find and cancel"
+    return f"{subject} on at the provider. {collect}, and `{program} stop {name}` {cancels} {it}."

@@ -33,6 +33,13 @@ class BatchFound(Data, frozen=True):
     id: str
 
 
+class BatchUndecided(Data, frozen=True):
+    """It is too early to tell whether a batch was created."""
+
+    candidates: tuple[str, ...] = ()
+    """The ids of open batches that may be it. They may also be somebody else's, so none is cancelled."""
+
+
 BatchResults: TypeAlias = dict[str, Said | Unanswered]
 """By task."""
 
@@ -50,7 +57,7 @@ class BatchProvider(Protocol):
 
     async def find(
         self, batch: BatchRef, others: Collection[str]
-    ) -> BatchFound | Literal["absent", "undecided"] | BatchTrouble:
+    ) -> BatchFound | BatchUndecided | Literal["absent"] | BatchTrouble:
         """Look for a batch that may have been created. `others` are ids that are known not to be its."""
         ...
 

@@ -16,11 +16,12 @@ from pydantic_ai.tools import ToolDefinition
 from callboard.agents.model import failures
 from callboard.agents.model.batch import api as batch_api
 from callboard.agents.model.batch.errors import BatchError
-from callboard.agents.model.batch.records import BatchIntent, BatchProgress, Found
+from callboard.agents.model.batch.records import BatchIntent, BatchItem, BatchProgress, Found
 from callboard.agents.model.connect import connect
 from callboard.agents.model.sdk_warnings import quietly
 from callboard.agents.model.stream import Exchange
 from callboard.agents.model.transcript import usage_of
+from callboard.protocol.batches.port import BatchUndecided
 from callboard.protocol.errors import Refusal
 from callboard.protocol.settings import PriceEntry, Settings
 from callboard.protocol.tasks import Usage
@@ -190,7 +191,7 @@ def test_an_open_batch_of_the_same_size_is_waited_for_and_left_alone(provider):
     other, intent = provider.create("theirs"), provider.intent()
     provider.create("of another", "size")
     assert provider.find(intent, other) == "absent"
-    assert provider.find(intent) == "undecided"
+    assert provider.find(intent) == BatchUndecided((other,))
     provider.server.release(provider.server.batches[0])
     assert provider.find(intent) == "absent"
     assert "cancel" not in provider.server.calls
@@ -204,7 +205,7 @@ def test_a_batch_is_found_though_it_is_listed_late_on_a_later_page_by_a_slow_clo
     provider.create("ours", intent=intent)
     [ours] = server.batches
     ours.listed = False
-    assert provider.find(intent) == "undecided"
+    assert provider.find(intent) == BatchUndecided()
     server.batches += [
         type(ours)(**vars(ours) | {"id": f"b{n}", "metadata": None, "listed": True}) for n in range(150)
     ]
@@ -213,18 +214,20 @@ def test_a_batch_is_found_though_it_is_listed_late_on_a_later_page_by_a_slow_clo
 
 
 @both_providers
-@pytest.mark.parametrize(("status", "verdict"), [(500, "absent"), (504, "undecided"), (None, "undecided")])
+@pytest.mark.parametrize(
+    ("status", "verdict"), [(500, "absent"), (504, BatchUndecided()), (None, BatchUndecided())]
+)
 def test_a_creation_that_may_be_under_way_is_awaited_for_longer(provider, monkeypatch, status, verdict):
     monkeypatch.setattr(batch_api, "LISTING_LAG_SECONDS", 1000)
     intent = provider.intent()
     if status:
         provider.server.fail("create", Error(status))
         assert kind_of(provider.create, "ours", intent=intent) == "uncertain"
-    assert provider.find(intent) == "undecided"
+    assert provider.find(intent) == BatchUndecided()
     search = provider.api._searches[intent.token]
     search.began -= 1500
     assert provider.find(intent) == verdict
-    if verdict == "undecided":
+    if verdict == BatchUndecided():
         search.began -= 2000
         assert provider.find(intent) == "absent"
 
@@ -252,7 +255,9 @@ def test_an_odd_response_or_a_corrupt_line_does_not_cost_the_other_results(provi
     [(name, file)] = [(name, file) for name, file in provider.server.files.items() if "output" in name]
     provider.server.files[name] = file.replace(b'About corrupt"', b"").replace(b"end_turn", b"new_reason")
     assert [kind_of(provider.results, batch) for _ in range(2)] == ["transient"] * 2
-    texts = [provider.api.decode(item).text for item in provider.results(batch)]
+    corrupt, *whole = provider.results(batch)
+    assert corrupt == BatchItem("", "succeeded")
+    texts = [provider.api.decode(item).text for item in whole]
     assert texts == ["Half a pair: \ufffd", "About good"]
 
 

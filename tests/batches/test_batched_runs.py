@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from itertools import pairwise
 
 import pytest
+from click.testing import CliRunner
 
 from callboard import BadInput
 from callboard.actors.runs.batches import following, gathering
 from callboard.agents.model.batch import api
+from callboard.cli import main
 from callboard.protocol.views.audit import audit
 from support.agents import PATIENCE
 from support.batch_server import BATCH_MODELS, BatchServer, Lost, Unrun
@@ -412,3 +414,104 @@ def test_a_correction_never_loses_a_batchs_answers(provider, batched, tmp_path, 
         completed(runtime.resume(run.id, stored=True))
     done = runtime.resume(run.id, script=script("two", "new" if batch == "open" else "old"), only=["first"])
     assert (completed(done).result, sizes(server)) == (["two", "OLD A", "OLD B"], [2])
+
+
+def release_spoiled(server, pattern, replacement):
+    """End the open batch with the first match in its results replaced. Later batches end at once."""
+    server.fail("results", *[Error(500)] * 1000)
+    server.release()
+    [name] = (name for name in server.files if "output" in name)
+    server.files[name] = re.sub(pattern, replacement, server.files[name], count=1)
+    server.hold = False
+    server._faults.clear()
+
+
+@pytest.mark.parametrize("model", BATCH_MODELS.values())
+def test_a_billed_response_that_cannot_be_decoded_is_counted(provider, batched, model):
+    server, runtime = provider(hold=True), batched(model=model)
+    wait_for_event(run := runtime.start(source=fan(2)), "batch-created")
+    release_spoiled(server, rb'"(content|output|choices)": \[(?=.*T1")', rb'"\1": 7, "was": [')
+    done = completed(run)
+    assert (done.result, done.cost.token_usage, done.cost.unreported) == (["T0", None], 30, None)
+    [spend] = done.cost.by_model.values()
+    assert (spend.estimate, spend.batched_requests) == ({"USD": 0.015}, 2)
+    assert "billed, but could not be read" in " ".join(done.warnings)
+    done = completed(runtime.resume(run.id))
+    assert (done.result, done.cost.with_earlier_runs.tokens, len(server.billed)) == (answers(2), 45, 3)
+
+
+def test_a_stop_with_no_host_counts_what_it_cannot_decode(provider, batched):
+    server, runtime = provider(hold=True), batched()
+    wait_for_event(run := runtime.start(source=fan(2)), "batch-created")
+    runtime.close()
+    release_spoiled(server, rb'"content": \[', b'"content": 7, "was": [')
+    (run := (runtime := batched()).get(run.id)).stop()
+    assert (run.wait(PATIENCE).cost.token_usage, list(audit(run.id, run.records()))) == (30, [])
+    assert (completed(runtime.resume(run.id)).result, sizes(server)) == (answers(2), [2, 1])
+
+
+@pytest.mark.parametrize("model", ["anthropic", "chat"])
+def test_a_billed_response_whose_line_is_corrupt_counts_at_its_worst(provider, batched, model):
+    server = provider(hold=True)
+    wait_for_event(run := batched(model=BATCH_MODELS[model]).start(source=fan(3)), "batch-created")
+    release_spoiled(server, rb'T1"', b"")
+    done = completed(run)
+    assert (done.result, sizes(server)) == (answers(3), [3, 1])
+    assert (done.cost.model_requests, done.cost.unmeasured_requests) == (len(server.billed), 1)
+    worst = data_of(run, "batch-planned")[0]["requests"]["task-2"]
+    assert done.cost.unreported.assumed.cost == worst["cost"] > 0
+
+
+def test_a_run_says_why_it_still_waits_for_a_batch_that_has_ended(provider, batched):
+    server = provider(hold=True)
+    wait_for_event(run := batched(max_retries=0).start(source=fan(1)), "batch-created")
+    release_spoiled(server, rb'T0"', b"")
+    wait_for_event(run, "workflow-warning")
+    assert "batch_1 has ended, and is billed, but cannot be read yet" in " ".join(run.snapshot().warnings)
+
+
+def test_stop_names_but_never_cancels_a_batch_that_may_be_anothers(provider, batched, monkeypatch):
+    monkeypatch.setattr(following, "_FIND_MS", 0)
+    server, runtime, closed = provider(hold=True), batched(), threading.Event()
+    server.fail("create", Lost(then=lambda: closed.wait(PATIENCE)))
+    run = runtime.start(source=fan(5))
+    server.wait_until(lambda: server.batches)
+    runtime.close()
+    closed.set()
+    said = CliRunner().invoke(main, ["--root", str(runtime.root), "stop", run.id]).output
+    worst = sum(each["tokens"] for each in data_of(run, "batch-planned")[0]["requests"].values())
+    assert "cancel" not in server.calls
+    assert "Cancelling" not in said
+    for part in ("was not cancelled", f"up to {worst:,} tokens", "It may be batch_1,", "provider's console"):
+        assert part in said
+    server.release()
+    done = completed(batched().resume(run.id))
+    assert (done.result, sizes(server), done.cost.token_usage) == (answers(5), [5], 75)
+
+
+@pytest.mark.parametrize("batch", [True, False], ids=["batched", "direct"])
+def test_a_resume_gives_a_failed_request_its_retries_again_at_no_cost(provider, batched, batch):
+    server = provider(lambda r: Error(500) if r.prompt == "bad" else "Fine.")
+    runtime = batched(max_retries=1, batch=batch)
+    done = finish(runtime, dialect("return [await agent('good'), await agent('bad')]"))
+    assert (done.result, len(server.requests)) == (["Fine.", None], 3)
+    again = runtime.resume(done.run_id).wait(PATIENCE)
+    assert (len(server.requests), again.cost.with_earlier_runs.tokens, again.cost.unreported) == (5, 15, None)
+
+
+@pytest.mark.parametrize("drained", [False, True])
+def test_close_warns_once_of_the_batches_that_it_leaves_open(provider, batched, caplog, drained):
+    server, runtime = provider(), batched()
+    finish(runtime, fan(1))
+    server.hold = True
+    wait_for_event(run := runtime.start(source=fan(2)), "batch-created")
+    if drained:
+        runtime.drain()
+    runtime.close()
+    runtime.close()
+    [warning] = caplog.messages
+    assert f"{run.id} the provider still has batch batch_2 of 2 requests, and bills for it" in warning
+    server.release()
+    with batched() as runtime:
+        completed(runtime.resume(run.id))
+    assert caplog.messages == [warning]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ....protocol.base import Data
-from ....protocol.batches.port import BatchFound, BatchRef, BatchResults, BatchTrouble
+from ....protocol.batches.port import BatchFound, BatchRef, BatchResults, BatchTrouble, BatchUndecided
 from ....protocol.batches.state import OpenBatch
 from ....protocol.events import BatchCreated, BatchUnanswered, UnansweredReason
 from ....protocol.messages import BatchTicked, IndexedEntry, IoDone
@@ -61,6 +61,7 @@ class _Watch:
     cancelled: bool = False
     ended: bool = False
     failures: int = 0
+    candidates: tuple[str, ...] = ()
 
 
 class Batches:
@@ -140,13 +141,7 @@ class Batches:
 
     def warn_of_leftovers(self) -> None:
         for token, watch in self._watches.items():
-            batch = self._state.batches[token]
-            name = f"The batch {batch.id}" if batch.id else f"A batch of {batch.size} requests, if it exists,"
-            fate = "had not ended after its cancellation" if watch.cancelled else "could not be cancelled"
-            self._out.warn(
-                f"{name} {'could not be read' if watch.ended else fate}, so what it bills is not counted."
-                " `resume` collects it."
-            )
+            self._out.warn(_leftover(self._state.batches[token], watch))
 
     def _holds_up(self, batch: OpenBatch, watch: _Watch) -> bool:
         to_cancel = batch.id and not (watch.cancelled or watch.ended or watch.failures)
@@ -217,13 +212,14 @@ class Batches:
     # What a call gave.
 
     def _found(
-        self, batch: OpenBatch, watch: _Watch, found: BatchFound | Literal["absent", "undecided"]
+        self, batch: OpenBatch, watch: _Watch, found: BatchFound | BatchUndecided | Literal["absent"]
     ) -> None:
         if isinstance(found, BatchFound):
             self._ids.append(found.id)
             self.gathering.created()
             self._out.record(BatchCreated(batch.token, found.id))
-        elif found == "undecided":
+        elif isinstance(found, BatchUndecided):
+            watch.candidates = found.candidates
             self._sleep(batch, watch)
         else:
             self._not_taken(batch, watch, BatchTrouble("transient", "It did not create the batch."))
@@ -241,11 +237,17 @@ class Batches:
     def _collected(self, batch: OpenBatch, watch: _Watch, results: BatchResults) -> None:
         unanswered: defaultdict[UnansweredReason, list[str]] = defaultdict(list)
         for id, outcome in results.items():
-            if isinstance(outcome, Unanswered):
-                unanswered["errored" if outcome.outcome == "rejected" else outcome.outcome].append(id)
-                continue
             task = self._state.tasks.get(id)
-            if task and task.next_entry is not None:
+            if isinstance(outcome, Unanswered):
+                if not outcome.billed:
+                    unanswered["errored" if outcome.outcome == "rejected" else outcome.outcome].append(id)
+                    continue
+                outcome = outcome.billed
+                self._out.warn(
+                    f"Part of the batch {batch.id} was billed, but could not be read. That is counted,"
+                    " and a retry or a resume pays for those requests again."
+                )
+            elif task and task.next_entry is not None:
                 self._out.lines.append(IndexedEntry(id, task.next_entry, outcome.entry))
             else:
                 self._out.lines.append(IndexedEntry(unclaimed(id), 0, outcome.entry))
@@ -272,6 +274,10 @@ class Batches:
             if trouble.kind not in ("transient", "uncertain"):
                 # Failing would lose a batch that is paid for.
                 self._lifecycle.pause_itself("outage", f"access to its batch: {trouble.error}")
+            elif watch.ended and watch.failures == self._max_retries + 1:
+                self._out.warn(
+                    f"The batch {batch.id} has ended, and is billed, but cannot be read yet: {trouble.error}"
+                )
             self._sleep(batch, watch, trouble.retry_after or 0.1 * 2 ** min(watch.failures, 10))
 
     def _polled_uncancelled(self, batch: OpenBatch, watch: _Watch, ended: bool) -> None:
@@ -309,6 +315,29 @@ class Batches:
         self._out.record(BatchUnanswered(batch.token, ids, reason))
         for id in ids:
             self._waiters.wake(id, outcome)
+
+
+def _leftover(batch: OpenBatch, watch: _Watch) -> str:
+    """What became of a batch that outlasts its run, what it may bill, and what to do."""
+    name, fate, remedy = (
+        f"The batch {batch.id}",
+        "could not be cancelled",
+        "Cancel it in the provider's console.",
+    )
+    if not batch.id:
+        name, fate = "An unconfirmed batch", "was not cancelled, as it could not be identified"
+        remedy = "Look for it in the provider's console, and cancel it there if it exists."
+        if watch.candidates:
+            remedy = (
+                f"It may be {' or '.join(watch.candidates[:3])}, but that may also be somebody else's."
+                " If you know that it is yours, cancel it in the provider's console."
+            )
+    elif watch.ended or watch.cancelled:
+        fate, remedy = "could not be read" if watch.ended else "had not ended after its cancellation", ""
+    most = batch.reserved
+    bill = f"up to {most.tokens:,} tokens" + (f", cost {most.cost:,.4f}" if most.cost else "")
+    risk = f"It may bill {bill}, which is not counted until `resume` collects it."
+    return f"{name} {fate}. {risk} {remedy}".strip()
 
 
 def _ref(batch: OpenBatch) -> BatchRef:

@@ -8,6 +8,7 @@ one, so the calls go through the provider's SDK.
 import asyncio
 import contextlib
 import hashlib
+import json
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -25,6 +26,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
+from ....protocol.batches.port import BatchUndecided
 from ....protocol.tasks import Usage
 from ....protocol.turns import Failed
 from .. import failures
@@ -121,11 +123,18 @@ class BatchApi(ABC):
 
     async def warm(self, group: str, body: bytes, prefix: str) -> Usage | None:
         """Write one of an encoded request's `prefixes` to the prompt cache, with a direct request."""
-        path, flavor = self._direct_route
+        path, _ = self._direct_route
         headers = {"content-type": "application/json"} | self._headers(group)
         content = self._warmers(body)[prefix]
         reply = await self._call("warm", "post", path, Body, content=content, options={"headers": headers})
-        model = self._model
+        return self._usage_in(reply)
+
+    def usage(self, item: BatchItem) -> Usage | None:
+        """What a result says that it used, even if it cannot be decoded."""
+        return self._usage_in(json.loads(item.body)) if item.body else None
+
+    def _usage_in(self, reply: Body) -> Usage | None:
+        model, (_, flavor) = self._model, self._direct_route
         with quietly():
             usage = RequestUsage.extract(
                 reply,
@@ -141,6 +150,8 @@ class BatchApi(ABC):
         if item.outcome in ("expired", "canceled"):
             why = "expired" if item.outcome == "expired" else "was cancelled"
             raise ModelConnectionError(self._name, f"Its batch {why} before the request ran", phase="read")
+        if not item.body:
+            raise ModelConnectionError(self._name, "Its response is missing from its batch", phase="read")
         with quietly():
             return self._wire.finish(self._decode(item))
 
@@ -162,12 +173,12 @@ class BatchApi(ABC):
 
     async def find(
         self, intent: BatchIntent, known: Container[str] = ()
-    ) -> Found | Literal["absent", "undecided"]:
+    ) -> Found | BatchUndecided | Literal["absent"]:
         """Look for the batch of an intent, among those that are not `known` to be others.
 
-        Ask again while it is "undecided". Only once it is "absent" is it safe to send the requests again.
+        Ask again while it is undecided. Only once it is "absent" is it safe to send the requests again.
         """
-        search, undecided = self._searches.setdefault(intent.token, _Search()), False
+        search, candidates = self._searches.setdefault(intent.token, _Search()), list[str]()
         settled = search.has_waited_for(intent)
         for batch in await self._created_after(intent):
             if batch.id in known or batch.id in search.foreign:
@@ -179,9 +190,9 @@ class BatchApi(ABC):
                 case False:
                     search.foreign.add(batch.id)
                 case None:
-                    undecided = True
-        if undecided or not settled:
-            return "undecided"
+                    candidates.append(batch.id)
+        if candidates or not settled:
+            return BatchUndecided(tuple(candidates))
         self._searches.pop(intent.token, None)
         return "absent"
 
@@ -202,7 +213,11 @@ class BatchApi(ABC):
     async def status(self, batch_id: str) -> BatchProgress: ...
 
     async def results(self, batch_id: str) -> AsyncGenerator[BatchItem, None]:
-        """The results of a batch that has ended, in any order. A request that has none was not run."""
+        """The results of a batch that has ended, in any order.
+
+        Last comes an item with no id or body for each response that is billed, but is corrupt or missing.
+        Any other request that has no result was not run.
+        """
         billed, items = await self._results(batch_id)
         read = 0
         async with contextlib.aclosing(items):
@@ -215,6 +230,8 @@ class BatchApi(ABC):
             if not read or self._short_downloads[batch_id] < _DOWNLOADS:
                 error = f"{self._name}: only {read} of the {billed} responses in {batch_id} could be read."
                 raise BatchError("transient", Failed(error, resumable=True))
+        for _ in range(billed - read):
+            yield BatchItem("", "succeeded")
 
     async def cancel(self, batch_id: str) -> None:
         """Ask for a batch to end. Requests may still finish, so poll it and collect them as usual."""

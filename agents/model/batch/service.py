@@ -8,11 +8,9 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from msgspec import Raw
-
-from ....protocol.batches.port import BatchFound, BatchRef, BatchResults, BatchTrouble
+from ....protocol.batches.port import BatchFound, BatchRef, BatchResults, BatchTrouble, BatchUndecided
 from ....protocol.errors import CallboardError
-from ....protocol.turns import BatchRequest, Entry, Said, Unanswered
+from ....protocol.turns import BatchRequest, Said, Unanswered
 from . import spool
 from .records import BatchIntent, Found
 
@@ -55,9 +53,9 @@ class ModelBatches:
         except OSError as error:
             return BatchTrouble("gone", str(error))
         usage = await client.batches.warm(request.group, body, prefix)
-        price = client.prices.of(usage, warming=True) if usage else None
-        unpriced = None if price else client.prices.why_unknown(usage)
-        return Said(Entry(Raw(b"")), request.model, usage, price=price, unpriced=unpriced)
+        from .outcomes import bill_for
+
+        return bill_for(usage, client, request.model, warming=True)
 
     @_or_trouble
     async def create(
@@ -72,7 +70,7 @@ class ModelBatches:
     @_or_trouble
     async def find(
         self, batch: BatchRef, others: Collection[str]
-    ) -> BatchFound | Literal["absent", "undecided"]:
+    ) -> BatchFound | BatchUndecided | Literal["absent"]:
         found = await (await self._client(batch.model)).batches.find(_intent(batch), others)
         return BatchFound(found.id) if isinstance(found, Found) else found
 
@@ -93,11 +91,13 @@ class ModelBatches:
         client, repairs = await self._client(batch.model), set(batch.repairs)
         from .outcomes import outcome_of
 
-        # A request with no result was not run.
-        results: BatchResults = dict.fromkeys(tasks, Unanswered("expired"))
+        unrun = Unanswered("expired")
+        results: BatchResults = dict.fromkeys(tasks, unrun)
+        missing = (id for id in tasks if results[id] is unrun)
         async with aclosing(client.batches.results(batch.id)) as items:
             async for item in items:
-                if (id := item.custom_id.removeprefix(f"{batch.token}-")) in results:
+                id = item.custom_id.removeprefix(f"{batch.token}-") or next(missing, "")
+                if id in results:
                     results[id] = outcome_of(item, client, batch.model, repair=id in repairs)
         return results
 

@@ -6,7 +6,7 @@ import msgspec
 
 from callboard.actors.runs.batches import effects as b
 from callboard.protocol import turns as t
-from callboard.protocol.batches.port import BatchFound, BatchTrouble
+from callboard.protocol.batches.port import BatchFound, BatchTrouble, BatchUndecided
 from callboard.protocol.tasks import Price, Usage
 
 from ..scheduler import require
@@ -47,7 +47,7 @@ class Provider:
                 return BatchTrouble("transient", "It broke.")
             case b.FindBatch(batch):
                 found = BatchFound(batch.token) if batch.token in self.batches else "absent"
-                return rng.choice([found, "undecided"])
+                return rng.choice([found, BatchUndecided()])
             case b.CancelBatch(batch):
                 self.batches[batch.id].cancelled = True
             case b.PollBatch(batch):
