@@ -146,6 +146,12 @@ class WorkspaceSnapshot(Data, frozen=True):
     """None if the workspace is too large to send."""
     whole: bool
     """False if a file was left out for its size."""
+    loose_links: bool = False
+    """Whether a symlink in it leads through something that was left out."""
+
+    def serves(self, tool: str) -> bool:
+        """Whether `read`, `list` or `search` may use it for a path that it has."""
+        return tool == "read" or (not self.loose_links and (self.whole or tool != "list"))
 
 
 TAKE_SNAPSHOT = Method("travel.take_snapshot", SnapshotWanted, WorkspaceSnapshot)

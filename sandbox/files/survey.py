@@ -23,6 +23,8 @@ class Survey(Data, frozen=True):
     """None if they are too many or too large, or if the caller knew the stamp."""
     whole: bool = False
     """Whether `names` has all that `list` shows."""
+    loose_links: bool = False
+    """Whether one of them is a symlink that leads through something that is not, such as an ignored file."""
 
 
 def survey(scope: Json, known: str) -> Json:
@@ -30,12 +32,15 @@ def survey(scope: Json, known: str) -> Json:
     where = msgspec.convert(scope, Scope)
     bounds = Bounds(where.access)
     names: list[str] = []
+    targets: set[str] = set()
     stamps, size, whole = hashlib.sha256(), 0, True
     for path, real in sorted(files_under(bounds.top, bounds, where.environment).items()):
         if not is_open(path, real, bounds):
             continue
         try:
             status = os.lstat(path)
+            if real != path:
+                targets |= {real, os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))}
         except OSError:
             continue
         name = bounds.relative(path)
@@ -47,4 +52,5 @@ def survey(scope: Json, known: str) -> Json:
             size += status.st_size
     stamp = stamps.hexdigest()
     wanted = stamp != known and len(names) <= MAX_FILES and size <= MAX_BYTES
-    return msgspec.to_builtins(Survey(stamp, tuple(names) if wanted else None, whole))
+    loose = bool(targets.difference(os.path.join(bounds.top, name) for name in names))
+    return msgspec.to_builtins(Survey(stamp, tuple(names) if wanted else None, whole, loose))

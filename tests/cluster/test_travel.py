@@ -256,6 +256,20 @@ def test_a_reader_sees_the_checkout_as_it_is_now(away, serve, project, tmp_path,
     assert {path: path.read_bytes() for path in project.glob(".git/**/*") if path.is_file()} == before
 
 
+def test_a_reader_lists_and_searches_a_link_whatever_it_leads_through(away, serve, project):
+    put(project, {"out/ignored.txt": "old\n", "src/b.txt": "old\n"})
+    (project / "out/back").symlink_to("../a.txt")
+    (project / "linked").symlink_to("src")
+    serve(steps(Call("list", {"glob": "it"}), Call("search", {"pattern": "old", "glob": "it"})))
+    runtime, _ = away(permissions="read")
+    for target in (project / "a.txt", "out/ignored.txt", "out/back", "linked/b.txt"):
+        (project / "it").symlink_to(target)
+        run = start(runtime, isolation=None)
+        assert outputs(run) == ["it", "it:1:old"], target
+        assert data_of(run, "agent-started")[0]["node"] == "node-1"
+        (project / "it").unlink()
+
+
 @pytest.mark.parametrize("isolation", [None, "worktree"])
 def test_nested_instructions_come_with_a_read(away, serve, project, isolation):
     rule = "---\npaths: '*.py'\n---\nFor Python."

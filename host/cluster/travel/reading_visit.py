@@ -56,7 +56,7 @@ class ReadingVisit(TravelVisit):
         # In a team, each step may bring news of a file, and a snapshot for each would cost the host more.
         if not self.assignment.turn.role:
             snapshot = await self._snapshots.since(self._since, partial(self._ask_host, self._since))
-            if snapshot.files and (snapshot.whole or tool.name != "list"):
+            if snapshot.files and snapshot.serves(tool.name):
                 folder = self._folder_of(snapshot.files.bundle.source)
                 async with folder.holding(snapshot.number, snapshot.files) as top:
                     if top and _holds(inside := _within(access, str(top), snapshot.top), path):

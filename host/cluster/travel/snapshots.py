@@ -51,7 +51,8 @@ class SnapshotTaker:
             survey = msgspec.convert(found, Survey)
             if survey.stamp != self._stamp:
                 files = None if survey.names is None else await in_thread(self._write, survey.names)
-                self._last = WorkspaceSnapshot(self._top, next(self._numbers), files, survey.whole)
+                number = next(self._numbers)
+                self._last = WorkspaceSnapshot(self._top, number, files, survey.whole, survey.loose_links)
                 self._stamp = survey.stamp
         except Refusal:
             # A file changed while git read it, say. With no snapshot the host answers the tools' calls.
