@@ -34,3 +34,7 @@ class FileStore:
             self.git.run("update-index", "-z", "--force-remove", "--stdin", paths=gone)
         self.git.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", paths=names)
         return self.git.line("write-tree")
+
+    def kilobytes(self) -> int:
+        """The disk space that all versions of the files take."""
+        return int(self.git.line("count-objects").split()[2])

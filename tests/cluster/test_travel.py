@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import math
+import re
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
 
-from callboard.host.cluster.travel import bundles
+from callboard.host.cluster.travel import bundles, snapshots
 from callboard.host.operations.diff_and_merge import diff, merge
 from callboard.protocol.cluster.travel import BundlePart
 from callboard.sandbox.git.exported_commit import ExportedCommit
@@ -291,6 +293,19 @@ def test_a_package_gets_the_instructions_above_it(away, serve, project, isolatio
     assert (len(outputs(run)), data_of(run, "agent-started")[0]["node"]) == (1, "node-1")
     for text, times in {"At the top.": [1, 1], "For Python.": [0, 1]}.items():
         assert [json.dumps(request.body).count(text) for request in server.requests] == times
+
+
+def test_old_snapshots_are_dropped_on_the_host_and_the_node(away, serve, project, tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "_SPARE_KILOBYTES", -math.inf)
+    serve(steps(Call("read", {"path": "a.txt"})))
+    runtime, _ = away(2, permissions="read")
+    for text in ("version one", "version two", "version three"):
+        put(project, {"a.txt": text})
+        assert outputs(start(runtime, isolation=None)) == [text]
+    assert re.findall(r"version (?:one|two|three)", all_on_nodes(tmp_path)) == ["version three"] * 2
+    assert len(list((tmp_path / "nodes").glob("**/bundles/*"))) == 1
+    [store] = project.glob(".callboard/travel/*/snapshots/*")
+    assert store.name == "2.git"
 
 
 def test_a_pack_that_nobody_reads_is_removed_and_made_again_if_wanted(project, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,15 +35,22 @@ class BundleStore:
         self._offered[bundle.id] = git, tuple(objects)
         return bundle
 
+    def withdraw(self, git: Git) -> None:
+        """Stop offering what is in this repository. Any thread may call it."""
+        for id, (source, _) in self._offered.copy().items():
+            if source == git:
+                del self._offered[id]
+
     async def read(self, part: BundlePart) -> bytes:
-        if part.id not in self._offered or (part.beyond and part.beyond not in self._offered):
+        offer, known = self._offered.get(part.id), self._offered.get(part.beyond or "")
+        if not offer or (part.beyond and not known):
             raise Refusal("UNKNOWN_BUNDLE", "A worker asked for files that it was not offered.")
         path = self._folder / f"{part.id}-{part.beyond or 'whole'}.pack"
         async with self._packing[path]:
             if removal := self._removals.pop(path, None):
                 removal.cancel()
             try:
-                return await in_thread(self._read, part, path)
+                return await in_thread(self._read, *offer, known[1] if known else (), path, part.offset)
             finally:
                 self._removals[path] = asyncio.get_running_loop().call_later(
                     _IDLE_SECONDS, self._remove, path
@@ -54,15 +62,14 @@ class BundleStore:
             with suppress(OSError):
                 each.unlink()
 
-    def _read(self, part: BundlePart, path: Path) -> bytes:
+    def _read(self, git: Git, wanted: Sequence[str], known: Sequence[str], path: Path, offset: int) -> bytes:
         if not path.exists():
-            git, wanted = self._offered[part.id]
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft = path.with_suffix(".new")
-            write_pack(git, wanted, self._offered[part.beyond][1] if part.beyond else (), draft)
+            write_pack(git, wanted, known, draft)
             draft.replace(path)
         with path.open("rb") as file:
-            file.seek(part.offset)
+            file.seek(offset)
             return file.read(CHUNK_BYTES)
 
 
@@ -82,6 +89,10 @@ class BundleCache:
                 newest = max(folder.glob("*.idx"), key=os.path.getmtime, default=None)
                 await self._download(git, bundle, newest and newest.stem.removeprefix("pack-"), folder)
             await in_thread(_link_packs, folder, _packs_of(git))
+
+    def remove(self, source: str) -> None:
+        """Remove the packs of a source that no worker fetches from any more. This blocks."""
+        shutil.rmtree(self._folder / source, ignore_errors=True)
 
     async def fetch_own(self, git: Git, bundle: Bundle, beyond: Bundle) -> None:
         """Download a bundle that no other worker needs, into a repository that has `beyond`."""

@@ -6,7 +6,7 @@ there, such as an ignored or a secret file, so the task sees what it would see o
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -31,10 +31,10 @@ class ReadingVisit(TravelVisit):
         arrival: Arrival,
         assignment: Assignment,
         snapshots: Recent[WorkspaceSnapshot],
-        folder_of: Callable[[str], SnapshotFolder],
+        folder: SnapshotFolder,
     ) -> None:
         super().__init__(arrival, assignment, assignment.turn.access)
-        self._snapshots, self._folder_of = snapshots, folder_of
+        self._snapshots, self._folder = snapshots, folder
         self._since = time.monotonic()
         """It must see all that was written before this moment."""
 
@@ -57,8 +57,7 @@ class ReadingVisit(TravelVisit):
         if not self.assignment.turn.role:
             snapshot = await self._snapshots.since(self._since, partial(self._ask_host, self._since))
             if snapshot.files and snapshot.serves(tool.name):
-                folder = self._folder_of(snapshot.files.bundle.source)
-                async with folder.holding(snapshot.number, snapshot.files) as top:
+                async with self._folder.holding(snapshot.number, snapshot.files) as top:
                     if top and _holds(inside := _within(access, str(top), snapshot.top), path):
                         return await tool.call(arguments, inside)
         return await self.read_on_host(tool, arguments)

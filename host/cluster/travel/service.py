@@ -50,7 +50,7 @@ class TravelService:
 
     def taker(self, access: Access) -> SnapshotTaker:
         if (key := _key(access)) not in self._takers:
-            folder = self.folder / key / "snapshots.git"
+            folder = self.folder / key / "snapshots"
             self._takers[key] = SnapshotTaker(access, self._checker, self.bundles, folder)
         return self._takers[key]
 

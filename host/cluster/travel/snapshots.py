@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import math
 import os
+import shutil
 import time
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -23,6 +25,8 @@ from .bundles import BundleCache, BundleStore
 from .waiting import Recent, file_lock, in_thread
 
 _SURVEY_SECONDS = 20
+_SPARE_KILOBYTES = 16 * 1024
+"""A repository of snapshots may grow to twice its first size, plus this."""
 
 
 class SnapshotTaker:
@@ -39,6 +43,7 @@ class SnapshotTaker:
         self._numbers = itertools.count(1)
         self._stamp, self._last = "", WorkspaceSnapshot(self._top, 0, None, False)
         self._store: FileStore | None = None
+        self._stores, self._most_kilobytes = itertools.count(), math.inf
 
     async def take(self, max_age: float) -> WorkspaceSnapshot:
         return await self._recent.since(time.monotonic() - max_age, self._take)
@@ -60,8 +65,16 @@ class SnapshotTaker:
         return self._last
 
     def _write(self, names: tuple[str, ...]) -> Folder:
-        self._store = self._store or FileStore(Path(self._top), self._folder)
+        if self._store and self._store.kilobytes() > self._most_kilobytes:
+            # The host answers for a task whose snapshot goes before its node has fetched it.
+            self._bundles.withdraw(self._store.git)
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._store, self._most_kilobytes = None, math.inf
+        # A new name makes it a new `Bundle.source`, which tells each node to start afresh too.
+        self._store = self._store or FileStore(Path(self._top), self._folder / f"{next(self._stores)}.git")
         tree = self._store.write(names)
+        if self._most_kilobytes == math.inf:
+            self._most_kilobytes = 2 * self._store.kilobytes() + _SPARE_KILOBYTES
         return Folder(tree, self._bundles.offer(self._store.git, [tree]))
 
 
@@ -100,6 +113,7 @@ class SnapshotFolder:
             return 0
 
     async def _update(self, number: int, files: Folder) -> None:
+        await in_thread(self._switch_to, files.bundle.source)
         if not self._number():
             await in_thread(create_verbatim_repository, self._git)
         await self._bundles.fetch(self._git, files.bundle)
@@ -108,3 +122,13 @@ class SnapshotFolder:
         (self._git.top / ".git/index.lock").unlink(missing_ok=True)
         await in_thread(self._git.run, "read-tree", "--reset", "-u", files.tree)
         (self._folder / "number").write_text(str(number))
+
+    def _switch_to(self, source: str) -> None:
+        """Remove all that came from an earlier repository of the host's."""
+        noted = self._folder / "source"
+        if (earlier := noted.read_text() if noted.exists() else "") != source:
+            (self._folder / "number").unlink(missing_ok=True)
+            shutil.rmtree(self._git.top, ignore_errors=True)
+            if earlier:
+                self._bundles.remove(earlier)
+            noted.write_text(source)

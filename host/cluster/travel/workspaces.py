@@ -37,7 +37,7 @@ class TravellingWorkspaces:
         """By `Access.outputs`, which is all that a tool's call tells of its task."""
         self._mirror = cache(self._new_mirror)
         self._snapshot_folder = cache(self._new_snapshot_folder)
-        self._snapshots = defaultdict[object, Recent[WorkspaceSnapshot]](Recent)
+        self._snapshots = defaultdict[str, Recent[WorkspaceSnapshot]](Recent)
         self._instructions = lru_cache(1024)(_instructions_of)
         self.working_copies = WorkingCopies(self._open_worktree)
 
@@ -55,8 +55,8 @@ class TravellingWorkspaces:
             mirror = self._mirror(name_for(access.workspace))
             visit = WorktreeVisit(arrival, assignment, place, mirror, self._bundles)
         else:
-            snapshots = self._snapshots[access.workspace, access.secrets, access.deny]
-            visit = ReadingVisit(arrival, assignment, snapshots, self._snapshot_folder)
+            name = name_for(access.workspace, access.secrets, access.deny)
+            visit = ReadingVisit(arrival, assignment, self._snapshots[name], self._snapshot_folder(name))
         self._visits[key] = visit
         return visit
 
