@@ -265,7 +265,8 @@ class TeamDecisions:
         # A team's tools record its end themselves: team_finish, or team_interrupt of the whole team.
         if self.state.ending or self.team.summary is not None:
             was_going = not lifecycle.closed
-            lifecycle.settle()
+            # Until its end is recorded, a team that has finished can still be stopped.
+            (lifecycle.settle if self.state.ending else lifecycle.close)()
             if was_going:
                 self._let_go(self.children.stop if self.state.ending else self.children.let_leave)
         self._preparation.advance(self._may_prepare)

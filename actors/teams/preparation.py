@@ -25,11 +25,16 @@ class Preparation:
         """Nothing here is paid for, so a team that drains or ends does not wait for it."""
         if self._lifecycle.closed or self._lifecycle.draining:
             self._steps.drop()
-            if self._clearing and self._gate.waits_for and self._lifecycle.cut_short is not None:
-                # The checks may take minutes, so the next host confirms the pass.
-                self._lifecycle.interrupted = self._lifecycle.cut_short
+            cut_short = self._lifecycle.cut_short
+            if (
+                self._clearing
+                and self._gate.waits_for
+                and (cut_short is not None or self._ctx.out.state.ending)
+            ):
+                # The checks may take minutes, so they are left to the next host, or to a linked team.
+                self._lifecycle.interrupted = cut_short
                 self._last_steps.drop()
-                self._gate.waits_for = None
+                self._gate.waits_for, self._clearing = None, False
         elif may_start and not (self.ready or self._steps.waiting):
             self._steps.start(self._prepare(), self._prepared)
 
