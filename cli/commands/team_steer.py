@@ -32,7 +32,10 @@ def _order(
     with JoinOrHost.for_one_request(root) as host:
         result: dict[str, Any] = host.request(OrderTeam(run_id, order))
     if not result["ok"]:
-        say(f"Error: {result['code']}: {result['message']} {result.get('hint', '')}".rstrip(), err=True)
+        code = f"{result['code']}: " if as_json else ""
+        say(f"Error: {code}{result['message']} {result.get('hint', '')}".rstrip(), err=True)
+        if as_json:
+            say_json({"accepted": False, "runId": run_id} | result)
         raise SystemExit(1 if result["code"] in ("TEAM_ENDED", "NO_OPEN_ATTEMPT", "WORK_TERMINAL") else 2)
     now = reader.brief(run_id)
     if as_json:

@@ -118,7 +118,8 @@ def continue_work(ctx: TeamContext, caller: Caller, args: a.WorkContinueArgs) ->
     refuse_terminal(work)
     text = args.message
     if work.attempt and work.attempt.run_id and work.attempt.state == "executing":
-        hint = "Wait for its receipt, or end it with team_interrupt."
+        how = "interrupt its attempt" if caller.role == "user" else "end it with team_interrupt"
+        hint = f"Wait for its receipt, or {how}."
         raise Refused("WORK_NOT_CONTINUABLE", f"A workflow is doing '{work.id}', and takes no message.", hint)
     if not work.attempt:
         _refuse_to_repair(ctx, work, caller)

@@ -47,9 +47,8 @@ def _refuse_undelegable(ctx: TeamContext, work: Work, revision: int | None) -> N
 
 def refuse_terminal(work: Work) -> None:
     if work.stage in ("accepted", "cancelled"):
-        again = (
-            "Verify it again, or reject it." if work.stale else "To do it again, list it alone in a new plan."
-        )
+        anew = "To do it again, its owner lists it alone in a new plan."
+        again = "Verify it again, or reject it." if work.stale else anew
         raise Refused("WORK_TERMINAL", f"'{work.id}' is {work.stage}.", again)
 
 
