@@ -7,7 +7,7 @@ import pykka
 
 from ...protocol import messages as m
 from ...protocol.base import Message
-from ...protocol.teams.waits import member_wait
+from ...protocol.teams.situation import Situation
 from ..core import effects as e
 from ..core.actor import Details, JournaledActor, StartRun, now_ms
 from ..core.moved import after_moves
@@ -65,7 +65,7 @@ class Team(JournaledActor):
     def _start_member(self, name: str) -> None:
         parts = self._logic.team.parts
         own = {id: self._stored.pop(id) for id in list(self._stored) if parts[id].member == name}
-        description = self._describe_member(name)
+        description = self._describe_member(name, Situation(self._logic.state, self._logic.team))
         self._members[name] = MemberActor.start(self._wiring, self.address, description, own, self._remains)
         self._remains.add(self._members[name].actor_stopped)
 
@@ -94,17 +94,18 @@ class Team(JournaledActor):
         status = "ending" if state.ending else state.status
         return Description(state.run_id, state.start.workflow, status, ", ".join(waits) or None)
 
-    def _describe_member(self, name: str) -> Description:
+    def _describe_member(self, name: str, now: Situation) -> Description:
         team, run_id = self._logic.team, self._launch.run_id
         member = team.members[name]
         state = "in a turn" if member.in_turn else "paused" if member.paused else member.phase
-        why = member_wait(team, member)
+        why = now.member_wait(member)
         return Description(f"{run_id}/{name}", name, state, why and why.reason, parent=run_id)
 
     def publish_details(self) -> None:
         team = self._logic.team
         names = {f"work:{work.id}": work.spec.title for work in team.works.values()}
-        members = tuple(map(self._describe_member, self._members))
+        now = Situation(self._logic.state, team)
+        members = tuple(self._describe_member(name, now) for name in self._members)
         self.details = Details(MappingProxyType(names), members=members)
 
     def _let_go(self) -> None:

@@ -4,7 +4,7 @@ import shlex
 
 from ...protocol.evidence import Evidence
 from ...protocol.teams.gate import GateView, failures
-from .team import check_word
+from ...protocol.teams.progress import check_word
 from .text import count, duration, one_line
 
 _OUTPUT_LINES = 10
@@ -15,7 +15,7 @@ def gate_lines(gate: GateView | None) -> list[str]:
     if gate is None:
         return []
     head = {
-        "pending": "not yet run on a result",
+        "pending": "not yet passed on a final result",
         "passed": "passed",
         "in-doubt": "passed, but may not have tested the team's code",
         "failed": "FAILED",

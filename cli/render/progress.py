@@ -6,10 +6,10 @@ from ...protocol.questions import moment
 from ...protocol.run_state import RunState
 from ...protocol.scripts import WOULD_FAIL
 from ...protocol.teams.events import TeamEventData
+from ...protocol.teams.progress import team_line
 from ...protocol.values import as_text
 from ...protocol.views.batches import batch_waits
 from .summary import REHEARSAL_LABEL
-from .team_progress import team_line
 from .text import count, duration, one_line
 
 
@@ -19,6 +19,7 @@ def progress_line(state: RunState, record: StoredEvent, every_task: bool) -> str
     if isinstance(fact, TeamEventData):
         inherited = state.start.resumed_from_run_id and record.time == state.started_at
         text = None if inherited else team_line(fact, every_task)
+        text = text and one_line(text, 400)
     elif state.team and isinstance(fact, events.AgentStarted | events.AgentContinued | events.AgentCompleted):
         text = None
     else:

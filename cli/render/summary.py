@@ -101,6 +101,8 @@ def summary(run: Snapshot, reader: Reader) -> str:
         if number
     ]
     partly = "completed, but gave some work up," if run.team else "completed, but not every task did,"
+    if run.team and run.team.gate and run.team.gate.status == "in-doubt":
+        partly = "completed, but is unproven,"
     status = partly if status_of(run) == "partial" else run.status
     lines = [
         f"{one_line(run.workflow)} {status} after {duration(cost.wall_clock_duration_ms)} ({run.run_id})"

@@ -4,12 +4,12 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from ...protocol.evidence import Evidence
 from ...protocol.operator_views import Why
 from ...protocol.tasks import Spend
 from ...protocol.teams.events import WorkJudged, WorkReported
 from ...protocol.teams.findings import ErrorGroup
 from ...protocol.teams.plans import RUNTIME, USER, leaf_name
+from ...protocol.teams.progress import check_word
 from ...protocol.teams.view import MemberView, NeedView, TeamView, WorkView
 from ...protocol.values import as_text
 from .text import count, estimate, one_line, short_id, table
@@ -20,12 +20,6 @@ _WHOLE = "Name a member or a work to see it, or pass --json for all."
 
 def label(status: str) -> str:
     return "produced, unverified" if status == "produced" else status
-
-
-def check_word(evidence: Evidence) -> str:
-    words = {"completed": "passed", "spawn-error": "could not start", "timeout": "timed out"}
-    word = words.get(evidence.status, evidence.status)
-    return word if evidence.exit_code is None else f"{word}, exit code {evidence.exit_code}"
 
 
 def changed_checks_lines(team: TeamView) -> list[str]:
@@ -166,7 +160,7 @@ def _holdings(team: TeamView, owner: str | None) -> list[str]:
     listed = table(("WORK", "OWNER", "STATE", "REVISION", "ATTEMPTS", "CHECKS PASSED", "TITLE"), rows)
     more = f"\nand {len(works) - _LISTED:,} more. {_WHOLE}" if works[_LISTED:] else ""
     findings = [
-        f"{'rehearsed' if each.rehearsed else kind} {each.work_id}"
+        f"{'rehearsed' if each.rehearsed else 'unverified' if each.in_doubt else kind} {each.work_id}"
         + (f" ({', '.join(each.run_ids)})" if each.run_ids and not each.rehearsed else "")
         + f": {each.text}"
         for kind in ("invalidated", "rejected", "unfinished", "verified")

@@ -86,7 +86,9 @@ def _of_status(run: Snapshot, review: ReviewVerdict | None) -> Iterator[str]:
         verb = "failed" if run.status == "failed" else f"was {run.status}"
         yield f"{_subject(run)} {verb}: {_quoted(run.error or '')}"
     else:
-        partly = ", but only in part" if run.outcome.status == "partial" else ""
+        lost_work = run.goal is None or run.process.counts.cancelled
+        short = ", but only in part" if lost_work else ", but in part or without proof"
+        partly = short if run.outcome.status == "partial" else ""
         summary = review.summary if review else run.result_summary
         yield f"{_subject(run)} completed{partly}: {_quoted(summary or '')}"
     if review:
@@ -116,7 +118,8 @@ def _figures(run: Snapshot) -> Iterator[str]:
     if counts.total:
         done = "tasks completed" if run.goal is None else "works accepted"
         failed = f", {counts.failed:,} failed" if counts.failed else ""
-        yield f"{counts.completed:,} of {counts.total:,} {done}{failed}"
+        unverified = f" ({counts.unverified:,} unverified)" if counts.unverified else ""
+        yield f"{counts.completed:,} of {counts.total:,} {done}{unverified}{failed}"
     if spend.tokens:
         yield f"{spend.tokens:,} tokens"
     if spend.estimate:

@@ -83,13 +83,11 @@ def _use_by_team(reader: Reader, place: WorktreePath, newest: RunState) -> Workt
     use = WorktreeUse(place.path, place.branch, tasks=[name], status=newest.status, shared=True)
     if newest.status == "completed":
         assert newest.team
-        given_up = (work for work in newest.team.works.values() if not work.verified)
-        use.unproven = [
-            Unproven(TaskName(f"work:{work.id}", work.spec.title, newest.run_id), "stopped")
-            for work in given_up
-            if work.attempts or work.spec.execution == "self"
-        ]
-        if any(each.doubt for each in newest.team.gate.at_finish):
+        for work in newest.team.works.values():
+            if work.in_doubt or (not work.verified and (work.attempts or work.spec.execution == "self")):
+                task = TaskName(f"work:{work.id}", work.spec.title, newest.run_id)
+                use.unproven.append(Unproven(task, "completed_unverified" if work.in_doubt else "stopped"))
+        if newest.team.gate.in_doubt:
             use.status = "completed_unverified"
             use.unproven.append(Unproven(name, use.status))
     elif newest.status in TERMINAL:

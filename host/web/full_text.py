@@ -9,13 +9,14 @@ from ...protocol.values import clip
 from ...storage.reader import find_task
 from .context import WebContext
 from .http import Excerpt, From, excerpt
+from .run_cache import logged_event
 
 
 def event_field(context: WebContext, run_id: str, seq: str, field: str, query: From) -> Excerpt:
     """One field of an event in a run's log or on a task's page."""
     with context.traces.of(run_id) as trace:
         for record in chain(trace.log, *trace.records.values()):
-            if str(record.seq) == seq and field in (data := record.event().data):
+            if str(record.seq) == seq and field in (data := logged_event(record).data):
                 return excerpt(data[field], query.offset)
     raise BadInput("UNKNOWN_REMARK", f"{run_id} has no event {clip(seq, 20)} with '{clip(field, 80)}'.")
 

@@ -6,11 +6,15 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from ...protocol import events as e
 from ...protocol import script_events
 from ...protocol.events import StoredEvent
 from ...protocol.fold import apply, fold, lose_host
 from ...protocol.run_state import TERMINAL, RunState
+from ...protocol.teams import events as f
+from ...protocol.teams.progress import team_line
 from ...protocol.teams.view import TeamView, team_view
 from ...protocol.views.results import ResultRow, RowFold
 from ...storage.reader import Reader
@@ -41,6 +45,14 @@ _LOGGED = {
     *(e.RunPaused, e.RunResumed, e.RunRecovered, e.RunInterrupted, e.RunFailed, e.RunStopped),
     *(e.EvidenceRecorded, e.QuestionAsked, e.QuestionAnswered, e.BatchCreated, e.BatchUnanswered),
 }
+
+
+def logged_event(record: StoredEvent) -> e.Event:
+    """A team's event, which may be large, holds only its `message` in plain words and any `workId`."""
+    if not isinstance(fact := record.fact, f.TeamEventData):
+        return record.event()
+    work = {"workId": fact.work_id} if isinstance(fact, f.WorkFact) else {}
+    return replace(record.event(), data={"message": team_line(fact, everything=True), **work})
 
 
 class Trace:
@@ -91,11 +103,18 @@ class Trace:
                 self.records[task_id].append(record)
             case _:
                 pass
-        if type(fact) in _LOGGED:
+        if type(fact) in _LOGGED or (isinstance(fact, f.TeamEventData) and self._is_news(fact, time)):
             self.log.append(record)
         if row := self._row_fold.take(record):
             self.rows.append(row)
         apply(self.state, record)
+
+    def _is_news(self, fact: f.TeamEventData, time: int) -> bool:
+        """A linked team begins with a copy of the earlier one's events. No check runs in a rehearsal."""
+        start = self.state.start
+        inherited = start.resumed_from_run_id and time == self.state.started_at
+        rehearsed = start.rehearsal and isinstance(fact, f.CheckRan | f.GateRan)
+        return not (inherited or rehearsed) and team_line(fact, everything=True) is not None
 
     def lose_host(self) -> None:
         self._halt()

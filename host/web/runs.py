@@ -19,6 +19,7 @@ from ...storage.unmerged import with_merge_step
 from .context import WebContext, now_ms
 from .http import Excerpt, From, Page, Paged, excerpt, page_of
 from .overview import UsageRow, usage_row
+from .run_cache import logged_event
 
 DOCUMENTS = ("script", "args", "result")
 _MOST = 100
@@ -115,7 +116,7 @@ def log(context: WebContext, run_id: str, query: Paged) -> Page[Event]:
     """Newest first."""
     with context.traces.of(run_id) as trace:
         page = page_of(trace.log[::-1], query)
-    return Page([bounded(record.event()) for record in page.items], page.page, page.pages, page.total)
+    return Page([bounded(logged_event(record)) for record in page.items], page.page, page.pages, page.total)
 
 
 def bounded(event: Event) -> Event:

@@ -31,6 +31,8 @@ class Finding(Data, frozen=True):
     scope: Scope | None = None
     rehearsed: bool = False
     """It was accepted in a rehearsal, where no check runs."""
+    in_doubt: bool = False
+    """It was accepted on a check that may have tested other code."""
 
 
 class ErrorGroup(Data, frozen=True):
@@ -68,6 +70,8 @@ def finding_with(team: TeamState, work: Work, why: Why | None, *, halted: bool =
     if work.stale:
         return found("invalidated", f"{', '.join(work.stale)} changed after acceptance.", cited)
     match work.stage:
+        case "accepted" if work.doubt:
+            return replace(found("verified", f"Nothing is proven. {work.doubt}", cited), in_doubt=True)
         case "accepted":
             changed = "Its checks were changed after it had begun. " if work.check_changes else ""
             return found("verified", changed + "; ".join(work.spec.acceptance), cited)

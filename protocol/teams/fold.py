@@ -93,6 +93,7 @@ def _log(team: TeamState, record: Member | Mission | Work, fact: f.TeamEventData
 
 def _count(team: TeamState, work: Work, by: int) -> None:
     team.stages[work.stage] += by
+    team.in_doubt += by * work.in_doubt
     if not work.settled:
         team.unsettled += by
         team.missions[work.mission_id].unsettled += by
@@ -229,6 +230,8 @@ def _change_work(team: TeamState, work: Work, fact: f.WorkFact, time: int) -> No
             work.verdicts.append(fact)
             if fact.outcome == "accepted":
                 work.task_id = None
+                cited = (run.evidence for id in fact.run_ids if (run := team.runs.get(id)))
+                work.doubt = next((each.doubt for each in cited if each.doubt), None)
         case f.EvidenceStale():
             work.stale = fact.paths
         case f.FailureNoted():

@@ -29,6 +29,10 @@ class GateState:
     """By path, as of the start. None until the checks have had their first run."""
     changed_tests: tuple[ChangedTest, ...] = ()
 
+    @property
+    def in_doubt(self) -> bool:
+        return any(each.doubt for each in self.at_finish)
+
     def failed_at_start(self, argv: tuple[str, ...]) -> bool:
         return any(each.argv == argv for each in failures(self.at_start))
 
@@ -40,20 +44,25 @@ def failures(evidence: tuple[Evidence, ...]) -> list[Evidence]:
 class GateView(Data, frozen=True):
     checks: CommandLines
     status: Literal["pending", "passed", "in-doubt", "failed", "rehearsed"]
-    """Of the lead's last try to finish. `in-doubt` is a pass that may not have tested the worktree's code."""
+    """Of the lead's last try to finish. A pass is `pending` until the team completes: files may change.
+
+    `in-doubt` is a pass that may not have tested the worktree's code.
+    """
     refusals: int
     at_start: tuple[Evidence, ...]
     at_finish: tuple[Evidence, ...]
     changed_tests: tuple[ChangedTest, ...]
 
 
-def gate_view(gate: GateState, rehearsal: bool = False) -> GateView | None:
+def gate_view(gate: GateState, rehearsal: bool, completed: bool) -> GateView | None:
     if not gate.checks:
         return None
-    if rehearsal or not gate.at_finish:
-        status = "rehearsed" if rehearsal else "pending"
+    if rehearsal:
+        status = "rehearsed"
     elif failures(gate.at_finish):
         status = "failed"
+    elif completed and gate.at_finish:
+        status = "in-doubt" if gate.in_doubt else "passed"
     else:
-        status = "in-doubt" if any(each.doubt for each in gate.at_finish) else "passed"
+        status = "pending"
     return GateView(gate.checks, status, gate.refusals, gate.at_start, gate.at_finish, gate.changed_tests)

@@ -92,7 +92,7 @@ class Situation:
         return {"running": "waiting", "completed": "done", "failed": "stopped"}.get(status, status)
 
     def work_status(self, work: Work) -> str:
-        word = state_word(self._team, work)
+        word = "unverified" if work.in_doubt else state_word(self._team, work)
         if word == "queued" and self._state.status in _ENDS:
             return self._idle_word() if work.attempts else "not started"
         return self._idle_word() if word == "in progress" and not self._in_progress(work) else word
@@ -182,7 +182,10 @@ class Situation:
             why = self._wait_of_works(member, why)
         if hold := self._hold:
             code = {"paused": "pause", "running": "team"}.get(self._state.status, self._state.status)
-            return self._after(replace(hold, code=code), None if why and why.code in _ROUTINE else why)
+            why = self._after(replace(hold, code=code), None if why and why.code in _ROUTINE else why)
+            works = map(self._team.works.__getitem__, member.open_works)
+            if any(work.attempt and self._in_progress(work) for work in works):
+                return replace(why, reason=f"{why.reason}; it keeps its slot until its running leaves end")
         return why or Why("capacity", "a slot")
 
     def _wait_of_works(self, member: Member, usual: Why) -> Why:

@@ -157,6 +157,8 @@ class Work:
     """The runs of workflows that have made its attempts, oldest first."""
     sent_back: bool = False
     """Whether it was sent back for repair at this revision."""
+    doubt: str | None = None
+    """Why a check that its last acceptance cites proves nothing."""
 
     @property
     def id(self) -> str:
@@ -170,6 +172,10 @@ class Work:
     @property
     def verified(self) -> bool:
         return self.stage == "accepted" and not self.stale
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.verified and self.doubt is not None
 
     @property
     def settled(self) -> bool:
@@ -219,6 +225,7 @@ class TeamState:
     works: dict[str, Work] = field(default_factory=dict[str, Work])
     stages: Counter[str] = field(default_factory=Counter[str])
     unsettled: int = 0
+    in_doubt: int = 0
     runs: dict[str, CheckRun] = field(default_factory=dict[str, CheckRun])
     failures: dict[str, Failure] = field(default_factory=dict[str, Failure])
     """By fingerprint, the latest last."""

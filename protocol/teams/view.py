@@ -217,7 +217,7 @@ def team_view(state: RunState, team: TeamState, over: bool) -> TeamView:
         last_progress=team.progress,
         usage=usage,
         worktree=worktree_of(state),
-        gate=gate_view(team.gate, state.start.rehearsal),
+        gate=gate_view(team.gate, state.start.rehearsal, completed=state.status == "completed"),
     )
 
 

@@ -210,7 +210,7 @@ def brief_snapshot(state: RunState, queued: int = 0, waits: Sequence[str] = ()) 
     flying, unseen = in_flight(state), state.unmetered or state.batches
     outcome = None
     if over:
-        partial = "partial" if counts.failed or counts.cancelled or _gave_up(team) else "completed"
+        partial = "partial" if counts.failed or counts.cancelled or _fell_short(team) else "completed"
         unfinished = "failed" if state.status == "failed" else "interrupted"
         status = partial if state.status == "completed" else unfinished
         outcome = Outcome(status, summary or state.error or "", state.spend.usage)
@@ -323,11 +323,15 @@ def _at_work(team: RunState) -> bool:
 def _work_counts(team: TeamState, at_work: bool) -> Counts:
     total, cancelled = len(team.works), team.stages["cancelled"]
     running = team.stages["executing"] if at_work else 0
-    return Counts(total, team.unsettled - running, running, total - team.unsettled - cancelled, 0, cancelled)
+    accepted = total - team.unsettled - cancelled
+    return Counts(total, team.unsettled - running, running, accepted, 0, cancelled, team.in_doubt)
 
 
-def _gave_up(team: TeamState | None) -> bool:
-    return team is not None and any(mission.cancelled is not None for mission in team.missions.values())
+def _fell_short(team: TeamState | None) -> bool:
+    """Whether it gave a mission up, or its pass of the user's checks proves nothing."""
+    if team is None:
+        return False
+    return team.gate.in_doubt or any(mission.cancelled is not None for mission in team.missions.values())
 
 
 def full_snapshot(state: RunState, queued: Collection[Queued] = (), waits: Sequence[str] = ()) -> Snapshot:

@@ -3,11 +3,11 @@
 import re
 
 from callboard.cli.render.team import member_text, team_text, work_text
-from callboard.cli.render.team_progress import team_line
 from callboard.protocol import events
 from callboard.protocol.fold import apply, fold
 from callboard.protocol.run_state import TERMINAL
 from callboard.protocol.teams import events as f
+from callboard.protocol.teams.progress import team_line
 from callboard.protocol.teams.view import team_view
 from callboard.protocol.views.run_warnings import warnings_of
 

@@ -5,9 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callboard import BadInput
+from callboard.cli.foreground.wait import exit_status
 from callboard.cli.render.summary import summary
+from callboard.cli.render.team import team_text, work_text
 from callboard.host.operations.diff_and_merge import merge
 from callboard.protocol.settings import Settings, with_settings
+from callboard.protocol.teams.events import GateRan
+from callboard.protocol.teams.progress import team_line
 from callboard.protocol.turns import Access
 from callboard.sandbox.evidence.tests_changed import changed_tests, hash_tests
 from callboard.storage.reader import Reader
@@ -132,6 +136,51 @@ def test_a_host_that_closes_during_the_last_run_leaves_it_to_the_next(host, tmp_
     team.runtime = host({"puppet": team.stage})
     team.resumed()
     assert team.run.wait(PATIENCE).status == "failed"
+
+
+@pytest.mark.parametrize("rerunning", [False, True])
+def test_a_person_can_stop_a_team_until_its_pass_is_confirmed(host, tmp_path, rerunning):
+    team, turn, file = finished_and_still_in_its_turn(
+        host, tmp_path, "grep slow a.txt && sleep 60; grep good a.txt"
+    )
+    file.write_text("slow")
+    if rerunning:
+        turn.over.set()
+        until(lambda: "the user's check" in (team.run.snapshot().wait_reason or ""))
+    assert team.run.stop()
+    done, reader = team.run.wait(PATIENCE), Reader(team.runtime.root)
+    assert (done.status, done.wait_reason, done.team.gate.status) == ("stopped", None, "pending")
+    assert "Your checks: not yet passed" in summary(done, reader)
+    assert merge(reader, team.run.id, None).merged == ()
+    file.write_text("good")
+    team.resumed()
+    team.lead.finish(summary="Done.")
+    done = team.run.wait(PATIENCE)
+    assert (done.status, done.team.gate.status) == ("completed", "passed")
+
+
+def test_a_pass_in_doubt_is_nowhere_shown_as_proof(host, tmp_path):
+    make_repository(tmp_path, {"leak.sh": f"cat {tmp_path}/a.txt"})
+    team = Team.start(host, checks=[GREP], isolated=True, commands={"sandbox": "off"}, grace_seconds=0.05)
+    team.hire()
+    accepted(team, "good")
+    team.lead.finish(summary="Done.")
+    done, reader = team.run.wait(PATIENCE), Reader(team.runtime.root)
+    assert (done.status, done.team.gate.status, exit_status(done)) == ("completed", "in-doubt", 3)
+    assert (done.process.counts.unverified, reader.brief(done.run_id).outcome.status) == (1, "partial")
+    text = "\n".join((summary(done, reader), team_text(done.team), work_text(done.team, team.work("a"))))
+    for words in ("completed, but is unproven,", "0 accepted; 1 unverified", "  unverified a (check-1)"):
+        assert words in text
+    assert "passed, exit" not in text
+    lines = [
+        team_line(each.fact, True) for each in reader.records(done.run_id) if isinstance(each.fact, GateRan)
+    ]
+    assert lines[-1] == "your checks pass at the finish, but prove nothing"
+    [merged] = merge(reader, team.run.id, None).merged
+    assert [(each.task.id, each.status) for each in merged.unproven] == [
+        ("work:a", "completed_unverified"),
+        ("checkout", "completed_unverified"),
+    ]
 
 
 def test_the_first_run_stands_after_a_lost_host_and_a_stop_and_a_person_may_change_the_checks(host, tmp_path):

@@ -42,6 +42,30 @@ def test_a_paused_or_stopped_team_says_so_first(host):
     assert (team.work("going").state, team.view.missions[0].status) == ("ready", "stopped")
 
 
+def test_a_paused_teams_members_hold_slots_only_while_at_work_and_wait_for_none(host):
+    team = Team.start(host)
+    ann, bob = team.hire(), team.hire("bob")
+    ann.delegate("going")
+    team.running(1)
+    team.run.pause()
+    bob.delegate("queued")
+    for each in (team.lead, ann, bob):
+        each.end()
+
+    def holders():
+        return sorted(each.task_id for each in team.runtime.capacity().holders)
+
+    until(lambda: holders() == ["member:ann", "work:going"])
+    assert ["keeps its slot" in each.wait.reason for each in team.view.members] == [False, True, False]
+    team["going"].produce()
+    until(lambda: not holders())
+    assert "slot" not in read(team)
+    members = [each for each in team.runtime.actors() if each.kind == "Member"]
+    assert (team.runtime.capacity().queued, len(members)) == (0, 3)
+    for each in members:
+        assert each.waits_for.startswith("the team to be resumed (it is paused)")
+
+
 def test_a_stopped_team_needs_no_second_resume_for_its_members(host):
     team = Team.start(host)
     team.hire().plan("a")

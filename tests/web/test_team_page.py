@@ -85,6 +85,23 @@ def test_a_changed_check_is_shown_for_the_team_and_its_work(visit, host):
     expect(change).to_be_visible()
 
 
+def test_the_log_tells_of_plans_checks_and_verdicts(visit, host):
+    team = Team.start(host, checks=["true"])
+    ann = team.hire()
+    ann.delegate("a")
+    team["a"].produce(text="bad")
+    ann.check("a")
+    ann.work_verify(work_id="a", outcome="rejected", note="<b>Not good.")
+    team.run.instruct("Long. " * 1000 + "The end.")
+    page = visit(team.runtime, f"team/{team.run.id}/log")
+    newest_first = ["rejected a: <b>Not good.", "check grep of a: failed, exit code 1", "revision 1: 1 work"]
+    expect(page.locator(".log li")).to_contain_text([*newest_first, "your checks pass at the start"])
+    page.locator(".show-all").click()
+    expect(page.locator(".log")).to_contain_text("The end.")
+    page.locator(".log").get_by_role("link", name="verdict").click()
+    expect(page.locator("article.evidence")).to_contain_text("grep -q good a.txt")
+
+
 def test_an_isolated_team_shows_its_checks_and_its_diff(visit, host, tmp_path):
     make_repository(tmp_path, {"test_a.py": "strict\n"})
     team = Team.start(host, isolated=True, checks=["grep lax test_a.py"])

@@ -5,16 +5,18 @@ import { clock, commandOf, duration, number } from "./words.js";
 const hash = (digest) => (digest ? digest.sha256.slice(0, 12) : "absent");
 
 export function Evidence({ evidence, children }) {
-  const { id, argv, status, exitCode, startedAt, endedAt, artifacts, confined } = evidence;
+  const { id, argv, status, exitCode, startedAt, endedAt, artifacts, confined, doubt } = evidence;
   return (
     <article class="card evidence" aria-label={`Evidence ${id}`}>
       <p>
-        <Badge state={status === "completed" ? "passed" : status} /> <code>{commandOf(argv)}</code>
+        <Badge state={status !== "completed" ? status : doubt ? "unverified" : "passed"} />{" "}
+        <code>{commandOf(argv)}</code>
       </p>
       <p class="dim">
         {id} · exit code {exitCode ?? "unknown"} · {clock(startedAt)}, for {duration(endedAt - startedAt)} ·{" "}
         {confined ? "confined" : "not confined"}
       </p>
+      {doubt && <p class="why">It passed, but proves nothing. {doubt}</p>}
       {children}
       {["stdout", "stderr"].map(
         (stream) =>

@@ -4,7 +4,10 @@ import { Link, Notice, Section, Table } from "./parts.jsx";
 import { commandOf, count } from "./words.js";
 
 const VERDICTS = {
-  pending: ["calm", "Your checks run when the lead tries to finish."],
+  pending: [
+    "calm",
+    "Your checks have yet to pass on a final result. They run when the lead tries to finish.",
+  ],
   passed: ["good", "Your checks passed on the whole result."],
   "in-doubt": ["bad", "Your checks passed, but may not have tested the team's code."],
   failed: ["bad", "Your checks failed, so the team cannot finish yet."],
@@ -52,9 +55,7 @@ export const Gate = ({ gate }) => (
         gate.status !== "rehearsed" && (
           <Section key={title} title={title}>
             {runs.map((evidence) => (
-              <Evidence key={evidence.id} evidence={evidence}>
-                {evidence.doubt && <p class="why">{evidence.doubt}</p>}
-              </Evidence>
+              <Evidence key={evidence.id} evidence={evidence} />
             ))}
           </Section>
         ),

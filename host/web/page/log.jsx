@@ -1,7 +1,7 @@
 // The log of a run or a team.
 import { useState } from "preact/hooks";
 import { Evidence } from "./evidence.jsx";
-import { Code, LongText, Paged } from "./parts.jsx";
+import { Code, Link, LongText, Paged } from "./parts.jsx";
 import { asText, clock, number } from "./words.js";
 
 export const Log = ({ id }) => (
@@ -38,6 +38,9 @@ const KINDS = {
   "batch-unanswered": "no response in a batch",
   "provider-wait": "waits for its provider",
   "unhandled-rejection": "uncaught error",
+  "gate-ran": "your checks",
+  "work-judged": "verdict",
+  "attempt-reserved": "attempt started",
 };
 const kindOf = (type) => KINDS[type] ?? type.replace(/^workflow-/, "").replaceAll("-", " ");
 
@@ -59,7 +62,9 @@ export function Happening({ runId, event: { seq, time, type, data } }) {
   return (
     <li>
       <time class="dim">{clock(time)}</time>
-      <span class="dim">{kindOf(type)}</span>
+      <span class="dim">
+        {data.workId ? <Link to={["work", runId, data.workId]}>{kindOf(type)}</Link> : kindOf(type)}
+      </span>
       <div class="prose">
         {text && field(text, [data[text]].flat().join(" "))}
         {type === "tool-refused" && field("detail", refusalOf(data))}

@@ -24,12 +24,12 @@ import { Standing } from "./standing.jsx";
 import { Diff } from "./task.jsx";
 import { Timeline } from "./timeline.jsx";
 import { Usage } from "./usage.jsx";
-import { clock, commandOf, cost, count, isOver, number, stateOf } from "./words.js";
+import { clock, commandOf, cost, count, isOver, number, stateOf, statusOf } from "./words.js";
 
 const COLUMNS = [
   ["To do", "planned, queued, blocked or held"],
   ["In progress", "somebody is at work on it", "in progress"],
-  ["Produced", "claimed, and not yet proven", "produced"],
+  ["Produced", "claimed, and not yet proven", "produced", "unverified"],
   ["Accepted", "proven by recorded checks", "accepted"],
   ["Set back", "rejected, stale or cancelled", "rejected", "stale", "cancelled"],
 ];
@@ -96,7 +96,11 @@ export function Team({ id, tab = "members" }) {
                   <p class="prose goal" tabindex="0">
                     {team.goal}
                   </p>
-                  {team.summary && <Notice tone="good">{team.summary}</Notice>}
+                  {team.summary && (
+                    <Notice tone={statusOf(detail.run) === "completed" ? "good" : "calm"}>
+                      {team.summary}
+                    </Notice>
+                  )}
                   {team.gate && <GateNotice id={id} gate={team.gate} />}
                   <CheckChanges team={id} changes={team.checkChanges} />
                   <Tabs
@@ -263,7 +267,9 @@ function Board({ id, team: { works }, rehearsal }) {
                   {work.workId} · {work.owner}
                   {work.scope && !rehearsal && ` · ${work.scope} evidence`}
                 </small>
-                {(index === 0 || index === 4) && <Badge state={stateOf(work)} />}
+                {(index === 0 || index === 4 || stateOf(work) === "unverified") && (
+                  <Badge state={stateOf(work)} />
+                )}
                 {work.wait && <span class="why">Waits for {work.wait.reason}</span>}
               </Link>
             ))}
@@ -331,7 +337,7 @@ export const Findings = ({ team, owner }) => (
               <Link to={["work", team, each.workId]}>{each.workId}</Link>
             </td>
             <td>
-              <Badge state={each.rehearsed ? "rehearsed" : each.kind} />
+              <Badge state={each.rehearsed ? "rehearsed" : each.inDoubt ? "unverified" : each.kind} />
             </td>
             <td>{each.text}</td>
             <td class="dim">{each.runIds && !each.rehearsed ? each.runIds.join(", ") : "none"}</td>

@@ -83,7 +83,7 @@ export function Work({ team, id }) {
                   {inWorkflow ? "Hold workflow" : "Stop turn"}
                 </button>
               )}
-              {open && !["accepted", "cancelled"].includes(stateOf(work)) && (
+              {open && !["accepted", "unverified", "cancelled"].includes(stateOf(work)) && (
                 <Button
                   sure={`Give it up for good?${stranded(work)}`}
                   disabled={busy}

@@ -1,18 +1,23 @@
-"""A team's progress as plain lines."""
+"""A team's events in plain words, for a command's progress and the workbench's log."""
 
 import shlex
 
-from ...protocol.teams import events as f
-from ...protocol.teams.gate import failures
-from ...protocol.teams.plans import LEAD, USER
-from .team import check_word
-from .text import count, one_line, short_id
+from ..evidence import Evidence
+from . import events as f
+from .gate import failures
+from .plans import LEAD, USER
+
+
+def check_word(evidence: Evidence) -> str:
+    passed = "passed but proves nothing" if evidence.doubt else "passed"
+    words = {"completed": passed, "spawn-error": "could not start", "timeout": "timed out"}
+    word = words.get(evidence.status, evidence.status)
+    return word if evidence.exit_code is None else f"{word}, exit code {evidence.exit_code}"
 
 
 def team_line(fact: f.TeamEventData, everything: bool) -> str | None:
     """Without `everything`, only what went wrong or needs a person gets a line."""
-    line = _trouble(fact) or (_routine(fact) if everything else None)
-    return line and one_line(line, 400)
+    return _trouble(fact) or (_routine(fact) if everything else None)
 
 
 def _trouble(fact: f.TeamEventData) -> str | None:
@@ -22,6 +27,8 @@ def _trouble(fact: f.TeamEventData) -> str | None:
         case f.GateRan() if failed := failures(fact.evidence):
             checks = "; ".join(f"{shlex.join(each.argv)} {check_word(each)}" for each in failed)
             return f"your checks fail at the {fact.stage}: {checks}"
+        case f.GateRan() if any(each.doubt for each in fact.evidence):
+            return f"your checks pass at the {fact.stage}, but prove nothing"
         case f.MemberChanged():
             phase = "active" if fact.phase == "provisioning" else fact.phase
             cause = f": {fact.reason}" if fact.reason else ""
@@ -51,12 +58,12 @@ def _routine(fact: f.TeamEventData) -> str | None:
         case f.MissionAssigned():
             return f"mission {fact.mission_id} to {fact.member}: {fact.title}"
         case f.PlanSubmitted():
-            works = count(len(fact.deliverables), "work")
+            works = f"{len(fact.deliverables)} work{'s' * (len(fact.deliverables) != 1)}"
             return f"planned {fact.mission_id}, revision {fact.plan_revision}: {works}"
         case f.AttemptReserved() if fact.task_id:
             return f"started {fact.work_id} ({fact.task_id})"
         case f.WorkRunStarted():
-            return f"started {fact.work_id} as a workflow ({short_id(fact.run_id)})"
+            return f"started {fact.work_id} as a workflow ({fact.run_id[:12]})"
         case f.ChecksChanged():
             return f"checks of {fact.work_id}: {fact.text}"
         case f.AttemptWaiting():
