@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 SLOW := tests/builtin tests/cli tests/cluster tests/mcp_server tests/simulation tests/storage tests/web \
-	tests/workspace tests/test_demo.py $(wildcard tests/test_*_example.py)
+	tests/workspace tests/test_demo.py tests/runtime/test_mcp_tools.py tests/teams/test_feature_story.py \
+	$(wildcard tests/test_*example*.py tests/teams/test_example_*.py tests/runtime/test_acp_*.py tests/teams/test_acp_*.py)
 # Tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
