@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import inspect
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from importlib import import_module
 from typing import Any, Generic, TypeVar, cast
 
 import msgspec
-from pydantic_ai.messages import ModelMessage
+from pydantic_ai.messages import ModelMessage, TextPart, ThinkingPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
@@ -21,6 +22,17 @@ _MOST_TOOL_SETS = 64
 _PLAIN_JSON = ("messages", "input", "tools", "tool_choice", "stream_options", "response_format")
 _PLAIN_SDKS = ("AsyncOpenAI", "AsyncAnthropic")
 """Those for Azure, Bedrock and Vertex read the body before they encode it."""
+_APPENDING_MAPPERS = {
+    "AnthropicModel": (
+        "anthropic_messages",
+        "message standing_prompt_count map_context",
+        "message map_context",
+    ),
+    "OpenAIResponsesModel": ("openai_messages", "message context", "message_index message context"),
+}
+"""By class: the list that it maps a history into, and the parameters of its request and response mappers."""
+_SELF_CONTAINED = {TextPart, ThinkingPart, ToolCallPart, ToolReturnPart}
+"""Parts whose form depends on no other message. A user's prompt can put a breakpoint on the one before."""
 
 
 class _ByMessage(dict[int, T], Generic[T]):
@@ -68,6 +80,8 @@ def prepare_less(model: Model) -> None:
             sdk._prepare_url = functools.lru_cache(8)(sdk._prepare_url)
     if speaks_chat(model) and hasattr(model, "_map_user_message") and hasattr(model, "_map_model_response"):
         _map_chat_messages_once(model)
+    elif mappers := _APPENDING_MAPPERS.get(type(model).__name__):
+        _map_appended_messages_once(model, *mappers)
 
 
 def _post_encoded(post: Callable[..., Any], path: str, *, body: Any, options: Any, **rest: Any) -> Any:
@@ -83,7 +97,7 @@ def _post_encoded(post: Callable[..., Any], path: str, *, body: Any, options: An
 
 def _map_chat_messages_once(model: Any) -> None:
     """Remember what the library makes of each message. Its later passes edit that, so they get a copy."""
-    map_request, map_response, mapped = model._map_user_message, model._map_model_response, _ByMessage[Any]()
+    map_request, mapped = model._map_user_message, _ByMessage[Any]()
 
     async def map_new_request(message: ModelMessage) -> AsyncIterator[Any]:
         if id(message) not in mapped:
@@ -91,12 +105,67 @@ def _map_chat_messages_once(model: Any) -> None:
         for item in mapped[id(message)]:
             yield _copied(item)
 
-    def map_new_response(message: ModelMessage) -> Any:
+    model._map_user_message = map_new_request
+    model._map_model_response = _once_for_each(model._map_model_response)
+    if hasattr(model, "_map_carried_thinking"):
+        # This maps a response with reasoning a second time.
+        model._map_carried_thinking = _once_for_each(model._map_carried_thinking)
+
+
+def _once_for_each(map_message: Callable[[ModelMessage], Any]) -> Callable[[ModelMessage], Any]:
+    mapped = _ByMessage[Any]()
+
+    def map_new(message: ModelMessage) -> Any:
         if id(message) not in mapped:
-            mapped.keep(message, map_response(message))
+            mapped.keep(message, map_message(message))
         return _copied(mapped[id(message)])
 
-    model._map_user_message, model._map_model_response = map_new_request, map_new_response
+    return map_new
+
+
+def _map_appended_messages_once(model: Any, output: str, of_request: str, of_response: str) -> None:
+    """Remember what each message adds to the `output` list of the context, the mappers' last argument.
+
+    The rest of that context is about features that we never ask for: deferred tools, computer use, citations
+    of documents, state on the server, and system prompts among the messages.
+    """
+    map_request = getattr(model, "_map_model_request", None)
+    map_response = getattr(model, "_map_model_response", None)
+    if not (map_request and map_response):
+        return
+    if (_parameters(map_request), _parameters(map_response)) != (of_request, of_response):
+        return
+    if not model.profile.get("openai_responses_supports_interleaved_function_calls", True):
+        return  # The order of a response's parts then depends on the later messages.
+    mapped = _ByMessage[list[Any]]()
+
+    def remember(message: ModelMessage, items: list[Any]) -> None:
+        if items and all(type(part) in _SELF_CONTAINED for part in message.parts):
+            mapped.keep(message, _copied(items))
+
+    async def map_new_request(*arguments: Any) -> None:
+        message, items = arguments[0], getattr(arguments[-1], output, list[Any]())
+        if known := mapped.get(id(message)):
+            items += map(_copied, known)
+        else:
+            start = len(items)
+            await map_request(*arguments)
+            remember(message, items[start:])
+
+    def map_new_response(*arguments: Any) -> None:
+        message, items = arguments[-2], getattr(arguments[-1], output, list[Any]())
+        if known := mapped.get(id(message)):
+            items += map(_copied, known)
+        else:
+            start = len(items)
+            map_response(*arguments)
+            remember(message, items[start:])
+
+    model._map_model_request, model._map_model_response = map_new_request, map_new_response
+
+
+def _parameters(function: Callable[..., Any]) -> str:
+    return " ".join(inspect.signature(function).parameters)
 
 
 def _copied(value: Any) -> Any:
