@@ -39,6 +39,7 @@ bench: .venv/.test .venv/.ray .cache/peers/.installed
 	$(BIN)/python benchmarks/run.py --peers .cache/peers/bin/python
 	$(BIN)/python benchmarks/bill.py
 	$(BIN)/python benchmarks/traffic.py --peers .cache/peers/bin/python
+	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/recovery.py
 	$(BIN)/python benchmarks/large_results.py
 	$(BIN)/python benchmarks/teams.py
