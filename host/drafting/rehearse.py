@@ -85,7 +85,7 @@ def smoke(capsule: Capsule, args: Json, root: Path, workspace: Path, settings: S
     allow = dict.fromkeys(pattern for run in runs for pattern in run.allow.values())
     lines = [line for run in runs for line in run.state.warnings if line not in run.allow]
     warnings = dict.fromkeys(line.replace(str(path), file) for line in lines + doubts)
-    return Smoke(tried, max(run.state.children for run in runs), level, tuple(allow), tuple(warnings))
+    return Smoke(tried, max(_agents(run.state) for run in runs), level, tuple(allow), tuple(warnings))
 
 
 def states_no_terms(manifest: Manifest) -> bool:
@@ -171,7 +171,7 @@ def _judge(runs: list[_DraftRehearsal], capsule: Capsule, must_start_agents: boo
         raise BadInput("REHEARSAL_FAILED", "\n".join((faults or given_up).values()))
     if not doubts and all(state.result in (None, "", [], {}) and not state.artifacts for state in ended):
         raise BadInput("REHEARSAL_FAILED", "The rehearsal returned nothing. Return the workflow's result.")
-    if must_start_agents and not any(run.state.children for run in runs):
+    if must_start_agents and not any(_agents(run.state) for run in runs):
         if not reads_output:
             message = "The rehearsal started no agent. Give args that start one, first in inputs.examples."
             raise BadInput("REHEARSAL_FAILED", message)
@@ -189,4 +189,9 @@ def _thrown_on_purpose(origin: ErrorOrigin, capsule: Capsule) -> bool:
 
 def _outgrew(outcome: CheckOutcome, state: RunState, capsule: Capsule) -> bool:
     """Whether the placeholder list of files, rather than a loop, may have used up its agents."""
-    return outcome not in ("silent", "fails") and state.children >= capsule.manifest.max_agents
+    return outcome not in ("silent", "fails") and _agents(state) >= capsule.manifest.max_agents
+
+
+def _agents(state: RunState) -> int:
+    """How many the script was given, since it may throw before or after they get their slots."""
+    return state.children + state.queued.total()

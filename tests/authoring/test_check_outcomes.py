@@ -3,6 +3,7 @@
 import pytest
 from msgspec import UNSET
 
+from callboard.actors.runs.admission import Admission
 from callboard.host.drafting.rehearse import smoke
 from callboard.protocol.capsule import Capsule, read_wrapper
 from callboard.protocol.errors import BadInput
@@ -49,6 +50,12 @@ def rehearse(tmp_path, draft):
 def test_a_correct_draft_passes(rehearse, body, agents, allow, warnings):
     tried = rehearse(body)
     assert (tried.agents, tried.allow, len(tried.warnings)) == (agents, (f"{allow} *",), warnings)
+
+
+def test_a_draft_that_throws_before_its_agents_get_their_slots_is_judged_the_same(rehearse, monkeypatch):
+    monkeypatch.setattr(Admission, "advance", lambda _: [])
+    tried = rehearse(DIFF + "return parallel(files.map(f => () => agent(f)))")
+    assert (tried.agents, "can use up its maxAgents" in tried.warnings[-1]) == (4, True)
 
 
 @pytest.mark.parametrize(
