@@ -107,7 +107,8 @@ def test_every_waiter_learns_that_an_actor_has_stopped(actor):
         assert [each.result(30) for each in waits] == [True] * 3
 
 
-def test_a_callback_waits_for_the_turns_that_are_due_only_on_the_shared_thread(thread):
+def test_a_callback_waits_for_the_turns_that_are_due_only_on_the_shared_thread(thread, monkeypatch):
+    monkeypatch.setattr("callboard.actors.shared_thread.STUCK_SECONDS", 30)
     log, over = [], threading.Event()
     ref = Shared.start(thread, log, over)
     ref.ask("first", timeout=30)

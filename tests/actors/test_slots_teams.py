@@ -1,5 +1,6 @@
 """Members, leaves and leads on the one pool of slots."""
 
+import gc
 import random
 import sys
 from collections import Counter
@@ -260,11 +261,13 @@ def test_a_decision_takes_no_more_steps_with_a_long_queue(seat, shared):
         for n in range(queued):
             ask(slots, f"a{n}", seat, scopes=(f"/out/{n}", *shared))
         before = sys.gettrace()
+        gc.disable()  # Its callbacks, and other tests' finalizers, would count as steps.
         sys.settrace(trace := lambda *_: lines.append(1) or trace)
         try:
             assert len(release(slots, "a0")) == 1
         finally:
             sys.settrace(before)
+            gc.enable()
         return len(lines)
 
     assert steps(2000) <= steps(100) * 1.1

@@ -23,6 +23,7 @@ from callboard.agents.model.stream import Exchange
 from callboard.agents.model.stream.joining import Joiner
 from callboard.protocol.settings import Settings
 from callboard.sandbox.processes import open_files
+from support.steady_loop import run_steadily
 
 pytestmark = pytest.mark.filterwarnings("error::ResourceWarning", "ignore:Failed to extract usage")
 
@@ -80,7 +81,7 @@ def talk(monkeypatch):
             await asyncio.wait_for(asyncio.gather(*handlers), 30)
         return len(handlers)
 
-    yield lambda *arguments, **options: asyncio.run(run(*arguments, **options))
+    yield lambda *arguments, **options: run_steadily(run(*arguments, **options))
     gc.collect(1)
 
 
@@ -155,9 +156,12 @@ def test_a_stream_that_breaks_after_text_counts_as_paid_and_is_retried(talk, rep
 
 def test_a_refused_connection_is_the_servers_outage(talk):
     async def check(ask, server):
+        address = server.sockets[0].getsockname()
         server.close()
-        with pytest.raises(ModelAPIError) as caught:
-            await ask()
+        with socket.socket() as closed:
+            closed.bind(address)  # So that no other test's server gets the port.
+            with pytest.raises(ModelAPIError) as caught:
+                await ask()
         assert failures.transient(caught.value)
         assert failures.scope(caught.value) == "server"
 

@@ -11,6 +11,7 @@ import pytest
 from callboard.agents.model.stream import transport
 from callboard.agents.model.stream.http_client import ModelHttpClient
 from callboard.agents.model.stream.transport import pause_between_reads
+from support.steady_loop import run_steadily
 
 HEAD = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 CHUNK, END = b"1\r\nx\r\n", b"0\r\n\r\n"
@@ -165,4 +166,4 @@ def test_a_body_that_turns_garbled_fails_instead_of_hanging():
                 await asyncio.wait_for(response.aread(), 30)
 
     reading = asyncio.Event()
-    asyncio.run(check())
+    run_steadily(check())

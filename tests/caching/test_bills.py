@@ -10,7 +10,7 @@ from callboard.cli.commands.usage import usage
 from callboard.storage.reader import Reader
 from callboard.storage.spending import spending_of_root
 from support.agents import PATIENCE
-from support.billing_server import CACHING_MODELS, blocks_of
+from support.billing_server import CACHING_MODELS, PATIENT, blocks_of
 from support.model_server import MODELS, Call
 from support.runs import dialect, make_repository, result_of
 
@@ -20,7 +20,7 @@ def text(label, lines=200):
 
 
 def fan_out(host, prompts, model=CACHING_MODELS["anthropic"], options=None, **settings):
-    runtime = host(default_agent=None, model=model, slots=4, **settings)
+    runtime = host(default_agent=None, model=model, **{"slots": 4} | PATIENT | settings)
     tasks = json.dumps([[each, options(n) if options else {}] for n, each in enumerate(prompts)])
     assert all(result_of(runtime, dialect(f"return parallel({tasks}.map(task => () => agent(...task)))")))
     return runtime
@@ -127,7 +127,7 @@ def test_a_loop_caches_the_text_that_keeps_coming_back(host, provider):
 
 def test_prompts_stop_being_written_once_tasks_prove_to_end_at_their_first_response(host, provider):
     server = provider()
-    fan_out(host, [text(f"{n} File") for n in range(14)])
+    fan_out(host, [text(f"{n} File") for n in range(14)], slots=1)
     assert server.charges[1].cache_write > 1000
     assert server.charges[-1].cache_write == 0
 

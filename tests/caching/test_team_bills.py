@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from support.agents import PATIENCE
-from support.billing_server import CACHING_MODELS
+from support.billing_server import CACHING_MODELS, PATIENT
 from support.team_model import TeamModel, deliverable
 
 
@@ -33,7 +33,7 @@ def as_chat(request):
 def test_a_team_writes_each_roles_instructions_once(host, provider):
     model = TeamModel([deliverable(f"w{n}") for n in range(3)])
     server = provider(lambda request: model(as_chat(request)))
-    runtime = host(default_agent=None, model=CACHING_MODELS["anthropic"])
+    runtime = host(default_agent=None, model=CACHING_MODELS["anthropic"], **PATIENT)
     team = runtime.start_team("Make it.", permissions="write", allow=["test *"])
     assert team.wait(PATIENCE).status == "completed"
     roles = {"lead", "member", "leaf"}

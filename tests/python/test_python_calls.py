@@ -210,7 +210,8 @@ def test_a_script_nests_and_python_does_not(runtime, tmp_path):
     assert result_of(runtime, nests) == [["a", "b"], [["NESTED_TOO_DEEP", True], ["NOT_NESTABLE", False]]]
 
 
-def test_stop_reaches_the_function_and_close_leaves_nothing(host, gate, tmp_path):
+def test_stop_reaches_the_function_and_close_leaves_nothing(host, gate, tmp_path, monkeypatch):
+    monkeypatch.setattr("callboard.actors.runs.script_state._ABORT_SECONDS", PATIENCE)
     (tmp_path / "inner.js").write_text(dialect("return agent('b', {agentType: 'gate'})"))
     threads, processes, seen = set(threading.enumerate()), child_processes(), []
 

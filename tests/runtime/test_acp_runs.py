@@ -25,7 +25,9 @@ def sessions(tmp_path_factory):
 @pytest.fixture
 def outside(host, sessions):
     def make(**settings):
-        return host(acp={"it": {"command": acp_agent.command(sessions, "resume")}}, **settings)
+        return host(
+            acp={"it": {"command": acp_agent.command(sessions, "resume")}}, grace_seconds=PATIENCE, **settings
+        )
 
     return make
 
@@ -46,7 +48,8 @@ def test_the_approver_allows_and_rejects_and_the_conversation_can_be_read(outsid
     assert roles == ["user", *["assistant", "tool-call", "tool-result"] * 2, "assistant"]
 
 
-def test_stop_ends_the_process_and_its_children(outside, sessions):
+def test_stop_ends_the_process_and_its_children(outside, sessions, monkeypatch):
+    monkeypatch.setattr("callboard.agents.acp.conversation._CANCEL_SECONDS", PATIENCE)
     ids = fifo(sessions / "ids")
     run = outside(permissions="write").start(source=task(f"hang {ids}"))
     pids = [int(pid) for pid in ids.read_text().split()]

@@ -29,7 +29,11 @@ from support.runs import (
 SCHEMA = "{type: 'object', required: ['n'], properties: {n: {type: 'integer'}}}"
 
 
-def test_invariant_02_a_handle_follows_publication_and_a_result_follows_its_commit(host, tmp_path):
+def test_invariant_02_a_handle_follows_publication_and_a_result_follows_its_commit(
+    host, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("callboard.actors.runs.admission._UNRECORDED_SECONDS", PATIENCE)
+
     def stored(task):
         """What another reader finds on the disk, at the moment the script acts on a reply."""
         state = Reader(tmp_path / ".callboard").state(task.run_id)
@@ -83,7 +87,8 @@ def test_invariant_04_every_child_ends_in_a_known_status(runtime):
     assert done.outcome.results[2].stop_reason == "no longer needed"
 
 
-def test_invariant_04_run_control_errors_reach_the_script(runtime, gate):
+def test_invariant_04_run_control_errors_reach_the_script(runtime, gate, monkeypatch):
+    monkeypatch.setattr("callboard.actors.runs.script_state._ABORT_SECONDS", PATIENCE)
     capped = dialect(
         "try { await parallel([1, 2, 3].map(n => () => agent('' + n))) } catch (e) { return e.code }"
     )

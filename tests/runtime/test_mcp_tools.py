@@ -17,6 +17,7 @@ from callboard.protocol.tasks import Setup
 from callboard.protocol.turns import Access, Turn
 from support.model_server import MODELS, Call, Reply
 from support.runs import dialect, finish, result_of
+from support.workers import until
 
 SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
 SMALL = {"command": sys.executable, "args": [SERVER]}
@@ -162,6 +163,13 @@ def test_a_task_that_names_a_broken_server_is_refused(with_tools):
 
 
 def test_a_silent_server_is_given_up_and_ended(with_tools, monkeypatch, tmp_path):
+    from callboard.agents.tools.mcp.connection import Link
+
+    async def once_it_runs(link, seconds, ready=Link.ready):
+        await asyncio.to_thread(until, lambda: any(each.read_text() for each in tmp_path.glob("pid")))
+        await ready(link, seconds)
+
+    monkeypatch.setattr(Link, "ready", once_it_runs)
     monkeypatch.setattr(mcp_servers, "START_SECONDS", 0.2)
     (remark,) = with_tools({"command": "sh", "args": ("-c", "echo $$ > pid; exec tail -f /dev/null")})
     assert "'s' could not start: it did not answer" in remark.warning

@@ -16,6 +16,7 @@ from support.agents import PATIENCE
 from support.model_server import MODELS, Call
 from support.runs import dialect, finish
 from support.webhook import SECRET, Webhook
+from support.workers import until
 
 
 @pytest.fixture
@@ -107,6 +108,7 @@ def test_a_silent_webhook_holds_up_nothing_and_the_next_host_posts_again(host, h
         run = runtime.start(source=dialect("return agent('done')"))
         assert run.wait(PATIENCE).result == "done"
         assert (unanswered := hook.next()) == other.next()
+        until(lambda: [each.url for each in Reader(runtime.root).notices()] == [hook.url])
         assert SECRET not in repr([run.snapshot(), *run.events(), runtime.actors()])
     [owed] = (each for each in diagnose(runtime.root, tmp_path).warnings if each.code == "NOT_NOTIFIED")
     assert f":{hook.server_port}/***" in owed.message

@@ -47,14 +47,26 @@ TROUBLES = [Error(500), Error(503), Streamed(Reply(), hang_up), Streamed(Reply()
 
 @pytest.mark.parametrize(("trouble", "begins"), [*((each, 4) for each in TROUBLES), (Error(502), 0)])
 def test_a_fan_out_outlasts_an_outage(trouble, begins, runtime, serve):
+    """The requests that still succeed are the first to be sent, whatever order the server takes them in."""
     count = itertools.count()
-    serve(lambda request: trouble if begins <= next(count) < begins + 40 else request.prompt)
-    assert finish(runtime(), fan_out(16)).result == prompts(16)
+    server = serve(lambda r: trouble if r.prompt not in prompts(begins) and next(count) < 40 else r.prompt)
+    host = runtime(agents={"sent": lambda _: server.wait_until(lambda: len(server.requests) >= begins)})
+    script = dialect("""const tasks = []
+        for (let n = 0; n < 16; n++) {
+          if (n == args) await agent('p', {agentType: 'sent'})
+          tasks.push(agent('t' + n))
+        }
+        return Promise.all(tasks)""")
+    assert finish(host, script, args=begins).result == prompts(16)
 
 
 @pytest.mark.parametrize("status", [500, 503])
 def test_a_request_that_fails_while_others_succeed_fails_alone(status, runtime, serve):
-    serve(lambda request: Error(status) if request.prompt == "t1" else request.prompt)
+    def answer(request):
+        server.wait_until(lambda: any(each.prompt == "t1" for each in server.requests))
+        return Error(status) if request.prompt == "t1" else request.prompt
+
+    server = serve(answer)
     assert finish(runtime(), fan_out(5)).result == ["t0", None, "t2", "t3", "t4"]
 
 

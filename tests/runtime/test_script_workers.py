@@ -80,6 +80,8 @@ def test_a_script_without_a_process_still_sees_its_stop(host, processes, gate, m
     gate.wait_for(1)
     wait_for_event(runtime.start(source=ASKS), "question-asked")
     until(lambda: processes[0][0].returncode is not None)
-    monkeypatch.setattr(workers, "PATIENCE_SECONDS", 2)
+    # The stop must not wait for the other script to have been idle long enough.
+    monkeypatch.setattr(workers, "PATIENCE_SECONDS", 2 * PATIENCE)
+    monkeypatch.setattr("callboard.actors.runs.script_state._ABORT_SECONDS", PATIENCE)
     assert run.stop()
     assert data_of(run, "workflow-log") == [{"message": "tidy"}]

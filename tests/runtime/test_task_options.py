@@ -4,9 +4,11 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from callboard.actors.core.actor import now_ms
 from callboard.host.launch import launcher
 from callboard.protocol.launch import Launch
 from callboard.protocol.views.audit import audit
@@ -25,6 +27,7 @@ from support.runs import (
     wait_for_event,
     wf,
 )
+from support.workers import until
 
 MODEL = {"default_agent": None, "model": MODELS["openai"]}
 LOOK = Call("read", {"path": "a.txt"})
@@ -112,39 +115,58 @@ def test_each_child_that_times_out_fails(runtime, gate):
     assert_sound(runtime, run)
 
 
-def test_a_wait_for_a_person_does_not_count(host):
+@pytest.fixture
+def clock(monkeypatch):
+    """The time that runs see, which only the test moves."""
+    clock = SimpleNamespace(ms=now_ms())
+    for module in ("core", "runs"):
+        monkeypatch.setattr(f"callboard.actors.{module}.actor.now_ms", lambda: clock.ms)
+    return clock
+
+
+def worked(run):
+    return {each["taskId"]: each["workedMs"] for each in data_of(run, "agent-timed")}
+
+
+def test_a_wait_for_a_person_does_not_count(host, clock):
     runtime = host({"write": lambda t: t.call_tool("write", path="a", content="x")["ok"]}, attended=True)
     run = runtime.start(source=task(agentType="write", timeoutMs=900))
-    # That comes a second after the question.
-    wait_for_event(run, "agent-waiting")
+    for event in ("question-asked", "agent-waiting"):
+        wait_for_event(run, event)
+        clock.ms += 1000
     runtime.answer(runtime.questions()[0].id, True)
-    assert run.wait(PATIENCE).result["status"] == "completed"
+    assert (run.wait(PATIENCE).result["status"], worked(run)) == ("completed", {"task-1": 0})
 
 
 @pytest.mark.parametrize(
-    ("settings", "limits"),
+    ("settings", "limits", "reason"),
     [
-        ({"slots": 1}, {}),
-        ({}, {"max_tokens": 20_000}),
-        ({"providers": {"openai-chat": {"max_concurrency": 1}}}, {}),
+        ({"slots": 1}, {}, "1 queued for a slot"),
+        ({}, {"max_tokens": 20_000}, "room in the budget"),
+        ({"providers": {"openai-chat": {"max_concurrency": 1}}}, {}, "at its max_concurrency"),
     ],
     ids=["slot", "budget", "provider"],
 )
-def test_a_wait_behind_another_task_does_not_count(host, serve, settings, limits):
+def test_a_wait_behind_another_task_does_not_count(host, serve, clock, settings, limits, reason):
     def answer(request):
         if request.prompt == "slow":
             request.disconnected.wait(PATIENCE)
         return "ok"
 
-    serve(answer)
-    script = wf("""await wf.runAgent({name: 'first', prompt: 'loads the libraries'})
-        const slow = await wf.spawnAgent({name: 'slow', prompt: 'slow', timeoutMs: 1200})
-        await wf.wait(slow.taskId, {timeoutMs: 200}).catch(() => {})
+    server, runtime = serve(answer), host(**MODEL, **settings)
+    script = wf("""const slow = await wf.spawnAgent({name: 'slow', prompt: 'slow', timeoutMs: 1200})
+        await wf.ask('Has it been sent?')
         const quick = await wf.runAgent({name: 'quick', prompt: 'quick', timeoutMs: 800})
         return [await wf.wait(slow.taskId), quick]""")
-    slow, quick = result_of(host(**MODEL, **settings), script, **limits)
-    assert (slow["status"], quick["status"]) == ("failed", "completed")
-    assert quick["endedAt"] >= slow["endedAt"]
+    run = runtime.start(source=script, **limits)
+    server.wait_until(lambda: server.requests)
+    wait_for_event(run, "question-asked")
+    runtime.answer(runtime.questions()[0].id, "yes")
+    until(lambda: reason in (run.snapshot().wait_reason or ""))
+    assert [request.prompt for request in server.requests] == ["slow"]
+    clock.ms += 1200
+    assert [each["status"] for each in run.wait(PATIENCE).result] == ["failed", "completed"]
+    assert worked(run) == {"task-1": 1200, "task-2": 0}
 
 
 @pytest.mark.parametrize(("retries", "result", "children"), [(0, None, 1), (1, None, 2), (5, "try 3", 3)])

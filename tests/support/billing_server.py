@@ -14,6 +14,8 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
+from callboard.protocol.settings import Settings
+
 from . import batch_server, model_server
 from .model_server import ModelServer, Reply, Tokens
 
@@ -23,6 +25,8 @@ CACHING_MODELS = {
     "chat": "openai-chat:gpt-5.6",
     "automatic": "openai-chat:gpt-5",
 }
+PATIENT = {"cache_warming_seconds": 12 * Settings().cache_warming_seconds}
+"""So that no request gives up on a warmer that the machine has held up."""
 READ, WRITE, OUTPUT = 0.1, 1.25, 5
 _LOOK_BACK_BLOCKS = 20
 _AUTOMATIC_STEP = 512
