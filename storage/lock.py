@@ -28,7 +28,7 @@ class RootLock:
     def _take(self, root: Path, wait_seconds: float) -> None:
         owner, alive = self._open(root / _OWNER), self._open(root / _ALIVE)
         deadline = time.monotonic() + wait_seconds
-        while not _try_lock(owner, fcntl.LOCK_EX):
+        while not try_lock(owner, fcntl.LOCK_EX):
             if time.monotonic() >= deadline:
                 pid = (live_host(root) or "").partition("-")[0]
                 raise RootBusy(
@@ -57,12 +57,12 @@ def live_host(root: Path) -> str | None:
     """The name of the host that holds the root now, if any. Writes nothing."""
     try:
         with open(root / _ALIVE, "rb") as alive:
-            return None if _try_lock(alive.fileno(), fcntl.LOCK_SH) else alive.read().decode().strip()
+            return None if try_lock(alive.fileno(), fcntl.LOCK_SH) else alive.read().decode().strip()
     except FileNotFoundError:
         return None
 
 
-def _try_lock(descriptor: int, mode: int) -> bool:
+def try_lock(descriptor: int, mode: int) -> bool:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Generic, ParamSpec, TypeVar
 
 from ....sandbox.processes.shield import see_through
+from ....storage.lock import try_lock
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -52,16 +53,8 @@ async def file_lock(path: Path, *, shared: bool = False) -> AsyncGenerator[None]
     """Lock among processes. It polls, since a waiting thread could be the one that the holder needs."""
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
     try:
-        while not _try_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):  # noqa: ASYNC110
+        while not try_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         yield
     finally:
         os.close(descriptor)
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
