@@ -1,6 +1,18 @@
 // Two runs side by side: their totals, and the answers that differ.
 import { routeOf, useKept, usePane } from "./layout.js";
-import { Badge, Empty, Figure, Heading, Link, Loaded, Notice, Pager, Table, View } from "./parts.jsx";
+import {
+  Badge,
+  Empty,
+  Figure,
+  Heading,
+  Link,
+  Loaded,
+  Notice,
+  Pager,
+  SearchBox,
+  Table,
+  View,
+} from "./parts.jsx";
 import { at, useRead } from "./server.js";
 import { cost, count, duration, moment, number, shortId, tokens } from "./words.js";
 
@@ -68,13 +80,7 @@ function Differences({ a, b }) {
             <Notice key={line}>{line}</Notice>
           ))}
           <div class="filters">
-            <input
-              type="search"
-              aria-label="Find a task"
-              placeholder="Task name"
-              value={wanted.q ?? ""}
-              onInput={(e) => narrow({ q: e.target.value })}
-            />
+            <SearchBox label="Find a task" hint="Task name" text={wanted.q} narrow={narrow} />
             <div class="segments" role="group" aria-label="Differences">
               {Object.entries(KINDS).map(([kind, [label]]) => (
                 <button aria-pressed={wanted.kind === kind} onClick={() => narrow({ kind })}>

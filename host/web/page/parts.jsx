@@ -121,6 +121,16 @@ export const Tabs = ({ base, tabs, current }) => (
   </nav>
 );
 
+export const SearchBox = ({ label, hint, text, narrow }) => (
+  <input
+    type="search"
+    aria-label={label}
+    placeholder={hint}
+    value={text ?? ""}
+    onInput={(e) => narrow({ q: e.target.value })}
+  />
+);
+
 export function Pager({ page: { page, pages, total }, go }) {
   if (pages < 2 && page < 2) return null;
   const step = (to, label, enabled) => (

@@ -1,6 +1,6 @@
 // A table of the tasks that have ended, to filter and download.
 import { useKept } from "./layout.js";
-import { Badge, Empty, Figure, Link, Loaded, Pager } from "./parts.jsx";
+import { Badge, Empty, Figure, Link, Loaded, Pager, SearchBox } from "./parts.jsx";
 import { at, useRead } from "./server.js";
 import { labelOf, money, number } from "./words.js";
 
@@ -14,13 +14,7 @@ export function Results({ id, phases = [] }) {
   return (
     <>
       <div class="filters">
-        <input
-          type="search"
-          aria-label="Find a result"
-          placeholder="Name, answer or error"
-          value={filter.q ?? ""}
-          onInput={(e) => narrow({ q: e.target.value })}
-        />
+        <SearchBox label="Find a result" hint="Name, answer or error" text={filter.q} narrow={narrow} />
         {phases.length > 1 && (
           <select
             aria-label="Phase"

@@ -1,6 +1,6 @@
 // A bar for each task, which shows when it waited and when it ran.
 import { useKept } from "./layout.js";
-import { Badge, Empty, Link, Loaded, Pager } from "./parts.jsx";
+import { Badge, Empty, Link, Loaded, Pager, SearchBox } from "./parts.jsx";
 import { at, useRead } from "./server.js";
 import { Label } from "./text.jsx";
 import { clock, duration, number, toneOf } from "./words.js";
@@ -34,13 +34,7 @@ export function Timeline({ id, phases = [] }) {
         </div>
       )}
       <div class="filters">
-        <input
-          type="search"
-          aria-label="Find a task"
-          placeholder="Task name or id"
-          value={wanted.q ?? ""}
-          onInput={(e) => narrow({ q: e.target.value })}
-        />
+        <SearchBox label="Find a task" hint="Task name or id" text={wanted.q} narrow={narrow} />
         <div class="segments" role="group" aria-label="Status">
           {[undefined, ...STATUSES].map((status) => (
             <button aria-pressed={wanted.status === status} onClick={() => narrow({ status })}>
