@@ -49,3 +49,14 @@ def failure_of(seed):
     except Exception as error:
         return Failure(seed, "no-exception", f"no-exception: {error!r}")
     return None
+
+
+def catch_planted(monkeypatch, owner, method, bug, rule, seeds):
+    """Wrap the method in `bug`, and give the first violation of `rule`. Its seed passes without the bug."""
+    sound = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments, **keywords: bug(sound, *arguments, **keywords))
+    caught = next((each for each in map(failure_of, seeds) if each and each.rule == rule), None)
+    assert caught, "no seed noticed it"
+    monkeypatch.undo()
+    assert failure_of(caught.seed) is None
+    return caught

@@ -7,7 +7,7 @@ from callboard.actors.child.decisions import ChildDecisions
 from callboard.actors.child.verifier import VerificationFindings
 from callboard.protocol import events
 
-from .seeds import FIRST_TEAM_SEED, failure_of
+from .seeds import FIRST_TEAM_SEED, catch_planted
 from .world import World
 
 
@@ -100,10 +100,5 @@ def ends_before_its_agent(_, self, request):
     ],
 )
 def test_a_bug_planted_in_the_child_is_caught(monkeypatch, owner, method, bug, rule, first):
-    sound = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments: bug(sound, *arguments))
-    failures = filter(None, map(failure_of, range(first, first + 1000)))
-    caught = next((failure for failure in failures if failure.rule == rule), None)
-    assert caught, "no seed noticed it"
-    monkeypatch.undo()
-    assert failure_of(caught.seed) is None
+    seeds = range(first, first + 1000)
+    catch_planted(monkeypatch, owner, method, bug, rule, seeds)

@@ -13,7 +13,7 @@ from callboard.protocol import events
 from callboard.protocol.scripts import Delivery
 
 from .programs import RACING_ASKS, SHAPES, TIMED_ASKS, WIDE
-from .seeds import failure_of
+from .seeds import catch_planted, failure_of
 from .world import World
 
 
@@ -156,14 +156,9 @@ RARE = {
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, method, bug, rule):
-    sound = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments, **keywords: bug(sound, *arguments, **keywords))
-    failures = filter(None, map(failure_of, RARE.get(bug, range(6000))))
-    caught = next((failure for failure in failures if failure.rule == rule), None)
-    assert caught, "no seed noticed it"
+    seeds = RARE.get(bug, range(6000))
+    caught = catch_planted(monkeypatch, owner, method, bug, rule, seeds)
     assert f"make simulate SEED={caught.seed}" in str(caught)
-    monkeypatch.undo()
-    assert failure_of(caught.seed) is None
 
 
 def test_a_failing_run_stops_a_child_that_waits_for_approval():

@@ -8,7 +8,7 @@ from callboard.actors.teams.scheduling.leaves import Dispatch
 from callboard.actors.teams.state.inboxes import Reading
 from callboard.protocol.teams import events as facts
 
-from .seeds import FIRST_TEAM_SEED, failure_of, world_of
+from .seeds import FIRST_TEAM_SEED, catch_planted, failure_of, world_of
 
 
 def test_the_invariants_hold_for_teams_beside_workflows():
@@ -92,13 +92,8 @@ def serves_one_member_last(next_lane, self):
     ],
 )
 def test_a_bug_planted_in_a_team_is_caught(monkeypatch, owner, method, bug, rule, start):
-    sound = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments: bug(sound, *arguments))
-    failures = filter(None, map(failure_of, range(FIRST_TEAM_SEED + start, FIRST_TEAM_SEED + start + 300)))
-    caught = next((failure for failure in failures if failure.rule == rule), None)
-    assert caught, "no seed noticed it"
-    monkeypatch.undo()
-    assert failure_of(caught.seed) is None
+    seeds = range(FIRST_TEAM_SEED + start, FIRST_TEAM_SEED + start + 300)
+    catch_planted(monkeypatch, owner, method, bug, rule, seeds)
 
 
 def test_a_stall_is_noticed_when_the_requests_change_with_no_event():

@@ -6,7 +6,7 @@ from callboard.actors.teams.scheduling.lending import LendingLedger
 from callboard.actors.teams.scheduling.workflow_runs import WorkflowRuns
 from callboard.storage.reader import Reader
 
-from ..seeds import FIRST_OWNED_SEED, failure_of, world_of
+from ..seeds import FIRST_OWNED_SEED, catch_planted, world_of
 
 
 def test_the_invariants_hold_for_teams_with_workflows():
@@ -66,11 +66,5 @@ def trusts_the_teams_record(*_):
     ],
 )
 def test_a_bug_planted_between_a_team_and_its_runs_is_caught(monkeypatch, owner, method, bug, rule, start):
-    sound = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments: bug(sound, *arguments))
-    failures = filter(None, map(failure_of, range(FIRST_OWNED_SEED + start, FIRST_OWNED_SEED + start + 100)))
-    caught = next((failure for failure in failures if failure.rule == rule), None)
-    assert caught, "no seed noticed it"
-    print(caught)
-    monkeypatch.undo()
-    assert failure_of(caught.seed) is None
+    seeds = range(FIRST_OWNED_SEED + start, FIRST_OWNED_SEED + start + 100)
+    catch_planted(monkeypatch, owner, method, bug, rule, seeds)
