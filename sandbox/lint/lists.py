@@ -1,6 +1,6 @@
 """Tells the loops and callbacks that are sure to run, since their list is known to have an item."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import cast
 
@@ -9,6 +9,9 @@ from tree_sitter import Node
 
 from .tree import ScriptTree, bare, parts
 
+TELLING_TYPES = frozenset(
+    {"assignment_expression", "augmented_assignment_expression", "member_expression", "lexical_declaration"}
+)
 _RUN_A_FUNCTION = ("phase", "then", "finally", "push", "Promise")
 _FOR_EACH_ITEM = ("map", "flatMap", "forEach", "filter", "find", "findIndex", "some", "every")
 _AS_LONG_AS_OWNER = ("map", "sort", "toSorted", "reverse", "fill", "keys", "values", "entries")
@@ -23,14 +26,20 @@ class KnownLists:
     Of a list, only the length counts, and it may be too small.
     """
 
-    def __init__(self, tree: ScriptTree, names: Mapping[str, Sequence[Node | None]], args: object) -> None:
-        """`names` has, for each declaration of a name, its value if it is a constant."""
+    def __init__(
+        self,
+        tree: ScriptTree,
+        nodes: Iterable[Node],
+        names: Mapping[str, Sequence[Node | None]],
+        args: object,
+    ) -> None:
+        """`nodes` are those of `TELLING_TYPES`. `names` has each declaration's value, if it is a constant."""
         self._source, self._names = tree.source, names
         self._value: Callable[[Node | None, int], object] = cache(self._compute)
         self._changed: set[str] = set()
         self._unpacked: dict[str, tuple[Node | None, Node | None]] = {}
         """For each `const { name = default } = object`, the object and the default."""
-        for node in tree.nodes():
+        for node in nodes:
             self._visit(node)
         run = dict(tree.declarations()).get("run")
         taken = [self._source(each).partition("=")[0].strip() for each in parts(_field(run, "parameters"))]

@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from ...protocol.abilities.tools import tools_named
 from ...protocol.scripts import Mention
-from .lists import KnownLists
+from .lists import TELLING_TYPES, KnownLists
 from .meta import literal_text
 from .reach import sure_calls
 from .rules import AGENT_CALLS
@@ -50,12 +50,14 @@ class Literals:
         self._objects: list[Node] = []
         self._values: defaultdict[str, list[Node | None]] = defaultdict(list)
         """For each declaration of a name, its value if it is a constant."""
-        stack = [(tree.root, False)]
+        stack, telling = [(tree.root, False)], list[Node]()
         while stack:
             node, caught = stack.pop()
+            if node.type in TELLING_TYPES:
+                telling.append(node)
             guarded = self._visit(node, caught)
             stack.extend((child, caught or child == guarded) for child in reversed(node.named_children))
-        self._sure = sure_calls(tree, KnownLists(tree, self._values, args))
+        self._sure = sure_calls(tree, KnownLists(tree, telling, self._values, args))
 
     def agent_types(self) -> tuple[Mention, ...]:
         """Those in a call's options. If a call passes options on, also those in any other object."""
