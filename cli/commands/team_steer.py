@@ -1,5 +1,6 @@
 """The `callboard team` commands that steer. An order is recorded with or without a live host."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ def _order(
     with JoinOrHost.for_one_request(root) as host:
         result: dict[str, Any] = host.request(OrderTeam(run_id, order))
     if not result["ok"]:
-        code = f"{result['code']}: " if as_json else ""
+        # The code is for programs, which may read it here without --json.
+        code = "" if sys.stderr.isatty() else f"{result['code']}: "
         say(f"Error: {code}{result['message']} {result.get('hint', '')}".rstrip(), err=True)
         if as_json:
             say_json({"accepted": False, "runId": run_id} | result)

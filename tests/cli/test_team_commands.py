@@ -117,10 +117,14 @@ def test_a_stalled_team_takes_orders_without_a_host(tmp_path):
     assert callboard(tmp_path, "team", "show", "lead", "--json").json["inbox"][-1]["text"] == "Try again"
     nobody = callboard(tmp_path, "team", "instruct", "last", "Hi", "--to", "ghost")
     assert (nobody.status, nobody.out) == (2, "")
-    assert nobody.err.startswith("Error: The team has no member 'ghost'.")
+    assert nobody.err.startswith("Error: UNKNOWN_MEMBER: The team has no member 'ghost'.")
+    ours, theirs = pty.openpty()
+    start(tmp_path, "team", "instruct", "last", "Hi", "--to", "ghost", stderr=theirs).communicate()
+    assert os.read(ours, 4096).startswith(b"Error: The team has no member 'ghost'.")
+    os.close(ours)
+    os.close(theirs)
     nobody = callboard(tmp_path, "team", "instruct", "last", "Hi", "--to", "ghost", "--json")
     assert (nobody.status, nobody.json["accepted"], nobody.json["code"]) == (2, False, "UNKNOWN_MEMBER")
-    assert "UNKNOWN_MEMBER" in nobody.err
     assert callboard(tmp_path, "team", "stop", "last").status == 0
     assert callboard(tmp_path, "team", "instruct", "last", "Late").status == 1
     assert callboard(tmp_path, "doctor").status == 0
