@@ -7,7 +7,8 @@ from support.agents import PATIENCE
 from support.command import callboard
 
 
-def test_members_leaves_and_leads_show_in_capacity_and_in_the_metrics(runtime, tmp_path):
+def test_members_leaves_and_leads_show_in_capacity_and_in_the_metrics(runtime, tmp_path, monkeypatch):
+    monkeypatch.setattr("callboard.actors.shared_thread.STUCK_SECONDS", PATIENCE)
     semaphore = runtime._system.semaphore.actor_ref
     heard = queue.SimpleQueue()
     semaphore.tell(Join("team-1", heard.put))

@@ -290,7 +290,8 @@ def test_cancel_ends_a_command_before_it_is_reported(tmp_path):
 
 
 @both_wires
-def test_many_turns_run_at_once_and_close_ends_their_connections(wire, tmp_path):
+def test_many_turns_run_at_once_and_close_ends_their_connections(wire, tmp_path, monkeypatch):
+    monkeypatch.setattr("callboard.agents.model.stream.transport._KEEP_ALIVE_SECONDS", 2 * PATIENCE)
     everyone = threading.Barrier(35)
 
     def script(request):
