@@ -17,7 +17,7 @@ from audit_agents import FOCUS, inspector
 from rich.console import Console
 from rich.progress import BarColumn, Progress
 
-from callboard import CallboardError, Event, HostGone, RunHandle, Runtime, Snapshot, connect
+from callboard import CallboardError, Event, HostGone, RunHandle, Runtime, Snapshot, Task, connect
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 DEFAULT_ROOT = REPOSITORY / ".callboard"
@@ -29,7 +29,13 @@ console = Console(markup=False, highlight=False, emoji=False, width=None if sys.
 
 def be_host(root: Path, model: str | None, files: list[str], run_id: str) -> None:
     """Start or resume the audit, print its id, and stay until the demo closes stdin or dies."""
-    agents = {"model": model} if model else {"agents": {"inspector": inspector}, "default_agent": "inspector"}
+
+    def inspect(task: Task) -> dict[str, object]:
+        if not run_id and task.name == f"audit {files[-1]}":
+            task.cancelled.wait()  # Functions are so quick that the audit could end before the kill.
+        return inspector(task)
+
+    agents = {"model": model} if model else {"agents": {"inspector": inspect}, "default_agent": "inspector"}
     with Runtime(root, REPOSITORY, **agents) as runtime:
         if run_id:
             run = runtime.resume(run_id)

@@ -240,7 +240,7 @@ def test_a_pass_counts_only_for_the_files_that_were_checked(work, repo, tmp_path
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_check_leaves_no_worktree(work, cli, repo, tmp_path, number):
     work(one={"one": "1"})
-    process = start(tmp_path, "--root", "root", "merge", "last", "--check", "sleep 5")
+    process = start(tmp_path, "--root", "root", "merge", "last", "--check", "sleep 600")
     assert process.stderr.readline().startswith("Checking")
     process.send_signal(number)
     collect(process)

@@ -2,6 +2,7 @@ import pytest
 
 from callboard.host.cluster import connect
 from callboard.host.cluster.cluster import Cluster
+from callboard.protocol.cluster import link
 from support.workers import SubprocessTransport
 
 
@@ -21,4 +22,6 @@ def workers(monkeypatch):
         await start(cluster)
 
     monkeypatch.setattr(Cluster, "start", start_noted)
+    # On a busy machine a worker would count as silent, and get no children.
+    monkeypatch.setattr(link, "SILENT_SECONDS", link.LEASE_SECONDS - 1)
     return make

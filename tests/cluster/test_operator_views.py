@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from callboard.cli import main
 from callboard.host.cluster import connect
 from callboard.host.join_or_host import JoinOrHost
+from callboard.host.operations import doctor
 from callboard.protocol.cluster.transport import Gone, NodeLeft, NodeUnfit
 from support.agents import PATIENCE
 from support.model_server import MODELS
@@ -21,6 +22,7 @@ from support.workers import until
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # `serve` would keep the signals.
+    monkeypatch.setattr(doctor, "_HOST_SECONDS", PATIENCE)
 
     def invoke(*words, status=0):
         done = CliRunner().invoke(main, words, catch_exceptions=False)

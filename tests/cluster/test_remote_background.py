@@ -1,6 +1,8 @@
 """A task on a worker has its background commands there."""
 
 import json
+import os
+from pathlib import Path
 
 from support.agents import PATIENCE
 from support.model_server import MODELS, Call
@@ -48,7 +50,8 @@ def test_what_a_model_read_of_their_files_outlasts_the_worker(workers, host, ser
         if not request.responses:
             return Call("shell", {"command": builds, "background": True})
         if request.responses == 1:
-            tree = until(lambda: list(nodes.rglob("began")))[0].parent
+            # Unlike `rglob`, this passes over a folder that goes meanwhile.
+            [tree] = until(lambda: [Path(at) for at, _, files in os.walk(nodes) if "began" in files])
             (tree / "go").touch()
             until((tree / "made").exists)
         elif not killed:

@@ -53,7 +53,8 @@ def test_a_worktree_is_set_up_edited_and_verified_over_a_network_that_doubles_pa
 
     server = serve(model)
     runtime, net = on_worker(permissions="shell", worktree={"setup": [["touch", "ready"]]})
-    net.tamper = lambda packet: [packet] * random.randint(1, 3)
+    dice = random.Random(1)
+    net.tamper = lambda packet: [packet] * dice.randint(1, 3)
     schema = {"type": "object", "properties": {"pid": {"type": "integer"}}, "required": ["pid"]}
     checks = [{"argv": ["ls", "ready", "b.txt"]}]
     run = runtime.start(source=ask(isolation="worktree", schema=schema, verification={"checks": checks}))
@@ -153,6 +154,6 @@ def test_keys_and_a_set_up_are_sent_once_and_are_in_no_processs_environment(on_w
     options = json.dumps({"schema": schema})
     finish(runtime, dialect(f"return parallel([1, 2, 3].map(i => () => agent(`t${{i}}`, {options})))"))
     assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
-    assert [sum(text in packet for packet in net.sent) for text in (KEY.encode(), b"a-long-schema")] == [1, 1]
+    assert [sum(text in piece for piece in net.sent) for text in (KEY.encode(), b"a-long-schema")] == [1, 1]
     if sys.platform == "linux":
         assert KEY.encode() not in Path(f"/proc/{net.pid('worker-1')}/environ").read_bytes()

@@ -19,9 +19,9 @@ from support.workers import until
 FOUR = {"openai": {"max_concurrency": 4}}
 
 
-def fan_out(count, options="{}"):
+def fan_out(count, options="{}", prefix="t"):
     return dialect(
-        f"return parallel(Array.from({{length: {count}}}, (_, i) => () => agent('t' + i, {options})))"
+        f"return parallel(Array.from({{length: {count}}}, (_, i) => () => agent('{prefix}' + i, {options})))"
     )
 
 
@@ -35,10 +35,20 @@ def waits(runtime):
 
 def assert_four_places(runtime, server):
     """No place has leaked, and none was given back twice."""
-    together, server.peak = threading.Barrier(4, timeout=PATIENCE), 0
-    server.script = lambda request: f"{together.wait()}"
-    assert None not in result_of(runtime, fan_out(12))
-    assert server.peak == 4
+    together, inside, counts = threading.Barrier(4, timeout=PATIENCE), set(), []
+
+    def model(request):
+        # The server may only now get to a request of an earlier run, which has hung up.
+        if request.prompt.startswith("later"):
+            inside.add(request.prompt)
+            counts.append(len(inside))
+            together.wait()
+            inside.remove(request.prompt)
+        return "Done."
+
+    server.script = model
+    assert result_of(runtime, fan_out(12, prefix="later")) == ["Done."] * 12
+    assert max(counts) == 4
 
 
 @pytest.fixture

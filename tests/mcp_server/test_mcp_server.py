@@ -108,7 +108,8 @@ def test_a_question_put_aside_comes_again_at_the_next_wait(either):
 
 def test_an_open_question_ends_with_the_timeout_or_an_answer_from_elsewhere(joined, person):
     joined.replies += ["ignore", "ignore"]
-    run = joined.run(source=dialect("return 5"), wait=False, timeout_seconds=0.6)
+    # The time includes starting the run, and the question must be out by its end.
+    run = joined.run(source=dialect("return 5"), wait=False, timeout_seconds=8)
     assert joined.withdrawn.wait(PATIENCE)
     joined.ignoring.clear()
     joined.withdrawn.clear()

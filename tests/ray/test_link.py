@@ -62,8 +62,9 @@ def memory_holds(machine, pid, text):
     with proc(machine, pid, "mem").open("rb", buffering=0) as memory:
         for span in re.findall(r"^(\w+)-(\w+) rw", proc(machine, pid, "maps").read_text(), re.MULTILINE):
             start, end = (int(each, 16) for each in span)
-            if text.encode() in os.pread(memory.fileno(), end - start, start):
-                return True
+            with suppress(OSError):  # It has been unmapped since.
+                if text.encode() in os.pread(memory.fileno(), end - start, start):
+                    return True
     return False
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from callboard.protocol.errors import Refusal
 from callboard.sandbox.processes.run import MAX_STREAM_BYTES, run_command
-from support.workspaces import fifo, running
+from support.workspaces import fifo, running, timed_from
 
 
 def sh(script, cwd, **options):
@@ -75,8 +75,9 @@ def test_a_normal_exit_ends_a_background_process_that_holds_stdout(tmp_path):
     assert not running(int(done.stdout))
 
 
-def test_a_timeout_ends_the_group(tmp_path):
-    done = sh("sleep 600 & echo $! $$; wait", tmp_path, seconds=0.5)
+def test_a_timeout_ends_the_group(tmp_path, monkeypatch):
+    timed_from(tmp_path / "begun", monkeypatch)
+    done = sh("sleep 600 & echo $! $$; echo > begun; wait", tmp_path, seconds=0.05)
     assert done.timed_out
     assert [running(int(pid)) for pid in done.stdout.split()] == [False, False]
 

@@ -15,7 +15,7 @@ from callboard.protocol.turns import Access
 from callboard.sandbox.evidence.baseline import MAX_NAMED, UNNAMED, changes_since, excuse, take_baseline
 from callboard.sandbox.evidence.checks import digests, run_check_with_output
 from callboard.sandbox.evidence.verification import precheck
-from support.workspaces import commit, fifo, git, put, running
+from support.workspaces import commit, fifo, git, put, running, timed_from
 
 
 @pytest.fixture
@@ -118,8 +118,9 @@ def test_a_program_that_exits_with_127_did_start(access):
     assert (evidence.status, evidence.exit_code) == ("failed", 127)
 
 
-def test_a_timeout_ends_a_background_process_that_holds_stdout(access):
-    evidence = evidence_of(sh("sleep 600 & echo $!; wait", timeout_ms=1500), access)
+def test_a_timeout_ends_a_background_process_that_holds_stdout(access, folder, monkeypatch):
+    timed_from(folder / "begun", monkeypatch)
+    evidence = evidence_of(sh("sleep 600 & echo $!; echo > begun; wait", timeout_ms=50), access)
     assert (evidence.status, evidence.exit_code) == ("timeout", None)
     assert not running(int(evidence.stdout.tail))
 

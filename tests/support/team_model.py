@@ -74,7 +74,9 @@ class TeamModel:
             yield Call("team_plan_submit", plan | {"deliverables": list(self.works.values())})
             yield Call("team_dispatch_authorize", {"plan_revision": 1, "work_ids": list(self.works)})
         for name, arguments, text in results:
-            if name == "team_exec_check":
+            if "outcome unknown" in text:
+                yield Call(name, arguments)
+            elif name == "team_exec_check":
                 work, run = {"work_id": arguments["work_id"]}, json.loads(text)
                 if run["ok"]:
                     yield Call("team_work_verify", work | {"outcome": "accepted", "run_ids": [run["run_id"]]})

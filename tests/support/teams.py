@@ -8,7 +8,7 @@ import pytest
 
 from callboard import BadInput
 
-PATIENCE = 20
+from .agents import PATIENCE
 
 
 def until(condition):

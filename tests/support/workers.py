@@ -7,6 +7,7 @@ import signal
 import time
 
 from callboard.host.cluster.process import WorkerProcess
+from callboard.protocol.cluster import link
 from callboard.protocol.cluster.transport import Gone, Joined, Left, Received
 
 from .agents import PATIENCE
@@ -25,7 +26,8 @@ class SubprocessTransport:
         self.tamper = lambda packet: [packet]
         """Gives what arrives in place of a packet, in either direction."""
         self.sent = []
-        """Every packet that the host has sent."""
+        """Every piece of a message that the host has sent, without the repeats that a slow worker gets."""
+        self._pieces = set()
         self.nodes = {}
         """By worker."""
         self.exits = {}
@@ -43,7 +45,11 @@ class SubprocessTransport:
             await self._start_worker()
 
     def send(self, worker, packet):
-        self.sent.append(packet)
+        decoded = link._decode(packet)
+        for number, piece in enumerate(decoded.pieces, decoded.first):
+            if (worker, number) not in self._pieces:
+                self._pieces.add((worker, number))
+                self.sent.append(piece)
         if worker in self._processes and worker not in self._cut:
             for each in self.tamper(packet):
                 self._processes[worker].send(each)
@@ -107,6 +113,8 @@ class SubprocessTransport:
         """Start a worker on a new node, and give its id once it is ready."""
         worker = asyncio.run_coroutine_threadsafe(self._start_worker(), self._loop).result()
         until(lambda: worker in self.ids)
+        # The loop announces it in the same turn, which may not be over yet.
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop).result()
         return worker
 
     def report(self, event):

@@ -1,8 +1,11 @@
 """Real folders, repositories and processes for tests of tools."""
 
+import asyncio
 import os
 import subprocess
 from pathlib import Path
+
+from callboard.sandbox.processes import run
 
 
 def git(folder: Path | str, *arguments: str) -> str:
@@ -33,6 +36,18 @@ def fifo(path: Path) -> Path:
     """Reading it waits for a command to write, so a test needs no sleep."""
     os.mkfifo(path)
     return path
+
+
+def timed_from(pipe: Path, monkeypatch) -> None:
+    """A command's time limit runs only once it has written to `pipe`, however slowly it starts."""
+    wait = run._happens_while_awake
+
+    async def later(event, seconds):
+        await asyncio.to_thread(pipe.read_text)
+        return await wait(event, seconds)
+
+    fifo(pipe)
+    monkeypatch.setattr(run, "_happens_while_awake", later)
 
 
 def running(pid: int) -> bool:

@@ -63,6 +63,8 @@ def test_the_example_builds_its_package_across_a_kill(serve, tmp_path, monkeypat
         return model(request)
 
     server = serve(answer)
+    # The team's end would otherwise cut off a slow last request.
+    (tmp_path / "callboard.toml").write_text(f"grace_seconds = {PATIENCE}")
     example = {"command": [sys.executable, REPOSITORY / "examples" / "team_package.py"]}
     arguments = tmp_path, ".", "--model", MODELS["openai"]
     with start(*arguments, **example) as first:

@@ -70,7 +70,7 @@ def test_a_cost_limit_pauses_a_team_and_a_higher_one_finishes_it(on_model, serve
     def answer(request):
         return replace(model(request), usage=Tokens(3000, 50))
 
-    server, runtime = serve(answer), on_model(prices=PRICES, max_response_tokens=100)
+    server, runtime = serve(answer), on_model(prices=PRICES, max_response_tokens=100, grace_seconds=PATIENCE)
     team = runtime.start_team("Make two files.", max_cost=22)
     paused = team.wait(PATIENCE)
     assert (paused.status, paused.paused_for) == ("paused", "budget")

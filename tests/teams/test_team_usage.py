@@ -46,7 +46,7 @@ def test_usage_is_null_counted_once_or_split_and_reading_it_writes_nothing(host,
     wait_for_event(team, "turn-ended", 2)
     server.wait_until(lambda: len(server.requests) == 6 and server.in_flight == 1)
     first.close()
-    with host(prices=PRICES) as second:
+    with host(prices=PRICES, grace_seconds=PATIENCE) as second:
         assert second.resume(team.id).wait(PATIENCE).status == "completed"
 
     before = last_transaction(first.root)
@@ -62,7 +62,7 @@ def test_usage_is_null_counted_once_or_split_and_reading_it_writes_nothing(host,
 
 def test_a_team_with_no_price_costs_null_with_the_reason(host, serve, tmp_path):
     server = serve(TeamModel([deliverable("a")]))
-    runtime = host(default_agent=None, model="openai-chat:unpriced")
+    runtime = host(default_agent=None, model="openai-chat:unpriced", grace_seconds=PATIENCE)
     runtime.start_team("Make it.", permissions="write", allow=["test *"]).wait(PATIENCE)
     usage = callboard(tmp_path, "team", "show", "last", "--json").json["usage"]
     assert (usage["cost"], usage["unknown"]) == (None, {"PROVIDER_MODEL_UNPRICED": len(server.requests)})

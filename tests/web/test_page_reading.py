@@ -123,14 +123,14 @@ def test_a_live_conversation_stays_where_it_is_read(visit, host, serve, tmp_path
     def model(request):
         if request.responses == 3:
             reached.set()
-            go_on.wait(30)
+            go_on.wait(PATIENCE)
         calls = [Call("search", {"pattern": f"p{request.responses}-{n}"}) for n in range(12)]
         return Reply("Done.") if request.responses == 4 else Reply(calls=calls)
 
     serve(model)
     runtime = host(model="openai-chat:scripted", default_agent=None)
     run = runtime.start(source=dialect("return agent('Look around.')"))
-    assert reached.wait(30)
+    assert reached.wait(PATIENCE)
     page = visit(runtime, f"task/{run.id}/task-1")
     first = page.locator(".conversation li").first
     text, place = first.inner_text(), first.bounding_box()["y"]

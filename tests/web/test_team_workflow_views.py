@@ -28,6 +28,8 @@ def asking(host, serve, tmp_path):
     (folder := tmp_path / ".callboard" / "workflows").mkdir(parents=True)
     (folder / "migrate.js").write_text(MIGRATE)
     (tmp_path / "move.txt").write_text("Moved.")
+    # The team's end would otherwise cut off a slow last request.
+    (tmp_path / "callboard.toml").write_text(f"grace_seconds = {PATIENCE}")
     model = TeamModel([deliverable("move", execution="workflow", workflow="migrate", args={"to": 2})])
     server = serve(lambda request: Reply("Done.") if "Migrate part" in request.prompt else model(request))
     runtime = host(default_agent=None, model="openai-chat:any", permissions="write", allow=["test *"])

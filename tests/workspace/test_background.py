@@ -8,10 +8,12 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from callboard.agents.tools import background as background_tools
 from callboard.protocol.settings import Commands
 from callboard.protocol.tasks import Worktree
 from callboard.sandbox.commands import background
@@ -189,6 +191,7 @@ def test_bad_calls_and_floods_are_bounded(as_task, monkeypatch):
         flood = task.call_tool("shell_output", id=id, wait_seconds=60)
         assert (len(flood["text"]), flood["text"].split()[-1]) == (24_000, "400000")
         assert task.call_tool("read", path=re.search(r"output:\w+", flood["output"])[0])["total_lines"] > 1e5
+        monkeypatch.setattr(background_tools, "_FIRST_SECONDS", PATIENCE)
         assert task.call_tool("shell", command="a\0", background=True)["code"] == "BAD_COMMAND"
 
     as_task(work, "off")
@@ -215,8 +218,9 @@ def test_nothing_outlives_the_task(as_task, tmp_path, sandbox):
 
     as_task(work, sandbox)
     assert not any(map(running, pids_in(tmp_path)))
-    held = (os.readlink(each) for each in Path("/proc/self/fd").iterdir() if each.exists())
-    assert not [each for each in held if each.startswith(("mnt:", "net:"))]
+    for each in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):
+            assert not os.readlink(each).startswith(("mnt:", "net:"))
 
 
 @confining
@@ -309,6 +313,7 @@ def test_in_a_team_they_end_with_the_turn(on_model, serve, tmp_path):
     def model(request):
         if not request.responses:
             return in_background("echo $$ > pids; sleep 600")
+        until(lambda: (tmp_path / "pids").exists() and pids_in(tmp_path))
         if any(GONE in text for text in request.user_texts):
             seen.append(running(*pids_in(tmp_path)))
         return "Nothing to do for now."

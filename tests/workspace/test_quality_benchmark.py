@@ -24,6 +24,7 @@ STUB = "def f(x):\n    pass\n"
 MARK = "the-example-solution"
 SETTINGS = """
 max_retries = 0
+grace_seconds = 60  # A team's end would otherwise cut off a slow last request.
 [[prices]]
 provider = "*"
 model = "*"

@@ -366,12 +366,12 @@ def test_a_checks_env_cannot_swap_the_program_that_allow_grants(hosted):
 def test_a_check_that_ends_while_the_host_is_suspended_has_not_timed_out(tmp_path):
     begun, go = fifo(tmp_path / "begun"), fifo(tmp_path / "go")
     argv = ["sh", "-c", "echo > begun; read x < go; head -c 200000 /dev/zero"]
-    put(tmp_path, {"flow.js": dialect(f"return (await check({{argv: {argv}, timeoutMs: 2000}})).status")})
+    put(tmp_path, {"flow.js": dialect(f"return (await check({{argv: {argv}, timeoutMs: 7000}})).status")})
     process = start(tmp_path, "run", "flow.js", "--permissions", "shell")
     begun.read_text()
     process.send_signal(signal.SIGSTOP)
     go.write_text("\n")
-    time.sleep(2.2)  # The limit must pass.
+    time.sleep(7.2)  # The limit must pass.
     process.send_signal(signal.SIGCONT)
     assert collect(process).out.strip() == "completed"
 
