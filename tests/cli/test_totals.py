@@ -59,7 +59,8 @@ def test_a_task_that_waits_alone_is_recorded_before_any_kill(host, gate):
     assert Reader(runtime.root).snapshot(run.id).process.counts.total == 1
 
 
-def test_a_chain_records_no_queue(runtime):
+def test_a_chain_records_no_queue(runtime, monkeypatch):
+    monkeypatch.setattr("callboard.actors.runs.admission._UNRECORDED_SECONDS", PATIENCE)
     run = runtime.start(source=dialect("phase('A'); for (let i = 0; i < 5; i++) await agent('t' + i)"))
     assert "tasks-queued" not in {event.type for event in run.events()}
 
