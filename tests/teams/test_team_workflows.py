@@ -220,7 +220,7 @@ def test_it_spends_from_the_teams_budget(host, serve, shelve):
     shelve(WRITE_EACH)
     files = [f"out/{number}" for number in range(10)]
     server = serve(writer(TeamModel([by_flow(args=["a.txt", *files], make=made, write_scopes=["out"])])))
-    runtime = host(default_agent=None, **MODEL)
+    runtime = host(default_agent=None, grace_seconds=PATIENCE, **MODEL)
     paused = runtime.start_team("Make it.", max_tokens=30_000).wait(PATIENCE)
     [run] = runs_of(runtime)
     assert (paused.paused_for, run.status) == ("budget", "interrupted")
