@@ -83,8 +83,7 @@ class TeamDecisions:
         self._lifecycle = Lifecycle(out, self.ledger, approvals, self)
         self.workflows = workflows = WorkflowRuns(ctx, self.ledger, slots, self._lifecycle)
         self._gate = gate = Gate(ctx, children, workflows)
-        if self.team.summary is None:
-            gate.take(launch.options.checks)
+        gate.take(launch.options.checks)
         self._preparation = Preparation(ctx, self.io, self._lifecycle, gate)
         self._dispatch = Dispatch(ctx, children, slots, pending, waits, workflows, launch.options.max_agents)
         self._turns = Turns(ctx, children, slots, waits)

@@ -126,7 +126,8 @@ def _done(as_json: bool, run_id: str, message: str) -> None:
 
 def _does_not_apply(root: Path, run_id: str, verb: str) -> NoReturn:
     run = Reader(root).brief(run_id)
-    state = "ending" if run.error and run.outcome is None else run.status
+    # A running one refuses only as it ends, such as a finished team whose checks run a last time.
+    state = "ending" if run.outcome is None and (run.error or run.status == "running") else run.status
     say(f"Error: {run_id} is {state}, so it cannot be {verb}.", err=True)
     raise SystemExit(1)
 

@@ -9,6 +9,7 @@ import pytest
 from callboard import BadInput
 
 from .agents import PATIENCE
+from .runs import make_repository
 
 
 def until(condition):
@@ -158,6 +159,19 @@ class Team:
         stage = Stage()
         runtime = host({"puppet": stage}, **{"default_agent": "puppet", "permissions": "shell", **settings})
         return cls(runtime, stage, runtime.start_team("Make good files."))
+
+    @classmethod
+    def finished_in_doubt(cls, host, folder, **settings):
+        """Its one work and the user's check passed unconfined, beside a script that names the checkout."""
+        make_repository(folder, {"leak.sh": f"cat {folder}/a.txt"})
+        terms = {"checks": ["grep -q good a.txt"], "isolated": True, "commands": {"sandbox": "off"}}
+        team = cls.start(host, grace_seconds=0.05, **terms, **settings)
+        team.hire().delegate("a")
+        team["a"].produce(text="good")
+        team["ann"].accept("a")
+        team.lead.finish(summary="Done.")
+        team.run.wait(PATIENCE)
+        return team
 
     def another(self, **options):
         return Team(self.runtime, self.stage, self.runtime.start_team("Make more files.", **options))

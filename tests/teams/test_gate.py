@@ -3,8 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
 from callboard import BadInput
+from callboard.cli import main
 from callboard.cli.foreground.wait import exit_status
 from callboard.cli.render.summary import summary
 from callboard.cli.render.team import team_text, work_text
@@ -138,6 +140,27 @@ def test_a_host_that_closes_during_the_last_run_leaves_it_to_the_next(host, tmp_
     assert team.run.wait(PATIENCE).status == "failed"
 
 
+@pytest.mark.parametrize(("check", "status"), [("grep slow a.txt", "completed"), ("false", "failed")])
+def test_a_finished_team_is_held_to_the_checks_that_it_is_resumed_with(host, tmp_path, check, status):
+    team, turn, file = finished_and_still_in_its_turn(host, tmp_path, "! grep slow a.txt || sleep 60")
+    file.write_text("slow")
+    turn.over.set()
+    until(lambda: "the user's check" in (team.run.snapshot().wait_reason or ""))
+    team.runtime.close()
+    file.write_text("slower" if status == "completed" else "good")
+    team.runtime = host({"puppet": team.stage})
+    team.resumed(checks=[check])
+    done = team.run.wait(PATIENCE)
+    assert (done.status, [each.argv for each in done.team.gate.at_finish]) == (status, [(*check.split(),)])
+    assert "checks were changed" in summary(done, Reader(team.runtime.root))
+
+
+def test_a_pause_that_comes_after_the_finish_is_told_why(host, tmp_path):
+    team, _, _ = finished_and_still_in_its_turn(host, tmp_path, GREP)
+    done = CliRunner().invoke(main, ["--root", str(team.runtime.root), "pause"])
+    assert (done.exit_code, "is ending, so it cannot be paused" in done.output) == (1, True)
+
+
 @pytest.mark.parametrize("rerunning", [False, True])
 def test_a_person_can_stop_a_team_until_its_pass_is_confirmed(host, tmp_path, rerunning):
     team, turn, file = finished_and_still_in_its_turn(
@@ -160,11 +183,7 @@ def test_a_person_can_stop_a_team_until_its_pass_is_confirmed(host, tmp_path, re
 
 
 def test_a_pass_in_doubt_is_nowhere_shown_as_proof(host, tmp_path):
-    make_repository(tmp_path, {"leak.sh": f"cat {tmp_path}/a.txt"})
-    team = Team.start(host, checks=[GREP], isolated=True, commands={"sandbox": "off"}, grace_seconds=0.05)
-    team.hire()
-    accepted(team, "good")
-    team.lead.finish(summary="Done.")
+    team = Team.finished_in_doubt(host, tmp_path)
     done, reader = team.run.wait(PATIENCE), Reader(team.runtime.root)
     assert (done.status, done.team.gate.status, exit_status(done)) == ("completed", "in-doubt", 3)
     assert (done.process.counts.unverified, reader.brief(done.run_id).outcome.status) == (1, "partial")
