@@ -7,7 +7,10 @@ import click
 
 from ...protocol.base import PERMISSIONS
 from ...protocol.errors import BadInput
+from ...storage.reader import Reader
 from ..group import ray_asked, ray_options, slots_asked, slots_option, untrusted_option, web_option
+from ..render.batches import left_at_providers
+from ..render.text import say
 
 
 @click.command()
@@ -42,7 +45,13 @@ def mcp(root: Path, allow: tuple[str, ...], **flags: Any) -> None:
 
     # Stdin carries the MCP protocol, so there is no way to prompt.
     obtain_consent(flags["untrusted"], ask=False)
-    serve(root, Path.cwd(), flags | {"allow": allow or None, "slots": slots_asked(), "ray": ray_asked()})
+
+    def tell_of_batches() -> None:
+        for line in left_at_providers(Reader(root)):
+            say(line, err=True)
+
+    flags |= {"allow": allow or None, "slots": slots_asked(), "ray": ray_asked()}
+    serve(root, Path.cwd(), flags, tell_of_batches)
 
 
 COMMANDS = (mcp,)

@@ -7,7 +7,7 @@ import re
 import signal
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -128,14 +128,24 @@ def _server(policy: McpPolicy) -> MCPServer:
     return server
 
 
-def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
-    """Serve until the client closes stdin. If this process is the host, its runs are left to be resumed."""
+def serve(
+    root: Path, workspace: Path, flags: Mapping[str, object], after_hosting: Callable[[], None] = lambda: None
+) -> None:
+    """Serve until the client closes stdin.
+
+    If this process is then the host, its runs are left to be resumed, and `after_hosting` is called.
+    """
     policy = McpPolicy(root, workspace, flags)
     server = _server(policy)
 
+    def close(drain: bool) -> None:
+        policy.host.close(drain)
+        if policy.host.own:
+            after_hosting()
+
     def leave(number: int) -> None:
         try:
-            policy.host.close()
+            close(drain=False)
         finally:
             # The SDK's thread that reads stdin cannot be cancelled, and would hold up a plain exit.
             os._exit(128 + number)
@@ -148,4 +158,4 @@ def serve(root: Path, workspace: Path, flags: Mapping[str, object]) -> None:
     finally:
         # The SDK diverts stdout only while it serves, and what a Python workflow printed may be buffered yet.
         os.dup2(2, 1)
-        policy.host.close(drain=True)
+        close(drain=True)

@@ -2,11 +2,12 @@
 
 import json
 import signal
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
-from callboard import Runtime
+from callboard import Runtime, connect
 from callboard.cli import main
 from callboard.host.mcp.policy import McpPolicy
 from callboard.host.mcp.results import account
@@ -89,6 +90,29 @@ def test_an_mcp_server_starts_batch_runs_and_tells_its_model_of_the_batch(server
     )
     runtime.close()
     assert "collects them" in account(policy.reader.snapshot(run.id), policy)["next"]
+
+
+@pytest.mark.parametrize("signalled", [False, True])
+def test_an_mcp_server_that_exits_names_the_runs_whose_batches_go_on(server, tmp_path, signalled):
+    (tmp_path / "callboard.toml").write_text('approval_mode = "never"')
+    process = start(tmp_path, "mcp", "--batch", stdin=subprocess.PIPE)
+
+    def send(**message):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+        return "id" in message and json.loads(process.stdout.readline())["result"]
+
+    client = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    send(id=1, method="initialize", params={"protocolVersion": "2025-06-18", **client})
+    send(method="notifications/initialized")
+    call = {"name": "run_workflow", "arguments": {"source": FAN, "wait": False}}
+    run_id = json.loads(send(id=2, method="tools/call", params=call)["content"][0]["text"])["runId"]
+    wait_for_event(connect(tmp_path / ".callboard").get(run_id), "batch-created")
+    if signalled:
+        process.terminate()
+        process.wait(PATIENCE)
+    done = collect(process)
+    assert (done.status, done.out) == (143 if signalled else 0, "")
+    assert done.err.count(f"The batch goes on at the provider. `callboard resume {run_id[:12]}`") == 1
 
 
 def test_ctrl_c_leaves_the_batch_and_resume_collects_it_at_batch_prices(server, tmp_path):
