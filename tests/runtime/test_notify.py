@@ -15,6 +15,7 @@ from callboard.storage.reader import Reader
 from support.agents import PATIENCE
 from support.model_server import MODELS, Call
 from support.runs import dialect, finish
+from support.teams import Team
 from support.webhook import SECRET, Webhook
 from support.workers import until
 
@@ -67,6 +68,14 @@ def test_a_team_that_pauses_itself_is_posted(host, hook):
     paused = hook.next()
     assert (paused["runId"], paused["status"], paused["pausedFor"]) == (run.id, "paused", "stalled")
     assert "callboard team instruct" in paused["text"]
+
+
+def test_a_teams_pass_in_doubt_is_not_posted_as_proof(host, hook, tmp_path):
+    Team.finished_in_doubt(host, tmp_path, notify=hook.url)
+    ended = hook.next()
+    assert (ended["status"], ended["outcome"]) == ("completed", "partial")
+    assert "completed, but in part or without proof: `Done.`" in ended["text"]
+    assert "1 of 1 works accepted (1 unverified)" in ended["text"]
 
 
 def test_a_models_words_cannot_mention_link_or_format(host, hook, monkeypatch):

@@ -118,6 +118,19 @@ def test_an_isolated_team_shows_its_checks_and_its_diff(visit, host, tmp_path):
     expect(page.locator(".patch.added")).to_have_text("+lax <b>")
 
 
+def test_a_work_accepted_on_a_check_in_doubt_is_shown_as_unverified(visit, host, tmp_path):
+    team = Team.finished_in_doubt(host, tmp_path)
+    page = visit(team.runtime, f"team/{team.run.id}/findings")
+    expect(page.locator("td .badge")).to_have_text("unverified")
+    expect(page.locator(".notice.good")).to_have_count(0)
+    page.locator("a[href$='/work']").last.click()
+    card = page.get_by_role("region", name="Produced").locator(".card")
+    expect(card.locator(".badge.wary")).to_have_text("unverified")
+    card.click()
+    expect(page.locator("article.evidence")).to_contain_text("It passed, but proves nothing.")
+    expect(page.locator("article.evidence .badge")).to_have_text("unverified")
+
+
 def test_the_start_form_gives_a_team_the_checks_that_it_shows(visit, host, tmp_path):
     make_repository(tmp_path, {"a.txt": ""})
     first = Team.start(host, checks=["true && true"])
