@@ -14,6 +14,7 @@ from ..join_or_host import JoinOrHost
 from .app import TOKEN, Workbench
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
+_CLOSING_SECONDS = 2
 
 
 def serve(
@@ -40,7 +41,7 @@ def serve(
         if host.own:
             host.own.resume_interrupted()
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
+            app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=_CLOSING_SECONDS
         )
         # A later takeover resumes nothing: what a person interrupted in the joined host stays interrupted.
         host.watch(lambda: host.own or host.ensure_host())

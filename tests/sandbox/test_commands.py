@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import subprocess
 import sys
@@ -101,6 +102,7 @@ def test_cancelling_again_and_again_still_ends_a_group_that_ignores_sigterm(tmp_
 
 def test_no_descriptor_leaks_even_when_cancelled_while_starting(tmp_path):
     async def main():
+        gc.collect()  # Earlier tests' garbage would close its descriptors meanwhile.
         before = os.listdir("/dev/fd")
         for steps in range(8):
             command = asyncio.create_task(run_command(["sleep", "600"], str(tmp_path)))

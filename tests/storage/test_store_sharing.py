@@ -11,6 +11,7 @@ from callboard.storage import writer
 from callboard.storage.environment import tables
 from callboard.storage.reader import Reader
 from support.runs import dialect, finish
+from support.workers import until
 
 HOLD = "import lmdb, sys; t = lmdb.open(sys.argv[1], readonly=True).begin(); print(flush=True); input()"
 forks = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
@@ -66,6 +67,7 @@ def test_a_fork_can_read_whatever_other_threads_were_doing(host):
     thread = threading.Thread(target=read)
     thread.start()
     try:
+        until(lambda: seen)
         assert [in_a_fork(reader.count) for _ in range(5)] == [1] * 5
     finally:
         over.set()

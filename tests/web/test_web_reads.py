@@ -69,7 +69,9 @@ def world(tmp_path_factory):
             patch.delenv(name)
         for name, value in (model.env | {"HOME": str(folder.parent)}).items():
             patch.setenv(name, value)
-        settings = {"model": "openai-chat:scripted", "prices": prices}
+        # A list of runs that was slow to build would be kept, and hide the runs that a test adds.
+        patch.setattr("callboard.host.web.context._CHEAP_SECONDS", PATIENCE)
+        settings = {"model": "openai-chat:scripted", "prices": prices, "grace_seconds": PATIENCE}
         agents = {"echo": echo, "fail": fail, "json": lambda task: "{}"}
         with Runtime(workspace=folder, agents=agents, **settings) as runtime:
             fix = runtime.start(source=FIX, args={"file": "a.py"}, permissions="write")

@@ -3,20 +3,28 @@
 import json
 import re
 import socket
+import sys
 from contextlib import contextmanager
 
 from test_web_streams import messages, opened
 
 from callboard.storage.lock import live_host
 from callboard.storage.reader import Reader
+from support.agents import PATIENCE
 from support.command import callboard, collect, start
 from support.runs import dialect, wait_for_event
 from support.teams import until
 
+# A stall cannot use up this server's patience with open connections, and one that stays open still fails.
+PATIENT = (
+    f"from callboard.host.web import serving; serving._CLOSING_SECONDS = {PATIENCE // 2};"
+    "import runpy; runpy.run_module('callboard', run_name='__main__')"
+)
+
 
 @contextmanager
 def served(folder):
-    with start(folder, "serve", "--port", 0) as process:
+    with start(folder, "serve", "--port", 0, command=[sys.executable, "-c", PATIENT]) as process:
         try:
             line = process.stdout.readline()
             found = re.fullmatch(r"(http://127\.0\.0\.1:\d+)/\?token=([\w-]{32})\n", line)

@@ -51,7 +51,9 @@ def test_both_streams_catch_up_after_a_dropped_connection(runtime, gate):
             now = next(changes)["data"]["revision"]
             assert first["data"]["revision"] < now == Reader(runtime.root).revision()
             finish(runtime, fan_out(1, "echo"))
-            assert next(changes)["data"]["revision"] > now
+            # Until there is a change, the stream repeats the revision every five seconds.
+            revisions = (each["data"]["revision"] for each in islice(changes, PATIENCE // 5))
+            assert next(each for each in revisions if each != now) > now
         for after in range(-1, len(whole)):
             with messages(f"{of_run}?after={after}", site.token) as events:
                 assert list(events)[:-1] == seen[after + 1 :]
