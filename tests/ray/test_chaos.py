@@ -49,6 +49,8 @@ class Model:
         """By file, the node that its long command was started on."""
 
     def __call__(self, request):
+        # The first requests wait for each other, so the limit is reached however slowly tasks start.
+        self.server.wait_until(lambda: self.server.peak >= LIMIT, PATIENCE)
         file, results = file_of(request), request.tool_results
         if node := self._commands.pop(file, None):
             assert LONG_COMMAND not in node.processes().values(), "A task went on beside its old command."
@@ -72,6 +74,8 @@ class Model:
             if not trap.in_command:
                 trap.in_command = file_of(request)
                 self._commands[trap.in_command] = trap.node
+                # An earlier answer may have gone to a worker that was lost.
+                self.answered.discard(trap.in_command)
                 return Call("shell", {"command": f"setsid {LONG_COMMAND} & {LONG_COMMAND}"})
             if not trap.request and [*trap.node.processes().values()].count(LONG_COMMAND) == 2:
                 trap.request = request
