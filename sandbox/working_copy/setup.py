@@ -82,7 +82,9 @@ class _FromCheckout:
 @dataclass
 class _FirstSetUp:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    passed: bool | None = None
+    passed: bool = False
+    failure: str | None = None
+    """Every later worktree fails with these words, since any of them may be the one that ends the run."""
 
 
 class WorkingCopies:
@@ -102,16 +104,16 @@ class WorkingCopies:
         if settings.setup:
             first = self._first.setdefault(run_id, _FirstSetUp())
             async with first.lock:
-                if first.passed is None:
+                if first.failure:
+                    raise Refusal(SETUP_FAILED, first.failure)
+                if not first.passed:
                     try:
                         copy = await self._open_one(access, place, settings)
                     except Refusal as refusal:
-                        first.passed = False if refusal.code == SETUP_FAILED else None
+                        first.failure = str(refusal) if refusal.code == SETUP_FAILED else None
                         raise
                     first.passed = True
                     return copy
-            if not first.passed:
-                raise Refusal(SETUP_FAILED, "Another worktree's set-up has failed.")
         return await self._open_one(access, place, settings)
 
 

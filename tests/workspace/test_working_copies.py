@@ -1,5 +1,6 @@
 """A worktree is a working copy of the project: its commands see its code, with the project's dependencies."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -11,8 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from callboard.protocol.settings import Commands
+from callboard.protocol.settings import Commands, WorktreeSettings
+from callboard.protocol.tasks import WorktreePath
+from callboard.protocol.turns import Access
 from callboard.sandbox.commands.confinement import describe_confinement
+from callboard.sandbox.working_copy.setup import WorkingCopies
 from support.agents import PATIENCE
 from support.command import callboard, collect, start
 from support.model_server import MODELS, Call, ModelServer
@@ -199,6 +203,19 @@ def test_a_failed_setup_is_reported_once_before_any_agent(project, hosted, tmp_p
     assert "exited with code 3" in error
     assert error.endswith("no lock")
     assert (count.read_text(), paid, worktrees_of(project)) == ("\n", [], 0)
+
+
+def test_each_worktree_that_waited_for_a_failed_setup_gives_its_cause(project):
+    access = Access(str(project), "shell", data_root=str(project / ".callboard"))
+    copies, settings = WorkingCopies(), WorktreeSettings(setup=(("sh", "-c", "echo no lock; exit 3"),))
+
+    async def open_all():
+        places = (WorktreePath(f"{access.data_root}/worktrees/run/{n}", f"callboard/{n}") for n in "abc")
+        opening = (copies.open("run", access, place, settings) for place in places)
+        return await asyncio.gather(*opening, return_exceptions=True)
+
+    [(code, message)] = {(error.code, str(error)) for error in asyncio.run(open_all())}
+    assert (code, message.splitlines()[-1]) == ("WORKTREE_SETUP_FAILED", "no lock")
 
 
 @pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL])
