@@ -221,11 +221,13 @@ def test_an_acp_agent_preloads_them(host, notes, project, tmp_path):
 
 @pytest.mark.parametrize("halt", ["pause", "stop"])
 def test_they_can_be_loaded_after_a_pause_or_a_stop(start, serve, notes, halt):
-    asked, halted = threading.Event(), threading.Event()
+    asked = threading.Event()
 
     def model(request):
-        asked.set()
-        halted.wait(PATIENCE)
+        if not asked.is_set():
+            asked.set()
+            # The first host gets no answer, or closing it could cut the calls off.
+            request.disconnected.wait(PATIENCE)
         return calling(LOAD, read(notes / "form.md"))(request)
 
     serve(model)
@@ -233,6 +235,5 @@ def test_they_can_be_loaded_after_a_pause_or_a_stop(start, serve, notes, halt):
         run = runtime.start(source=agent())
         assert asked.wait(PATIENCE)
         getattr(run, halt)()
-        halted.set()
     text, form = json.loads(start().resume(run.id).wait(PATIENCE).result)
     assert (f"See {notes}/form.md." in text, form) == (True, "The form.")
